@@ -1,0 +1,80 @@
+"""Oxford Flowers102."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import tensorflow_datasets as tfds
+
+from tfext import _archives, _tfds, _threads
+from tfext.flowers102 import examples, layout
+
+_BASE_URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
+# No SHA-256 is published for this archive, so checksums.tsv cannot hold it.
+_SEGMENTATIONS_MD5 = "51375996b6c4f367a4b9f4492d7ecef5"
+
+
+class Flowers102(_tfds.Builder):
+    VERSION = tfds.core.Version("1.0.0")
+    RELEASE_NOTES: ClassVar = {"1.0.0": "Initial release."}
+    BUILDER_CONFIGS: ClassVar = [
+        tfds.core.BuilderConfig("classification", description="Photos and labels."),
+        tfds.core.BuilderConfig(
+            "segmentation", description="Also the published segmentation picture, and a mask."
+        ),
+    ]
+    MANUAL_DOWNLOAD_INSTRUCTIONS = f"""
+    Optional: what manual_dir lacks is downloaded from {_BASE_URL}. It may hold 102flowers.tgz,
+    102segmentations.tgz, imagelabels.mat and setid.mat, with the archives packed or unpacked.
+    """
+
+    @property
+    def _segmentation(self) -> bool:
+        return self.builder_config.name == "segmentation"
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {
+            "image": tfds.features.Image(),
+            "label": tfds.features.ClassLabel(names=layout.class_names()),
+            "file_name": tfds.features.Text(),
+        }
+        if self._segmentation:
+            features["segmentation"] = tfds.features.Image()
+            features["mask"] = tfds.features.Image(shape=(None, None, 1), encoding_format="png")
+        return self._describe(
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "label"),
+            homepage=_BASE_URL,
+        )
+
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
+        folder, entries = self._manual_files(dl_manager, layout.ARCHIVE_NAMES)
+        for name in layout.Files(entries, folder).absent(self._segmentation):
+            path = self._download(dl_manager, _BASE_URL + name, folder)
+            if name == layout.SEGMENTATIONS_ARCHIVE:
+                _check_md5(path)
+            if name.endswith(".mat"):  # TFDS stores a download under another name.
+                entries.append(_archives.Entry(name, os.fspath(path), (0, path.stat().length)))
+            else:
+                entries += _archives.members(os.fspath(path), self._scratch)
+        files = layout.Files(entries, folder)
+        splits = files.photos(self._segmentation)
+        files.require(photo for photos in splits.values() for photo in photos)
+        return {
+            split: self._generate_examples(photos) for split, photos in splits.items() if photos
+        }
+
+    def _generate_examples(
+        self, photos: list[layout.Photo]
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        for example in _threads.map_in_order(examples.example, photos):
+            yield example["file_name"].lower(), example
+
+
+def _check_md5(path: Any) -> None:
+    found = hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
+    if found != _SEGMENTATIONS_MD5:
+        raise ValueError(
+            f"{path}: its MD5 is {found}, not {_SEGMENTATIONS_MD5}. Delete it and retry."
+        )

@@ -1,0 +1,23 @@
+"""MOTChallenge-STEP."""
+
+from typing import ClassVar
+
+import tensorflow_datasets as tfds
+
+from tfext.step import benchmarks, builder
+
+
+class MotchallengeStep(builder.StepBuilder):
+    BENCHMARK = benchmarks.MOTCHALLENGE
+    VERSION = tfds.core.Version("1.0.0")
+    RELEASE_NOTES: ClassVar = {"1.0.0": "Initial release."}
+    BUILDER_CONFIGS = (
+        builder.configs()
+        + builder.configs("deeplab2", " The sequence 0002 is for validation, as in DeepLab2.")
+        + builder.configs("halves", " The second half of each sequence is for validation.")
+    )
+    MANUAL_DOWNLOAD_INSTRUCTIONS = """
+    Optional: what manual_dir lacks is downloaded. It may hold MOTS.zip or step_images.zip, and
+    motchallenge-step.tar.gz, from https://motchallenge.net/data/STEP-ICCV21/, packed or unpacked;
+    or a tree of images/<split>/<sequence>/ and panoptic_maps/<split>/<sequence>/.
+    """

@@ -1,0 +1,71 @@
+"""Packages tfext and compiles its kernels, where there is a compiler."""
+
+from pathlib import Path
+
+from setuptools import Extension, find_packages, setup
+
+KERNELS = Path("tfext/kernels")
+HAS_TF_TEXT_WHEEL = (
+    "(sys_platform == 'linux' and platform_machine in 'x86_64 aarch64')"
+    " or (sys_platform == 'darwin' and platform_machine == 'arm64')"
+)
+
+setup(
+    name="tfext",
+    version="0.1.0",
+    description="Fast, exact tf.data input pipelines for vision and image-text models",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["tfext", "tfext.*"]),
+        "tfext.builders",
+        *(f"tfext.builders.{name}" for name in find_packages("builders")),
+    ],
+    package_dir={"tfext.builders": "builders"},
+    package_data={"": ["*.bib", "*.md", "*.tsv", "*.txt", "py.typed"]},
+    install_requires=[
+        "absl-py",
+        "numpy",
+        "pillow",
+        "scipy",
+        "tensorflow>=2.21,<2.23",
+        "tensorflow-datasets>=4.9.10,<4.10",
+        f"tensorflow-text; {HAS_TF_TEXT_WHEEL}",
+        "tqdm",
+        # `tfds build` imports these, but TFDS does not declare them.
+        "apache-beam",
+        "importlib_resources",
+        "mlcroissant",
+    ],
+    extras_require={
+        "dev": [
+            "build",
+            "dill",
+            "matplotlib",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "sentencepiece",
+            "tokenizers<1",
+        ]
+    },
+    entry_points={"console_scripts": ["tfext = tfext.scripts.main:main"]},
+    ext_modules=[
+        Extension(
+            "tfext.kernels._compiled",
+            sources=sorted(map(str, KERNELS.glob("*.c"))),
+            depends=sorted(map(str, KERNELS.glob("*.h"))),
+            # Unfused multiply-adds give the same bits on every processor.
+            extra_compile_args=["-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+            libraries=["m"],
+            py_limited_api=True,
+            optional=True,
+        )
+    ],
+    options={
+        "build": {"build_base": ".build"},  # build/ is BUILD on a case-insensitive disk.
+        "bdist_wheel": {"py_limited_api": "cp311"},
+    },
+)

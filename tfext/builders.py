@@ -1,0 +1,12 @@
+"""In a checkout, stands in for the package that `builders/` is installed as."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+_spec = importlib.util.spec_from_file_location(
+    __name__, Path(__file__).parent.parent / "builders" / "__init__.py"
+)
+assert _spec is not None and _spec.loader is not None
+sys.modules[__name__] = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(sys.modules[__name__])

@@ -1,0 +1,1 @@
+"""Sources of records, the order they are read in, and `load`, which joins the two."""

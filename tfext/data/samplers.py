@@ -1,0 +1,236 @@
+"""Samplers: pure functions from an epoch's key and a position in it to a record."""
+
+import abc
+import dataclasses
+import math
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext import _arguments
+from tfext.ops import seeds
+
+_ROUNDS = 8
+
+
+class Sampler(abc.ABC):
+    """`size` is always the number of records in the source."""
+
+    num_samples: int | None
+
+    def __post_init__(self) -> None:
+        if self.num_samples is not None:
+            _arguments.integer("num_samples", self.num_samples, 0)
+
+    @abc.abstractmethod
+    def _length(self, size: int) -> int:
+        """How many draws an epoch has. Raises if the sampler does not fit the source."""
+
+    def _state(self, size: int, key: tf.Tensor) -> tf.Tensor:
+        """An int64 vector that is worked out once an epoch. By default, only the key."""
+        return key[None]
+
+    @abc.abstractmethod
+    def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor: ...
+
+    @property
+    def _shuffles(self) -> bool:
+        return True
+
+    @property
+    def _replaces(self) -> bool:
+        """Whether draws are independent of each other."""
+        return False
+
+    @property
+    def _repeats(self) -> bool:
+        """Whether a record can come twice in an epoch."""
+        return self._replaces
+
+    def _capped(self, available: int) -> int:
+        # As in MindSpore, 0 stands for all.
+        return min(available, self.num_samples or available)
+
+
+@dataclasses.dataclass(frozen=True)
+class SequentialSampler(Sampler):
+    """Records in stored order, from `start_index`."""
+
+    start_index: int | None = None
+    num_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _arguments.integer("start_index", self.start_index or 0, 0)
+
+    def _length(self, size: int) -> int:
+        if self.start_index and self.start_index >= size:
+            raise ValueError(f"start_index={self.start_index} is outside the {size} records.")
+        return self._capped(size - (self.start_index or 0))
+
+    def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        return positions + (self.start_index or 0)
+
+    @property
+    def _shuffles(self) -> bool:
+        return False
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomSampler(Sampler):
+    """A new permutation each epoch, or independent draws with `replacement`."""
+
+    replacement: bool = False
+    num_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _arguments.boolean("replacement", self.replacement)
+
+    def _length(self, size: int) -> int:
+        return (self.num_samples or size) if self.replacement and size else self._capped(size)
+
+    def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        if self.replacement:
+            return seeds.mix(state[0], positions) % max(size, 1)
+        return permute(positions, size, state[0])
+
+    @property
+    def _replaces(self) -> bool:
+        return self.replacement
+
+
+@dataclasses.dataclass(frozen=True)
+class DistributedSampler:
+    """Every `num_shards`-th record of one shared order. Short shards wrap round to its start."""
+
+    num_shards: int
+    shard_id: int
+    shuffle: bool = True
+    num_samples: int | None = None  # For each shard.
+
+    def __post_init__(self) -> None:
+        _arguments.integer("num_shards", self.num_shards, 1)
+        _arguments.integer("shard_id", self.shard_id, 0, self.num_shards - 1)
+        _arguments.boolean("shuffle", self.shuffle)
+        _arguments.integer("num_samples", self.num_samples or 0, 0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SubsetSampler(Sampler):
+    """The given records in the given order, duplicates and all."""
+
+    indices: Sequence[int] = dataclasses.field(repr=False)
+    num_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "indices", _vector("indices", self.indices, np.int64))
+
+    def _length(self, size: int) -> int:
+        if len(self.indices) and (largest := np.max(self.indices)) >= size:
+            raise ValueError(f"indices holds {largest}, which is outside the {size} records.")
+        return self._capped(len(self.indices))
+
+    def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.indices, positions)
+
+    @property
+    def _shuffles(self) -> bool:
+        return False
+
+    @property
+    def _repeats(self) -> bool:
+        return len(np.unique(self.indices)) < len(self.indices)
+
+
+class SubsetRandomSampler(SubsetSampler):
+    """The given records in a new order each epoch."""
+
+    def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.indices, permute(positions, len(self.indices), state[0]))
+
+    @property
+    def _shuffles(self) -> bool:
+        return True
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class WeightedRandomSampler(Sampler):
+    """Draws record i in proportion to `weights[i]`; by default as often as there are records."""
+
+    weights: Sequence[float] = dataclasses.field(repr=False)
+    num_samples: int | None = None
+    replacement: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _arguments.boolean("replacement", self.replacement)
+        object.__setattr__(self, "weights", _vector("weights", self.weights, np.float64))
+        if not np.any(self.weights):
+            raise ValueError("weights are all zero; at least one must be positive.")
+
+    def _length(self, size: int) -> int:
+        if len(self.weights) > size:
+            raise ValueError(f"There are {len(self.weights)} weights for {size} records.")
+        if self.replacement:
+            return self.num_samples or size
+        return self._capped(int(np.count_nonzero(self.weights)))
+
+    def _state(self, size: int, key: tf.Tensor) -> tf.Tensor:
+        if self.replacement:
+            return key[None]
+        # Each record waits an exponential time at its own rate; they come in order of arrival.
+        candidates = np.flatnonzero(self.weights)
+        waits = -tf.math.log(seeds.uniform(seeds.mix(key, candidates)))
+        arrivals = tf.math.log(waits) - np.log(np.take(self.weights, candidates))
+        return tf.gather(candidates, tf.argsort(arrivals, stable=True))
+
+    def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        if not self.replacement:
+            return tf.gather(state, positions)
+        totals = np.cumsum(np.divide(self.weights, np.max(self.weights)))
+        draws = seeds.uniform(seeds.mix(state[0], positions))
+        return tf.searchsorted(totals / totals[-1], draws, side="right", out_type=tf.int64)
+
+    @property
+    def _replaces(self) -> bool:
+        return self.replacement
+
+
+def permute(positions: tf.Tensor, size: int, key: tf.Tensor) -> tf.Tensor:
+    """Where the permutation of `range(size)` that `key` chooses takes a vector of `positions`.
+
+    A Feistel network permutes a square that covers the range, and is applied again to whatever
+    lands outside. Stored step numbers depend on this order, so it must never change.
+    """
+    # An odd side would allow only even permutations, and a tiny one mixes poorly.
+    side = max(4, (math.isqrt(max(size - 1, 0)) + 2) // 2 * 2)
+    round_keys = tf.unstack(seeds.mix(key, np.arange(_ROUNDS)))
+
+    def scramble(values: tf.Tensor) -> tf.Tensor:
+        left, right = values // side, values % side
+        for round_key in round_keys:
+            noise = seeds.mix(tf.bitwise.bitwise_xor(right, round_key)) % side
+            left, right = right, (left + noise) % side
+        return left * side + right
+
+    def step(values: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        values = tf.ensure_shape(tf.where(pending, scramble(values), values), positions.shape)
+        return values, values >= max(size, 1)
+
+    start = positions, tf.ones_like(positions, tf.bool)
+    return tf.while_loop(lambda _, pending: tf.reduce_any(pending), step, start)[0]
+
+
+def _vector(name: str, values: Any, dtype: type) -> np.ndarray:
+    vector = np.array(values)
+    kinds, noun = ("iu", "ints") if dtype is np.int64 else ("iuf", "numbers")
+    if vector.ndim != 1 or (vector.size and vector.dtype.kind not in kinds):
+        raise TypeError(f"{name} must be a list of {noun}, not {reprlib.repr(values)}.")
+    if (wrong := vector[~np.isfinite(vector) | (vector < 0)]).size:
+        raise ValueError(f"{name} must be finite and not negative, but holds {wrong[0]}.")
+    return vector.astype(dtype)

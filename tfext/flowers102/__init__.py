@@ -1,0 +1,1 @@
+"""What Oxford Flowers102 is: its files, labels and masks. Private to tfext."""

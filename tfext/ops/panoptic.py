@@ -1,0 +1,197 @@
+"""Training targets of Panoptic-DeepLab and Motion-DeepLab, under DeepLab2's key names."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfext import _arguments
+from tfext.kernels import paint
+from tfext.kernels.library import kernels
+from tfext.ops import seeds
+from tfext.ops.base import Context, Example, Op, path_name, register
+from tfext.ops.roles import VOID
+
+_DIVISOR = 1000
+_CENTRE_NOISE = 0.05  # Of an instance's extent.
+_FALSE_CENTRE_RATE = 0.2
+
+
+@register
+@dataclasses.dataclass(frozen=True)
+class PanopticTargets(Op):
+    """Adds the targets and loss weights for `panoptic`, and those for `prev_panoptic` if present."""
+
+    things: tuple[int, ...]
+    sigma: float = 8
+    small_area: int = 4096
+    small_weight: float = 3
+    _batchable: ClassVar[bool] = True
+
+    def check(self) -> None:
+        if not isinstance(self.things, tuple):
+            raise TypeError(f"things must be a list of class ids, not {self.things!r}.")
+        for thing in self.things:
+            _arguments.integer("each of things", thing, 0, 2**31 // _DIVISOR)
+        _arguments.number("sigma", self.sigma, 0.1, 256)
+        _arguments.integer("small_area", self.small_area, 0, 2**31 - 1)
+        _arguments.number("small_weight", self.small_weight, 0)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        maps, static_shape = self._maps(example, "panoptic", context)
+        segments = _Segments(maps, context._native)
+        targets = self._frame_targets(segments)
+        if "prev_panoptic" in example:
+            previous = _Segments(self._maps(example, "prev_panoptic", context)[0], context._native)
+            seed = tf.reshape(context.draw_seed(), [-1, 2])
+            targets |= self._motion_targets(segments, previous, seed)
+
+        result = dict(example)
+        for key, target in {"panoptic_gt": maps, **targets}.items():
+            target = target if context._batched else tf.squeeze(target, 0)
+            channels = {"instance_regression_gt": [2], "frame_offset_gt": [2], "prev_center": [1]}
+            result[key] = tf.ensure_shape(target, static_shape.concatenate(channels.get(key, [])))
+        return result
+
+    def _path(self, native: bool) -> str:
+        return path_name(kernels(native) is not None)
+
+    def _maps(
+        self, example: Example, key: str, context: Context
+    ) -> tuple[tf.Tensor, tf.TensorShape]:
+        """The field as int32 NxHxW, and its static shape without a channel axis."""
+        maps = self.read(example, key)
+        shape = maps.shape[context._batched :]
+        if not maps.dtype.is_integer or not (
+            shape.rank == 2 or shape.is_compatible_with([None, None, 1])
+        ):
+            raise ValueError(
+                f'{self}: "{key}" must be integer HxWx1, not {maps.dtype.name} {shape}.'
+            )
+        maps = tf.cast(maps if shape.rank == 2 else tf.squeeze(maps, -1), tf.int32)
+        return (maps if context._batched else maps[None]), maps.shape
+
+    def _frame_targets(self, segments: "_Segments") -> dict[str, tf.Tensor]:
+        is_thing = tf.reduce_any(segments.classes[:, None] == np.int32(self.things), axis=1)
+        is_crowd = is_thing & (segments.ids % _DIVISOR == 0)
+        is_small = segments.is_instance & (segments.area < self.small_area)
+        is_labelled = ~is_crowd & (segments.classes != VOID // _DIVISOR)
+        centres = tf.cast(tf.round(segments.mean), tf.int32)
+        return {
+            "semantic_gt": segments.paint(segments.classes),
+            "is_crowd_gt": segments.paint(is_crowd),
+            "instance_center_gt": self._heatmap(
+                segments, segments.places(centres)[segments.is_instance]
+            ),
+            "instance_regression_gt": segments.point_to(centres, segments.is_instance),
+            "semantic_loss_weight": segments.paint(
+                tf.where(is_small, float(self.small_weight), 1.0)
+            ),
+            "center_loss_weight": segments.paint(tf.cast(is_labelled, tf.float32)),
+            "regression_loss_weight": segments.paint(tf.cast(is_thing & ~is_crowd, tf.float32)),
+        }
+
+    def _motion_targets(
+        self, current: "_Segments", previous: "_Segments", seed: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        # An instance's draws depend on its id, and not on what else is in the frame or the batch.
+        word = seeds.mix(*tf.unstack(tf.gather(seed, previous.image), axis=1), previous.key % 2**32)
+        draws = seeds.uniform(seeds.mix(word[:, None], tf.range(5, dtype=tf.int64)))
+        noise = tf.math.ndtri(draws[:, :4]) * _CENTRE_NOISE * tf.tile(previous.extent(), [1, 2])
+        centres = previous.nearest_pixel(previous.mean + noise[:, :2])
+        false_centres = previous.nearest_pixel(tf.cast(centres, tf.float64) + noise[:, 2:])
+        has_false = previous.is_instance & (draws[:, 4] < _FALSE_CENTRE_RATE)
+        places = [
+            previous.places(centres)[previous.is_instance],
+            previous.places(false_centres)[has_false],
+        ]
+
+        match, found = current.find_in(previous)
+        points, tracked = tf.gather(centres, match), current.is_instance & found
+        return {
+            "prev_center": self._heatmap(previous, tf.concat(places, axis=0))[..., None],
+            "frame_offset_gt": current.point_to(points, tracked),
+            "frame_regression_loss_weight": current.paint_except_at(points, tracked),
+        }
+
+    def _heatmap(self, segments: "_Segments", places: tf.Tensor) -> tf.Tensor:
+        reach = round(3 * self.sigma + 1)
+        squares = np.arange(-reach, reach + 1) ** 2
+        bell = np.exp(-(squares[:, None] + squares) / (2 * self.sigma**2))
+        return paint.stamp(
+            segments.runs.shape, places, tf.constant(bell, tf.float32), segments.native
+        )
+
+
+class _Segments:
+    """One entry for each id in each of N maps, measured from the maps' runs."""
+
+    def __init__(self, maps: tf.Tensor, native: bool) -> None:
+        shape, starts = tf.shape(maps), paint.find_runs(maps, native)
+        bounds = tf.concat([starts, [tf.size(maps)]], axis=0)
+        lengths, rows = bounds[1:] - starts, starts // shape[2]
+        ids = tf.cast(tf.gather(tf.reshape(maps, [-1]), starts), tf.int64)
+        self.key, segments = tf.unique(tf.cast(rows // shape[1], tf.int64) * 2**32 + ids % 2**32)
+
+        self.native, self.runs = native, paint.Runs(shape, bounds, segments)
+        self.image = tf.cast(self.key // 2**32, tf.int32)
+        self.ids = tf.cast(self.key, tf.int32)
+        self.classes = self.ids // _DIVISOR
+        self.is_instance = (self.classes != VOID // _DIVISOR) & (self.ids % _DIVISOR != 0)
+
+        self._first = tf.cast([rows % shape[1], starts % shape[2]], tf.float64)
+        self._lengths = tf.cast(lengths, tf.float64)
+        self._last = self._first + (self._lengths - 1) * [[0.0], [1.0]]
+        self.area = tf.math.unsorted_segment_sum(self._lengths, segments, tf.size(self.key))
+        middles = (self._first + self._last) / 2
+        self.mean = (
+            self._reduce(tf.math.unsorted_segment_sum, middles * self._lengths) / self.area[:, None]
+        )
+
+    def extent(self) -> tf.Tensor:
+        last = self._reduce(tf.math.unsorted_segment_max, self._last)
+        return last - self._reduce(tf.math.unsorted_segment_min, self._first)
+
+    def nearest_pixel(self, points: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(
+            tf.maximum(tf.cast(tf.round(points), tf.int32), 0), self.runs.shape[1:] - 1
+        )
+
+    def places(self, points: tf.Tensor) -> tf.Tensor:
+        return tf.concat([self.image[:, None], points], axis=1)
+
+    def find_in(self, other: "_Segments") -> tuple[tf.Tensor, tf.Tensor]:
+        """Each segment's index among the other's, and whether it is there at all."""
+        known = tf.size(other.key)
+        index = tf.unique(tf.concat([other.key, self.key], axis=0)).idx[known:]
+        return tf.minimum(index, known - 1), index < known
+
+    def paint(self, values: tf.Tensor) -> tf.Tensor:
+        return paint.paint_values(self.runs, values, self.native)
+
+    def point_to(self, points: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+        """From each pixel of the chosen segments to that segment's point."""
+        return paint.paint_offsets(self.runs, tf.where(chosen[:, None], points, -1), self.native)
+
+    def paint_except_at(self, points: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+        """1 on the chosen segments, but 0 on a segment's own point: where `point_to` is not 0."""
+        shape, bounds, segments = self.runs.shape, self.runs.bounds, self.runs.segments
+        pixels = (self.image * shape[1] + points[:, 0]) * shape[2] + points[:, 1]
+        owners = tf.gather(segments, tf.searchsorted(bounds, pixels, side="right") - 1)
+        holes = pixels[chosen & (owners == tf.range(tf.size(owners)))]
+        # Each hole becomes a run of its own, in one more segment that is painted 0.
+        cuts = tf.unique(tf.sort(tf.concat([bounds, holes, holes + 1], axis=0))).y
+        pieces = tf.gather(segments, tf.searchsorted(bounds, cuts[:-1], side="right") - 1)
+        spare = tf.fill(tf.shape(holes), tf.size(chosen))
+        pieces = tf.tensor_scatter_nd_update(pieces, tf.searchsorted(cuts, holes)[:, None], spare)
+        values = tf.pad(tf.cast(chosen, tf.float32), [[0, 1]])
+        return paint.paint_values(paint.Runs(shape, cuts, pieces), values, self.native)
+
+    def _reduce(self, reduce: Callable[..., tf.Tensor], pairs: tf.Tensor) -> tf.Tensor:
+        """From y and x for each run to (y, x) for each segment."""
+        count = tf.size(self.key)
+        return tf.stack(
+            [reduce(axis, self.runs.segments, count) for axis in tf.unstack(pairs, 2)], axis=1
+        )

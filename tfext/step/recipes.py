@@ -1,0 +1,69 @@
+"""DeepLab2's preprocessing for the STEP benchmarks, as pipelines of ordinary ops."""
+
+from tfext import ops
+from tfext.ops.geometry import Size
+from tfext.ops.pipeline import Pipeline, pipeline
+from tfext.step import benchmarks
+
+_PAD_VALUE = 127.5
+
+
+def train_pipeline(
+    name: str,
+    two_frames: bool = False,
+    *,
+    crop_size: Size | None = None,
+    min_scale: float = 0.5,
+    max_scale: float = 2.0,
+    scale_step: float = 0.1,
+    sigma: float = 8,
+    small_area: int = 4096,
+    small_weight: float = 3,
+    native: bool = True,
+) -> Pipeline:
+    """Scales, pads, crops and flips at random, and adds the targets.
+
+    `image` is float32 from 0 to 255. With two frames it has 7 channels: this frame, the previous
+    one, and the previous one's centres.
+    """
+    benchmark = benchmarks.named(name)
+    size = benchmark.crop_size if crop_size is None else crop_size
+    steps = [
+        ops.Decode(),
+        ops.RandomScale(min_scale, max_scale, scale_step, align_corners=True),
+        ops.PadTo(size, _PAD_VALUE, where="random"),
+        ops.RandomCrop(size),
+        ops.FlipLr(),
+        ops.PanopticTargets(benchmark.things, sigma, small_area, small_weight),
+    ]
+    if two_frames:
+        steps.append(ops.Concat(("image", "prev_image", "prev_center")))
+    return pipeline(steps, native=native)
+
+
+def eval_pipeline(
+    name: str,
+    two_frames: bool = False,
+    *,
+    crop_size: Size | None = None,
+    sigma: float = 8,
+    small_area: int = 4096,
+    small_weight: float = 3,
+    native: bool = True,
+) -> Pipeline:
+    """Pads at the bottom and right, and adds the targets.
+
+    `panoptic_raw` is the untouched map and `size_raw` its size. With two frames `image` has
+    6 channels.
+    """
+    benchmark = benchmarks.named(name)
+    steps = [
+        ops.Decode(),
+        ops.Copy("panoptic", "panoptic_raw"),
+        ops.SizeOf("panoptic", "size_raw"),
+        ops.PadTo(benchmark.crop_size if crop_size is None else crop_size, _PAD_VALUE, exact=True),
+        ops.PanopticTargets(benchmark.things, sigma, small_area, small_weight),
+    ]
+    if two_frames:
+        steps.append(ops.Concat(("image", "prev_image")))
+    return pipeline(steps, native=native)
