@@ -26,7 +26,7 @@ def is_stray(name: str) -> bool:
 
 
 def open_file(path: str, mode: str = "rb") -> IO[bytes]:
-    return tf.io.gfile.GFile(path, mode) if is_remote(path) else open(path, mode)  # noqa: SIM115
+    return tf.io.gfile.GFile(path, mode) if is_remote(path) else open(path, mode)
 
 
 def read(path: str) -> bytes:
@@ -78,18 +78,21 @@ def staged(paths: Sequence[str], tag: str = "") -> Iterator[list[str]]:
             tf.io.gfile.remove(draft)
 
 
-def write_records(path: str, records: Iterable[bytes]) -> None:
+def write_records(path: str, records: Iterable[bytes]) -> int:
+    """Writes a TFRecord file, and counts its records."""
+    count = 0
     with tf.io.TFRecordWriter(path) as writer:
         for record in records:
             writer.write(record)
+            count += 1
+    return count
 
 
 def remove_stale_shards(folder: str, prefix: str, count: int) -> None:
     """Removes the shards of an earlier run that had another number of them, and its drafts."""
     for name in tf.io.gfile.listdir(folder):
-        final = name[1 : -len(".partial")] if name.endswith(".partial") else name
-        shard = parse_shard_name(final)
-        if shard and shard[0] == prefix and shard[2] != count and final.endswith(".tfrecord"):
+        shard = parse_shard_name(name.removeprefix(".") if name.endswith(".partial") else name)
+        if shard and shard[0] == prefix and shard[2] != count and ".tfrecord" in name:
             with contextlib.suppress(tf.errors.NotFoundError):  # Another worker was quicker.
                 tf.io.gfile.remove(os.path.join(folder, name))
 

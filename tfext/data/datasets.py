@@ -25,7 +25,10 @@ def first_or_else(dataset: Dataset, fallback: Dataset, log: bool = False) -> Dat
 def all_or_else(dataset: Dataset, count: tf.Tensor, fallback: Dataset) -> Dataset:
     """The `count` elements of `dataset`, or if any of them fails or is absent, `fallback`."""
     whole = dataset.window(count, drop_remainder=True).map(lambda *parts: _zip(dataset, parts))
-    return first_or_else(whole, Dataset.from_tensors(fallback)).flat_map(lambda chosen: chosen)
+    # Closing an iterator makes what is under way fail too. So does this map, which ends it there.
+    still_open = Dataset.range(1).map(tf.negative)
+    fallbacks = Dataset.zip(still_open, Dataset.from_tensors(fallback)).map(lambda _, last: last)
+    return first_or_else(whole, fallbacks).flat_map(lambda chosen: chosen)
 
 
 def with_length(dataset: Dataset, length: int) -> Dataset:

@@ -30,6 +30,12 @@ class Elements:
         self._preprocess, self._batched = preprocess, batched
         self._deferred: Pipeline | None = None  # Known once `example` has been traced.
 
+    @property
+    def foreign(self) -> bool:
+        """Whether it runs the user's own code."""
+        steps = getattr(self._preprocess, "steps", [self._preprocess])
+        return any(step and not type(step).__module__.startswith("tfext.") for step in steps)
+
     def example(self, fetched: tf.Tensor, slot: Slots) -> Any:
         with faults.knowing(pictures=self._source.pictures):
             example = self._apply({**self._source.parse(fetched), SEED: slot.seed})

@@ -13,6 +13,10 @@ _READABLE = (".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".webp")
 _UNREADABLE = (".avif", ".heic", ".heif", ".jxl", ".tif", ".tiff")
 
 
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(_READABLE)
+
+
 class Folder:
     """Pictures as a source for `tfext.load`, in sorted order.
 
@@ -29,7 +33,7 @@ class Folder:
             raise ValueError(f"{self._root}: there is no such folder.")
         prefix = len(os.path.join(self._root, ""))
         names = [path[prefix:] for path in _files.walk(self._root)]
-        self._names = [name for name in names if name.lower().endswith(_READABLE)]
+        self._names = list(filter(is_picture, names))
         if not self._names:
             raise ValueError(f"{self._root}: there is no picture ({', '.join(_READABLE)}) in it.")
         self._warn(

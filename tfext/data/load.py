@@ -72,6 +72,8 @@ def load(
       input_context: Takes `num_shards` and `shard_id` from `distribute_datasets_from_function`.
       on_error: "raise", or "skip" to log a bad example and go on.
     """
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        raise RuntimeError("tfext.load needs eager execution. Only the ops run in a tf.Graph.")
     if input_context is not None:
         if num_shards is not None or shard_id is not None:
             raise ValueError("input_context sets num_shards and shard_id, so leave them out.")
@@ -136,7 +138,9 @@ def _read(
 
     # Many cores share each batch rather than hold one each, which bounds the memory.
     threads = min(math.ceil(workers / 4), math.ceil((batch_size or 1) / 4))
-    reader = Reader(source, elements.example, skips, order.remainder == "pad", threads)
+    reader = Reader(
+        source, elements.example, skips, order.remainder == "pad", threads, elements.foreign
+    )
 
     def read(*chunk: Any) -> Dataset:
         examples = reader.read(*chunk)

@@ -27,6 +27,7 @@ class Reader:
     skips: bool
     pads: bool
     threads: int  # Within one chunk.
+    foreign: bool  # Whether `make` runs the user's own code, whose errors name no record.
 
     def read(self, slots: Slots, payloads: tf.Tensor | None = None) -> Dataset:
         """The elements of a chunk. A stream has read its `payloads` already."""
@@ -45,14 +46,19 @@ class Reader:
             else Dataset.from_tensor_slices(payloads)
         )
         rows = Dataset.zip(fetched, Dataset.from_tensor_slices(slots))
-        elements = rows.map(self._traced, self.threads if self.threads > 1 else None)
+        elements = rows.map(self._trial, self.threads if self.threads > 1 else None)
         count = tf.size(slots.record, tf.int64)
         return datasets.all_or_else(elements, count, Dataset.range(count).flat_map(carefully))
 
     @functools.cached_property
-    def _traced(self) -> Callable[[tf.Tensor, Slots], Any]:
-        """`make`, traced once for all its uses."""
-        return tf.function(self.make, autograph=False)
+    def _trial(self) -> Callable[[tf.Tensor, Slots], Any]:
+        """`make` without error messages, traced once for all its uses."""
+
+        def trial(payload: tf.Tensor, slot: Slots) -> Any:
+            with faults.knowing(trial=True):
+                return self.make(payload, slot)
+
+        return tf.function(trial, autograph=False)
 
     def _or_raise(self, fetched: Dataset, slot: Slots) -> Dataset:
         name = self.source.name(slot.record)
@@ -61,15 +67,15 @@ class Reader:
             return faults.require(tf.constant(False), nothing, name, f" {CORRUPT}")
 
         def diagnose(payload: tf.Tensor) -> Any:
-            # The user's own functions raise as they do; this at least says on what.
-            _log("tfext: an error in ", name)
+            if self.foreign:
+                _log("tfext: an error in ", name)
             with faults.knowing(name=name, failed=True):
                 return self.make(payload, slot)
 
         def make(payload: tf.Tensor) -> Dataset:
             one = Dataset.from_tensors(payload)
             return datasets.first_or_else(
-                one.map(lambda p: self._traced(p, slot)), one.map(diagnose)
+                one.map(lambda p: self._trial(p, slot)), one.map(diagnose)
             )
 
         nothing = Dataset.from_tensors(tf.zeros([], fetched.element_spec.dtype))
@@ -79,7 +85,7 @@ class Reader:
         def padding(record: tf.Tensor) -> Dataset:
             invalid = slot._replace(valid=tf.constant(False))
             return datasets.tries(
-                self.source.fetch_slowly(record).map(lambda p: self._traced(p, invalid)), 1
+                self.source.fetch_slowly(record).map(lambda p: self._trial(p, invalid)), 1
             )
 
         def skip(valid: tf.Tensor) -> Dataset:
@@ -87,7 +93,7 @@ class Reader:
             # Any record that can be read serves to fill the slot.
             return Dataset.range(len(self.source) if self.pads else 0).flat_map(padding)
 
-        element = fetched.map(lambda payload: self._traced(payload, slot))
+        element = fetched.map(lambda payload: self.make(payload, slot))
         return datasets.first_or_else(
             element, Dataset.from_tensors(slot.valid).flat_map(skip), log=True
         )

@@ -19,7 +19,6 @@ from tfext.ops.base import Example
 from tfext.step import example_format
 
 SCHEMA_FILE = "schema.json"
-_NOT_RECORDS = (".json", ".md", ".txt")
 _SAMPLE_TRIES = 16
 
 Path = str | os.PathLike[str]
@@ -110,12 +109,15 @@ class _DeepLab2Source(RecordSource):
         return example_format.parse(fetched, self._two_frames)
 
 
+def is_data_file(name: str) -> bool:
+    """Whether a file in a folder of records is taken for one of them."""
+    return not name.lower().endswith((".json", ".md", ".txt"))
+
+
 def expand(name: str) -> list[str]:
     """The files that a name stands for. It is a pattern only if nothing has that very name."""
     if _files.is_folder(name):
-        names = [
-            child for child in _files.children(name) if not child.lower().endswith(_NOT_RECORDS)
-        ]
+        names = list(filter(is_data_file, _files.children(name)))
         _check_no_shard_is_missing(name, names)
         found = [os.path.join(name, child) for child in names]
     elif tf.io.gfile.exists(name):
@@ -145,7 +147,7 @@ def _sample(files: TFRecordFiles) -> columns.Features:
     """The features of the first record that can be read; none if there is no record."""
     if not len(files):
         return {}
-    with tf.__internal__.eager_context.eager_mode():
+    with tf.init_scope():
         first = TFRecordFiles(files.parts[:_SAMPLE_TRIES], 0)
         numbers = tf.range(min(len(first), _SAMPLE_TRIES), dtype=tf.int64)
         problem = f"record 0 {CORRUPT}"

@@ -66,10 +66,11 @@ class TfdsSource(RecordSource):
             parts, info.dataset_size / max(info.splits.total_num_examples, 1)
         )
         self.supervised_keys = info.supervised_keys
-        self.metadata = dict(info.metadata or {})
         self._features = info.features
         named = self._features if isinstance(self._features, tfds.features.FeaturesDict) else {}
-        self.class_names = getattr(named["label"], "names", ()) if "label" in named else ()
+        self.class_names = dict(info.metadata or {}).get("class_names", ())
+        if "label" in named:
+            self.class_names = getattr(named["label"], "names", ())
         # These stay encoded, so that the pipeline decodes them accurately and only in part.
         self.pictures = {
             key: tf.TensorSpec(feature.shape, feature.np_dtype)

@@ -20,7 +20,7 @@ def find_runs(maps: tf.Tensor, native: bool) -> tf.Tensor:
     """Where each run starts in the flattened int32 NxHxW `maps`."""
     if compiled := kernels(native):
         return tf.ensure_shape(compiled.tfext_find_runs(maps), [None])
-    changes = maps[..., 1:] != maps[..., :-1]
+    changes = tf.not_equal(maps[..., 1:], maps[..., :-1])
     starts = tf.pad(changes, [[0, 0], [0, 0], [1, 0]], constant_values=True)
     return tf.cast(tf.where(tf.reshape(starts, [-1]))[:, 0], tf.int32)
 

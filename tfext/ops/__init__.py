@@ -2,6 +2,8 @@
 
 ds.map(tfext.pipeline("decode|resize_small(256)|central_crop(224)"))
 ds.map(tfext.pipeline([ops.Decode(), ops.ResizeSmall(256), ops.CentralCrop(224)]))
+
+Ops write `tf.equal`, never `==`: in a graph that a session runs, `==` compares identities.
 """
 
 from tfext.ops.base import Context, Op, register

@@ -1,13 +1,12 @@
 """Finds the fields that a geometric op would leave out of line with the image."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.ops import faults
-from tfext.ops.base import Context, Example, Op
+from tfext.ops.base import Context, Example, Op, flatten
 from tfext.ops.headers import JPEG_START, PNG_START
 
 _WAY_OUT = "Declare it with images= or masks=, drop it first, or aim the op with key=."
@@ -24,7 +23,7 @@ def check_nothing_is_left_behind(
         raise ValueError(f"{op} would leave the targets behind. Put it before panoptic_targets.")
     pictures, moved = faults.provenance().pictures, context._roles.present(example)
     given = {k: v for k, v in example.items() if k in context._given and k not in moved}
-    for key, field in _flatten(given):
+    for key, field in flatten(given):
         problem = f'{op} would leave "{key}" behind. {_WAY_OUT}'
         if key in (pictures or ()) or _is_boxes(key, field):
             raise ValueError(problem)
@@ -36,21 +35,15 @@ def check_nothing_is_left_behind(
                 np.ravel(tf.get_static_value(size)).tolist(),
             ):
                 raise ValueError(problem)
-            value = faults.require(tf.reduce_any(tf.shape(field)[:2] != size), value, problem)
+            value = faults.require(
+                tf.reduce_any(tf.not_equal(tf.shape(field)[:2], size)), value, problem
+            )
         elif field.dtype == tf.string and field.shape.rank == 0 and pictures is None:
             start = tf.strings.substr(field, 0, 3)
             value = faults.require(
-                tf.reduce_all(start != [JPEG_START, PNG_START[:3]]), value, problem
+                tf.reduce_all(tf.not_equal(start, [JPEG_START, PNG_START[:3]])), value, problem
             )
     return value
-
-
-def _flatten(example: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, field in example.items():
-        if isinstance(field, Mapping):
-            yield from _flatten(field, f"{prefix}{key}/")
-        else:
-            yield f"{prefix}{key}", field
 
 
 def _is_boxes(key: str, field: Any) -> bool:

@@ -12,7 +12,7 @@ class Invert(tfext.ops.Op):            # "invert" or "invert(top=1.0)" in a spec
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -150,6 +150,15 @@ def path_name(in_c: bool) -> str:
 
 def spec_name(op_class: type) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", op_class.__name__).lower()
+
+
+def flatten(example: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The fields of nested dicts, under keys such as "objects/bbox"."""
+    for key, field in example.items():
+        if isinstance(field, Mapping):
+            yield from flatten(field, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", field
 
 
 def keys_present(example: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfext.kernels.render import render
 from tfext.kernels.view import View, reversed_axes, swap_if_transposed
 from tfext.ops import faults, headers
-from tfext.ops.headers import Format, Header, out_of_line, span, unsigned
+from tfext.ops.headers import Format, Header, out_of_line
 
 # libjpeg treats a window's edge as the image's edge when it upsamples colour, so windows are wider.
 _MARGIN = 4
@@ -35,11 +35,11 @@ class Encoded:
         size = tf.ensure_shape(header.size, [2])
         small = tf.reduce_prod(tf.cast(size, tf.int64)) <= max_pixels
         self._data, size = faults.require(
-            small & (header.problem == ""),
+            small & tf.equal(header.problem, ""),
             (data, size),
             f"{subject} ",
             lambda: tf.where(
-                header.problem != "",
+                tf.not_equal(header.problem, ""),
                 header.problem,
                 faults.join("declares ", size, f" pixels, more than max_pixels={max_pixels}"),
             ),
@@ -50,7 +50,7 @@ class Encoded:
     def stored_values(self, spec: tf.TensorSpec) -> tf.Tensor:
         """The numbers in the file, with no colour converted: a palette PNG gives its indices."""
         format = faults.require(
-            self._header.format != Format.GIF,
+            tf.not_equal(self._header.format, Format.GIF),
             self._header.format,
             f"{self._subject} is a GIF, whose indices TensorFlow cannot give. Save it as a PNG.",
         )
@@ -58,7 +58,7 @@ class Encoded:
         if spec.shape[-1] is not None:  # A grey file may stand for a picture of three channels.
             channels = tf.shape(values)[2]
             wanted = tf.minimum(tf.range(spec.shape[-1]), channels - 1)
-            fits = channels == spec.shape[-1]
+            fits = tf.equal(channels, spec.shape[-1])
             values = tf.cond(fits, lambda: values, lambda: tf.gather(values, wanted, axis=2))
         return tf.ensure_shape(values, [None, None, spec.shape[-1]])
 
@@ -87,7 +87,7 @@ class EncodedImage(Encoded):
 
     def upright(self, native: bool) -> tf.Tensor:
         pixels, view = self.pixels_for(View.whole(self.size), exactly=False)
-        turned = self._orientation != 1
+        turned = tf.not_equal(self._orientation, 1)
         return tf.cond(turned, lambda: render(pixels, view, 0, None, native), lambda: pixels)
 
     def pixels_for(self, view: View, exactly: bool) -> tuple[tf.Tensor, View]:
@@ -129,7 +129,7 @@ class EncodedImage(Encoded):
     def _reduced(self, view: View) -> tuple[View, tf.Tensor, tf.Tensor]:
         """The view and size of the image as libjpeg shrinks it, and the factor that it does so by."""
         spare = tf.reduce_min(view.window_size // view.scaled)
-        allowed = (spare >= _REDUCTIONS) & (self._header.format == Format.JPEG)
+        allowed = (spare >= _REDUCTIONS) & tf.equal(self._header.format, Format.JPEG)
         reduction = tf.reduce_max(tf.where(allowed, _REDUCTIONS, 1))
         size = -(-self.size // reduction)
         # The last stored pixel may stand for fewer than the rest. On a reversed axis it comes first.
@@ -159,7 +159,9 @@ def _stored_channels(data: tf.Tensor, format: tf.Tensor) -> tf.Tensor:
     by_colour_type = [1, 3, 3, 3, 4, 3, 4]
     readers = [
         lambda: tf.minimum(tf.image.extract_jpeg_shape(data)[2], 3),
-        lambda: tf.gather(by_colour_type, tf.minimum(unsigned(data, 25, 1), 6)),
+        lambda: tf.gather(
+            by_colour_type, tf.minimum(headers.png_depth_and_colour_type(data)[1], 6)
+        ),
         lambda: tf.constant(4),
     ]
     return tf.switch_case(tf.minimum(format, 2), readers)
@@ -193,7 +195,7 @@ def _window_or_whole(
     def jpeg() -> tuple[tf.Tensor, tf.Tensor]:
         # A window misses a cut that lies below it. Without an end marker last, only decoding
         # everything tells a truncated file from one with more after the marker.
-        ends = tf.strings.substr(data, -2, 2) == headers.JPEG_END
+        ends = tf.equal(tf.strings.substr(data, -2, 2), headers.JPEG_END)
         start, length = tf.where(ends, low, whole), tf.where(ends, extent, size)
         stored = tf.where(reversed_axes(orientation), size - start - length, start)
         window = swap_if_transposed(tf.stack([stored, length]), orientation)
@@ -220,20 +222,24 @@ def _stored_values(data: tf.Tensor, format: tf.Tensor, dtype: tf.DType) -> tf.Te
 
 
 def _stored_png_values(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    depth, has_palette = unsigned(data, 24, 1), unsigned(data, 25, 1) == _PALETTE_COLOUR_TYPE
+    depth, colour_type = headers.png_depth_and_colour_type(data)
+    has_palette = tf.equal(colour_type, _PALETTE_COLOUR_TYPE)
     # Only the header and the pixels are kept, with a palette whose colour n is (n, n, n).
     palette = b"PLTE" + np.arange(256, dtype=np.uint8).repeat(3).tobytes()
     chunk = struct.pack(">I", 768) + palette + struct.pack(">I", zlib.crc32(palette))
-    pixels = span(data, headers.find_png_chunk(data, b"IDAT"), tf.strings.length(data))
-    data = tf.strings.join([span(data, 0, 33), tf.where(has_palette, chunk, b""), pixels])
+    data = (
+        tf.strings.substr(data, 0, 33)
+        + tf.where(has_palette, chunk, b"")
+        + headers.png_pixels(data)
+    )
 
     def narrow() -> tf.Tensor:  # TensorFlow stretches 1, 2 and 4 bits over 0 to 255.
         return tf.io.decode_png(data) // tf.cast(255 // (2**depth - 1), tf.uint8)
 
     readers = [
         (has_palette, lambda: tf.io.decode_png(data, 3)[..., :1]),
-        (depth == 16, lambda: tf.io.decode_png(data, dtype=tf.uint16)),
-        (depth == 8, lambda: tf.io.decode_png(data)),
+        (tf.equal(depth, 16), lambda: tf.io.decode_png(data, dtype=tf.uint16)),
+        (tf.equal(depth, 8), lambda: tf.io.decode_png(data)),
         (tf.constant(True), narrow),
     ]
     choice = tf.cast(tf.where([applies for applies, _ in readers])[0, 0], tf.int32)

@@ -18,6 +18,8 @@ class Provenance:
     pictures: Mapping[str, tf.TensorSpec] | None = None
     # It has failed already, so time may be spent on finding out why.
     failed: bool = False
+    # If it fails it will be made again, so this time errors need no messages.
+    trial: bool = False
 
 
 _provenance = contextvars.ContextVar("provenance", default=Provenance())  # noqa: B039 (frozen)
@@ -50,6 +52,10 @@ def require(condition: tf.Tensor, value: Any, *message: Any) -> Any:
         raise tf.errors.InvalidArgumentError(
             None, None, join(*parts).numpy().decode("utf-8", "replace")
         )
+
+    if provenance().trial:
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=["failed"])]):
+            return tf.nest.map_structure(tf.identity, value)
 
     def fail() -> tf.Tensor:
         with tf.control_dependencies([tf.raw_ops.Assert(condition=False, data=[join(*parts)])]):

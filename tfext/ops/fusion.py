@@ -138,7 +138,7 @@ class Pass(Op):
         start = view.window_start
         for other, other_size in others:
             start = faults.require(
-                tf.reduce_all(size == other_size),
+                tf.reduce_all(tf.equal(size, other_size)),
                 start,
                 *(f'{first}: "{key}" is ', size, f', but "{other}" is ', other_size),
                 ". Images and masks must be the same size.",
@@ -183,7 +183,7 @@ def _size(op: Op, key: str, field: Any, context: Context) -> tf.Tensor:
     if field.dtype == tf.string:
         raise ValueError(f'{op}: "{key}" is still encoded. Put decode before it.')
     rank = field.shape.rank
-    if rank != 3 and not (rank == 2 and key in context._roles.fills()):
+    if tf.not_equal(rank, 3) and not (tf.equal(rank, 2) and key in context._roles.fills()):
         raise ValueError(
             f'{op}: "{key}" has shape {field.shape}, not (height, width, channels). '
             "Geometric ops come after decode and before batch."

@@ -1,6 +1,7 @@
 """Reads an image file's header in the graph: its format, size and EXIF orientation.
 
-Reading past the end of the data gives zeros, and every walk over segments is bounded.
+Formats are rows of tables rather than branches, since TensorFlow takes time over every node each
+time an iterator starts. Reading past the end of the data gives zeros, and walks are bounded.
 """
 
 import enum
@@ -12,15 +13,16 @@ import tensorflow as tf
 
 JPEG_START = b"\xff\xd8\xff"
 JPEG_END = b"\xff\xd9"
-PNG_START = b"\x89PNG\r\n\x1a\n"
+PNG_START = b"\x89PNG"
 _MAX_SEGMENTS = 4096
+_HEAD_BYTES = 66
 
 
 class Format(enum.IntEnum):
     JPEG = 0
     PNG = 1
-    GIF = 2
-    WEBP = 3
+    WEBP = 2
+    GIF = 3
     BMP = 4
     UNKNOWN = 5
 
@@ -30,6 +32,34 @@ class Header(NamedTuple):
     size: tf.Tensor  # As stored.
     orientation: tf.Tensor
     problem: tf.Tensor  # Why it cannot be decoded, or empty.
+
+
+# By format: where its magic bytes are, and what they are.
+_MAGICS = [(0, JPEG_START), (0, PNG_START), (8, b"WEBP"), (0, b"GIF8"), (0, b"BM"), (0, b"")]
+
+
+class _Segments(NamedTuple):
+    """How a format chains its segments. Places are counted from a segment's start."""
+
+    first: int
+    name_at: int
+    name_bytes: int
+    length_at: int
+    length_bytes: int  # Negative for little-endian.
+    framing: int  # What a segment takes beyond its stated length.
+    alignment: int
+    content_at: int
+
+
+# By format, for those that can hold EXIF.
+_SEGMENTS = [
+    _Segments(2, 0, 2, 2, 2, framing=2, alignment=1, content_at=4),
+    _Segments(8, 4, 4, 0, 4, framing=12, alignment=1, content_at=8),
+    _Segments(12, 0, 4, 4, -4, framing=8, alignment=2, content_at=8),
+]
+_EXIF_SEGMENT = [b"\xff\xe1", b"eXIf", b"EXIF"]
+_PIXELS_SEGMENT = [b"\xff\xda", b"IDAT", b"none"]  # WebP has its EXIF after them.
+_EXIF_PREFIX = b"Exif\0\0"
 
 
 def out_of_line(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,147 +72,168 @@ def is_plain_jpeg(data: tf.Tensor) -> tf.Tensor:
     length = tf.strings.length(data)
     positions = tf.maximum(tf.minimum([0, 20, tf.int32.max], length - 2), 0)
     marks = tf.strings.substr(data, positions, [6, 2, 2])
-    return tf.reduce_all(marks == [JPEG_START + b"\xe0\x00\x10", b"\xff\xdb", JPEG_END])
+    return tf.reduce_all(tf.equal(marks, [JPEG_START + b"\xe0\x00\x10", b"\xff\xdb", JPEG_END]))
 
 
 def plain_jpeg_header(data: tf.Tensor) -> Header:
-    return _header(Format.JPEG, tf.image.extract_jpeg_shape(data)[:2])
+    return Header(tf.constant(0), _jpeg_size(data), tf.constant(1), tf.constant(""))
 
 
 @out_of_line
 def read_header(data: tf.Tensor) -> Header:
-    magics = [JPEG_START, PNG_START, b"GIF8", b"WEBP", b"BM", b""]
-    found = [span(data, 8 if magic == b"WEBP" else 0, len(magic)) == magic for magic in magics]
-    readers = [_jpeg, _png, _gif, _webp, _bmp, _unknown]
-    format = tf.cast(tf.where(found)[0, 0], tf.int32)
-    header = tf.switch_case(format, [lambda read=read: read(data) for read in readers])
-    empty = (header.problem == "") & tf.reduce_any(header.size <= 0)
-    return header._replace(problem=tf.where(empty, "has a damaged header", header.problem))
+    head = _padded(data, 0, _HEAD_BYTES)
+    places, magics = zip(*_MAGICS)
+    found = tf.equal(tf.strings.substr(head, places, list(map(len, magics))), magics)
+    format = tf.argmax(found, output_type=tf.int32)
+    size = tf.cond(
+        tf.equal(format, Format.JPEG), lambda: _jpeg_size(data), lambda: _size(head, format)
+    )
+    orientation = tf.cond(
+        format < len(_SEGMENTS), lambda: _orientation(data, format), lambda: tf.constant(1)
+    )
+    problems = {
+        "is empty": tf.equal(data, b""),
+        "is not a JPEG, PNG, WebP, GIF or BMP image": tf.equal(format, Format.UNKNOWN),
+        "is a palette, 16-bit or compressed BMP, which TensorFlow misreads. Save it as a PNG": (
+            tf.equal(format, Format.BMP) & ~_is_plain_bmp(head)
+        ),
+        "has a damaged header": tf.reduce_min(size) <= 0,
+        "": True,
+    }
+    problem = tf.gather(list(problems), tf.argmax(tf.stack(list(problems.values()))))
+    return Header(format, size, orientation, problem)
 
 
-def span(data: tf.Tensor, start: Any, length: Any) -> tf.Tensor:
-    """Up to `length` bytes from `start`."""
-    start = tf.minimum(tf.cast(start, tf.int64), tf.cast(tf.strings.length(data), tf.int64))
-    return tf.strings.substr(data, start, tf.cast(length, tf.int64))
+def png_depth_and_colour_type(data: tf.Tensor) -> list[tf.Tensor]:
+    return tf.unstack(_numbers(_padded(data, 24, 2), (0, 1), (1, 1)))
 
 
-def unsigned(data: tf.Tensor, start: Any, length: int, little_endian: Any = False) -> tf.Tensor:
-    digits = tf.io.decode_raw(span(data, start, length), tf.uint8, fixed_length=length)
-    weights = 256 ** np.arange(length, dtype=np.int64)
-    return tf.reduce_sum(
-        tf.cast(digits, tf.int64) * tf.where(little_endian, weights, weights[::-1])
+def png_pixels(data: tf.Tensor) -> tf.Tensor:
+    """A PNG file from its first IDAT chunk on."""
+    at, _ = _find_segment(data, tf.constant(Format.PNG.value), _PIXELS_SEGMENT)
+    return _span(data, at, -1)
+
+
+def _jpeg_size(data: tf.Tensor) -> tf.Tensor:
+    return tf.image.extract_jpeg_shape(data)[:2]
+
+
+def _size(head: tf.Tensor, format: tf.Tensor) -> tf.Tensor:
+    fields = [
+        *[(20, 4), (16, 4)],  # PNG
+        *[(28, -2), (26, -2), (22, -3), (21, -2), (27, -3), (24, -3)],  # WebP's three kinds
+        *[(8, -2), (6, -2)],  # GIF
+        *[(22, -4), (18, -4)],  # BMP, whose height is negative if its rows go down
+    ]
+    png, lossy, lossless, extended, gif, bmp = tf.unstack(
+        tf.reshape(tf.cast(_numbers(head, *fields), tf.int32), [-1, 2])
+    )
+    kind = tf.strings.substr(head, 12, 4)
+    simple = tf.where(tf.equal(kind, b"VP8L"), lossless // [64, 1] % 2**14 + 1, lossy % 2**14)
+    webp = tf.where(tf.equal(kind, b"VP8X"), extended + 1, simple)
+    return tf.gather([[0, 0], png, webp, gif, tf.abs(bmp), [0, 0]], format)
+
+
+def _is_plain_bmp(head: tf.Tensor) -> tf.Tensor:
+    header_bytes, bits, compression = tf.unstack(_numbers(head, (14, -4), (28, -2), (30, -4)))
+    # Colour masks are fine where they spell out the usual order: blue, green, red.
+    usual = tf.equal(
+        tf.strings.substr(head, 54, 12), np.array([0xFF0000, 0xFF00, 0xFF], "<u4").tobytes()
+    )
+    return (
+        (header_bytes >= 40)
+        & (bits >= 24)
+        & (tf.equal(compression, 0) | (tf.equal(compression, 3) & usual))
     )
 
 
-def find_png_chunk(data: tf.Tensor, *names: bytes) -> tf.Tensor:
-    """Where the first chunk with one of these names starts."""
-    return _walk(
-        data,
-        len(PNG_START),
-        stop=lambda at: tf.reduce_any(span(data, at + 4, 4) == names),
-        step=lambda at: unsigned(data, at, 4) + 12,
+def _find_segment(
+    data: tf.Tensor, format: tf.Tensor, names: list[bytes]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Where the format's segment in `names` starts, and whether it comes before the pixels do."""
+    rule = _Segments(*tf.unstack(tf.gather(np.array(_SEGMENTS, np.int64), format)))
+    weights = tf.gather(
+        np.array([_weights(each.length_at, each.length_bytes, 16) for each in _SEGMENTS]), format
     )
-
-
-def _header(format: Format, size: Any, orientation: Any = 1, problem: Any = "") -> Header:
-    size = tf.saturate_cast(tf.convert_to_tensor(size), tf.int32)
-    return Header(
-        tf.constant(format.value), size, tf.cast(orientation, tf.int32), tf.identity(problem)
-    )
-
-
-def _walk(
-    data: tf.Tensor, start: int, stop: Callable[..., Any], step: Callable[..., Any]
-) -> tf.Tensor:
+    wanted, last = tf.gather(names, format), tf.gather(_PIXELS_SEGMENT, format)
     end = tf.cast(tf.strings.length(data), tf.int64)
-    return tf.while_loop(
-        lambda at: (at < end) & ~stop(at),
-        lambda at: [at + step(at)],
-        [tf.constant(start, tf.int64)],
-        maximum_iterations=_MAX_SEGMENTS,
-    )[0]
 
-
-def _jpeg(data: tf.Tensor) -> Header:
-    def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return (span(data, at, 2) == b"\xff\xe1") & (span(data, at + 4, 6) == b"Exif\0\0")
-
-    def step(at: tf.Tensor) -> tf.Tensor:  # A marker may have any number of 0xFF before it.
-        return tf.where(
-            span(data, at, 2) == b"\xff\xff", np.int64(1), unsigned(data, at + 2, 2) + 2
+    def step(at: tf.Tensor, found: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        start = _padded(data, at, 16)
+        name = tf.strings.substr(start, rule.name_at, rule.name_bytes)
+        # XMP has the same marker in a JPEG as EXIF does.
+        found = tf.equal(name, wanted) & (
+            tf.not_equal(name, b"\xff\xe1") | tf.equal(tf.strings.substr(start, 4, 6), _EXIF_PREFIX)
+        )
+        length = tf.reduce_sum(_bytes(start) * weights)
+        length += rule.framing + length % rule.alignment
+        # A JPEG marker may have any number of 0xFF before it.
+        following = at + tf.where(tf.equal(name, b"\xff\xff"), np.int64(1), length)
+        return (
+            tf.where(found, at, following),
+            found,
+            found | tf.equal(name, last) | (following >= end),
         )
 
-    at = _walk(data, 2, lambda at: is_exif(at) | (span(data, at, 2) == b"\xff\xda"), step)
-    orientation = _orientation(is_exif(at), data, at + 10, unsigned(data, at + 2, 2) - 8)
-    return _header(Format.JPEG, tf.image.extract_jpeg_shape(data)[:2], orientation)
-
-
-def _png(data: tf.Tensor) -> Header:
-    at = find_png_chunk(data, b"eXIf", b"IDAT")
-    orientation = _orientation(
-        span(data, at + 4, 4) == b"eXIf", data, at + 8, unsigned(data, at, 4)
+    start = rule.first, tf.constant(False), tf.constant(False)
+    at, found, _ = tf.while_loop(
+        lambda at, found, done: ~done, step, start, maximum_iterations=_MAX_SEGMENTS
     )
-    size = [unsigned(data, 20, 4), unsigned(data, 16, 4)]
-    problem = tf.where(span(data, 12, 4) == b"IHDR", "", "has a damaged header")
-    return _header(Format.PNG, size, orientation, problem)
+    return at, found
 
 
-def _gif(data: tf.Tensor) -> Header:
-    return _header(Format.GIF, [unsigned(data, 8, 2, True), unsigned(data, 6, 2, True)])
-
-
-def _webp(data: tf.Tensor) -> Header:
-    kind, bits = span(data, 12, 4), unsigned(data, 21, 4, True)
-    lossy = tf.stack([unsigned(data, 28, 2, True), unsigned(data, 26, 2, True)]) % 2**14
-    lossless = tf.stack([bits // 2**14, bits]) % 2**14 + 1
-    extended = tf.stack([unsigned(data, 27, 3, True), unsigned(data, 24, 3, True)]) + 1
-    size = tf.where(kind == b"VP8X", extended, tf.where(kind == b"VP8L", lossless, lossy))
-
-    def length(at: tf.Tensor) -> tf.Tensor:
-        return unsigned(data, at + 4, 4, True)
-
-    at = _walk(
-        data, 12, lambda at: span(data, at, 4) == b"EXIF", lambda at: (length(at) + 9) // 2 * 2
-    )
-    start = at + tf.where(span(data, at + 8, 4) == b"Exif", np.int64(14), 8)
-    orientation = _orientation(span(data, at, 4) == b"EXIF", data, start, length(at))
-    return _header(Format.WEBP, size, orientation)
-
-
-def _bmp(data: tf.Tensor) -> Header:
-    signed = tf.cast([unsigned(data, 22, 4, True), unsigned(data, 18, 4, True)], tf.int32)
-    bits, compression = unsigned(data, 28, 2, True), unsigned(data, 30, 4, True)
-    # Colour masks are fine where they spell out the usual order: blue, green, red.
-    usual_masks = span(data, 54, 12) == np.array([0xFF0000, 0xFF00, 0xFF], "<u4").tobytes()
-    plain = (compression == 0) | ((compression == 3) & usual_masks)
-    readable = (unsigned(data, 14, 4, True) >= 40) & ((bits == 24) | (bits == 32)) & plain
-    problem = "is a palette, 16-bit or compressed BMP, which TensorFlow misreads. Save it as a PNG"
-    return _header(Format.BMP, tf.abs(signed), problem=tf.where(readable, "", problem))
-
-
-def _unknown(data: tf.Tensor) -> Header:
-    problem = tf.where(data == b"", "is empty", "is not a JPEG, PNG, WebP, GIF or BMP image")
-    return _header(Format.UNKNOWN, [0, 0], problem=problem)
-
-
-def _orientation(
-    present: tf.Tensor, data: tf.Tensor, start: tf.Tensor, length: tf.Tensor
-) -> tf.Tensor:
-    """Tag 0x0112 of the TIFF structure at `start`; 1 where it is absent or makes no sense."""
+def _orientation(data: tf.Tensor, format: tf.Tensor) -> tf.Tensor:
+    """EXIF's tag 0x0112; 1 where it is absent or makes no sense."""
+    at, found = _find_segment(data, format, _EXIF_SEGMENT)
 
     def read() -> tf.Tensor:
-        tiff = span(data, start, tf.maximum(length, 0))
-        little = span(tiff, 0, 2) == b"II"
-        table = unsigned(tiff, 4, 4, little)
-        entries = tf.io.decode_raw(
-            span(tiff, table + 2, 12 * unsigned(tiff, table, 2, little)), tf.uint8
+        content = at + tf.gather(
+            np.array([each.content_at for each in _SEGMENTS], np.int64), format
         )
-        tags = tf.reshape(entries[: tf.size(entries) // 12 * 12], [-1, 12])[:, :2]
-        wanted = tf.where(little, np.uint8([0x12, 1]), np.uint8([1, 0x12]))
-        hits = tf.where(tf.reduce_all(tags == wanted, axis=1))[:, 0]
-        entry = table + 2 + 12 * tf.reduce_sum(hits[:1])
-        is_long = unsigned(tiff, entry + 2, 2, little) == 4
-        value = tf.where(is_long, *(unsigned(tiff, entry + 8, size, little) for size in (4, 2)))
-        return tf.where((tf.size(hits) > 0) & (value >= 1) & (value <= 8), value, 1)
+        start = content + 6 * tf.cast(tf.equal(_span(data, content, 6), _EXIF_PREFIX), tf.int64)
+        head = _padded(data, start, 8)
+        order = tf.cast(
+            tf.equal(tf.strings.substr(head, 0, 2), b"II"), tf.int32
+        )  # Big or little-endian.
+        table = start + tf.gather(_numbers(head, (4, 4), (4, -4)), order)
+        count = tf.gather(_numbers(_padded(data, table, 2), (0, 2), (0, -2)), order)
+        entries = tf.reshape(_bytes(_padded(data, table + 2, 12 * 256)), [256, 1, 12])
+        # Of each entry: its tag, its type, and its value as a short and as a long.
+        columns = [(0, 2), (2, 2), (8, 2), (8, 4)]
+        weights = [[_weights(at, sign * size, 12) for at, size in columns] for sign in (1, -1)]
+        tags, types, shorts, longs = tf.unstack(
+            tf.reduce_sum(entries * tf.gather(np.array(weights), order), axis=2), axis=1
+        )
+        values = tf.where(tf.equal(types, 4), longs, shorts)
+        valid = tf.equal(tags, 0x0112) & (np.arange(256) < count) & (values <= 8)
+        return tf.cast(tf.reduce_max(tf.where(valid, tf.maximum(values, 1), 1)), tf.int32)
 
-    return tf.cond(present, read, lambda: tf.constant(1, tf.int64))
+    return tf.cond(found, read, lambda: tf.constant(1))
+
+
+def _span(data: tf.Tensor, start: Any, length: int) -> tf.Tensor:
+    """Up to `length` bytes from `start`, or with -1 all of them."""
+    start = tf.minimum(tf.cast(start, tf.int64), tf.cast(tf.strings.length(data), tf.int64))
+    return tf.strings.substr(data, start, np.int64(length))
+
+
+def _padded(data: tf.Tensor, start: Any, length: int) -> tf.Tensor:
+    return tf.strings.substr(_span(data, start, length) + bytes(length), 0, length)
+
+
+def _bytes(text: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.io.decode_raw(text, tf.uint8), tf.int64)
+
+
+def _numbers(text: tf.Tensor, *fields: tuple[int, int]) -> tf.Tensor:
+    """Unsigned integers, each given by its place and its size as `_weights` takes them."""
+    width = max(at + abs(size) for at, size in fields)
+    weights = np.array([_weights(at, size, width) for at, size in fields])
+    return tf.ensure_shape(tf.reduce_sum(_bytes(text)[:width] * weights, axis=1), [len(fields)])
+
+
+def _weights(at: int, size: int, width: int) -> np.ndarray:
+    """What each of `width` bytes counts for in one integer. A negative `size` is little-endian."""
+    weights = np.zeros(width, np.int64)
+    weights[at : at + abs(size)] = 256 ** np.arange(abs(size))[:: -np.sign(size)]
+    return weights

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import ClassVar
 
-
 import tensorflow as tf
 
 from tfext import _arguments

@@ -74,10 +74,10 @@ class PanopticTargets(Op):
         return (maps if context._batched else maps[None]), maps.shape
 
     def _frame_targets(self, segments: "_Segments") -> dict[str, tf.Tensor]:
-        is_thing = tf.reduce_any(segments.classes[:, None] == np.int32(self.things), axis=1)
-        is_crowd = is_thing & (segments.ids % _DIVISOR == 0)
+        is_thing = tf.reduce_any(tf.equal(segments.classes[:, None], np.int32(self.things)), axis=1)
+        is_crowd = is_thing & tf.equal(segments.ids % _DIVISOR, 0)
         is_small = segments.is_instance & (segments.area < self.small_area)
-        is_labelled = ~is_crowd & (segments.classes != VOID // _DIVISOR)
+        is_labelled = ~is_crowd & tf.not_equal(segments.classes, VOID // _DIVISOR)
         centres = tf.cast(tf.round(segments.mean), tf.int32)
         return {
             "semantic_gt": segments.paint(segments.classes),
@@ -139,7 +139,9 @@ class _Segments:
         self.image = tf.cast(self.key // 2**32, tf.int32)
         self.ids = tf.cast(self.key, tf.int32)
         self.classes = self.ids // _DIVISOR
-        self.is_instance = (self.classes != VOID // _DIVISOR) & (self.ids % _DIVISOR != 0)
+        self.is_instance = tf.not_equal(self.classes, VOID // _DIVISOR) & tf.not_equal(
+            self.ids % _DIVISOR, 0
+        )
 
         self._first = tf.cast([rows % shape[1], starts % shape[2]], tf.float64)
         self._lengths = tf.cast(lengths, tf.float64)
@@ -180,7 +182,7 @@ class _Segments:
         shape, bounds, segments = self.runs.shape, self.runs.bounds, self.runs.segments
         pixels = (self.image * shape[1] + points[:, 0]) * shape[2] + points[:, 1]
         owners = tf.gather(segments, tf.searchsorted(bounds, pixels, side="right") - 1)
-        holes = pixels[chosen & (owners == tf.range(tf.size(owners)))]
+        holes = pixels[chosen & tf.equal(owners, tf.range(tf.size(owners)))]
         # Each hole becomes a run of its own, in one more segment that is painted 0.
         cuts = tf.unique(tf.sort(tf.concat([bounds, holes, holes + 1], axis=0))).y
         pieces = tf.gather(segments, tf.searchsorted(bounds, cuts[:-1], side="right") - 1)

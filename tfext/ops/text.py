@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from tfext import _arguments
@@ -169,15 +170,15 @@ def lay_out(
     """
     ids, bounds = pieces
     first, count = bounds[:-1, None], (bounds[1:] - bounds[:-1])[:, None]
-    place = tf.constant(range(-len(start), max_len - len(start)), tf.int64)
+    place = tf.constant(np.arange(max_len, dtype=np.int64) - len(start))
     if sticky and end:
         count = tf.minimum(count, max_len - len(start) - 1)
     # The special ids go in front of the pieces, so that one gather fills every place.
     table = tf.concat([[pad, *(end or [pad]), *(start or [pad])], ids], axis=0)
-    special = tf.cast(place == count, tf.int64)
+    special = tf.cast(tf.equal(place, count), tf.int64)
     index = tf.where(place < count, first + (place + 3), special)
     if start:
-        index = tf.where((place < 0) & (place != count), tf.constant(2, tf.int64), index)
+        index = tf.where((place < 0) & tf.not_equal(place, count), tf.constant(2, tf.int64), index)
     return tf.gather(table, index), count[:, 0] + len(start) + len(end)
 
 

@@ -100,7 +100,7 @@ class Onehot(Op):
         outside = (labels < -1) | (labels >= self.depth)
         wrong = tf.reshape(labels, [-1])[tf.reshape(outside, [-1])][:1]
         message = f'{self}: "{self.key}" holds ', wrong, f", which is not below {self.depth}."
-        labels = faults.require(tf.size(wrong) == 0, labels, *message)
+        labels = faults.require(tf.equal(tf.size(wrong), 0), labels, *message)
 
         hot = tf.one_hot(labels, self.depth, True, False)
         if self.multi:

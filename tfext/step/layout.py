@@ -97,12 +97,17 @@ class Tree:
         self.splits |= {"train": train, "val": val}
 
 
+def find_tree(root: str, scratch: str) -> Tree:
+    """The frames below `root`, of any benchmark or of none."""
+    names = [name for benchmark in BENCHMARKS.values() for name in benchmark.archive_names]
+    return Tree(_archives.scan(root, names, scratch), root)
+
+
 def read_tree(root: str, scratch: str) -> Tree:
-    """The frames below `root`, of any benchmark or of none. There must be some."""
+    """`find_tree`, where there must be frames."""
     if not tf.io.gfile.exists(root):
         raise ValueError(f"{root}: there is no such folder.")
-    names = [name for benchmark in BENCHMARKS.values() for name in benchmark.archive_names]
-    tree = Tree(_archives.scan(root, names, scratch), root)
+    tree = find_tree(root, scratch)
     if not tree.splits:
         raise ValueError(
             f"{root}: there are no frames in it. Expected images/<split>/<sequence>/<frame>.png, "

@@ -1,0 +1,35 @@
+"""NVIDIA DALI on the CPU."""
+
+import os
+
+import work
+from nvidia.dali import fn, pipeline_def, types
+
+
+def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+    @pipeline_def(batch_size=work.BATCH, num_threads=len(os.sched_getaffinity(0)), device_id=None)
+    def graph() -> object:
+        paths = sorted(map(str, files.photos.iterdir()))
+        jpegs, _ = fn.readers.file(files=paths, random_shuffle=timed and row.training)
+        filter = {"interp_type": types.INTERP_LINEAR, "antialias": row.antialias}
+        if row.training:
+            crops = fn.decoders.image_random_crop(jpegs, random_area=[0.05, 1], num_attempts=100)
+            images = fn.resize(crops, size=[work.CROP] * 2, **filter)
+        else:
+            images = fn.resize(fn.decoders.image(jpegs), resize_shorter=row.short_side, **filter)
+        mirror = fn.random.coin_flip() if row.training else 0
+        if row.uint8:
+            return (
+                fn.flip(images, horizontal=mirror)
+                if row.training
+                else fn.crop(images, crop=[work.CROP] * 2)
+            )
+        return fn.crop_mirror_normalize(
+            images, crop=[work.CROP] * 2, mirror=mirror, mean=127.5, std=127.5, output_layout="HWC"
+        )
+
+    pipeline = graph()
+    pipeline.build()
+    while True:
+        (batch,) = pipeline.run()
+        yield work.BATCH, None if timed else batch.as_array()

@@ -1,0 +1,50 @@
+"""tf.data as an expert writes it: the crop fused into the decoder, in a parallel map."""
+
+import tensorflow as tf
+import work
+
+from contenders import common
+
+
+def window(row: work.Row, shape: tf.Tensor) -> tf.Tensor:
+    """The part of a photo that is seen, as (y, x, height, width)."""
+    if row.training:
+        corner, size, _ = tf.image.sample_distorted_bounding_box(
+            shape, tf.zeros([0, 0, 4]), min_object_covered=0, use_image_if_no_bounding_boxes=True
+        )
+        return tf.concat([corner[:2], size[:2]], axis=0)
+    side = (tf.reduce_min(shape[:2]) * work.CROP + row.short_side // 2) // row.short_side
+    return tf.concat([(shape[:2] - side) // 2, [side, side]], axis=0)
+
+
+def decode(row: work.Row, jpeg: tf.Tensor) -> tf.Tensor:
+    seen = window(row, tf.image.extract_jpeg_shape(jpeg))
+    return tf.io.decode_and_crop_jpeg(jpeg, seen, 3, dct_method="INTEGER_ACCURATE")
+
+
+def finish(row: work.Row, crop: tf.Tensor) -> dict[str, tf.Tensor]:
+    image = tf.image.resize(crop, [work.CROP] * 2, antialias=row.antialias)
+    if row.uint8:
+        image = tf.cast(image + 0.5, tf.uint8)
+    if row.training:
+        image = tf.image.random_flip_left_right(image)
+    return {"image": image if row.uint8 else image / 127.5 - 1}
+
+
+def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+    features = {
+        "image": tf.io.FixedLenFeature([], tf.string),
+        "label": tf.io.FixedLenFeature([], tf.int64),
+    }
+
+    def make(record: tf.Tensor) -> dict[str, tf.Tensor]:
+        example = tf.io.parse_single_example(record, features)
+        return example | finish(row, decode(row, example["image"]))
+
+    records = tf.data.TFRecordDataset(
+        sorted(map(str, files.tfds.rglob("*train.tfrecord*")))
+    ).repeat()
+    records = records.shuffle(1000) if timed and row.training else records
+    return common.images(
+        records.map(make, tf.data.AUTOTUNE).batch(work.BATCH, True).prefetch(tf.data.AUTOTUNE)
+    )

@@ -1,0 +1,88 @@
+"""The benchmark's tables, in Markdown, and its chart."""
+
+import dataclasses
+
+import work
+
+NAMES = {
+    "ours": "tfext",
+    "stock": "tf.data",
+    "plain_tfds": "tfds.load",
+    "dali": "DALI",
+    "mindspore": "MindSpore",
+    "deeplab2": "DeepLab2",
+    "vit_jax": "vit_jax",
+    "floor": "floor",
+}
+DETAILS_HEAD = (
+    "| Work | Contender | Examples/s | Range | CPU ms | Peak MB |\n|---|---|--:|--:|--:|--:|"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    speed: float = 0
+    slowest: float = 0
+    fastest: float = 0
+    cpu_ms: float = 0
+    peak_mb: float = 0
+    problem: str | None = None
+
+
+Results = dict[str, dict[str, Result]]
+
+
+def details(key: str, results: dict[str, Result]) -> str:
+    def cells(r: Result) -> str:
+        if r.problem:
+            return f"not timed: {r.problem} | | |"
+        return f"{r.speed:,.0f} | {r.slowest:,.0f}-{r.fastest:,.0f} | {r.cpu_ms:.3g} | {r.peak_mb:,.0f}"
+
+    titles = [work.ROWS[key].title, *[""] * len(results)]
+    return "\n".join(
+        f"| {t} | {NAMES[name]} | {cells(r)} |" for t, (name, r) in zip(titles, results.items())
+    )
+
+
+def summary(results: Results) -> str:
+    lines = [
+        "| Work | Fastest peer | tfext's speed | Goal | CPU against the floor |",
+        "|---|---|--:|--:|--:|",
+    ]
+    for key, (peer, ratio) in _ratios(results).items():
+        row, floor = work.ROWS[key], results[key].get("floor", Result()).cpu_ms
+        over = f"{results[key]['ours'].cpu_ms / floor:.2f}x" if floor else ""
+        goal = f"{row.goal}x" + ", missed" * (ratio < row.goal)
+        lines.append(f"| {row.title} | {NAMES[peer]} | {ratio:.2f}x | {goal} | {over} |")
+    return "\n".join(lines)
+
+
+def draw_chart(results: Results, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    ratios = _ratios(results)
+    figure = Figure((8.5, 0.3 * len(ratios) + 0.9), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(
+        [work.ROWS[key].title for key in ratios], [r for _, r in ratios.values()], color="#2a7ab0"
+    )
+    axes.bar_label(
+        bars, [f"{ratio:.1f}x {NAMES[peer]}" for peer, ratio in ratios.values()], padding=3
+    )
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(
+        xlabel="tfext's examples a second, over the fastest peer's", xmargin=0.25, ymargin=0.02
+    )
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=100)
+
+
+def _ratios(results: Results) -> dict[str, tuple[str, float]]:
+    """For each row that a peer ran: the fastest one, and tfext's speed over its."""
+    ratios = {}
+    for key, row in results.items():
+        speed, peer = max((row[name].speed, name) for name in work.ROWS[key].peers)
+        if speed:
+            ratios[key] = peer, row["ours"].speed / speed
+    return ratios

@@ -1,0 +1,144 @@
+"""Times tfext and its peers in turn on real data, checks that they agree, and draws the chart."""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import report
+import work
+from absl import app, flags
+
+_DATA = flags.DEFINE_string(
+    "data", os.environ.get("TFEXT_TEST_DATA"), "The real data.", required=True
+)
+_ROWS = flags.DEFINE_list("rows", list(work.ROWS), "Which rows to run.")
+_ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each contender takes its turn.")
+_SECONDS = flags.DEFINE_float("seconds", 3, "How long a turn is.")
+_PEERS_PYTHON = flags.DEFINE_string(
+    "peers_python", sys.executable, "A Python with DALI and MindSpore."
+)
+_CHECKOUTS = flags.DEFINE_list("checkouts", [], "Folders of DeepLab2 and of vision_transformer.")
+_CHART = flags.DEFINE_string("chart", None, "Where to draw the chart.")
+
+
+class Worker:
+    def __init__(self, name: str, files: work.Files) -> None:
+        python = _PEERS_PYTHON.value if name in ("dali", "mindspore") else sys.executable
+        # DeepLab2's checkout is itself the package; vit_jax lies within its own.
+        checkouts = [Path(folder).resolve() for folder in _CHECKOUTS.value]
+        paths = [str(path.parent if path.name == "deeplab2" else path) for path in checkouts]
+        self._process = subprocess.Popen(
+            [python, Path(__file__).with_name("worker.py"), name, files.real, files.made],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "TF_CPP_MIN_LOG_LEVEL": "3"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+
+    def ask(self, **request: Any) -> dict[str, Any]:
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps(request), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline() or '{"error": "its process ended"}')
+
+    def close(self) -> None:
+        self._process.kill()
+
+
+def prepare(files: work.Files) -> None:
+    import tfext
+    from tfext.data.opening import open_source
+    from tfext.data.store import store
+
+    flowers = open_source("flowers102", "train", files.tfds, files.real / "flowers102")
+    files.photos.mkdir(parents=True)
+    for number, example in enumerate(tfext.load(flowers, preprocess=None)):
+        (files.photos / f"{number:05d}.jpg").write_bytes(example["image"].numpy())
+    store(flowers, str(files.stored), 1, 0, preprocess='decode|resize_small(256, "bilinear", True)')
+    for row in (work.ROWS["step"], work.ROWS["step_two"]):
+        tfext.step.convert_dataset(
+            files.step_tree, "train", files.step_records(row), row.two_frames
+        )
+
+
+def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:
+    """Images may differ by their filters, and random crops only in their statistics."""
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return f"gives {theirs.dtype} {theirs.shape}, not {ours.dtype} {ours.shape}"
+    if row.kind not in ("flowers", "step_training"):
+        same = (
+            np.allclose(ours, theirs, 0, 1e-6)
+            if row.kind == "stq"
+            else np.array_equal(ours, theirs)
+        )
+        return None if same else "gives other values"
+    levels = 127.5 if row.kind == "flowers" and not row.uint8 else 1
+    difference = (ours.astype(np.float64) - theirs) * levels
+    error, limit = (abs(difference.mean()), 25) if row.training else (abs(difference).mean(), 4)
+    return None if error <= limit else f"differs by {error:.1f} levels"
+
+
+def measure(key: str, workers: dict[str, Worker], files: work.Files) -> dict[str, report.Result]:
+    row = work.ROWS[key]
+    names = ["ours", *row.peers, *["floor"] * row.has_floor]
+    problems = {}
+    for name in names:
+        if name not in workers:
+            workers[name] = Worker(name, files)
+        problems[name] = workers[name].ask(row=key).get("error")
+        if name in row.peers and not problems[name] and not problems["ours"]:
+            problems[name] = disagreement(
+                row, *(np.load(files.made / f"{n}.npy") for n in ("ours", name))
+            )
+    turns: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    for name in names * _ROUNDS.value:
+        if not problems[name]:
+            turns[name].append(workers[name].ask(seconds=_SECONDS.value))
+            problems[name] = turns[name][-1].get("error")
+
+    def result(name: str) -> report.Result:
+        if problems[name]:
+            return report.Result(problem=problems[name])
+        speeds, cpu_ms, peak_mb = (
+            [turn[k] for turn in turns[name]] for k in ("speed", "cpu_ms", "peak_mb")
+        )
+        return report.Result(
+            statistics.median(speeds),
+            min(speeds),
+            max(speeds),
+            statistics.median(cpu_ms),
+            max(peak_mb),
+        )
+
+    return {name: result(name) for name in names}
+
+
+def main(_: Sequence[str]) -> None:
+    results, workers = {}, dict[str, Worker]()
+    with tempfile.TemporaryDirectory() as made:
+        files = work.Files(Path(_DATA.value).resolve(), Path(made))
+        prepare(files)
+        print(report.DETAILS_HEAD)
+        try:
+            for key in _ROWS.value:
+                results[key] = measure(key, workers, files)
+                print(report.details(key, results[key]), flush=True)
+        finally:
+            for worker in workers.values():
+                worker.close()
+    print("\n" + report.summary(results))
+    if _CHART.value:
+        report.draw_chart(results, _CHART.value)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,172 @@
+"""Folders of pictures, and the extracted Flowers102 folder."""
+
+import functools
+import shutil
+
+import numpy as np
+import support
+import tensorflow as tf
+from absl.testing import parameterized
+
+import tfext
+from tfext import _synthetic, samplers
+
+
+@functools.cache
+def flowers():
+    root = support.folder() / "fleurs d'été [2]"
+    _synthetic.write_flowers(root, counts=(5, 2, 3))
+    return root
+
+
+def labels(dataset):
+    return [int(row["label"]) // 7 for row in dataset]  # Photo n has the label 7n.
+
+
+def tree(files):
+    root = support.folder()
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content or support.encode(support.noise(20, 30, 3), "PNG"))
+    return root
+
+
+class FolderTest(support.TestCase):
+    def test_classes_and_stray_files(self):
+        strays = {
+            ".DS_Store": b"x",
+            "cat/._a.jpg": b"x",
+            "cat/Thumbs.db": b"x",
+            "notes/todo.txt": b"x",
+        }
+        folder = tfext.Folder(tree({"dog/x/b.PNG": None, "cat/é [1].jpg": None, **strays}))
+        self.assertEqual(folder.class_names, ["cat", "dog"])
+        rows = support.rows(tfext.load(folder))
+        self.assertEqual(
+            [(r["file_name"].decode(), r["label"]) for r in rows],
+            [("cat/é [1].jpg", 0), ("dog/x/b.PNG", 1)],
+        )
+        self.assertSame(rows[0]["image"], support.noise(20, 30, 3))
+
+    def test_captions_and_steps_that_wait_for_the_batch(self):
+        captions = {"a.txt": "\ufeffred car\r\n".encode(), "b.TXT": "car\r\nred".encode("utf-16")}
+        with self.assertWarnsRegex(UserWarning, "such as c.jpg, have no .txt"):
+            folder = tfext.Folder(tree({"a.jpg": None, "b.jpg": None, "c.jpg": None, **captions}))
+        spec = f"decode|inception_crop(8)|value_range|bert_tokenize({support.vocabulary('red', 'car')!r}, 3)"
+        (batch,) = support.rows(tfext.load(folder, preprocess=spec, batch_size=3, epochs=1))
+        self.assertEqual(batch["text"].tolist(), [b"red car", b"car\nred", b""])
+        self.assertEqual(batch["labels"].tolist(), [[2, 5, 6], [2, 6, 5], [2, 0, 0]])
+        self.assertSame(
+            support.rows(tfext.load(folder, preprocess=spec, epochs=1).batch(3)), [batch]
+        )
+
+    def test_mistakes(self):
+        with self.assertRaisesRegex(ValueError, "loose.jpg lies beside the class subfolders"):
+            tfext.Folder(tree({"cat/a.jpg": None, "loose.jpg": None}))
+        with self.assertRaisesRegex(ValueError, "there is no picture"):
+            tfext.Folder(tree({"a.txt": b"x"}))
+        with self.assertFails("bad.jpg: decode: .* is not a JPEG"):
+            support.rows(tfext.load(tfext.Folder(tree({"bad.jpg": b"<html>"}))))
+
+    def test_padding_becomes_sample_weights(self):
+        folder = tfext.Folder(tree({"cat/a.jpg": None, "dog/b.jpg": None}))
+        ((images, targets, weights),) = tfext.load(
+            folder, batch_size=3, remainder="pad", as_supervised=True
+        )
+        self.assertEqual(images.shape, (3, 20, 30, 3))
+        self.assertSame((targets[:2], weights), (np.array([0, 1]), np.array([1.0, 1.0, 0.0])))
+
+
+class Flowers102DatasetTest(support.TestCase):
+    def test_order_and_types(self):
+        dataset = tfext.Flowers102Dataset(flowers(), "Segmentation", shuffle=False)
+        self.assertIsInstance(dataset, tf.data.Dataset)
+        self.assertEqual(labels(dataset), [0, 1, 2, 3, 4, 7, 8, 9, 5, 6])
+        string = tf.TensorSpec([], tf.string)
+        self.assertEqual(
+            dataset.element_spec,
+            {"image": string, "segmentation": string, "label": tf.TensorSpec([], tf.uint32)},
+        )
+        names = dataset.get_class_indexing()
+        self.assertEqual(
+            (len(names), names["pink primrose"], names["blackberry lily"]), (102, 0, 101)
+        )
+
+    def test_decoded_columns_equal_pillow(self):
+        row = next(
+            iter(
+                tfext.Flowers102Dataset(
+                    flowers(), "Segmentation", "valid", decode=True, shuffle=False
+                )
+            )
+        )
+        for key, name in {
+            "image": "jpg/image_00006.jpg",
+            "segmentation": "segmim/segmim_00006.jpg",
+        }.items():
+            self.assertEqual(row[key].dtype, tf.uint8)
+            self.assertSame(row[key], support.pillow((flowers() / name).read_bytes()))
+
+    def test_shuffles_by_default_and_shards_by_wrapping(self):
+        twice = labels(tfext.Flowers102Dataset(flowers()).repeat(2))
+        self.assertCountEqual(twice, [*range(10)] * 2)
+        self.assertNotEqual(twice[:10], twice[10:])
+        self.assertNotEqual(labels(tfext.Flowers102Dataset(flowers(), seed=1)), twice[:10])
+        shard = tfext.Flowers102Dataset(
+            flowers(), usage="train", shuffle=False, num_shards=3, shard_id=2
+        )
+        self.assertEqual(labels(shard), [2, 0])
+
+    def test_real_folders(self):
+        sizes = [
+            len(tfext.Flowers102Dataset(self.real("flowers102"), usage=u))
+            for u in ("train", "valid", "test")
+        ]
+        self.assertEqual(sizes, [1020, 102, 103])
+        train = [
+            int(row["label"])
+            for row in tfext.Flowers102Dataset(self.real("flowers102"), usage="train")
+        ]
+        self.assertSame(np.bincount(train), np.full(102, 10))
+        self.assertLen(tfext.Flowers102Dataset(self.real("flowers102_six"), "Segmentation"), 6)
+
+    @parameterized.parameters(
+        (
+            RuntimeError,
+            {"sampler": samplers.RandomSampler(), "shuffle": False},
+            "sampler=.*shuffle=False",
+        ),
+        (
+            RuntimeError,
+            {"sampler": [0], "num_shards": 2, "shard_id": 0},
+            "num_shards=2, shard_id=0",
+        ),
+        (RuntimeError, {"sampler": [0], "num_samples": 1}, "num_samples=1"),
+        (RuntimeError, {"num_shards": 2}, "num_shards=2 and shard_id=None"),
+        (RuntimeError, {"shard_id": 0}, "num_shards=None and shard_id=0"),
+        (ValueError, {"num_shards": 2, "shard_id": 2}, "shard_id must be from 0 to 1, not 2"),
+        (ValueError, {"num_parallel_workers": 256}, "from 1 to 255, not 256"),
+        (ValueError, {"usage": "val"}, "usage must be one of 'train', 'valid'.*not 'val'"),
+        (ValueError, {"task": "classification"}, "task must be one of 'Classification'"),
+        (TypeError, {"num_shards": 2, "shard_id": "0"}, "shard_id must be an int, not '0'"),
+        (TypeError, {"decode": 123}, "decode must be a bool, not 123"),
+        (TypeError, {"usage": ["list"]}, "usage must be"),
+        (TypeError, {"task": ["list"]}, "task must be"),
+    )
+    def test_bad_arguments(self, error, arguments, message):
+        with self.assertRaisesRegex(error, message):
+            tfext.Flowers102Dataset(flowers(), **arguments)
+
+    def test_bad_folders(self):
+        root = support.folder() / "flowers"
+        with self.assertRaisesRegex(ValueError, "flowers: there is no such folder"):
+            tfext.Flowers102Dataset(root)
+        shutil.copytree(flowers(), root, ignore=shutil.ignore_patterns("segmim", "image_00002.jpg"))
+        with self.assertRaisesRegex(ValueError, "flowers: it lacks segmim/"):
+            tfext.Flowers102Dataset(root, "Segmentation")
+        with self.assertRaisesRegex(ValueError, "jpg/image_00002.jpg: the file is missing"):
+            tfext.Flowers102Dataset(root)
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,198 @@
+"""Samplers, shards, epochs and resuming."""
+
+import collections
+import functools
+import itertools
+
+import numpy as np
+import support
+import tensorflow as tf
+from absl.testing import parameterized
+
+import tfext
+from tfext import samplers
+from tfext.data.samplers import permute
+
+SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
+
+
+@functools.cache
+def records(compression=""):
+    return tfext.Records(support.numbered_files(3, 0, 5, 2, compression=compression), SCHEMA)
+
+
+def show_seed(example):
+    return {"id": example["id"], "draw": example["_seed"][0]}
+
+
+def load(compression="", **options):
+    return tfext.load(records(compression), preprocess=show_seed, **options)
+
+
+def column(dataset, key="id"):
+    return [value for row in support.rows(dataset) for value in np.ravel(row[key]).tolist()]
+
+
+class SamplerTest(support.TestCase):
+    @parameterized.parameters(
+        (samplers.SequentialSampler(7, 99), [7, 8, 9]),
+        (samplers.SubsetSampler([4, 2, 2, 9], 3), [4, 2, 2]),
+        ([9, 0, 3], [9, 0, 3]),
+        (samplers.DistributedSampler(3, 0, shuffle=False), [0, 3, 6, 9]),
+        (samplers.DistributedSampler(3, 1, shuffle=False), [1, 4, 7, 0]),
+        (samplers.DistributedSampler(3, 2, False, num_samples=3), [2, 5, 8]),
+    )
+    def test_fixed_orders(self, sampler, expected):
+        dataset = load(sampler=sampler)
+        self.assertEqual((column(dataset), len(dataset)), (expected, len(expected)))
+
+    def test_the_order_for_a_seed_never_changes(self):
+        self.assertEqual(column(load(shuffle=True, seed=7, epochs=2)), [0])
+        self.assertEqual(column(load(shuffle=True, seed=7)), [1])
+
+    def test_permutations_are_exact_and_even(self):
+        for size in (1, 2, 17, 1000, 4097):
+            order = permute(tf.range(size, dtype=tf.int64), size, tf.constant(size, tf.int64))
+            self.assertSame(np.sort(order), np.arange(size))
+        four = tf.function(lambda key: permute(tf.range(4, dtype=tf.int64), 4, key))
+        counts = collections.Counter(
+            tuple(four(key).numpy()) for key in tf.range(1200, dtype=tf.int64)
+        )
+        self.assertWithin(list(counts.values()), [50] * 24, 28)  # Four standard deviations.
+
+    def test_only_replacement_repeats(self):
+        self.assertCountEqual(column(load(shuffle=True, num_samples=99)), range(10))
+        drawn = load(sampler=samplers.RandomSampler(True, 60))
+        self.assertEqual(set(column(drawn)), set(range(10)))
+        self.assertLen(set(column(drawn, "draw")), 60)
+        subset = column(load(sampler=samplers.SubsetRandomSampler([1, 1, 5, 7, 8]), epochs=4))
+        self.assertCountEqual(subset, [1, 1, 5, 7, 8] * 4)
+        self.assertNotEqual(subset, subset[:5] * 4)
+
+    def test_weights(self):
+        drawn = column(load(sampler=samplers.WeightedRandomSampler([0, 1, 0, 3], 2000)))
+        self.assertWithin(np.bincount(drawn), [0, 500, 0, 1500], 80)
+        once = samplers.WeightedRandomSampler([0, 1, 0, 3], replacement=False)
+        pairs = np.reshape(column(load(sampler=once, epochs=400)), (400, 2))
+        self.assertSame(np.sort(pairs), np.array([[1, 3]] * 400))
+        self.assertBetween(np.sum(pairs[:, 0] == 3), 265, 335)
+
+    @parameterized.parameters(
+        ({"sampler": samplers.SequentialSampler(10)}, "start_index=10 is outside the 10 records"),
+        ({"sampler": [3, 10]}, "holds 10, which is outside"),
+        ({"sampler": [3], "shuffle": True}, "sets the order"),
+        ({"num_shards": 2}, "give both or neither"),
+        ({"start_step": 1}, "start_step needs epochs"),
+        ({"start_step": 11, "epochs": 1}, "past the end"),
+        ({"remainder": "wrap"}, "remainder must be one of"),
+        (
+            {"on_error": "skip", "remainder": "drop", "num_shards": 2, "shard_id": 0},
+            "Use remainder",
+        ),
+        ({"compression": "GZIP", "sampler": [1]}, "needs to seek"),
+    )
+    def test_mistakes(self, options, message):
+        with self.assertRaisesRegex(ValueError, message):
+            load(**options)
+
+    def test_zero_weights(self):
+        with self.assertRaisesRegex(ValueError, "all zero"):
+            samplers.WeightedRandomSampler([0, 0])
+
+
+class ShardTest(support.TestCase):
+    @parameterized.product(remainder=["keep", "drop", "pad"], shuffle=[True, "buffer"])
+    def test_shards(self, remainder, shuffle):
+        options = {"shuffle": shuffle, "epochs": 1, "batch_size": 3, "remainder": remainder}
+        shards = [load(num_shards=3, shard_id=i, **options) for i in range(3)]
+        batches = [support.rows(shard) for shard in shards]
+        self.assertEqual(list(map(len, batches)), list(map(len, shards)))
+        self.assertEqual(
+            list(map(len, batches)), {"keep": [2, 1, 1], "drop": [1] * 3, "pad": [2] * 3}[remainder]
+        )
+        ids = [
+            id for batch in itertools.chain(*batches) for id in batch["id"][batch.get("valid", ...)]
+        ]
+        self.assertLen(set(ids), len(ids))
+        self.assertLen(ids, 9 if remainder == "drop" else 10)
+        if remainder != "keep":
+            self.assertEqual(shards[0].element_spec["id"].shape, (3,))
+
+    @parameterized.parameters("", "GZIP")
+    def test_more_shards_than_records(self, compression):
+        self.assertEqual(column(load(compression, num_shards=12, shard_id=9)), [9])
+        self.assertEqual(column(load(compression, num_shards=12, shard_id=11)), [])
+        padded = load(compression, num_shards=12, shard_id=11, batch_size=2, remainder="pad")
+        self.assertEqual(column(padded, "valid"), [False, False])
+
+    def test_draws_depend_on_neither_shards_nor_threads(self):
+        def draws(**options):
+            return {
+                row["id"]: row["draw"]
+                for row in support.rows(load(shuffle=True, epochs=1, **options))
+            }
+
+        halves = [
+            draws(num_shards=2, shard_id=i, num_parallel_workers=1 + 15 * i) for i in range(2)
+        ]
+        self.assertEqual(halves[0] | halves[1], draws())
+
+    def test_short_chunks_stay_in_order(self):
+        self.assertEqual(
+            column(load(epochs=5, batch_size=8, num_parallel_workers=16)), [*range(10)] * 5
+        )
+
+    @parameterized.parameters(True, "buffer")
+    def test_shards_survive_a_worker_that_is_ahead(self, shuffle):
+        first = load(shuffle=shuffle, num_shards=2, shard_id=0)
+        tf.random.set_seed(99)
+        self.addCleanup(tf.random.set_seed, None)
+        second = load(shuffle=shuffle, num_shards=2, shard_id=1)
+        orders = np.reshape(column(second.repeat(4)), (4, 5)).tolist()
+        self.assertCountEqual(column(first) + orders[-1], range(10))
+        self.assertNotEqual(orders, orders[:1] * 4)
+
+
+class EpochTest(support.TestCase):
+    def test_each_iteration_is_new_and_a_new_dataset_repeats_them(self):
+        def three_epochs():
+            dataset = load(shuffle=True, batch_size=10)
+            return support.rows(dataset) + support.rows(dataset.repeat(2))
+
+        epochs = three_epochs()
+        self.assertLen({tuple(epoch["id"]) for epoch in epochs}, 3)
+        self.assertLen({draw for epoch in epochs for draw in epoch["draw"]}, 30)
+        tf.random.set_seed(5)
+        self.addCleanup(tf.random.set_seed, None)
+        self.assertSame(three_epochs(), epochs)
+
+    @parameterized.product(batch_size=[None, 4], shuffle=[True, "buffer"])
+    def test_resuming(self, batch_size, shuffle):
+        options = {"shuffle": shuffle, "epochs": 3, "batch_size": batch_size}
+        whole = support.rows(load(**options))
+        for step in (4, len(whole) - 1, len(whole)):
+            resumed = load(start_step=step, **options)
+            self.assertLen(resumed, len(whole) - step)
+            self.assertSame(support.rows(resumed), whole[step:])
+
+    def test_a_late_start(self):
+        options = {"shuffle": True, "epochs": -1, "batch_size": 4}
+        late = load(start_step=10**9, **options)
+        self.assertEqual(late.cardinality(), tf.data.INFINITE_CARDINALITY)
+        self.assertSame(
+            support.rows(late.take(3)),
+            support.rows(load(start_step=10**9 - 2, **options).take(5))[2:],
+        )
+
+    def test_an_iterator_can_be_checkpointed(self):
+        iterator = iter(load(shuffle=True, epochs=4, batch_size=4))
+        next(iterator)
+        checkpoint = tf.train.Checkpoint(iterator=iterator)
+        path = checkpoint.save(str(support.folder() / "checkpoint"))
+        rest = list(iterator)
+        checkpoint.restore(path)
+        self.assertSame(list(iterator), rest)
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,158 @@
+"""The C kernels against their twins and TensorFlow, on odd sizes. CI also runs this under ASan."""
+
+import numpy as np
+import support
+import tensorflow as tf
+from absl.testing import parameterized
+
+import tfext
+from tfext import ops
+from tfext.kernels.library import compiled
+from tfext.kernels.render import Tone, render
+from tfext.kernels.view import Filter, View
+
+METHODS = ["nearest", "bilinear", "bicubic", "area"]
+SIDES = [1, 1, 2, 3, 5, 8, 17, 31, 64, 97]
+
+
+def random_geometry(random, size):
+    """Crops, flips and a pad around one resize."""
+
+    def sides(low, high):
+        return tuple(int(random.integers(a, b + 1)) for a, b in np.broadcast(low, high))
+
+    method = random.choice(METHODS)
+    aligned = method in METHODS[:2] and random.random() < 0.3
+    antialias = not aligned and random.random() < 0.5
+    scaled = tuple(random.choice(SIDES, 2))
+    crop = sides((1, 1), scaled)
+    padded = sides(crop, np.add(crop, 6))
+    steps = [
+        *[ops.FlipLr()] * random.integers(2),
+        *[ops.RandomCrop(sides((1, 1), size))] * random.integers(2),
+        ops.Resize(scaled, method, bool(antialias), align_corners=bool(aligned)),
+        *[ops.FlipLr()] * random.integers(2),
+        ops.RandomCrop(crop),
+        ops.PadTo(padded, 9, "random"),
+        ops.FlipLr(),
+        ops.RandomCrop(sides((1, 1), padded)),
+    ]
+    return steps[: random.integers(3, len(steps) + 1)]
+
+
+class RenderTest(support.TestCase):
+    def test_the_kernels_are_built(self):
+        self.assertIsNotNone(compiled())
+
+    @parameterized.product(method=METHODS, antialias=[False, True], dtype=[np.uint8, np.float32])
+    def test_resize_equals_tensorflow(self, method, antialias, dtype):
+        random = np.random.default_rng(0)
+        for trial in range(25):
+            shape, size = (
+                (*random.choice(SIDES, 2), random.choice([1, 3, 4, 6])),
+                random.choice(SIDES, 2),
+            )
+            image = support.noise(*shape, seed=trial).astype(dtype)
+            actual = ops.Resize(size, method, antialias)({"image": image})["image"]
+            expected = tf.image.resize(image, size, method, antialias=antialias).numpy()
+            if dtype is np.uint8:  # Rounded, which is half a level at most.
+                self.assertWithin(actual, np.clip(expected, 0, 255), 0.51, (shape, size))
+            else:
+                self.assertWithin(actual, expected, 0.01, (shape, size))
+
+    @parameterized.parameters(range(4))
+    def test_fused_equals_twin_equals_op_by_op(self, seed):
+        random = np.random.default_rng(seed)
+        for trial in range(40):
+            size = tuple(random.choice(SIDES, 2))
+            steps = random_geometry(random, size)
+            given = {
+                "image": support.noise(*size, random.choice([1, 3, 4]), seed=trial),
+                "mask": np.arange(np.prod(size))
+                .reshape(size)
+                .astype(random.choice(["i2", "i4", "i8"])),
+                "_seed": [seed, trial],
+            }
+            fused, stepwise = tfext.pipeline(steps)(given), given
+            for step in steps:
+                stepwise = tfext.pipeline([step], native=False)(stepwise)
+            for other in (stepwise, tfext.pipeline(steps, native=False)(given)):
+                self.assertWithin(fused["image"], other["image"], 1, (size, steps))
+                self.assertSame(fused["mask"], other["mask"])
+
+    @parameterized.parameters(range(1, 9))
+    def test_orientations(self, orientation):
+        image = tf.constant(support.noise(9, 14, 3))
+        view = View.whole(tf.constant([14, 9] if orientation > 4 else [9, 14]))
+        view = view.replace(orientation=tf.constant(orientation)).crop(
+            tf.constant([1, 2]), tf.constant([7, 5])
+        )
+        view = view.resize(tf.constant([4, 11]), Filter("bilinear", True))
+        view = view.pad(tf.constant([1, 3]), tf.constant([6, 15])).flip(tf.constant(1))
+        native, twin = (render(image, view, (1, 2, 3), Tone(), flag) for flag in (True, False))
+        self.assertWithin(native, twin, 1)
+
+    @parameterized.parameters(METHODS)
+    def test_a_constant_image_stays_constant(self, method):
+        white = {"image": np.full((333, 500, 3), 255, np.uint8)}
+        for native in (True, False):
+            pipeline = tfext.pipeline(f"resize(224, {method!r}, True)|value_range", native=native)
+            self.assertSame(pipeline(white)["image"], np.ones((224, 224, 3)))
+
+    def test_nan_spreads_no_further_than_its_taps(self):
+        image = np.zeros((9, 9, 1), np.float32)
+        image[4, 4] = np.nan
+        self.assertSame(ops.Resize(9, antialias=True)({"image": image})["image"], image)
+
+    def test_recycled_outputs_do_not_overwrite_each_other(self):
+        images = [support.noise(600, 600, 3, seed=seed) for seed in range(3)]
+        results = [ops.ValueRange(0, 255)({"image": image})["image"] for image in images * 3][-3:]
+        self.assertWithin(results, images, 1e-4)
+
+    def test_any_view_is_rendered_or_refused(self):
+        random, refused = np.random.default_rng(0), 0
+        valid = [[0, 0], [7, 9], [5, 6], [0, 0], [5, 6], [0, 0], [5, 6], [0, 0], [1, 4]]
+        for _ in range(1500):
+            view = np.array(valid, np.int32)
+            for place in random.integers(18, size=2):
+                view.flat[place] = random.choice([-(2**31), -9, -1, 0, 1, 2, 3, 5, 6, 7, 8, 50])
+            try:
+                result = compiled().tfext_render(
+                    support.noise(7, 9, 3), view, np.uint8(0), np.float32([])
+                )
+                self.assertEqual(result.shape, (*view[6], 3))
+            except tf.errors.InvalidArgumentError:
+                refused += 1
+        self.assertBetween(refused, 100, 1400)
+
+
+class PaintTest(support.TestCase):
+    def test_targets_equal_their_twin(self):
+        random = np.random.default_rng(0)
+        for trial in range(25):
+            size, width = random.choice(SIDES, 2), random.choice([1, 5, 40])
+            ids = random.choice([0, 1000, 1001, 1002, 2007, 255000, -5], (2, *size, 1)).astype(
+                np.int32
+            )
+            ids = ids.repeat(width, axis=2)
+            given = {"panoptic": ids[0], "prev_panoptic": ids[1], "_seed": [trial, 0]}
+            op = ops.PanopticTargets([1], sigma=1.5, small_area=20)
+            self.assertSame(op(given), tfext.pipeline([op], native=False)(given))
+
+    def test_malformed_runs_are_refused(self):
+        for bounds, segments in [([0, 9], [0]), ([0, 7, 6], [0, 0]), ([0, 6], [1]), ([0], [0])]:
+            with self.assertFails("runs"):
+                compiled().tfext_paint_values([1, 2, 3], bounds, segments, [1.0])
+            with self.assertFails("runs"):
+                compiled().tfext_paint_offsets([1, 2, 3], bounds, segments, [[0, 0]])
+        with self.assertFails("in no map"):
+            compiled().tfext_stamp([1, 2, 3], [[1, 0, 0]], [[1.0]])
+
+    def test_concat_equals_numpy(self):
+        parts = {str(c): support.noise(33, 47, c, seed=c).astype(np.float32) for c in (3, 1, 2)}
+        joined = ops.Concat(list(parts), "all")(parts)["all"]
+        self.assertSame(joined, np.concatenate(list(parts.values()), axis=2))
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,97 @@
+"""What holds for every op."""
+
+import functools
+
+import numpy as np
+import support
+import tensorflow as tf
+from absl.testing import parameterized
+
+import tfext
+from tfext.ops import base, spec
+
+SPECS = [
+    "decode",
+    "decode_jpeg_and_inception_crop(20, area_min=30)",
+    "decode|resize((17, 31), antialias=True)|value_range(0, 255)",
+    'decode|flip_lr|resize_small(21, method="bicubic")|central_crop(18)|vgg_value_range',
+    "decode|resize_long(30)|pad_to(36, pad_value=7, where='both')|flip_lr|random_crop(33)",
+    "decode|inception_crop(24)|flip_lr",
+    "decode|central_crop|resize(16, method='lanczos3')",
+    "decode|random_scale(step=0.1, align_corners=True)|pad_to(50, 127.5, 'random')|random_crop(50)",
+    "decode|panoptic_targets([1, 2], sigma=2)|concat(['center_loss_weight', 'instance_center_gt'])",
+    "decode|size_of('image', 'size')|copy('label', 'labels')|onehot(5)|drop('text')",
+    "lower|bert_tokenize(VOCABULARY, 6)|keep('labels', 'text')",
+    "tokenize(8, 'sticky', MODEL, mask_key='attention')",
+]
+
+
+@functools.cache
+def files():
+    return {"VOCABULARY": support.vocabulary("red", "car"), "MODEL": support.sentencepiece_model()}
+
+
+def filled(text):
+    for name, path in files().items():
+        text = text.replace(name, repr(path))
+    return text
+
+
+def example():
+    ids = np.kron(np.arange(12).reshape(3, 4) * 301, np.ones((14, 15), int)).astype(np.int32)
+    return {
+        "image": tf.constant(support.encode(support.noise(42, 60, 3))),
+        "panoptic": tf.constant(ids[..., None]),
+        "label": tf.constant(3),
+        "text": tf.constant(["A red Car", "a blue flower"]),
+        "_seed": tf.constant([4, 5], tf.int64),
+    }
+
+
+class ContractTest(support.TestCase):
+    def assertAlike(self, actual, expected):
+        """Images within one level, and all else equal."""
+        self.assertCountEqual(actual, expected)
+        for key, value in expected.items():
+            self.assertEqual(actual[key].dtype, value.dtype, key)
+            if key == "image" and value.dtype != tf.string:
+                self.assertWithin(actual[key], value, 1)
+            else:
+                self.assertSame(actual[key], value)
+
+    def test_covers_every_op(self):
+        covered = {type(op) for text in SPECS for op in spec.parse(filled(text))}
+        ours = {op for op in base.REGISTRY.values() if op.__module__.startswith("tfext.")}
+        self.assertEqual(covered, ours)
+
+    @parameterized.parameters(SPECS)
+    def test_contract(self, text):
+        pipeline, given = tfext.pipeline(filled(text)), example()
+        before = dict(given)
+        result = pipeline(given)
+
+        self.assertSame(given, example())
+        self.assertTrue(all(given[key] is before[key] for key in before))
+        self.assertSame(pipeline(given), result)
+        self.assertSame(support.traced(pipeline, given)(given), result)
+        self.assertAlike(tfext.pipeline(filled(text), native=False)(given), result)
+        self.assertAlike(functools.reduce(lambda done, op: op(done), pipeline.steps, given), result)
+        self.assertEqual(tfext.pipeline(str(pipeline)), pipeline)
+
+    @parameterized.parameters(text for text in SPECS if "crop" in text and "vgg" not in text)
+    def test_image_and_mask_stay_aligned(self, text):
+        # Each pixel holds its own position, so a resized one holds about that of its source.
+        y, x = np.indices((42, 60), np.uint8)
+        position = np.dstack([2 * y + 100, 2 * x + 100, 100 + 0 * x])
+        pipeline = tfext.pipeline(text, masks={"mask": 0})
+        for seed in range(6):
+            given = {"image": support.encode(position, "PNG"), "mask": position, "_seed": [seed, 0]}
+            result = pipeline(given)
+            image, mask = result["image"].numpy(), result["mask"].numpy()
+            shown = mask[..., 2] == 100
+            np.testing.assert_array_equal(image[..., 2] == 100, shown)
+            self.assertWithin(image[shown], mask[shown], 2)
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,187 @@
+import hashlib
+import json
+import os
+import shutil
+import tarfile
+
+import numpy as np
+import support
+import tensorflow as tf
+from absl.testing import parameterized
+from PIL import Image
+
+import tfext
+from tfext import _synthetic, step
+
+MAP, PREV_MAP = "image/segmentation/class/encoded", "prev_image/segmentation/class/encoded"
+
+
+def tree(sequences=None, **options):
+    root = support.folder() / "my [step] é*"
+    _synthetic.write_step(root, sequences or {"train": ["0000"]}, **options)
+    return root
+
+
+def features(path):
+    for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
+        found = tf.train.Example.FromString(record).features.feature
+        yield {
+            key: getattr(value, value.WhichOneof("kind")).value[0] for key, value in found.items()
+        }
+
+
+def convert(root, split="train", two_frames=False, **options):
+    paths = step.convert_dataset(root, split, support.folder(), two_frames, **options)
+    return [record for path in paths for record in features(path)]
+
+
+def frames(records):
+    return [
+        (record["video/sequence_id"].decode(), int(record["video/frame_id"])) for record in records
+    ]
+
+
+class RecordsTest(support.TestCase):
+    @parameterized.parameters(("one_frame", False), ("two_frames", True))
+    def test_equals_deeplab2(self, name, two_frames):
+        def plain(key, value):
+            if key.endswith("encoded"):
+                return f"sha256:{hashlib.sha256(value).hexdigest()}"
+            return value.decode() if isinstance(value, bytes) else value
+
+        paths = step.convert_dataset(self.real("kitti_step"), "train", support.folder(), two_frames)
+        written = {
+            os.path.basename(p): [{k: plain(k, v) for k, v in r.items()} for r in features(p)]
+            for p in paths
+        }
+        self.assertEqual(
+            written, json.loads(self.real("expected/deeplab2_records.json").read_text())[name]
+        )
+
+    def test_large_instance_ids_and_own_classes(self):
+        root = tree(frames=1)
+        Image.new("RGB", (96, 48), (77, 3, 231)).save(root / "panoptic_maps/train/0000/000000.png")
+        self.assertEqual(convert(root)[0][MAP], np.full(48 * 96, 77_999, "<i4").tobytes())
+
+    def test_previous_frames_from_1_and_over_a_gap(self):
+        root = tree({"train": ["0000", "0001"]}, frames=6)
+        for path in [*root.glob("*/train/*/000000.png"), *root.glob("*/train/0000/000003.png")]:
+            path.unlink()
+        records = convert(root, two_frames=True)
+        self.assertEqual(
+            frames(records)[:5], [("0000", 1), ("0000", 2), ("0000", 4), ("0000", 5), ("0001", 1)]
+        )
+        for record, previous in zip(records, [0, 0, 2, 2, 4, 4]):
+            self.assertEqual(record["prev_image/encoded"], records[previous]["image/encoded"])
+            self.assertEqual(record[PREV_MAP], records[previous][MAP])
+
+    def test_splits_in_place_and_reruns(self):
+        root = tree({"val": ["0002", "0006"], "test": ["0000"]})
+        self.assertLen(step.convert_dataset(root, "val", root), 6)
+        step.convert_dataset(root, "val", root, use_two_frames=True)
+        names = sorted(name for name in os.listdir(root) if "val-" in name)
+        self.assertEqual(names, ["val-00000-of-00002.tfrecord", "val-00001-of-00002.tfrecord"])
+        self.assertEqual(
+            frames(features(str(root / names[1]))), [("0006", 0), ("0006", 1), ("0006", 2)]
+        )
+        self.assertFalse([key for key in convert(root, "test", True)[0] if "segmentation" in key])
+        self.assertEqual(step.convert_dataset(root, "train", root), [])
+
+    def test_trees_as_people_have_them(self):
+        root = tree(frames=11)
+        clean = convert(root)
+        images, maps = root / "images/train/0000", root / "panoptic_maps/train/0000"
+        for path in list(images.iterdir()):
+            path.rename(images / f"{int(path.stem)}.png")
+        for number, suffix in [(1, "JPG"), (2, "jpeg")]:
+            Image.open(images / f"{number}.png").save(images / f"{number}.{suffix}")
+            (images / f"{number}.png").unlink()
+        Image.open(images / "3.png").convert("L").save(images / "3.png")
+        Image.open(maps / "000004.png").convert("RGBA").save(maps / "000004.png")
+        Image.open(maps / "000005.png").quantize(256).save(maps / "000005.png")
+        for stray in (".DS_Store", "._0.png", "Thumbs.db", "notes.txt"):
+            (images / stray).write_text("x")
+        images.symlink_to(shutil.move(images, support.folder()))
+
+        records = convert(root)
+        self.assertEqual([record[MAP] for record in records], [record[MAP] for record in clean])
+        self.assertEqual(
+            [record["image/format"] for record in records[:4]], [b"png", b"jpg", b"jpeg", b"png"]
+        )
+        self.assertEqual(tf.io.decode_png(records[3]["image/encoded"]).shape, (48, 96, 3))
+
+    @parameterized.parameters(
+        ("panoptic_maps", None, "the map is missing"),
+        ("panoptic_maps", Image.new("RGB", (96, 48), (1, 4, 180)), "instance id 1204 does not fit"),
+        ("panoptic_maps", Image.new("RGB", (48, 96)), "its size is 96x48, but"),
+        ("panoptic_maps", Image.new("L", (96, 48)), "a map must be an 8-bit colour PNG"),
+        ("images", support.encode(support.noise(48, 96, 3), "PNG")[:-99], "the image is truncated"),
+        ("images", support.encode(support.noise(48, 96, 3))[:-99], "the image is truncated"),
+    )
+    def test_a_bad_file_is_named_and_earlier_output_stays(self, kind, content, cause):
+        root, output = tree(), support.folder()
+        step.convert_dataset(root, "train", output)
+        before = {path: path.read_bytes() for path in output.iterdir()}
+        path = root / kind / "train/0000/000002.png"
+        path.unlink()
+        if content:
+            path.write_bytes(
+                content if isinstance(content, bytes) else support.encode(content, "PNG")
+            )
+        with self.assertRaisesRegex(ValueError, f"{kind}/train/0000/000002.png: {cause}"):
+            step.convert_dataset(root, "train", output, use_two_frames=True)
+        self.assertEqual({path: path.read_bytes() for path in output.iterdir()}, before)
+
+    def test_a_root_without_frames(self):
+        with self.assertRaisesRegex(ValueError, "there are no frames in it"):
+            convert(support.folder())
+
+    @parameterized.parameters("train", "test")
+    def test_load_reads_them_with_the_builders_keys(self, split):
+        root = tree({split: ["0000"]})
+        records = tfext.Records(step.convert_dataset(root, split, support.folder(), True))
+        built = tfext.load(
+            "kitti_step/two_frames", split, data_dir=support.folder(), manual_dir=root
+        )
+        self.assertEqual(tfext.load(records).element_spec, built.element_spec)
+        self.assertSame(support.rows(tfext.load(records)), support.rows(built))
+
+
+class DownloadsTest(support.TestCase):
+    @parameterized.product(form=["kitti", "mots", "step_images"], unpacked=[False, True])
+    def test_as_they_come(self, form, unpacked):
+        root, downloads = support.step_downloads(form)
+        for archive in list(downloads.iterdir()) if unpacked else ():
+            shutil.unpack_archive(archive, downloads)
+            archive.unlink()
+        for split in ("train", "val", "test"):
+            self.assertEqual(convert(downloads, split, True), convert(root, split, True))
+
+    def test_motchallenge_validation_by_name(self):
+        _, downloads = support.step_downloads("mots")
+        self.assertEqual(
+            frames(convert(downloads, "val", validation="deeplab2")),
+            [("0002", n) for n in range(3)],
+        )
+        self.assertEqual(
+            frames(convert(downloads, "val", validation="halves")), [("0002", 2), ("0009", 2)]
+        )
+
+    def test_members_are_never_written_out(self):
+        _, downloads = support.step_downloads("kitti")
+        victim = support.folder() / "escaped"
+        with tarfile.open(downloads / "kitti-step-more.tar", "w") as archive:
+            for name in (str(victim), f"../../../../..{victim}"):
+                archive.addfile(tarfile.TarInfo(name))
+        self.assertLen(convert(downloads), 3)
+        self.assertFalse(victim.exists())
+
+    def test_a_cut_download_is_named(self):
+        _, downloads = support.step_downloads("kitti")
+        os.truncate(downloads / "kitti-step.tar.gz", 300)
+        with self.assertRaisesRegex(ValueError, "kitti-step.tar.gz: not a whole archive"):
+            convert(downloads)
+
+
+if __name__ == "__main__":
+    support.main()

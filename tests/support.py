@@ -1,0 +1,199 @@
+"""What the tests share. Importing it keeps them away from the user's cache and the network."""
+
+import atexit
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["NO_GCE_CHECK"] = "true"
+_SCRATCH = tempfile.mkdtemp(prefix="tfext-tests-")
+atexit.register(shutil.rmtree, _SCRATCH, ignore_errors=True)
+os.environ["TFEXT_CACHE_DIR"] = os.path.join(_SCRATCH, "cache")
+os.environ["TFDS_DATA_DIR"] = os.path.join(_SCRATCH, "tfds")
+
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+from absl.testing import absltest, parameterized  # noqa: E402
+from PIL import Image  # noqa: E402
+
+ROOT = Path(__file__).resolve().parent.parent
+_DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]).resolve()
+main = absltest.main
+
+
+def folder():
+    return Path(tempfile.mkdtemp(dir=_SCRATCH))
+
+
+class TestCase(parameterized.TestCase):
+    def real(self, name):
+        """A path in the real data. The test is skipped where there is none."""
+        if not _DATA:
+            self.skipTest("needs the real data: set TFEXT_TEST_DATA")
+        return _DATA / name
+
+    def assertWithin(self, actual, expected, tolerance=0, message=""):
+        self.assertEqual(np.shape(actual), np.shape(expected), message)
+        actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+        self.assertLessEqual(np.abs(actual - expected).max(initial=0), tolerance, message)
+
+    def assertSame(self, actual, expected):
+        """Nested tensors or arrays are equal, bit for bit."""
+        np.testing.assert_equal(*(tf.nest.map_structure(np.asarray, x) for x in (actual, expected)))
+
+    def assertFails(self, pattern):
+        """An error from the graph, or from eager ops."""
+        return self.assertRaisesRegex(tf.errors.OpError, pattern)
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def encode(pixels, format="JPEG", **options):
+    buffer = io.BytesIO()
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def pillow(data, mode="RGB"):
+    return np.asarray(Image.open(io.BytesIO(data)).convert(mode))
+
+
+def traced(function, example):
+    """`function` as a graph that, like a `map`, does not know the sizes of images."""
+
+    def spec(value):
+        value = tf.convert_to_tensor(value)
+        shape = [None, None, value.shape[2]] if value.shape.rank == 3 else value.shape
+        return tf.TensorSpec(shape, value.dtype)
+
+    return tf.function(function, input_signature=[{k: spec(v) for k, v in example.items()}])
+
+
+def serialized(**features):
+    example = tf.train.Example()
+    for name, values in features.items():
+        values = values if isinstance(values, list) else [values]
+        kind = {bytes: "bytes_list", float: "float_list"}.get(type(values[0]) if values else int)
+        getattr(example.features.feature[name], kind or "int64_list").value.extend(values)
+    return example.SerializeToString(deterministic=True)
+
+
+def write_records(path, records, compression=""):
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for record in records:
+            writer.write(record)
+    return str(path)
+
+
+def numbered_files(*counts, compression=""):
+    """A folder of files with so many records each, whose `id`s count through."""
+    root, bounds = folder(), np.cumsum([0, *counts]).tolist()
+    for i in range(len(counts)):
+        records = (serialized(id=id) for id in range(bounds[i], bounds[i + 1]))
+        write_records(root / f"{i}.tfrecord", records, compression)
+    return root
+
+
+def flip_byte(path, offset):
+    data = bytearray(Path(path).read_bytes())
+    data[offset] ^= 0xFF
+    Path(path).write_bytes(data)
+
+
+def rows(dataset):
+    return list(dataset.as_numpy_iterator())
+
+
+def start_python(*arguments, **options):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)], env=environment, **pipes | options
+    )
+
+
+def finish(process, code=0):
+    """The output and errors of a process that must end with `code`."""
+    try:
+        output, errors = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == code, f"exit {process.returncode}\n{output}\n{errors[-4000:]}"
+    return output, errors
+
+
+def python(*arguments, code=0, **options):
+    return finish(start_python(*arguments, **options), code)
+
+
+def vocabulary(*words):
+    path = folder() / "vocab.txt"
+    path.write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]) + "\n")
+    return str(path)
+
+
+def sentencepiece_model(**options):
+    import sentencepiece
+
+    path, words = folder() / "pieces.model", ["a", "red", "flower", "blue", "car", "street", "in"]
+    lines = [" ".join(np.random.default_rng(i).choice(words, 6)) for i in range(200)]
+    with path.open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=file,
+            **{"vocab_size": 26, "hard_vocab_limit": False, "pad_id": 3, "minloglevel": 2}
+            | options,
+        )
+    return str(path)
+
+
+@contextlib.contextmanager
+def stderr_to(path):
+    """Catches what TensorFlow's C++ writes too."""
+    saved = os.dup(2)
+    with open(path, "wb") as file:
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def step_downloads(form):
+    """A small STEP tree, and a folder with the same data in the official archives' layout."""
+    from tfext import _synthetic
+    from tfext.step import benchmarks
+
+    root, downloads = folder(), folder()
+    if form == "kitti":
+        _synthetic.write_step(root, {"train": ["0000"], "val": ["0002"], "test": ["0000"]})
+    else:
+        sequences = {"train": ["0002", "0009"], "test": ["0001"]}
+        _synthetic.write_step(root, sequences, benchmark=benchmarks.MOTCHALLENGE)
+    images = {"kitti": "data_tracking_image_2", "mots": "MOTS"}.get(form, form)
+    with zipfile.ZipFile(downloads / f"{images}.zip", "w") as archive:
+        for path in root.glob("images/*/*/*"):
+            split, sequence, name = path.parts[-3:]
+            places = {
+                "kitti": f"{'testing' if split == 'test' else 'training'}/image_02/{sequence}",
+                "mots": f"MOTS/{split}/MOTS20-{sequence[2:]}/img1",
+                "step_images": f"{split}/STEP-ICCV21-{sequence[2:]}",
+            }
+            archive.write(path, f"{places[form]}/{name}")
+        archive.writestr("MOTS/train/MOTS20-05/img1/000001.jpg", b"no part of STEP")
+    maps = "kitti-step" if form == "kitti" else "motchallenge-step"
+    with tarfile.open(downloads / f"{maps}.tar.gz", "w:gz") as archive:
+        archive.add(root / "panoptic_maps", f"{maps}/panoptic_maps")
+    return root, downloads

@@ -1,0 +1,38 @@
+"""Reports every problem in TFRecord files, a STEP tree, a Flowers102 folder, a folder of pictures
+or a built dataset, and exits with 1 if there is one.
+"""
+
+import sys
+
+from absl import flags
+
+from tfext.scripts._command import Command
+
+COMMAND = Command("check", __doc__, "PATH...")
+_SCHEMA = flags.DEFINE_string("schema", None, "The JSON schema of TFRecord files.", COMMAND.flags)
+_DATASET = flags.DEFINE_enum(
+    "dataset",
+    None,
+    ["kitti_step", "motchallenge_step"],
+    "Whose classes a STEP tree has.",
+    COMMAND.flags,
+)
+
+
+@COMMAND.main
+def main(*paths: str) -> None:
+    from tfext.scripts._checks import Checker
+
+    failed = False
+    for path in paths:
+        checker = Checker(_SCHEMA.value, _DATASET.value)
+        checker.check(path)
+        counts = "".join(f"{count:,} {noun}, " for noun, count in checker.counts.items())
+        print(f"{path}: {counts}{checker.problems:,} problem{'s' * (checker.problems != 1)}")
+        failed = failed or checker.problems > 0
+    if failed:
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    COMMAND.run()

@@ -1,0 +1,29 @@
+"""The `tfext` command, which hands over to the script that its first argument names."""
+
+import importlib
+import sys
+
+COMMANDS = {
+    "demo": "Build, load and draw small synthetic datasets. Needs no download.",
+    "show": "Draw a contact sheet of a dataset, after a pipeline.",
+    "check": "Report every problem in records, images, a STEP tree or a built dataset.",
+    "preprocess": "Run a pipeline once, and store the result as TFRecords.",
+    "bench": "Time a pipeline stage by stage, and name its bottleneck.",
+    "build_step_data": "Convert STEP data to DeepLab2's records.",
+    "stq": "Score predicted panoptic PNGs against the true ones.",
+}
+
+
+def main() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if name in ("-h", "--help", "help"):
+        lines = [f"  {command:<16} {summary}" for command, summary in COMMANDS.items()]
+        print("usage: tfext COMMAND [--help] [flags]\n", *lines, sep="\n")
+    elif name in COMMANDS:
+        importlib.import_module(f"tfext.scripts.{name}").COMMAND.run(sys.argv[2:])
+    else:
+        sys.exit(f'tfext: there is no command "{name}". The commands: {", ".join(COMMANDS)}.')
+
+
+if __name__ == "__main__":
+    main()
