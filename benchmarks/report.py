@@ -36,7 +36,8 @@ def details(key: str, results: dict[str, Result]) -> str:
     def cells(r: Result) -> str:
         if r.problem:
             return f"not timed: {r.problem} | | |"
-        return f"{r.speed:,.0f} | {r.slowest:,.0f}-{r.fastest:,.0f} | {r.cpu_ms:.3g} | {r.peak_mb:,.0f}"
+        spread = f"{r.slowest:,.0f}-{r.fastest:,.0f}"
+        return f"{r.speed:,.0f} | {spread} | {r.cpu_ms:.3g} | {r.peak_mb:,.0f}"
 
     titles = [work.ROWS[key].title, *[""] * len(results)]
     return "\n".join(

@@ -13,10 +13,10 @@ import support
 import tensorflow_datasets as tfds
 from absl.testing import parameterized
 from PIL import Image
+from tfext.builders.flowers102 import flowers102_dataset_builder
 
 import tfext
 from tfext import _synthetic, builders
-from tfext.builders.flowers102 import flowers102_dataset_builder
 from tfext.flowers102.examples import BACKGROUND, flower_mask
 from tfext.step import benchmarks
 
@@ -194,7 +194,8 @@ class StepTest(support.TestCase):
         _, downloads = support.step_downloads("kitti")
         data_dir = support.folder()
         flags = f"--data_dir={data_dir}", f"--manual_dir={downloads}", "--config=two_frames"
-        beam = "--beam_pipeline_options=runner=FnApiRunner,direct_num_workers=2,direct_running_mode=multi_processing"
+        beam = "--beam_pipeline_options=runner=FnApiRunner"
+        beam += ",direct_num_workers=2,direct_running_mode=multi_processing"
         support.python(*TFDS, support.ROOT / "builders/kitti_step", *flags, beam, cwd=data_dir)
         on_beam = tfds.builder("kitti_step/two_frames", data_dir=data_dir)
         self.assertSame(stored(on_beam), stored(build("kitti_step/two_frames", downloads)))
@@ -202,8 +203,8 @@ class StepTest(support.TestCase):
 import sys
 sys.modules["tfext"] = None
 import tensorflow_datasets as tfds
-rows, info = tfds.load("kitti_step/two_frames", split="train", data_dir="{data_dir}", with_info=True)
-print([row["prev_panoptic"].shape.as_list() for row in rows], info.metadata["divisor"])
+splits, info = tfds.load("kitti_step/two_frames", data_dir="{data_dir}", with_info=True)
+print([row["prev_panoptic"].shape.as_list() for row in splits["train"]], info.metadata["divisor"])
 """
         self.assertEqual(support.python("-c", program)[0], f"{[[48, 96, 1]] * 3} 1000\n")
 

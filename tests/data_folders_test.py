@@ -52,7 +52,8 @@ class FolderTest(support.TestCase):
         captions = {"a.txt": "\ufeffred car\r\n".encode(), "b.TXT": "car\r\nred".encode("utf-16")}
         with self.assertWarnsRegex(UserWarning, "such as c.jpg, have no .txt"):
             folder = tfext.Folder(tree({"a.jpg": None, "b.jpg": None, "c.jpg": None, **captions}))
-        spec = f"decode|inception_crop(8)|value_range|bert_tokenize({support.vocabulary('red', 'car')!r}, 3)"
+        words = support.vocabulary("red", "car")
+        spec = f"decode|inception_crop(8)|value_range|bert_tokenize({words!r}, 3)"
         (batch,) = support.rows(tfext.load(folder, preprocess=spec, batch_size=3, epochs=1))
         self.assertEqual(batch["text"].tolist(), [b"red car", b"car\nred", b""])
         self.assertEqual(batch["labels"].tolist(), [[2, 5, 6], [2, 6, 5], [2, 0, 0]])

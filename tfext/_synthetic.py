@@ -22,7 +22,7 @@ def write_flowers(root: Path, counts: Sequence[int] = (6, 2, 3), side: int = 96)
         (root / folder).mkdir(parents=True, exist_ok=True)
     for id, label in enumerate(labels, start=1):
         photo, mask = flower(int(label), (side, side + side * (id % 3) // 5), random)
-        painted = np.where(mask[..., None], photo, np.uint8(BACKGROUND))
+        painted = np.where(mask[..., None], photo, np.array(BACKGROUND, np.uint8))
         Image.fromarray(photo).save(root / "jpg" / f"image_{id:05d}.jpg", quality=92)
         Image.fromarray(painted).save(root / "segmim" / f"segmim_{id:05d}.jpg", quality=92)
     ids = np.split(np.arange(1, len(labels) + 1), np.cumsum(counts)[:-1])

@@ -25,7 +25,7 @@ class _Info(tfds.core.DatasetInfo):
         """These datasets are not in TFDS's bucket, and asking stalls a machine that is offline."""
 
 
-class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Finds its files in the manual folder, as they were downloaded or unpacked."""
 
     _download_config: tfds.download.DownloadConfig

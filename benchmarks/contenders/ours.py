@@ -18,7 +18,7 @@ def flowers_spec(row: work.Row) -> str:
 def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
     tfds = {"source": "flowers102", "split": "train", "data_dir": files.tfds}
     batches = tfext.load(
-        **({"source": files.stored} if row.stored else tfds),  # type: ignore[arg-type]
+        **({"source": files.stored} if row.stored else tfds),
         preprocess=flowers_spec(row),
         shuffle=timed and row.training,
         epochs=-1,

@@ -17,7 +17,7 @@ Features = Mapping[str, tf.train.Feature]
 
 
 def infer_schema(features: Features) -> Schema:
-    """Every column as a vector: int64, float32, or uint8 for bytes. Several strings stay strings."""
+    """Every column as a vector: int64, float32, or uint8 for bytes. Lists of bytes are strings."""
     schema = Schema()
     for name in sorted(features):
         dtype = _STORED_TYPES.get(features[name].WhichOneof("kind"), tf.int64)

@@ -1,10 +1,10 @@
 """Control flow that tf.data lacks, put together from what it has."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 from_variant, to_variant = tf.data.experimental.from_variant, tf.data.experimental.to_variant
 
 

@@ -119,7 +119,7 @@ def _first_damaged(block: bytes, starts: list[int]) -> int | None:
 
 
 class _Inflater:
-    """Reads and seeks forward in a zlib stream, which the standard library has no file class for."""
+    """Reads and seeks forward in a zlib stream, for which Python has no file class."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._zlib, self._position = file, zlib.decompressobj(), 0

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -17,7 +17,7 @@ from tfext.data.reading import Reader
 from tfext.data.source import Source
 from tfext.ops import seeds
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 MAX_WORKERS = 255
 _CHUNK_BYTES = 2**20  # Of stored records, where there is no batch size to go by.

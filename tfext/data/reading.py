@@ -7,7 +7,7 @@ whole, and only one that fails is made again, example by example.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -17,7 +17,7 @@ from tfext.data.source import Source
 from tfext.data.tfrecords import CORRUPT
 from tfext.ops import faults
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 
 @dataclasses.dataclass(frozen=True)

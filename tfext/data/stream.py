@@ -1,6 +1,6 @@
 """The order of records that are read one after the other: compressed files, shuffle="buffer"."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -9,7 +9,7 @@ from tfext.data.order import Order
 from tfext.data.samplers import RandomSampler, SequentialSampler, permute
 from tfext.data.tfrecords import TFRecordFiles
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 _BUFFER_BYTES = 2**28
 _MAX_BUFFER_RECORDS = 100_000

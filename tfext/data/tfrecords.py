@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +14,7 @@ from tfext.data import datasets
 from tfext.data.index import index_of
 from tfext.ops import faults
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 CORRUPT = "is corrupt (it fails its checksum), or its file has changed or cannot be read."
 _MAX_BUFFER = 2**23

@@ -1,4 +1,4 @@
-"""Drives TensorFlow's decoders so that they give Pillow's pixels, and no more of them than needed."""
+"""Drives TensorFlow's decoders to give Pillow's pixels, and no more of them than needed."""
 
 import functools
 import struct
@@ -127,12 +127,12 @@ class EncodedImage(Encoded):
         return pixels, view.replace(window_start=start, orientation=self._orientation)
 
     def _reduced(self, view: View) -> tuple[View, tf.Tensor, tf.Tensor]:
-        """The view and size of the image as libjpeg shrinks it, and the factor that it does so by."""
+        """The view and size of the image as libjpeg shrinks it, and by what factor."""
         spare = tf.reduce_min(view.window_size // view.scaled)
         allowed = (spare >= _REDUCTIONS) & tf.equal(self._header.format, Format.JPEG)
         reduction = tf.reduce_max(tf.where(allowed, _REDUCTIONS, 1))
         size = -(-self.size // reduction)
-        # The last stored pixel may stand for fewer than the rest. On a reversed axis it comes first.
+        # The last stored pixel may stand for fewer than the rest. Reversed, it comes first.
         shift = tf.where(reversed_axes(self._orientation), size * reduction - self.size, 0)
         low, high = tf.unstack((tf.stack(view.window()) + shift + reduction // 2) // reduction)
         return view.replace(window_start=low, window_size=high - low), size, reduction

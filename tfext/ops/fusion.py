@@ -183,7 +183,7 @@ def _size(op: Op, key: str, field: Any, context: Context) -> tf.Tensor:
     if field.dtype == tf.string:
         raise ValueError(f'{op}: "{key}" is still encoded. Put decode before it.')
     rank = field.shape.rank
-    if tf.not_equal(rank, 3) and not (tf.equal(rank, 2) and key in context._roles.fills()):
+    if rank != 3 and not (rank == 2 and key in context._roles.fills()):
         raise ValueError(
             f'{op}: "{key}" has shape {field.shape}, not (height, width, channels). '
             "Geometric ops come after decode and before batch."

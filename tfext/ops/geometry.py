@@ -118,7 +118,7 @@ class ResizeLong(_Resizing):
 @register
 @dataclasses.dataclass(frozen=True)
 class RandomScale(_Resizing):
-    """Scales by a factor drawn from evenly spaced values, or from the whole range if `step` is 0."""
+    """Scales by a factor drawn from evenly spaced values, or from the range if `step` is 0."""
 
     min_scale: float = 0.5
     max_scale: float = 2.0

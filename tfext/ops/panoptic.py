@@ -22,7 +22,7 @@ _FALSE_CENTRE_RATE = 0.2
 @register
 @dataclasses.dataclass(frozen=True)
 class PanopticTargets(Op):
-    """Adds the targets and loss weights for `panoptic`, and those for `prev_panoptic` if present."""
+    """Adds the targets and loss weights for `panoptic`, and for any `prev_panoptic`."""
 
     things: tuple[int, ...]
     sigma: float = 8

@@ -117,7 +117,7 @@ class Tokenize(_Tokenizer):
 @register
 @dataclasses.dataclass(frozen=True)
 class BertTokenize(_Tokenizer):
-    """Uncased WordPiece ids after [CLS]. The style "huggingface" gives that library's, with [SEP]."""
+    """Uncased WordPiece ids after [CLS]. The style "huggingface" gives that library's."""
 
     vocab_path: str
     max_len: int
@@ -166,7 +166,7 @@ def lay_out(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Rows of `start`, the pieces, `end` and padding, and the length of each before its padding.
 
-    `start` and `end` hold one id or none. A `sticky` end takes the last place of a row that is full.
+    `start` and `end` hold one id or none. A `sticky` end takes the last place of a full row.
     """
     ids, bounds = pieces
     first, count = bounds[:-1, None], (bounds[1:] - bounds[:-1])[:, None]

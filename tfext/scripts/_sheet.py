@@ -53,14 +53,14 @@ def save(sheet: Image.Image, path: str) -> None:
 
 
 def _tiles(example: Example, class_names: Sequence[str]) -> Iterator[tuple[np.ndarray, str]]:
-    if np.ndim(example.get("image")) != 3:
+    if np.ndim(example.get("image", ())) != 3:
         raise ValueError(f'There is no decoded "image" to draw. {keys_present(example)}')
     image = overlaid = _displayable(example["image"])
-    panoptic = example.get("panoptic", example.get("panoptic_gt"))
+    panoptic = example.get("panoptic", example.get("panoptic_gt", ()))
     if np.shape(panoptic)[:2] == image.shape[:2] and example.get("has_panoptic", True):
         ids = np.reshape(panoptic, image.shape[:2])
         overlaid = 0.4 * image + 0.6 * _panoptic_colours(ids, class_names or KITTI.class_names)
-    elif np.shape(example.get("mask"))[:2] == image.shape[:2]:
+    elif np.shape(example.get("mask", ()))[:2] == image.shape[:2]:
         ids = np.atleast_3d(example["mask"])[..., :1].astype(np.int64)
         overlaid = np.where(
             ids == 0, 0.35 * image, 0.7 * image + 0.3 * _paint(ids[..., 0], _track_colour)

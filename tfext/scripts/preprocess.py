@@ -1,4 +1,4 @@
-"""Runs a pipeline over a dataset once, and writes TFRecords and a schema that `tfext.load` reads."""
+"""Runs a pipeline over a dataset once, and writes TFRecords with a schema for `tfext.load`."""
 
 from absl import flags
 

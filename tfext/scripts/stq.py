@@ -1,4 +1,4 @@
-"""Scores predicted panoptic PNGs against the true ones. Each folder holds <sequence>/<frame>.png."""
+"""Scores predicted panoptic PNGs against the true ones. Both are <sequence>/<frame>.png."""
 
 import collections
 import os

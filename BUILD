@@ -1,0 +1,69 @@
+package(default_visibility = ["//visibility:public"])
+
+# Its TensorFlow symbols are resolved when it is loaded.
+cc_binary(
+    name = "tfext/kernels/_compiled.so",
+    srcs = glob([
+        "tfext/kernels/*.c",
+        "tfext/kernels/*.h",
+    ]),
+    copts = [
+        "-O3",
+        "-ffp-contract=off",
+        "-fvisibility=hidden",
+    ],
+    linkopts = ["-lm"],
+    linkshared = True,
+)
+
+py_library(
+    name = "library",
+    srcs = glob([
+        "builders/**/*.py",
+        "tfext/**/*.py",
+    ]),
+    data = [":tfext/kernels/_compiled.so"] + glob([
+        "builders/*/*.bib",
+        "builders/*/*.md",
+        "builders/*/*.tsv",
+        "builders/*/*.txt",
+        "tfext/**/*.txt",
+    ]),
+    imports = ["."],
+)
+
+# bazel run //:demo, //:show and so on; //:main is the `tfext` command itself.
+[
+    py_binary(
+        name = script[len("tfext/scripts/"):-len(".py")],
+        srcs = [script],
+        legacy_create_init = False,
+        main = script,
+        deps = [":library"],
+    )
+    for script in glob(
+        ["tfext/scripts/*.py"],
+        exclude = ["tfext/scripts/_*.py"],
+    )
+]
+
+[
+    py_test(
+        name = test[len("tests/"):-len(".py")],
+        size = "medium",
+        timeout = "long",
+        srcs = [
+            test,
+            "tests/support.py",
+        ],
+        data = ["README.md"] + glob([
+            "docs/*.md",
+            "examples/*.py",
+        ]),
+        imports = ["tests"],
+        legacy_create_init = False,
+        main = test,
+        deps = [":library"],
+    )
+    for test in glob(["tests/*_test.py"])
+]

@@ -1,0 +1,73 @@
+"""Trains a small network on Flowers102 from scratch. Run it again, and it resumes where it stopped.
+
+python examples/flowers102.py --checkpoint=flowers.keras [--manual_dir=FOLDER]
+"""
+
+import os
+from collections.abc import Sequence
+
+import keras
+from absl import app, flags
+
+import tfext
+
+_CHECKPOINT = flags.DEFINE_string("checkpoint", "flowers102.keras", "Where the model is kept.")
+_DATA_DIR = flags.DEFINE_string("data_dir", None, "Where TFDS keeps datasets.")
+_MANUAL_DIR = flags.DEFINE_string("manual_dir", None, "The Flowers102 files, to save the download.")
+_STEPS = flags.DEFINE_integer("steps", 1500, "The length of the whole training.")
+_STOP_AT = flags.DEFINE_integer("stop_at", None, "A step at which to save and stop early.")
+_BATCH_SIZE = flags.DEFINE_integer("batch_size", 32, "Examples a step.")
+
+
+def new_model(steps: int) -> keras.Model:
+    keras.utils.set_random_seed(0)
+    # The batches are uint8, a quarter of the bytes, and are normalised where the model runs.
+    layers = [keras.Input((48, 48, 3), dtype="uint8"), keras.layers.Rescaling(1 / 127.5, -1)]
+    for filters in (24, 48, 96, 192):
+        layers += [
+            keras.layers.Conv2D(filters, 3, padding="same", use_bias=False),
+            keras.layers.MaxPooling2D(),
+            keras.layers.BatchNormalization(momentum=0.9),
+            keras.layers.ReLU(),
+        ]
+    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(102, "softmax")]
+    model = keras.Sequential(layers + head)
+    optimizer = keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(3e-3, steps), 0.05)
+    model.compile(optimizer, "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
+    return model
+
+
+def main(_: Sequence[str]) -> None:
+    resuming = os.path.exists(_CHECKPOINT.value)
+    model = keras.saving.load_model(_CHECKPOINT.value) if resuming else new_model(_STEPS.value)
+    start, stop = int(model.optimizer.iterations), _STOP_AT.value or _STEPS.value
+    common = {
+        "data_dir": _DATA_DIR.value,
+        "manual_dir": _MANUAL_DIR.value,
+        "batch_size": _BATCH_SIZE.value,
+        "as_supervised": True,
+    }
+    if start < stop:
+        train = tfext.load(
+            "flowers102",
+            "train",
+            preprocess="decode(downscale=True)|inception_crop(48, 30, antialias=True)|flip_lr",
+            shuffle=True,
+            remainder="drop",
+            epochs=-1,
+            start_step=start,
+            **common,
+        )
+        model.fit(train.take(stop - start), shuffle=False, verbose=2)
+        model.save(_CHECKPOINT.value)
+
+    centre = "decode|resize_small(54)|central_crop(48)"
+    held_out = tfext.load(
+        "flowers102", "validation+test", preprocess=centre, remainder="pad", **common
+    )
+    accuracy = model.evaluate(held_out, return_dict=True, verbose=0)["accuracy"]
+    print(f"Steps {start} to {stop}: accuracy {accuracy:.3f}")
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,178 @@
+"""Keras, SavedModel, and more than one process."""
+
+import importlib.util
+import json
+import socket
+import sys
+
+import keras
+import numpy as np
+import support
+import tensorflow as tf
+from absl import flags
+from absl.testing import flagsaver, parameterized
+
+import tfext
+from tfext import _synthetic
+
+SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
+
+
+class ExamplesTest(support.TestCase):
+    def train(self, name, folder, checkpoint, *arguments):
+        """Runs an example in this process, and gives the weights that it saved."""
+        if name not in sys.modules:
+            for flag in ("checkpoint", "data_dir", "manual_dir", "steps"):  # Both define these.
+                if flag in flags.FLAGS:
+                    delattr(flags.FLAGS, flag)
+            spec = importlib.util.spec_from_file_location(
+                name, support.ROOT / f"examples/{name}.py"
+            )
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+        folders = f"--manual_dir={folder}", f"--data_dir={folder / 'built'}"
+        with flagsaver.flagsaver():
+            flags.FLAGS([name, f"--checkpoint={folder / checkpoint}", *folders, *arguments])
+            sys.modules[name].main([])
+        return keras.saving.load_model(folder / checkpoint).get_weights()
+
+    @parameterized.parameters(
+        ("flowers102", ["--steps=4", "--batch_size=3"], "--stop_at=3"),
+        ("kitti_step", ["--steps=4", "--crop=32"], "--steps=3"),
+    )
+    def test_stopping_and_resuming_gives_the_same_model(self, name, arguments, stop):
+        folder = support.folder()
+        _synthetic.write_flowers(folder)
+        _synthetic.write_step(
+            folder, {"train": ["0000", "0001", "0003"], "val": ["0002"]}, frames=2
+        )
+        straight = self.train(name, folder, "straight.keras", *arguments)
+        stopped = self.train(name, folder, "resumed.keras", *arguments, stop)
+        resumed = self.train(name, folder, "resumed.keras", *arguments)
+        self.assertGreater(np.abs(stopped[0] - straight[0]).max(), 1e-5)
+        for actual, expected in zip(resumed, straight):
+            self.assertWithin(actual, expected, 1e-6)
+
+    def test_padding_does_not_count_in_a_maps_metric(self):
+        folder = support.folder()
+        _synthetic.write_step(folder, {"train": ["0000"]})
+        records = tfext.Records(tfext.step.convert_dataset(folder, "train", folder))
+        model = keras.Sequential([keras.Input((48, 96, 3)), keras.layers.Conv2D(1, 1)])
+        model.compile(loss="mae", weighted_metrics=["mae"])
+        options = {"as_supervised": True, "batch_size": 2}
+        padded, kept = (tfext.load(records, remainder=r, **options) for r in ("pad", "keep"))
+        self.assertWithin(
+            model.evaluate(padded, verbose=0)[1] / model.evaluate(kept, verbose=0)[1], 1, 1e-5
+        )
+
+
+class ExportTest(support.TestCase):
+    def test_a_saved_model_runs_without_tfext(self):
+        words = support.vocabulary("red")
+        unigram, bpe = (
+            support.sentencepiece_model(model_type=t, vocab_size=40) for t in ("unigram", "bpe")
+        )
+        pipeline = tfext.pipeline(
+            f"decode|resize_small(8)|central_crop|value_range"
+            f"|bert_tokenize({words!r}, 4, outkey='a')"
+            f"|bert_tokenize({words!r}, 4, style='huggingface', outkey='b')"
+            f"|tokenize(4, 'yes', {unigram!r}, outkey='c')"
+            f"|tokenize(4, 'yes', {bpe!r}, outkey='d')|drop('text')",
+            native=False,
+        )
+        folder, example = (
+            support.folder(),
+            {"image": support.encode(support.noise(20, 30, 3)), "text": "Red car"},
+        )
+        module = tf.Module()
+        module.serve = support.traced(pipeline, example)
+        tf.saved_model.save(module, str(folder))
+        program = f"""
+import json, sys
+sys.modules["tfext"] = None
+import tensorflow as tf, tensorflow_text
+result = tf.saved_model.load("{folder}").serve({example!r})
+print(json.dumps({{key: value.numpy().tolist() for key, value in result.items()}}))
+"""
+        served = json.loads(support.python("-c", program)[0])
+        self.assertEqual(
+            served, {key: value.numpy().tolist() for key, value in pipeline(example).items()}
+        )
+
+
+WORKER = """
+import json, sys
+import tensorflow as tf, tfext
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+records = tfext.Records(sys.argv[1], json.loads(sys.argv[2]))
+
+def load(context=None, **options):
+    return tfext.load(records, shuffle=True, batch_size=2, input_context=context, **options)
+
+@tf.function
+def count(batch):
+    return strategy.reduce("SUM", strategy.run(lambda: tf.cast(batch["valid"], tf.int32)), 0)
+
+padded = strategy.distribute_datasets_from_function(lambda c: load(c, remainder="pad"))
+batches = [(batch["id"][batch["valid"]].numpy().tolist(), int(count(batch))) for batch in padded]
+shard = load(num_shards=2, shard_id=strategy.cluster_resolver.task_id)
+whole = load(epochs=1)
+automatic = [
+    [id for batch in each for id in batch["id"].numpy().tolist()]
+    for each in map(strategy.experimental_distribute_dataset, (shard, whole))
+]
+print(json.dumps({"batches": batches, "automatic": automatic}))
+"""
+
+
+class DistributedTest(support.TestCase):
+    def test_two_mirrored_workers(self):
+        with (
+            socket.create_server(("127.0.0.1", 0)) as a,
+            socket.create_server(("127.0.0.1", 0)) as b,
+        ):
+            cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+        arguments = "-c", WORKER, support.numbered_files(4, 5), json.dumps(SCHEMA)
+        configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
+        # They also index the files at the same moment.
+        processes = [
+            support.start_python(*arguments, env={"TF_CONFIG": json.dumps(c)}) for c in configs
+        ]
+        for process in processes:
+            self.addCleanup(process.kill)
+        first, second = (json.loads(support.finish(process)[0]) for process in processes)
+        self.assertEqual(
+            [[n for _, n in each["batches"]] for each in (first, second)], [[4, 4, 1]] * 2
+        )
+        self.assertCountEqual(
+            [id for ids, _ in first["batches"] + second["batches"] for id in ids], range(9)
+        )
+        for one, other in zip(first["automatic"], second["automatic"]):
+            self.assertCountEqual(one + other, range(9))
+
+    @parameterized.parameters(1, None)
+    def test_the_tf_data_service(self, epochs):
+        service = tf.data.experimental.service
+        dispatcher = service.DispatchServer()
+        config = service.WorkerConfig(
+            dispatcher.target.split("://")[1], worker_address="localhost:%port%"
+        )
+        workers = [service.WorkerServer(config) for _ in range(2)]
+        for server in (dispatcher, *workers):
+            self.addCleanup(server.stop)
+        folder, image = support.folder(), support.encode(support.noise(20, 30, 3))
+        for number in range(41):
+            (folder / f"{number}.jpg").write_bytes(image)
+        spec = "decode|inception_crop(8)|value_range"
+        dataset = tfext.load(
+            tfext.Folder(folder), preprocess=spec, shuffle=True, epochs=epochs, batch_size=2
+        )
+        served = dataset.apply(
+            service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
+        )
+        names = [name for batch in support.rows(served) for name in batch["file_name"]]
+        self.assertCountEqual(names, [f"{number}.jpg".encode() for number in range(41)])
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,86 @@
+"""Each writer is killed at several points, and runs out of disk."""
+
+import json
+import os
+
+import support
+
+import tfext
+from tfext import _synthetic
+from tfext.data import store  # noqa: F401 (the writers name it)
+from tfext.data.index import cache_path, index_of
+from tfext.data.opening import open_source
+
+# A file size limit stands in for a full disk. A write past it fails, or with SIGXFSZ at its
+# default kills the process there and then. The children fork before TensorFlow starts any thread.
+PROGRAM = """
+import json, os, resource, signal, sys
+import tensorflow_datasets as tfds, tfext, tfext.builders, tfext.data.store, tfext.data.index
+from tfext.data.opening import open_source
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
+for code, limit, killed in json.loads(sys.argv[1]):
+    if not os.fork():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        try:
+            exec(code)
+        except Exception:
+            os._exit(1)
+        os._exit(0)
+    print("exit", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+KILLED = -25
+MISHAPS = [(0, True), (3000, True), (12_000, True), (3000, False)]
+
+
+def visible(folder):
+    return {
+        path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")
+    }
+
+
+class WritersTest(support.TestCase):
+    def test_nothing_partial_looks_whole_and_a_rerun_succeeds(self):
+        root, converted, stored, built = (support.folder() for _ in range(4))
+        _synthetic.write_step(root, {"train": ["0000"]})
+        _synthetic.write_flowers(root)
+        records = str(support.numbered_files(2000) / "0.tfrecord")
+        writers = [
+            f"tfext.step.convert_dataset('{root}', 'train', '{converted}', True)",
+            f"tfext.data.store.store(open_source(tfext.Folder('{root}/jpg')), '{stored}', 1, 0)",
+            f"open_source('kitti_step/two_frames', 'train', '{built}', '{root}')",
+            f"open_source('flowers102', 'train', '{built}', '{root}')",
+            f"tfext.data.index.index_of('{records}')",
+        ]
+        tfext.step.convert_dataset(root, "train", converted)
+        exec(writers[1].replace("1, 0)", "1, 0, preprocess=None)"), self.names())
+        tfext.load("kitti_step/frames", data_dir=built, manual_dir=root)
+        earlier = visible(converted), visible(stored), visible(built / "kitti_step/frames/1.0.0")
+
+        trials = [(code, *mishap) for code in writers for mishap in MISHAPS]
+        output, _ = support.python("-c", PROGRAM, json.dumps(trials))
+        codes = [int(line.split()[1]) for line in output.splitlines() if line.startswith("exit")]
+        # The index does without its cache when the disk is full.
+        self.assertEqual(codes, [KILLED, KILLED, KILLED, 1] * 4 + [KILLED, KILLED, KILLED, 0])
+
+        self.assertEqual(
+            (visible(converted), visible(stored), visible(built / "kitti_step/frames/1.0.0")),
+            earlier,
+        )
+        self.assertEqual([path.parent.name for path in built.glob("*/*/1.0.0")], ["frames"])
+        self.assertFalse(os.path.exists(cache_path(records)))
+        for code in writers:
+            exec(code, self.names())
+        self.assertIn("prev_image", tfext.load(tfext.Records(converted)).element_spec)
+        self.assertLen(os.listdir(converted), 3)
+        self.assertEqual(next(iter(tfext.load(stored)))["image"].shape[2], 3)
+        self.assertLen(list(built.glob("*/*/1.0.0")), 3)
+        self.assertLen(index_of(records), 2000)
+
+    def names(self):
+        return {"tfext": tfext, "open_source": open_source}
+
+
+if __name__ == "__main__":
+    support.main()
