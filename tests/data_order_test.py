@@ -47,8 +47,9 @@ class SamplerTest(support.TestCase):
         self.assertEqual((column(dataset), len(dataset)), (expected, len(expected)))
 
     def test_the_order_for_a_seed_never_changes(self):
-        self.assertEqual(column(load(shuffle=True, seed=7, epochs=2)), [0])
-        self.assertEqual(column(load(shuffle=True, seed=7)), [1])
+        expected = [2, 7, 5, 0, 6, 3, 9, 8, 1, 4, 0, 2, 3, 1, 5, 4, 9, 6, 8, 7]
+        self.assertEqual(column(load(shuffle=True, seed=7, epochs=2)), expected)
+        self.assertEqual(column(load(shuffle=True, seed=7)), [9, 2, 6, 0, 5, 1, 8, 3, 7, 4])
 
     def test_permutations_are_exact_and_even(self):
         for size in (1, 2, 17, 1000, 4097):

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import tracemalloc
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -242,8 +243,11 @@ class IndexTest(support.TestCase):
         crc ^= 0xFFFFFFFF
         path = support.folder() / "data"
         path.write_bytes(length + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32))
+        tracemalloc.start()
+        self.addCleanup(tracemalloc.stop)
         with self.assertRaisesRegex(ValueError, "record 0 declares 1,099,511,627,776 bytes"):
             framing.scan(str(path))
+        self.assertLess(tracemalloc.get_traced_memory()[1], 2**22)
 
 
 if __name__ == "__main__":

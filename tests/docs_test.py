@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import re
 import shutil
 from unittest import mock
@@ -12,6 +11,7 @@ from absl.testing import parameterized
 
 import tfext
 from tfext import _synthetic
+from tfext.data.opening import open_source
 from tfext.ops.base import REGISTRY, as_source
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in support.ROOT.glob("docs/*.md"))]
@@ -39,12 +39,11 @@ class DocsTest(support.TestCase):
         shutil.copy(support.vocabulary("red"), home / "vocab.txt")
         shutil.copytree(support.numbered_files(5, 5), home / "records")
         for name, folder in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
-            tfext.load(name, data_dir=home / "tfds", manual_dir=home / folder)
+            open_source(name, manual_dir=home / folder)
 
     def setUp(self):
         super().setUp()
         self.enter_context(contextlib.chdir(self.home))
-        self.enter_context(mock.patch.dict(os.environ, TFDS_DATA_DIR=str(self.home / "tfds")))
 
     @parameterized.parameters(filter(examples, PAGES))
     def test_examples(self, page):

@@ -29,6 +29,19 @@ _DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]
 main = absltest.main
 
 
+def _refuse_the_network(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] not in (
+        None,
+        "localhost",
+        "127.0.0.1",
+        "::1",
+    ):
+        raise AssertionError(f"A test tried to reach {arguments[0]}.")
+
+
+sys.addaudithook(_refuse_the_network)
+
+
 def folder():
     return Path(tempfile.mkdtemp(dir=_SCRATCH))
 

@@ -109,16 +109,18 @@ records = tfext.Records(sys.argv[1], json.loads(sys.argv[2]))
 def load(context=None, **options):
     return tfext.load(records, shuffle=True, batch_size=2, input_context=context, **options)
 
-@tf.function
-def count(batch):
-    return strategy.reduce("SUM", strategy.run(lambda: tf.cast(batch["valid"], tf.int32)), 0)
+def local(dataset):
+    return [strategy.experimental_local_results(batch)[0] for batch in dataset]
 
-padded = strategy.distribute_datasets_from_function(lambda c: load(c, remainder="pad"))
-batches = [(batch["id"][batch["valid"]].numpy().tolist(), int(count(batch))) for batch in padded]
-shard = load(num_shards=2, shard_id=strategy.cluster_resolver.task_id)
-whole = load(epochs=1)
+@tf.function
+def total(valid):  # A collective op, which would hang if the workers' steps were unequal.
+    return strategy.reduce("SUM", strategy.run(lambda: tf.cast(valid, tf.int32)), 0)
+
+padded = local(strategy.distribute_datasets_from_function(lambda c: load(c, remainder="pad")))
+batches = [(b["id"][b["valid"]].numpy().tolist(), int(total(b["valid"]))) for b in padded]
+shard, whole = load(num_shards=2, shard_id=strategy.cluster_resolver.task_id), load(epochs=1)
 automatic = [
-    [id for batch in each for id in batch["id"].numpy().tolist()]
+    [id for batch in local(each) for id in batch["id"].numpy().tolist()]
     for each in map(strategy.experimental_distribute_dataset, (shard, whole))
 ]
 print(json.dumps({"batches": batches, "automatic": automatic}))

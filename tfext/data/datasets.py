@@ -79,4 +79,4 @@ def _nothing(element_spec: Any) -> Dataset:
 def _zip(like: Dataset, parts: tuple[Any, ...]) -> Dataset:
     """Undoes `window`, which gives a dataset for each component."""
     structure = parts if type(like.element_spec) is tuple else parts[0]
-    return structure if isinstance(structure, Dataset) else Dataset.zip(structure)
+    return structure if isinstance(structure, tf.data.Dataset) else Dataset.zip(structure)

@@ -176,7 +176,7 @@ class Order:
         """The slots, in chunks that end with their epoch."""
         sampler = self.selection.sampler
 
-        def next_chunk(
+        def with_state(
             memo: tuple[tf.Tensor, tf.Tensor], place: tuple[tf.Tensor, tf.Tensor]
         ) -> Any:
             (memo_epoch, state), (epoch, chunk) = memo, place
@@ -185,12 +185,21 @@ class Order:
                 lambda: state,
                 lambda: sampler._state(self.size, self.sampler_key(epoch)),
             )
+            return (epoch, state), (epoch, chunk, state)
+
+        def draw(epoch: tf.Tensor, chunk: tf.Tensor, state: tf.Tensor) -> Slots:
             low = tf.maximum(chunk * chunk_size, self.first_row(epoch))
             rows = tf.range(low, tf.minimum((chunk + 1) * chunk_size, self.rows))
-            return (epoch, state), self._draw(epoch, state, rows)
+            return self._draw(epoch, state, rows)
 
         places = self.epoch_numbers(_ceil(self.rows, chunk_size), self.start[1] // chunk_size)
-        return places.scan((tf.constant(0, tf.int64), tf.zeros([0], tf.int64)), next_chunk)
+        if not sampler._state_is_dear:
+            return places.map(
+                lambda e, c: draw(e, c, sampler._state(self.size, self.sampler_key(e)))
+            )
+        return places.scan((tf.constant(0, tf.int64), tf.zeros([0], tf.int64)), with_state).map(
+            draw
+        )
 
     def slots(self, epoch: tf.Tensor, rows: tf.Tensor, records: tf.Tensor, draws: Any = 0) -> Slots:
         valid = rows < self.valid_rows(self.selection.shard_id)

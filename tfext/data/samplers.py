@@ -30,8 +30,13 @@ class Sampler(abc.ABC):
         """How many draws an epoch has. Raises if the sampler does not fit the source."""
 
     def _state(self, size: int, key: tf.Tensor) -> tf.Tensor:
-        """An int64 vector that is worked out once an epoch. By default, only the key."""
+        """An int64 vector that holds for a whole epoch. By default, only the key."""
         return key[None]
+
+    @property
+    def _state_is_dear(self) -> bool:
+        """Whether to keep the state through its epoch, rather than work it out for each chunk."""
+        return False
 
     @abc.abstractmethod
     def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor: ...
@@ -189,6 +194,10 @@ class WeightedRandomSampler(Sampler):
         arrivals = tf.math.log(waits) - np.log(np.take(self.weights, candidates))
         return tf.gather(candidates, tf.argsort(arrivals, stable=True))
 
+    @property
+    def _state_is_dear(self) -> bool:
+        return not self.replacement
+
     def _records(self, size: int, state: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         if not self.replacement:
             return tf.gather(state, positions)
@@ -209,18 +218,26 @@ def permute(positions: tf.Tensor, size: int, key: tf.Tensor) -> tf.Tensor:
     """
     # An odd side would allow only even permutations, and a tiny one mixes poorly.
     side = max(4, (math.isqrt(max(size - 1, 0)) + 2) // 2 * 2)
-    round_keys = tf.unstack(seeds.mix(key, np.arange(_ROUNDS)))
+    return _walk_into_range(positions, max(size, 1), side, key)
 
-    def scramble(values: tf.Tensor) -> tf.Tensor:
-        left, right = values // side, values % side
-        for round_key in round_keys:
-            noise = seeds.mix(tf.bitwise.bitwise_xor(right, round_key)) % side
-            left, right = right, (left + noise) % side
-        return left * side + right
+
+@tf.function(
+    autograph=False, input_signature=[tf.TensorSpec(s, tf.int64) for s in ([None], [], [], [])]
+)
+def _walk_into_range(
+    positions: tf.Tensor, size: tf.Tensor, side: tf.Tensor, key: tf.Tensor
+) -> tf.Tensor:
+    round_keys = seeds.mix(key, np.arange(_ROUNDS))
+
+    def one_round(number: tf.Tensor, left: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        noise = seeds.mix(tf.bitwise.bitwise_xor(right, round_keys[number])) % side
+        return number + 1, right, (left + noise) % side
 
     def step(values: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        values = tf.ensure_shape(tf.where(pending, scramble(values), values), positions.shape)
-        return values, values >= max(size, 1)
+        halves = 0, values // side, values % side
+        _, left, right = tf.while_loop(lambda number, *_: number < _ROUNDS, one_round, halves)
+        values = tf.where(pending, left * side + right, values)
+        return values, values >= size
 
     start = positions, tf.ones_like(positions, tf.bool)
     return tf.while_loop(lambda _, pending: tf.reduce_any(pending), step, start)[0]

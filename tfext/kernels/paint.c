@@ -4,28 +4,29 @@
 
 #include "kernel.h"
 
-// Writes where runs start to `starts`, if it is given, and counts them.
-VECTORISED static int64_t scan_runs(const int32_t *ids, int64_t height, int64_t width,
-                                    int32_t *starts) {
-  enum { BLOCK = 16 };
-  int64_t count = 0;
+INLINE int32_t count_changes(const int32_t *ids, int64_t length) {
+  int32_t count = 0;
+  for (int64_t i = 1; i < length; i++) count += ids[i] != ids[i - 1];
+  return count;
+}
+
+VECTORISED static int64_t count_runs(const int32_t *ids, int64_t height, int64_t width) {
+  int64_t count = height;
+  for (int64_t y = 0; y < height; y++) count += count_changes(ids + y * width, width);
+  return count;
+}
+
+VECTORISED static void list_runs(const int32_t *ids, int64_t height, int64_t width,
+                                 int32_t *starts) {
+  enum { BLOCK = 32 };  // Most blocks hold no change, which one vector comparison shows.
   for (int64_t row = 0; row < height * width; row += width) {
-    if (starts) starts[count] = row;
-    count++;
-    for (int64_t i = row + 1, end = row + width; i < end;) {
-      int32_t changes = i + BLOCK > end;
-      if (!changes)
-        for (int k = 0; k < BLOCK; k++) changes |= ids[i + k] ^ ids[i + k - 1];
-      int64_t stop = MIN(i + BLOCK, end);
-      for (; changes && i < stop; i++) {
-        if (ids[i] == ids[i - 1]) continue;
-        if (starts) starts[count] = i;
-        count++;
-      }
-      i = stop;
+    *starts++ = row;
+    for (int64_t block = row + 1, end = row + width; block < end; block += BLOCK) {
+      if (block + BLOCK <= end && !count_changes(ids + block - 1, BLOCK + 1)) continue;
+      for (int64_t i = block; i < MIN(block + BLOCK, end); i++)
+        if (ids[i] != ids[i - 1]) *starts++ = i;
     }
   }
-  return count;
 }
 
 static const char *find_runs(Call *call) {
@@ -33,10 +34,10 @@ static const char *find_runs(Call *call) {
   REQUIRE(maps->rank == 3 && maps->count > 0, "the maps must be NxHxW and not empty");
   REQUIRE(maps->count <= INT32_MAX, "the maps have too many pixels");
   int64_t width = maps->dims[2], rows = maps->count / width;
-  int64_t count = scan_runs(maps->data, rows, width, NULL);
+  int64_t count = count_runs(maps->data, rows, width);
   int32_t *starts = call_output(call, TF_INT32, 1, &count);
   REQUIRE(starts, OUT_OF_MEMORY);
-  scan_runs(maps->data, rows, width, starts);
+  list_runs(maps->data, rows, width, starts);
   return NULL;
 }
 

@@ -43,7 +43,8 @@ class Tone:
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         shift, divisor, factor, bias, low, high = self.table()
-        values = (tf.cast(values, tf.float32) - shift) / divisor * factor + bias
+        # A plain division is optimised into a multiplication, which changes the last bit.
+        values = tf.math.divide_no_nan(tf.cast(values, tf.float32) - shift, divisor) * factor + bias
         if math.isinf(self.low) and math.isinf(self.high):
             return values
         return tf.minimum(tf.maximum(values, low), high)

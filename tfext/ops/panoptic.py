@@ -74,7 +74,9 @@ class PanopticTargets(Op):
         return (maps if context._batched else maps[None]), maps.shape
 
     def _frame_targets(self, segments: "_Segments") -> dict[str, tf.Tensor]:
-        is_thing = tf.reduce_any(tf.equal(segments.classes[:, None], np.int32(self.things)), axis=1)
+        is_thing = tf.reduce_any(
+            tf.equal(segments.classes[:, None], np.array(self.things, np.int32)), axis=1
+        )
         is_crowd = is_thing & tf.equal(segments.ids % _DIVISOR, 0)
         is_small = segments.is_instance & (segments.area < self.small_area)
         is_labelled = ~is_crowd & tf.not_equal(segments.classes, VOID // _DIVISOR)

@@ -157,17 +157,15 @@ def _stem(entry: Entry) -> str:
 
 def _place(entry: Entry, root: str, benchmark: Benchmark | None) -> _Place | None:
     """What a picture is, by the folders that it is in; None if it is no part of `benchmark`."""
-    folders = ["", "", "", *entry.parts[:-1]]
-    path, name = "/".join(folders).lower(), benchmark.name if benchmark else ""
-    if folders[-3].lower() in ("images", "panoptic_maps") and not _MOTCHALLENGE_FOLDER.fullmatch(
-        path
-    ):
-        # One manual folder may hold both benchmarks, each in a folder that is named after it.
-        within = [part.lower() for part in Entry(entry.path[len(root) :]).parts[:-4]]
-        other = {KITTI.name: "mot", MOTCHALLENGE.name: "kitti"}.get(name)
-        if other and any(part.startswith(other) for part in within):
-            return None
-        return _Place(folders[-3].lower(), split_key(folders[-2]), folders[-1])
+    name, path = benchmark.name if benchmark else "", "/".join(entry.parts[:-1]).lower()
+    if len(folders := Entry(entry.path.removeprefix(root)).parts[:-1]) >= 3:
+        *above, kind, split, sequence = folders
+        if kind.lower() in ("images", "panoptic_maps") and not _MOTCHALLENGE_FOLDER.fullmatch(path):
+            # One manual folder may hold both benchmarks, each in a folder that is named after it.
+            other = {KITTI.name: ("mot",), MOTCHALLENGE.name: ("kitti",)}.get(name, ())
+            if entry.path.startswith(root) and any(f.lower().startswith(other) for f in above):
+                return None
+            return _Place(kind.lower(), split_key(split), sequence)
     if name != MOTCHALLENGE.name and (match := _KITTI_FOLDER.fullmatch(path)):
         labelled = "val" if int(match[2]) in _KITTI_VALIDATION else "train"
         return _Place("official", "test" if match[1] == "testing" else labelled, match[2])
