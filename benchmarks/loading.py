@@ -17,9 +17,7 @@ import tfext
 from tfext.data.index import index_of
 from tfext.data.opening import open_source
 
-_DATA = flags.DEFINE_string(
-    "data", os.environ.get("TFEXT_TEST_DATA"), "The real data.", required=True
-)
+_DATA = flags.DEFINE_string("data", None, "The real data.", required=True)
 _TRAINING = "decode|inception_crop(224, antialias=True)|flip_lr|value_range(-1, 1)"
 
 

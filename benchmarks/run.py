@@ -16,9 +16,7 @@ import report
 import work
 from absl import app, flags
 
-_DATA = flags.DEFINE_string(
-    "data", os.environ.get("TFEXT_TEST_DATA"), "The real data.", required=True
-)
+_DATA = flags.DEFINE_string("data", None, "The real data.", required=True)
 _ROWS = flags.DEFINE_list("rows", list(work.ROWS), "Which rows to run.")
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each contender takes its turn.")
 _SECONDS = flags.DEFINE_float("seconds", 3, "How long a turn is.")

@@ -9,7 +9,7 @@ CROP = 224
 BATCH = 64
 STEP_BATCH = 4
 
-# Endlessly: how many examples were just made, and an array that shows what.
+# Endlessly: how many examples were just made, and for the first at least, an array of them.
 Steps = Iterator[tuple[int, Any]]
 
 

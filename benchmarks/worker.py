@@ -47,11 +47,10 @@ def main(name: str, real: str, made: str) -> None:
             if "row" in request:
                 row, steps = work.ROWS[request["row"]], iter(())
                 start = getattr(importlib.import_module(f"contenders.{name}"), row.kind)
-                np.save(files.made / f"{name}.npy", np.asarray(next(start(row, files, False))[1]))
                 gc.collect()
                 Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-                steps = start(row, files, True)
-                next(steps)
+                steps = start(row, files)
+                np.save(files.made / f"{name}.npy", np.asarray(next(steps)[1]))
             else:
                 answer = timed(steps, request["seconds"])
         except Exception as error:

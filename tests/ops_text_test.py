@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,18 @@ class TokenizeTest(support.TestCase):
         )
         self.assertSame(ids(ops.Tokenize(3, "yes", model), text), np.array(pieces[:3]))
         self.assertSame(ids(ops.Tokenize(3, "sticky", model), text), np.array([*pieces[:2], 2]))
+
+    def test_one_row_equals_a_batch(self):
+        model, texts = support.sentencepiece_model(), ["", "a red car"]
+        for eos, bos, length in itertools.product(
+            ["none", "yes", "sticky"], [False, True], [1, 2, 4, 20]
+        ):
+            op = ops.Tokenize(length, eos, model, True, False, add_bos=bos, mask_key="mask")
+            batch = op({"text": texts})
+            for row, text in enumerate(texts):
+                self.assertSame(
+                    op({"text": text}), {key: value[row] for key, value in batch.items()}
+                )
 
     def test_one_of_several_is_drawn(self):
         op = ops.BertTokenize(support.vocabulary("a", "b"), 2)

@@ -1,6 +1,7 @@
 """The parts of a row that are the same for every contender that runs on TensorFlow."""
 
 import hashlib
+import itertools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,12 +22,12 @@ def tokens(tokenize: Callable[[tf.Tensor], tf.Tensor], files: work.Files) -> wor
     return ((len(batch), batch) for batch in captions.map(tokenize, tf.data.AUTOTUNE).batch(256))
 
 
-def conversions(convert: Callable[[str], Any], files: work.Files, timed: bool) -> work.Steps:
+def conversions(convert: Callable[[str], Any], files: work.Files) -> work.Steps:
     frames = len(list(files.step_tree.glob("images/train/*/*")))
-    while True:
+    for turn in itertools.count():
         with tempfile.TemporaryDirectory() as folder:
             convert(folder)
-            yield frames, None if timed else _digests(sorted(map(str, Path(folder).iterdir())))
+            yield frames, None if turn else _digests(sorted(map(str, Path(folder).iterdir())))
 
 
 def scores(metric: Callable[[], Any], files: work.Files) -> work.Steps:

@@ -1,16 +1,17 @@
 """NVIDIA DALI on the CPU."""
 
+import itertools
 import os
 
 import work
 from nvidia.dali import fn, pipeline_def, types
 
 
-def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def flowers(row: work.Row, files: work.Files) -> work.Steps:
     @pipeline_def(batch_size=work.BATCH, num_threads=len(os.sched_getaffinity(0)), device_id=None)
     def graph() -> object:
         paths = sorted(map(str, files.photos.iterdir()))
-        jpegs, _ = fn.readers.file(files=paths, random_shuffle=timed and row.training)
+        jpegs, _ = fn.readers.file(files=paths, random_shuffle=row.training)
         filter = {"interp_type": types.INTERP_LINEAR, "antialias": row.antialias}
         if row.training:
             crops = fn.decoders.image_random_crop(jpegs, random_area=[0.05, 1], num_attempts=100)
@@ -30,6 +31,6 @@ def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
 
     pipeline = graph()
     pipeline.build()
-    while True:
+    for first in itertools.chain([True], itertools.repeat(False)):  # Only one is copied out.
         (batch,) = pipeline.run()
-        yield work.BATCH, None if timed else batch.as_array()
+        yield work.BATCH, batch.as_array() if first else None

@@ -1,17 +1,17 @@
 """DeepLab2's own code, from a checkout."""
 
 import sys
-import types
+from unittest import mock
 
 import work
 
 from contenders import common
 
 # The input code imports the compiled trainer configuration, but never uses it.
-sys.modules["deeplab2.config_pb2"] = types.ModuleType("config_pb2")
+sys.modules["deeplab2.config_pb2"] = mock.MagicMock()
 
 
-def step_training(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def step_training(row: work.Row, files: work.Files) -> work.Steps:
     from deeplab2.data import data_utils, dataset, sample_generator
     from deeplab2.data.dataloader import input_reader
 
@@ -32,16 +32,16 @@ def step_training(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
     return common.images(reader(work.STEP_BATCH))
 
 
-def conversion(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def conversion(row: work.Row, files: work.Files) -> work.Steps:
     from deeplab2.data import build_step_data
 
     def convert(folder: str) -> None:
         build_step_data._convert_dataset(str(files.step_tree), "train", folder, row.two_frames)
 
-    return common.conversions(convert, files, timed)
+    return common.conversions(convert, files)
 
 
-def stq(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def stq(row: work.Row, files: work.Files) -> work.Steps:
     from deeplab2.evaluation.segmentation_and_tracking_quality import STQuality
 
     return common.scores(lambda: STQuality(19, [11, 13], 255, 1000, 2**32), files)

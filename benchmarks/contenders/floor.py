@@ -10,7 +10,7 @@ _TARGETS = [(1, tf.int32)] * 2 + [(1, tf.bool), (2, tf.float32)] + [(1, tf.float
 _MOTION_TARGETS = [(2, tf.float32), (1, tf.float32)]
 
 
-def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def flowers(row: work.Row, files: work.Files) -> work.Steps:
     def make(jpeg: tf.Tensor) -> dict[str, tf.Tensor]:
         value = tf.cast(stock.decode(row, jpeg)[0, 0, 0], tf.uint8 if row.uint8 else tf.float32)
         return {"image": tf.fill([work.CROP, work.CROP, 3], value)}
@@ -18,7 +18,7 @@ def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
     return _batches([path.read_bytes() for path in files.photos.iterdir()], make, work.BATCH)
 
 
-def step_training(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def step_training(row: work.Row, files: work.Files) -> work.Steps:
     def make(pngs: tf.Tensor) -> dict[str, tf.Tensor]:
         value = sum(tf.io.decode_png(png)[0, 0, 0] for png in tf.unstack(pngs))
         kinds = [

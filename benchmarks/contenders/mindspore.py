@@ -7,7 +7,7 @@ from mindspore import dataset
 from mindspore.dataset import vision
 
 
-def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def flowers(row: work.Row, files: work.Files) -> work.Steps:
     size, bilinear, decode = work.CROP, vision.Inter.BILINEAR, vision.Decode(to_pil=row.antialias)
     if not row.training:
         ops = [decode, vision.Resize(row.short_side, bilinear), vision.CenterCrop(size)]
@@ -17,9 +17,11 @@ def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
         ops = [vision.RandomCropDecodeResize(size, (0.05, 1), interpolation=bilinear)]
     ops += [vision.RandomHorizontalFlip()] * row.training
     ops += [vision.ToNumpy()] * row.antialias + [vision.Rescale(1 / 127.5, -1)] * (not row.uint8)
-    photos = dataset.ImageFolderDataset(str(files.photos.parent), shuffle=timed and row.training)
+    photos = dataset.ImageFolderDataset(str(files.photos.parent), shuffle=row.training)
     photos = photos.repeat(10**5).map(
         ops, "image", num_parallel_workers=len(os.sched_getaffinity(0))
     )
-    for images, _ in photos.batch(work.BATCH).create_tuple_iterator(1, output_numpy=True):
+    for images, _ in photos.batch(work.BATCH).create_tuple_iterator(
+        num_epochs=1, output_numpy=True
+    ):
         yield len(images), images

@@ -31,7 +31,7 @@ def finish(row: work.Row, crop: tf.Tensor) -> dict[str, tf.Tensor]:
     return {"image": image if row.uint8 else image / 127.5 - 1}
 
 
-def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
+def flowers(row: work.Row, files: work.Files) -> work.Steps:
     features = {
         "image": tf.io.FixedLenFeature([], tf.string),
         "label": tf.io.FixedLenFeature([], tf.int64),
@@ -44,7 +44,7 @@ def flowers(row: work.Row, files: work.Files, timed: bool) -> work.Steps:
     records = tf.data.TFRecordDataset(
         sorted(map(str, files.tfds.rglob("*train.tfrecord*")))
     ).repeat()
-    records = records.shuffle(1000) if timed and row.training else records
+    records = records.shuffle(1000) if row.training else records
     return common.images(
         records.map(make, tf.data.AUTOTUNE).batch(work.BATCH, True).prefetch(tf.data.AUTOTUNE)
     )

@@ -62,6 +62,7 @@ class _Tokenizer(_TextOp):
             tf.concat([tf.shape(texts), [max_len]], 0),
             texts.shape.concatenate([max_len]),
         )
+        shape = static if static.is_fully_defined() else shape
         return example | {
             k: tf.ensure_shape(tf.reshape(v, shape), static) for k, v in outputs.items()
         }
@@ -169,6 +170,13 @@ def lay_out(
     `start` and `end` hold one id or none. A `sticky` end takes the last place of a full row.
     """
     ids, bounds = pieces
+    if bounds.shape == [2]:  # For one row, a tenth of the ops will do.
+        kept = ids[: max(max_len - len(start) - len(end), 0)] if sticky else ids
+        rest = np.array([*end, *[pad] * max_len], np.int32)
+        row = tf.concat(
+            [np.array(start[: max_len - (sticky and len(end))], np.int32), kept, rest], 0
+        )
+        return row[None, :max_len], tf.shape(kept) + (len(start) + len(end))
     first, count = bounds[:-1, None], (bounds[1:] - bounds[:-1])[:, None]
     place = tf.constant(np.arange(max_len, dtype=np.int64) - len(start))
     if sticky and end:

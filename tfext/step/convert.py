@@ -20,7 +20,7 @@ from tfext.step.layout import Frame
 
 _MAX_FILES = 10
 
-Features = dict[str, bytes | int]
+Features = dict[str, keys.Value]
 
 
 def convert_dataset(
@@ -121,7 +121,7 @@ def _features(frame: Frame) -> tuple[Features, Features]:
     }
     as_previous: Features = {keys.PREV_IMAGE: picture.data}  # DeepLab2 leaves this one as it is.
     if ids is not None:
-        own[keys.MAP] = as_previous[keys.PREV_MAP] = ids.astype("<i4", copy=False).tobytes()
+        own[keys.MAP] = as_previous[keys.PREV_MAP] = ids.astype("<i4", copy=False).data.cast("B")
         own[keys.MAP_FORMAT] = b"raw"
     return own, as_previous
 

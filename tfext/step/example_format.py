@@ -16,13 +16,17 @@ HEIGHT, WIDTH, CHANNELS = "image/height", "image/width", "image/channels"
 SEQUENCE, FRAME = "video/sequence_id", "video/frame_id"
 
 
+Bytes = bytes | memoryview
+Value = Bytes | int
+
+
 def recognises(keys: Container[str]) -> bool:
     return all(key in keys for key in (IMAGE, HEIGHT, WIDTH, SEQUENCE))
 
 
-def serialize(features: Mapping[str, bytes | int]) -> bytes:
+def serialize(features: Mapping[str, Value]) -> bytes:
     """The Example's wire format, joined by hand: protobuf would copy each megabyte three times."""
-    entries: list[bytes] = []
+    entries: list[Bytes] = []
     for key, value in sorted(features.items()):
         if isinstance(value, int):
             feature = _field(3, _field(1, [_varint(value)]))
@@ -68,7 +72,7 @@ def _map(raw: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(ids, [None, None, 1])
 
 
-def _field(number: int, parts: list[bytes]) -> list[bytes]:
+def _field(number: int, parts: list[Bytes]) -> list[Bytes]:
     """A length-delimited field that holds `parts`."""
     return [_varint(number << 3 | 2) + _varint(sum(map(len, parts))), *parts]
 

@@ -47,20 +47,22 @@ def read_map(entry: Entry, num_classes: int | None = None) -> np.ndarray:
                 f"instance in green and blue. This is a {image.format} in mode {image.mode}."
             )
         packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "BGRX")
-    words = np.frombuffer(packed, "<u2").reshape(image.height, image.width, 2)
-    instances, classes = words[..., 0].astype(np.int32), words[..., 1].astype(np.int32)
-    if (largest := instances.max()) >= DIVISOR:
+    # Each pixel is now the word class x 65536 + instance. No class reaches the divisor, so the
+    # largest half of a word tells whether an instance does.
+    if (largest := np.frombuffer(packed, "<u2").max()) >= DIVISOR:
         raise ValueError(
             f"{entry.path}: instance id {largest} does not fit below the divisor {DIVISOR}."
         )
-    if num_classes and (wrong := classes[(classes >= num_classes) & (classes != VOID_CLASS)]).size:
+    words = np.frombuffer(packed, "<i4").reshape(image.height, image.width)
+    ids = words >> 16
+    if num_classes and (wrong := ids[(ids >= num_classes) & (ids != VOID_CLASS)]).size:
         raise ValueError(
             f"{entry.path}: unknown class {wrong[0]}. The classes are 0 to {num_classes - 1}, and "
             f"{VOID_CLASS} for void."
         )
-    classes *= DIVISOR
-    classes += instances
-    return classes
+    ids *= DIVISOR - 2**16
+    ids += words
+    return ids
 
 
 def read_frame(
