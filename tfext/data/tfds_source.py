@@ -1,9 +1,11 @@
 """Any TFDS dataset that is stored as TFRecords."""
 
 import importlib
+import logging
 import os
 from typing import Any
 
+import absl.logging
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
@@ -82,8 +84,20 @@ class TfdsSource(RecordSource):
 
     def parse(self, fetched: tf.Tensor) -> Example:
         decoders = {key: tfds.decode.SkipDecoding() for key in self.pictures or ()}
-        return faults.explained(
-            lambda record: self._features.deserialize_example(record, decoders=decoders or None),
-            (fetched,),
-            "the record does not have the dataset's features.",
-        )
+        logger = absl.logging.get_absl_logger()
+        logger.addFilter(_is_for_the_user)
+        try:
+            return faults.explained(
+                lambda record: self._features.deserialize_example(
+                    record, decoders=decoders or None
+                ),
+                (fetched,),
+                "the record does not have the dataset's features.",
+            )
+        finally:
+            logger.removeFilter(_is_for_the_user)
+
+
+def _is_for_the_user(record: logging.LogRecord) -> bool:
+    """TFDS warns of its own use of `FeatureConnector.dtype` whenever it decodes a Tensor."""
+    return "`FeatureConnector.dtype` is deprecated" not in str(record.msg)

@@ -6,7 +6,7 @@ this. Sizes and positions are int32 (y, x) pairs.
 """
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import tensorflow as tf
 
@@ -42,7 +42,7 @@ class View:
     def whole(cls, size: tf.Tensor) -> Self:
         return cls(tf.zeros([2], tf.int32), size, size)
 
-    def replace(self, **changes: object) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
     def crop(self, offset: tf.Tensor, size: tf.Tensor) -> Self:
