@@ -19,7 +19,7 @@ def integer(name: str, value: Any, low: float = -math.inf, high: float = math.in
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         raise TypeError(f"{name} must be a number, not {_typed(value)}.")
-    if not abs(value) < 1e38:
+    if not -1e38 < value < 1e38:
         raise ValueError(f"{name} must be a finite float32, not {value}.")
     _within(name, value, low, high)
     return float(value)
