@@ -95,6 +95,9 @@ class DecodeTest(support.TestCase):
             "progressive JPEG": support.encode(PHOTO, progressive=True),
             "JPEG with a trailer": JPEG + b"\0\0trailer of a phone" * 9,
         }
+        if tf.__version__.startswith("2.21."):
+            with self.assertFails("is an animated WebP"):
+                PLAIN(files.pop("animated WebP"))
         for name, data in files.items():
             self.assertDecodes(data, 0, name)
 

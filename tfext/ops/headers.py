@@ -97,6 +97,7 @@ def read_header(data: tf.Tensor) -> Header:
         "is a palette, 16-bit or compressed BMP, which TensorFlow misreads. Save it as a PNG": (
             tf.equal(format, Format.BMP) & ~_is_plain_bmp(head)
         ),
+        "is an animated WebP, which takes TensorFlow 2.22": _is_unsafe_webp(head),
         "has a damaged header": tf.reduce_min(size) <= 0,
         "": True,
     }
@@ -132,6 +133,14 @@ def _size(head: tf.Tensor, format: tf.Tensor) -> tf.Tensor:
     simple = tf.where(tf.equal(kind, b"VP8L"), lossless // [64, 1] % 2**14 + 1, lossy % 2**14)
     webp = tf.where(tf.equal(kind, b"VP8X"), extended + 1, simple)
     return tf.gather([[0, 0], png, webp, gif, tf.abs(bmp), [0, 0]], format)
+
+
+def _is_unsafe_webp(head: tf.Tensor) -> tf.Tensor | bool:
+    """TensorFlow 2.21 overruns its output when it decodes an animation."""
+    if not tf.__version__.startswith("2.21."):
+        return False
+    is_animated = _numbers(head, (20, 1))[0] % 4 >= 2
+    return tf.equal(tf.strings.substr(head, 8, 8), b"WEBPVP8X") & is_animated
 
 
 def _is_plain_bmp(head: tf.Tensor) -> tf.Tensor:
