@@ -133,13 +133,14 @@ class FlowersTest(support.TestCase):
         )
         part = "train[10:14]+test[:2]"
         ours = [
-            row["file_name"] for row in tfext.load("flowers102", part, preprocess=None, **folders)
+            row["file_name"].numpy()
+            for row in tfext.load("flowers102", part, preprocess=None, **folders)
         ]
         theirs = [
-            row["file_name"]
+            row["file_name"].numpy()
             for row in tfds.load("flowers102", split=part, data_dir=folders["data_dir"])
         ]
-        self.assertCountEqual(np.array(ours), np.array(theirs))
+        self.assertCountEqual(ours, theirs)
 
 
 class StepTest(support.TestCase):
