@@ -4,7 +4,6 @@ import os
 import statistics
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,12 +35,8 @@ def indexing(folder: Path) -> None:
         path = folder / f"{count}.tfrecord"
         path.write_bytes((folder / "one").read_bytes() * count)
         first, again = seconds(index_of, str(path)), seconds(index_of, str(path))
-        path.touch()
-        tracemalloc.start()
-        index_of(str(path))
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        print(f"Indexing {count:,} records: {first:.2f} s, {peak:.0f} MB; reopening: {again:.3f} s")
+        size = index_of(str(path)).offsets.nbytes / 2**20
+        print(f"Indexing {count:,} records: {first:.2f} s, {size:.0f} MB; reopening: {again:.3f} s")
 
 
 def shuffling(flowers: Any) -> None:
@@ -50,7 +45,7 @@ def shuffling(flowers: Any) -> None:
             tfext.load(flowers, preprocess=_TRAINING, shuffle=shuffle, epochs=-1, batch_size=60)
         )
         next(batches)
-        return 60 * 68 / seconds(lambda: [len(next(batches)) for _ in range(68)])
+        return 60 * 51 / seconds(lambda: [len(next(batches)) for _ in range(51)])
 
     ratios = [speed(True) / speed(False) for _ in range(3)]
     print(f"Shuffled training runs at {statistics.median(ratios):.0%} of a sequential read")
