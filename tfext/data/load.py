@@ -169,6 +169,6 @@ def _options(sharded: bool) -> tf.data.Options:
     options.experimental_distribute.auto_shard_policy = policies.OFF if sharded else policies.DATA
     # The ops that report a failure count as stateful, but have nothing for a checkpoint to save.
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.WARN
-    # It would find nothing here, and take half of the time that an iterator needs to start.
+    # It would find nothing here, and only slow down the start of an iterator.
     options.experimental_optimization.noop_elimination = False
     return options
