@@ -11,7 +11,7 @@ from tfext import _arguments, ops
 from tfext.ops import vocabularies
 from tfext.ops.base import MissingKey
 from tfext.ops.pipeline import pipeline
-from tfext.ops.text import lay_out
+from tfext.ops.token_layout import Layout
 
 __all__ = ["BertTokenizer", "PreprocessImages", "SentencepieceTokenizer", "get_pp", "get_tokenizer"]
 
@@ -66,10 +66,8 @@ class SentencepieceTokenizer:
 
     def preprocess_tf(self, text: tf.Tensor) -> tf.Tensor:
         ids = tf.cast(self._tokenizer.tokenize(text), tf.int32)
-        pieces = ids, tf.stack([0, tf.size(ids, tf.int64)])
-        return lay_out(pieces, self.max_len, [], [self.eos_token], self.eos_token, sticky=True)[0][
-            0
-        ]
+        row, _ = Layout(self.max_len, [], [self.eos_token], self.eos_token).row(ids)
+        return row
 
     def __call__(self, texts: Iterable[str]) -> np.ndarray:
         rows = [self.preprocess_tf(text).numpy() for text in texts]

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from typing import ClassVar
 
-import numpy as np
 import tensorflow as tf
 
 from tfext import _arguments
 from tfext.ops import seeds, vocabularies
 from tfext.ops.base import Context, Example, FieldOp, register
+from tfext.ops.token_layout import Layout
 
 MAX_LEN = 2**20
 
@@ -52,23 +52,24 @@ class _Tokenizer(_TextOp):
         texts = self._texts(example)
         if vars(self)["sample_if_multi"] and (texts.shape.rank or 0) > context._batched:
             texts = _draw_one(texts, context)
-        tokens, lengths = self._encode(vocabularies.repair(tf.reshape(texts, [-1])))
+        ids, bounds = self._pieces(vocabularies.repair(tf.reshape(texts, [-1])))
+        layout = self._layout()
+        tokens, lengths = layout.row(ids) if texts.shape.rank == 0 else layout.rows(ids, bounds)
 
-        max_len = vars(self)["max_len"]
         outputs = {self._keys(outkey="labels")[1]: tokens}
         if self.mask_key:
-            outputs[self.mask_key] = tf.sequence_mask(lengths, max_len, tf.int32)
-        shape, static = (
-            tf.concat([tf.shape(texts), [max_len]], 0),
-            texts.shape.concatenate([max_len]),
-        )
-        shape = static if static.is_fully_defined() else shape
-        return example | {
-            k: tf.ensure_shape(tf.reshape(v, shape), static) for k, v in outputs.items()
-        }
+            outputs[self.mask_key] = tf.sequence_mask(lengths, layout.max_len, tf.int32)
+        if texts.shape.rank != 0:
+            shape = tf.concat([tf.shape(texts), [layout.max_len]], 0)
+            outputs = {key: tf.reshape(rows, shape) for key, rows in outputs.items()}
+        for rows in outputs.values():
+            rows.set_shape(texts.shape.concatenate([layout.max_len]))
+        return example | outputs
 
-    def _encode(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """For a vector of texts: their padded ids, and how many of each are not padding."""
+    def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
+        raise NotImplementedError
+
+    def _layout(self) -> Layout:
         raise NotImplementedError
 
 
@@ -90,7 +91,7 @@ class Tokenize(_Tokenizer):
         _arguments.one_of("eos", self.eos, ("none", "yes", "sticky"))
         _arguments.boolean("lower", self.lower)
         _arguments.boolean("add_bos", self.add_bos)
-        self._special_ids()
+        self._layout()
 
     @property
     def vocab_size(self) -> int:
@@ -100,19 +101,18 @@ class Tokenize(_Tokenizer):
     def _model(self) -> vocabularies.SentencePieceModel:
         return vocabularies.sentencepiece(_arguments.path("model", self.model))
 
-    def _special_ids(self) -> tuple[list[int], list[int], int]:
-        """What goes before the pieces, what goes after them, and the padding."""
+    def _layout(self) -> Layout:
         model = self._model
         if isinstance(self.pad_value, str):
             pad = model.id_of(self.pad_value)
         else:
             pad = _arguments.integer("pad_value", self.pad_value, -(2**31), 2**31 - 1)
         start = [model.id_of(model.bos)] if self.add_bos else []
-        return start, [] if self.eos == "none" else [model.id_of(model.eos)], pad
+        end = [] if self.eos == "none" else [model.id_of(model.eos)]
+        return Layout(self.max_len, start, end, pad, sticky=self.eos == "sticky")
 
-    def _encode(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        pieces = self._model.tokenize(vocabularies.lower(texts) if self.lower else texts)
-        return lay_out(pieces, self.max_len, *self._special_ids(), sticky=self.eos == "sticky")
+    def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
+        return self._model.tokenize(vocabularies.lower(texts) if self.lower else texts)
 
 
 @register
@@ -130,7 +130,7 @@ class BertTokenize(_Tokenizer):
         _arguments.one_of("style", self.style, ("big_vision", "huggingface"))
         if self.style == "huggingface":
             _arguments.integer("max_len", self.max_len, 2)
-        self._special_ids()
+        self._layout()
 
     @property
     def vocab_size(self) -> int:
@@ -140,54 +140,18 @@ class BertTokenize(_Tokenizer):
     def _vocabulary(self) -> vocabularies.WordPieces:
         return vocabularies.wordpieces(_arguments.path("vocab_path", self.vocab_path))
 
-    def _special_ids(self) -> tuple[list[int], list[int], int]:
+    def _layout(self) -> Layout:
         vocabulary = self._vocabulary
         start = [vocabulary.id_of("[CLS]")]
         if self.style == "big_vision":
-            return start, [], 0
-        return start, [vocabulary.id_of("[SEP]")], vocabulary.pieces.get("[PAD]", 0)
+            return Layout(self.max_len, start, [], 0)
+        pad = vocabulary.pieces.get("[PAD]", 0)
+        return Layout(self.max_len, start, [vocabulary.id_of("[SEP]")], pad)
 
-    def _encode(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        vocabulary = self._vocabulary
-        split = (
-            vocabulary.tokenize
-            if self.style == "big_vision"
-            else vocabulary.tokenize_as_huggingface
-        )
-        return lay_out(split(texts), self.max_len, *self._special_ids(), sticky=True)
-
-
-def lay_out(
-    pieces: vocabularies.Pieces,
-    max_len: int,
-    start: list[int],
-    end: list[int],
-    pad: int,
-    sticky: bool,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Rows of `start`, the pieces, `end` and padding, and the length of each before its padding.
-
-    `start` and `end` hold one id or none. A `sticky` end takes the last place of a full row.
-    """
-    ids, bounds = pieces
-    if bounds.shape == [2]:  # For one row, a tenth of the ops will do.
-        kept = ids[: max(max_len - len(start) - len(end), 0)] if sticky else ids
-        rest = np.array([*end, *[pad] * max_len], np.int32)
-        row = tf.concat(
-            [np.array(start[: max_len - (sticky and len(end))], np.int32), kept, rest], 0
-        )
-        return row[None, :max_len], tf.shape(kept) + (len(start) + len(end))
-    first, count = bounds[:-1, None], (bounds[1:] - bounds[:-1])[:, None]
-    place = tf.constant(np.arange(max_len, dtype=np.int64) - len(start))
-    if sticky and end:
-        count = tf.minimum(count, max_len - len(start) - 1)
-    # The special ids go in front of the pieces, so that one gather fills every place.
-    table = tf.concat([[pad, *(end or [pad]), *(start or [pad])], ids], axis=0)
-    special = tf.cast(tf.equal(place, count), tf.int64)
-    index = tf.where(place < count, first + (place + 3), special)
-    if start:
-        index = tf.where((place < 0) & tf.not_equal(place, count), tf.constant(2, tf.int64), index)
-    return tf.gather(table, index), count[:, 0] + len(start) + len(end)
+    def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
+        if self.style == "big_vision":
+            return self._vocabulary.tokenize(texts)
+        return self._vocabulary.tokenize_as_huggingface(texts)
 
 
 def _draw_one(texts: tf.Tensor, context: Context) -> tf.Tensor:
