@@ -93,19 +93,25 @@ def _lists(serialized: tf.Tensor, types: Mapping[str, tf.DType]) -> dict[str, tf
 
 def _value(column: Column, lists: Mapping[str, tf.Tensor], serialized: tf.Tensor) -> tf.Tensor:
     subject, values = f'column "{column.name}"', lists[column.name]
-    # An empty list and a missing one parse alike.
-    present = tf.cond(tf.size(values) > 0, lambda: True, lambda: _has(serialized, column.name))
-    values = faults.require(present, values, f"{subject} is missing.")
+    is_bytes = values.dtype == tf.string and column.dtype != tf.string
+    # Bytes are a vector even at rank 0.
+    shape: Any = (-1,) if is_bytes and not column.shape and not column.raw else column.shape
 
-    shape: Any = column.shape
-    if values.dtype == tf.string and column.dtype != tf.string:
-        shape = shape if shape or column.raw else (-1,)  # Bytes are a vector even at rank 0.
-        message = f"{subject} has ", tf.size(values), ' strings. Give it the type "string".'
-        values = faults.require((tf.size(values) <= 1) | (len(shape) > 1), values, *message)
-        joined = tf.cond(
-            tf.size(values) == 1, lambda: values[0], lambda: tf.strings.reduce_join(values)
+    count = tf.size(values)
+    if column.raw:
+        values = faults.require(count == 1, values, f"{subject} is missing, or is not one string.")
+    elif -1 in shape:  # It may be an empty list, which parses as a missing one does.
+        present = tf.cond(count > 0, lambda: True, lambda: _has(serialized, column.name))
+        values = faults.require(present, values, f"{subject} is missing.")
+    else:
+        values = faults.require(count > 0, values, f"{subject} is missing or empty.")
+
+    if is_bytes:
+        values = faults.explained(
+            lambda strings: tf.io.decode_raw(strings, column.dtype),
+            (values if column.raw else _joined(values, len(shape) > 1, subject),),
+            f"{subject} does not hold a whole number of {column.dtype.name} values.",
         )
-        values = tf.io.decode_raw(joined, column.dtype)
     elif values.dtype != column.dtype:
         values = _cast(values, column.dtype, subject)
 
@@ -118,6 +124,13 @@ def _value(column: Column, lists: Mapping[str, tf.Tensor], serialized: tf.Tensor
         fits = count % known == 0 if -1 in shape else count == known
     message = f"{subject} has ", count, f" values, which do not fit its shape {list(column.shape)}."
     return tf.ensure_shape(tf.reshape(faults.require(fits, values, *message), shape), static)
+
+
+def _joined(strings: tf.Tensor, may_be_rows: bool, subject: str) -> tf.Tensor:
+    count = tf.size(strings)
+    message = f"{subject} has ", count, ' strings. Give it the type "string".'
+    strings = faults.require((count <= 1) | may_be_rows, strings, *message)
+    return tf.cond(count == 1, lambda: strings[0], lambda: tf.strings.reduce_join(strings))
 
 
 def _cast(values: tf.Tensor, dtype: tf.DType, subject: str) -> tf.Tensor:
