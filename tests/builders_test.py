@@ -112,6 +112,17 @@ class FlowersTest(support.TestCase):
             with mock.patch.object(flowers102_dataset_builder, "_SEGMENTATIONS_MD5", md5):
                 self.assertSame(stored(build(name)), expected)
 
+    def test_a_failed_download_says_what_to_do(self):
+        with served(support.folder()) as url:
+            pass  # Nothing listens there any more.
+        with (
+            mock.patch.object(flowers102_dataset_builder, "_BASE_URL", url),
+            self.assertRaisesRegex(
+                ValueError, "Cannot download .*102flowers.tgz.*Fetch it yourself"
+            ),
+        ):
+            build("flowers102")
+
     def test_blue_flowers_survive(self):
         photo, mask = _synthetic.flower(0, (200, 200), np.random.default_rng(0))
         photo[mask] = 30, 30, 215

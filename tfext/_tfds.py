@@ -14,10 +14,14 @@ from typing import Any
 import tensorflow_datasets as tfds
 from etils import epath
 from tensorflow_datasets.core import shuffle, utils
+from tensorflow_datasets.core.download import downloader
 
 from tfext import _archives
 
 _SORT_IN_MEMORY_BYTES = 2**27
+_DOWNLOAD_RETRIES = (
+    5  # Each waits twice as long, so TFDS's ten stall a machine offline for minutes.
+)
 
 
 class _Info(tfds.core.DatasetInfo):
@@ -80,7 +84,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def _download(self, dl_manager: Any, url: str, folder: str) -> epath.Path:
         try:
-            return dl_manager.download(url)
+            with utils.temporary_assignment(downloader, "MAX_RETRIES", _DOWNLOAD_RETRIES):
+                return dl_manager.download(url)
         except (OSError, tfds.download.DownloadError) as error:
             raise ValueError(
                 f"Cannot download {url} ({error}). Fetch it yourself, and put it in {folder}."
