@@ -126,6 +126,16 @@ automatic = [
 print(json.dumps({"batches": batches, "automatic": automatic}))
 """
 
+SERVICE_WORKER = """
+import sys
+import tensorflow as tf, tfext
+assert tfext.ops.load_kernels()
+service = tf.data.experimental.service
+worker = service.WorkerServer(service.WorkerConfig(sys.argv[1], "localhost:%port%"))
+print("ready", flush=True)
+worker.join()
+"""
+
 
 class DistributedTest(support.TestCase):
     def test_two_mirrored_workers(self):
@@ -152,28 +162,36 @@ class DistributedTest(support.TestCase):
         for one, other in zip(first["automatic"], second["automatic"]):
             self.assertCountEqual(one + other, range(9))
 
-    @parameterized.parameters(1, None)
-    def test_the_tf_data_service(self, epochs):
+    def test_the_tf_data_service(self):
         service = tf.data.experimental.service
         dispatcher = service.DispatchServer()
-        config = service.WorkerConfig(
-            dispatcher.target.split("://")[1], worker_address="localhost:%port%"
-        )
-        workers = [service.WorkerServer(config) for _ in range(2)]
-        for server in (dispatcher, *workers):
-            self.addCleanup(server.stop)
+        self.addCleanup(dispatcher.stop)
+        address = dispatcher.target.split("://")[1]
+        workers = [support.start_python("-c", SERVICE_WORKER, address) for _ in range(2)]
+        for worker in workers:
+            self.addCleanup(worker.kill)
+            self.assertEqual(worker.stdout.readline(), "ready\n")
         folder, image = support.folder(), support.encode(support.noise(20, 30, 3))
         for number in range(41):
             (folder / f"{number}.jpg").write_bytes(image)
-        spec = "decode|inception_crop(8)|value_range"
-        dataset = tfext.load(
-            tfext.Folder(folder), preprocess=spec, shuffle=True, epochs=epochs, batch_size=2
+
+        def local_and_served(epochs):
+            spec = "decode|inception_crop(8)|value_range"
+            local = tfext.load(
+                tfext.Folder(folder), preprocess=spec, shuffle=True, epochs=epochs, batch_size=2
+            )
+            served = local.apply(service.distribute(service.ShardingPolicy.DYNAMIC, address))
+            return [
+                sorted(support.rows(dataset), key=lambda batch: batch["file_name"][0])
+                for dataset in (local, served)
+            ]
+
+        self.assertSame(*local_and_served(epochs=1))
+        _, served = local_and_served(epochs=None)
+        self.assertCountEqual(
+            [name for batch in served for name in batch["file_name"]],
+            [f"{number}.jpg".encode() for number in range(41)],
         )
-        served = dataset.apply(
-            service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
-        )
-        names = [name for batch in support.rows(served) for name in batch["file_name"]]
-        self.assertCountEqual(names, [f"{number}.jpg".encode() for number in range(41)])
 
 
 if __name__ == "__main__":

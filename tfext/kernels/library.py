@@ -28,6 +28,14 @@ def compiled() -> ModuleType | None:
         return None
 
 
+def load_kernels() -> bool:
+    """Loads the C kernels now, and tells whether there are any.
+
+    Pipelines do so themselves. A process that runs another's graph must call this first.
+    """
+    return compiled() is not None
+
+
 def kernels(native: bool) -> ModuleType | None:
     """The compiled ops if they are wanted and present. None calls for the stock-op twins."""
     return compiled() if native else None

@@ -6,6 +6,7 @@ ds.map(tfext.pipeline([ops.Decode(), ops.ResizeSmall(256), ops.CentralCrop(224)]
 Ops write `tf.equal`, never `==`: in a graph that a session runs, `==` compares identities.
 """
 
+from tfext.kernels.library import load_kernels
 from tfext.ops.base import Context, Op, register
 from tfext.ops.decode import Decode, DecodeJpegAndInceptionCrop
 from tfext.ops.geometry import (
@@ -52,5 +53,6 @@ __all__ = [
     "Tokenize",
     "ValueRange",
     "VggValueRange",
+    "load_kernels",
     "register",
 ]
