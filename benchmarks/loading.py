@@ -34,7 +34,11 @@ def indexing(folder: Path) -> None:
     for count in (10**6, 10**7):
         path = folder / f"{count}.tfrecord"
         path.write_bytes((folder / "one").read_bytes() * count)
-        first, again = seconds(index_of, str(path)), seconds(index_of, str(path))
+        times = []
+        for _ in range(3):
+            path.touch()  # Its index is then out of date.
+            times.append((seconds(index_of, str(path)), seconds(index_of, str(path))))
+        first, again = np.median(times, axis=0)
         size = index_of(str(path)).offsets.nbytes / 2**20
         print(f"Indexing {count:,} records: {first:.2f} s, {size:.0f} MB; reopening: {again:.3f} s")
 
@@ -49,11 +53,18 @@ def shuffling(flowers: Any) -> None:
 
     ratios = [speed(True) / speed(False) for _ in range(3)]
     print(f"Shuffled training runs at {statistics.median(ratios):.0%} of a sequential read")
+
+
+def starting(flowers: Any) -> None:
     for step in (0, 10**9):
         dataset = tfext.load(
             flowers, preprocess=_TRAINING, shuffle=True, epochs=-1, batch_size=64, start_step=step
         )
-        print(f"First batch from step {step:,}: {seconds(lambda d: next(iter(d)), dataset):.1f} s")
+        first, *later = (seconds(lambda d: next(iter(d)), dataset) for _ in range(4))
+        print(
+            f"First batch from step {step:,}: {first:.1f} s; "
+            f"of a later iterator: {statistics.median(later):.1f} s"
+        )
 
 
 def memory(flowers: Any) -> None:
@@ -83,7 +94,7 @@ def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TFEXT_CACHE_DIR"] = folder
         flowers = open_source("flowers102", "train", folder, Path(_DATA.value, "flowers102"))
-        for measure in (memory, shuffling, psnr):
+        for measure in (memory, shuffling, starting, psnr):
             measure(flowers)
         indexing(Path(folder))
 

@@ -36,8 +36,8 @@ def details(key: str, results: dict[str, Result]) -> str:
     def cells(r: Result) -> str:
         if r.problem:
             return f"not timed: {r.problem} | | |"
-        spread = f"{r.slowest:,.0f}-{r.fastest:,.0f}"
-        return f"{r.speed:,.0f} | {spread} | {r.cpu_ms:.3g} | {r.peak_mb:,.0f}"
+        spread = f"{_figure(r.slowest)}-{_figure(r.fastest)}"
+        return f"{_figure(r.speed)} | {spread} | {_figure(r.cpu_ms)} | {_figure(r.peak_mb)}"
 
     titles = [work.ROWS[key].title, *[""] * len(results)]
     return "\n".join(
@@ -77,6 +77,11 @@ def draw_chart(results: Results, path: str) -> None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
+
+
+def _figure(value: float) -> str:
+    """Three digits at least."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def _ratios(results: Results) -> dict[str, tuple[str, float]]:

@@ -18,7 +18,7 @@ from absl import app, flags
 
 _DATA = flags.DEFINE_string("data", None, "The real data.", required=True)
 _ROWS = flags.DEFINE_list("rows", list(work.ROWS), "Which rows to run.")
-_ROUNDS = flags.DEFINE_integer("rounds", 3, "How often each contender takes its turn.")
+_ROUNDS = flags.DEFINE_integer("rounds", 5, "How often each contender takes its turn.")
 _SECONDS = flags.DEFINE_float("seconds", 3, "How long a turn is.")
 _PEERS_PYTHON = flags.DEFINE_string(
     "peers_python", sys.executable, "A Python with DALI and MindSpore."
