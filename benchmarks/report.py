@@ -47,14 +47,15 @@ def details(key: str, results: dict[str, Result]) -> str:
 
 def summary(results: Results) -> str:
     lines = [
-        "| Work | Fastest peer | tfext's speed | Goal | CPU against the floor |",
+        f"| Work | Fastest peer | Goal | tfext's speed | CPU over the floor ({work.FLOOR_GOAL}x) |",
         "|---|---|--:|--:|--:|",
     ]
     for key, (peer, ratio) in _ratios(results).items():
         row, floor = work.ROWS[key], results[key].get("floor", Result()).cpu_ms
-        over = f"{results[key]['ours'].cpu_ms / floor:.2f}x" if floor else ""
-        goal = f"{row.goal}x" + ", missed" * (ratio < row.goal)
-        lines.append(f"| {row.title} | {NAMES[peer]} | {ratio:.2f}x | {goal} | {over} |")
+        over = results[key]["ours"].cpu_ms / floor if floor else 0
+        speed = f"{ratio:.2f}x" + ", missed" * (ratio < row.goal)
+        cpu = f"{over:.2f}x" + ", missed" * (over > work.FLOOR_GOAL) if over else ""
+        lines.append(f"| {row.title} | {NAMES[peer]} | {row.goal}x | {speed} | {cpu} |")
     return "\n".join(lines)
 
 
@@ -62,18 +63,20 @@ def draw_chart(results: Results, path: str) -> None:
     from matplotlib.figure import Figure
 
     ratios = _ratios(results)
+    lengths = [ratio for _, ratio in ratios.values()]
     figure = Figure((8.5, 0.3 * len(ratios) + 0.9), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(
-        [work.ROWS[key].title for key in ratios], [r for _, r in ratios.values()], color="#2a7ab0"
-    )
+    bars = axes.barh([work.ROWS[key].title for key in ratios], lengths, color="#2a7ab0")
     axes.bar_label(
         bars, [f"{ratio:.1f}x {NAMES[peer]}" for peer, ratio in ratios.values()], padding=3
     )
-    axes.axvline(1, color="black", linewidth=1)
     axes.set(
-        xlabel="tfext's examples a second, over the fastest peer's", xmargin=0.25, ymargin=0.02
+        xlabel="tfext's examples a second, over the fastest peer's (log scale)",
+        xscale="log",
+        xlim=(min(1, 0.9 * min(lengths)), 2.5 * max(lengths)),
+        ymargin=0.02,
     )
+    axes.set_xticks([1, 2, 3, 5, 10, 20], ["1x", "2x", "3x", "5x", "10x", "20x"])
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)

@@ -24,7 +24,13 @@ _PEERS_PYTHON = flags.DEFINE_string(
     "peers_python", sys.executable, "A Python with DALI and MindSpore."
 )
 _CHECKOUTS = flags.DEFINE_list("checkouts", [], "Folders of DeepLab2 and of vision_transformer.")
-_CHART = flags.DEFINE_string("chart", None, "Where to draw the chart.")
+_CHART = flags.DEFINE_string("chart", None, "Where to draw the chart, if every row runs.")
+flags.register_validator(
+    _DATA, lambda data: Path(data or "", "flowers102").is_dir(), "it must hold flowers102/"
+)
+flags.register_validator(
+    _ROWS, lambda rows: set(rows) <= set(work.ROWS), f"the rows are {', '.join(work.ROWS)}"
+)
 
 
 class Worker:
@@ -134,7 +140,7 @@ def main(_: Sequence[str]) -> None:
             for worker in workers.values():
                 worker.close()
     print("\n" + report.summary(results))
-    if _CHART.value:
+    if _CHART.value and results.keys() == work.ROWS.keys():
         report.draw_chart(results, _CHART.value)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 CROP = 224
 BATCH = 64
 STEP_BATCH = 4
+FLOOR_GOAL = 1.3  # Times the floor's CPU time, at most.
 
 # Endlessly: how many examples were just made, and for the first at least, an array of them.
 Steps = Iterator[tuple[int, Any]]
@@ -52,7 +53,7 @@ ROWS = {
         downscale=True,
     ),
     "stored": Row(
-        "Training from stored pixels, uint8",
+        "Stored pixels, uint8 (different work)",
         "flowers",
         5,
         ("stock",),
