@@ -90,7 +90,7 @@ class SchemaTest(support.TestCase):
     def test_as_people_save_it(self, encoding):
         path = support.folder() / "schema.json"
         path.write_bytes(
-            '{\r\n"columns": {"é": {"type": "FLOAT32", "rank": 0}}\r\n}'.encode(encoding)
+            '{\r\n"columns": {"é": {"type": "FLOAT32", "rank": 0.0}}\r\n}'.encode(encoding)
         )
         expected = tfext.Schema({"columns": {"é": {"type": "float32", "shape": []}}})
         self.assertEqual(tfext.Schema(path).to_json(), expected.to_json())

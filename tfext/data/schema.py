@@ -139,9 +139,15 @@ def _read_json(path: str) -> Any:
     if len(content) > MAX_FILE_BYTES:
         raise ValueError(f"too large for a schema; the limit is {MAX_FILE_BYTES:,} bytes.")
     try:
-        return json.loads(content, object_pairs_hook=_without_duplicates)
+        return json.loads(content, object_pairs_hook=_without_duplicates, parse_float=_number)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}.") from None
+
+
+def _number(text: str) -> float:
+    """Some tools write every number with a point."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
