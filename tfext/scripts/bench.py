@@ -11,9 +11,7 @@ from tfext.scripts._command import Command
 
 COMMAND = Command("bench", __doc__ + _dataset.HELP, "DATASET")
 _DATASET = _dataset.DatasetFlags(COMMAND.flags, __name__)
-_BATCH_SIZE = flags.DEFINE_integer(
-    "batch_size", 16, "Where shapes allow batches.", 1, None, COMMAND.flags
-)
+_BATCH_SIZE = flags.DEFINE_integer("batch_size", 32, "Examples a batch.", 1, None, COMMAND.flags)
 _SECONDS = flags.DEFINE_float(
     "seconds", 3, "How long to time each stage.", 0.01, None, COMMAND.flags
 )
@@ -36,23 +34,23 @@ def main(dataset: str) -> None:
         raise ValueError(f"{dataset}: there are no records to time.")
     print(pipeline.explain(), end="\n\n")
 
-    def load(steps: Any, batch_size: int | None = None) -> tf.data.Dataset:
+    def load(steps: Any, batch_size: int | None = _BATCH_SIZE.value) -> Any:
         preprocess = tfext.pipeline(steps)
         return tfext.load(
             source, preprocess=preprocess, shuffle=True, epochs=-1, batch_size=batch_size
         )
 
     # Each stage is the pipeline cut off after one more step, so fusion works as it does in use.
-    stages = [("read", load([]), 1)]
-    stages += [(str(op), load(pipeline.steps[: i + 1]), 1) for i, op in enumerate(pipeline.steps)]
-    specs = tf.nest.flatten(stages[-1][1].element_spec)
+    names = ["read", *map(str, pipeline.steps)]
+    stages = [(name, load([*pipeline.steps[:i], _touch])) for i, name in enumerate(names)]
+    specs = tf.nest.flatten(load(pipeline, batch_size=None).element_spec)
     if all(spec.shape.is_fully_defined() for spec in specs):
-        stages.append(("batch", load(pipeline.steps, _BATCH_SIZE.value), _BATCH_SIZE.value))
+        stages.append(("batch", load(pipeline)))
 
     print(f"{'examples/s':>10} {'CPU ms':>8} {'added':>8}  up to and with")
     totals = [0.0]
-    for name, stage, size in stages:
-        speed, cost = _measure(stage, size)
+    for name, stage in stages:
+        speed, cost = _measure(stage)
         print(f"{speed:>10,.0f} {cost:>8.2f} {cost - totals[-1]:>+8.2f}  {name}", flush=True)
         totals.append(cost)
 
@@ -69,16 +67,25 @@ def main(dataset: str) -> None:
     )
 
 
-def _measure(dataset: Any, size: int) -> tuple[float, float]:
+def _touch(example: dict[str, Any]) -> dict[str, Any]:
+    """A few numbers that depend on every field: cheap to batch, whatever the shapes."""
+    import tensorflow as tf
+
+    fields = tf.nest.flatten(example, expand_composites=True)
+    firsts = [tf.io.serialize_tensor(tf.reshape(field, [-1])[:1]) for field in fields]
+    return {"touched": tf.strings.length(firsts)}
+
+
+def _measure(dataset: Any) -> tuple[float, float]:
     """Examples a second, and CPU milliseconds an example."""
-    stride = max(16 // size, 1)  # Handing every example to Python would cost more than some steps.
-    elements = iter(dataset.shard(stride, 0))
+    import tensorflow as tf
+
+    batches = iter(dataset)
     for duration in (_SECONDS.value / 3, _SECONDS.value):  # The first round is to warm up.
-        next(elements)
+        next(batches)
         wall, cpu, count = time.perf_counter(), time.process_time(), 0
         while not count or time.perf_counter() - wall < duration:
-            next(elements)
-            count += size * stride
+            count += len(tf.nest.flatten(next(batches))[0])
     return count / (time.perf_counter() - wall), (time.process_time() - cpu) / count * 1000
 
 
