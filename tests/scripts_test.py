@@ -3,9 +3,11 @@ import importlib
 import io
 import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import support
+import tensorflow as tf
 from absl.testing import parameterized
 from PIL import Image
 
@@ -68,6 +70,17 @@ class CommandLineTest(support.TestCase):
     )
     def test_mistakes(self, arguments, message):
         self.assertIn(message, run(*arguments)[1])
+
+    def test_a_full_disk_is_one_line_and_loses_nothing(self):
+        root, full = pictures(), tf.errors.ResourceExhaustedError(None, None, "No space left")
+        sheet = root / "sheet.png"
+        sheet.write_bytes(b"earlier")
+        with mock.patch.object(tf.io.gfile.GFile, "write", side_effect=full):
+            _, message = run("show", root / "jpg", f"--output={sheet}")
+        self.assertEqual((message, sheet.read_bytes()), ("tfext show: No space left", b"earlier"))
+        with mock.patch.object(tf.io.TFRecordWriter, "write", side_effect=full):
+            _, message = run("show", "flowers102", f"--manual_dir={root}", f"--data_dir={root}")
+        self.assertEqual(message, "tfext show: No space left")
 
     def test_demo(self):
         sheet = support.folder() / "sheet.png"

@@ -78,6 +78,13 @@ def staged(paths: Sequence[str], tag: str = "") -> Iterator[list[str]]:
             tf.io.gfile.remove(draft)
 
 
+def write(path: str, content: bytes) -> None:
+    """Writes a file whole or not at all, and makes its folder."""
+    tf.io.gfile.makedirs(os.path.dirname(path) or ".")
+    with staged([path]) as (draft,), tf.io.gfile.GFile(draft, "wb") as file:
+        file.write(content)
+
+
 def write_records(path: str, records: Iterable[bytes]) -> int:
     """Writes a TFRecord file, and counts its records."""
     count = 0

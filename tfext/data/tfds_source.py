@@ -59,9 +59,8 @@ class TfdsSource(RecordSource):
         try:
             instructions = info.splits[split].file_instructions
         except (KeyError, ValueError, AssertionError) as error:
-            names = ", ".join(map(str, info.splits))
             raise ValueError(
-                f"{info.full_name} has no split {split!r}, only {names}: {error}"
+                f"{info.full_name}: cannot read the split {split!r}. {error}"
             ) from None
         parts = [Part(os.fspath(each.filename), each.skip, each.take) for each in instructions]
         self.files = TFRecordFiles(

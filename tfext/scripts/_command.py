@@ -53,10 +53,13 @@ class Command:
             sys.exit(130)
         except DatasetNotFoundError:
             self._fail(f'"{operands[0]}" is neither a path that exists nor a TFDS dataset.')
-        except (ImportError, OSError, TypeError, ValueError, tf.errors.OpError) as error:
-            if os.environ.get("TFEXT_TRACEBACK"):
+        except Exception as error:
+            # TFDS wraps some errors, such as a full disk's, in a RuntimeError.
+            cause = error.__cause__ if type(error) is RuntimeError else error
+            expected = ImportError, OSError, TypeError, ValueError, tf.errors.OpError
+            if not isinstance(cause, expected) or os.environ.get("TFEXT_TRACEBACK"):
                 raise
-            self._fail(one_line(error))
+            self._fail(one_line(cause))
 
     def _parse(self, arguments: Sequence[str]) -> list[str]:
         self.flags.unparse_flags()

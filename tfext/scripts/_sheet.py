@@ -1,6 +1,7 @@
 """Draws examples as a contact sheet."""
 
 import colorsys
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from tfext import _files
 from tfext.ops.base import keys_present
 from tfext.step.benchmarks import COLOURS, DIVISOR, KITTI, VOID_CLASS
 
@@ -46,10 +48,12 @@ def stack(sheets: Sequence[Image.Image]) -> Image.Image:
 
 
 def save(sheet: Image.Image, path: str) -> None:
-    if not path.lower().endswith((".png", ".jpg", ".jpeg", ".webp")):
+    extension = os.path.splitext(path)[1].lower()
+    if extension not in (".png", ".jpg", ".jpeg", ".webp"):
         raise ValueError(f"{path}: the sheet's name must end in .png, .jpg or .webp.")
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    sheet.save(path)
+    content = io.BytesIO()
+    sheet.save(content, Image.registered_extensions()[extension])
+    _files.write(path, content.getvalue())
 
 
 def _tiles(example: Example, class_names: Sequence[str]) -> Iterator[tuple[np.ndarray, str]]:

@@ -27,11 +27,15 @@ def main(*paths: str) -> None:
     for path in paths:
         checker = Checker(_SCHEMA.value, _DATASET.value)
         checker.check(path)
-        counts = "".join(f"{count:,} {noun}, " for noun, count in checker.counts.items())
-        print(f"{path}: {counts}{checker.problems:,} problem{'s' * (checker.problems != 1)}")
+        counts = {**checker.counts, "problems": checker.problems}
+        print(f"{path}: {', '.join(map(_counted, counts.values(), counts))}")
         failed = failed or checker.problems > 0
     if failed:
         sys.exit(1)
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from tfext import _arguments, _files, _pictures
@@ -32,9 +31,7 @@ def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any) -> None:
     Image.fromarray(np.dstack([classes, *np.divmod(instances, 256)]).astype(np.uint8)).save(
         png, "PNG"
     )
-    tf.io.gfile.makedirs(os.path.dirname(path) or ".")
-    with _files.staged([path]) as (draft,), _files.open_file(draft, "wb") as file:
-        file.write(png.getvalue())
+    _files.write(path, png.getvalue())
 
 
 def read_map(entry: Entry, num_classes: int | None = None) -> np.ndarray:
