@@ -142,7 +142,7 @@ def _cast(values: tf.Tensor, dtype: tf.DType, subject: str) -> tf.Tensor:
         fits = (values >= low) & (values <= high)
     message = (
         f"{subject} holds ",
-        lambda: values[~fits][0],
+        lambda: values[~fits][:1],
         f", which does not fit in {dtype.name}.",
     )
     return faults.require(tf.reduce_all(fits), cast, *message)

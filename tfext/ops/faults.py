@@ -41,8 +41,8 @@ def knowing(**facts: Any) -> Iterator[None]:
 def require(condition: tf.Tensor, value: Any, *message: Any) -> Any:
     """Gives `value` once `condition` holds, and otherwise raises InvalidArgumentError.
 
-    The message's parts are strings, tensors, and functions that make one when it is needed.
-    A vector prints as a size, like 180x240.
+    The message's parts are strings, tensors, and functions that make one. Those must not fail even
+    where `condition` holds. A vector prints as a size, like 180x240.
     """
     if tf.get_static_value(condition):
         return value
@@ -53,15 +53,17 @@ def require(condition: tf.Tensor, value: Any, *message: Any) -> Any:
             None, None, join(*parts).numpy().decode("utf-8", "replace")
         )
 
-    if provenance().trial:
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=["failed"])]):
-            return tf.nest.map_structure(tf.identity, value)
+    def checked(result: Any) -> Any:
+        text = "failed" if provenance().trial else join(*parts)
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):
+            return tf.nest.map_structure(tf.identity, result)
 
-    def fail() -> tf.Tensor:
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=False, data=[join(*parts)])]):
-            return tf.identity(condition)
-
-    with tf.control_dependencies([tf.cond(condition, lambda: condition, fail)]):
+    if provenance().trial or provenance().failed:
+        return checked(value)
+    # A branch spares sound examples the message, but takes long to trace and to optimise.
+    with tf.control_dependencies(
+        [tf.cond(condition, lambda: condition, lambda: checked(condition))]
+    ):
         return tf.nest.map_structure(tf.identity, value)
 
 
