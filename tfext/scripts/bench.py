@@ -11,7 +11,7 @@ from tfext.scripts._command import Command
 
 COMMAND = Command("bench", __doc__ + _dataset.HELP, "DATASET")
 _DATASET = _dataset.DatasetFlags(COMMAND.flags, __name__)
-_BATCH_SIZE = flags.DEFINE_integer("batch_size", 32, "Examples a batch.", 1, None, COMMAND.flags)
+_BATCH_SIZE = flags.DEFINE_integer("batch_size", 16, "Examples a batch.", 1, None, COMMAND.flags)
 _SECONDS = flags.DEFINE_float(
     "seconds", 3, "How long to time each stage.", 0.01, None, COMMAND.flags
 )
