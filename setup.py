@@ -16,7 +16,7 @@ setup(
     description="Fast, exact tf.data input pipelines for vision and image-text models",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.14",
     packages=[
         *find_packages(include=["tfext", "tfext.*"]),
         "tfext.builders",
