@@ -19,9 +19,8 @@ from tensorflow_datasets.core.download import downloader
 from tfext import _archives
 
 _SORT_IN_MEMORY_BYTES = 2**27
-_DOWNLOAD_RETRIES = (
-    5  # Each waits twice as long, so TFDS's ten stall a machine offline for minutes.
-)
+# Each retry waits twice as long, so TFDS's ten stall a machine that is offline for minutes.
+_DOWNLOAD_RETRIES = 5
 
 
 class _Info(tfds.core.DatasetInfo):

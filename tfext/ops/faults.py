@@ -53,18 +53,14 @@ def require(condition: tf.Tensor, value: Any, *message: Any) -> Any:
             None, None, join(*parts).numpy().decode("utf-8", "replace")
         )
 
-    def checked(result: Any) -> Any:
+    def check() -> tf.Operation:
         text = "failed" if provenance().trial else join(*parts)
-        with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[text])]):
-            return tf.nest.map_structure(tf.identity, result)
+        return tf.raw_ops.Assert(condition=condition, data=[text])
 
     if provenance().trial or provenance().failed:
-        return checked(value)
+        return _after(check(), value)
     # A branch spares sound examples the message, but takes long to trace and to optimise.
-    with tf.control_dependencies(
-        [tf.cond(condition, lambda: condition, lambda: checked(condition))]
-    ):
-        return tf.nest.map_structure(tf.identity, value)
+    return _after(tf.cond(condition, lambda: condition, lambda: _after(check(), condition)), value)
 
 
 def explained(function: Callable[..., Any], arguments: tuple[Any, ...], *message: Any) -> Any:
@@ -86,6 +82,11 @@ def explained(function: Callable[..., Any], arguments: tuple[Any, ...], *message
 def join(*parts: Any) -> tf.Tensor:
     """A message as a string tensor."""
     return tf.strings.join([part if isinstance(part, str) else _text(part) for part in parts])
+
+
+def _after(step: tf.Operation | tf.Tensor, value: Any) -> Any:
+    with tf.control_dependencies([step]):
+        return tf.nest.map_structure(tf.identity, value)
 
 
 def _text(part: Any) -> tf.Tensor:
