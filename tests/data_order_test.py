@@ -167,11 +167,11 @@ class EpochTest(support.TestCase):
         self.addCleanup(tf.random.set_seed, None)
         self.assertSame(three_epochs(), epochs)
 
-    @parameterized.parameters((None, True), (4, True), (4, "buffer"))
+    @parameterized.product(batch_size=[None, 4], shuffle=[True, "buffer"])
     def test_resuming(self, batch_size, shuffle):
         options = {"shuffle": shuffle, "epochs": 3, "batch_size": batch_size}
         whole = support.rows(load(**options))
-        for step in (4, len(whole) - 1):
+        for step in (4, len(whole) - 1, len(whole)):
             resumed = load(start_step=step, **options)
             self.assertLen(resumed, len(whole) - step)
             self.assertSame(support.rows(resumed), whole[step:])

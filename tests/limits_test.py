@@ -3,9 +3,12 @@
 import json
 import os
 import struct
+import tracemalloc
 import zlib
 
 import support
+
+from tfext.data import framing
 
 # The caps are on top of what importing took.
 PROGRAM = """
@@ -48,6 +51,15 @@ def schema_with(columns):
 
 
 class LimitsTest(support.TestCase):
+    def test_a_huge_length_takes_no_memory(self):
+        path = support.folder() / "data"
+        path.write_bytes(record_header(2**40))
+        tracemalloc.start()
+        self.addCleanup(tracemalloc.stop)
+        with self.assertRaisesRegex(ValueError, "record 0 declares 1,099,511,627,776 bytes"):
+            framing.scan(str(path))
+        self.assertLess(tracemalloc.get_traced_memory()[1], 2**22)
+
     def test_refused_under_caps(self):
         huge_record = record_header(2**40)
         refusals = {
