@@ -49,21 +49,21 @@ py_library(
 
 [
     py_test(
-        name = test[len("tests/"):-len(".py")],
+        name = test[len("tests/"):-len(".py")].replace("/", "_"),
         size = "medium",
         timeout = "long",
-        srcs = [
-            test,
-            "tests/support.py",
-        ],
+        srcs = [test] + glob(
+            ["tests/**/*.py"],
+            exclude = ["tests/**/*_test.py"],
+        ),
         data = ["README.md"] + glob([
             "docs/*.md",
             "examples/*.py",
+            "tests/release/*/*",
         ]),
-        imports = ["tests"],
         legacy_create_init = False,
         main = test,
         deps = [":library"],
     )
-    for test in glob(["tests/*_test.py"])
+    for test in glob(["tests/**/*_test.py"])
 ]

@@ -25,7 +25,7 @@ asan: .venv/installed
 	    -o .build/sanitized.so && \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0 \
-	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python tests/kernels_test.py || exit 1; \
+	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m tests.kernels.render_test || exit 1; \
 	done
 
 bazel: .venv/installed

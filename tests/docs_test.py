@@ -1,17 +1,12 @@
 """The manual's examples run, and its tables agree with the code."""
 
-import contextlib
 import dataclasses
 import re
-import shutil
-from unittest import mock
 
-import support
 from absl.testing import parameterized
 
 import tfext
-from tfext import _synthetic
-from tfext.data.opening import open_source
+from tests import support
 from tfext.ops.base import REGISTRY, as_source
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in support.ROOT.glob("docs/*.md"))]
@@ -21,38 +16,10 @@ def text(page):
     return (support.ROOT / page).read_text(encoding="utf-8")
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", text(page), re.DOTALL)
-
-
-class DocsTest(support.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        """The files that the examples name."""
-        super().setUpClass()
-        cls.home = home = support.folder()
-        _synthetic.write_flowers(home / "flowers")
-        _synthetic.write_step(home / "kitti", {"train": ["0000"], "val": ["0002"]})
-        shutil.copytree(home / "flowers/jpg", home / "photos/flower")
-        for path in list(home.glob("photos/*/*")):
-            path.with_suffix(".txt").write_text("a red flower")
-        shutil.copy(support.vocabulary("red"), home / "vocab.txt")
-        shutil.copytree(support.numbered_files(5, 5), home / "records")
-        for name, folder in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
-            open_source(name, manual_dir=home / folder)
-
-    def setUp(self):
-        super().setUp()
-        self.enter_context(contextlib.chdir(self.home))
-
-    @parameterized.parameters(filter(examples, PAGES))
+class DocsTest(support.ManualTestCase):
+    @parameterized.parameters(page for page in PAGES if "```python" in text(page))
     def test_examples(self, page):
-        """They assert what they show."""
-        names = {"__name__": page}
-        with mock.patch.dict(REGISTRY):
-            for example in examples(page):
-                exec(compile(example, page, "exec"), names)
-        self.assertIn("tfext", names)
+        self.run_examples(text(page), page)
 
     def test_the_mindspore_table(self):
         rows = re.findall(

@@ -6,8 +6,7 @@ import struct
 import tracemalloc
 import zlib
 
-import support
-
+from tests import support
 from tfext.data import framing
 
 # The caps are on top of what importing took.

@@ -2,8 +2,10 @@
 
 import atexit
 import contextlib
+import importlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["NO_GCE_CHECK"] = "true"
@@ -65,6 +68,55 @@ class TestCase(parameterized.TestCase):
     def assertFails(self, pattern):
         """An error from the graph, or from eager ops."""
         return self.assertRaisesRegex(tf.errors.OpError, pattern)
+
+
+class ManualTestCase(TestCase):
+    """Runs in a folder with the files that the manual's examples name."""
+
+    @classmethod
+    def setUpClass(cls):
+        import tfext
+        from tfext import _synthetic
+
+        super().setUpClass()
+        cls.home = home = folder()
+        _synthetic.write_flowers(home / "flowers")
+        _synthetic.write_step(home / "kitti", {"train": ["0000"], "val": ["0002"]})
+        shutil.copytree(home / "flowers/jpg", home / "photos/flower")
+        for path in list(home.glob("photos/*/*")):
+            path.with_suffix(".txt").write_text("a red flower")
+        shutil.copy(vocabulary("red"), home / "vocab.txt")
+        shutil.copytree(numbered_files(5, 5), home / "records")
+        for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
+            tfext.load(name, "train", manual_dir=home / files)
+
+    def setUp(self):
+        super().setUp()
+        self.enter_context(contextlib.chdir(self.home))
+
+    def run_examples(self, markdown, page):
+        """They assert what they show."""
+        names = {"__name__": page}
+        with own_registry():
+            for example in re.findall(r"```python\n(.*?)```", markdown, re.DOTALL):
+                exec(compile(example, page, "exec"), names)
+
+
+def own_registry():
+    """Forgets the ops that are registered within it."""
+    from tfext.ops import base
+
+    return mock.patch.dict(base.REGISTRY)
+
+
+def run_command(name, *arguments):
+    """A command's output, and what it exits with."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        try:
+            importlib.import_module(f"tfext.scripts.{name}").COMMAND.run(list(map(str, arguments)))
+        except SystemExit as exit:
+            return output.getvalue(), exit.code
+    return output.getvalue(), None
 
 
 def noise(*shape, seed=0):

@@ -3,9 +3,8 @@
 import json
 import os
 
-import support
-
 import tfext
+from tests import support
 from tfext import _synthetic
 from tfext.data import store  # noqa: F401 (the writers name it)
 from tfext.data.index import cache_path, index_of

@@ -138,7 +138,7 @@ def register(op_class: OpClass) -> OpClass:
     name = spec_name(op_class)
     holder = REGISTRY.get(name, op_class)
     # The same module may define it again, as a notebook cell does when it is rerun.
-    if holder.__module__ != op_class.__module__:
+    if holder.__module__ != op_class.__module__ and not holder.__module__.startswith("tfext."):
         raise ValueError(f'The op name "{name}" is taken, by a class in {holder.__module__}.')
     REGISTRY[name] = op_class
     return op_class

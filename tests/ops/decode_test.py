@@ -3,12 +3,12 @@ import struct
 import zlib
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 from PIL import Image, ImageOps
 
 import tfext
+from tests import support
 from tfext import ops
 from tfext.ops import headers
 

@@ -3,10 +3,10 @@
 from unittest import mock
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
+from tests import support
 from tfext import preprocess, vision
 
 

@@ -5,11 +5,11 @@ import functools
 import itertools
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext import samplers
 from tfext.data.samplers import permute
 

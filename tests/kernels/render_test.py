@@ -1,11 +1,11 @@
 """The C kernels against their twins and TensorFlow, on odd sizes. CI also runs this under ASan."""
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext import ops
 from tfext.kernels.library import compiled
 from tfext.kernels.render import Tone, render

@@ -3,11 +3,11 @@
 import os
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext.data.index import index_of
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}, "image": {"type": "string", "rank": 0}}}

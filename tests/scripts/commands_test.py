@@ -1,31 +1,20 @@
-import contextlib
-import importlib
-import io
 import os
 import shutil
 from unittest import mock
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 from PIL import Image
 
 import tfext
+from tests import support
 from tfext import _synthetic
 from tfext.data.index import index_of
 from tfext.scripts.main import COMMANDS
 from tfext.step.benchmarks import COLOURS
 
-
-def run(name, *arguments):
-    """A command's output, and what it exits with."""
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        try:
-            importlib.import_module(f"tfext.scripts.{name}").COMMAND.run(list(map(str, arguments)))
-        except SystemExit as exit:
-            return output.getvalue(), exit.code
-    return output.getvalue(), None
+run = support.run_command
 
 
 def street(**options):

@@ -7,11 +7,11 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext.data import framing, index
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import sentencepiece
-import support
 import tensorflow as tf
 import tokenizers
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext import ops
 
 ODD = [

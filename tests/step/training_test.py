@@ -4,11 +4,11 @@ import json
 import pickle
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext import _synthetic, ops, step
 
 CAR, VOID = 13_001, 255_000

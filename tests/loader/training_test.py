@@ -7,12 +7,12 @@ import sys
 
 import keras
 import numpy as np
-import support
 import tensorflow as tf
 from absl import flags
 from absl.testing import flagsaver, parameterized
 
 import tfext
+from tests import support
 from tfext import _synthetic
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}

@@ -1,11 +1,11 @@
 import dataclasses
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext import ops
 
 IMAGE = support.noise(18, 24, 3)

@@ -4,11 +4,11 @@ import functools
 import shutil
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext import _synthetic, samplers
 
 

@@ -5,12 +5,12 @@ import shutil
 import tarfile
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 from PIL import Image
 
 import tfext
+from tests import support
 from tfext import _synthetic, step
 
 MAP, PREV_MAP = "image/segmentation/class/encoded", "prev_image/segmentation/class/encoded"

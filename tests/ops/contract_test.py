@@ -3,11 +3,11 @@
 import functools
 
 import numpy as np
-import support
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
+from tests import support
 from tfext.ops import base, spec
 
 SPECS = [

@@ -9,13 +9,13 @@ import threading
 from unittest import mock
 
 import numpy as np
-import support
 import tensorflow_datasets as tfds
 from absl.testing import parameterized
 from PIL import Image
 from tfext.builders.flowers102 import flowers102_dataset_builder
 
 import tfext
+from tests import support
 from tfext import _synthetic, builders
 from tfext.flowers102.examples import BACKGROUND, flower_mask
 from tfext.step import benchmarks
