@@ -1,18 +1,27 @@
 package(default_visibility = ["//visibility:public"])
 
+PACKAGING_TESTS = [
+    "tests/docs_test.py",
+    "tests/kernels/render_test.py",
+]
+
 # Its TensorFlow symbols are resolved when it is loaded.
 cc_binary(
     name = "tfext/kernels/_compiled.so",
     srcs = glob([
-        "tfext/kernels/*.c",
-        "tfext/kernels/*.h",
+        "tfext/kernels/native/*.c",
+        "tfext/kernels/native/*.h",
     ]),
     copts = [
         "-O3",
         "-ffp-contract=off",
         "-fvisibility=hidden",
     ],
-    linkopts = ["-lm"],
+    linkopts = [
+        "-ljpeg",
+        "-lm",
+    ],
+    local_defines = ["TFEXT_JPEG"],
     linkshared = True,
 )
 
@@ -43,7 +52,7 @@ py_library(
     )
     for script in glob(
         ["tfext/scripts/*.py"],
-        exclude = ["tfext/scripts/_*.py"],
+        exclude = ["tfext/scripts/__init__.py"],
     )
 ]
 
@@ -63,6 +72,7 @@ py_library(
         ]),
         legacy_create_init = False,
         main = test,
+        tags = ["packaging"] if test in PACKAGING_TESTS else [],
         deps = [":library"],
     )
     for test in glob(["tests/**/*_test.py"])

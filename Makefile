@@ -1,32 +1,56 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := $(wildcard tfext/kernels/*.[ch])
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
+KERNELS := $(wildcard tfext/kernels/native/*.[ch])
+CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
+SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test
 
-.PHONY: demo test lint asan bazel bench
+.PHONY: demo test test-slow lint asan cross wheel bazel bench
 
 demo: .venv/installed
 	$(BIN)/tfext demo
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy tfext builders setup.py
 	MYPYPATH=benchmarks:examples $(BIN)/mypy benchmarks examples
 
 # The kernels' tests under AddressSanitizer and UBSan, on the AVX2 loops and on the portable ones.
+# TFEXT_FUZZ_TRIALS=200000 makes the parsers' run a long one.
 asan: .venv/installed
 	mkdir -p .build
 	for variant in -UTFEXT_PORTABLE -DTFEXT_PORTABLE; do \
-	  $(CC) -O2 -g -Wall -Wextra -Werror -ffp-contract=off -fsanitize=address,undefined \
-	    -fno-sanitize-recover=all $$variant -shared -fPIC $(filter %.c,$(KERNELS)) -lm \
-	    -o .build/sanitized.so && \
+	  $(CC) $(CHECKED) -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all $$variant \
+	    -DTFEXT_JPEG -lm -ljpeg -o .build/sanitized.so && \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0 \
-	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m tests.kernels.render_test || exit 1; \
+	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m unittest $(SANITIZED) || exit 1; \
 	done
+
+# Compiles the kernels for aarch64, with and without its CRC instructions. JPEG is the folder of
+# libjpeg-turbo's headers.
+cross: CROSS ?= aarch64-linux-gnu-gcc
+cross: JPEG ?= /usr/include
+cross:
+	mkdir -p .build
+	for arch in armv8-a armv8-a+crc; do \
+	  $(CROSS) $(CHECKED) -O3 -march=$$arch -DTFEXT_JPEG -idirafter $(JPEG) \
+	    -idirafter $(JPEG)/$$($(CC) -dumpmachine) -o .build/aarch64.so || exit 1; \
+	done
+
+# A manylinux wheel in dist/, with libjpeg-turbo in it.
+wheel: .venv/installed
+	rm -rf .build/wheel
+	$(BIN)/python -m build --outdir .build/wheel . >/dev/null
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist .build/wheel/*.whl
 
 bazel: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" bazel test //...
@@ -46,6 +70,8 @@ bench: .venv/installed .venv-peers/installed
 # A peer that has no wheel here is reported by the benchmark, and does not stop it.
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
-	-.venv-peers/bin/pip install --quiet numpy nvidia-dali-cuda120
+	-.venv-peers/bin/pip install --quiet numpy torch==2.14.1 torchvision==0.29.1
+	-.venv-peers/bin/pip install --quiet albumentations grain timm webdataset
+	-.venv-peers/bin/pip install --quiet nvidia-dali-cuda120
 	-.venv-peers/bin/pip install --quiet mindspore
 	touch $@

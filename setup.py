@@ -1,14 +1,39 @@
 """Packages tfext and compiles its kernels, where there is a compiler."""
 
+import tempfile
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError
 
-KERNELS = Path("tfext/kernels")
+KERNELS = Path("tfext/kernels/native")
 HAS_TF_TEXT_WHEEL = (
     "(sys_platform == 'linux' and platform_machine in 'x86_64 aarch64')"
     " or (sys_platform == 'darwin' and platform_machine == 'arm64')"
 )
+
+
+class BuildKernels(build_ext):
+    """Links the system's libjpeg-turbo, and does without it where there is none."""
+
+    def build_extension(self, extension: Extension) -> None:
+        if self._links("#include <jpeglib.h>\nint main() { return jpeg_skip_scanlines(0, 0); }"):
+            extension.libraries.append("jpeg")
+            extension.define_macros.append(("TFEXT_JPEG", None))
+        super().build_extension(extension)
+
+    def _links(self, program: str) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(f"#include <stdio.h>\n{program}\n")
+            try:
+                objects = self.compiler.compile([str(source)], folder)
+                self.compiler.link_executable(objects, "probe", folder, libraries=["jpeg"])
+            except CCompilerError:
+                return False
+        return True
+
 
 setup(
     name="tfext",
@@ -26,6 +51,7 @@ setup(
     package_data={"": ["*.bib", "*.md", "*.tsv", "*.txt", "py.typed"]},
     install_requires=[
         "absl-py",
+        "deflate",  # For the libdeflate in it.
         "numpy",
         "pillow",
         "scipy",
@@ -40,10 +66,13 @@ setup(
     ],
     extras_require={
         "dev": [
+            "auditwheel; sys_platform == 'linux'",
             "build",
             "dill",
+            "import-linter",
             "matplotlib",
             "mypy",
+            "patchelf; sys_platform == 'linux'",
             "pytest",
             "pytest-xdist",
             "ruff",
@@ -52,6 +81,7 @@ setup(
         ]
     },
     entry_points={"console_scripts": ["tfext = tfext.scripts.main:main"]},
+    cmdclass={"build_ext": BuildKernels},
     ext_modules=[
         Extension(
             "tfext.kernels._compiled",

@@ -7,7 +7,7 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.ops.base import REGISTRY, as_source
+from tfext.engine.op import BUILT_IN, as_source
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in support.ROOT.glob("docs/*.md"))]
 
@@ -46,11 +46,7 @@ class DocsTest(support.ManualTestCase):
             return f"{name}({', '.join(map(argument, fields))})"
 
         listed = set(re.findall(r"^\| `([a-z_]+\(.*?\))` \|", text("docs/ops.md"), re.MULTILINE))
-        signatures = {
-            signature(name, op)
-            for name, op in REGISTRY.items()
-            if op.__module__.startswith("tfext.")
-        }
+        signatures = {signature(name, op) for name, op in BUILT_IN.items()}
         self.assertEqual(
             {re.sub(r"\*|(?<=mean).*(?=\)$)", "", s) for s in listed},
             {re.sub(r"(?<=mean).*(?=\)$)", "", s) for s in signatures},

@@ -7,13 +7,15 @@ import tracemalloc
 import zlib
 
 from tests import support
-from tfext.data import framing
+from tfext.sources.tfrecord import framing
 
 # The caps are on top of what importing took.
 PROGRAM = """
 import json, resource, sys, time
-from tfext import Schema, ops, pipeline
-from tfext.data.index import index_of
+from tfext import Schema
+from tfext import ops
+from tfext import pipeline
+from tfext.sources.tfrecord.index import index_of
 for line in open("/proc/self/status"):
     if line.startswith("VmData"):
         resource.setrlimit(resource.RLIMIT_DATA, (int(line.split()[1]) * 1024 + 2**27, -1))
@@ -59,6 +61,7 @@ class LimitsTest(support.TestCase):
             framing.scan(str(path))
         self.assertLess(tracemalloc.get_traced_memory()[1], 2**22)
 
+    @support.slow
     def test_refused_under_caps(self):
         huge_record = record_header(2**40)
         refusals = {

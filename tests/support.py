@@ -2,16 +2,20 @@
 
 import atexit
 import contextlib
+import functools
+import gc
 import importlib
 import io
 import os
 import re
 import shutil
+import struct
 import subprocess
 import sys
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -23,6 +27,7 @@ os.environ["TFEXT_CACHE_DIR"] = os.path.join(_SCRATCH, "cache")
 os.environ["TFDS_DATA_DIR"] = os.path.join(_SCRATCH, "tfds")
 
 import numpy as np  # noqa: E402
+import pytest  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from absl.testing import absltest, parameterized  # noqa: E402
 from PIL import Image  # noqa: E402
@@ -30,6 +35,13 @@ from PIL import Image  # noqa: E402
 ROOT = Path(__file__).resolve().parent.parent
 _DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]).resolve()
 main = absltest.main
+slow = (
+    pytest.mark.slow
+)  # It starts other processes, or trains a model. `make test-slow` runs those.
+
+# Tracing makes objects by the million, and each collection would walk all of TensorFlow's.
+gc.freeze()
+gc.set_threshold(50_000, 20, 100)
 
 
 def _refuse_the_network(event, arguments):
@@ -70,29 +82,30 @@ class TestCase(parameterized.TestCase):
         return self.assertRaisesRegex(tf.errors.OpError, pattern)
 
 
+@functools.cache
+def _manuals_folder():
+    import tfext
+    from tfext.scripts.support import synthetic
+
+    home = folder()
+    synthetic.write_flowers(home / "flowers")
+    synthetic.write_step(home / "kitti", {"train": ["0000"], "val": ["0002"]})
+    shutil.copytree(home / "flowers/jpg", home / "photos/flower")
+    for path in list(home.glob("photos/*/*")):
+        path.with_suffix(".txt").write_text("a red flower")
+    shutil.copy(vocabulary("red"), home / "vocab.txt")
+    shutil.copytree(numbered_files(5, 5), home / "records")
+    for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
+        tfext.load(name, "train", manual_dir=home / files)
+    return home
+
+
 class ManualTestCase(TestCase):
     """Runs in a folder with the files that the manual's examples name."""
 
-    @classmethod
-    def setUpClass(cls):
-        import tfext
-        from tfext import _synthetic
-
-        super().setUpClass()
-        cls.home = home = folder()
-        _synthetic.write_flowers(home / "flowers")
-        _synthetic.write_step(home / "kitti", {"train": ["0000"], "val": ["0002"]})
-        shutil.copytree(home / "flowers/jpg", home / "photos/flower")
-        for path in list(home.glob("photos/*/*")):
-            path.with_suffix(".txt").write_text("a red flower")
-        shutil.copy(vocabulary("red"), home / "vocab.txt")
-        shutil.copytree(numbered_files(5, 5), home / "records")
-        for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
-            tfext.load(name, "train", manual_dir=home / files)
-
     def setUp(self):
         super().setUp()
-        self.enter_context(contextlib.chdir(self.home))
+        self.enter_context(contextlib.chdir(_manuals_folder()))
 
     def run_examples(self, markdown, page):
         """They assert what they show."""
@@ -104,9 +117,9 @@ class ManualTestCase(TestCase):
 
 def own_registry():
     """Forgets the ops that are registered within it."""
-    from tfext.ops import base
+    from tfext.engine import op
 
-    return mock.patch.dict(base.REGISTRY)
+    return mock.patch.dict(op.REGISTERED)
 
 
 def run_command(name, *arguments):
@@ -143,6 +156,19 @@ def traced(function, example):
         return tf.TensorSpec(shape, value.dtype)
 
     return tf.function(function, input_signature=[{k: spec(v) for k, v in example.items()}])
+
+
+def tree(files):
+    root = folder()
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content or encode(noise(20, 30, 3), "PNG"))
+    return root
+
+
+def png_chunk(name, content):
+    checksum = struct.pack(">I", zlib.crc32(name + content))
+    return struct.pack(">I", len(content)) + name + content + checksum
 
 
 def serialized(**features):
@@ -239,15 +265,15 @@ def stderr_to(path):
 
 def step_downloads(form):
     """A small STEP tree, and a folder with the same data in the official archives' layout."""
-    from tfext import _synthetic
+    from tfext.scripts.support import synthetic
     from tfext.step import benchmarks
 
     root, downloads = folder(), folder()
     if form == "kitti":
-        _synthetic.write_step(root, {"train": ["0000"], "val": ["0002"], "test": ["0000"]})
+        synthetic.write_step(root, {"train": ["0000"], "val": ["0002"], "test": ["0000"]})
     else:
         sequences = {"train": ["0002", "0009"], "test": ["0001"]}
-        _synthetic.write_step(root, sequences, benchmark=benchmarks.MOTCHALLENGE)
+        synthetic.write_step(root, sequences, benchmark=benchmarks.MOTCHALLENGE)
     images = {"kitti": "data_tracking_image_2", "mots": "MOTS"}.get(form, form)
     with zipfile.ZipFile(downloads / f"{images}.zip", "w") as archive:
         for path in root.glob("images/*/*/*"):

@@ -2,20 +2,19 @@
 
 import json
 import os
+from pathlib import Path
 
 import tfext
+import tfext.loader.store
 from tests import support
-from tfext import _synthetic
-from tfext.data import store  # noqa: F401 (the writers name it)
-from tfext.data.index import cache_path, index_of
-from tfext.data.opening import open_source
+from tfext.scripts.support import synthetic
+from tfext.sources.tfrecord.index import cache_path, index_of
 
 # A file size limit stands in for a full disk. A write past it fails, or with SIGXFSZ at its
 # default kills the process there and then. The children fork before TensorFlow starts any thread.
 PROGRAM = """
 import json, os, resource, signal, sys
-import tensorflow_datasets as tfds, tfext, tfext.builders, tfext.data.store, tfext.data.index
-from tfext.data.opening import open_source
+import tfext.builders, tfext.loader.built, tfext.loader.store
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
 for code, limit, killed in json.loads(sys.argv[1]):
@@ -39,18 +38,20 @@ def visible(folder):
     }
 
 
+@support.slow
 class WritersTest(support.TestCase):
     def test_nothing_partial_looks_whole_and_a_rerun_succeeds(self):
         root, converted, stored, built = (support.folder() for _ in range(4))
-        _synthetic.write_step(root, {"train": ["0000"]})
-        _synthetic.write_flowers(root)
+        synthetic.write_step(root, {"train": ["0000"]})
+        synthetic.write_flowers(root)
         records = str(support.numbered_files(2000) / "0.tfrecord")
+        folders = f"data_dir='{built}', manual_dir='{root}'"
         writers = [
             f"tfext.step.convert_dataset('{root}', 'train', '{converted}', True)",
-            f"tfext.data.store.store(open_source(tfext.Folder('{root}/jpg')), '{stored}', 1, 0)",
-            f"open_source('kitti_step/two_frames', 'train', '{built}', '{root}')",
-            f"open_source('flowers102', 'train', '{built}', '{root}')",
-            f"tfext.data.index.index_of('{records}')",
+            f"tfext.loader.store.store(tfext.Folder('{root}/jpg'), '{stored}', 1, 0)",
+            f"tfext.source('kitti_step/two_frames', 'train', {folders})",
+            f"tfext.source('flowers102', 'train', {folders})",
+            f"tfext.sources.tfrecord.index.index_of('{records}')",
         ]
         tfext.step.convert_dataset(root, "train", converted)
         exec(writers[1].replace("1, 0)", "1, 0, preprocess=None)"), self.names())
@@ -76,9 +77,10 @@ class WritersTest(support.TestCase):
         self.assertEqual(next(iter(tfext.load(stored)))["image"].shape[2], 3)
         self.assertLen(list(built.glob("*/*/1.0.0")), 3)
         self.assertLen(index_of(records), 2000)
+        self.assertEmpty(list(Path(cache_path(records)).parent.glob(".*.partial")))
 
     def names(self):
-        return {"tfext": tfext, "open_source": open_source}
+        return {"tfext": tfext}
 
 
 if __name__ == "__main__":

@@ -10,45 +10,53 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfext import ops, preprocess, samplers, step, vision
-    from tfext.data.folder import Folder
-    from tfext.data.fronts import Flowers102Dataset, TFRecordDataset
-    from tfext.data.load import load
-    from tfext.data.records import Records
-    from tfext.data.schema import Schema
-    from tfext.ops.pipeline import pipeline
-    from tfext.ops.seeds import with_seeds
+    from tfext import ops, preprocess, roles, samplers, step, vision
+    from tfext.compat.mindspore import Flowers102Dataset, TFRecordDataset
+    from tfext.engine.pipeline import pipeline
+    from tfext.engine.seeds import with_seeds
+    from tfext.loader.load import load
+    from tfext.loader.opening import source
+    from tfext.loader.records import Records
+    from tfext.sources.folder import Folder
+    from tfext.sources.source import Source
+    from tfext.sources.tfrecord.schema import Schema
 
 __all__ = [
     "Flowers102Dataset",
     "Folder",
     "Records",
     "Schema",
+    "Source",
     "TFRecordDataset",
     "load",
     "ops",
     "pipeline",
     "preprocess",
+    "roles",
     "samplers",
+    "source",
     "step",
     "vision",
     "with_seeds",
 ]
 
 _HOMES = {
-    "Flowers102Dataset": "data.fronts",
-    "Folder": "data.folder",
-    "Records": "data.records",
-    "Schema": "data.schema",
-    "TFRecordDataset": "data.fronts",
-    "load": "data.load",
-    "pipeline": "ops.pipeline",
-    "with_seeds": "ops.seeds",
+    "Flowers102Dataset": "compat.mindspore",
+    "Folder": "sources.folder",
+    "Records": "loader.records",
+    "Schema": "sources.tfrecord.schema",
+    "Source": "sources.source",
+    "TFRecordDataset": "compat.mindspore",
+    "load": "loader.load",
+    "pipeline": "engine.pipeline",
+    "source": "loader.opening",
+    "with_seeds": "engine.seeds",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
+        importlib.import_module("tfext.ops")  # Specs and default roles need the built-in ops.
         return getattr(importlib.import_module(f"tfext.{_HOMES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"tfext.{name}")

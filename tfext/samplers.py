@@ -1,8 +1,9 @@
 """Which records `tfext.load` reads, and in what order. Arguments are MindSpore's."""
 
-from tfext.data.samplers import (
+from tfext.loader.samplers import (
     DistributedSampler,
     RandomSampler,
+    Sampler,
     SequentialSampler,
     SubsetRandomSampler,
     SubsetSampler,
@@ -12,6 +13,7 @@ from tfext.data.samplers import (
 __all__ = [
     "DistributedSampler",
     "RandomSampler",
+    "Sampler",
     "SequentialSampler",
     "SubsetRandomSampler",
     "SubsetSampler",

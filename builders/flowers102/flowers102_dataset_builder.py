@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 
-from tfext import _archives, _tfds, _threads
+from tfext.common import archives, tfds_builder, threads
 from tfext.flowers102 import examples, layout
 
 _BASE_URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
@@ -15,7 +15,7 @@ _BASE_URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
 _SEGMENTATIONS_MD5 = "51375996b6c4f367a4b9f4492d7ecef5"
 
 
-class Flowers102(_tfds.Builder):
+class Flowers102(tfds_builder.Builder):
     VERSION = tfds.core.Version("1.0.0")
     RELEASE_NOTES: ClassVar = {"1.0.0": "Initial release."}
     BUILDER_CONFIGS: ClassVar = [
@@ -55,9 +55,9 @@ class Flowers102(_tfds.Builder):
             if name == layout.SEGMENTATIONS_ARCHIVE:
                 _check_md5(path)
             if name.endswith(".mat"):  # TFDS stores a download under another name.
-                entries.append(_archives.Entry(name, os.fspath(path), (0, path.stat().length)))
+                entries.append(archives.Entry(name, os.fspath(path), (0, path.stat().length)))
             else:
-                entries += _archives.members(os.fspath(path), self._scratch)
+                entries += archives.members(os.fspath(path), self._scratch)
         files = layout.Files(entries, folder)
         splits = files.photos(self._segmentation)
         files.require(photo for photos in splits.values() for photo in photos)
@@ -68,7 +68,7 @@ class Flowers102(_tfds.Builder):
     def _generate_examples(
         self, photos: list[layout.Photo]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
-        for example in _threads.map_in_order(examples.example, photos):
+        for example in threads.map_in_order(examples.example, photos):
             yield example["file_name"].lower(), example
 
 

@@ -16,8 +16,9 @@ from tfext.builders.flowers102 import flowers102_dataset_builder
 
 import tfext
 from tests import support
-from tfext import _synthetic, builders
+from tfext import builders
 from tfext.flowers102.examples import BACKGROUND, flower_mask
+from tfext.scripts.support import synthetic
 from tfext.step import benchmarks
 
 TFDS = ("-m", "tensorflow_datasets.scripts.cli.main", "build")
@@ -64,14 +65,14 @@ class _Conventions:
 class Flowers102ConventionsTest(_Conventions, tfds.testing.DatasetBuilderTestCase):
     DATASET_CLASS = builders.Flowers102
     SPLITS = {"train": 6, "validation": 2, "test": 3}  # noqa: RUF012
-    draw = _synthetic.write_flowers
+    draw = synthetic.write_flowers
 
 
 class KittiStepConventionsTest(_Conventions, tfds.testing.DatasetBuilderTestCase):
     DATASET_CLASS = builders.KittiStep
     SPLITS = {"train": 3, "validation": 3, "test": 3}  # noqa: RUF012
     draw = functools.partial(
-        _synthetic.write_step, sequences={"train": ["0"], "val": ["2"], "test": ["1"]}
+        synthetic.write_step, sequences={"train": ["0"], "val": ["2"], "test": ["1"]}
     )
 
 
@@ -80,7 +81,7 @@ class MotchallengeStepConventionsTest(_Conventions, tfds.testing.DatasetBuilderT
     BUILDER_CONFIG_NAMES_TO_TEST = ["frames_deeplab2", "two_frames_deeplab2"]  # noqa: RUF012
     SPLITS = {"train": 3, "validation": 3}  # noqa: RUF012
     draw = functools.partial(
-        _synthetic.write_step,
+        synthetic.write_step,
         sequences={"train": ["0002", "0009"]},
         benchmark=benchmarks.MOTCHALLENGE,
     )
@@ -89,7 +90,7 @@ class MotchallengeStepConventionsTest(_Conventions, tfds.testing.DatasetBuilderT
 class FlowersTest(support.TestCase):
     def test_folder_archives_and_downloads_agree(self):
         folder, archives = support.folder(), support.folder()
-        _synthetic.write_flowers(folder, counts=(3, 0, 1))
+        synthetic.write_flowers(folder, counts=(3, 0, 1))
         for name, part in {"102flowers.tgz": "jpg", "102segmentations.tgz": "segmim"}.items():
             with tarfile.open(archives / name, "w:gz") as archive:
                 archive.add(folder / part, part)
@@ -124,7 +125,7 @@ class FlowersTest(support.TestCase):
             build("flowers102")
 
     def test_blue_flowers_survive(self):
-        photo, mask = _synthetic.flower(0, (200, 200), np.random.default_rng(0))
+        photo, mask = synthetic.flower(0, (200, 200), np.random.default_rng(0))
         photo[mask] = 30, 30, 215
         painted = np.where(mask[..., None], photo, np.uint8(BACKGROUND))
         derived = flower_mask(
@@ -202,6 +203,7 @@ class StepTest(support.TestCase):
         for row, path in zip(rows, paths):
             self.assertSame(row["image"], np.asarray(Image.open(path)))
 
+    @support.slow
     def test_by_path_on_beam_and_read_without_tfext(self):
         _, downloads = support.step_downloads("kitti")
         data_dir = support.folder()

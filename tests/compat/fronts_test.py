@@ -94,6 +94,10 @@ class PaddleTest(support.TestCase):
             vision.decode_jpeg(path.read_bytes(), mode, data_format="channels_last"), last
         )
 
+    def test_paddles_names_for_the_arguments(self):
+        (path := support.folder() / "a.jpg").write_bytes(support.encode(support.noise(4, 5, 3)))
+        self.assertEqual(vision.decode_jpeg(x=vision.read_file(filename=path)).shape, (3, 4, 5))
+
     def test_a_wrong_mode(self):
         with self.assertRaisesRegex(ValueError, "mode must be one of 'unchanged', 'gray', 'rgb'"):
             vision.decode_jpeg(b"", "bgr")

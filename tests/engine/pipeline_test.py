@@ -1,4 +1,5 @@
 import dataclasses
+import warnings
 
 import numpy as np
 import tensorflow as tf
@@ -104,7 +105,45 @@ class SpecTest(support.TestCase):
             tfext.pipeline(spec).explain(), r"^1\. decode\|.*\n.*one pass; native C kernel"
         )
         self.assertNotIn("C kernel", tfext.pipeline(spec, native=False).explain())
+        self.assertRegex(
+            tfext.pipeline(spec).explain(batched=True), r"flip_lr\n.*\n2. value_range.*\n.*batches$"
+        )
         self.assertIn("\n2. resize(4)", tfext.pipeline("resize(8)|resize(4)").explain())
+
+
+class ExtendingTest(support.TestCase):
+    def test_an_image_op_draws_once_for_all_images(self):
+        class AddNoise(ops.ImageOp):
+            def transform(self, image, seed):
+                return image + tf.cast(seed[0] % 99 + 1, tf.uint8)
+
+        result = AddNoise()({"image": IMAGE, "prev_image": IMAGE, "mask": IMAGE})
+        self.assertSame((result["prev_image"], result["mask"]), (result["image"], IMAGE))
+        self.assertFalse(np.array_equal(result["image"], IMAGE))
+
+    def test_points_follow_the_pixels(self):
+        class Point(tfext.roles.Role):
+            def move(self, field, view, context):
+                return view.points(field)
+
+        class Transpose(ops.GeometricOp):
+            def move(self, view, context):
+                return view.transpose()
+
+        steps = ["flip_lr|random_crop((16, 20))", Transpose(), "resize((60, 32), 'nearest')"]
+        steps += ["flip_lr|pad_to(70, where='random')", Transpose()]
+        pipeline = tfext.pipeline(steps, roles={"meta/eye": Point()})
+        self.assertNotIn("\n2.", pipeline.explain())
+        for seed in range(8):
+            result = pipeline({"image": IMAGE, "meta": {"eye": [9.5, 11.5]}, "_seed": [seed, 0]})
+            y, x = np.int32(result["meta"]["eye"])
+            self.assertSame(result["image"][y, x], IMAGE[9, 11])
+
+    def test_two_calls_on_one_seed_are_pointed_out(self):
+        crop = tfext.pipeline("random_crop(4)")
+        dataset = tfext.with_seeds(tf.data.Dataset.from_tensors({"image": IMAGE}), 0)
+        with self.assertWarnsRegex(UserWarning, "draw the same both times. Use the op views"):
+            dataset.map(lambda example: (crop(example), crop(example)))
 
 
 class RolesTest(support.TestCase):
@@ -131,9 +170,36 @@ class RolesTest(support.TestCase):
         ):
             run("flip_lr", **fields)
 
+    @parameterized.parameters(
+        ((5, 17, 3), "Keypoints"),
+        ((5, 4), "Boxes"),
+        ((5, 18, 24), "Masks"),
+        ((2, 18, 24, 3), "Image"),
+    )
+    def test_what_looks_spatial_gets_a_warning(self, shape, role):
+        with self.assertWarnsRegex(UserWarning, f'leave "other" behind.*tfext.roles.{role}'):
+            run("resize(4)|flip_lr", other=np.zeros(shape, np.float32))
+
     def test_other_fields_pass(self):
-        result = run("resize(4)", tokens=np.zeros((5, 32), int), file_name="a.jpg")
-        self.assertEqual(result["tokens"].shape, (5, 32))
+        others = {"tokens": np.zeros((5, 32), int), "inbox_scores": [0.5], "file_name": "a.jpg"}
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            self.assertEqual(run("resize(4)", **others)["tokens"].shape, (5, 32))
+
+    def test_a_field_that_is_discarded_unused_is_not_left_behind(self):
+        objects = {"bbox": tf.zeros([2, 4]), "label": [1, 2]}
+        self.assertCountEqual(run("resize(4)|keep('image')", objects=objects), ["image"])
+        self.assertCountEqual(
+            run("flip_lr|drop('objects/bbox')", objects=objects)["objects"], ["label"]
+        )
+        with self.assertRaisesRegex(ValueError, 'leave "objects/bbox" behind'):
+            run("resize(4)|copy('objects', 'all')|drop('objects')", objects=objects)
+
+    def test_a_decode_into_image_is_fused_with_the_crop(self):
+        pipeline = tfext.pipeline("decode(inkey='image/encoded', outkey='image')|inception_crop(4)")
+        self.assertNotIn("\n2.", pipeline.explain())
+        self.assertEqual(
+            pipeline({"image/encoded": support.encode(IMAGE)})["image"].shape, (4, 4, 3)
+        )
 
     def test_declared_fields_move_and_must_exist(self):
         pipeline = tfext.pipeline("pad_to(30)", images=["left", "right"], masks={"depth": -1})
@@ -170,6 +236,35 @@ class ValuesTest(support.TestCase):
         )
         with self.assertFails("holds 3, which is not below 3"):
             run("onehot(3)", labels=3)
+
+    def test_units_that_look_wrong(self):
+        with self.assertWarnsRegex(UserWarning, "takes percentages"):
+            ops.InceptionCrop(8, 0.08, 1.0)
+        with self.assertWarnsRegex(UserWarning, "Multiply them by 255"):
+            run("vgg_value_range((0.5, 0.5, 0.5), 0.2)")
+
+    def test_big_visions_forms(self):
+        self.assertSame(run("concat(['a', 'a'], axis=0)", a=[[1, 2]])["a"], np.array([[1, 2]] * 2))
+        self.assertSame(run("onehot(2)", labels=1.0)["labels"], [0, 1])
+        with self.assertWarnsRegex(UserWarning, 'there is no "text"'):
+            self.assertCountEqual(run("keep('image', 'text')"), ["image"])
+
+    @parameterized.parameters(True, False)
+    def test_empty_fields_and_scalars(self, native):
+        pipeline = tfext.pipeline("resize(4)", native=native)
+        self.assertEqual(
+            pipeline({"image": IMAGE, "mask": IMAGE[..., :0]})["mask"].shape, (4, 4, 0)
+        )
+        for shape in [(0, 4, 4, 3), ()]:
+            toned = tfext.pipeline("value_range", native=native)(
+                {"image": np.zeros(shape, np.uint8)}
+            )
+            self.assertSame(toned["image"], np.full(shape, -1))
+
+    def test_stock_ops_refuse_a_vast_resize(self):
+        pipeline = tfext.pipeline("resize_small(224)|central_crop(224)", native=False)
+        with self.assertFails("would be resized to 224x13440000"):
+            pipeline({"image": np.zeros((1, 60_000, 3), np.uint8)})
 
     def test_static_shapes_stay_static(self):
         dataset = tf.data.Dataset.from_tensors({"image": IMAGE}).map(

@@ -7,9 +7,10 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tfext import ops
-from tfext.kernels.library import compiled
-from tfext.kernels.render import Tone, render
-from tfext.kernels.view import Filter, View
+from tfext.kernels.library import kernels
+from tfext.kernels.render import render
+from tfext.kernels.tone import Tone
+from tfext.kernels.view import View
 
 METHODS = ["nearest", "bilinear", "bicubic", "area"]
 SIDES = [1, 1, 2, 3, 5, 8, 17, 31, 64, 97]
@@ -42,7 +43,7 @@ def random_geometry(random, size):
 
 class RenderTest(support.TestCase):
     def test_the_kernels_are_built(self):
-        self.assertIsNotNone(compiled())
+        self.assertIsNotNone(kernels(True))
 
     @parameterized.product(method=METHODS, antialias=[False, True], dtype=[np.uint8, np.float32])
     def test_resize_equals_tensorflow(self, method, antialias, dtype):
@@ -87,9 +88,9 @@ class RenderTest(support.TestCase):
         view = view.replace(orientation=tf.constant(orientation)).crop(
             tf.constant([1, 2]), tf.constant([7, 5])
         )
-        view = view.resize(tf.constant([4, 11]), Filter("bilinear", True))
-        view = view.pad(tf.constant([1, 3]), tf.constant([6, 15])).flip(tf.constant(1))
-        native, twin = (render(image, view, (1, 2, 3), Tone(), flag) for flag in (True, False))
+        view = view.resize(tf.constant([4, 11]), "bilinear", True)
+        view = view.pad(tf.constant([1, 3]), [6, 15], (1, 2, 3)).flip([1, 1])
+        native, twin = (render(image, view, Tone(), flag) for flag in (True, False))
         self.assertWithin(native, twin, 1)
 
     @parameterized.parameters(METHODS)
@@ -117,7 +118,7 @@ class RenderTest(support.TestCase):
             for place in random.integers(18, size=2):
                 view.flat[place] = random.choice([-(2**31), -9, -1, 0, 1, 2, 3, 5, 6, 7, 8, 50])
             try:
-                result = compiled().tfext_render(
+                result = kernels(True).tfext_render(
                     support.noise(7, 9, 3), view, np.uint8(0), np.float32([])
                 )
                 self.assertEqual(result.shape, (*view[6], 3))
@@ -142,11 +143,11 @@ class PaintTest(support.TestCase):
     def test_malformed_runs_are_refused(self):
         for bounds, segments in [([0, 9], [0]), ([0, 7, 6], [0, 0]), ([0, 6], [1]), ([0], [0])]:
             with self.assertFails("runs"):
-                compiled().tfext_paint_values([1, 2, 3], bounds, segments, [1.0])
+                kernels(True).tfext_paint_values([1, 2, 3], bounds, segments, [1.0])
             with self.assertFails("runs"):
-                compiled().tfext_paint_offsets([1, 2, 3], bounds, segments, [[0, 0]])
+                kernels(True).tfext_paint_offsets([1, 2, 3], bounds, segments, [[0, 0]])
         with self.assertFails("in no map"):
-            compiled().tfext_stamp([1, 2, 3], [[1, 0, 0]], [[1.0]])
+            kernels(True).tfext_stamp([1, 2, 3], [[1, 0, 0]], [[1.0]])
 
     def test_concat_equals_numpy(self):
         parts = {str(c): support.noise(33, 47, c, seed=c).astype(np.float32) for c in (3, 1, 2)}

@@ -11,7 +11,7 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tfext import samplers
-from tfext.data.samplers import permute
+from tfext.loader.samplers import permute
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
 
@@ -21,12 +21,15 @@ def records(compression=""):
     return tfext.Records(support.numbered_files(3, 0, 5, 2, compression=compression), SCHEMA)
 
 
-def show_seed(example):
-    return {"id": example["id"], "draw": example["_seed"][0]}
+class ShowSeed(tfext.ops.Op):
+    never_throws = True
+
+    def apply(self, example, context):
+        return {"id": example["id"], "draw": context.draw_seed()[0]}
 
 
 def load(compression="", **options):
-    return tfext.load(records(compression), preprocess=show_seed, **options)
+    return tfext.load(records(compression), preprocess=ShowSeed(), **options)
 
 
 def column(dataset, key="id"):

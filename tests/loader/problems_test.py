@@ -1,6 +1,7 @@
 """Corrupt records and images are named, or skipped one by one."""
 
 import os
+import re
 
 import numpy as np
 import tensorflow as tf
@@ -8,7 +9,7 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.data.index import index_of
+from tfext.sources.tfrecord.index import index_of
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}, "image": {"type": "string", "rank": 0}}}
 JPEG = support.encode(support.noise(64, 64, 3))
@@ -73,10 +74,10 @@ class SkipTest(support.TestCase):
         log = support.folder() / "log"
         with support.stderr_to(log):
             self.assertEqual([row["id"].tolist() for row in support.rows(dataset)], expected)
-        skipped = [
-            line.split()[-1] for line in log.read_text().splitlines() if "tfext: skipped" in line
-        ]
-        self.assertCountEqual(skipped, ["0", "3", "7"])
+        skipped = re.findall(
+            r"tfext: skipped .*record (\d).* is (corrupt|truncated)", log.read_text()
+        )
+        self.assertEqual(skipped, [("0", "corrupt"), ("3", "truncated"), ("7", "corrupt")])
 
     def test_padding_keeps_the_slots(self):
         dataset = load(
@@ -97,6 +98,79 @@ class SkipTest(support.TestCase):
     def test_a_stream_cannot_skip_a_corrupt_record(self):
         with self.assertFails("record 5 .* A stream cannot step over it"):
             support.rows(load(damaged(corrupt=[5]), on_error="skip", shuffle="buffer"))
+
+
+class ReasonsTest(support.TestCase):
+    def logged(self, dataset):
+        with support.stderr_to(log := support.folder() / "log"):
+            rows = support.rows(dataset)
+        return rows, log.read_text()
+
+    def test_a_step_that_waits_for_the_batch_skips_one_example(self):
+        batches, log = self.logged(
+            load(
+                damaged(),
+                preprocess="keep('id')|copy('id', 'labels')|onehot(7)",
+                batch_size=3,
+                on_error="skip",
+            )
+        )
+        self.assertEqual([batch["id"].tolist() for batch in batches], [[0, 1, 2], [3, 4, 5], [6]])
+        self.assertRegex(log, r"skipped \S+, record 7: onehot\(7\).* holds 7")
+
+    def test_a_source_that_fails_whole_is_an_error_but_one_shard_is_not(self):
+        hopeless = load(damaged(), preprocess="decode|central_crop(99)", on_error="skip", epochs=-1)
+        with self.assertFails("whole source fails: all its 8 records.* smaller than the crop"):
+            support.rows(hopeless)
+        options = {"on_error": "skip", "num_shards": 8, "shard_id": 2}
+        self.assertEqual(support.rows(load(damaged(truncated=[2]), **options)), [])
+
+    def test_endless_failure_ends_and_does_not_flood_the_log(self):
+        stuck = load(damaged(corrupt=[2]), on_error="skip", epochs=-1, sampler=[2] * 200)
+        log = support.folder() / "log"
+        with support.stderr_to(log), self.assertFails("last 1,000 examples have all failed"):
+            support.rows(stuck)
+        self.assertBetween(log.read_text().count("skipped"), 100, 110)
+
+    def test_a_batch_without_a_sound_example_is_padded_with_real_ones(self):
+        records = damaged(truncated=range(6))
+        options = {"on_error": "skip", "batch_size": 4, "remainder": "pad"}
+        first, last = support.rows(load(records, preprocess="decode", **options))
+        self.assertEqual((first["valid"].tolist(), last["valid"].tolist()), ([0] * 4, [0, 0, 1, 1]))
+        self.assertSame(first["image"], np.stack([support.pillow(JPEG)] * 4))
+
+    def test_code_that_throws_is_guarded(self):
+        def refuse(example):
+            tf.debugging.assert_none_equal(example["id"], np.int64(4), "my own check")
+            return example
+
+        steps = tfext.pipeline(["decode|central_crop(8)", refuse], native=False)
+        rows, log = self.logged(load(damaged([6], [1]), preprocess=steps, on_error="skip"))
+        self.assertEqual([row["id"] for row in rows], [0, 2, 3, 5, 7])
+        for reason in ("1: decode: .* is truncated", "4: .*refuse raised an error", "6 is corrupt"):
+            self.assertRegex(log, f"skipped .*record {reason}")
+
+    def test_a_pipeline_within_the_users_own_tf_function(self):
+        own = tf.function(tfext.pipeline("decode|central_crop(8)"))
+        with self.assertFails("decode: .*image.* is truncated"):
+            support.rows(load(damaged(truncated=[0]), preprocess=own, native=True))
+        with self.assertFails("decode: .*image.* is empty"):
+            own({"id": np.int64(0), "image": tf.constant(""), "_seed": np.int64([0, 0])})
+
+    def test_a_file_that_changes_under_the_native_reader(self):
+        records = damaged()
+        dataset = load(records)
+        os.truncate(records._paths[0], 999)
+        with self.assertFails("record 0 is unreadable, since its file has changed"):
+            support.rows(dataset)
+
+    def test_native_false_keeps_every_kernel_out(self):
+        for options in ({"native": False}, {"preprocess": None}):
+            dataset = load(damaged(), **options)
+            graph = tf.raw_ops.DatasetToGraphV2(
+                input_dataset=tf.data.experimental.to_variant(dataset), external_state_policy=1
+            )
+            self.assertNotRegex(graph.numpy(), b"Tfext|PyFunc")
 
 
 if __name__ == "__main__":

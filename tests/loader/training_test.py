@@ -13,11 +13,12 @@ from absl.testing import flagsaver, parameterized
 
 import tfext
 from tests import support
-from tfext import _synthetic
+from tfext.scripts.support import synthetic
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
 
 
+@support.slow
 class ExamplesTest(support.TestCase):
     def train(self, name, folder, checkpoint, *arguments):
         """Runs an example in this process, and gives the weights that it saved."""
@@ -42,10 +43,8 @@ class ExamplesTest(support.TestCase):
     )
     def test_stopping_and_resuming_gives_the_same_model(self, name, arguments, stop):
         folder = support.folder()
-        _synthetic.write_flowers(folder)
-        _synthetic.write_step(
-            folder, {"train": ["0000", "0001", "0003"], "val": ["0002"]}, frames=2
-        )
+        synthetic.write_flowers(folder)
+        synthetic.write_step(folder, {"train": ["0000", "0001", "0003"], "val": ["0002"]}, frames=2)
         straight = self.train(name, folder, "straight.keras", *arguments)
         stopped = self.train(name, folder, "resumed.keras", *arguments, stop)
         resumed = self.train(name, folder, "resumed.keras", *arguments)
@@ -55,7 +54,7 @@ class ExamplesTest(support.TestCase):
 
     def test_padding_does_not_count_in_a_maps_metric(self):
         folder = support.folder()
-        _synthetic.write_step(folder, {"train": ["0000"]})
+        synthetic.write_step(folder, {"train": ["0000"]})
         records = tfext.Records(tfext.step.convert_dataset(folder, "train", folder))
         model = keras.Sequential([keras.Input((48, 96, 3)), keras.layers.Conv2D(1, 1)])
         model.compile(loss="mae", weighted_metrics=["mae"])
@@ -66,7 +65,25 @@ class ExamplesTest(support.TestCase):
         )
 
 
+@support.slow
 class ExportTest(support.TestCase):
+    def test_a_native_saved_model_runs_in_another_process(self):
+        folder, example = (
+            support.folder(),
+            {"image": support.encode(support.noise(2, 3, 3), "TIFF")},
+        )
+        module = tf.Module()
+        module.serve = support.traced(tfext.pipeline("decode"), example)
+        tf.saved_model.save(module, str(folder))
+        program = f"""
+import tensorflow as tf, tfext
+tfext.ops.load_kernels()
+print(tf.saved_model.load("{folder}").serve({example!r})["image"].numpy().tolist())
+"""
+        self.assertSame(
+            np.array(json.loads(support.python("-c", program)[0])), support.noise(2, 3, 3)
+        )
+
     def test_a_saved_model_runs_without_tfext(self):
         words = support.vocabulary("red")
         unigram, bpe = (
@@ -128,8 +145,10 @@ print(json.dumps({"batches": batches, "automatic": automatic}))
 
 SERVICE_WORKER = """
 import sys
-import tensorflow as tf, tfext
-assert tfext.ops.load_kernels()
+import tensorflow as tf
+if sys.argv[2] == "True":
+    import tfext
+    assert tfext.ops.load_kernels()
 service = tf.data.experimental.service
 worker = service.WorkerServer(service.WorkerConfig(sys.argv[1], "localhost:%port%"))
 print("ready", flush=True)
@@ -137,6 +156,7 @@ worker.join()
 """
 
 
+@support.slow
 class DistributedTest(support.TestCase):
     def test_two_mirrored_workers(self):
         with (
@@ -162,21 +182,24 @@ class DistributedTest(support.TestCase):
         for one, other in zip(first["automatic"], second["automatic"]):
             self.assertCountEqual(one + other, range(9))
 
-    def test_the_tf_data_service(self):
+    @parameterized.parameters((True, 2, "TIFF"), (False, 1, "JPEG"))
+    def test_the_tf_data_service(self, native, num_workers, format):
         service = tf.data.experimental.service
         dispatcher = service.DispatchServer()
         self.addCleanup(dispatcher.stop)
         address = dispatcher.target.split("://")[1]
-        workers = [support.start_python("-c", SERVICE_WORKER, address) for _ in range(2)]
+        workers = [
+            support.start_python("-c", SERVICE_WORKER, address, native) for _ in range(num_workers)
+        ]
         for worker in workers:
             self.addCleanup(worker.kill)
             self.assertEqual(worker.stdout.readline(), "ready\n")
-        folder, image = support.folder(), support.encode(support.noise(20, 30, 3))
+        folder, image = support.folder(), support.encode(support.noise(20, 30, 3), format)
         for number in range(41):
             (folder / f"{number}.jpg").write_bytes(image)
 
         def local_and_served(epochs):
-            spec = "decode|inception_crop(8)|value_range"
+            spec = tfext.pipeline("decode|inception_crop(8)|value_range", native=native)
             local = tfext.load(
                 tfext.Folder(folder), preprocess=spec, shuffle=True, epochs=epochs, batch_size=2
             )
@@ -187,6 +210,8 @@ class DistributedTest(support.TestCase):
             ]
 
         self.assertSame(*local_and_served(epochs=1))
+        if not native:
+            return
         _, served = local_and_served(epochs=None)
         self.assertCountEqual(
             [name for batch in served for name in batch["file_name"]],

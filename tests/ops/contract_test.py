@@ -8,7 +8,8 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.ops import base, spec
+from tfext.engine import seeds, spec
+from tfext.engine.op import BUILT_IN
 
 SPECS = [
     "decode",
@@ -21,6 +22,7 @@ SPECS = [
     "decode|random_scale(step=0.1, align_corners=True)|pad_to(50, 127.5, 'random')|random_crop(50)",
     "decode|panoptic_targets([1, 2], sigma=2)|concat(['center_loss_weight', 'instance_center_gt'])",
     "decode|size_of('image', 'size')|copy('label', 'labels')|onehot(5)|drop('text')",
+    "decode|pad_batch('image')",
     "lower|bert_tokenize(VOCABULARY, 6)|keep('labels', 'text')",
     "tokenize(8, 'sticky', MODEL, mask_key='attention')",
 ]
@@ -48,6 +50,21 @@ def example():
     }
 
 
+class Three(tfext.Source):
+    """The example three times. The second has no image, and is refused."""
+
+    never_throws = True
+
+    def __len__(self):
+        return 3
+
+    def read(self, records, context):
+        context.require(records != 1, "it is bad.")
+        rows = {key: tf.gather(value[None], records * 0) for key, value in example().items()}
+        del rows["_seed"]
+        return rows | {"image": tf.where(records == 1, "", rows["image"])}
+
+
 class ContractTest(support.TestCase):
     def assertAlike(self, actual, expected):
         """Images within one level, and all else equal."""
@@ -61,8 +78,7 @@ class ContractTest(support.TestCase):
 
     def test_covers_every_op(self):
         covered = {type(op) for text in SPECS for op in spec.parse(filled(text))}
-        ours = {op for op in base.REGISTRY.values() if op.__module__.startswith("tfext.")}
-        self.assertEqual(covered, ours)
+        self.assertEqual(covered, set(BUILT_IN.values()))
 
     @parameterized.parameters(SPECS)
     def test_contract(self, text):
@@ -77,6 +93,19 @@ class ContractTest(support.TestCase):
         self.assertAlike(tfext.pipeline(filled(text), native=False)(given), result)
         self.assertAlike(functools.reduce(lambda done, op: op(done), pipeline.steps, given), result)
         self.assertEqual(tfext.pipeline(str(pipeline)), pipeline)
+
+    @parameterized.parameters(SPECS)
+    def test_through_load_with_a_bad_example(self, text):
+        pipeline = tfext.pipeline(filled(text))
+        single = iter(tfext.load(Three(), preprocess=pipeline, epochs=1))
+        first = next(single)
+        with self.assertFails("Three, record 1: "):
+            next(single)
+        last = next(single)
+        seed = seeds.fold(0, 0, 2, 0)
+        self.assertSame(last | {"_seed": 0}, pipeline(example() | {"_seed": seed}) | {"_seed": 0})
+        (batch,) = tfext.load(Three(), preprocess=pipeline, epochs=1, batch_size=3, on_error="skip")
+        self.assertSame(batch, {key: np.stack([first[key], last[key]]) for key in first})
 
     @parameterized.parameters(text for text in SPECS if "crop" in text and "vgg" not in text)
     def test_image_and_mask_stay_aligned(self, text):

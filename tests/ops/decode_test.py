@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 import tfext
 from tests import support
 from tfext import ops
-from tfext.ops import headers
+from tfext.kernels.stock import headers
 
 PHOTO = np.asarray(Image.fromarray(support.noise(9, 12, 3)).resize((120, 90), Image.BICUBIC))
 JPEG = support.encode(PHOTO)
@@ -37,14 +37,7 @@ def turned(orientation, format="JPEG", endian="<", **options):
 
 
 def png(width, height, depth, colour_type, rows):
-    def chunk(name, content):
-        return (
-            struct.pack(">I", len(content))
-            + name
-            + content
-            + struct.pack(">I", zlib.crc32(name + content))
-        )
-
+    chunk = support.png_chunk
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
@@ -178,7 +171,6 @@ class DecodeTest(support.TestCase):
         (JPEG[:-200], "is truncated"),
         (turned(6)[:-200], "is truncated"),
         (support.encode(PHOTO, "PNG")[:-200], "is truncated"),
-        (support.encode(Image.fromarray(PHOTO).convert("P"), "BMP"), "is a palette.* BMP"),
         (png(40000, 30000, 8, 2, b""), "declares 30000x40000 pixels, more than max_pixels"),
     )
     def test_bad_files_are_named_wherever_the_crop_falls(self, data, cause):

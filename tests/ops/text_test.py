@@ -83,6 +83,12 @@ class TokenizeTest(support.TestCase):
         self.assertSame(ids(ops.Tokenize(3, "yes", model), text), np.array(pieces[:3]))
         self.assertSame(ids(ops.Tokenize(3, "sticky", model), text), np.array([*pieces[:2], 2]))
 
+    def test_rare_spaces_part_words_as_in_tf_text(self):
+        op = ops.BertTokenize(support.vocabulary("red", "blue"), 3, False)
+        self.assertSame(
+            ids(op, [f"red{c}blue" for c in "\u2028\u2029\u1680"]), np.array([[2, 5, 6]] * 3)
+        )
+
     def test_one_row_equals_a_batch(self):
         model, texts = support.sentencepiece_model(), ["", "a red car"]
         for eos, bos, length in itertools.product(

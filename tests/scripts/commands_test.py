@@ -9,9 +9,9 @@ from PIL import Image
 
 import tfext
 from tests import support
-from tfext import _synthetic
-from tfext.data.index import index_of
 from tfext.scripts.main import COMMANDS
+from tfext.scripts.support import synthetic
+from tfext.sources.tfrecord.index import index_of
 from tfext.step.benchmarks import COLOURS
 
 run = support.run_command
@@ -19,13 +19,13 @@ run = support.run_command
 
 def street(**options):
     root = support.folder()
-    _synthetic.write_step(root, {"train": ["0000", "0001"]}, **options)
+    synthetic.write_step(root, {"train": ["0000", "0001"]}, **options)
     return root
 
 
 def pictures():
     root = support.folder()
-    _synthetic.write_flowers(root, counts=(5, 0, 0))
+    synthetic.write_flowers(root, counts=(5, 0, 0))
     return root
 
 
@@ -39,6 +39,7 @@ class CommandLineTest(support.TestCase):
         for expected in (*(f"usage: tfext {name}" for name in COMMANDS), "--step_root", "--split"):
             self.assertIn(expected, output)
 
+    @support.slow
     def test_a_mistake_is_one_line_without_noise(self):
         arguments = (
             "-m",

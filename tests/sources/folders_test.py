@@ -9,13 +9,14 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext import _synthetic, samplers
+from tfext import samplers
+from tfext.scripts.support import synthetic
 
 
 @functools.cache
 def flowers():
     root = support.folder() / "fleurs d'été [2]"
-    _synthetic.write_flowers(root, counts=(5, 2, 3))
+    synthetic.write_flowers(root, counts=(5, 2, 3))
     return root
 
 
@@ -23,12 +24,7 @@ def labels(dataset):
     return [int(row["label"]) // 7 for row in dataset]  # Photo n has the label 7n.
 
 
-def tree(files):
-    root = support.folder()
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content or support.encode(support.noise(20, 30, 3), "PNG"))
-    return root
+tree = support.tree
 
 
 class FolderTest(support.TestCase):

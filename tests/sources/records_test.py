@@ -12,7 +12,7 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.data import framing, index
+from tfext.sources.tfrecord import framing, index
 
 
 def read(files, schema=None, **options):

@@ -11,14 +11,15 @@ from PIL import Image
 
 import tfext
 from tests import support
-from tfext import _synthetic, step
+from tfext import step
+from tfext.scripts.support import synthetic
 
 MAP, PREV_MAP = "image/segmentation/class/encoded", "prev_image/segmentation/class/encoded"
 
 
 def tree(sequences=None, **options):
     root = support.folder() / "my [step] é*"
-    _synthetic.write_step(root, sequences or {"train": ["0000"]}, **options)
+    synthetic.write_step(root, sequences or {"train": ["0000"]}, **options)
     return root
 
 

@@ -9,7 +9,8 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext import _synthetic, ops, step
+from tfext import ops, step
+from tfext.scripts.support import synthetic
 
 CAR, VOID = 13_001, 255_000
 
@@ -93,9 +94,19 @@ class RecipeTest(support.TestCase):
         self.assertSame((result["panoptic_raw"], result["size_raw"]), (ids, np.array([375, 1242])))
         self.assertEqual(result["semantic_gt"][-1, -1], 255)
 
+    def test_evaluation_batches_frames_of_two_sizes(self):
+        root = support.folder()
+        for sequence, size in {"0000": (40, 90), "0001": (44, 80)}.items():
+            synthetic.write_step(root, {"train": [sequence]}, frames=1, size=size)
+        records = tfext.Records(step.convert_dataset(root, "train", root))
+        pipeline = step.eval_pipeline("kitti_step", crop_size=(49, 97))
+        (batch,) = support.rows(tfext.load(records, preprocess=pipeline, batch_size=2))
+        self.assertEqual(batch["size_raw"].tolist(), [[40, 90], [44, 80]])
+        self.assertSame(batch["panoptic_raw"], batch["panoptic"][:, :44, :90])
+
     def test_batches_equal_single_examples(self):
         root = support.folder()
-        _synthetic.write_step(root, {"train": ["0000"]}, frames=4)
+        synthetic.write_step(root, {"train": ["0000"]}, frames=4)
         records = tfext.Records(step.convert_dataset(root, "train", root, True))
         pipeline = step.train_pipeline("kitti_step", True, crop_size=(49, 65), sigma=2)
         batches = tfext.load(records, preprocess=pipeline, epochs=1, batch_size=2)

@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from tfext import _pictures
-from tfext._archives import Entry
+from tfext.common import image_files
+from tfext.common.archives import Entry
 from tfext.flowers102.layout import Photo
 
 BACKGROUND = (0, 0, 254)
 
 
 def example(photo: Photo) -> dict[str, Any]:
-    image = _pictures.read_whole(photo.image).data
+    image = image_files.read_whole(photo.image).data
     fields = {"image": image, "label": photo.label, "file_name": photo.image.parts[-1]}
     if photo.segmentation is None:
         return fields
-    segmentation = _pictures.read_whole(photo.segmentation).data
+    segmentation = image_files.read_whole(photo.segmentation).data
     original, painted = _pixels(photo.image, image), _pixels(photo.segmentation, segmentation)
-    _pictures.require_same_size(photo.segmentation, painted.shape, photo.image, original.shape)
+    image_files.require_same_size(photo.segmentation, painted.shape, photo.image, original.shape)
     return {**fields, "segmentation": segmentation, "mask": flower_mask(original, painted)}
 
 
@@ -34,5 +34,5 @@ def flower_mask(photo: np.ndarray, painted: np.ndarray) -> np.ndarray:
 
 
 def _pixels(entry: Entry, data: bytes) -> np.ndarray:
-    with _pictures.opened(entry, data) as image:
+    with image_files.opened(entry, data) as image:
         return np.asarray(image.convert("RGB"))

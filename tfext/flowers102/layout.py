@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
-from tfext._archives import Entry
+from tfext.common.archives import Entry
 
 CONTENTS = "jpg/, imagelabels.mat and setid.mat, and segmim/ for segmentation"
 PHOTOS_ARCHIVE, SEGMENTATIONS_ARCHIVE = "102flowers.tgz", "102segmentations.tgz"

@@ -1,1 +1,1 @@
-"""The pixel loops, private to tfext. Each runs in C or, given `native=False`, in stock ops."""
+"""The loops over bytes and pixels. Each runs in C or, given `native=False`, in stock ops."""

@@ -1,7 +1,9 @@
-"""Loads the compiled kernels."""
+"""Loads the compiled kernels, and connects them to the codecs that they call."""
 
+import contextlib
 import ctypes
 import functools
+import importlib.util
 import os
 import warnings
 from pathlib import Path
@@ -9,23 +11,10 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from tfext.kernels import pillow
 
-@functools.cache
-def compiled() -> ModuleType | None:
-    """The compiled ops, or None, with one warning, where they cannot be had."""
-    try:
-        path = os.environ.get("TFEXT_KERNELS") or _installed_library()
-        # Python opens TensorFlow privately; the kernels need its C API in the global scope.
-        for framework in Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*2*"):
-            ctypes.CDLL(str(framework), mode=ctypes.RTLD_GLOBAL)
-        return tf.load_op_library(path)
-    except (OSError, tf.errors.OpError) as error:
-        warnings.warn(
-            f"tfext runs on stock TensorFlow ops, with the same results but more slowly: {error}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return None
+# In the order of inflate.c.
+_LIBDEFLATE = ("alloc_decompressor", "free_decompressor", "zlib_decompress", "crc32")
 
 
 def load_kernels() -> bool:
@@ -33,15 +22,60 @@ def load_kernels() -> bool:
 
     Pipelines do so themselves. A process that runs another's graph must call this first.
     """
-    return compiled() is not None
+    return kernels(True) is not None
 
 
 def kernels(native: bool) -> ModuleType | None:
     """The compiled ops if they are wanted and present. None calls for the stock-op twins."""
-    return compiled() if native else None
+    return _load()[0] if native else None
+
+
+def codecs(native: bool) -> ModuleType | None:
+    """Likewise, for the ops that need libjpeg-turbo or libdeflate."""
+    return kernels(native) if native and not missing_codecs() else None
+
+
+def missing_codecs() -> str:
+    """What to install for the native decoder, if anything."""
+    return _load()[1]
+
+
+@functools.cache
+def _load() -> tuple[ModuleType | None, str]:
+    try:
+        path = os.environ.get("TFEXT_KERNELS") or _installed_library()
+        # Python opens TensorFlow privately; the kernels need its C API in the global scope.
+        for framework in Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*2*"):
+            ctypes.CDLL(str(framework), mode=ctypes.RTLD_GLOBAL)
+        ops, library = tf.load_op_library(path), ctypes.CDLL(path)
+    except (OSError, tf.errors.OpError) as error:
+        warnings.warn(
+            f"tfext runs on stock TensorFlow ops, with the same results but more slowly: {error}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return None, "a C compiler, and then tfext again"
+    pillow.connect(library)
+    missing = [] if _connect_libdeflate(library) else ["the Python package deflate"]
+    if not ctypes.c_bool.in_dll(library, "tfext_has_jpeg"):
+        missing.append("libjpeg-turbo with its headers, and then tfext again")
+    return ops, "; and ".join(missing)
 
 
 def _installed_library() -> str:
     for path in Path(__file__).parent.glob("_compiled*.so"):
         return str(path)
     raise FileNotFoundError("its kernels were not built. Install a C compiler, then tfext again.")
+
+
+def _connect_libdeflate(library: ctypes.CDLL) -> bool:
+    """The extension in the package `deflate` exports all of it. The system's serves as well."""
+    package = importlib.util.find_spec("deflate")
+    bundled = Path(package.origin).parent.glob("*.so") if package and package.origin else []
+    for path in (*map(str, bundled), "libdeflate.so.0"):
+        with contextlib.suppress(AttributeError, OSError):
+            found = [getattr(ctypes.CDLL(path), f"libdeflate_{name}") for name in _LIBDEFLATE]
+            addresses = (ctypes.cast(function, ctypes.c_void_p) for function in found)
+            library.tfext_use_libdeflate((ctypes.c_void_p * len(found))(*addresses))
+            return True
+    return False

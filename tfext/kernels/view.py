@@ -1,14 +1,17 @@
-"""Geometry without pixels: what to show of an image, at what size and which way round.
+"""Geometry without pixels: what to show of a picture, at what size and which way round.
 
-In order, a view turns the stored pixels upright, cuts a window, flips it, resizes it, crops or
-pads the result, and flips that. Any chain of crops, pads and flips around one resize comes to
-this. Sizes and positions are int32 (y, x) pairs.
+In order, a view turns the stored pixels upright, transposes them, cuts a window, flips it, resizes
+it, crops or pads the result, and flips that. Any chain of crops, flips and quarter turns around one
+resize and one pad comes to this.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import tensorflow as tf
+
+Channelwise = float | Sequence[float]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,49 +28,107 @@ class Filter:
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """Optional fields are None until they are needed, so that they add nothing to the graph."""
+    """Each method gives the view after one more step. Sizes and places are int32 (y, x) pairs."""
 
+    size: tf.Tensor  # Of the output.
+    source_size: tf.Tensor  # Of the upright picture.
     window_start: tf.Tensor
     window_size: tf.Tensor
-    size: tf.Tensor  # Of the output.
-    flip_before: tf.Tensor | None = None  # 0 or 1.
+    key: str = "image"  # The field that errors name.
+    # These are None until they are needed, so that they add nothing to the graph.
+    orientation: tf.Tensor | None = None  # Of the stored pixels, as EXIF numbers them.
+    transposed: tf.Tensor | None = None
+    flip_before: tf.Tensor | None = None  # 0 or 1 for each axis.
     filter: Filter | None = None
     scaled: tf.Tensor | None = None  # The window's size once resized.
     corner: tf.Tensor | None = None  # Where the output starts, in the resized window.
     unpadded: tuple[tf.Tensor, tf.Tensor] | None = None  # The corners of what padding surrounds.
+    fill: Channelwise = 0  # What pads an image.
     flip_after: tf.Tensor | None = None
-    orientation: tf.Tensor | None = None  # As EXIF numbers them.
 
     @classmethod
-    def whole(cls, size: tf.Tensor) -> Self:
-        return cls(tf.zeros([2], tf.int32), size, size)
+    def whole(cls, size: tf.Tensor, key: str = "image") -> Self:
+        return cls(size, size, tf.zeros([2], tf.int32), size, key)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
-    def crop(self, offset: tf.Tensor, size: tf.Tensor) -> Self:
+    def crop(self, offset: Any, size: Any) -> Self:
+        """The part of that `size` at `offset`, which must lie within the view."""
+        offset, size = _pair(offset), _pair(size)
         if self.scaled is None:
             start = self.window_start + self._unflipped(offset, size, self.flip_before)
             return self.replace(window_start=start, window_size=size, size=size)
         corner = self.corner + self._unflipped(offset, size, self.flip_after)
         return self.replace(corner=corner, size=size)
 
-    def pad(self, offset: tf.Tensor, size: tf.Tensor) -> Self:
+    def pad(self, offset: Any, size: Any, fill: Channelwise = 0) -> Self:
+        """The view at `offset` on a canvas of that `size`."""
+        if self.unpadded is not None:
+            raise ValueError("A view pads once. Give the op `pads = True`, to start a new one.")
         view = self.completed()
-        return view.replace(unpadded=view.shown()).crop(-offset, size)
+        return view.replace(unpadded=view.shown(), fill=fill).crop(-_pair(offset), size)
 
-    def resize(self, size: tf.Tensor, filter: Filter) -> Self:
-        assert self.scaled is None, "a view resizes once, and before it pads"
+    def resize(
+        self,
+        size: Any,
+        method: str = "bilinear",
+        antialias: bool = False,
+        align_corners: bool = False,
+    ) -> Self:
+        if self.scaled is not None:
+            raise ValueError(
+                "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
+                "one."
+            )
+        filter = Filter(method, antialias and method not in ("area", "nearest"), align_corners)
+        size = _pair(size)
         return self.replace(filter=filter, scaled=size, size=size, corner=tf.zeros([2], tf.int32))
 
-    def flip(self, flip: tf.Tensor) -> Self:
+    def flip(self, axes: Any) -> Self:
+        """Mirrored along each of the (y, x) `axes` that is 1."""
         name = "flip_before" if self.scaled is None else "flip_after"
         flipped = getattr(self, name)
-        return self.replace(**{name: flip if flipped is None else flipped ^ flip})
+        return self.replace(**{name: _pair(axes) if flipped is None else flipped ^ _pair(axes)})
+
+    def transpose(self, flag: Any = True) -> Self:
+        """With y and x swapped, if `flag` holds."""
+        flag = tf.convert_to_tensor(flag)
+        names = "size window_start window_size flip_before scaled corner unpadded flip_after"
+        pairs = {name: getattr(self, name) for name in names.split()}
+        swapped = tf.nest.map_structure(lambda p: p if p is None else swap_if(flag, p), pairs)
+        return self.replace(
+            transposed=flag if self.transposed is None else self.transposed ^ flag, **swapped
+        )
+
+    def points(self, points: tf.Tensor) -> tf.Tensor:
+        """Where float32 (y, x) places of the picture end up. Pixel (0, 0) covers [0, 1) twice."""
+        if self.transposed is not None:
+            points = swap_if(self.transposed, points)
+        window = _real(self.window_size)
+        points = _mirrored(points - _real(self.window_start), window, self.flip_before)
+        if self.filter is None:
+            return points
+        # Aligned corners keep the middles of the outer pixels in place, and not their edges.
+        inset = _real(self.window_size > 1) * 0.5 if self.filter.align_corners else 0.0
+        points = (points - inset) * (_real(self.scaled) - 2 * inset) / (window - 2 * inset) + inset
+        return _mirrored(points - _real(self.corner), _real(self.size), self.flip_after)
 
     def completed(self) -> Self:
         """The same view with the fields of a resize filled in."""
-        return self if self.scaled is not None else self.resize(self.size, Filter())
+        return self if self.scaled is not None else self.resize(self.size, "nearest")
+
+    def turn(self) -> tf.Tensor | None:
+        """The orientation that takes stored pixels to those that the window is cut from."""
+        if self.transposed is None:
+            return self.orientation
+        orientation = 1 if self.orientation is None else self.orientation
+        return tf.where(
+            self.transposed, tf.gather([0, 5, 8, 7, 6, 1, 4, 3, 2], orientation), orientation
+        )
+
+    def window(self) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.window_start, self.window_start + self.window_size
 
     def shown(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The corners of the part of the resized window that the output shows."""
@@ -76,25 +137,8 @@ class View:
             return low, high
         return tf.maximum(low, self.unpadded[0]), tf.minimum(high, self.unpadded[1])
 
-    def window(self) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.window_start, self.window_start + self.window_size
-
-    def footprint(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The corners of a part of the upright image that holds all the pixels that are read."""
-        if self.filter is None or self.size is self.scaled or self.flip_before is not None:
-            return self.window()
-        scale = tf.cast(self.window_size, tf.float32) / tf.cast(self.scaled, tf.float32)
-        radius = 2.0 if self.filter.method == "bicubic" or self.filter.align_corners else 1.0
-        reach = radius * tf.maximum(scale, 1.0) + 1.0
-        corners = tf.cast(tf.stack(self.shown()), tf.float32) * scale + reach * [[-1.0], [1.0]]
-        inside = tf.minimum(tf.maximum(tf.cast(corners, tf.int32), 0), self.window_size)
-        low, high = tf.unstack(self.window_start + inside)
-        return low, high
-
     def _unflipped(self, offset: tf.Tensor, size: tf.Tensor, flip: tf.Tensor | None) -> tf.Tensor:
-        if flip is None:
-            return offset
-        return offset + flip * [0, 1] * (self.size - size - 2 * offset)
+        return offset if flip is None else offset + flip * (self.size - size - 2 * offset)
 
 
 def is_transposed(orientation: tf.Tensor) -> tf.Tensor:
@@ -108,6 +152,21 @@ def reversed_axes(orientation: tf.Tensor) -> tf.Tensor:
     )
 
 
-def swap_if_transposed(pair: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Takes (y, x) pairs from stored to upright axes, or back."""
-    return tf.where(is_transposed(orientation), tf.reverse(pair, [-1]), pair)
+def swap_if(flag: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
+    """From (y, x) to (x, y) if `flag` holds. A size that is known stays so where it can."""
+    known, swaps = tf.get_static_value(pairs), tf.get_static_value(flag)
+    if known is not None and (swaps is not None or (known == known[..., ::-1]).all()):
+        return tf.constant(known[..., ::-1]) if swaps else pairs
+    return tf.where(flag, tf.reverse(pairs, [-1]), pairs)
+
+
+def _pair(values: Any) -> tf.Tensor:
+    return tf.convert_to_tensor(values, tf.int32)
+
+
+def _real(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(values, tf.float32)
+
+
+def _mirrored(points: tf.Tensor, size: tf.Tensor, axes: tf.Tensor | None) -> tf.Tensor:
+    return points if axes is None else tf.where(axes > 0, size - points, points)

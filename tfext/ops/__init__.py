@@ -6,8 +6,12 @@ ds.map(tfext.pipeline([ops.Decode(), ops.ResizeSmall(256), ops.CentralCrop(224)]
 Ops write `tf.equal`, never `==`: in a graph that a session runs, `==` compares identities.
 """
 
+from tfext.engine.context import Context
+from tfext.engine.op import BatchOp, ImageOp, Op, register
+from tfext.engine.passes import GeometricOp
+from tfext.engine.pipeline import Pipeline
 from tfext.kernels.library import load_kernels
-from tfext.ops.base import Context, Op, register
+from tfext.kernels.view import View
 from tfext.ops.decode import Decode, DecodeJpegAndInceptionCrop
 from tfext.ops.geometry import (
     CentralCrop,
@@ -20,13 +24,13 @@ from tfext.ops.geometry import (
     ResizeLong,
     ResizeSmall,
 )
-from tfext.ops.keys import Concat, Copy, Drop, Keep, SizeOf
+from tfext.ops.keys import Concat, Copy, Drop, Keep, PadBatch, SizeOf
 from tfext.ops.panoptic import PanopticTargets
-from tfext.ops.pipeline import Pipeline
 from tfext.ops.text import BertTokenize, Lower, Tokenize
 from tfext.ops.values import Onehot, ValueRange, VggValueRange
 
 __all__ = [
+    "BatchOp",
     "BertTokenize",
     "CentralCrop",
     "Concat",
@@ -36,11 +40,14 @@ __all__ = [
     "DecodeJpegAndInceptionCrop",
     "Drop",
     "FlipLr",
+    "GeometricOp",
+    "ImageOp",
     "InceptionCrop",
     "Keep",
     "Lower",
     "Onehot",
     "Op",
+    "PadBatch",
     "PadTo",
     "PanopticTargets",
     "Pipeline",
@@ -53,6 +60,7 @@ __all__ = [
     "Tokenize",
     "ValueRange",
     "VggValueRange",
+    "View",
     "load_kernels",
     "register",
 ]

@@ -3,22 +3,30 @@
 import dataclasses
 from typing import Any, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
-from tfext import _arguments
-from tfext.ops import faults
-from tfext.ops.base import FieldOp, Op, register
-from tfext.ops.codecs import Encoded, EncodedImage
+from tfext.common import arguments
+from tfext.engine import fields
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import FieldOp, Op, built_in, path_name
+from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.picture import ImageFile, Picture
+from tfext.engine.plan import fuse
+from tfext.engine.roles import Image, Mask
+from tfext.kernels.decoding import Decoding
+from tfext.kernels.library import codecs, missing_codecs
 from tfext.ops.geometry import InceptionCrop, Size
 
 MAX_PIXELS = 2**29  # 537 million; the largest cameras reach 400 million.
 _ANY_MASK = tf.TensorSpec([None, None, None], tf.int32)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
-class Decode(FieldOp):
-    """Decodes images to upright uint8, and masks to their stored values.
+class Decode(FusingOp):
+    """Decodes images to upright pixels, and masks to their stored values.
 
     A field that is decoded already passes through.
 
@@ -28,6 +36,8 @@ class Decode(FieldOp):
       exif: Whether to apply the EXIF orientation.
       downscale: Lets the JPEG decoder shrink by 2, 4 or 8 ahead of a resize.
       max_pixels: A header that declares more is refused.
+      background: A grey level or (red, green, blue), from 0 to 255, to show through transparency.
+      dtype: "uint8", or "uint16" for all the bits of a 16-bit file.
     """
 
     channels: int = 3
@@ -35,31 +45,74 @@ class Decode(FieldOp):
     exif: bool = True
     downscale: bool = False
     max_pixels: int = MAX_PIXELS
+    background: int | tuple[int, int, int] | None = None
+    dtype: str = "uint8"
+    phase: ClassVar[Phase] = Phase.DECODE
 
     def check(self) -> None:
         super().check()
-        _arguments.one_of("channels", _arguments.integer("channels", self.channels), (0, 1, 3, 4))
-        _arguments.integer("max_pixels", self.max_pixels, 1, 2**62)
+        arguments.one_of("channels", arguments.integer("channels", self.channels), (0, 1, 3, 4))
+        arguments.integer("max_pixels", self.max_pixels, 1, 2**62)
+        arguments.one_of("dtype", self.dtype, ("uint8", "uint16"))
         for name in ("precise", "exif", "downscale"):
-            _arguments.boolean(name, getattr(self, name))
+            arguments.boolean(name, getattr(self, name))
+        if self.background is not None:
+            levels = (
+                self.background if isinstance(self.background, tuple) else [self.background] * 3
+            )
+            if len([arguments.integer("background", level, 0, 255) for level in levels]) != 3:
+                raise ValueError(f"background must be one level or three, not {self.background}.")
 
-    def _open(self, key: str, field: Any, is_image: bool) -> tf.Tensor | EncodedImage:
+    def runs_as(self, native: bool) -> str:
+        if codecs(native):
+            return path_name(in_c=True)
+        advice = f" (for tfext's faster one, install {missing_codecs()})" if native else ""
+        return f"TensorFlow's decoder{advice}"
+
+    def describe(self, example: Example, context: Context) -> Example:
+        if self.aim:
+            pairs = self.images_in(example, context)
+            context.given -= {self.aim[0]}  # The file is not left behind: its pixels go on.
+        else:
+            stored = [k for k in context.pictures or () if fields.get(example, k) is not None]
+            keys = dict.fromkeys([*context.roles_in(example, Image | Mask), *stored])
+            if not (pairs := [(key, key) for key in keys]):
+                raise self.no_image(example, context)
+        for inkey, outkey in pairs:
+            field = self._opened(inkey, outkey, fields.get(example, inkey), context)
+            example = fields.put(example, outkey, field)
+        return example
+
+    def _opened(self, inkey: str, outkey: str, field: Any, context: Context) -> Any:
         if field.dtype == tf.uint8 and field.shape.rank == 1:
-            field = as_string(field)
+            field = _as_string(field)
         if field.dtype != tf.string:
             return field
         if field.shape.rank not in (0, None) and field.shape != [1]:
-            raise ValueError(f'{self}: "{key}" has shape {field.shape}. Decode before batching.')
-        data, subject = tf.reshape(field, []), f'{self}: "{key}"'
-        if is_image:
-            return EncodedImage(
-                data, subject, self.max_pixels, self.channels, self.exif, self.downscale
-            )
-        spec = (faults.provenance().pictures or {}).get(key, _ANY_MASK)
-        return Encoded(data, subject, self.max_pixels).stored_values(spec)
+            raise ValueError(f'{self}: "{inkey}" has shape {field.shape}. Decode before batching.')
+        data = field if field.shape.rank == 0 else tf.reshape(field, [])
+        subject, roles = f'{self}: "{inkey}"', [context.roles.get(key) for key in (inkey, outkey)]
+        spec = (context.pictures or {}).get(inkey, _ANY_MASK)
+        is_mask = any(isinstance(role, Mask) for role in roles)
+        if not is_mask and (self.aim or isinstance(roles[0], Image)):
+            return Picture(ImageFile.open(data, self._decoding(), subject, context))
+        if not is_mask and spec.shape[-1] in (3, 4):  # A picture without a role, as TFDS gives it.
+            decoding = Decoding(self.max_pixels, spec.shape[-1], spec.dtype)
+            return Picture(ImageFile.open(data, decoding, subject, context))
+        decoding = Decoding(self.max_pixels, dtype=tf.uint16, stored=True)
+        values = Picture(ImageFile.open(data, decoding, subject, context)).made(context)
+        return _as_declared(values, spec)
+
+    def _decoding(self) -> Decoding:
+        colour = self.background
+        background = None if colour is None else tuple(np.broadcast_to(colour, 3).tolist())
+        dtype = tf.as_dtype(self.dtype)
+        return Decoding(
+            self.max_pixels, self.channels, dtype, self.exif, self.downscale, background
+        )
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class DecodeJpegAndInceptionCrop(FieldOp):
     """big_vision's name for `decode|inception_crop`, which is fused either way."""
@@ -71,19 +124,35 @@ class DecodeJpegAndInceptionCrop(FieldOp):
     ratio_max: float = 1.33
     method: str = "bilinear"
     antialias: bool = False
-    _positional: ClassVar[int] = 1
+    printed_by_position: ClassVar[int] = 1
 
     def check(self) -> None:
         super().check()
-        self._steps()
+        self.stands_for()
 
-    def _steps(self) -> tuple[Op, ...]:
+    def stands_for(self) -> tuple[Op, ...]:
         aim = {"key": self.key, "inkey": self.inkey, "outkey": self.outkey}
-        result = {"key": self._keys()[1] if self._aim() else None, "inkey": None, "outkey": None}
+        result = {"key": self.aim and self.aim[1], "inkey": None, "outkey": None}
         return Decode(**aim), InceptionCrop(**vars(self) | result)  # type: ignore[arg-type]
 
+    def apply(self, example: Example, context: Context) -> Example:
+        return fuse([self])[0].apply(example, context)
 
-def as_string(vector: tf.Tensor) -> tf.Tensor:
+
+def _as_declared(values: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    values, wanted = tf.cast(values, spec.dtype), spec.shape[-1]
+    if wanted is None:
+        return values
+    # A grey file may stand for a picture of three channels.
+    channels = tf.shape(values)[2]
+    chosen = tf.minimum(tf.range(wanted), channels - 1)
+    fitted = tf.cond(
+        tf.equal(channels, wanted), lambda: values, lambda: tf.gather(values, chosen, axis=2)
+    )
+    return tf.ensure_shape(fitted, [None, None, wanted])
+
+
+def _as_string(vector: tf.Tensor) -> tf.Tensor:
     """The bytes of a uint8 vector. A serialised tensor ends in them, and no op is as direct."""
     size = tf.size(vector)
     return tf.strings.substr(tf.io.serialize_tensor(vector), -size, size)

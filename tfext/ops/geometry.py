@@ -1,17 +1,20 @@
 """Resize, crop, pad, scale and flip. They touch no pixels: each gives a new `View`."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfext import _arguments
+from tfext.common import arguments
+from tfext.engine import seeds
+from tfext.engine.context import Context
+from tfext.engine.op import built_in, path_name
+from tfext.engine.passes import GeometricOp
+from tfext.kernels.render import runs_in_c
 from tfext.kernels.view import Filter, View
-from tfext.ops import faults, seeds
-from tfext.ops.base import Context, FieldOp, register
-from tfext.ops.values import check_channelwise
 
 Size = int | tuple[int, int]
 
@@ -29,42 +32,29 @@ _METHODS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class GeometricOp(FieldOp):
-    _positional: ClassVar[int] = 1
-
-    def _move(self, view: View, key: str, context: Context) -> View:
-        """The view after this op. `key` names the field in errors."""
-        raise NotImplementedError
-
-    def _filter(self) -> Filter | None:
-        """How it resizes, if it does."""
-        return None
-
-
-@dataclasses.dataclass(frozen=True)
 class _Resizing(GeometricOp):
     """Subclasses have the fields `method` and `antialias`, where big_vision puts them."""
 
     align_corners: bool = dataclasses.field(default=False, kw_only=True)
+    resizes: ClassVar[Any] = True
 
     def check(self) -> None:
         super().check()
-        method = _arguments.one_of("method", vars(self)["method"], _METHODS)
-        antialias = _arguments.boolean("antialias", vars(self)["antialias"])
-        aligned = _arguments.boolean("align_corners", self.align_corners)
+        method = arguments.one_of("method", vars(self)["method"], _METHODS)
+        antialias = arguments.boolean("antialias", vars(self)["antialias"])
+        aligned = arguments.boolean("align_corners", self.align_corners)
         if aligned and (antialias or method not in ("bilinear", "nearest")):
             raise ValueError("align_corners needs bilinear or nearest, without antialias.")
 
-    def _filter(self) -> Filter | None:
-        method, antialias = vars(self)["method"], vars(self)["antialias"]
-        return Filter(method, antialias and method not in ("area", "nearest"), self.align_corners)
+    def runs_as(self, native: bool) -> str:
+        filter = Filter(vars(self)["method"]) if self.resizes else None
+        return path_name(runs_in_c(filter, tf.uint8, None, native))
 
-    def _resize(self, view: View, size: tf.Tensor) -> View:
-        filter = self._filter()
-        return view.resize(size, filter) if filter else view
+    def _resize(self, view: View, size: Any) -> View:
+        return view.resize(size, vars(self)["method"], vars(self)["antialias"], self.align_corners)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Resize(_Resizing):
     """Resizes to a square or to (height, width)."""
@@ -77,11 +67,11 @@ class Resize(_Resizing):
         super().check()
         _pair("size", self.size)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
-        return self._resize(view, tf.constant(_pair("size", self.size)))
+    def move(self, view: View, context: Context) -> View:
+        return self._resize(view, _pair("size", self.size))
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeSmall(_Resizing):
     """Resizes the shorter side to `smaller_size`, keeping the aspect ratio."""
@@ -92,13 +82,13 @@ class ResizeSmall(_Resizing):
 
     def check(self) -> None:
         super().check()
-        _arguments.integer("smaller_size", self.smaller_size, 1, MAX_SIDE)
+        arguments.integer("smaller_size", self.smaller_size, 1, MAX_SIDE)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
+    def move(self, view: View, context: Context) -> View:
         return self._resize(view, _with_side(view.size, tf.reduce_min, self.smaller_size))
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeLong(_Resizing):
     """Resizes the longer side to `longer_size`, keeping the aspect ratio."""
@@ -109,13 +99,13 @@ class ResizeLong(_Resizing):
 
     def check(self) -> None:
         super().check()
-        _arguments.integer("longer_size", self.longer_size, 1, MAX_SIDE)
+        arguments.integer("longer_size", self.longer_size, 1, MAX_SIDE)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
+    def move(self, view: View, context: Context) -> View:
         return self._resize(view, _with_side(view.size, tf.reduce_max, self.longer_size))
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class RandomScale(_Resizing):
     """Scales by a factor drawn from evenly spaced values, or from the range if `step` is 0."""
@@ -125,16 +115,16 @@ class RandomScale(_Resizing):
     step: float = 0.0
     method: str = "bilinear"
     antialias: bool = False
-    _positional: ClassVar[int] = 2
+    printed_by_position: ClassVar[int] = 2
 
     def check(self) -> None:
         super().check()
-        low = _arguments.number("min_scale", self.min_scale, 0.001, 1000)
-        _arguments.number("max_scale", self.max_scale, low, 1000)
-        if _arguments.number("step", self.step, 0) != 0:
-            _arguments.number("step", self.step, 0.001)
+        low = arguments.number("min_scale", self.min_scale, 0.001, 1000)
+        arguments.number("max_scale", self.max_scale, low, 1000)
+        if arguments.number("step", self.step, 0) != 0:
+            arguments.number("step", self.step, 0.001)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
+    def move(self, view: View, context: Context) -> View:
         word = context.draw_seed()[0]
         low, high = float(self.min_scale), float(self.max_scale)
         if self.step:
@@ -146,7 +136,7 @@ class RandomScale(_Resizing):
         return self._resize(view, tf.maximum(size, 1))
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class InceptionCrop(_Resizing):
     """Crops a random share of the area, in percent, and resizes it if `size` is given."""
@@ -163,15 +153,22 @@ class InceptionCrop(_Resizing):
         super().check()
         if self.size is not None:
             _pair("size", self.size)
-        smallest = _arguments.number("area_min", self.area_min, 0.001, 100)
-        _arguments.number("area_max", self.area_max, smallest, 100)
-        narrowest = _arguments.number("ratio_min", self.ratio_min, 0.001, 1000)
-        _arguments.number("ratio_max", self.ratio_max, narrowest, 1000)
+        smallest = arguments.number("area_min", self.area_min, 0.001, 100)
+        arguments.number("area_max", self.area_max, smallest, 100)
+        narrowest = arguments.number("ratio_min", self.ratio_min, 0.001, 1000)
+        arguments.number("ratio_max", self.ratio_max, narrowest, 1000)
+        if self.area_max <= 1:
+            warnings.warn(
+                f"inception_crop takes percentages, so area_max={self.area_max} keeps that many "
+                "hundredths of the area at most. For all of it, give 100.",
+                stacklevel=4,
+            )
 
-    def _filter(self) -> Filter | None:
-        return None if self.size is None else super()._filter()
+    @property
+    def resizes(self) -> bool:
+        return self.size is not None
 
-    def _move(self, view: View, key: str, context: Context) -> View:
+    def move(self, view: View, context: Context) -> View:
         offset, size, _ = tf.image.stateless_sample_distorted_bounding_box(
             tf.concat([view.size, [1]], axis=0),
             tf.zeros([0, 0, 4]),
@@ -182,10 +179,10 @@ class InceptionCrop(_Resizing):
             use_image_if_no_bounding_boxes=True,
         )
         view = view.crop(offset[:2], size[:2])
-        return self._resize(view, tf.constant(_pair("size", self.size))) if self.size else view
+        return self._resize(view, _pair("size", self.size)) if self.size else view
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class CentralCrop(GeometricOp):
     """Crops the centre; without a size, the largest square."""
@@ -197,15 +194,15 @@ class CentralCrop(GeometricOp):
         if self.crop_size is not None:
             _pair("crop_size", self.crop_size)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
+    def move(self, view: View, context: Context) -> View:
         if self.crop_size is None:
             size = _folded(lambda size: tf.minimum(size, tf.reverse(size, [0])), view.size)
             return view.crop((view.size - size) // 2, size)
-        size, margin = _crop_and_margin(self, self.crop_size, view, key)
+        size, margin = _crop_and_margin(self, self.crop_size, view, context)
         return view.crop(margin // 2, size)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class RandomCrop(GeometricOp):
     """Crops at an offset drawn uniformly."""
@@ -216,12 +213,12 @@ class RandomCrop(GeometricOp):
         super().check()
         _pair("crop_size", self.crop_size)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
-        size, margin = _crop_and_margin(self, self.crop_size, view, key)
-        return view.crop(seeds.below(context.draw_seed(), margin + 1), size)
+    def move(self, view: View, context: Context) -> View:
+        size, margin = _crop_and_margin(self, self.crop_size, view, context)
+        return view.crop(seeds.below(context.draw_seed(), tf.abs(margin) + 1), size)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class PadTo(GeometricOp):
     """Pads each axis that is shorter than `size`. With `exact`, a longer one is an error."""
@@ -230,15 +227,16 @@ class PadTo(GeometricOp):
     pad_value: float | tuple[float, ...] = 0
     where: str = "after"
     exact: bool = False
+    pads: ClassVar[Any] = True
 
     def check(self) -> None:
         super().check()
         _pair("size", self.size)
-        check_channelwise("pad_value", self.pad_value)
-        _arguments.one_of("where", self.where, ("after", "before", "both", "random"))
-        _arguments.boolean("exact", self.exact)
+        arguments.channelwise("pad_value", self.pad_value)
+        arguments.one_of("where", self.where, ("after", "before", "both", "random"))
+        arguments.boolean("exact", self.exact)
 
-    def _move(self, view: View, key: str, context: Context) -> View:
+    def move(self, view: View, context: Context) -> View:
         least = _pair("size", self.size)
         size = (
             tf.constant(least) if self.exact else _folded(lambda s: tf.maximum(s, least), view.size)
@@ -249,38 +247,36 @@ class PadTo(GeometricOp):
         else:
             offset = margin * ("after", "both", "before").index(self.where) // 2
         if self.exact:
-            message = f'{self}: "{key}" is ', view.size, ", which is larger. Resize it first."
-            offset = faults.require(tf.reduce_min(margin) >= 0, offset, *message)
-        return view.pad(offset, size)
+            message = f'{self}: "{view.key}" is ', view.size, ", which is larger. Resize it first."
+            context.require(tf.reduce_min(margin) >= 0, *message)
+        return view.pad(offset, size, self.pad_value)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class FlipLr(GeometricOp):
     """Mirrors left and right, half of the time."""
 
-    def _move(self, view: View, key: str, context: Context) -> View:
-        return view.flip(seeds.below(context.draw_seed()[0], 2))
+    def move(self, view: View, context: Context) -> View:
+        return view.flip(seeds.below(tf.reverse(context.draw_seed(), [0]), [1, 2]))
 
 
 def _pair(name: str, size: Any) -> tuple[int, int]:
     if isinstance(size, tuple) and len(size) != 2:
         raise ValueError(f"{name} must be one int or (height, width), not {size}.")
     height, width = size if isinstance(size, tuple) else (size, size)
-    return _arguments.integer(name, height, 1, MAX_SIDE), _arguments.integer(
-        name, width, 1, MAX_SIDE
-    )
+    return arguments.integer(name, height, 1, MAX_SIDE), arguments.integer(name, width, 1, MAX_SIDE)
 
 
-def _crop_and_margin(op: GeometricOp, crop: Size, view: View, key: str) -> tuple[Any, tf.Tensor]:
+def _crop_and_margin(op: GeometricOp, crop: Size, view: View, context: Context) -> tuple[Any, Any]:
     pair = _pair("crop_size", crop)
     margin = view.size - pair
-    return tf.constant(pair), faults.require(
+    context.require(
         tf.reduce_min(margin) >= 0,
-        margin,
-        *(f'{op}: "{key}" is ', view.size, ", smaller than the crop. "),
+        *(f'{op}: "{view.key}" is ', view.size, ", smaller than the crop. "),
         f"Put resize_small({max(pair)}) or pad_to({crop}) before it.",
     )
+    return pair, margin
 
 
 def _with_side(size: tf.Tensor, pick: Callable[[tf.Tensor], tf.Tensor], side: int) -> tf.Tensor:

@@ -1,20 +1,23 @@
 """Ops that choose, copy and join fields."""
 
 import dataclasses
-from typing import ClassVar
+import functools
+import warnings
 
 import tensorflow as tf
 
-from tfext import _arguments
+from tfext.common import arguments
+from tfext.engine import fields
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import Batchable, Op, as_source, built_in, path_name, spec_name
 from tfext.kernels.channels import join_channels
 from tfext.kernels.library import kernels
-from tfext.ops.base import Context, Example, Op, as_source, path_name, register, spec_name
 
 
 @dataclasses.dataclass(frozen=True, init=False)
-class _Selection(Op):
+class _Selection(Batchable):
     keys: tuple[str, ...]
-    _batchable: ClassVar[bool] = True
 
     def __init__(self, *keys: str) -> None:
         object.__setattr__(self, "keys", keys)
@@ -27,75 +30,101 @@ class _Selection(Op):
         if not self.keys:
             raise ValueError("name at least one key.")
         for key in self.keys:
-            _arguments.text("each key", key)
+            arguments.text("each key", key)
 
-    def _chosen(self, example: Example) -> Example:
-        return {key: self.read(example, key) for key in self.keys}
+    def _present(self, example: Example) -> list[str]:
+        """big_vision passes over an absent key, and its specs rely on that."""
+        present = [key for key in self.keys if fields.get(example, key) is not None]
+        for key in sorted(set(self.keys) - set(present)):
+            warnings.warn(
+                f'{self}: there is no "{key}". {fields.keys_present(example)}', stacklevel=1
+            )
+        return present
 
 
-@register
+@built_in
 class Keep(_Selection):
     """Keeps only the named fields."""
 
-    def apply(self, example: Example, context: Context) -> Example:
-        return self._chosen(example)
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        if not (present := self._present(example)):
+            self.read(example, self.keys[0])
+        return {key: fields.get(example, key) for key in present}
+
+    def discards_field(self, key: str) -> bool:
+        return not any(fields.within(key, kept) for kept in self.keys)
 
 
-@register
+@built_in
 class Drop(_Selection):
     """Removes the named fields."""
 
-    def apply(self, example: Example, context: Context) -> Example:
-        unwanted = self._chosen(example)
-        return {key: value for key, value in example.items() if key not in unwanted}
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        return functools.reduce(fields.without, self._present(example), example)
+
+    def discards_field(self, key: str) -> bool:
+        return any(fields.within(key, dropped) for dropped in self.keys)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
-class Copy(Op):
+class Copy(Batchable):
     """Puts a field under a second key as well."""
 
     inkey: str
     outkey: str
-    _batchable: ClassVar[bool] = True
 
     def check(self) -> None:
-        _arguments.text("inkey", self.inkey)
-        _arguments.text("outkey", self.outkey)
+        arguments.text("inkey", self.inkey)
+        arguments.text("outkey", self.outkey)
 
-    def apply(self, example: Example, context: Context) -> Example:
-        return {**example, self.outkey: self.read(example, self.inkey)}
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        return fields.put(example, self.outkey, self.read(example, self.inkey))
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
-class Concat(Op):
-    """Joins fields along their last axis, into `outkey` or else into the first of them."""
+class Concat(Batchable):
+    """Joins fields along an axis, into `outkey` or else into the first of them."""
 
     inkeys: tuple[str, ...]
     outkey: str | None = None
-    _batchable: ClassVar[bool] = True
+    axis: int = -1
 
     def check(self) -> None:
         if not isinstance(self.inkeys, tuple) or not self.inkeys:
             raise TypeError(f"inkeys must be a list of keys, not {self.inkeys!r}.")
         for key in (*self.inkeys, self.outkey or ""):
-            _arguments.text("each key", key)
+            arguments.text("each key", key)
+        arguments.integer("axis", self.axis)
 
-    def apply(self, example: Example, context: Context) -> Example:
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         parts = [self.read(example, key) for key in self.inkeys]
-        kinds = {(part.dtype, part.shape.rank) for part in parts}
-        if len(kinds) > 1 or parts[0].shape.rank == context._batched:
-            found = ", ".join(f"{part.dtype.name} {part.shape}" for part in parts)
-            raise ValueError(f"{self}: the fields need one dtype and one rank above 0: {found}.")
-        joined = join_channels(parts, context._native)
-        return {**example, self.outkey or self.inkeys[0]: joined}
+        rank = (parts[0].shape.rank or 0) - axes
+        if (
+            len({(part.dtype, part.shape.rank) for part in parts}) > 1
+            or not -rank <= self.axis < rank
+        ):
+            found = ", ".join(f"{part.dtype.name} {part.shape[axes:]}" for part in parts)
+            raise ValueError(f"{self}: the fields need one dtype and rank, and that axis: {found}.")
+        axis = axes + self.axis % rank
+        others = [each for each in range(axes, axes + rank) if each != axis]
+        if any(part.shape[each] is None for part in parts for each in others):
+            sides = tf.stack([tf.gather(tf.shape(part), others) for part in parts])
+            agree = tf.reduce_all(tf.equal(sides, sides[0]))
+            context.require(agree, f"{self}: the fields differ in size along another axis.")
 
-    def _path(self, native: bool) -> str:
+        def joined(context: Context) -> tf.Tensor:
+            is_last = axis == axes + rank - 1
+            return join_channels(parts, context.native) if is_last else tf.concat(parts, axis)
+
+        return fields.put(example, self.outkey or self.inkeys[0], context.unless_failed(joined))
+
+    def runs_as(self, native: bool) -> str:
         return path_name(kernels(native) is not None)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class SizeOf(Op):
     """Notes the (height, width) that a decoded field has now."""
@@ -104,11 +133,29 @@ class SizeOf(Op):
     outkey: str
 
     def check(self) -> None:
-        _arguments.text("inkey", self.inkey)
-        _arguments.text("outkey", self.outkey)
+        arguments.text("inkey", self.inkey)
+        arguments.text("outkey", self.outkey)
 
     def apply(self, example: Example, context: Context) -> Example:
         field = self.read(example, self.inkey)
         if field.shape.rank not in (2, 3):
             raise ValueError(f'{self}: "{self.inkey}" has shape {field.shape}. Decode it first.')
         return {**example, self.outkey: tf.shape(field)[:2]}
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PadBatch(Op):
+    """Lets `load` batch a field whose shape varies, by padding it to the largest in each batch."""
+
+    key: str
+    fill: float = 0
+
+    def check(self) -> None:
+        arguments.text("key", self.key)
+        arguments.number("fill", self.fill)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        self.read(example, self.key)
+        context.batch_fills[self.key] = self.fill
+        return example

@@ -2,68 +2,101 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfext import _arguments
+from tfext.common import arguments
+from tfext.engine import roles, seeds
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import Batchable, built_in, path_name
+from tfext.engine.passes import GeometricOp
 from tfext.kernels import paint
 from tfext.kernels.library import kernels
-from tfext.ops import seeds
-from tfext.ops.base import Context, Example, Op, path_name, register
-from tfext.ops.roles import VOID
 
-_DIVISOR = 1000
+# STEP's ids are class x DIVISOR + instance.
+DIVISOR, VOID_CLASS = 1000, 255
+VOID = VOID_CLASS * DIVISOR
+PANOPTIC, PREV_PANOPTIC, PREV_IMAGE = "panoptic", "prev_panoptic", "prev_image"
+
 _CENTRE_NOISE = 0.05  # Of an instance's extent.
 _FALSE_CENTRE_RATE = 0.2
 
 
-@register
+class _Target(roles.Role):
+    def size(self, field: tf.Tensor) -> tf.Tensor:
+        raise ValueError(
+            "is a target, and would be left behind. Put the op before panoptic_targets."
+        )
+
+
+roles.DEFAULTS |= {
+    PREV_IMAGE: roles.Image(),
+    PANOPTIC: roles.Mask(VOID),
+    PREV_PANOPTIC: roles.Mask(VOID),
+    "instance_center_gt": _Target(),
+}
+
+
+@built_in
 @dataclasses.dataclass(frozen=True)
-class PanopticTargets(Op):
+class PanopticTargets(Batchable):
     """Adds the targets and loss weights for `panoptic`, and for any `prev_panoptic`."""
 
     things: tuple[int, ...]
     sigma: float = 8
     small_area: int = 4096
     small_weight: float = 3
-    _batchable: ClassVar[bool] = True
+    void_label: int = VOID_CLASS
+    divisor: int = DIVISOR
 
     def check(self) -> None:
         if not isinstance(self.things, tuple):
             raise TypeError(f"things must be a list of class ids, not {self.things!r}.")
+        highest = 2**31 // arguments.integer("divisor", self.divisor, 1, 2**30)
+        arguments.integer("void_label", self.void_label, 0, highest)
         for thing in self.things:
-            _arguments.integer("each of things", thing, 0, 2**31 // _DIVISOR)
-        _arguments.number("sigma", self.sigma, 0.1, 256)
-        _arguments.integer("small_area", self.small_area, 0, 2**31 - 1)
-        _arguments.number("small_weight", self.small_weight, 0)
+            arguments.integer("each of things", thing, 0, highest)
+        arguments.number("sigma", self.sigma, 0.1, 256)
+        arguments.integer("small_area", self.small_area, 0, 2**31 - 1)
+        arguments.number("small_weight", self.small_weight, 0)
 
-    def apply(self, example: Example, context: Context) -> Example:
-        maps, static_shape = self._maps(example, "panoptic", context)
-        segments = _Segments(maps, context._native)
-        targets = self._frame_targets(segments)
-        if "prev_panoptic" in example:
-            previous = _Segments(self._maps(example, "prev_panoptic", context)[0], context._native)
-            seed = tf.reshape(context.draw_seed(), [-1, 2])
-            targets |= self._motion_targets(segments, previous, seed)
+    def check_before(self, later: Any) -> None:
+        if isinstance(later, GeometricOp):
+            raise ValueError(f"{later} would leave the targets behind. Put it before {self}.")
 
-        result = dict(example)
-        for key, target in {"panoptic_gt": maps, **targets}.items():
-            target = target if context._batched else tf.squeeze(target, 0)
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        keys = [PANOPTIC, *[PREV_PANOPTIC] * (PREV_PANOPTIC in example)]
+        (maps, static_shape), *before = (self._maps(example, key, context, axes) for key in keys)
+
+        def paint_targets(context: Context) -> dict[str, tf.Tensor]:
+            segments = _Segments(maps, self, context.native)
+            targets = {"panoptic_gt": maps, **self._frame_targets(segments)}
+            if before:
+                previous = _Segments(before[0][0], self, context.native)
+                seed = tf.broadcast_to(context.draw_seed(), [tf.shape(maps)[0], 2])
+                targets |= self._motion_targets(segments, previous, seed)
             channels = {"instance_regression_gt": [2], "frame_offset_gt": [2], "prev_center": [1]}
-            result[key] = tf.ensure_shape(target, static_shape.concatenate(channels.get(key, [])))
-        return result
+            return {
+                key: tf.ensure_shape(
+                    target if axes else tf.squeeze(target, 0), static_shape + channels.get(key, [])
+                )
+                for key, target in targets.items()
+            }
 
-    def _path(self, native: bool) -> str:
+        return example | context.unless_failed(paint_targets)
+
+    def runs_as(self, native: bool) -> str:
         return path_name(kernels(native) is not None)
 
     def _maps(
-        self, example: Example, key: str, context: Context
+        self, example: Example, key: str, context: Context, axes: int
     ) -> tuple[tf.Tensor, tf.TensorShape]:
         """The field as int32 NxHxW, and its static shape without a channel axis."""
         maps = self.read(example, key)
-        shape = maps.shape[context._batched :]
+        shape = maps.shape[axes:]
         if not maps.dtype.is_integer or not (
             shape.rank == 2 or shape.is_compatible_with([None, None, 1])
         ):
@@ -71,15 +104,17 @@ class PanopticTargets(Op):
                 f'{self}: "{key}" must be integer HxWx1, not {maps.dtype.name} {shape}.'
             )
         maps = tf.cast(maps if shape.rank == 2 else tf.squeeze(maps, -1), tf.int32)
-        return (maps if context._batched else maps[None]), maps.shape
+        if not maps.shape[axes:].is_fully_defined() or not maps.shape[axes:].num_elements():
+            context.require(tf.size(maps) > 0, f'{self}: "{key}" is empty.')
+        return (maps if axes else maps[None]), maps.shape
 
     def _frame_targets(self, segments: "_Segments") -> dict[str, tf.Tensor]:
         is_thing = tf.reduce_any(
             tf.equal(segments.classes[:, None], np.array(self.things, np.int32)), axis=1
         )
-        is_crowd = is_thing & tf.equal(segments.ids % _DIVISOR, 0)
+        is_crowd = is_thing & tf.equal(segments.ids % self.divisor, 0)
         is_small = segments.is_instance & (segments.area < self.small_area)
-        is_labelled = ~is_crowd & tf.not_equal(segments.classes, VOID // _DIVISOR)
+        is_labelled = ~is_crowd & tf.not_equal(segments.classes, self.void_label)
         centres = tf.cast(tf.round(segments.mean), tf.int32)
         return {
             "semantic_gt": segments.paint(segments.classes),
@@ -130,7 +165,7 @@ class PanopticTargets(Op):
 class _Segments:
     """One entry for each id in each of N maps, measured from the maps' runs."""
 
-    def __init__(self, maps: tf.Tensor, native: bool) -> None:
+    def __init__(self, maps: tf.Tensor, op: PanopticTargets, native: bool) -> None:
         shape, starts = tf.shape(maps), paint.find_runs(maps, native)
         bounds = tf.concat([starts, [tf.size(maps)]], axis=0)
         lengths, rows = bounds[1:] - starts, starts // shape[2]
@@ -140,9 +175,9 @@ class _Segments:
         self.native, self.runs = native, paint.Runs(shape, bounds, segments)
         self.image = tf.cast(self.key // 2**32, tf.int32)
         self.ids = tf.cast(self.key, tf.int32)
-        self.classes = self.ids // _DIVISOR
-        self.is_instance = tf.not_equal(self.classes, VOID // _DIVISOR) & tf.not_equal(
-            self.ids % _DIVISOR, 0
+        self.classes = self.ids // op.divisor
+        self.is_instance = tf.not_equal(self.classes, op.void_label) & tf.not_equal(
+            self.ids % op.divisor, 0
         )
 
         self._first = tf.cast([rows % shape[1], starts % shape[2]], tf.float64)

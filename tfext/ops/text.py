@@ -2,38 +2,39 @@
 
 import dataclasses
 import functools
-from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext import _arguments
-from tfext.ops import seeds, vocabularies
-from tfext.ops.base import Context, Example, FieldOp, register
+from tfext.common import arguments
+from tfext.engine import fields, seeds
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import Batchable, FieldOp, built_in
+from tfext.ops import vocabularies
 from tfext.ops.token_layout import Layout
 
 MAX_LEN = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
-class _TextOp(FieldOp):
-    _batchable: ClassVar[bool] = True
-
+class _TextOp(Batchable, FieldOp):
     def _texts(self, example: Example) -> tf.Tensor:
-        key = self._keys(inkey="text")[0]
+        key = self.in_and_out(inkey="text")[0]
         texts = self.read(example, key)
         if not isinstance(texts, tf.Tensor) or texts.dtype != tf.string:
             raise ValueError(f'{self}: "{key}" must be a string tensor, not {texts!r}.')
         return texts
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Lower(_TextOp):
     """Lowercases text in any script, in place unless `outkey` is given."""
 
-    def apply(self, example: Example, context: Context) -> Example:
-        outkey = self.outkey or self._keys(inkey="text")[0]
-        return {**example, outkey: vocabularies.lower(vocabularies.repair(self._texts(example)))}
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        outkey = self.outkey or self.in_and_out(inkey="text")[0]
+        texts = vocabularies.repair(self._texts(example))
+        return fields.put(example, outkey, vocabularies.lower(texts))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,19 +45,19 @@ class _Tokenizer(_TextOp):
 
     def check(self) -> None:
         super().check()
-        _arguments.integer("max_len", vars(self)["max_len"], 1, MAX_LEN)
-        _arguments.boolean("sample_if_multi", vars(self)["sample_if_multi"])
-        _arguments.text("mask_key", self.mask_key or "")
+        arguments.integer("max_len", vars(self)["max_len"], 1, MAX_LEN)
+        arguments.boolean("sample_if_multi", vars(self)["sample_if_multi"])
+        arguments.text("mask_key", self.mask_key or "")
 
-    def apply(self, example: Example, context: Context) -> Example:
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         texts = self._texts(example)
-        if vars(self)["sample_if_multi"] and (texts.shape.rank or 0) > context._batched:
-            texts = _draw_one(texts, context)
+        if vars(self)["sample_if_multi"] and (texts.shape.rank or 0) > axes:
+            texts = _draw_one(texts, context.draw_seed(), axes)
         ids, bounds = self._pieces(vocabularies.repair(tf.reshape(texts, [-1])))
         layout = self._layout()
         tokens, lengths = layout.row(ids) if texts.shape.rank == 0 else layout.rows(ids, bounds)
 
-        outputs = {self._keys(outkey="labels")[1]: tokens}
+        outputs = {self.in_and_out(outkey="labels")[1]: tokens}
         if self.mask_key:
             outputs[self.mask_key] = tf.sequence_mask(lengths, layout.max_len, tf.int32)
         if texts.shape.rank != 0:
@@ -73,7 +74,7 @@ class _Tokenizer(_TextOp):
         raise NotImplementedError
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class Tokenize(_Tokenizer):
     """SentencePiece ids. `eos` is "none", "yes" (it may be cut off) or "sticky" (always kept)."""
@@ -88,9 +89,9 @@ class Tokenize(_Tokenizer):
 
     def check(self) -> None:
         super().check()
-        _arguments.one_of("eos", self.eos, ("none", "yes", "sticky"))
-        _arguments.boolean("lower", self.lower)
-        _arguments.boolean("add_bos", self.add_bos)
+        arguments.one_of("eos", self.eos, ("none", "yes", "sticky"))
+        arguments.boolean("lower", self.lower)
+        arguments.boolean("add_bos", self.add_bos)
         self._layout()
 
     @property
@@ -99,14 +100,14 @@ class Tokenize(_Tokenizer):
 
     @functools.cached_property
     def _model(self) -> vocabularies.SentencePieceModel:
-        return vocabularies.sentencepiece(_arguments.path("model", self.model))
+        return vocabularies.sentencepiece(arguments.path("model", self.model))
 
     def _layout(self) -> Layout:
         model = self._model
         if isinstance(self.pad_value, str):
             pad = model.id_of(self.pad_value)
         else:
-            pad = _arguments.integer("pad_value", self.pad_value, -(2**31), 2**31 - 1)
+            pad = arguments.integer("pad_value", self.pad_value, -(2**31), 2**31 - 1)
         start = [model.id_of(model.bos)] if self.add_bos else []
         end = [] if self.eos == "none" else [model.id_of(model.eos)]
         return Layout(self.max_len, start, end, pad, sticky=self.eos == "sticky")
@@ -115,7 +116,7 @@ class Tokenize(_Tokenizer):
         return self._model.tokenize(vocabularies.lower(texts) if self.lower else texts)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class BertTokenize(_Tokenizer):
     """Uncased WordPiece ids after [CLS]. The style "huggingface" gives that library's."""
@@ -127,18 +128,22 @@ class BertTokenize(_Tokenizer):
 
     def check(self) -> None:
         super().check()
-        _arguments.one_of("style", self.style, ("big_vision", "huggingface"))
+        arguments.one_of("style", self.style, ("big_vision", "huggingface"))
         if self.style == "huggingface":
-            _arguments.integer("max_len", self.max_len, 2)
+            arguments.integer("max_len", self.max_len, 2)
         self._layout()
 
     @property
     def vocab_size(self) -> int:
         return len(self._vocabulary.pieces)
 
+    @property
+    def cls_token(self) -> int:
+        return self._vocabulary.id_of("[CLS]")
+
     @functools.cached_property
     def _vocabulary(self) -> vocabularies.WordPieces:
-        return vocabularies.wordpieces(_arguments.path("vocab_path", self.vocab_path))
+        return vocabularies.wordpieces(arguments.path("vocab_path", self.vocab_path))
 
     def _layout(self) -> Layout:
         vocabulary = self._vocabulary
@@ -154,10 +159,10 @@ class BertTokenize(_Tokenizer):
         return self._vocabulary.tokenize_as_huggingface(texts)
 
 
-def _draw_one(texts: tf.Tensor, context: Context) -> tf.Tensor:
+def _draw_one(texts: tf.Tensor, seed: tf.Tensor, axes: int) -> tf.Tensor:
     """One of each example's texts, or the empty string if it has none."""
-    word = tf.reshape(context.draw_seed()[..., 0], [-1])
+    word = tf.broadcast_to(seed[..., 0], tf.shape(texts)[:1] if axes else [1])
     choices = tf.reshape(texts, [tf.size(word), tf.size(texts) // tf.size(word)])
     choice = seeds.below(word, tf.maximum(tf.shape(choices)[1], 1))
     drawn = tf.gather(tf.pad(choices, [[0, 0], [0, 1]], constant_values=""), choice, batch_dims=1)
-    return drawn if context._batched else drawn[0]
+    return drawn if axes else drawn[0]

@@ -2,28 +2,47 @@
 
 import dataclasses
 import math
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfext import _arguments
-from tfext.kernels.render import Tone
-from tfext.ops import faults
-from tfext.ops.base import Context, Example, FieldOp, Op, register
+from tfext.common import arguments
+from tfext.engine import fields
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import Batchable, built_in
+from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.picture import Picture
+from tfext.kernels.tone import Tone
 
 
 @dataclasses.dataclass(frozen=True)
-class ToneOp(FieldOp):
+class ToneOp(FusingOp):
     """Maps each value of an image to a float32. Masks are left alone."""
 
-    _batchable: ClassVar[bool] = True
+    phase: ClassVar[Phase] = Phase.TONE
 
-    def _tone(self) -> Tone:
+    def tone(self, dtype: tf.DType) -> Tone:
+        """For an image of this type."""
         raise NotImplementedError
 
+    def describe(self, example: Example, context: Context) -> Example:
+        for inkey, outkey in self.images_in(example, context):
+            picture = Picture.of(fields.get(example, inkey))
+            dtype, shape = picture.source.dtype, picture.source.shape
+            if dtype == tf.string:
+                raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
+            tone = self.tone(dtype)
+            wanted, channels = tone.table().shape[1], shape[-1] if shape.rank else None
+            if wanted > 1 and channels not in (wanted, None):
+                raise ValueError(f'{self}: "{inkey}" has {channels} channels, not {wanted}.')
+            example = fields.put(example, outkey, picture.replace(tone=tone))
+        return example
 
-@register
+
+@built_in
 @dataclasses.dataclass(frozen=True)
 class ValueRange(ToneOp):
     """Maps `in_min` to `vmin` and `in_max` to `vmax`. The input bounds may be per channel."""
@@ -33,24 +52,24 @@ class ValueRange(ToneOp):
     in_min: float | tuple[float, ...] = 0
     in_max: float | tuple[float, ...] = 255.0
     clip_values: bool = False
-    _positional: ClassVar[int] = 2
+    printed_by_position: ClassVar[int] = 2
 
     def check(self) -> None:
         super().check()
-        _arguments.number("vmin", self.vmin)
-        _arguments.number("vmax", self.vmax)
-        _arguments.boolean("clip_values", self.clip_values)
+        arguments.number("vmin", self.vmin)
+        arguments.number("vmax", self.vmax)
+        arguments.boolean("clip_values", self.clip_values)
         _check_together(in_min=self.in_min, in_max=self.in_max)
         if np.any(np.equal(self.in_min, self.in_max)):
             raise ValueError(f"in_min={self.in_min} and in_max={self.in_max} must differ.")
 
-    def _tone(self) -> Tone:
+    def tone(self, dtype: tf.DType) -> Tone:
         span = np.subtract(self.in_max, self.in_min, dtype=np.float32).tolist()
         low, high = sorted([self.vmin, self.vmax]) if self.clip_values else (-math.inf, math.inf)
         return Tone(self.in_min, span, self.vmax - self.vmin, self.vmin, low, high)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
 class VggValueRange(ToneOp):
     """Subtracts `mean` and divides by `std`; by default ImageNet's, on a scale of 0 to 255."""
@@ -64,13 +83,19 @@ class VggValueRange(ToneOp):
         if not np.all(self.std):
             raise ValueError(f"std must not be 0, but is {self.std}.")
 
-    def _tone(self) -> Tone:
+    def tone(self, dtype: tf.DType) -> Tone:
+        if dtype.is_integer and 0 < np.max(self.mean) < 1 and np.max(self.std) < 1:
+            warnings.warn(
+                f"{self}: the image goes from 0 to 255, but mean and std look like shares of 1. "
+                "Multiply them by 255, or put value_range(0, 1) first.",
+                stacklevel=1,
+            )
         return Tone(self.mean, self.std)
 
 
-@register
+@built_in
 @dataclasses.dataclass(frozen=True)
-class Onehot(Op):
+class Onehot(Batchable):
     """One-hot labels. With `multi`, a vector of labels becomes one multi-hot vector.
 
     The label -1, which TFDS gives to unlabelled examples, is all `off`.
@@ -82,43 +107,36 @@ class Onehot(Op):
     multi: bool = True
     on: float = 1.0
     off: float = 0.0
-    _batchable: ClassVar[bool] = True
 
     def check(self) -> None:
-        _arguments.integer("depth", self.depth, 1, 2**24)
-        _arguments.text("key", self.key)
-        _arguments.text("key_result", self.key_result or "")
-        _arguments.boolean("multi", self.multi)
-        _arguments.number("on", self.on)
-        _arguments.number("off", self.off)
+        arguments.integer("depth", self.depth, 1, 2**24)
+        arguments.text("key", self.key)
+        arguments.text("key_result", self.key_result or "")
+        arguments.boolean("multi", self.multi)
+        arguments.number("on", self.on)
+        arguments.number("off", self.off)
 
-    def apply(self, example: Example, context: Context) -> Example:
-        labels = self.read(example, self.key)
-        if not labels.dtype.is_integer:
-            raise ValueError(f'{self}: "{self.key}" is {labels.dtype.name}, not an integer.')
-        labels = tf.cast(labels, tf.int64)
-        outside = (labels < -1) | (labels >= self.depth)
-        wrong = tf.reshape(labels, [-1])[tf.reshape(outside, [-1])][:1]
-        message = f'{self}: "{self.key}" holds ', wrong, f", which is not below {self.depth}."
-        labels = faults.require(tf.equal(tf.size(wrong), 0), labels, *message)
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        given = self.read(example, self.key)
+        if not (given.dtype.is_integer or given.dtype.is_floating or given.dtype.is_bool):
+            raise ValueError(f'{self}: "{self.key}" is {given.dtype.name}, not a number.')
+        labels, own_axes = tf.cast(given, tf.int64), list(range(axes, given.shape.rank))
+        holds = f'{self}: "{self.key}" holds '
+        if given.dtype.is_floating:
+            is_whole = tf.reduce_all(tf.equal(tf.cast(labels, given.dtype), given), own_axes)
+            context.require(is_whole, holds, "a value that is not a whole number.")
+        low, high = tf.reduce_min(labels, own_axes), tf.reduce_max(labels, own_axes)
+        context.require(high < self.depth, holds, high, f", which is not below {self.depth}.")
+        context.require(low >= -1, holds, low, ", which is below -1.")
 
         hot = tf.one_hot(labels, self.depth, True, False)
-        if self.multi:
-            hot = tf.reduce_any(hot, axis=list(range(context._batched, labels.shape.rank)))
-        return {
-            **example,
-            self.key_result or self.key: tf.where(hot, float(self.on), float(self.off)),
-        }
-
-
-def check_channelwise(name: str, value: Any) -> None:
-    """Checks one number, or one for each channel."""
-    for each in value if isinstance(value, tuple) and value else [value]:
-        _arguments.number(name, each)
+        hot = tf.reduce_any(hot, own_axes) if self.multi else hot
+        values = tf.where(hot, float(self.on), float(self.off))
+        return fields.put(example, self.key_result or self.key, values)
 
 
 def _check_together(**values: Any) -> None:
     for name, value in values.items():
-        check_channelwise(name, value)
+        arguments.channelwise(name, value)
     if len({np.size(value) for value in values.values()} - {1}) > 1:
         raise ValueError(f"{' and '.join(values)} are for different numbers of channels.")

@@ -99,6 +99,8 @@ class WordPieces(_Vocabulary):
         tokenizer = self._once(
             "texts", lambda: text.FastWordpieceTokenizer(self._tokens, token_out_type=tf.int32)
         )
+        # BertTokenizer splits at these, but the fast normalizer leaves them.
+        texts = tf.strings.regex_replace(texts, r"[\x{1680}\x{2028}\x{2029}]", " ")
         ids = tokenizer.tokenize(normalizer.normalize(texts))
         return ids.values, ids.row_splits
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from absl import flags
 
-from tfext.scripts import _dataset
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import HELP, DatasetFlags
 
-COMMAND = Command("bench", __doc__ + _dataset.HELP, "DATASET")
-_DATASET = _dataset.DatasetFlags(COMMAND.flags, __name__)
+COMMAND = Command("bench", __doc__ + HELP, "DATASET")
+_DATASET = DatasetFlags(COMMAND.flags, __name__)
 _BATCH_SIZE = flags.DEFINE_integer("batch_size", 16, "Examples a batch.", 1, None, COMMAND.flags)
 _SECONDS = flags.DEFINE_float(
     "seconds", 3, "How long to time each stage.", 0.01, None, COMMAND.flags
@@ -32,7 +32,7 @@ def main(dataset: str) -> None:
     source, pipeline = _DATASET.open(dataset), tfext.pipeline(_DATASET.preprocess.value)
     if not len(source):
         raise ValueError(f"{dataset}: there are no records to time.")
-    print(pipeline.explain(), end="\n\n")
+    print(pipeline.explain(batched=True), end="\n\n")
 
     def load(steps: Any, batch_size: int | None = _BATCH_SIZE.value) -> Any:
         preprocess = tfext.pipeline(steps)

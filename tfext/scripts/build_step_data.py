@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
 
 COMMAND = Command("build_step_data", __doc__)
 _ROOT = flags.DEFINE_string(

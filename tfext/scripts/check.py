@@ -6,7 +6,7 @@ import sys
 
 from absl import flags
 
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
 
 COMMAND = Command("check", __doc__, "PATH...")
 _SCHEMA = flags.DEFINE_string("schema", None, "The JSON schema of TFRecord files.", COMMAND.flags)
@@ -21,7 +21,7 @@ _DATASET = flags.DEFINE_enum(
 
 @COMMAND.main
 def main(*paths: str) -> None:
-    from tfext.scripts._checks import Checker
+    from tfext.scripts.support.checks import Checker
 
     failed = False
     for path in paths:

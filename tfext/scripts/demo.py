@@ -9,7 +9,7 @@ from typing import Any
 
 from absl import flags, logging
 
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
 
 COMMAND = Command("demo", __doc__)
 _OUTPUT = flags.DEFINE_string("output", "tfext_demo.png", "The contact sheet.", COMMAND.flags)
@@ -20,16 +20,15 @@ def main() -> None:
     import tensorflow_datasets as tfds
 
     import tfext
-    from tfext import _synthetic
-    from tfext.scripts import _sheet
+    from tfext.scripts.support import sheet, synthetic
 
     tfds.disable_progress_bar()
     logging.set_verbosity(logging.ERROR)  # Nobody needs telling that these frames are unofficial.
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         print("Drawing a synthetic flower set and a synthetic street video...")
-        _synthetic.write_flowers(root / "flowers", counts=(96, 0, 0), side=400)
-        _synthetic.write_step(root / "street", {"train": ["0000", "0001"]}, 16, (192, 624))
+        synthetic.write_flowers(root / "flowers", counts=(96, 0, 0), side=400)
+        synthetic.write_step(root / "street", {"train": ["0000", "0001"]}, 16, (192, 624))
         flowers = "decode|inception_crop(224, area_min=40)|flip_lr|value_range(-1, 1)"
         street = tfext.step.train_pipeline(
             "kitti_step", crop_size=(193, 625), max_scale=1.3, min_scale=0.8
@@ -38,19 +37,20 @@ def main() -> None:
             _try_out("flowers102/segmentation", root / "flowers", tfext.pipeline(flowers), 6),
             _try_out("kitti_step/frames", root / "street", street, 2),
         ]
-    _sheet.save(_sheet.stack(sheets), _OUTPUT.value)
+    sheet.save(sheet.stack(sheets), _OUTPUT.value)
     print(f"\nThe contact sheet is at {Path(_OUTPUT.value).resolve()}")
 
 
 def _try_out(name: str, files: Path, pipeline: Any, drawn: int) -> Any:
     """Builds, times and draws one dataset."""
     import tfext
-    from tfext.data.opening import open_source
-    from tfext.scripts import _sheet
+    from tfext.scripts.support import sheet
 
     with contextlib.redirect_stdout(io.StringIO()):
-        source = open_source(name, "train", data_dir=files.parent / "built", manual_dir=files)
-    print(f"\n{name}, built from {len(source)} synthetic examples\n{pipeline.explain()}")
+        source = tfext.source(name, "train", data_dir=files.parent / "built", manual_dir=files)
+    print(
+        f"\n{name}, built from {len(source)} synthetic examples\n{pipeline.explain(batched=True)}"
+    )
     batches = iter(tfext.load(source, preprocess=pipeline, shuffle=True, batch_size=8, epochs=-1))
     first = next(batches)
     for key, value in first.items():
@@ -65,7 +65,7 @@ def _try_out(name: str, files: Path, pipeline: Any, drawn: int) -> Any:
     names = (
         [f"synthetic, class {n}" for n in range(102)] if "label" in first else source.class_names
     )
-    return _sheet.draw(examples, names)
+    return sheet.draw(examples, names)
 
 
 if __name__ == "__main__":

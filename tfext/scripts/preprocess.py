@@ -2,11 +2,11 @@
 
 from absl import flags
 
-from tfext.scripts import _dataset
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import HELP, DatasetFlags
 
-COMMAND = Command("preprocess", __doc__ + _dataset.HELP, "DATASET")
-_DATASET = _dataset.DatasetFlags(COMMAND.flags, __name__, preprocess=None)
+COMMAND = Command("preprocess", __doc__ + HELP, "DATASET")
+_DATASET = DatasetFlags(COMMAND.flags, __name__, preprocess=None)
 _OUTPUT = flags.DEFINE_string("output_dir", None, "Where to write.", COMMAND.flags, required=True)
 _NUM_SHARDS = flags.DEFINE_integer(
     "num_shards", 1, "How many runs share the work.", 1, None, COMMAND.flags
@@ -20,7 +20,7 @@ _ON_ERROR = flags.DEFINE_enum(
 
 @COMMAND.main
 def main(dataset: str) -> None:
-    from tfext.data.store import store
+    from tfext.loader.store import store
 
     shard_id = _SHARD_ID.value
     if (shard_id is None and _NUM_SHARDS.value > 1) or (shard_id or 0) >= _NUM_SHARDS.value:

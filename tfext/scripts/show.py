@@ -2,11 +2,11 @@
 
 from absl import flags
 
-from tfext.scripts import _dataset
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import HELP, DatasetFlags
 
-COMMAND = Command("show", __doc__ + _dataset.HELP, "DATASET")
-_DATASET = _dataset.DatasetFlags(COMMAND.flags, __name__)
+COMMAND = Command("show", __doc__ + HELP, "DATASET")
+_DATASET = DatasetFlags(COMMAND.flags, __name__)
 _OUTPUT = flags.DEFINE_string("output", "sheet.png", "The picture to write.", COMMAND.flags)
 _COUNT = flags.DEFINE_integer("num_examples", 12, "How many to draw.", 1, 256, COMMAND.flags)
 _SHUFFLE = flags.DEFINE_bool("shuffle", False, "Draw random ones, not the first.", COMMAND.flags)
@@ -18,7 +18,7 @@ _SEED = flags.DEFINE_integer(
 @COMMAND.main
 def main(dataset: str) -> None:
     import tfext
-    from tfext.scripts import _sheet
+    from tfext.scripts.support import sheet
 
     source = _DATASET.open(dataset)
     examples = tfext.load(
@@ -28,7 +28,7 @@ def main(dataset: str) -> None:
         seed=_SEED.value,
         num_samples=_COUNT.value,
     )
-    _sheet.save(_sheet.draw(examples.as_numpy_iterator(), source.class_names), _OUTPUT.value)
+    sheet.save(sheet.draw(examples.as_numpy_iterator(), source.class_names), _OUTPUT.value)
     print(f"Drew {len(examples)} examples in {_OUTPUT.value}")
 
 

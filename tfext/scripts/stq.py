@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from tfext.scripts._command import Command
+from tfext.scripts.support.command import Command
 
 COMMAND = Command("stq", __doc__)
 _TRUTH = flags.DEFINE_string("truth", None, "The true maps.", COMMAND.flags, required=True)
@@ -34,7 +34,7 @@ def main() -> None:
     import numpy as np
     import tqdm
 
-    from tfext import _pictures, _threads
+    from tfext.common import image_files, threads
     from tfext.step import STQ, benchmarks, maps
 
     benchmark = benchmarks.named(_DATASET.value)
@@ -52,12 +52,12 @@ def main() -> None:
 
     def read(key: tuple[str, int]) -> tuple[np.ndarray, np.ndarray, str]:
         true, predicted = (maps.read_map(each[key], num_classes) for each in (truth, predictions))
-        _pictures.require_same_size(predictions[key], predicted.shape, truth[key], true.shape)
+        image_files.require_same_size(predictions[key], predicted.shape, truth[key], true.shape)
         return true, predicted, key[0]
 
     metric, tracked = STQ(num_classes, things), False
     for frame in tqdm.tqdm(
-        _threads.map_in_order(read, truth), total=len(truth), unit=" frames", delay=1
+        threads.map_in_order(read, truth), total=len(truth), unit=" frames", delay=1
     ):
         metric.update_state(*frame)
         tracked = tracked or bool(np.isin(frame[0] // benchmarks.DIVISOR, things).any())
@@ -75,15 +75,15 @@ def main() -> None:
 
 def _maps_in(folder: str) -> dict[tuple[str, int], Any]:
     """Each PNG's entry, by its sequence and frame number."""
-    from tfext import _archives, _files
+    from tfext.common import archives, storage
     from tfext.step import layout
 
-    if not _files.is_folder(folder):
+    if not storage.is_folder(folder):
         raise ValueError(f"{folder}: there is no such folder.")
     sequences = collections.defaultdict(list)
-    for path in _files.walk(folder):
+    for path in storage.walk(folder):
         if path.lower().endswith(".png"):
-            sequences[os.path.relpath(os.path.dirname(path), folder)].append(_archives.Entry(path))
+            sequences[os.path.relpath(os.path.dirname(path), folder)].append(archives.Entry(path))
     if not sequences:
         raise ValueError(f"{folder}: there is no PNG in it.")
     return {

@@ -4,10 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from tfext import _arguments
-
-VOID_CLASS = 255
-DIVISOR = 1000
+from tfext.common import arguments
+from tfext.ops.panoptic import DIVISOR, VOID_CLASS
 
 # Cityscapes' classes and colours, which both benchmarks take theirs from.
 COLOURS = {
@@ -80,4 +78,4 @@ BENCHMARKS = {benchmark.name: benchmark for benchmark in (KITTI, MOTCHALLENGE)}
 
 
 def named(name: str) -> Benchmark:
-    return BENCHMARKS[_arguments.one_of("name", name, BENCHMARKS)]
+    return BENCHMARKS[arguments.one_of("name", name, BENCHMARKS)]

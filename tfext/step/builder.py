@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from absl import logging
 
-from tfext import _archives, _tfds, _threads
+from tfext.common import archives, tfds_builder, threads
 from tfext.step import layout, maps
 from tfext.step.benchmarks import DIVISOR, VOID_CLASS, Benchmark
 from tfext.step.layout import Frame, Tree
@@ -39,7 +39,7 @@ def configs(validation: str | None = None, note: str = "") -> list[Config]:
     ]
 
 
-class StepBuilder(_tfds.Builder, skip_registration=True):
+class StepBuilder(tfds_builder.Builder, skip_registration=True):
     BENCHMARK: ClassVar[Benchmark]
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -88,7 +88,7 @@ class StepBuilder(_tfds.Builder, skip_registration=True):
 
         def with_download(url: str) -> Tree:
             archive = os.fspath(self._download(dl_manager, url, folder))
-            entries.extend(_archives.members(archive, self._scratch))
+            entries.extend(archives.members(archive, self._scratch))
             return Tree(entries, folder, benchmark)
 
         tree = Tree(entries, folder, benchmark)
@@ -112,7 +112,7 @@ class StepBuilder(_tfds.Builder, skip_registration=True):
             return beam.Create(pairs) | beam.Map(make)
         # TFDS sorts in buckets by 128-bit key. Keys 0, 1, 2... would all fall in one, in memory.
         spread = 2**128 // len(frames)
-        return ((index * spread, example) for index, example in _threads.map_in_order(make, pairs))
+        return ((index * spread, example) for index, example in threads.map_in_order(make, pairs))
 
 
 def _example(

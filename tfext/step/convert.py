@@ -13,7 +13,7 @@ import tensorflow as tf
 import tqdm
 from PIL import Image, ImageOps
 
-from tfext import _arguments, _files, _pictures, _threads
+from tfext.common import arguments, image_files, storage, threads
 from tfext.step import example_format as keys
 from tfext.step import layout, maps
 from tfext.step.layout import Frame
@@ -41,7 +41,7 @@ def convert_dataset(
       validation: For MOTChallenge, which has no val split, how to make one: "deeplab2" holds out
         the sequence 0002, and "halves" the second half of each sequence.
     """
-    split = _arguments.text("dataset_split", dataset_split)
+    split = arguments.text("dataset_split", dataset_split)
     return convert_splits(step_root, [split], output_dir, use_two_frames, validation)[split]
 
 
@@ -53,10 +53,10 @@ def convert_splits(
     validation: str | None,
 ) -> dict[str, list[str]]:
     root, output = (
-        _arguments.path("step_root", step_root),
-        _arguments.path("output_dir", output_dir),
+        arguments.path("step_root", step_root),
+        arguments.path("output_dir", output_dir),
     )
-    _arguments.boolean("use_two_frames", two_frames)
+    arguments.boolean("use_two_frames", two_frames)
     with tempfile.TemporaryDirectory() as scratch:
         tree = layout.read_tree(root, scratch)
         if validation is not None:
@@ -78,17 +78,17 @@ def _write(frames: list[Frame], split: str, folder: str, two_frames: bool) -> li
         each = math.ceil(len(frames) / _MAX_FILES)
         counts = [min(each, len(frames) - start) for start in range(0, len(frames), each)]
     paths = [
-        os.path.join(folder, _files.shard_name(split, i, len(counts))) for i in range(len(counts))
+        os.path.join(folder, storage.shard_name(split, i, len(counts))) for i in range(len(counts))
     ]
 
     tf.io.gfile.makedirs(folder)
     records = iter(
         tqdm.tqdm(_records(frames, two_frames), split, len(frames), unit=" frames", delay=1)
     )
-    with _files.staged(paths) as drafts:
+    with storage.staged(paths) as drafts:
         for draft, count in zip(drafts, counts):
-            _files.write_records(draft, itertools.islice(records, count))
-    _files.remove_stale_shards(folder, split, len(counts))
+            storage.write_records(draft, itertools.islice(records, count))
+    storage.remove_stale_shards(folder, split, len(counts))
     return paths
 
 
@@ -96,7 +96,7 @@ def _records(frames: list[Frame], two_frames: bool) -> Iterator[bytes]:
     """Each file is read once: a frame's part in the next record is kept from its own."""
     as_previous: Features = {}
     for (frame, before), (own, for_next) in zip(
-        layout.with_previous(frames), _threads.map_in_order(_features, frames)
+        layout.with_previous(frames), threads.map_in_order(_features, frames)
     ):
         if two_frames:
             own |= for_next if before is frame else as_previous
@@ -126,8 +126,8 @@ def _features(frame: Frame) -> tuple[Features, Features]:
     return own, as_previous
 
 
-def _as_rgb(frame: Frame, picture: _pictures.Picture, extension: str) -> bytes:
-    with _pictures.opened(frame.image, picture.data) as stored:
+def _as_rgb(frame: Frame, picture: image_files.Picture, extension: str) -> bytes:
+    with image_files.opened(frame.image, picture.data) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

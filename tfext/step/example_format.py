@@ -4,9 +4,12 @@ from collections.abc import Container, Mapping
 
 import tensorflow as tf
 
-from tfext.ops import faults
-from tfext.ops.base import Example
-from tfext.step.benchmarks import DIVISOR, VOID_CLASS
+from tfext.engine.checks import Checks
+from tfext.engine.fields import Example
+from tfext.ops import panoptic
+from tfext.sources.source import RecordSource
+from tfext.sources.tfrecord import features
+from tfext.sources.tfrecord.files import TFRecordFiles
 
 IMAGE, PREV_IMAGE = "image/encoded", "prev_image/encoded"
 MAP, PREV_MAP = "image/segmentation/class/encoded", "prev_image/segmentation/class/encoded"
@@ -24,10 +27,10 @@ def recognises(keys: Container[str]) -> bool:
     return all(key in keys for key in (IMAGE, HEIGHT, WIDTH, SEQUENCE))
 
 
-def serialize(features: Mapping[str, Value]) -> bytes:
+def serialize(values: Mapping[str, Value]) -> bytes:
     """The Example's wire format, joined by hand: protobuf would copy each megabyte three times."""
     entries: list[Bytes] = []
-    for key, value in sorted(features.items()):
+    for key, value in sorted(values.items()):
         if isinstance(value, int):
             feature = _field(3, _field(1, [_varint(value)]))
         else:
@@ -36,38 +39,46 @@ def serialize(features: Mapping[str, Value]) -> bytes:
     return b"".join(_field(1, entries))
 
 
-def parse(serialized: tf.Tensor, two_frames: bool) -> Example:
-    features = {key: tf.io.FixedLenFeature([], tf.int64) for key in (HEIGHT, WIDTH)}
-    for key in (IMAGE, SEQUENCE, *[PREV_IMAGE] * two_frames):
-        features[key] = tf.io.FixedLenFeature([], tf.string)
-    for key in (FRAME, MAP, *[PREV_MAP] * two_frames):
-        features[key] = tf.io.FixedLenFeature([], tf.string, default_value=b"")
-    stored = faults.explained(
-        lambda record: tf.io.parse_single_example(record, features),
-        (serialized,),
-        f"not a DeepLab2 record with {'two frames' if two_frames else 'one frame'}.",
-    )
-    size = tf.stack([stored[HEIGHT], stored[WIDTH]])
-    example = {
-        "image": stored[IMAGE],
-        "panoptic": _map(stored[MAP], size),
-        "has_panoptic": tf.strings.length(stored[MAP]) > 0,
-        "sequence_id": stored[SEQUENCE],
-        "frame_id": stored[FRAME],
-    }
-    if two_frames:
-        example |= {"prev_image": stored[PREV_IMAGE], "prev_panoptic": _map(stored[PREV_MAP], size)}
-    return example
+class DeepLab2Source(RecordSource):
+    supervised_keys = ("image", panoptic.PANOPTIC)
+    never_throws = True
+
+    def __init__(self, files: TFRecordFiles, keys: Container[str]) -> None:
+        """`keys` are those of one of the records."""
+        super().__init__(files)
+        self.picture_specs, self._two_frames = {}, PREV_IMAGE in keys
+        self._strings = {"image": IMAGE, "sequence_id": SEQUENCE, "frame_id": FRAME}
+        self._maps = {panoptic.PANOPTIC: MAP}
+        if self._two_frames:
+            self._strings[panoptic.PREV_IMAGE] = PREV_IMAGE
+            self._maps[panoptic.PREV_PANOPTIC] = PREV_MAP
+
+    def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
+        keys = self._strings | self._maps
+        specs = {key: tf.TensorSpec([], tf.int64) for key in (HEIGHT, WIDTH)}
+        specs |= {key: tf.TensorSpec([], tf.string) for key in keys.values()}
+        problem = f"not a DeepLab2 record with {'two frames' if self._two_frames else 'one frame'}"
+        stored = features.fixed(payloads, specs, context, problem, (FRAME, MAP, PREV_MAP))
+        size = tf.stack([stored[HEIGHT], stored[WIDTH]], axis=1)
+        is_sane = tf.reduce_all((size >= 0) & (size < 2**16), axis=1)
+        for key in self._maps.values():
+            length = tf.cast(tf.strings.length(stored[key]), tf.int64)
+            fits = is_sane & ((length == 0) | (length == 4 * tf.reduce_prod(size, axis=1)))
+            context.require(fits, "its map is not raw int32 of ", size, " pixels.")
+        return {"size": size, **{name: stored[key] for name, key in keys.items()}}
+
+    def example(self, row: Example, context: Checks) -> Example:
+        example = {key: row[key] for key in self._strings}
+        example |= {key: _map(row[key], row["size"]) for key in self._maps}
+        return example | {"has_panoptic": tf.strings.length(row[panoptic.PANOPTIC]) > 0}
 
 
 def _map(raw: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    length, shape = tf.cast(tf.strings.length(raw), tf.int64), tf.concat([size, [1]], axis=0)
-    fits = (length == 0) | (length == 4 * tf.reduce_prod(size))
-    shape = faults.require(fits, shape, "its map is not raw int32 of ", size, " pixels.")
+    shape = tf.concat([size, [1]], axis=0)
     ids = tf.cond(
-        length > 0,
+        tf.strings.length(raw) > 0,
         lambda: tf.reshape(tf.io.decode_raw(raw, tf.int32), shape),
-        lambda: tf.fill(shape, VOID_CLASS * DIVISOR),
+        lambda: tf.fill(shape, panoptic.VOID),
     )
     return tf.ensure_shape(ids, [None, None, 1])
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext import _archives, _arguments
-from tfext._archives import Entry
+from tfext.common import archives, arguments
+from tfext.common.archives import Entry
 from tfext.step.benchmarks import BENCHMARKS, KITTI, MOTCHALLENGE, Benchmark
 
 VALIDATIONS = ("deeplab2", "halves")
@@ -79,7 +79,7 @@ class Tree:
 
     def hold_out(self, validation: str) -> None:
         """Makes `val` from MOTChallenge's training sequences, in one of the two ways in use."""
-        _arguments.one_of("validation", validation, VALIDATIONS)
+        arguments.one_of("validation", validation, VALIDATIONS)
         if "val" in self.splits:
             raise ValueError(f'validation="{validation}" is for data without a val split.')
         train, val = [], []
@@ -100,7 +100,7 @@ class Tree:
 def find_tree(root: str, scratch: str) -> Tree:
     """The frames below `root`, of any benchmark or of none."""
     names = [name for benchmark in BENCHMARKS.values() for name in benchmark.archive_names]
-    return Tree(_archives.scan(root, names, scratch), root)
+    return Tree(archives.scan(root, names, scratch), root)
 
 
 def read_tree(root: str, scratch: str) -> Tree:

@@ -5,22 +5,25 @@ import os
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
-from tfext import _arguments, _files, _pictures
-from tfext._archives import Entry
+from tfext.common import arguments, image_files, storage
+from tfext.common.archives import Entry
+from tfext.kernels import codecs, library
+from tfext.kernels.decoding import Decoding
 from tfext.step.benchmarks import DIVISOR, VOID_CLASS
 from tfext.step.layout import Frame
 
 
 def read_panoptic_png(path: str | os.PathLike[str]) -> np.ndarray:
     """The map as HxW int32 ids: class x 1000 + instance."""
-    return read_map(Entry(_arguments.path("path", path)))
+    return read_map(Entry(arguments.path("path", path)))
 
 
 def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any) -> None:
     """Writes HxW or HxWx1 ids, class x 1000 + instance, as STEP's benchmarks take them."""
-    path, ids = _arguments.path("path", path), np.asarray(panoptic)
+    path, ids = arguments.path("path", path), np.asarray(panoptic)
     ids = ids[..., 0] if ids.ndim == 3 and ids.shape[2] == 1 else ids
     if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
         raise ValueError(f"{path}: panoptic must be integer HxW, not {ids.dtype} {ids.shape}.")
@@ -31,42 +34,55 @@ def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any) -> None:
     Image.fromarray(np.dstack([classes, *np.divmod(instances, 256)]).astype(np.uint8)).save(
         png, "PNG"
     )
-    _files.write(path, png.getvalue())
+    storage.write(path, png.getvalue())
 
 
 def read_map(entry: Entry, num_classes: int | None = None) -> np.ndarray:
     """With `num_classes`, it refuses a class that is neither below that nor void."""
     data = entry.read()
-    with _pictures.opened(entry, data) as image:
+    with image_files.opened(entry, data) as image:
         if image.format != "PNG" or image.mode not in ("RGB", "RGBA", "P") or data[24] == 16:
             raise ValueError(
                 f"{entry.path}: a map must be an 8-bit colour PNG, with the class in red and the "
                 f"instance in green and blue. This is a {image.format} in mode {image.mode}."
             )
-        packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "BGRX")
-    # Each pixel is now the word class x 65536 + instance. No class reaches the divisor, so the
-    # largest half of a word tells whether an instance does.
-    if (largest := np.frombuffer(packed, "<u2").max()) >= DIVISOR:
+        classes, instances, lengths = _runs(_colours(data, image))
+    if (largest := instances.max()) >= DIVISOR:
         raise ValueError(
             f"{entry.path}: instance id {largest} does not fit below the divisor {DIVISOR}."
         )
-    words = np.frombuffer(packed, "<i4").reshape(image.height, image.width)
-    ids = words >> 16
-    if num_classes and (wrong := ids[(ids >= num_classes) & (ids != VOID_CLASS)]).size:
+    if num_classes and (wrong := classes[(classes >= num_classes) & (classes != VOID_CLASS)]).size:
         raise ValueError(
             f"{entry.path}: unknown class {wrong[0]}. The classes are 0 to {num_classes - 1}, and "
             f"{VOID_CLASS} for void."
         )
-    ids *= DIVISOR - 2**16
-    ids += words
-    return ids
+    return np.repeat(classes * DIVISOR + instances, lengths).reshape(image.height, image.width)
+
+
+def _colours(data: bytes, image: Image.Image) -> np.ndarray:
+    """RGBA. Pillow says what is wrong with a file, and is what serves without the kernel."""
+    if library.codecs(native=True) and tf.executing_eagerly():
+        decoding = Decoding(max_pixels=2**62, channels=4)
+        header = codecs.inspect(data, decoding, native=True)
+        pixels, sound, _ = codecs.decode(data, header, decoding, None, None, native=True)
+        if sound:
+            return np.asarray(pixels)
+    return np.asarray(image.convert("RGBA"))
+
+
+def _runs(colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The class, instance and length of each run of one colour. A map has few of them."""
+    words = colours.view(np.uint32).ravel()
+    starts = np.concatenate([[0], np.flatnonzero(words[1:] != words[:-1]) + 1])
+    red, green, blue, _ = colours.reshape(-1, 4)[starts].T.astype(np.int32)
+    return red, 256 * green + blue, np.diff(starts, append=len(words))
 
 
 def read_frame(
     frame: Frame, num_classes: int | None = None
-) -> tuple[_pictures.Picture, np.ndarray | None]:
+) -> tuple[image_files.Picture, np.ndarray | None]:
     """A frame's file and, unless its split is unlabelled, its map; both checked."""
-    picture = _pictures.read_whole(frame.image)
+    picture = image_files.read_whole(frame.image)
     if frame.wanted_map is None:
         return picture, None
     if frame.map is None:
@@ -74,5 +90,5 @@ def read_frame(
             f"{frame.wanted_map}: the map is missing, for the frame {frame.image.path}."
         )
     ids = read_map(frame.map, num_classes)
-    _pictures.require_same_size(frame.map, ids.shape, frame.image, picture.size)
+    image_files.require_same_size(frame.map, ids.shape, frame.image, picture.size)
     return picture, ids

@@ -1,8 +1,9 @@
 """DeepLab2's preprocessing for the STEP benchmarks, as pipelines of ordinary ops."""
 
 from tfext import ops
+from tfext.engine.pipeline import Pipeline, pipeline
 from tfext.ops.geometry import Size
-from tfext.ops.pipeline import Pipeline, pipeline
+from tfext.ops.panoptic import VOID
 from tfext.step import benchmarks
 
 _PAD_VALUE = 127.5
@@ -53,13 +54,14 @@ def eval_pipeline(
 ) -> Pipeline:
     """Pads at the bottom and right, and adds the targets.
 
-    `panoptic_raw` is the untouched map and `size_raw` its size. With two frames `image` has
-    6 channels.
+    `panoptic_raw` is the untouched map and `size_raw` its size; in a batch it is padded to
+    the largest. With two frames `image` has 6 channels.
     """
     benchmark = benchmarks.named(name)
     steps = [
         ops.Decode(),
         ops.Copy("panoptic", "panoptic_raw"),
+        ops.PadBatch("panoptic_raw", VOID),
         ops.SizeOf("panoptic", "size_raw"),
         ops.PadTo(benchmark.crop_size if crop_size is None else crop_size, _PAD_VALUE, exact=True),
         ops.PanopticTargets(benchmark.things, sigma, small_area, small_weight),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfext import _arguments
+from tfext.common import arguments
 
 Overlaps = collections.Counter[tuple[int, int]]
 
@@ -24,10 +24,10 @@ class STQ:
     def __init__(
         self, num_classes: int, things: Iterable[int], ignore_label: int = 255, divisor: int = 1000
     ) -> None:
-        self._num_classes = _arguments.integer("num_classes", num_classes, 1)
-        self._things = {_arguments.integer("each of things", t, 0, num_classes - 1) for t in things}
-        self._void = _arguments.integer("ignore_label", ignore_label, 0)
-        self._divisor = _arguments.integer("divisor", divisor, 1)
+        self._num_classes = arguments.integer("num_classes", num_classes, 1)
+        self._things = {arguments.integer("each of things", t, 0, num_classes - 1) for t in things}
+        self._void = arguments.integer("ignore_label", ignore_label, 0)
+        self._divisor = arguments.integer("divisor", divisor, 1)
         self._id_count = (max(num_classes - 1, ignore_label) + 1) * self._divisor
         if self._id_count > 2**31:
             raise ValueError(f"With divisor={divisor}, ids would not fit in an int32.")

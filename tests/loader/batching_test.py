@@ -1,0 +1,77 @@
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tfext
+from tests import support
+
+
+class Lines(tfext.Source):
+    """Record n has n + 1 values."""
+
+    def __len__(self):
+        return 3
+
+    def read(self, records, context):
+        return {"line": tf.ragged.range(records + 1), "label": records}
+
+
+class Sequences(tfext.Source):
+    supervised_keys = ("tokens", "tokens")
+
+    def __len__(self):
+        return 5
+
+    def read(self, records, context):
+        return {"tokens": records[:, None] % 2 * tf.ones([4], tf.int64)}
+
+
+class BatchingTest(support.TestCase):
+    def test_a_field_of_varying_shape_is_named(self):
+        with self.assertFails(
+            "line.* is 1 in Lines, record 0, but 2 in Lines, record 1.*pad_batch"
+        ):
+            support.rows(tfext.load(Lines(), batch_size=2))
+        batches = support.rows(
+            tfext.load(Lines(), preprocess="pad_batch('line', -1)", batch_size=2)
+        )
+        self.assertEqual([b["line"].tolist() for b in batches], [[[0, -1], [0, 1]], [[0, 1, 2]]])
+
+    def test_ragged_results_are_batched(self):
+        def ragged(example):
+            return {**example, "line": tf.RaggedTensor.from_tensor(example["line"][None])}
+
+        (batch,) = tfext.load(Lines(), preprocess=ragged, batch_size=3, on_error="skip")
+        self.assertEqual(batch["line"].to_list(), [[[0]], [[0, 1]], [[0, 1, 2]]])
+
+    def test_padding_weighs_nothing_in_a_sequences_loss(self):
+        """The batch is as long as the sequences, so weights along the wrong axis would fit."""
+        padded = tfext.load(Sequences(), batch_size=4, remainder="pad", as_supervised=True)
+        model = keras.Sequential([keras.layers.Embedding(2, 2), keras.layers.Softmax()])
+        model.build((None, 4))
+        model.set_weights([np.log([[0.5, 0.5], [0.75, 0.25]])])
+        model.compile(
+            loss="sparse_categorical_crossentropy",
+            weighted_metrics=["sparse_categorical_crossentropy"],
+        )
+        true_loss = -(3 * np.log(0.5) + 2 * np.log(0.25)) / 5
+        self.assertWithin(model.evaluate(padded, verbose=0)[1], true_loss, 1e-6)
+
+    def test_an_op_on_the_batch_gets_a_seed_and_the_valid_rows(self):
+        class Count(tfext.ops.BatchOp):
+            def apply_to_batch(self, batch, seed, valid):
+                total = tf.reduce_sum(tf.cast(valid, tf.int64))
+                return {"count": batch["label"] * 0 + total, "draw": batch["label"] * 0 + seed[0]}
+
+        steps = ["keep('label')", Count()]
+        first, last = support.rows(
+            tfext.load(Lines(), preprocess=steps, batch_size=2, remainder="pad")
+        )
+        self.assertEqual((first["count"].tolist(), last["count"].tolist()), ([2, 2], [1, 1]))
+        self.assertNotEqual(first["draw"][0], last["draw"][0])
+        with self.assertRaisesRegex(ValueError, "count needs a batch"):
+            tfext.load(Lines(), preprocess=steps)
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,98 @@
+"""A dataset's files, in folders or in the archives that they were downloaded in.
+
+Members are read in place and never unpacked by name, so none can be written anywhere.
+"""
+
+import dataclasses
+import functools
+import gzip
+import os
+import shutil
+import tarfile
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
+
+from tfext.common import storage
+
+_SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
+_DAMAGE = (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One file. Its `path` goes on through the archive that holds it, if one does."""
+
+    path: str
+    archive: str | None = None
+    member: str | tuple[int, int] | None = None  # A zip's name for it, or its place in a tar.
+
+    @property
+    def parts(self) -> list[str]:
+        return self.path.replace("\\", "/").split("/")
+
+    def read(self) -> bytes:
+        if self.archive is None:
+            return storage.read(self.path)
+        if isinstance(self.member, tuple):
+            with storage.open_file(self.archive) as file:
+                file.seek(self.member[0])
+                return file.read(self.member[1])
+        try:
+            return _zip(self.archive).read(str(self.member))
+        except _DAMAGE as error:
+            raise ValueError(f"{self.path}: damaged in its archive ({error}).") from None
+
+
+def scan(root: str, archive_names: Sequence[str], scratch: str) -> Iterator[Entry]:
+    """The files below `root`, and those in the archives there whose names start as given."""
+    starts = tuple(name.lower() for name in archive_names)
+    for path in storage.walk(root) if storage.is_folder(root) else [root]:
+        name = os.path.basename(path).lower()
+        if name.endswith(_SUFFIXES) and (name.startswith(starts) or path == root):
+            yield from members(path, scratch)
+        else:
+            yield Entry(path)
+
+
+def members(archive: str, scratch: str) -> list[Entry]:
+    """The files in a zip or a tar. A gzipped tar cannot seek, so it is inflated into `scratch`."""
+    with storage.open_file(archive) as file:
+        magic = file.read(2)
+    try:
+        if magic == b"PK":
+            names = [info.filename for info in _zip(archive).infolist() if not info.is_dir()]
+            entries = [Entry(f"{archive}/{name}", archive, name) for name in names]
+        else:
+            plain = _inflate(archive, scratch) if magic == b"\x1f\x8b" else archive
+            with storage.open_file(plain) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+                places = {info.name: (info.offset_data, info.size) for info in tar if info.isfile()}
+            entries = [Entry(f"{archive}/{name}", plain, place) for name, place in places.items()]
+    except _DAMAGE as error:
+        raise ValueError(f"{archive}: not a whole archive ({error}). Download it again.") from None
+
+    def is_wanted(entry: Entry) -> bool:
+        inside = entry.path[len(archive) :].split("/")
+        return not any(storage.is_stray(part) for part in inside if part != ".")
+
+    return list(filter(is_wanted, entries))
+
+
+def _inflate(archive: str, scratch: str) -> str:
+    plain = os.path.join(scratch, f"{uuid.uuid4().hex}.tar")
+    with storage.open_file(archive) as packed, storage.open_file(plain, "wb") as out:
+        shutil.copyfileobj(gzip.GzipFile(fileobj=packed, mode="rb"), out, 2**20)
+    return plain
+
+
+def _zip(path: str) -> zipfile.ZipFile:
+    return _open_zip(path, tf.io.gfile.stat(path).mtime_nsec, os.getpid())
+
+
+@functools.lru_cache(maxsize=4)
+def _open_zip(path: str, modified: int, process: int) -> zipfile.ZipFile:
+    """Listing a large zip is slow, so it stays open. Threads may share it, processes may not."""
+    return zipfile.ZipFile(storage.open_file(path) if storage.is_remote(path) else path)

@@ -1,0 +1,1 @@
+"""Other libraries' call forms, over tfext's own parts."""

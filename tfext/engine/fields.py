@@ -1,0 +1,52 @@
+"""An example's fields by key. A key such as "objects/bbox" also reaches into nested dicts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+Example = dict[str, Any]
+
+
+class MissingKey(KeyError, ValueError):
+    """Prints its message as it is, where KeyError would quote it."""
+
+    __str__ = Exception.__str__
+
+
+def get(example: Mapping[str, Any], key: str) -> Any:
+    """The field, or None."""
+    if key in example:
+        return example[key]
+    outer, _, inner = key.partition("/")
+    return get(example[outer], inner) if isinstance(example.get(outer), Mapping) else None
+
+
+def put(example: Mapping[str, Any], key: str, field: Any) -> Example:
+    """A copy with the field in its place."""
+    outer, _, inner = key.partition("/")
+    if key not in example and isinstance(example.get(outer), Mapping):
+        return {**example, outer: put(example[outer], inner, field)}
+    return {**example, key: field}
+
+
+def without(example: Mapping[str, Any], key: str) -> Example:
+    outer, _, inner = key.partition("/")
+    if key not in example and isinstance(example.get(outer), Mapping):
+        return {**example, outer: without(example[outer], inner)}
+    return {other: field for other, field in example.items() if other != key}
+
+
+def flatten(example: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, field in example.items():
+        if isinstance(field, Mapping):
+            yield from flatten(field, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", field
+
+
+def within(key: str, outer: str) -> bool:
+    """Whether `key` is `outer`, or a field of the dict there."""
+    return f"{key}/".startswith(f"{outer}/")
+
+
+def keys_present(example: Mapping[str, Any]) -> str:
+    return f"The example has: {', '.join(sorted(map(str, example))) or 'no keys'}."

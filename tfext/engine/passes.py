@@ -1,0 +1,184 @@
+"""Ops that describe their work, and the pass that then makes each field's pixels once."""
+
+import contextlib
+import dataclasses
+import enum
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from tfext.engine import fields
+from tfext.engine.alignment import check_nothing_is_left_behind
+from tfext.engine.checks import may_throw
+from tfext.engine.context import Context
+from tfext.engine.fields import Example, MissingKey
+from tfext.engine.op import FieldOp, Op, path_name
+from tfext.engine.picture import Picture
+from tfext.engine.roles import Image, Role
+from tfext.kernels.library import kernels
+from tfext.kernels.view import View
+
+
+class Phase(enum.IntEnum):
+    """The order of the work within a pass."""
+
+    DECODE = 0
+    GEOMETRY = 1
+    COLOUR = 2
+    TONE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class FusingOp(FieldOp):
+    phase: ClassVar[Phase]
+
+    def describe(self, example: Example, context: Context) -> Example:
+        """`apply`, where an image may come as a `Picture` and be left as one."""
+        raise NotImplementedError
+
+    def joins(self, peers: list[Any]) -> bool:
+        """Whether it can share a pass with these ops of its own phase."""
+        return False
+
+    def apply(self, example: Example, context: Context) -> Example:
+        return Pass((self,)).apply(example, context)
+
+    def runs_as(self, native: bool) -> str:
+        return path_name(kernels(native) is not None)
+
+
+@dataclasses.dataclass(frozen=True)
+class GeometricOp(FusingOp):
+    """An op that moves every field which has a role. Subclasses define `move`.
+
+    Attributes:
+      resizes: Whether `move` resizes. A view can do so once, and before it pads.
+      pads: Whether `move` pads. A view can do so once.
+    """
+
+    phase: ClassVar[Phase] = Phase.GEOMETRY
+    printed_by_position: ClassVar[int] = 1
+    resizes: ClassVar[Any] = False
+    pads: ClassVar[Any] = False
+
+    def move(self, view: View, context: Context) -> View:
+        """The view after this op. It touches no pixel."""
+        raise NotImplementedError(f"{type(self).__name__} must define move(view, context).")
+
+    def joins(self, peers: list[Any]) -> bool:
+        return not any(
+            op.aim != self.aim
+            or (self.resizes and (op.resizes or op.pads))
+            or (self.pads and op.pads)
+            for op in peers
+        )
+
+    def moved_in(self, example: Example, context: Context) -> list[tuple[str, str, Role]]:
+        """The key of each field that it moves, the key of its result, and its role."""
+        if self.aim is None:
+            return [(key, key, role) for key, role in context.roles_in(example).items()]
+        self.read(example, self.aim[0])
+        roles = [context.roles.get(key, Role()) for key in self.aim]
+        chosen = (role for role in roles if type(role) not in (Role, Image))
+        return [(*self.aim, next(chosen, Image()))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass(Op):
+    """Fusing ops in the order of their phases."""
+
+    ops: tuple[FusingOp, ...]
+    never_throws: ClassVar[bool] = True
+
+    def __str__(self) -> str:
+        return "|".join(map(str, self.ops))
+
+    def takes(self, op: FusingOp) -> bool:
+        if op.phase < self.ops[-1].phase or (op.aim and op.aim[0] != op.aim[1]):
+            return False
+        return op.phase > self.ops[-1].phase or op.joins(self._of(op.phase))
+
+    def runs_as(self, native: bool) -> str:
+        notes = ["fused into one pass"] * (len(self.ops) > 1)
+        notes += dict.fromkeys(op.runs_as(native) for op in self.ops)
+        if self._of(Phase.DECODE) and self._of(Phase.GEOMETRY):
+            notes.append("a JPEG is decoded only where the crop falls")
+        return "; ".join(notes)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        context.foreign += [str(op) for op in self.ops if may_throw(op)]
+        for op in self._of(Phase.DECODE):
+            example = op.describe(example, context)
+        geometry = self._of(Phase.GEOMETRY)
+        moved = geometry[0].moved_in(example, context) if geometry else []
+        view = self._view(moved, example, context) if geometry else None
+
+        def finish(context: Context) -> Example:
+            result = example if view is None else move(geometry[0], moved, view, example, context)
+            for op in self._of(Phase.COLOUR, Phase.TONE):
+                result = op.describe(result, context)
+            return tf.nest.map_structure(lambda field: made(field, context), result)
+
+        return context.unless_failed(finish)
+
+    def _of(self, *phases: Phase) -> list[Any]:
+        return [op for op in self.ops if op.phase in phases]
+
+    def _view(self, moved: list[Any], example: Example, context: Context) -> View:
+        """Draws the one view that all fields share."""
+        geometry = self._of(Phase.GEOMETRY)
+        view = whole_view(geometry[0], moved, example, context)
+        for op in geometry:
+            view = op.move(view, context)
+        return view
+
+
+def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context) -> View:
+    """The view of all of each field that `op` moves, which must be of one size."""
+    sizes = {}
+    for key, _, role in moved:
+        with _blaming(op, key):
+            sizes[key] = role.size(fields.get(example, key))
+    sizes = {key: size for key, size in sizes.items() if size is not None}
+    if not sizes:
+        raise op.no_image(example, context)
+    (key, size), *others = sizes.items()
+    for other, other_size in others:
+        context.require(
+            tf.reduce_all(tf.equal(size, other_size)),
+            *(f'{op}: "{key}" is ', size, f', but "{other}" is ', other_size),
+            ". Images and masks must be the same size.",
+        )
+    if op.aim is None:
+        check_nothing_is_left_behind(op, example, size, context)
+    known = tf.get_static_value(size)
+    if not isinstance(fields.get(example, key), Picture) and (known is None or not known.all()):
+        context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")
+        size = tf.maximum(size, 1)
+    return View.whole(size, key)
+
+
+def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: Context) -> Example:
+    for inkey, outkey, role in moved:
+        field = fields.get(example, inkey)
+        if may_throw(role):  # The user's role gets pixels, and not tfext's promise of them.
+            context.foreign.append(type(role).__name__)
+            field = made(field, context)
+        with _blaming(op, inkey):
+            example = fields.put(example, outkey, role.move(field, view, context))
+    return example
+
+
+def made(field: Any, context: Context) -> Any:
+    return field.made(context) if isinstance(field, Picture) else field
+
+
+@contextlib.contextmanager
+def _blaming(op: Op, key: str) -> Iterator[None]:
+    try:
+        yield
+    except MissingKey:
+        raise
+    except ValueError as error:
+        raise ValueError(f'{op}: "{key}" {error}') from None

@@ -1,0 +1,44 @@
+"""Which steps share a pass, and which wait for the batch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tfext.engine.op import Batchable, BatchOp, Op
+from tfext.engine.passes import FusingOp, Pass, Phase
+
+Step = Callable[..., Any]
+
+
+def fuse(steps: Iterable[Step]) -> list[Any]:
+    """The same steps, with each run of ops that can share a pass as one `Pass`."""
+    stages: list[Any] = []
+    for whole in steps:
+        for step in whole.stands_for() if isinstance(whole, Op) else [whole]:
+            if not isinstance(step, FusingOp):
+                stages.append(step)
+            elif stages and isinstance(stages[-1], Pass) and stages[-1].takes(step):
+                stages[-1] = Pass((*stages[-1].ops, step))
+            else:
+                stages.append(Pass((step,)))
+    return stages
+
+
+def batch_starts(steps: Sequence[Step]) -> tuple[int, int]:
+    """From which step on they can run on whole batches, and from which they must.
+
+    The last steps make the large float32 outputs, which on a batch are written once and not copied.
+    """
+    must = next((i for i, step in enumerate(steps) if isinstance(step, BatchOp)), len(steps))
+    for step in steps[must:]:
+        if isinstance(step, Op) and not (_takes_batches(step) or isinstance(step, BatchOp)):
+            raise ValueError(f"{step} works on single examples. Put it before {steps[must]}.")
+    can = must
+    while can and _takes_batches(steps[can - 1]):
+        can -= 1
+    return can, must
+
+
+def _takes_batches(step: Step) -> bool:
+    if isinstance(step, FusingOp):
+        return step.phase == Phase.TONE
+    return isinstance(step, Batchable) and type(step).apply is Batchable.apply

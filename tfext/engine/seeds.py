@@ -1,0 +1,85 @@
+"""Randomness as a pure function: seeds are hashed from what they depend on, never added up."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.common import arguments
+
+SEED = "_seed"
+RESUMED = "tfext, resumed"  # The `dataset_name` in the options of a stream with a start_step.
+
+
+def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
+    """Gives each example a `_seed` from `seed` and its position, so that random ops repeat.
+
+    Call it after `repeat()` for other draws in each epoch.
+    """
+    seed = checked(seed)
+    if not isinstance(dataset.element_spec, Mapping):
+        raise TypeError(f"with_seeds needs a dataset of dicts, not of {dataset.element_spec}.")
+    if getattr(dataset.options(), "dataset_name", None) == RESUMED:
+        warnings.warn(
+            "with_seeds counts from 0 wherever a stream resumes, so after start_step its draws "
+            f"differ. Put the random steps in load's preprocess, where each example has a {SEED}.",
+            stacklevel=2,
+        )
+
+    @tf.autograph.experimental.do_not_convert
+    def add_seed(position: tf.Tensor, example: Mapping[str, Any]) -> dict[str, Any]:
+        return {**example, SEED: fold(seed, position)}
+
+    return dataset.enumerate().map(add_seed)
+
+
+def checked(seed: Any) -> int:
+    return arguments.integer("seed", seed, -(2**63), 2**63 - 1)
+
+
+def mix(*words: Any) -> tf.Tensor:
+    """One int64 hashed from int64 `words`, which broadcast. FarmHash fingerprints never change."""
+    tensors = [tf.convert_to_tensor(word, tf.int64) for word in words]
+    if len(tensors) > 1:
+        zeros = sum(map(tf.zeros_like, tensors))
+        tensors = [tensor + zeros for tensor in tensors]
+    return _hash_last_axis(tf.stack(tensors, axis=-1))
+
+
+def fold(*words: Any) -> tf.Tensor:
+    """A seed, int64 [..., 2], that depends on every one of `words`."""
+    return mix(mix(*words)[..., None], [0, 1])
+
+
+def split(seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Two independent seeds from one, or from each of a batch."""
+    salts = np.arange(1, 9, dtype=np.int64).reshape(4, 2) * 0x9E3779B97F4A7C1
+    salted = tf.bitwise.bitwise_xor(seed if seed.shape.rank == 1 else seed[:, None], salts)
+    first, second = tf.split(_hash_last_axis(salted), 2, axis=-1)
+    return first, second
+
+
+def fresh() -> tf.Tensor:
+    """A seed from the system's entropy. The raw op leaves TensorFlow's global seed out of it."""
+    limits = tf.constant(0, tf.int64), tf.constant(tf.int64.max, tf.int64)
+    return tf.raw_ops.RandomUniformInt(shape=[2], minval=limits[0], maxval=limits[1])
+
+
+def below(words: tf.Tensor, limit: Any) -> tf.Tensor:
+    """A uniform int32 from 0 to `limit - 1` for each hashed word."""
+    return tf.cast(words % tf.cast(limit, tf.int64), tf.int32)
+
+
+def uniform(words: tf.Tensor) -> tf.Tensor:
+    """A uniform float64 strictly between 0 and 1 for each hashed word."""
+    return (tf.cast(words % 2**52, tf.float64) + 0.5) / 2**52
+
+
+def _hash_last_axis(words: tf.Tensor) -> tf.Tensor:
+    if words.shape.rank == 2:
+        return tf.bitcast(tf.fingerprint(words), tf.int64)
+    digests = tf.fingerprint(tf.reshape(words, [-1, words.shape[-1]]))
+    shape = words.shape[:-1] if words.shape.is_fully_defined() else tf.shape(words)[:-1]
+    return tf.ensure_shape(tf.reshape(tf.bitcast(digests, tf.int64), shape), words.shape[:-1])

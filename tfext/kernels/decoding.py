@@ -1,0 +1,32 @@
+"""What is asked of a decoder, and what it tells of a file."""
+
+import dataclasses
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding:
+    max_pixels: int
+    channels: int = 0  # 0 for the file's own.
+    dtype: tf.DType = tf.uint8
+    exif: bool = False
+    downscale: bool = False
+    background: tuple[int, ...] | None = None  # RGB.
+    stored: bool = False  # The numbers in the file, with no colour converted.
+
+
+class Header(NamedTuple):
+    size: tf.Tensor  # Upright.
+    orientation: tf.Tensor
+    reducible: tf.Tensor  # Whether libjpeg can shrink it.
+    sound: tf.Tensor
+    note: tf.Tensor  # If it is not, why.
+
+
+class Decoded(NamedTuple):
+    values: tf.Tensor
+    # None from TensorFlow's decoders, which throw instead.
+    sound: tf.Tensor | None = None
+    note: tf.Tensor | None = None  # On sound values, a warning or empty.

@@ -1,0 +1,152 @@
+// TfextFeature: one feature of each of many serialised tf.train.Examples. A record that is
+// malformed, or has the feature as another kind, is a value in its outputs.
+#include <string.h>
+
+#include "kernel.h"
+
+// The last three are the field numbers in a Feature. examples.py has the same.
+enum { MALFORMED = -2, ABSENT = -1, NO_KIND = 0, BYTES = 1, FLOATS = 2, INTS = 3 };
+enum { VARINT = 0, FIXED64 = 1, SIZED = 2, FIXED32 = 5 };
+
+typedef struct {
+  uint64_t number, wire_type, value;
+  Bytes content;
+} Field;
+
+// Where values go. Those beyond `room` are only counted.
+typedef struct {
+  int kind;
+  void *out;
+  int64_t count, room;
+} Sink;
+
+static bool take_varint(Bytes *rest, uint64_t *value) {
+  *value = 0;
+  for (int shift = 0; shift < 70 && rest->size; shift += 7) {
+    uint8_t byte = (rest->size--, *rest->data++);
+    *value |= (uint64_t)(byte & 127) << shift;
+    if (byte < 128) return true;
+  }
+  return false;
+}
+
+static bool take_field(Bytes *rest, Field *field) {
+  uint64_t tag;
+  if (!take_varint(rest, &tag)) return false;
+  *field = (Field){.number = tag >> 3, .wire_type = tag & 7};
+  if (field->wire_type == VARINT) return field->number && take_varint(rest, &field->value);
+  uint64_t size = field->wire_type == FIXED64 ? 8 : field->wire_type == FIXED32 ? 4 : UINT64_MAX;
+  if ((field->wire_type == SIZED && !take_varint(rest, &size)) || size > rest->size) return false;
+  field->content = (Bytes){rest->data, size};
+  rest->data += size, rest->size -= size;
+  return field->number;
+}
+
+// Runs the statement after it for each field. If one is malformed, the function returns so.
+#define EACH_FIELD(field, message)                     \
+  for (Bytes rest_ = message; rest_.size;)             \
+    if (!take_field(&rest_, &field)) return MALFORMED; \
+    else
+
+// Finds the last value under `key`, in the map that is the record's field `section`.
+static int find(Bytes record, uint64_t section, Bytes key, Bytes *value) {
+  int found = ABSENT;
+  Field map, entry, part;
+  EACH_FIELD(map, record) {
+    if (map.number != section) continue;
+    if (map.wire_type != SIZED) return MALFORMED;
+    EACH_FIELD(entry, map.content) {
+      if (entry.number != 1 || entry.wire_type != SIZED) return MALFORMED;
+      Bytes parts[3] = {0};
+      EACH_FIELD(part, entry.content) parts[part.number <= 2 ? part.number : 0] = part.content;
+      if (parts[1].size == key.size && (!key.size || !memcmp(parts[1].data, key.data, key.size)))
+        found = NO_KIND, *value = parts[2];
+    }
+  }
+  return found;
+}
+
+static void add_int(Sink *sink, uint64_t value) {
+  if (sink->count < sink->room) ((int64_t *)sink->out)[sink->count] = value;
+  sink->count++;
+}
+
+// Gives the Feature's kind, and its values if that is the sink's.
+static int pour(Bytes feature, Sink *sink) {
+  Field list, item;
+  if (!feature.size) return NO_KIND;
+  if (!take_field(&feature, &list) || list.wire_type != SIZED || list.number > INTS)
+    return MALFORMED;
+  if ((int)list.number != sink->kind) return list.number;
+  EACH_FIELD(item, list.content) {
+    Bytes content = item.content;
+    int64_t left = sink->room - sink->count;
+    uint64_t unpacked = sink->kind == FLOATS ? FIXED32 : sink->kind == INTS ? VARINT : SIZED;
+    if (item.number != 1 || (item.wire_type != SIZED && item.wire_type != unpacked))
+      return MALFORMED;
+    if (sink->kind == BYTES) {
+      if (left > 0)
+        TF_StringCopy((TF_TString *)sink->out + sink->count, (const char *)content.data, content.size);
+      sink->count++;
+    } else if (sink->kind == FLOATS) {
+      if (content.size % 4) return MALFORMED;
+      if (left > 0)
+        memcpy((float *)sink->out + sink->count, content.data, MIN(content.size, 4 * (size_t)left));
+      sink->count += content.size / 4;
+    } else {
+      if (item.wire_type == VARINT) add_int(sink, item.value);
+      for (uint64_t value; content.size; add_int(sink, value))
+        if (!take_varint(&content, &value)) return MALFORMED;
+    }
+  }
+  return sink->kind;
+}
+
+// With `steps` it reads a SequenceExample's feature list, and joins the values of all its steps.
+static int read_feature(Bytes record, Bytes key, bool steps, Sink *sink) {
+  Bytes value = {0};
+  int kind = find(record, 1 + steps, key, &value);
+  if (kind != NO_KIND) return kind;
+  if (!steps) return pour(value, sink);
+  Field step;
+  EACH_FIELD(step, value) {
+    kind = pour(step.content, sink);
+    if (kind != NO_KIND && kind != sink->kind) return kind;
+  }
+  return sink->kind;
+}
+
+// With a `width`, each record's values are cut or padded to it. With 0 they lie end to end.
+static const char *feature(Call *call) {
+  const Tensor *records = &call->inputs[0], *like = &call->inputs[4];
+  for (int i = 1; i < 4; i++) REQUIRE(call->inputs[i].count == 1, "an option is not one value");
+  Bytes key = string_at(&call->inputs[1], 0);
+  int64_t width = *(const int32_t *)call->inputs[2].data, count = records->count, total = 0;
+  bool steps = *(const bool *)call->inputs[3].data;
+  REQUIRE(width >= 0, "the width is negative");
+  int wanted = like->type == TF_STRING ? BYTES : like->type == TF_FLOAT ? FLOATS : INTS;
+
+  int32_t *kinds = call_output(call, TF_INT32, 1, &count);
+  int32_t *lengths = kinds ? call_output(call, TF_INT32, 1, &count) : NULL;
+  REQUIRE(lengths, OUT_OF_MEMORY);
+  for (int64_t i = 0; i < count; i++) {
+    Sink counter = {.kind = wanted};
+    kinds[i] = read_feature(string_at(records, i), key, steps, &counter);
+    total += lengths[i] = kinds[i] == wanted ? MIN(counter.count, INT32_MAX) : 0;
+  }
+  uint8_t *out = width ? call_output(call, like->type, 2, (int64_t[]){count, width})
+                       : call_output(call, like->type, 1, &total);
+  REQUIRE(out, OUT_OF_MEMORY);
+  memset(out, 0, count * width * like->item_bytes);
+  size_t item_bytes = wanted == BYTES ? sizeof(TF_TString) : like->item_bytes;
+  for (int64_t i = 0; i < count; i++) {
+    Sink sink = {wanted, out, 0, width ? width : lengths[i]};
+    if (lengths[i]) read_feature(string_at(records, i), key, steps, &sink);
+    out += sink.room * item_bytes;
+  }
+  return NULL;
+}
+
+REGISTER(feature, .name = "TfextFeature", .attrs = {"T: {string, float, int64}"},
+         .inputs = {"records: string", "key: string", "width: int32", "steps: bool", "like: T"},
+         .outputs = {"kinds: int32", "lengths: int32", "values: T"})

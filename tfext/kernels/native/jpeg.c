@@ -1,0 +1,117 @@
+// A window of a JPEG file, through libjpeg-turbo.
+#include "codecs.h"
+
+#ifndef TFEXT_JPEG
+
+EXPORTED const bool tfext_has_jpeg = false;
+
+const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Wanted *wanted,
+                        const Plan *plan, Pixels *part, const char **warning) {
+  (void)call, (void)file, (void)header, (void)wanted, (void)plan, (void)part, (void)warning;
+  return "is a JPEG, but tfext was built here without libjpeg-turbo";
+}
+
+#else
+
+#include <setjmp.h>
+#include <stdio.h>
+// These two need stdio.h, and this order.
+#include <jpeglib.h>
+#include <jerror.h>
+
+EXPORTED const bool tfext_has_jpeg = true;
+
+// libjpeg takes a window's side for the image's when it upsamples colour, so windows are wider.
+enum { MARGIN = 4, MAX_SCANS = 1000, ROWS_AT_ONCE = 16 };
+
+typedef struct {
+  struct jpeg_decompress_struct jpeg;
+  struct jpeg_error_mgr errors;
+  struct jpeg_progress_mgr progress;
+  jmp_buf way_out;
+  bool ran_out;
+  const char *warning;
+} Decoder;
+
+static void give_up(j_common_ptr jpeg) { longjmp(((Decoder *)jpeg)->way_out, 1); }
+
+static void limit_scans(j_common_ptr jpeg) {
+  if (((Decoder *)jpeg)->jpeg.input_scan_number > MAX_SCANS) give_up(jpeg);
+}
+
+// The file may end without its marker, so long as no pixel is missing. With one Huffman-coded scan
+// libjpeg says so if one is. With any other kind there is no telling.
+static void hear(j_common_ptr jpeg, int level) {
+  Decoder *self = (Decoder *)jpeg;
+  if (level >= 0) return;
+  switch (jpeg->err->msg_code) {
+    case JWRN_JPEG_EOF:
+      self->ran_out = true;
+      if (self->jpeg.progressive_mode || self->jpeg.arith_code ||
+          self->jpeg.comps_in_scan < self->jpeg.num_components)
+        give_up(jpeg);
+      break;
+    case JWRN_HIT_MARKER:
+    case JWRN_HUFF_BAD_CODE:
+    case JWRN_MUST_RESYNC:
+      if (self->ran_out) give_up(jpeg);
+      self->warning = "is truncated or damaged inside, so some of its pixels are grey or wrong";
+  }
+}
+
+static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, const Header *header,
+                               const Wanted *wanted, const Plan *plan, Pixels *part) {
+  jpeg_mem_src(jpeg, file.data, file.size);
+  jpeg_read_header(jpeg, TRUE);
+  REQUIRE((int)jpeg->image_height == header->height && (int)jpeg->image_width == header->width,
+          DAMAGED_HEADER);
+  jpeg->out_color_space = header->channels == 1 && wanted->channels != 3 ? JCS_GRAYSCALE : JCS_RGB;
+  jpeg->scale_denom = wanted->reduction;
+  jpeg_start_decompress(jpeg);
+
+  const Taps *down = &plan->down, *across = &plan->across;
+  JDIMENSION left = MAX(across->start - MARGIN, 0);
+  JDIMENSION width = MIN(across->end + MARGIN, jpeg->output_width) - left;
+  jpeg_crop_scanline(jpeg, &left, &width);
+  int64_t channels = jpeg->output_components, stride = width * channels;
+  int64_t height = down->end - down->start;
+  uint8_t *pixels = call_buffer(call, height + 1, stride);
+  REQUIRE(pixels, OUT_OF_MEMORY);
+
+  jpeg_skip_scanlines(jpeg, down->start);
+  for (int64_t y = 0; y < height;) {
+    JSAMPROW rows[ROWS_AT_ONCE];
+    int count = MIN(height - y, ROWS_AT_ONCE);
+    for (int i = 0; i < count; i++) rows[i] = pixels + (y + i) * stride;
+    y += jpeg_read_scanlines(jpeg, rows, count);
+  }
+  // A window misses a cut that lies below it, so without an end marker the last row is tried too.
+  if (big_endian(file.data + file.size - 2, 2) != 0xFFD9 && down->end < jpeg->output_height) {
+    jpeg_skip_scanlines(jpeg, jpeg->output_height - 1 - down->end);
+    jpeg_read_scanlines(jpeg, &(JSAMPROW){pixels + height * stride}, 1);
+  }
+  pixels += (across->start - left) * channels;
+  *part = (Pixels){pixels, height, across->end - across->start, channels, stride, TF_UINT8};
+  return NULL;
+}
+
+const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Wanted *wanted,
+                        const Plan *plan, Pixels *part, const char **warning) {
+  Decoder *self = call_scratch(call, 1, sizeof(Decoder));
+  REQUIRE(self, OUT_OF_MEMORY);
+  self->jpeg.err = jpeg_std_error(&self->errors);
+  self->errors.error_exit = give_up;
+  self->errors.emit_message = hear;
+  self->progress.progress_monitor = limit_scans;
+  const char *volatile problem = DAMAGED;
+  if (!setjmp(self->way_out)) {
+    jpeg_create_decompress(&self->jpeg);
+    self->jpeg.progress = &self->progress;
+    problem = read_window(call, &self->jpeg, file, header, wanted, plan, part);
+  }
+  jpeg_destroy_decompress(&self->jpeg);
+  *warning = self->warning;
+  return problem;
+}
+
+#endif

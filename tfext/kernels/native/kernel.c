@@ -1,0 +1,126 @@
+#include "kernel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "pool.h"
+
+const char OUT_OF_MEMORY[] = "not enough memory";
+
+// Comes before each piece of scratch memory, and chains a call's pieces.
+typedef struct {
+  _Alignas(max_align_t) void *earlier;
+} Link;
+
+Bytes string_at(const Tensor *strings, int64_t index) {
+  const TF_TString *string = (const TF_TString *)strings->data + index;
+  return (Bytes){(const uint8_t *)TF_StringGetDataPointer(string), TF_StringGetSize(string)};
+}
+
+uint8_t *string_room(TF_TString *string, size_t size) {
+  char *data = malloc(size + 1);
+  if (!data) return NULL;
+  data[size] = 0;
+  *string = (TF_TString){size << 2 | TF_TSTR_LARGE, size, data};
+  return (uint8_t *)data;
+}
+
+static void release_output(void *data, size_t bytes, void *unused) {
+  (void)unused;
+  pool_release(data, bytes);
+}
+
+void *call_output(Call *call, TF_DataType type, int rank, const int64_t *dims) {
+  size_t bytes = type == TF_STRING ? sizeof(TF_TString) : TF_DataTypeSize(type);
+  for (int axis = 0; axis < rank; axis++)
+    if (__builtin_mul_overflow(bytes, dims[axis], &bytes)) return NULL;
+  int index = call->num_outputs;
+  TF_Tensor *tensor;
+  if (bytes < MIN_POOLED_BYTES || type == TF_STRING) {
+    tensor = TF_AllocateOutput(call->context, index, type, dims, rank, bytes, call->status);
+  } else {
+    void *data = pool_acquire(bytes);
+    tensor = data ? TF_NewTensor(type, dims, rank, data, bytes, release_output, NULL) : NULL;
+    if (tensor) TF_SetOutput(call->context, index, tensor, call->status);
+  }
+  if (!tensor) return NULL;
+  call->outputs[call->num_outputs++] = tensor;
+  return bytes ? TF_TensorData(tensor) : (void *)call;  // An empty tensor has no address.
+}
+
+void *call_buffer(Call *call, size_t count, size_t item_bytes) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, item_bytes, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
+  Link *link = malloc(sizeof(Link) + bytes);
+  if (!link) return NULL;
+  link->earlier = call->scratch;
+  call->scratch = link;
+  return link + 1;
+}
+
+void *call_scratch(Call *call, size_t count, size_t item_bytes) {
+  void *data = call_buffer(call, count, item_bytes);
+  return data ? memset(data, 0, count * item_bytes) : NULL;
+}
+
+const char *call_verdict(Call *call, bool sound, const char *note) {
+  bool *flag = call_output(call, TF_BOOL, 0, NULL);
+  TF_TString *text = flag ? call_output(call, TF_STRING, 0, NULL) : NULL;
+  REQUIRE(text, OUT_OF_MEMORY);
+  *flag = sound;
+  if (note) TF_StringCopy(text, note, strlen(note));
+  return NULL;
+}
+
+static const char *describe(const TF_Tensor *handle, Tensor *tensor) {
+  tensor->type = TF_TensorType(handle);
+  tensor->rank = TF_NumDims(handle);
+  tensor->count = TF_TensorElementCount(handle);
+  tensor->item_bytes = TF_DataTypeSize(tensor->type);
+  tensor->data = TF_TensorData(handle);
+  REQUIRE(tensor->rank <= MAX_RANK, "an input has too many axes");
+  for (int axis = 0; axis < tensor->rank; axis++) tensor->dims[axis] = TF_Dim(handle, axis);
+  return NULL;
+}
+
+void call_kernel(Kernel *kernel, TF_OpKernelContext *context) {
+  TF_Tensor *handles[MAX_INPUTS] = {0};
+  Call call = {.num_inputs = TF_NumInputs(context), .context = context, .status = TF_NewStatus()};
+
+  const char *problem = call.num_inputs > MAX_INPUTS ? "too many inputs" : NULL;
+  for (int i = 0; i < call.num_inputs && !problem; i++) {
+    TF_GetInput(context, i, &handles[i], call.status);
+    problem = handles[i] ? describe(handles[i], &call.inputs[i]) : "an input is missing";
+  }
+  if (!problem) problem = kernel(&call);
+  if (problem) {
+    TF_Code code = problem == OUT_OF_MEMORY ? TF_RESOURCE_EXHAUSTED : TF_INVALID_ARGUMENT;
+    TF_SetStatus(call.status, code, problem);
+    TF_OpKernelContext_Failure(context, call.status);
+  }
+
+  for (int i = 0; i < call.num_outputs; i++) TF_DeleteTensor(call.outputs[i]);
+  for (int i = 0; i < MAX_INPUTS && handles[i]; i++) TF_DeleteTensor(handles[i]);
+  for (Link *link = call.scratch, *earlier; link; link = earlier) {
+    earlier = link->earlier;
+    free(link);
+  }
+  TF_DeleteStatus(call.status);
+}
+
+void register_kernel(const Signature *signature, void (*compute)(void *, TF_OpKernelContext *)) {
+  TF_Status *status = TF_NewStatus();
+  TF_OpDefinitionBuilder *op = TF_NewOpDefinitionBuilder(signature->name);
+  for (const char *const *attr = signature->attrs; *attr; attr++)
+    TF_OpDefinitionBuilderAddAttr(op, *attr);
+  for (const char *const *input = signature->inputs; *input; input++)
+    TF_OpDefinitionBuilderAddInput(op, *input);
+  for (const char *const *output = signature->outputs; *output; output++)
+    TF_OpDefinitionBuilderAddOutput(op, *output);
+  // The Python wrappers know the shapes, and set them.
+  TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
+  TF_RegisterOpDefinition(op, status);
+  TF_RegisterKernelBuilder(signature->name,
+                           TF_NewKernelBuilder(signature->name, "CPU", NULL, compute, NULL), status);
+  TF_DeleteStatus(status);
+}

@@ -1,0 +1,193 @@
+// PNG files of every kind. libdeflate inflates them, and the rest is here.
+#include <string.h>
+
+#include "codecs.h"
+
+enum { GREY = 0, RGB = 2, PALETTE = 3, GREY_ALPHA = 4, RGBA = 6 };
+// A pixel is handled as 8 bytes, whatever its size, so rows need room after them.
+enum { SLACK = 16, MAX_SURPLUS = 4096 };
+
+typedef struct {
+  int64_t width, height;
+  int depth, colour_type, samples, interlaced;
+  Bytes palette, transparency, packed;
+} Png;
+
+// The pixels of one pass of Adam7, or of a file that is not interlaced.
+typedef struct {
+  int64_t x, y, step_x, step_y, width, height, row_bytes;
+} Pass;
+
+static const char *read_chunks(Call *call, Bytes file, Png *png) {
+  size_t at = 8;
+  const uint8_t *name;
+  uint8_t *packed = call_buffer(call, file.size, 1);
+  REQUIRE(packed, OUT_OF_MEMORY);
+  *png = (Png){.packed.data = packed};
+  for (Bytes content; next_chunk(file, &at, &name, &content);) {
+    if (!memcmp(name, "IDAT", 4)) {  // The stream has a checksum of its own.
+      memcpy(packed + png->packed.size, content.data, content.size);
+      png->packed.size += content.size;
+      continue;
+    }
+    if (!png->width) {  // read_header has seen that this is IHDR.
+      png->width = big_endian(content.data, 4), png->height = big_endian(content.data + 4, 4);
+      png->depth = content.data[8], png->colour_type = content.data[9];
+      png->interlaced = content.data[12];
+    } else if (!memcmp(name, "PLTE", 4)) {
+      png->palette = content;
+    } else if (!memcmp(name, "tRNS", 4)) {
+      png->transparency = content;
+    } else {
+      continue;
+    }
+    REQUIRE(png_checksum(name, 4 + content.size) == big_endian(content.data + content.size, 4),
+            DAMAGED_HEADER);
+  }
+  int type = png->colour_type, depth = png->depth;
+  png->samples = (type == PALETTE || !(type & RGB) ? 1 : 3) + type / GREY_ALPHA;
+  bool narrow = (depth == 1 || depth == 2 || depth == 4) && png->samples == 1;
+  REQUIRE((narrow || depth == 8 || (depth == 16 && type != PALETTE)) && png->interlaced <= 1 &&
+              (type != PALETTE || png->palette.size),
+          DAMAGED_HEADER);
+  return NULL;
+}
+
+static int list_passes(const Png *png, Pass *passes) {
+  static const int grids[8][4] = {{0, 0, 1, 1}, {0, 0, 8, 8}, {4, 0, 8, 8}, {0, 4, 4, 8},
+                                  {2, 0, 4, 4}, {0, 2, 2, 4}, {1, 0, 2, 2}, {0, 1, 1, 2}};
+  int count = 0;
+  for (int i = png->interlaced; i <= 7 * png->interlaced; i++) {
+    Pass pass = {.x = grids[i][0], .y = grids[i][1], .step_x = grids[i][2], .step_y = grids[i][3]};
+    pass.width = (png->width - pass.x + pass.step_x - 1) / pass.step_x;
+    pass.height = (png->height - pass.y + pass.step_y - 1) / pass.step_y;
+    pass.row_bytes = (pass.width * png->samples * png->depth + 7) / 8;
+    if (pass.width && pass.height) passes[count++] = pass;
+  }
+  return count;
+}
+
+typedef uint8_t Narrow __attribute__((vector_size(8), aligned(1), may_alias));
+typedef int16_t Wide __attribute__((vector_size(16)));
+
+INLINE Wide load(const uint8_t *bytes) {
+  const Narrow loaded = *(const Narrow *)bytes;
+  return (Wide){loaded[0], loaded[1], loaded[2], loaded[3], loaded[4], loaded[5], loaded[6], loaded[7]};
+}
+INLINE void store(Wide pixel, uint8_t *out) { *(Narrow *)out = __builtin_convertvector(pixel, Narrow); }
+INLINE Wide choose(Wide mask, Wide yes, Wide no) { return (mask & yes) | (~mask & no); }
+INLINE Wide magnitude(Wide x) { return choose(x < 0, -x, x); }
+
+INLINE Wide paeth(Wide left, Wide up, Wide corner) {
+  Wide from_left = magnitude(up - corner), from_up = magnitude(left - corner);
+  Wide from_corner = magnitude(left + up - 2 * corner);
+  Wide other = choose(from_up <= from_corner, up, corner);
+  return choose((from_left <= from_up) & (from_left <= from_corner), left, other);
+}
+
+// `out` may lie in the same buffer as `row`, at least SLACK bytes before it.
+VECTORISED static bool unfilter(int filter, const uint8_t *row, const uint8_t *above, int64_t length,
+                                int step, uint8_t *out) {
+  Wide left = {0}, corner = {0};
+  switch (filter) {
+    case 0:
+      memmove(out, row, length);
+      return true;
+    case 1:
+      for (Narrow sum = {0}; length > 0; length -= step, row += step, out += step)
+        *(Narrow *)out = sum += *(const Narrow *)row;
+      return true;
+    case 2:
+      for (int64_t i = 0; i < length; i += 8)
+        *(Narrow *)(out + i) = *(const Narrow *)(row + i) + *(const Narrow *)(above + i);
+      return true;
+    case 3:
+      for (int64_t i = 0; i < length; i += step)
+        store(left = (load(row + i) + ((left + load(above + i)) >> 1)) & 255, out + i);
+      return true;
+    case 4:
+      for (int64_t i = 0; i < length; i += step) {
+        Wide up = load(above + i);
+        store(left = (load(row + i) + paeth(left, up, corner)) & 255, out + i);
+        corner = up;
+      }
+      return true;
+  }
+  return false;
+}
+
+static uint32_t sample_at(const uint8_t *row, int64_t index, int depth) {
+  if (depth >= 8) return depth == 8 ? row[index] : big_endian(row + 2 * index, 2);
+  return row[index * depth / 8] >> (8 - depth - index * depth % 8) & ((1 << depth) - 1);
+}
+
+// Turns a pixel's samples into grey or RGB of at least 8 bits, and then alpha.
+static void colour_of(const Png *png, uint32_t *values) {
+  Bytes clear = png->transparency;
+  if (png->colour_type == PALETTE) {
+    size_t index = values[0];
+    for (int i = 0; i < 3; i++)
+      values[i] = 3 * index + 2 < png->palette.size ? png->palette.data[3 * index + i] : 0;
+    values[3] = index < clear.size ? clear.data[index] : 255;
+  } else if (png->colour_type < GREY_ALPHA) {
+    bool is_key = clear.size >= 2u * png->samples;
+    for (int i = 0; i < png->samples; i++)
+      is_key = is_key && values[i] == big_endian(clear.data + 2 * i, 2);
+    values[png->samples] = is_key ? 0 : 65535;
+    if (png->depth < 8) values[0] *= 255 / ((1 << png->depth) - 1);
+  }
+}
+
+static void expand_row(const Png *png, const Pass *pass, const uint8_t *row, bool stored,
+                       int channels, uint8_t *out) {
+  for (int64_t i = 0; i < pass->width; i++) {
+    uint32_t values[4] = {0};
+    for (int k = 0; k < png->samples; k++)
+      values[k] = sample_at(row, i * png->samples + k, png->depth);
+    if (!stored) colour_of(png, values);
+    int64_t at = (pass->x + i * pass->step_x) * channels;
+    for (int k = 0; k < channels; k++) {
+      if (png->depth == 16)
+        ((uint16_t *)out)[at + k] = values[k];
+      else
+        out[at + k] = values[k];
+    }
+  }
+}
+
+const char *decode_png(Call *call, Bytes file, const Wanted *wanted, int64_t rows, Pixels *whole) {
+  Png png;
+  Pass passes[7];
+  TRY(read_chunks(call, file, &png));
+  REQUIRE((double)png.height * png.width / 8 <= (double)png.packed.size * MAX_INFLATION, DAMAGED);
+  int64_t num_passes = list_passes(&png, passes), size = 0;
+  for (Pass *pass = passes; pass < passes + num_passes; pass++)
+    size += pass->height * (1 + pass->row_bytes);
+  uint8_t *out = call_buffer(call, SLACK + size + MAX_SURPLUS, 1);
+  uint8_t *zeros = call_scratch(call, png.width + SLACK, 8);
+  REQUIRE(out && zeros, OUT_OF_MEMORY);
+  const uint8_t *row = out + SLACK;
+  REQUIRE(inflate_zlib(png.packed, out + SLACK, size + MAX_SURPLUS) >= size, DAMAGED);
+
+  int channels = png.samples;
+  if (!wanted->stored && png.colour_type < GREY_ALPHA)
+    channels = (png.colour_type == GREY ? 1 : 3) + (png.transparency.size > 0);
+  bool plain = png.depth == 8 && !png.interlaced && channels == png.samples;
+  int64_t stride = png.width * channels * (png.depth == 16 ? 2 : 1);
+  uint8_t *canvas = plain ? out : call_buffer(call, png.height, stride);
+  REQUIRE(canvas, OUT_OF_MEMORY);
+  *whole = (Pixels){canvas, png.height, png.width, channels, stride,
+                    png.depth == 16 ? TF_UINT16 : TF_UINT8};
+
+  int step = MAX(png.samples * png.depth / 8, 1);
+  for (Pass *pass = passes; pass < passes + num_passes; pass++) {
+    for (int64_t y = 0; y < pass->height && (y < rows || png.interlaced); y++) {
+      const uint8_t *above = y ? out - pass->row_bytes : zeros;
+      REQUIRE(unfilter(row[0], row + 1, above, pass->row_bytes, step, out), DAMAGED);
+      uint8_t *place = canvas + (pass->y + y * pass->step_y) * stride;
+      if (!plain) expand_row(&png, pass, out, wanted->stored, channels, place);
+      row += 1 + pass->row_bytes, out += pass->row_bytes;
+    }
+  }
+  return NULL;
+}

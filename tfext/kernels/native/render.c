@@ -1,0 +1,202 @@
+// Rendering goes along the rows as they are stored. A transposed view writes each into a column.
+#include "render.h"
+
+#include <string.h>
+
+#include "rgb.h"
+#include "rows.h"
+
+typedef struct {
+  Pixels image;
+  size_t item_bytes;
+  const Taps *down, *across;
+  bool blends, copies;  // Whether the filter mixes pixels; if not, whether they are consecutive.
+  const Tone *tone;     // Or NULL.
+  const float *rgb_weights;  // Or NULL.
+  float *blended, *resized;
+  uint8_t *pixels;
+} Renderer;
+
+const char *unpack_view(const Tensor *packed, View *view) {
+  const int32_t *numbers = packed->data;
+  if (packed->count == 18) {  // SavedModels hold this form, whose flips are of x alone.
+    memcpy(view, numbers, offsetof(View, flip_before));
+    const int32_t rest[] = {0, numbers[14], 0, numbers[15], numbers[16], numbers[17]};
+    memcpy((char *)view + offsetof(View, flip_before), rest, sizeof(rest));
+  } else {
+    REQUIRE(packed->count * sizeof(int32_t) == sizeof(View), "the view has the wrong length");
+    memcpy(view, numbers, sizeof(View));
+  }
+  REQUIRE(view->orientation >= 1 && view->orientation <= 8, "no such orientation");
+  REQUIRE(view->filter >= 0 && view->filter < NUM_FILTERS, "no such filter");
+  REQUIRE(view->size[0] >= 0 && view->size[1] >= 0, "the view has a negative size");
+  return NULL;
+}
+
+static Axis axis_of(const View *view, int axis, int64_t source_size) {
+  // By EXIF orientation: whether the upright y and x axes run against the stored ones.
+  static const bool reversed[4][2] = {{0, 0}, {0, 1}, {1, 1}, {1, 0}};
+  return (Axis){
+      .source_size = source_size,
+      .source_reversed = reversed[(view->orientation - 1) % 4][axis],
+      .window_start = view->window_start[axis],
+      .window_size = view->window_size[axis],
+      .flip_before = view->flip_before[axis],
+      .scaled = view->scaled[axis],
+      .low = view->low[axis],
+      .high = view->high[axis],
+      .corner = view->corner[axis],
+      .size = view->size[axis],
+      .flip_after = view->flip_after[axis],
+  };
+}
+
+const char *plan_view(Call *call, int64_t height, int64_t width, Plan *plan) {
+  REQUIRE(height <= INT32_MAX && width <= INT32_MAX, "the image is too large");
+  const View *view = &plan->view;
+  bool transposed = view->orientation > 4;
+  Axis down = axis_of(view, transposed, height), across = axis_of(view, !transposed, width);
+  TRY(find_taps(call, &down, view->filter, &plan->down));
+  return find_taps(call, &across, view->filter, &plan->across);
+}
+
+Pixels part_read(Pixels image, const Plan *plan) {
+  size_t pixel_bytes = image.channels * TF_DataTypeSize(image.type);
+  if (image.data) image.data += plan->down.start * image.stride + plan->across.start * pixel_bytes;
+  image.height = plan->down.end - plan->down.start;
+  image.width = plan->across.end - plan->across.start;
+  return image;
+}
+
+static bool consecutive(const Taps *taps) {
+  for (int64_t i = 0; i < taps->count; i++)
+    if (taps->first[i] != i) return false;
+  return true;
+}
+
+// Gives row `y` of the picture in the image's own type. It is in `space` unless it lies elsewhere.
+static const void *resample_row(const Renderer *self, int64_t y, void *space) {
+  const Pixels *image = &self->image;
+  const Taps *down = self->down, *across = self->across;
+  const uint8_t *row = image->data + down->first[y] * image->stride;
+  if (!self->blends) {
+    if (self->copies) return row;
+    pick_pixels(row, across, image->channels * self->item_bytes, space);
+    return space;
+  }
+
+  const float *weights = down->weights + y * down->width;
+  int count = down->width;
+  for (; count > 1 && weights[0] == 0; count--) weights++, row += image->stride;
+  while (count > 1 && weights[count - 1] == 0) count--;
+  int64_t length = image->width * image->channels;
+  bool bytes = image->type == TF_UINT8;
+  if (bytes)
+    blend_byte_rows(row, image->stride, weights, count, length, self->blended);
+  else
+    blend_float_rows((const float *)row, image->stride / sizeof(float), weights, count, length,
+                     self->blended);
+  int64_t done = self->rgb_weights ? blend_rgb(self->blended, across, self->rgb_weights, space) : 0;
+  Taps rest = *across;
+  rest.count -= done, rest.first += done, rest.weights += done * rest.width;
+  blend_pixels(self->blended, &rest, image->channels, bytes, self->resized);
+  if (!bytes) return self->resized;
+  round_to_bytes(self->resized, rest.count * image->channels, (uint8_t *)space + 3 * done);
+  return space;
+}
+
+static void render_row(const Renderer *self, int64_t y, void *out) {
+  int64_t length = self->across->count * self->image.channels;
+  const void *row = resample_row(self, y, self->tone ? self->pixels : out);
+  if (!self->tone) {
+    if (row != out) memcpy(out, row, length * self->item_bytes);
+  } else if (self->image.type == TF_UINT8) {
+    tone_bytes(row, self->tone, length, out);
+  } else {
+    tone_floats(row, self->tone, length, out);
+  }
+}
+
+// `values` has a row for each field of a Tone, and a column for each channel or one for all.
+static const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int64_t pixels,
+                               Tone *tone) {
+  int64_t columns = values->dims[1], length = pixels * channels;
+  REQUIRE(values->rank == 2 && values->dims[0] == 6 && (columns == 1 || columns == channels),
+          "the value range does not fit the image's channels");
+  float *rows = call_buffer(call, 2 * length, sizeof(float));
+  REQUIRE(rows, OUT_OF_MEMORY);
+  const float *given = values->data;
+  repeat_pixel(given, columns * sizeof(float), length / columns, rows);
+  repeat_pixel(given + columns, columns * sizeof(float), length / columns, rows + length);
+  *tone = (Tone){rows, rows + length, given[2 * columns], given[3 * columns], given[4 * columns],
+                 given[5 * columns]};
+  return NULL;
+}
+
+const char *render(Call *call, const Plan *plan, Pixels image, const Tensor *fill,
+                   const Tensor *tone_values) {
+  const View *view = &plan->view;
+  bool blends = view->filter > NEAREST_ALIGNED, tones = tone_values->count > 0;
+  bool transposed = view->orientation > 4;
+  int64_t channels = image.channels, height = view->size[transposed], width = view->size[!transposed];
+  REQUIRE(image.type == TF_UINT8 || image.type == TF_FLOAT || !(blends || tones),
+          "only uint8 and float32 can be filtered or toned");
+  REQUIRE(fill->type == (tones ? TF_FLOAT : image.type) && fill->item_bytes,
+          "the fill must have the output's type, which must be numeric");
+  REQUIRE(fill->count == 1 || fill->count == channels, "the fill does not fit the channels");
+  uint8_t *out = call_output(call, fill->type, 3, (int64_t[]){view->size[0], view->size[1], channels});
+  REQUIRE(out, OUT_OF_MEMORY);
+  if (!height || !width || !channels) return NULL;
+
+  Tone tone;
+  if (tones) TRY(spread_tone(call, tone_values, channels, width, &tone));
+  Renderer self = {
+      .image = image,
+      .item_bytes = TF_DataTypeSize(image.type),
+      .down = &plan->down,
+      .across = &plan->across,
+      .blends = blends,
+      .copies = consecutive(&plan->across),
+      .tone = tones ? &tone : NULL,
+      .blended = call_scratch(call, blends * image.width * channels + ROW_SLACK, sizeof(float)),
+      .resized = call_buffer(call, blends * width * channels + ROW_SLACK, sizeof(float)),
+      .pixels = call_buffer(call, width * channels, TF_DataTypeSize(image.type)),
+  };
+  if (blends && image.type == TF_UINT8 && channels == 3)
+    self.rgb_weights = spread_rgb_weights(call, &plan->across);
+  size_t pixel_bytes = channels * fill->item_bytes, row_bytes = width * pixel_bytes;
+  uint8_t *padding = call_buffer(call, row_bytes, 1), *column = call_buffer(call, row_bytes, 1);
+  REQUIRE(self.blended && self.resized && self.pixels && padding && column, OUT_OF_MEMORY);
+  repeat_pixel(fill->data, fill->count * fill->item_bytes, width * channels / fill->count, padding);
+
+  size_t left = plan->across.before * pixel_bytes, right = left + plan->across.count * pixel_bytes;
+  for (int64_t y = 0; y < height; y++) {
+    uint8_t *row = transposed ? column : out + y * row_bytes;
+    int64_t shown = y - plan->down.before;
+    if (shown >= 0 && shown < plan->down.count && plan->across.count) {
+      memcpy(row, padding, left);
+      render_row(&self, shown, row + left);
+      memcpy(row + right, padding, row_bytes - right);
+    } else {
+      memcpy(row, padding, row_bytes);
+    }
+    if (transposed) spread_pixels(row, width, pixel_bytes, height, out + y * pixel_bytes);
+  }
+  return NULL;
+}
+
+static const char *render_tensor(Call *call) {
+  const Tensor *image = &call->inputs[0];
+  REQUIRE(image->rank == 3 && image->item_bytes, "the image must be numeric and HxWxC");
+  const int64_t *dims = image->dims;
+  Pixels whole = {image->data, dims[0], dims[1], dims[2], dims[1] * dims[2] * image->item_bytes,
+                  image->type};
+  Plan plan;
+  TRY(unpack_view(&call->inputs[1], &plan.view));
+  TRY(plan_view(call, whole.height, whole.width, &plan));
+  return render(call, &plan, part_read(whole, &plan), &call->inputs[2], &call->inputs[3]);
+}
+
+REGISTER(render_tensor, .name = "TfextRender", .attrs = {"T: type", "Out: type"},
+         .inputs = {"image: T", "view: int32", "fill: Out", "tone: float"},
+         .outputs = {"rendered: Out"})

@@ -1,0 +1,113 @@
+// Positions are computed in float, step for step as tf.image.resize does, so that both take the
+// same pixels even where a position falls on the border between two.
+#include "taps.h"
+
+#include <math.h>
+
+// The window pixels `first` to `last` that make one resized pixel.
+typedef struct {
+  int64_t first, last;
+  float centre, stretch;
+} Span;
+
+static float triangle(float x) { return MAX(1 - fabsf(x), 0); }
+
+static float keys_cubic(float x) {
+  x = fabsf(x);
+  if (x >= 2) return 0;
+  return x >= 1 ? ((-0.5f * x + 2.5f) * x - 4) * x + 2 : (1.5f * x - 2.5f) * x * x + 1;
+}
+
+static Span around(float centre, float radius, float stretch) {
+  float reach = radius * stretch;
+  return (Span){floorf(centre - reach) + 1, ceilf(centre + reach) - 1, centre, stretch};
+}
+
+static Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out) {
+  bool aligned = (filter == NEAREST_ALIGNED || filter == BILINEAR_ALIGNED) && out > 1;
+  float scale = aligned ? (in - 1) / (float)(out - 1) : in / (float)out;
+  float middle = (pixel + 0.5f) * scale;
+  switch (filter) {
+    case NEAREST:
+    case NEAREST_ALIGNED: {
+      // Resizing nothing must be exact on axes longer than a float can count.
+      int64_t nearest = in == out           ? pixel
+                        : filter == NEAREST ? (int64_t)floorf(middle)
+                                            : (int64_t)roundf(pixel * scale);
+      return (Span){nearest, nearest, nearest, 1};
+    }
+    case BILINEAR:
+      return around(middle - 0.5f, 1, 1);
+    case BILINEAR_ALIGNED:
+      return around(pixel * scale, 1, 1);
+    case BICUBIC:  // TensorFlow looks these weights up in steps of 1/1024.
+      return around(rintf((middle - 0.5f) * 1024) / 1024, 2, 1);
+    case AREA:
+      return (Span){floorf(pixel * scale), ceilf((pixel + 1) * scale) - 1, pixel * scale, scale};
+    default:
+      scale = 1 / (out / (float)in);
+      return around((pixel + 0.5f) * scale - 0.5f, filter == BICUBIC_ANTIALIASED ? 2 : 1,
+                    MAX(scale, 1));
+  }
+}
+
+static Span span_of(const Axis *axis, Filter filter, int64_t pixel) {
+  Span span = unclipped_span(filter, pixel, axis->window_size, axis->scaled);
+  span.first = CLAMP(span.first, 0, axis->window_size - 1);
+  span.last = CLAMP(span.last, span.first, axis->window_size - 1);
+  return span;
+}
+
+static float weight_of(Filter filter, Span span, int64_t pixel) {
+  if (span.first == span.last) return 1;
+  if (filter == AREA) return MIN(pixel + 1, span.centre + span.stretch) - MAX(pixel, span.centre);
+  float distance = (pixel - span.centre) / span.stretch;
+  bool cubic = filter == BICUBIC || filter == BICUBIC_ANTIALIASED;
+  return cubic ? keys_cubic(distance) : triangle(distance);
+}
+
+static int64_t stored_position(const Axis *axis, int64_t pixel) {
+  pixel = axis->window_start + (axis->flip_before ? axis->window_size - 1 - pixel : pixel);
+  return axis->source_reversed ? axis->source_size - 1 - pixel : pixel;
+}
+
+static int64_t first_stored(const Axis *axis, Span span) {
+  return MIN(stored_position(axis, span.first), stored_position(axis, span.last));
+}
+
+const char *find_taps(Call *call, const Axis *axis, Filter filter, Taps *taps) {
+  *taps = (Taps){.before = axis->size, .width = 1};
+  if (axis->high <= axis->low) return NULL;
+  REQUIRE(axis->window_size > 0, "the image is empty");
+  REQUIRE(axis->low >= MAX(axis->corner, 0) &&
+              axis->high <= MIN(axis->corner + axis->size, axis->scaled),
+          "the view shows pixels that it does not have");
+  taps->count = axis->high - axis->low;
+  taps->before =
+      axis->flip_after ? axis->corner + axis->size - axis->high : axis->low - axis->corner;
+
+  Span *spans = call_buffer(call, taps->count, sizeof(Span));
+  REQUIRE(spans, OUT_OF_MEMORY);
+  taps->start = INT64_MAX;
+  for (int64_t i = 0; i < taps->count; i++) {
+    spans[i] = span_of(axis, filter, axis->flip_after ? axis->high - 1 - i : axis->low + i);
+    int64_t first = first_stored(axis, spans[i]), width = spans[i].last - spans[i].first + 1;
+    taps->start = MIN(taps->start, first);
+    taps->end = MAX(taps->end, first + width);
+    taps->width = MAX(taps->width, width);
+  }
+  REQUIRE(taps->start >= 0 && taps->end <= axis->source_size, "the view lies outside the image");
+
+  taps->first = call_buffer(call, taps->count, sizeof(int32_t));
+  taps->weights = call_scratch(call, taps->count * taps->width, sizeof(float));
+  REQUIRE(taps->first && taps->weights, OUT_OF_MEMORY);
+  for (int64_t i = 0; i < taps->count; i++) {
+    int64_t first = MIN(first_stored(axis, spans[i]), taps->end - taps->width);
+    float *weights = taps->weights + i * taps->width, total = 0;
+    for (int64_t pixel = spans[i].first; pixel <= spans[i].last; pixel++)
+      total += weights[stored_position(axis, pixel) - first] = weight_of(filter, spans[i], pixel);
+    for (int tap = 0; tap < taps->width; tap++) weights[tap] /= total;
+    taps->first[i] = first - taps->start;
+  }
+  return NULL;
+}

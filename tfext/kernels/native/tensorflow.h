@@ -1,0 +1,75 @@
+// The part of TensorFlow's stable C API that the kernels call. Declaring it here lets them build
+// without TensorFlow, and one build serve every release.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+  TF_FLOAT = 1,
+  TF_INT32 = 3,
+  TF_UINT8 = 4,
+  TF_STRING = 7,
+  TF_BOOL = 10,
+  TF_UINT16 = 17
+} TF_DataType;
+typedef enum { TF_OK = 0, TF_INVALID_ARGUMENT = 3, TF_RESOURCE_EXHAUSTED = 8 } TF_Code;
+
+typedef struct TF_KernelBuilder TF_KernelBuilder;
+typedef struct TF_OpDefinitionBuilder TF_OpDefinitionBuilder;
+typedef struct TF_OpKernelConstruction TF_OpKernelConstruction;
+typedef struct TF_OpKernelContext TF_OpKernelContext;
+typedef struct TF_ShapeInferenceContext TF_ShapeInferenceContext;
+typedef struct TF_Status TF_Status;
+typedef struct TF_Tensor TF_Tensor;
+// In its form for long strings, as ctstring.h has every user of the API compile it in.
+typedef struct {
+  size_t size_and_form, capacity;
+  char *data;  // From malloc.
+} TF_TString;
+enum { TF_TSTR_LARGE = 1 };
+
+#pragma GCC visibility push(default)
+
+TF_Status *TF_NewStatus(void);
+void TF_DeleteStatus(TF_Status *);
+void TF_SetStatus(TF_Status *, TF_Code, const char *message);
+TF_Code TF_GetCode(const TF_Status *);
+
+TF_Tensor *TF_NewTensor(TF_DataType, const int64_t *dims, int rank, void *data, size_t bytes,
+                        void (*release)(void *data, size_t bytes, void *arg), void *arg);
+void TF_DeleteTensor(TF_Tensor *);
+TF_DataType TF_TensorType(const TF_Tensor *);
+int TF_NumDims(const TF_Tensor *);
+int64_t TF_Dim(const TF_Tensor *, int axis);
+int64_t TF_TensorElementCount(const TF_Tensor *);
+void *TF_TensorData(const TF_Tensor *);
+size_t TF_DataTypeSize(TF_DataType);
+
+void TF_StringCopy(TF_TString *, const char *source, size_t bytes);
+const char *TF_StringGetDataPointer(const TF_TString *);
+size_t TF_StringGetSize(const TF_TString *);
+
+TF_OpDefinitionBuilder *TF_NewOpDefinitionBuilder(const char *name);
+void TF_OpDefinitionBuilderAddAttr(TF_OpDefinitionBuilder *, const char *spec);
+void TF_OpDefinitionBuilderAddInput(TF_OpDefinitionBuilder *, const char *spec);
+void TF_OpDefinitionBuilderAddOutput(TF_OpDefinitionBuilder *, const char *spec);
+void TF_OpDefinitionBuilderSetShapeInferenceFunction(
+    TF_OpDefinitionBuilder *, void (*infer)(TF_ShapeInferenceContext *, TF_Status *));
+void TF_ShapeInferenceContextSetUnknownShape(TF_ShapeInferenceContext *, TF_Status *);
+void TF_RegisterOpDefinition(TF_OpDefinitionBuilder *, TF_Status *);
+
+TF_KernelBuilder *TF_NewKernelBuilder(const char *op, const char *device,
+                                      void *(*create)(TF_OpKernelConstruction *),
+                                      void (*compute)(void *, TF_OpKernelContext *),
+                                      void (*destroy)(void *));
+void TF_RegisterKernelBuilder(const char *name, TF_KernelBuilder *, TF_Status *);
+
+int TF_NumInputs(TF_OpKernelContext *);
+void TF_GetInput(TF_OpKernelContext *, int index, TF_Tensor **, TF_Status *);
+TF_Tensor *TF_AllocateOutput(TF_OpKernelContext *, int index, TF_DataType, const int64_t *dims,
+                             int rank, size_t bytes, TF_Status *);
+void TF_SetOutput(TF_OpKernelContext *, int index, const TF_Tensor *, TF_Status *);
+void TF_OpKernelContext_Failure(TF_OpKernelContext *, TF_Status *);
+
+#pragma GCC visibility pop

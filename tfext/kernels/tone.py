@@ -1,0 +1,35 @@
+"""The last change of an image's values, to float32."""
+
+import dataclasses
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.kernels.view import Channelwise
+
+
+@dataclasses.dataclass(frozen=True)
+class Tone:
+    """The float32 value `(x - shift) / divisor * factor + bias`, clipped."""
+
+    shift: Channelwise = 0.0
+    divisor: Channelwise = 1.0
+    factor: float = 1.0
+    bias: float = 0.0
+    low: float = -math.inf
+    high: float = math.inf
+
+    def table(self) -> np.ndarray:
+        """A row for each field, and a column for each channel or one for all."""
+        rows = np.broadcast_arrays(*map(np.atleast_1d, dataclasses.astuple(self)))
+        return np.array(rows, np.float32)
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        table = self.table()
+        shift, divisor, factor, bias, low, high = table if table.shape[1] > 1 else table[:, 0]
+        # A plain division is optimised into a multiplication, which changes the last bit.
+        values = tf.math.divide_no_nan(tf.cast(values, tf.float32) - shift, divisor) * factor + bias
+        if math.isinf(self.low) and math.isinf(self.high):
+            return values
+        return tf.minimum(tf.maximum(values, low), high)

@@ -1,0 +1,87 @@
+"""From what a user names as a source to a `Source`, for `load` and for every command."""
+
+import enum
+import glob
+import os
+import re
+from typing import Any
+
+import tensorflow as tf
+
+from tfext.common import arguments, storage
+from tfext.loader.records import Records
+from tfext.sources import records
+from tfext.sources.folder import Folder, is_picture
+from tfext.sources.source import Source
+
+TFDS_INFO_FILE = "dataset_info.json"
+
+
+class Kind(enum.Enum):
+    """What lies at a path."""
+
+    TFDS = enum.auto()
+    PICTURES = enum.auto()
+    RECORDS = enum.auto()
+
+
+def source(
+    what: Any,
+    split: Any = None,
+    *,
+    data_dir: str | os.PathLike[str] | None = None,
+    manual_dir: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Whatever `tfext.load` takes, as a `Source`; for TFDS without one split, a dict of them."""
+    return tf.nest.map_structure(lambda s: s.opened(), find(what, split, data_dir, manual_dir))
+
+
+def find(
+    what: Any, split: Any = None, data_dir: Any = None, manual_dir: Any = None, schema: Any = None
+) -> Any:
+    """`source`, not opened yet. A path of records takes a `schema`."""
+    for_tfds = {"split": split, "data_dir": data_dir, "manual_dir": manual_dir}
+    given = {name: value for name, value in for_tfds.items() if value is not None}
+    if isinstance(what, str | os.PathLike) and _is_path(what, bool(given)):
+        what = _at(arguments.path("source", what), schema)
+    if not isinstance(what, Source):
+        from tfext.loader import built  # TFDS takes a second to import.
+
+        return built.splits(what, split, data_dir, manual_dir)
+    for name, value in given.items():
+        raise ValueError(f"{name}={value!r} is for TFDS datasets, not for {what!r}.")
+    return what
+
+
+def kind_of(path: str) -> Kind:
+    if storage.holds(path, TFDS_INFO_FILE):
+        return Kind.TFDS
+    if not storage.is_folder(path) or storage.holds(path, records.SCHEMA_FILE):
+        return Kind.RECORDS
+    has_records = any(map(records.is_record_file, storage.children(path)))
+    is_pictures = not has_records and any(map(is_picture, storage.walk(path)))
+    return Kind.PICTURES if is_pictures else Kind.RECORDS
+
+
+def _at(path: str, schema: Any) -> Any:
+    kind = kind_of(path)
+    if kind is Kind.TFDS:
+        from tfext.loader import built
+
+        return built.in_folder(path)
+    return Folder(path) if kind is Kind.PICTURES else Records(path, schema)
+
+
+def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
+    """A word that is both a TFDS name and a folder here is the name, unless that holds a build."""
+    if not isinstance(what, str) or storage.is_remote(what) or records.is_record_file(what):
+        return True
+    if not re.fullmatch(r"\w[^*?\[]*?(:[\d.*]+)?", what):
+        return True
+    if storage.holds(what, TFDS_INFO_FILE) or storage.holds(what, records.SCHEMA_FILE):
+        return True
+    if has_tfds_arguments or not glob.glob(what):
+        return False
+    from tfext.loader import built
+
+    return not built.is_known(what)

@@ -1,0 +1,175 @@
+"""Reads everything at a path as training would, and goes on past each problem."""
+
+import collections
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tqdm
+
+from tfext import ops
+from tfext.common import archives, storage, threads
+from tfext.engine.fields import Example
+from tfext.engine.roles import Image, Mask
+from tfext.flowers102 import examples as flower_examples
+from tfext.flowers102 import layout as flower_layout
+from tfext.loader import opening
+from tfext.loader.load import load
+from tfext.loader.records import Records
+from tfext.scripts.support.command import one_line
+from tfext.sources import records
+from tfext.sources.folder import is_picture
+from tfext.sources.source import Source
+from tfext.sources.tfrecord.index import index_of
+from tfext.step import benchmarks, maps
+from tfext.step import layout as step_layout
+
+
+class Checker:
+    def __init__(self, schema: str | None, step_dataset: str | None) -> None:
+        self.counts: collections.Counter[str] = collections.Counter()
+        self.problems = 0
+        self._schema = schema
+        self._num_classes = (
+            len(benchmarks.named(step_dataset).class_names) if step_dataset else None
+        )
+
+    def check(self, path: str) -> None:
+        with self._reporting(), tempfile.TemporaryDirectory() as scratch:
+            if not storage.is_folder(path):
+                return self._picture(path) if is_picture(path) else self._found(path)
+            files = list(storage.walk(path))
+            names = {os.path.basename(file).lower() for file in files}
+            built = [
+                os.path.dirname(f) for f in files if os.path.basename(f) == opening.TFDS_INFO_FILE
+            ]
+            if built:
+                return self._built(built)
+            if names & {flower_layout.LABELS_FILE, flower_layout.SPLITS_FILE}:
+                return self._flowers(path, scratch)
+            if (tree := step_layout.find_tree(path, scratch)).splits:
+                return self._step(tree)
+            self._found(path)
+
+    def _found(self, path: str) -> None:
+        if opening.kind_of(path) is not opening.Kind.RECORDS:
+            self._source(
+                opening.source(path if storage.is_remote(path) else os.path.join(".", path)),
+                "pictures",
+            )
+        elif storage.is_folder(path):
+            self._record_folder(path)
+        else:
+            self._record_files(records.expand(path))
+
+    def _report(self, problem: str) -> None:
+        self.problems += 1
+        tqdm.tqdm.write(problem)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, tf.errors.OpError) as error:
+            self._report(one_line(error))
+
+    def _each(self, read: Callable[[Any], Any], items: Sequence[Any], noun: str) -> None:
+        def problem(item: Any) -> str | None:
+            try:
+                read(item)
+            except (OSError, ValueError) as error:
+                return one_line(error)
+            return None
+
+        self.counts[noun] += len(items)
+        for found in tqdm.tqdm(
+            threads.map_in_order(problem, items), total=len(items), delay=1, leave=False
+        ):
+            if found:
+                self._report(found)
+
+    def _picture(self, path: str) -> None:
+        self.counts["pictures"] += 1
+        _DecodeEveryPicture()({"image": storage.read(path), "file_name": path})
+
+    def _step(self, tree: step_layout.Tree) -> None:
+        for map in tree.maps_without_frame:
+            self._report(step_layout.missing_frame(map))
+        for split, frames in tree.splits.items():
+            self._each(
+                lambda frame: maps.read_frame(frame, self._num_classes), frames, f"{split} frames"
+            )
+
+    def _flowers(self, folder: str, scratch: str) -> None:
+        files = flower_layout.Files(
+            archives.scan(folder, flower_layout.ARCHIVE_NAMES, scratch), folder
+        )
+        segmented = flower_layout.SEGMENTATIONS_ARCHIVE not in files.absent(segmentation=True)
+        for split, photos in files.photos(segmented).items():
+            for problem in files.missing(photos):
+                self._report(problem)
+            present = [photo for photo in photos if not files.missing([photo])]
+            self._each(flower_examples.example, present, f"{split} photos")
+
+    def _built(self, folders: Sequence[str]) -> None:
+        for folder in folders:
+            with self._reporting():
+                for split, source in opening.source(folder).items():
+                    if all([self._is_framed(part.path) for part in source.tfrecords.parts]):  # noqa: C419
+                        self._source(source, f"{split} records")
+
+    def _record_folder(self, folder: str) -> None:
+        with self._reporting():
+            records.expand(folder)
+        beside = os.path.join(folder, records.SCHEMA_FILE)
+        self._schema = self._schema or (beside if tf.io.gfile.exists(beside) else None)
+        paths = [
+            os.path.join(folder, name)
+            for name in filter(records.is_data_file, storage.children(folder))
+        ]
+        self._record_files([path for path in paths if not storage.is_folder(path)])
+
+    def _record_files(self, paths: Sequence[str]) -> None:
+        self.counts["files"] += len(paths)
+        by_compression = collections.defaultdict(list)
+        for path in filter(self._is_framed, paths):
+            index = index_of(path)
+            if len(index):  # A stream ends at a corrupt record, so each one is read apart.
+                by_compression[index.compression and path].append(path)
+        for group in by_compression.values():
+            with self._reporting():
+                self._source(Records(group, self._schema).opened(capped=False), "records")
+
+    def _is_framed(self, path: str) -> bool:
+        with self._reporting():
+            return index_of(path) is not None
+        return False
+
+    def _source(self, source: Source, noun: str) -> None:
+        """An iterator goes on after an error, so each one is met in turn."""
+        self.counts[noun] += len(source)
+        elements = iter(load(source, preprocess=_DecodeEveryPicture(), epochs=1))
+        for _ in tqdm.trange(len(source), delay=1, leave=False):
+            with self._reporting():
+                next(elements, None)
+
+
+class _DecodeEveryPicture(ops.Op):
+    """Here a warning counts as a problem."""
+
+    never_throws = True
+
+    def apply(self, example: Example, context: ops.Context) -> Example:
+        keys = {
+            "image/encoded",
+            *context.roles_in(example, Image | Mask),
+            *(context.pictures or ()),
+        }
+        for key in sorted(keys & example.keys()):
+            example = ops.Decode(key=key).apply(example, context)
+        note = context.verdict().note
+        context.require(tf.equal(note, ""), note)
+        return example

@@ -1,0 +1,36 @@
+"""The DATASET operand, and the flags that go with it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+HELP = """
+DATASET is a TFDS name or built folder, a TFRecord file, pattern or folder, or a folder of pictures.
+"""
+
+
+class DatasetFlags:
+    def __init__(
+        self, values: flags.FlagValues, module: str, preprocess: str | None = "decode"
+    ) -> None:
+        def define(name: str, default: str | None, help: str) -> flags.FlagHolder:
+            return flags.DEFINE_string(name, default, help, values, module_name=module)
+
+        self.preprocess = define("preprocess", preprocess, "The pipeline's spec.")
+        self._split = define("split", None, "A TFDS split; by default train, or else the first.")
+        self._data_dir = define("data_dir", None, "Where TFDS keeps datasets.")
+        self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
+        self._schema = define("schema", None, "The JSON schema of TFRecord files.")
+
+    def open(self, dataset: str) -> Any:
+        """The `Source` that a user's words stand for."""
+        from tfext.loader import opening
+
+        for_tfds = self._split.value, self._data_dir.value, self._manual_dir.value
+        what = Path(dataset) if os.path.exists(dataset) and not any(for_tfds) else dataset
+        found = opening.find(what, *for_tfds, self._schema.value)
+        if isinstance(found, dict):
+            found = found["train" if "train" in found else next(iter(found))]
+        return found.opened()

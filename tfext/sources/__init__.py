@@ -1,0 +1,1 @@
+"""Numbered records of each kind."""

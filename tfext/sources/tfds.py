@@ -1,0 +1,166 @@
+"""Any TFDS dataset that is stored as TFRecords."""
+
+import logging
+import os
+import re
+from typing import Any
+
+import absl.logging
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from tfext.engine.checks import Checks
+from tfext.engine.fields import Example
+from tfext.engine.picture import decoded_by
+from tfext.engine.roles import DEFAULTS, Mask, Role
+from tfext.kernels import codecs
+from tfext.sources.source import RecordSource
+from tfext.sources.tfrecord import features
+from tfext.sources.tfrecord.files import Part, TFRecordFiles
+
+_MISFIT = "the record does not have the dataset's features"
+_WHOLE_RECORD = "_record"
+_MASK_NAME = re.compile("mask|segment|label|annotation", re.IGNORECASE)
+
+
+class TfdsSource(RecordSource):
+    """The usual features are parsed a chunk at a time, and any others by TFDS, one by one."""
+
+    never_throws = True
+
+    def __init__(self, info: tfds.core.DatasetInfo, split: Any) -> None:
+        parts = [Part(os.fspath(e.filename), e.skip, e.take) for e in instructions(info, split)]
+        mean_bytes = info.dataset_size / max(info.splits.total_num_examples, 1)
+        super().__init__(TFRecordFiles(parts, mean_bytes))
+        vars(self).update(declared_by(info))
+        self._fixed: dict[str, tf.TensorSpec] = {}
+        self._packed: dict[str, tf.TensorSpec] = {}
+        others = {}
+        for key, feature in _named(info).items():
+            if key in (self.picture_specs or ()):
+                self._fixed[key] = tf.TensorSpec([], tf.string)
+            elif _is_fixed(feature):
+                self._fixed[key] = _spec(feature)
+            elif _is_packed(feature):
+                self._packed[key] = _spec(feature)
+                self._fixed[f"{key}/value"] = tf.TensorSpec([], tf.string)
+                self._fixed[f"{key}/shape"] = tf.TensorSpec([len(feature.shape)], tf.int64)
+            else:
+                others[key] = feature
+        self._others = tfds.features.FeaturesDict(others) if others else None
+        if not _named(info):
+            self._others = info.features
+
+    def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
+        rows = features.fixed(payloads, self._fixed, context, _MISFIT) if self._fixed else {}
+        return rows if self._others is None else rows | {_WHOLE_RECORD: payloads}
+
+    @property
+    def finishes_rows(self) -> bool:
+        return bool(self._packed) or self._others is not None
+
+    def example(self, row: Example, context: Checks) -> Example:
+        row = dict(row)
+        for key, spec in self._packed.items():
+            row[key] = _inflated(
+                key, row.pop(f"{key}/value"), row.pop(f"{key}/shape"), spec, context
+            )
+        if self._others is not None:
+            record = row.pop(_WHOLE_RECORD)
+            row |= context.attempt(lambda: _deserialized(self._others, record), f"{_MISFIT}.")
+        return row
+
+
+def instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
+    try:
+        return info.splits[split].file_instructions
+    except (KeyError, ValueError, AssertionError) as error:
+        hint = ' Did you mean "validation"?' * (
+            "validation" in info.splits and bool(re.search(r"\bval(id)?\b", str(split)))
+        )
+        raise ValueError(
+            f"{info.full_name}: cannot read the split {split!r}.{hint} {error}"
+        ) from None
+
+
+def declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
+    """A source's attributes, as a dataset's features give them."""
+    named, roles = _named(info), dict[str, Role]()
+    # These stay encoded, so that the pipeline decodes them accurately and only in part.
+    pictures = {key: _spec(feature) for key, feature in named.items() if _is_picture(feature)}
+    for key, feature in named.items():
+        if key in pictures and key not in DEFAULTS:
+            is_map = feature.shape[-1] == 1 and _MASK_NAME.search(key)
+            if is_map or type(feature) is tfds.features.LabeledImage:
+                roles[key] = Mask()
+        elif key in DEFAULTS and key not in pictures and not _may_be_pixels(feature):
+            roles[key] = Role()
+    class_names = dict(info.metadata or {}).get("class_names", ())
+    return {
+        "class_names": getattr(named["label"], "names", ()) if "label" in named else class_names,
+        "supervised_keys": info.supervised_keys,
+        "picture_specs": pictures,
+        "roles": roles,
+    }
+
+
+def _named(info: tfds.core.DatasetInfo) -> dict[str, Any]:
+    is_dict = isinstance(info.features, tfds.features.FeaturesDict)
+    return dict(info.features.items()) if is_dict else {}
+
+
+def _spec(feature: Any) -> tf.TensorSpec:
+    return tf.TensorSpec(feature.shape, feature.tf_dtype)
+
+
+def _is_picture(feature: Any) -> bool:
+    is_image = type(feature) in (tfds.features.Image, tfds.features.LabeledImage)
+    return is_image and feature.np_dtype in (np.uint8, np.uint16) and len(feature.shape) == 3
+
+
+def _may_be_pixels(feature: Any) -> bool:
+    """A tensor of one string may be an image file."""
+    shape = feature.shape
+    is_file = (
+        type(feature) is tfds.features.Tensor and shape == () and feature.tf_dtype == tf.string
+    )
+    return is_file or (isinstance(shape, tuple) and len(shape) >= 2)
+
+
+def _is_fixed(feature: Any) -> bool:
+    kinds = tfds.features.ClassLabel, tfds.features.Text, tfds.features.Scalar, tfds.features.Tensor
+    if type(feature) not in kinds or not all(feature.shape):
+        return False
+    stored = feature.get_serialized_info()
+    return _spec(stored) == _spec(feature) and stored.default_value is None and not stored.optional
+
+
+def _is_packed(feature: Any) -> bool:
+    """Whether it is a zlib stream with its shape beside it, as STEP's maps are."""
+    if type(feature) is not tfds.features.Tensor or feature.to_json_content().encoding != "zlib":
+        return False
+    return isinstance(feature.get_serialized_info(), dict) and feature.np_dtype != np.uint64
+
+
+def _inflated(key: str, data: Any, shape: Any, spec: tf.TensorSpec, context: Checks) -> tf.Tensor:
+    shape = tf.stack(
+        [shape[axis] if side is None else side for axis, side in enumerate(spec.shape)]
+    )
+    values = decoded_by(
+        lambda: codecs.inflate(data, shape, spec.dtype, context.native), f'"{key}"', context
+    )
+    return context.unless_failed(lambda _: tf.ensure_shape(values, spec.shape))
+
+
+def _deserialized(others: Any, record: tf.Tensor) -> Example:
+    def is_for_the_user(line: logging.LogRecord) -> bool:
+        """TFDS warns of its own use of `FeatureConnector.dtype` whenever it decodes a Tensor."""
+        return "`FeatureConnector.dtype` is deprecated" not in str(line.msg)
+
+    logger = absl.logging.get_absl_logger()
+    logger.addFilter(is_for_the_user)
+    try:
+        return others.deserialize_example(record)
+    finally:
+        logger.removeFilter(is_for_the_user)

@@ -1,0 +1,1 @@
+"""TFRecord files: their framing, index and schema."""
