@@ -13,8 +13,7 @@ import tensorflow as tf
 from absl import app, flags
 
 import tfext
-from tfext.data.index import index_of
-from tfext.data.opening import open_source
+from tfext.sources.tfrecord.index import index_of
 
 _DATA = flags.DEFINE_string("data", None, "The real data.", required=True)
 _TRAINING = "decode|inception_crop(224, antialias=True)|flip_lr|value_range(-1, 1)"
@@ -93,7 +92,9 @@ def psnr(flowers: Any) -> None:
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TFEXT_CACHE_DIR"] = folder
-        flowers = open_source("flowers102", "train", folder, Path(_DATA.value, "flowers102"))
+        flowers = tfext.source(
+            "flowers102", "train", data_dir=folder, manual_dir=Path(_DATA.value, "flowers102")
+        )
         for measure in (memory, shuffling, starting, psnr):
             measure(flowers)
         indexing(Path(folder))

@@ -12,11 +12,11 @@ NAMES = {
     "mindspore": "MindSpore",
     "deeplab2": "DeepLab2",
     "vit_jax": "vit_jax",
-    "floor": "floor",
+    "torchvision": "torchvision",
+    "albumentations": "Albumentations",
+    "grain": "Grain",
 }
-DETAILS_HEAD = (
-    "| Work | Contender | Examples/s | Range | CPU ms | Peak MB |\n|---|---|--:|--:|--:|--:|"
-)
+DETAILS_HEAD = "| Work | Contender | Examples/s | Range | CPU ms |\n|---|---|--:|--:|--:|"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +25,6 @@ class Result:
     slowest: float = 0
     fastest: float = 0
     cpu_ms: float = 0
-    peak_mb: float = 0
     problem: str | None = None
 
 
@@ -35,9 +34,9 @@ Results = dict[str, dict[str, Result]]
 def details(key: str, results: dict[str, Result]) -> str:
     def cells(r: Result) -> str:
         if r.problem:
-            return f"not timed: {r.problem} | | |"
+            return f"not timed: {r.problem} | |"
         spread = f"{_figure(r.slowest)}-{_figure(r.fastest)}"
-        return f"{_figure(r.speed)} | {spread} | {_figure(r.cpu_ms)} | {_figure(r.peak_mb)}"
+        return f"{_figure(r.speed)} | {spread} | {_figure(r.cpu_ms)}"
 
     titles = [work.ROWS[key].title, *[""] * len(results)]
     return "\n".join(
@@ -47,15 +46,14 @@ def details(key: str, results: dict[str, Result]) -> str:
 
 def summary(results: Results) -> str:
     lines = [
-        f"| Work | Fastest peer | Goal | tfext's speed | CPU over the floor ({work.FLOOR_GOAL}x) |",
-        "|---|---|--:|--:|--:|",
+        "| Work | Fastest peer | tfext's speed | Least peer's CPU time over tfext's |",
+        "|---|---|--:|--:|",
     ]
     for key, (peer, ratio) in _ratios(results).items():
-        row, floor = work.ROWS[key], results[key].get("floor", Result()).cpu_ms
-        over = results[key]["ours"].cpu_ms / floor if floor else 0
-        speed = f"{ratio:.2f}x" + ", missed" * (ratio < row.goal)
-        cpu = f"{over:.2f}x" + ", missed" * (over > work.FLOOR_GOAL) if over else ""
-        lines.append(f"| {row.title} | {NAMES[peer]} | {row.goal}x | {speed} | {cpu} |")
+        row = work.ROWS[key]
+        least = min(filter(None, (results[key][name].cpu_ms for name in row.peers)))
+        cpu = least / results[key]["ours"].cpu_ms
+        lines.append(f"| {row.title} | {NAMES[peer]} | {ratio:.2f}x | {cpu:.2f}x |")
     return "\n".join(lines)
 
 
@@ -76,7 +74,7 @@ def draw_chart(results: Results, path: str) -> None:
         xlim=(min(1, 0.9 * min(lengths)), 2.5 * max(lengths)),
         ymargin=0.02,
     )
-    axes.set_xticks([1, 2, 3, 5, 10, 20], ["1x", "2x", "3x", "5x", "10x", "20x"])
+    axes.set_xticks(ticks := [1, 2, 3, 5, 10, 20], [f"{tick}x" for tick in ticks])
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
@@ -92,6 +90,6 @@ def _ratios(results: Results) -> dict[str, tuple[str, float]]:
     ratios = {}
     for key, row in results.items():
         speed, peer = max((row[name].speed, name) for name in work.ROWS[key].peers)
-        if speed:
+        if speed and row["ours"].speed:
             ratios[key] = peer, row["ours"].speed / speed
     return ratios

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import inputs
 import numpy as np
 import report
 import work
@@ -21,7 +23,7 @@ _ROWS = flags.DEFINE_list("rows", list(work.ROWS), "Which rows to run.")
 _ROUNDS = flags.DEFINE_integer("rounds", 5, "How often each contender takes its turn.")
 _SECONDS = flags.DEFINE_float("seconds", 3, "How long a turn is.")
 _PEERS_PYTHON = flags.DEFINE_string(
-    "peers_python", sys.executable, "A Python with DALI and MindSpore."
+    "peers_python", sys.executable, "A Python with the peers that do not run on TensorFlow."
 )
 _CHECKOUTS = flags.DEFINE_list("checkouts", [], "Folders of DeepLab2 and of vision_transformer.")
 _CHART = flags.DEFINE_string("chart", None, "Where to draw the chart, if every row runs.")
@@ -33,19 +35,32 @@ flags.register_validator(
 )
 
 
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_ALBUMENTATIONS_UPDATE": "1", "NO_GCE_CHECK": "true"}
+_WITHOUT_TENSORFLOW = (
+    "albumentations",
+    "dali",
+    "grain",
+    "mindspore",
+    "timm",
+    "torchvision",
+    "webdataset",
+)
+
+
 class Worker:
     def __init__(self, name: str, files: work.Files) -> None:
-        python = _PEERS_PYTHON.value if name in ("dali", "mindspore") else sys.executable
+        python = _PEERS_PYTHON.value if name in _WITHOUT_TENSORFLOW else sys.executable
         # DeepLab2's checkout is itself the package; vit_jax lies within its own.
         checkouts = [Path(folder).resolve() for folder in _CHECKOUTS.value]
         paths = [str(path.parent if path.name == "deeplab2" else path) for path in checkouts]
         self._process = subprocess.Popen(
             [python, Path(__file__).with_name("worker.py"), name, files.real, files.made],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "TF_CPP_MIN_LOG_LEVEL": "3"},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **_QUIET},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
+            start_new_session=True,  # So that its own workers end with it.
         )
 
     def ask(self, **request: Any) -> dict[str, Any]:
@@ -55,45 +70,35 @@ class Worker:
         return json.loads(self._process.stdout.readline() or '{"error": "its process ended"}')
 
     def close(self) -> None:
-        self._process.kill()
-
-
-def prepare(files: work.Files) -> None:
-    import tfext
-    from tfext.data.opening import open_source
-    from tfext.data.store import store
-
-    flowers = open_source("flowers102", "train", files.tfds, files.real / "flowers102")
-    files.photos.mkdir(parents=True)
-    for number, example in enumerate(tfext.load(flowers, preprocess=None)):
-        (files.photos / f"{number:05d}.jpg").write_bytes(example["image"].numpy())
-    store(flowers, str(files.stored), 1, 0, preprocess='decode|resize_small(256, "bilinear", True)')
-    for row in (work.ROWS["step"], work.ROWS["step_two"]):
-        tfext.step.convert_dataset(
-            files.step_tree, "train", files.step_records(row), row.two_frames
-        )
+        os.killpg(self._process.pid, signal.SIGKILL)
 
 
 def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:
     """Images may differ by their filters, and random crops only in their statistics."""
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return f"gives {theirs.dtype} {theirs.shape}, not {ours.dtype} {ours.shape}"
-    if row.kind not in ("flowers", "step_training"):
+    if row.kind == "tiny_records":
+        return None
+    if row.kind != "photos" and not row.training:
         same = (
             np.allclose(ours, theirs, 0, 1e-6)
             if row.kind == "stq"
             else np.array_equal(ours, theirs)
         )
         return None if same else "gives other values"
-    levels = 127.5 if row.kind == "flowers" and not row.uint8 else 1
+    levels = 1 if row.uint8 or row.kind == "step_training" else 127.5
     difference = (ours.astype(np.float64) - theirs) * levels
-    error, limit = (abs(difference.mean()), 25) if row.training else (abs(difference).mean(), 4)
+    error, limit = (
+        (abs(difference.mean()), 25 * (work.BATCH / len(ours)) ** 0.5)
+        if row.training
+        else (abs(difference).mean(), 4)
+    )
     return None if error <= limit else f"differs by {error:.1f} levels"
 
 
 def measure(key: str, workers: dict[str, Worker], files: work.Files) -> dict[str, report.Result]:
     row = work.ROWS[key]
-    names = ["ours", *row.peers, *["floor"] * row.has_floor]
+    names = ["ours", *row.peers]
     problems = {}
     for name in names:
         if name not in workers:
@@ -112,16 +117,9 @@ def measure(key: str, workers: dict[str, Worker], files: work.Files) -> dict[str
     def result(name: str) -> report.Result:
         if problems[name]:
             return report.Result(problem=problems[name])
-        speeds, cpu_ms, peak_mb = (
-            [turn[k] for turn in turns[name]] for k in ("speed", "cpu_ms", "peak_mb")
-        )
-        return report.Result(
-            statistics.median(speeds),
-            min(speeds),
-            max(speeds),
-            statistics.median(cpu_ms),
-            max(peak_mb),
-        )
+        speeds, cpu_ms = ([turn[key] for turn in turns[name]] for key in ("speed", "cpu_ms"))
+        median = statistics.median
+        return report.Result(median(speeds), min(speeds), max(speeds), median(cpu_ms))
 
     return {name: result(name) for name in names}
 
@@ -130,7 +128,7 @@ def main(_: Sequence[str]) -> None:
     results, workers = {}, dict[str, Worker]()
     with tempfile.TemporaryDirectory() as made:
         files = work.Files(Path(_DATA.value).resolve(), Path(made))
-        prepare(files)
+        inputs.prepare(files, [work.ROWS[key] for key in _ROWS.value])
         print(report.DETAILS_HEAD)
         try:
             for key in _ROWS.value:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-CROP = 224
+CROP, SHORT_SIDE = 224, 256
 BATCH = 64
 STEP_BATCH = 4
-FLOOR_GOAL = 1.3  # Times the floor's CPU time, at most.
 
 # Endlessly: how many examples were just made, and for the first at least, an array of them.
 Steps = Iterator[tuple[int, Any]]
@@ -18,62 +17,52 @@ Steps = Iterator[tuple[int, Any]]
 class Row:
     title: str
     kind: str  # Each contender has a function of this name.
-    goal: float  # Times the fastest peer.
-    peers: tuple[str, ...] = ("stock", "plain_tfds", "dali", "mindspore")
+    peers: tuple[str, ...]
     training: bool = False
     antialias: bool = True
     uint8: bool = False
-    short_side: int = 256
     downscale: bool = False
-    stored: bool = False
+    photos: str = "flowers"  # Or "imagenet" or "large", which are made from those.
+    form: str = "records"  # What tfext reads: these, "memory", "pixels", "tar" or "table".
+    batch: int = BATCH
     two_frames: bool = False
 
-    @property
-    def has_floor(self) -> bool:
-        return self.kind in ("flowers", "step_training") and not self.stored
 
-
+_FAST = ("torchvision", "albumentations", "stock")
+_ALL = (*_FAST, "grain", "dali", "plain_tfds", "mindspore")
 _DEEPLAB2 = ("deeplab2",)
+_TRAINING: dict[str, Any] = {"training": True, "uint8": True}
 ROWS = {
-    "eval": Row("Flowers102 evaluation, float32", "flowers", 1.7),
-    "train": Row("Flowers102 training, float32", "flowers", 1.7, training=True),
-    "eval_uint8": Row("Evaluation, uint8", "flowers", 2.2, uint8=True),
-    "train_uint8": Row("Training, uint8", "flowers", 2.2, training=True, uint8=True),
-    "eval_plain": Row("Evaluation, no antialiasing", "flowers", 1.15, antialias=False),
+    "eval_uint8": Row("Flowers102 evaluation, uint8", "photos", (*_FAST, "dali"), uint8=True),
+    "train_uint8": Row("Training, uint8", "photos", _ALL, **_TRAINING),
+    "eval": Row("Evaluation, float32", "photos", _FAST),
+    "train": Row("Training, float32", "photos", (*_FAST, "dali"), training=True),
     "train_plain": Row(
-        "Training, no antialiasing", "flowers", 1.15, training=True, antialias=False
+        "Training, float32, no antialiasing", "photos", _FAST, True, antialias=False
     ),
-    "downscale": Row("Evaluation, downscale", "flowers", 2.1, ("stock", "dali"), downscale=True),
-    "downscale_224": Row(
-        "Evaluation, downscale, short side 224",
-        "flowers",
-        2.1,
-        ("stock", "dali"),
-        short_side=224,
+    "bare": Row("Evaluation in a bare map, float32", "photos", ("stock",), form="memory"),
+    "imagenet": Row("Training on 110 KB photos", "photos", _FAST, **_TRAINING, photos="imagenet"),
+    "large": Row(
+        "Training on 12 megapixels", "photos", _FAST, **_TRAINING, photos="large", batch=4
+    ),
+    "downscale": Row(
+        "The same, with downscale",
+        "photos",
+        _FAST[:1],
+        **_TRAINING,
         downscale=True,
+        photos="large",
+        batch=4,
     ),
-    "stored": Row(
-        "Stored pixels, uint8 (different work)",
-        "flowers",
-        5,
-        ("stock",),
-        training=True,
-        uint8=True,
-        stored=True,
-    ),
-    "step": Row("KITTI-STEP training, one frame", "step_training", 3, _DEEPLAB2, training=True),
+    "stored": Row("Training from stored pixels", "photos", _FAST[:1], **_TRAINING, form="pixels"),
+    "step": Row("KITTI-STEP training, one frame", "step_training", _DEEPLAB2, training=True),
     "step_two": Row(
-        "KITTI-STEP training, two frames",
-        "step_training",
-        3.5,
-        _DEEPLAB2,
-        training=True,
-        two_frames=True,
+        "KITTI-STEP training, two frames", "step_training", _DEEPLAB2, True, two_frames=True
     ),
-    "convert": Row("STEP conversion, one frame", "conversion", 5, _DEEPLAB2),
-    "convert_two": Row("STEP conversion, two frames", "conversion", 5, _DEEPLAB2, two_frames=True),
-    "stq": Row("STQ", "stq", 5, _DEEPLAB2),
-    "bert": Row("BERT tokens in map", "bert", 3, ("vit_jax",)),
+    "convert": Row("STEP conversion", "conversion", _DEEPLAB2),
+    "stq": Row("STQ", "stq", _DEEPLAB2),
+    "bert": Row("BERT tokens in map", "bert", ("vit_jax",)),
+    "tiny": Row("Tiny records, shuffled", "tiny_records", ("stock",)),
 }
 
 
@@ -86,10 +75,19 @@ class Files:
     def tfds(self) -> Path:
         return self.made / "tfds"
 
+    def folder(self, photos: str) -> Path:
+        """A set of photos as one class's folder, in the order that their records have."""
+        return self.made / photos / "all"
+
+    def paths(self, row: Row) -> list[str]:
+        return sorted(map(str, self.folder(row.photos).iterdir()))
+
+    def records(self, photos: str) -> Path:
+        return self.made / f"{photos}_records"
+
     @property
-    def photos(self) -> Path:
-        """The training photos as one class's folder, in the order that TFDS stores them."""
-        return self.made / "photos" / "all"
+    def tiny(self) -> str:
+        return str(self.made / "tiny.tfrecord")
 
     @property
     def stored(self) -> Path:

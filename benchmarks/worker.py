@@ -1,10 +1,10 @@
 """One contender in a process of its own. It answers run.py's requests, a line of JSON each."""
 
+import contextlib
 import gc
 import importlib
 import json
 import os
-import re
 import sys
 import time
 from pathlib import Path
@@ -14,25 +14,44 @@ import numpy as np
 import work
 
 
+def cpu_seconds() -> float:
+    """Of this process and of the workers that it has started."""
+    ticks = 0
+    for listing in Path("/proc/self/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # It has ended.
+            for child in listing.read_text().split():
+                stat = Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split()
+                ticks += int(stat[11]) + int(stat[12])
+    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+
+
 def timed(steps: work.Steps, seconds: float) -> dict[str, float]:
-    for duration in (seconds / 4, seconds):  # The first part empties what was prefetched.
-        wall, cpu, count = time.perf_counter(), time.process_time(), 0
+    drain(steps)
+    for duration in (seconds / 4, seconds):
+        wall, cpu, count = time.perf_counter(), cpu_seconds(), 0
         while time.perf_counter() - wall < duration:
             count += next(steps)[0]
-    result = {
+    return {
         "speed": count / (time.perf_counter() - wall),
-        "cpu_ms": (time.process_time() - cpu) / count * 1000,
+        "cpu_ms": (cpu_seconds() - cpu) / count * 1000,
     }
-    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return {**result, "peak_mb": int(peak[1]) / 1024 if peak else 0}
+
+
+def drain(steps: work.Steps) -> None:
+    """Takes what was made ahead during the others' turns: until a step has to be waited for."""
+    for _ in range(100):
+        start = time.perf_counter()
+        next(steps)
+        if time.perf_counter() - start > 0.02:
+            return
 
 
 def wait_until_idle() -> None:
     """Prefetching goes on after the last request, and must not cost the next contender."""
     for _ in range(100):
-        before = time.process_time()
+        before = cpu_seconds()
         time.sleep(0.1)
-        if time.process_time() - before < 0.02:
+        if cpu_seconds() - before < 0.02:
             return
 
 
@@ -48,7 +67,6 @@ def main(name: str, real: str, made: str) -> None:
                 row, steps = work.ROWS[request["row"]], iter(())
                 start = getattr(importlib.import_module(f"contenders.{name}"), row.kind)
                 gc.collect()
-                Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
                 steps = start(row, files)
                 np.save(files.made / f"{name}.npy", np.asarray(next(steps)[1]))
             else:

@@ -13,8 +13,13 @@ import work
 from PIL import Image
 
 
-def images(batches: tf.data.Dataset) -> work.Steps:
-    return ((len(batch["image"]), batch["image"]) for batch in batches)
+def images(batches: tf.data.Dataset, key: str = "image") -> work.Steps:
+    return ((len(batch[key]), batch[key]) for batch in batches)
+
+
+def jpegs(row: work.Row, files: work.Files) -> tf.data.Dataset:
+    contents = [Path(path).read_bytes() for path in files.paths(row)]
+    return tf.data.Dataset.from_tensor_slices({"image": contents}).repeat()
 
 
 def tokens(tokenize: Callable[[tf.Tensor], tf.Tensor], files: work.Files) -> work.Steps:

@@ -7,17 +7,17 @@ import work
 from nvidia.dali import fn, pipeline_def, types
 
 
-def flowers(row: work.Row, files: work.Files) -> work.Steps:
+def photos(row: work.Row, files: work.Files) -> work.Steps:
     @pipeline_def(batch_size=work.BATCH, num_threads=len(os.sched_getaffinity(0)), device_id=None)
     def graph() -> object:
-        paths = sorted(map(str, files.photos.iterdir()))
+        paths = files.paths(row)
         jpegs, _ = fn.readers.file(files=paths, random_shuffle=row.training)
         filter = {"interp_type": types.INTERP_LINEAR, "antialias": row.antialias}
         if row.training:
             crops = fn.decoders.image_random_crop(jpegs, random_area=[0.05, 1], num_attempts=100)
             images = fn.resize(crops, size=[work.CROP] * 2, **filter)
         else:
-            images = fn.resize(fn.decoders.image(jpegs), resize_shorter=row.short_side, **filter)
+            images = fn.resize(fn.decoders.image(jpegs), resize_shorter=work.SHORT_SIDE, **filter)
         mirror = fn.random.coin_flip() if row.training else 0
         if row.uint8:
             return (

@@ -7,17 +7,17 @@ from mindspore import dataset
 from mindspore.dataset import vision
 
 
-def flowers(row: work.Row, files: work.Files) -> work.Steps:
+def photos(row: work.Row, files: work.Files) -> work.Steps:
     size, bilinear, decode = work.CROP, vision.Inter.BILINEAR, vision.Decode(to_pil=row.antialias)
     if not row.training:
-        ops = [decode, vision.Resize(row.short_side, bilinear), vision.CenterCrop(size)]
+        ops = [decode, vision.Resize(work.SHORT_SIDE, bilinear), vision.CenterCrop(size)]
     elif row.antialias:
         ops = [decode, vision.RandomResizedCrop(size, (0.05, 1), interpolation=bilinear)]
     else:
         ops = [vision.RandomCropDecodeResize(size, (0.05, 1), interpolation=bilinear)]
     ops += [vision.RandomHorizontalFlip()] * row.training
     ops += [vision.ToNumpy()] * row.antialias + [vision.Rescale(1 / 127.5, -1)] * (not row.uint8)
-    photos = dataset.ImageFolderDataset(str(files.photos.parent), shuffle=row.training)
+    photos = dataset.ImageFolderDataset(str(files.folder(row.photos).parent), shuffle=row.training)
     photos = photos.repeat(10**5).map(
         ops, "image", num_parallel_workers=len(os.sched_getaffinity(0))
     )

@@ -1,31 +1,41 @@
 """tfext."""
 
+from typing import Any
+
+import tensorflow as tf
 import work
 
 import tfext
 from contenders import common
 
 
-def flowers_spec(row: work.Row) -> str:
+def photos_spec(row: work.Row) -> str:
     geometry = (
-        f'resize_small({row.short_side}, "bilinear", {row.antialias})|central_crop({work.CROP})'
+        f'resize_small({work.SHORT_SIDE}, "bilinear", {row.antialias})|central_crop({work.CROP})'
     )
     if row.training:
         geometry = f"inception_crop({work.CROP}, antialias={row.antialias})|flip_lr"
     return f"decode(downscale={row.downscale})|{geometry}" + "|value_range(-1, 1)" * (not row.uint8)
 
 
-def flowers(row: work.Row, files: work.Files) -> work.Steps:
-    tfds = {"source": "flowers102", "split": "train", "data_dir": files.tfds}
-    batches = tfext.load(
-        **({"source": files.stored} if row.stored else tfds),
-        preprocess=flowers_spec(row),
-        shuffle=row.training,
-        epochs=-1,
-        batch_size=work.BATCH,
-        remainder="drop",
-    )
-    return common.images(batches)
+def batches(row: work.Row, source: Any, preprocess: Any) -> tf.data.Dataset:
+    options: dict[str, Any] = {"epochs": -1, "batch_size": row.batch, "remainder": "drop"}
+    return tfext.load(source, preprocess=preprocess, shuffle=row.training, **options)
+
+
+def photos(row: work.Row, files: work.Files) -> work.Steps:
+    pipeline = tfext.pipeline(photos_spec(row))
+    if row.form == "memory":
+        examples = common.jpegs(row, files).map(pipeline, tf.data.AUTOTUNE)
+        return common.images(examples.batch(row.batch, True).prefetch(2))
+    sources = {"records": lambda: files.records(row.photos), "pixels": lambda: files.stored}
+    return common.images(batches(row, sources[row.form](), pipeline))
+
+
+def tiny_records(row: work.Row, files: work.Files) -> work.Steps:
+    columns = {"id": {"type": "int64", "rank": 0}, "values": {"type": "float32", "shape": [4]}}
+    records = tfext.Records(files.tiny, {"columns": columns})
+    return common.images(tfext.load(records, shuffle=True, epochs=-1, batch_size=256), "values")
 
 
 def step_training(row: work.Row, files: work.Files) -> work.Steps:

@@ -7,7 +7,7 @@ import work
 from contenders import common, stock
 
 
-def flowers(row: work.Row, files: work.Files) -> work.Steps:
+def photos(row: work.Row, files: work.Files) -> work.Steps:
     def make(example: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         seen = tf.unstack(stock.window(row, tf.shape(example["image"])))
         return example | stock.finish(row, tf.image.crop_to_bounding_box(example["image"], *seen))

@@ -13,7 +13,7 @@ def window(row: work.Row, shape: tf.Tensor) -> tf.Tensor:
             shape, tf.zeros([0, 0, 4]), min_object_covered=0, use_image_if_no_bounding_boxes=True
         )
         return tf.concat([corner[:2], size[:2]], axis=0)
-    side = (tf.reduce_min(shape[:2]) * work.CROP + row.short_side // 2) // row.short_side
+    side = (tf.reduce_min(shape[:2]) * work.CROP + work.SHORT_SIDE // 2) // work.SHORT_SIDE
     return tf.concat([(shape[:2] - side) // 2, [side, side]], axis=0)
 
 
@@ -31,7 +31,7 @@ def finish(row: work.Row, crop: tf.Tensor) -> dict[str, tf.Tensor]:
     return {"image": image if row.uint8 else image / 127.5 - 1}
 
 
-def flowers(row: work.Row, files: work.Files) -> work.Steps:
+def photos(row: work.Row, files: work.Files) -> work.Steps:
     features = {
         "image": tf.io.FixedLenFeature([], tf.string),
         "label": tf.io.FixedLenFeature([], tf.int64),
@@ -41,10 +41,23 @@ def flowers(row: work.Row, files: work.Files) -> work.Steps:
         example = tf.io.parse_single_example(record, features)
         return example | finish(row, decode(row, example["image"]))
 
-    records = tf.data.TFRecordDataset(
-        sorted(map(str, files.tfds.rglob("*train.tfrecord*")))
-    ).repeat()
-    records = records.shuffle(1000) if row.training else records
-    return common.images(
-        records.map(make, tf.data.AUTOTUNE).batch(work.BATCH, True).prefetch(tf.data.AUTOTUNE)
-    )
+    if row.form == "memory":
+        examples = common.jpegs(row, files).map(
+            lambda x: finish(row, decode(row, x["image"])), tf.data.AUTOTUNE
+        )
+    else:
+        paths = sorted(map(str, files.records(row.photos).glob("*.tfrecord")))
+        records = tf.data.TFRecordDataset(paths).repeat()
+        records = records.shuffle(min(1000, len(files.paths(row)))) if row.training else records
+        examples = records.map(make, tf.data.AUTOTUNE)
+    return common.images(examples.batch(row.batch, True).prefetch(2))
+
+
+def tiny_records(row: work.Row, files: work.Files) -> work.Steps:
+    features = {
+        "id": tf.io.FixedLenFeature([], tf.int64),
+        "values": tf.io.FixedLenFeature([4], tf.float32),
+    }
+    records = tf.data.TFRecordDataset(files.tiny).repeat().shuffle(10_000).batch(256, True)
+    batches = records.map(lambda batch: tf.io.parse_example(batch, features), tf.data.AUTOTUNE)
+    return common.images(batches.prefetch(2), "values")

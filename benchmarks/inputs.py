@@ -1,0 +1,69 @@
+"""Makes what the rows read, from the real data."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+import tensorflow as tf
+import work
+from PIL import Image
+
+import tfext
+from tfext.common import storage
+from tfext.loader.store import store
+
+_IMAGENET_BYTES = 110_000
+
+
+def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
+    real = files.real / "flowers102"
+    flowers = tfext.source("flowers102", "train", data_dir=files.tfds, manual_dir=real)
+    jpegs = flowers.column("image").tolist()
+    sets = {
+        "flowers": lambda: jpegs,
+        "imagenet": lambda: _heavier(jpegs),
+        "large": lambda: _mosaics(jpegs),
+    }
+    for name in {row.photos for row in rows}:
+        for number, jpeg in enumerate(sets[name]()):
+            storage.write(str(files.folder(name) / f"{number:05d}.jpg"), jpeg)
+        store(
+            tfext.Folder(files.folder(name).parent), str(files.records(name)), 1, 0, preprocess=None
+        )
+    for row in rows:
+        if row.form == "pixels":
+            spec = 'decode|resize_small(256, "bilinear", True)'
+            store(flowers, str(files.stored), 1, 0, preprocess=spec)
+        if row.kind == "step_training":
+            tfext.step.convert_dataset(
+                files.step_tree, "train", files.step_records(row), row.two_frames
+            )
+        if row.kind == "tiny_records":
+            storage.write_records(files.tiny, map(_tiny_record, range(100_000)))
+
+
+def _heavier(jpegs: list[bytes]) -> Iterator[bytes]:
+    """ImageNet's photos have about 500 x 375 pixels, and are compressed very little."""
+    for jpeg in jpegs[:256]:
+        photo = Image.open(io.BytesIO(jpeg)).resize((500, 375), Image.Resampling.LANCZOS)
+        versions = [_encoded(photo, quality=quality, subsampling=0) for quality in (94, 96, 98, 99)]
+        yield min(versions, key=lambda version: abs(len(version) - _IMAGENET_BYTES))
+
+
+def _mosaics(jpegs: list[bytes]) -> Iterator[bytes]:
+    for first in range(0, 8 * 48, 48):
+        mosaic = Image.new("RGB", (4000, 3000))
+        for place, jpeg in enumerate(jpegs[first : first + 48]):
+            mosaic.paste(Image.open(io.BytesIO(jpeg)), (place % 8 * 500, place // 8 * 500))
+        yield _encoded(mosaic, quality=90)
+
+
+def _encoded(photo: Image.Image, **options: int) -> bytes:
+    photo.save(buffer := io.BytesIO(), "JPEG", **options)
+    return buffer.getvalue()
+
+
+def _tiny_record(number: int) -> bytes:
+    example = tf.train.Example()
+    example.features.feature["id"].int64_list.value.append(number)
+    example.features.feature["values"].float_list.value.extend([number, 1, 2, 3])
+    return example.SerializeToString()
