@@ -3,7 +3,9 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
 KERNELS := $(wildcard tfext/kernels/native/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
-SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test
+SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_test \
+  tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
+  tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
 
 .PHONY: demo test test-slow lint asan cross wheel bazel bench
 

@@ -65,6 +65,7 @@ setup(
         "mlcroissant",
     ],
     extras_require={
+        "coco": ["pycocotools"],
         "dev": [
             "auditwheel; sys_platform == 'linux'",
             "build",
@@ -73,12 +74,13 @@ setup(
             "matplotlib",
             "mypy",
             "patchelf; sys_platform == 'linux'",
+            "pycocotools",
             "pytest",
             "pytest-xdist",
             "ruff",
             "sentencepiece",
             "tokenizers<1",
-        ]
+        ],
     },
     entry_points={"console_scripts": ["tfext = tfext.scripts.main:main"]},
     cmdclass={"build_ext": BuildKernels},

@@ -1,6 +1,6 @@
 """The manual's examples run, and its tables agree with the code."""
 
-import dataclasses
+import inspect
 import re
 
 from absl.testing import parameterized
@@ -34,18 +34,14 @@ class DocsTest(support.ManualTestCase):
             self.assertEqual(str(eval(ours, names)), result)
 
     def test_every_op_is_listed_with_its_arguments(self):
-        def argument(field):
-            return (
-                field.name
-                if field.default is dataclasses.MISSING
-                else f"{field.name}={as_source(field.default)}"
-            )
+        def argument(each):
+            return each.name + ("" if each.default is each.empty else f"={as_source(each.default)}")
 
         def signature(name, op):
-            fields = [field for field in dataclasses.fields(op) if not field.kw_only]
-            return f"{name}({', '.join(map(argument, fields))})"
+            every = inspect.signature(op).parameters.values()
+            return f"{name}({', '.join(argument(e) for e in every if e.kind != e.KEYWORD_ONLY)})"
 
-        listed = set(re.findall(r"^\| `([a-z_]+\(.*?\))` \|", text("docs/ops.md"), re.MULTILINE))
+        listed = set(re.findall(r"^\| `([a-z_0-9]+\(.*?\))` \|", text("docs/ops.md"), re.MULTILINE))
         signatures = {signature(name, op) for name, op in BUILT_IN.items()}
         self.assertEqual(
             {re.sub(r"\*|(?<=mean).*(?=\)$)", "", s) for s in listed},

@@ -171,6 +171,12 @@ def png_chunk(name, content):
     return struct.pack(">I", len(content)) + name + content + checksum
 
 
+def bounds(mask):
+    """The box of an HxW mask, as xyxy."""
+    rows, columns = np.nonzero(mask)
+    return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+
+
 def serialized(**features):
     example = tf.train.Example()
     for name, values in features.items():

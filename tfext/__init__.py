@@ -13,17 +13,24 @@ if TYPE_CHECKING:
     from tfext import ops, preprocess, roles, samplers, step, vision
     from tfext.compat.mindspore import Flowers102Dataset, TFRecordDataset
     from tfext.engine.pipeline import pipeline
+    from tfext.engine.restoring import to_original
     from tfext.engine.seeds import with_seeds
     from tfext.loader.load import load
     from tfext.loader.opening import source
     from tfext.loader.records import Records
+    from tfext.sources.clips import Clips
+    from tfext.sources.coco import Coco
     from tfext.sources.folder import Folder
+    from tfext.sources.mask_folder import MaskFolder
     from tfext.sources.source import Source
     from tfext.sources.tfrecord.schema import Schema
 
 __all__ = [
+    "Clips",
+    "Coco",
     "Flowers102Dataset",
     "Folder",
+    "MaskFolder",
     "Records",
     "Schema",
     "Source",
@@ -36,13 +43,17 @@ __all__ = [
     "samplers",
     "source",
     "step",
+    "to_original",
     "vision",
     "with_seeds",
 ]
 
 _HOMES = {
+    "Clips": "sources.clips",
+    "Coco": "sources.coco",
     "Flowers102Dataset": "compat.mindspore",
     "Folder": "sources.folder",
+    "MaskFolder": "sources.mask_folder",
     "Records": "loader.records",
     "Schema": "sources.tfrecord.schema",
     "Source": "sources.source",
@@ -50,6 +61,7 @@ _HOMES = {
     "load": "loader.load",
     "pipeline": "engine.pipeline",
     "source": "loader.opening",
+    "to_original": "engine.restoring",
     "with_seeds": "engine.seeds",
 }
 

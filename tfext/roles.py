@@ -3,6 +3,7 @@
 tfext.pipeline("random_crop(64)", roles={"depth": tfext.roles.Mask(fill=-1)})
 """
 
-from tfext.engine.roles import Image, Mask, Role
+from tfext.engine.objects import Boxes, Keypoints
+from tfext.engine.roles import Image, Mask, Masks, Role
 
-__all__ = ["Image", "Mask", "Role"]
+__all__ = ["Boxes", "Image", "Keypoints", "Mask", "Masks", "Role"]

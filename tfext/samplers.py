@@ -3,6 +3,7 @@
 from tfext.loader.samplers import (
     DistributedSampler,
     RandomSampler,
+    RepeatedSampler,
     Sampler,
     SequentialSampler,
     SubsetRandomSampler,
@@ -13,6 +14,7 @@ from tfext.loader.samplers import (
 __all__ = [
     "DistributedSampler",
     "RandomSampler",
+    "RepeatedSampler",
     "Sampler",
     "SequentialSampler",
     "SubsetRandomSampler",

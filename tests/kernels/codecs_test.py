@@ -51,7 +51,11 @@ class NativeTest(support.TestCase):
         palette = Image.fromarray(PHOTO).convert("P")
         files = [support.encode(PHOTO, format) for format in ("TIFF", "AVIF", "PPM", "TGA", "QOI")]
         files += [support.encode(image, "BMP") for image in (palette, PHOTO[..., 0], RGBA)]
-        files += [support.encode(palette, "GIF", transparency=0), PNG[:-12], JPEG[:-2] + bytes(99)]
+        files += [
+            support.encode(palette, "GIF", transparency=palette.getpixel((0, 0))),
+            PNG[:-12],
+            JPEG[:-2] + bytes(99),
+        ]
         files += [support.encode(PHOTO, "TIFF", tiffinfo={0x0112: 6})]
         for number, data in enumerate(files):
             self.assertWithin(decode(data), upright(data), 0, number)
@@ -162,7 +166,7 @@ class TwinTest(support.TestCase):
             decode(support.encode(palette, "GIF"), False), np.asarray(palette.convert("RGB"))
         )
         with self.assertFails("is a GIF whose first frame is transparent"):
-            decode(support.encode(palette, "GIF", transparency=0), False)
+            decode(support.encode(palette, "GIF", transparency=palette.getpixel((0, 0))), False)
         with self.assertFails("is a palette.* BMP"):
             decode(support.encode(palette, "BMP"), False)
 

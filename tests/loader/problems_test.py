@@ -141,7 +141,7 @@ class ReasonsTest(support.TestCase):
 
     def test_code_that_throws_is_guarded(self):
         def refuse(example):
-            tf.debugging.assert_none_equal(example["id"], np.int64(4), "my own check")
+            tf.debugging.assert_none_equal(example["id"], np.int64(4))
             return example
 
         steps = tfext.pipeline(["decode|central_crop(8)", refuse], native=False)

@@ -12,20 +12,27 @@ from tfext.engine import seeds, spec
 from tfext.engine.op import BUILT_IN
 
 SPECS = [
-    "decode",
-    "decode_jpeg_and_inception_crop(20, area_min=30)",
-    "decode|resize((17, 31), antialias=True)|value_range(0, 255)",
+    "decode_jpeg_and_inception_crop(20, area_min=30)|pad_batch('image')",
     'decode|flip_lr|resize_small(21, method="bicubic")|central_crop(18)|vgg_value_range',
     "decode|resize_long(30)|pad_to(36, pad_value=7, where='both')|flip_lr|random_crop(33)",
-    "decode|inception_crop(24)|flip_lr",
-    "decode|central_crop|resize(16, method='lanczos3')",
+    "decode|flip_ud|inception_crop(24)|rot90((0, 3))|pad_to_multiple(16)|flip_lr",
+    "decode|central_crop|resize(16, method='lanczos3')|value_range(0, 255)",
     "decode|random_scale(step=0.1, align_corners=True)|pad_to(50, 127.5, 'random')|random_crop(50)",
+    "decode|scale_jitter(40, (0.8, 1.2))|pad_to(30)|class_balanced_crop(30)|affine(9, scale=1.1)",
     "decode|panoptic_targets([1, 2], sigma=2)|concat(['center_loss_weight', 'instance_center_gt'])",
-    "decode|size_of('image', 'size')|copy('label', 'labels')|onehot(5)|drop('text')",
-    "decode|pad_batch('image')",
-    "lower|bert_tokenize(VOCABULARY, 6)|keep('labels', 'text')",
-    "tokenize(8, 'sticky', MODEL, mask_key='attention')",
+    "decode|size_of('image', 'size')|copy('label', 'labels')|onehot(5)|drop('text')"
+    "|remap({301: 7}, key='panoptic')|colors_to_ids([(0, 0, 0)], 1, inkey='image', outkey='ids')",
+    "decode|central_crop(30)|brightness((0.5, 1.5))|contrast(1.2)|saturation(0.3)|sharpness(2)"
+    "|hue(0.1)|solarize|posterize((4, 7))|autocontrast|equalize|invert(0.5)"
+    "|color_jitter(0.4, 0.4, 0.4, 0.1)|grayscale(0.5)|gaussian_blur((0.1, 2))|clip_value_range",
+    "decode|random_crop(32)|rotate((-9, 9), method='nearest')|randaug(4, 9)|one_of('invert', 'flip_ud')"
+    "|value_range|random_erasing(1, value='random')",
+    "drop('panoptic')|views(a=(2, 'random_crop(9)|invert(0.5)'), b=(1, 'resize(4, \"nearest\")'))",
+    "lower|bert_tokenize(VOCABULARY, 6)|tokenize(8, 'sticky', MODEL, outkey='b', mask_key='seen')"
+    "|keep('labels', 'b', 'seen', 'text')",
 ]
+# They need a batch or objects, and have the same checks in their own tests.
+APART = {"mixup", "pad_objects"}
 
 
 @functools.cache
@@ -78,7 +85,7 @@ class ContractTest(support.TestCase):
 
     def test_covers_every_op(self):
         covered = {type(op) for text in SPECS for op in spec.parse(filled(text))}
-        self.assertEqual(covered, set(BUILT_IN.values()))
+        self.assertEqual(covered, {op for name, op in BUILT_IN.items() if name not in APART})
 
     @parameterized.parameters(SPECS)
     def test_contract(self, text):
@@ -107,7 +114,7 @@ class ContractTest(support.TestCase):
         (batch,) = tfext.load(Three(), preprocess=pipeline, epochs=1, batch_size=3, on_error="skip")
         self.assertSame(batch, {key: np.stack([first[key], last[key]]) for key in first})
 
-    @parameterized.parameters(text for text in SPECS if "crop" in text and "vgg" not in text)
+    @parameterized.parameters(SPECS[i] for i in (0, 2, 3, 5))
     def test_image_and_mask_stay_aligned(self, text):
         # Each pixel holds its own position, so a resized one holds about that of its source.
         y, x = np.indices((42, 60), np.uint8)

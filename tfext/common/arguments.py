@@ -60,6 +60,16 @@ def channelwise(name: str, value: Any) -> None:
         number(name, each)
 
 
+def span(
+    name: str, value: Any, low: float, high: float, check: Any = number
+) -> tuple[float, float]:
+    """The ends of a uniform range, from a pair or from one exact number."""
+    if isinstance(value, tuple) and len(value) != 2:
+        raise ValueError(f"{name} must be one number or (lowest, highest), not {value}.")
+    first, last = value if isinstance(value, tuple) else (value, value)
+    return check(name, first, low, high), check(name, last, first, high)
+
+
 def shown(value: Any) -> str:
     """`repr(value)`, kept short: it may be a whole dataset."""
     short = reprlib.Repr()

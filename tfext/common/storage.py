@@ -36,6 +36,20 @@ def read(path: str) -> bytes:
         return file.read()
 
 
+def read_text(path: str) -> str:
+    return as_text(read(path), path)
+
+
+def as_text(content: bytes, name: str) -> str:
+    """UTF-8, or UTF-16 if a byte order mark says so. Nothing else is guessed at."""
+    try:
+        return content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        )
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name}: not UTF-8 text ({error}). Save it as UTF-8.") from None
+
+
 def is_folder(path: str) -> bool:
     return tf.io.gfile.isdir(path) if is_remote(path) else os.path.isdir(path)
 

@@ -26,9 +26,10 @@ def check_nothing_is_left_behind(
     Fields that the pipeline made itself, with `copy` or `outkey=`, are kept apart on purpose.
     """
     known, roles = tf.get_static_value(size), context.roles
+    covered = {*roles, *(key for role in roles.values() for key in role.companions)}
     sides = [None, None] if known is None else np.ravel(known).tolist()
     for key, field in fields.flatten({k: v for k, v in example.items() if k in context.given}):
-        if key in roles or _is_discarded(key, context.later):
+        if key in covered or _is_discarded(key, context.later):
             continue
 
         def problem(way: str = "images= or masks=", key: str = key) -> str:

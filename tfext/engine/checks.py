@@ -43,7 +43,8 @@ class Checks:
     foreign: list[str] = dataclasses.field(default_factory=list)
     _failures: tuple[_Check, ...] = ()
     _warnings: tuple[_Check, ...] = ()
-    _CARRIED: ClassVar[tuple[str, ...]] = ()  # What else `unless_failed` brings back.
+    _logs: bool = False  # Whether a graph outside `load` logs warnings, and so is stateful.
+    _CARRIED: ClassVar[tuple[str, ...]] = ("_logs",)  # What else `unless_failed` brings back.
 
     def require(self, condition: Any, *message: Any) -> None:
         """The example fails unless `condition` holds. Eagerly, that raises at once."""
@@ -56,8 +57,16 @@ class Checks:
         """Takes over an earlier verdict, or a kernel's on `subject`."""
         message = (f"{subject} ", verdict.note, ".") if subject else (verdict.note,)
         self.require(verdict.sound, *message)
-        if not _surely(quiet := tf.equal(verdict.note, "")):
-            self._warnings += (_Check(quiet, message),)
+        self._note_unless(tf.equal(verdict.note, ""), message)
+
+    def warn(self, condition: Any, *message: Any) -> None:
+        """The example gets a warning unless `condition` holds."""
+        self._logs = True
+        self._note_unless(condition, message)
+
+    def _note_unless(self, condition: tf.Tensor, message: tuple[Any, ...]) -> None:
+        if not _surely(condition):
+            self._warnings += (_Check(condition, message),)
             if tf.executing_eagerly():
                 warnings.warn(self._told(self._warnings[-1:]).numpy().decode(), stacklevel=1)
 
@@ -72,6 +81,31 @@ class Checks:
             self.require(False, reason)
             raise
 
+    def apart(self, **changes: Any) -> Self:
+        """A copy with no problems yet, for a branch or a loop of the graph."""
+        return dataclasses.replace(self, _failures=(), _warnings=(), **changes)
+
+    def each(
+        self, function: Callable[[Self, tf.Tensor], tf.Tensor], elements: tf.Tensor
+    ) -> tf.Tensor:
+        """`function(checks, element)` for each of at least one, stacked."""
+
+        def step(element: tf.Tensor) -> tuple[tf.Tensor, Verdict | tuple[()]]:
+            inner = self.apart()
+            return function(inner, element), () if inner.is_empty else inner.verdict()
+
+        if tf.executing_eagerly():
+            return tf.stack([step(element)[0] for element in elements])
+        spec = tf.TensorSpec(elements.shape[1:], elements.dtype)
+        traced = tf.function(step, autograph=False).get_concrete_function(spec)
+        kinds = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
+        results, verdicts = tf.map_fn(
+            traced, elements, fn_output_signature=kinds, parallel_iterations=1
+        )
+        if verdicts:
+            self.adopt(worst(verdicts))
+        return results
+
     def unless_failed(self, function: Callable[[Self], Result]) -> Result:
         """`function(checks)` if the example is sound so far, and otherwise zeros in its place."""
         if self.batched or not self._failures:
@@ -79,7 +113,7 @@ class Checks:
         made: list[Any] = []  # The structure, its leaves, and which of those the branch computes.
 
         def run() -> list[Any]:
-            inner = dataclasses.replace(self, _failures=(), _warnings=())
+            inner = self.apart()
             result = function(inner)
             carried = [getattr(inner, name) for name in self._CARRIED]
             structure = result, inner._failures, inner._warnings, carried
@@ -120,6 +154,9 @@ class Checks:
 
     def checked(self, result: Result) -> Result:
         """Gives `result`, or raises InvalidArgumentError with the first problem."""
+        if self._logs and self._warnings and not tf.executing_eagerly():
+            log = lambda: tf.print("tfext: warning:", self._told(self._warnings))  # noqa: E731
+            tf.cond(tf.reduce_all(_all(self._warnings)), tf.no_op, log)
         if not self._failures:
             return result
         done = raise_unless(tf.reduce_all(self.sound), lambda: self._told(self._failures))
@@ -136,6 +173,13 @@ class Checks:
         note = self._note(checks)
         told = note if self.name is None else named(self.name(), note)
         return tf.reshape(told, [-1])[tf.argmin(tf.cast(tf.reshape(_all(checks), [-1]), tf.int32))]
+
+
+def worst(verdicts: Verdict) -> Verdict:
+    """Along the last axis: the first that fails, or else the first with a warning."""
+    ranks = 2 * tf.cast(~verdicts.sound, tf.int32) + tf.cast(verdicts.note != "", tf.int32)
+    place, axes = tf.argmax(ranks, axis=-1), verdicts.sound.shape.rank - 1
+    return Verdict(*(tf.gather(part, place, axis=-1, batch_dims=axes) for part in verdicts))
 
 
 def may_throw(thing: Any) -> bool:

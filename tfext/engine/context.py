@@ -27,6 +27,7 @@ class Context(Checks):
     """Ops use `draw_seed`, `roles_in`, `require` and `native`, and on a batch `valid`."""
 
     seed: tf.Tensor | None = None
+    draws: int = 0  # From that seed so far.
     declaration: Declaration = dataclasses.field(default_factory=Declaration)
     source_roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)
     # The fields that the source leaves encoded, and what each decodes to. None if it cannot tell.
@@ -35,11 +36,13 @@ class Context(Checks):
     later: tuple[Any, ...] = ()  # The steps after this one.
     wanted: Any = True  # In a batch, false for each row of padding.
     batch_fills: dict[str, float] = dataclasses.field(default_factory=dict)  # From `pad_batch`.
-    _CARRIED: ClassVar[tuple[str, ...]] = ("seed",)
+    added_roles: dict[str, Role] = dataclasses.field(default_factory=dict)  # By ops, as they go.
+    in_view: Example = dataclasses.field(default_factory=dict)  # What a geometric op is moving.
+    _CARRIED: ClassVar[tuple[str, ...]] = ("_logs", "seed", "draws")
 
     @property
     def roles(self) -> dict[str, Role]:
-        return self.declaration.over(self.source_roles)
+        return self.declaration.over(self.source_roles) | self.added_roles
 
     @property
     def valid(self) -> tf.Tensor:
@@ -53,8 +56,25 @@ class Context(Checks):
 
     def draw_seed(self) -> tf.Tensor:
         """A new seed for TensorFlow's stateless random ops, split from the example's."""
-        drawn, self.seed = seeds.split(seeds.fresh() if self.seed is None else self.seed)
-        return drawn
+        return self.draw_words(2)
+
+    def draw_words(self, count: int) -> tf.Tensor:
+        seed, number = self.reserve_draw()
+        return seeds.words(seed, [(number, word) for word in range(count)])
+
+    def draw_uniform(self, count: int) -> tf.Tensor:
+        """So many float64 between 0 and 1; on a batch, for each row."""
+        return seeds.uniform(self.draw_words(count))
+
+    def reserve_draw(self) -> tuple[tf.Tensor, int]:
+        """A seed and the number of a draw from it, for `seeds.words` to make with others."""
+        self.seed = seeds.fresh() if self.seed is None else self.seed
+        self.draws += 1
+        return self.seed, self.draws - 1
+
+    def next_seed(self) -> tf.Tensor:
+        """For whatever goes on from here."""
+        return seeds.advanced(self.seed, self.draws)
 
     def call(self, function: Callable[[Example], Any], example: Example) -> Any:
         """Calls a user's function, within which pipelines then know the source's fields."""
@@ -66,7 +86,7 @@ class Context(Checks):
             finally:
                 _caller.reset(token)
 
-        example = example if self.seed is None else {**example, SEED: self.seed}
+        example = example if self.seed is None else {**example, SEED: self.next_seed()}
         # tf.function gives the user's code AutoGraph, as `Dataset.map` would.
         return (with_caller if tf.executing_eagerly() else tf.function(with_caller))(example)
 
@@ -80,6 +100,8 @@ def run_alone(
     given = _as_tensors(example)
     seed = _checked_seed(given.pop(SEED), batched) if SEED in given else None
     context = Context(True, batched, seed=seed, given=frozenset(given))
+    if batched and (seed is None or seed.shape.rank == 1) and (rows := _rows(given)) is not None:
+        context.seed = seeds.fold(*tf.unstack(seeds.fresh() if seed is None else seed), rows)
     context.wanted = given.get(VALID, True) if batched else True
     if isinstance(name := given.get("file_name"), tf.Tensor) and name.dtype == tf.string:
         context.name = lambda: name
@@ -91,9 +113,17 @@ def run_alone(
             context.name = outer.name
 
     result = apply(given, context)
-    if seed is not None and context.seed is not seed:
+    if seed is None:
+        return context.checked(result)
+    if context.draws:
         _warn_if_drawn_before(example)
-    return context.checked(result if seed is None else {**result, SEED: context.seed})
+    last = context.next_seed()
+    return context.checked({**result, SEED: last[0] if last.shape.rank > seed.shape.rank else last})
+
+
+def _rows(batch: Example) -> tf.Tensor | None:
+    leaf = next((leaf for leaf in tf.nest.flatten(batch) if leaf.shape.rank), None)
+    return None if leaf is None else tf.range(tf.shape(leaf, tf.int64)[0])
 
 
 def _as_tensors(example: Mapping[str, Any]) -> Example:

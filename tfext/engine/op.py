@@ -91,6 +91,10 @@ class Op:
     def check_before(self, later: Any) -> None:
         """Raises ValueError if that step must not come anywhere after this one."""
 
+    def holds_steps(self) -> tuple[Any, ...]:
+        """The steps of any specs within it."""
+        return ()
+
     def discards_field(self, key: str) -> bool:
         return False
 
@@ -119,7 +123,7 @@ class BatchOp(Op):
         return self.apply_to_batch(example, *self.seed_and_valid(example, context))
 
     def seed_and_valid(self, batch: Example, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        leaves = tf.nest.flatten(batch)
+        leaves = list(filter(tf.is_tensor, tf.nest.flatten(batch)))
         lengths = {leaf.shape[0] if leaf.shape.rank else -1 for leaf in leaves} - {None}
         if not context.batched or -1 in lengths or len(lengths) > 1:
             raise ValueError(
@@ -227,6 +231,8 @@ def _literal(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(map(_literal, value))
+    if isinstance(value, Mapping):
+        return _literal(list(value.items()))
     if isinstance(value, set | frozenset):
         return tuple(sorted(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -27,6 +27,8 @@ class Phase(enum.IntEnum):
     GEOMETRY = 1
     COLOUR = 2
     TONE = 3
+    ERASE = 4
+    MIX = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +49,18 @@ class FusingOp(FieldOp):
     def runs_as(self, native: bool) -> str:
         return path_name(kernels(native) is not None)
 
+    def moved_in(self, example: Example, context: Context) -> list[tuple[str, str, Role]]:
+        """The key of each field that it moves, the key of its result, and its role."""
+        if self.aim is None:
+            roles = context.roles_in(example)
+            present = {key: fields.get(example, key) for key in roles}
+            images = [present[key] for key in context.roles_in(example, Image)]
+            return [(key, key, role.among(present[key], images)) for key, role in roles.items()]
+        self.read(example, self.aim[0])
+        named = [context.roles.get(key, Role()) for key in self.aim]
+        chosen = (role for role in named if type(role) not in (Role, Image))
+        return [(*self.aim, next(chosen, Image()))]
+
 
 @dataclasses.dataclass(frozen=True)
 class GeometricOp(FusingOp):
@@ -55,12 +69,14 @@ class GeometricOp(FusingOp):
     Attributes:
       resizes: Whether `move` resizes. A view can do so once, and before it pads.
       pads: Whether `move` pads. A view can do so once.
+      warps: Whether `move` warps, which ends a view.
     """
 
     phase: ClassVar[Phase] = Phase.GEOMETRY
     printed_by_position: ClassVar[int] = 1
     resizes: ClassVar[Any] = False
     pads: ClassVar[Any] = False
+    warps: ClassVar[bool] = False
 
     def move(self, view: View, context: Context) -> View:
         """The view after this op. It touches no pixel."""
@@ -69,19 +85,11 @@ class GeometricOp(FusingOp):
     def joins(self, peers: list[Any]) -> bool:
         return not any(
             op.aim != self.aim
+            or op.warps
             or (self.resizes and (op.resizes or op.pads))
             or (self.pads and op.pads)
             for op in peers
         )
-
-    def moved_in(self, example: Example, context: Context) -> list[tuple[str, str, Role]]:
-        """The key of each field that it moves, the key of its result, and its role."""
-        if self.aim is None:
-            return [(key, key, role) for key, role in context.roles_in(example).items()]
-        self.read(example, self.aim[0])
-        roles = [context.roles.get(key, Role()) for key in self.aim]
-        chosen = (role for role in roles if type(role) not in (Role, Image))
-        return [(*self.aim, next(chosen, Image()))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +124,7 @@ class Pass(Op):
 
         def finish(context: Context) -> Example:
             result = example if view is None else move(geometry[0], moved, view, example, context)
-            for op in self._of(Phase.COLOUR, Phase.TONE):
+            for op in self._of(*(phase for phase in Phase if phase > Phase.GEOMETRY)):
                 result = op.describe(result, context)
             return tf.nest.map_structure(lambda field: made(field, context), result)
 
@@ -129,6 +137,7 @@ class Pass(Op):
         """Draws the one view that all fields share."""
         geometry = self._of(Phase.GEOMETRY)
         view = whole_view(geometry[0], moved, example, context)
+        context.in_view = example
         for op in geometry:
             view = op.move(view, context)
         return view
@@ -167,6 +176,9 @@ def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: C
             field = made(field, context)
         with _blaming(op, inkey):
             example = fields.put(example, outkey, role.move(field, view, context))
+    for _, outkey, role in moved:
+        with _blaming(op, outkey):
+            example = role.settle(example, outkey, view, context)
     return example
 
 

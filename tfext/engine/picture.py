@@ -9,8 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.engine.checks import Checks, Verdict
+from tfext.engine.program import Program
 from tfext.kernels import codecs, render
 from tfext.kernels.decoding import Decoded, Decoding, Header
+from tfext.kernels.finish import Erasure, Mixing, finish
 from tfext.kernels.library import codecs as native_codecs
 from tfext.kernels.stock.render import MAX_RESIZED_PIXELS
 from tfext.kernels.tone import Tone
@@ -28,8 +30,10 @@ class ImageFile:
 
     @classmethod
     def open(cls, data: tf.Tensor, decoding: Decoding, subject: str, checks: Checks) -> Self:
+        """A vector of files is a clip, whose first frame gives the size."""
+        first = data if data.shape.rank == 0 else tf.strings.reduce_join(data[:1])
         header = _through_codec(
-            lambda: codecs.inspect(data, decoding, checks.native), subject, checks
+            lambda: codecs.inspect(first, decoding, checks.native), subject, checks
         )
         checks.require(header.sound, f"{subject} ", header.note, ".")
         return cls(data, header, decoding, subject)
@@ -40,24 +44,44 @@ class ImageFile:
 
     @property
     def shape(self) -> tf.TensorShape:
-        return tf.TensorShape([None, None, self.decoding.channels or None])
+        return self.data.shape + [None, None, self.decoding.channels or None]  # noqa: RUF005
 
     def decoded(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
         """Its header must be sound."""
+        if self.data.shape.rank:
+            return self._frames(view, tone, checks)
         return decoded_by(
             lambda: codecs.decode(self.data, self.header, self.decoding, view, tone, checks.native),
             self.subject,
             checks,
         )
 
+    def _frames(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
+        def frame(checks: Checks, data: tf.Tensor) -> ImageFile:
+            return ImageFile.open(data, self.decoding, self.subject, checks)
+
+        def decoded(checks: Checks) -> tf.Tensor:
+            return checks.each(lambda c, data: frame(c, data).decoded(view, tone, c), self.data)
+
+        sizes = checks.each(lambda c, data: frame(c, data).header.size, self.data)
+        is_even = tf.reduce_all(tf.equal(sizes, self.header.size))
+        checks.require(is_even, f"{self.subject} has frames of different sizes.")
+        if self.decoding.channels:
+            return checks.unless_failed(decoded)
+        reason = f"{self.subject} has frames that are damaged, or differ in their channels."
+        return checks.attempt(lambda: checks.unless_failed(decoded), reason)
+
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """Pixels or a file, and in this order what is to be done to them."""
+    """An image or a clip, as pixels or a file, and in this order what is to be done to it."""
 
     source: tf.Tensor | ImageFile
     view: View | None = None
+    program: Program = dataclasses.field(default_factory=Program)
     tone: Tone | None = None
+    erasure: Erasure | None = None
+    mixing: Mixing | None = None
 
     @classmethod
     def of(cls, field: Any) -> Self:
@@ -66,28 +90,57 @@ class Picture:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def through(self, view: View) -> Self:
+        program = self.program.warped(view.warp) if view.warp else self.program
+        return self.replace(view=view, program=program)
+
+    @property
+    def size(self) -> tf.Tensor:
+        if self.view or isinstance(self.source, ImageFile):
+            return self.view.size if self.view else self.source.header.size
+        known = self.source.shape[-3:-1]
+        return (
+            tf.constant(known.as_list())
+            if known.is_fully_defined()
+            else tf.shape(self.source)[-3:-1]
+        )
+
+    @property
+    def dtype(self) -> tf.DType:
+        """Of the pixels that it makes. A fill such as 127.5 makes an integer image float32."""
+        fits = self.view is None or holds(self.source.dtype, self.view.fill)
+        return self.source.dtype if fits and not self.tone else tf.float32
+
     def made(self, checks: Checks) -> tf.Tensor:
-        source, view, tone = self.source, self.view, self.tone
-        if view and not tone and not holds(source.dtype, view.fill):
-            tone = Tone()  # A fill such as 127.5 makes an integer image float32.
+        view, tone = self.view, self.tone
         if view and view.filter and view.size is not view.scaled:
-            self._refuse_vast_resizes(view, tone, checks)
+            self._refuse_vast_resizes(view, checks)
+        by_channel = (view and np.size(view.fill) > 1) or (tone and tone.table().shape[1] > 1)
+        if (by_channel or self.program.recolours) and not self.source.shape[-1:].is_fully_defined():
+            reason = "an image does not have the channels that a later op needs."
+            return checks.attempt(lambda: checks.unless_failed(self._make), reason)
+        return checks.unless_failed(self._make)
 
-        def make(checks: Checks) -> tf.Tensor:
-            if isinstance(source, ImageFile):
-                return source.decoded(view, tone, checks)
-            if view:
-                return render.render(source, view, tone, checks.native)
-            return render.apply_tone(source, tone, checks.native) if tone else source
+    def _make(self, checks: Checks) -> tf.Tensor:
+        source, view, tone, native = self.source, self.view, self.tone, checks.native
+        tones_last = bool(self.program.parts or self.erasure or self.mixing)
+        first_tone = None if tones_last else tone
+        if not first_tone and self.replace(tone=None).dtype != source.dtype:
+            first_tone = Tone()
+        if isinstance(source, ImageFile):
+            pixels = source.decoded(view, first_tone, checks)
+        elif view:
+            pixels = render.render(source, view, first_tone, native)
+        else:
+            pixels = render.apply_tone(source, first_tone, native) if first_tone else source
+        if self.program.parts:
+            pixels = self.program.run(pixels, self.size, native)
+        if self.erasure or self.mixing:
+            return finish(pixels, tone, self.erasure, self.mixing, native)
+        return render.apply_tone(pixels, tone, native) if tone and tones_last else pixels
 
-        wanted = max(np.size(view.fill) if view else 1, tone.table().shape[1] if tone else 1)
-        if wanted > 1 and source.shape[-1] is None:
-            reason = f"an image does not have the {wanted} channels that its values are given for."
-            return checks.attempt(lambda: checks.unless_failed(make), reason)
-        return checks.unless_failed(make)
-
-    def _refuse_vast_resizes(self, view: View, tone: Tone | None, checks: Checks) -> None:
-        if not render.runs_in_c(view.filter, self.source.dtype, tone, checks.native):
+    def _refuse_vast_resizes(self, view: View, checks: Checks) -> None:
+        if not render.runs_in_c(view.filter, self.source.dtype, self.tone, checks.native):
             checks.require(
                 tf.reduce_prod(tf.cast(view.scaled, tf.int64)) <= MAX_RESIZED_PIXELS,
                 *(f'"{view.key}" would be resized to ', view.scaled, " before it is cropped, "),

@@ -67,8 +67,9 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         for earlier, step in itertools.combinations(self.steps, 2):
-            if isinstance(earlier, Op):
-                earlier.check_before(step)
+            for later in [step, *(step.holds_steps() if isinstance(step, Op) else ())]:
+                if isinstance(earlier, Op):
+                    earlier.check_before(later)
         plan.batch_starts(self.steps)
 
     @tf.autograph.experimental.do_not_convert
@@ -110,7 +111,8 @@ class Pipeline:
 
 def run(steps: Pipeline, example: Example, context: Context, is_start: bool = True) -> Example:
     """Applies a pipeline or a later part of one, and leaves its problems in the context."""
-    for key, _ in steps.declaration.roles if is_start else ():
+    declared = [key for own, role in steps.declaration.roles for key in (own, *role.companions)]
+    for key in declared if is_start else ():
         if fields.get(example, key) is None and not any(_writes(s, key) for s in steps.steps):
             raise MissingKey(f'"{key}" is declared, but absent. {keys_present(example)}')
     outer = context.declaration, context.native, context.later
@@ -150,8 +152,7 @@ def _call(function: Step, example: Example, context: Context) -> Example:
         raise TypeError(f"{name_of(function)} must return a dict, not {type(result).__name__}.")
     result = dict(result)
     if context.seed is not None:  # The function may have drawn from it, and left it as it was.
-        context.seed = result.pop(SEED, context.seed)
-        context.draw_seed()
+        context.seed, context.draws = result.pop(SEED, context.next_seed()), 1
     return result
 
 

@@ -40,5 +40,5 @@ def batch_starts(steps: Sequence[Step]) -> tuple[int, int]:
 
 def _takes_batches(step: Step) -> bool:
     if isinstance(step, FusingOp):
-        return step.phase == Phase.TONE
+        return step.phase >= Phase.TONE
     return isinstance(step, Batchable) and type(step).apply is Batchable.apply

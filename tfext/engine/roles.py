@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine.checks import Checks
-from tfext.engine.picture import ImageFile, Picture, holds
+from tfext.engine.fields import Example
+from tfext.engine.picture import Picture, holds
 from tfext.kernels.view import View
 
 
@@ -30,15 +31,28 @@ class Role:
         """The field as `view` shows it."""
         return field
 
+    @property
+    def companions(self) -> tuple[str, ...]:
+        """The keys of other fields that it takes care of."""
+        return ()
+
+    def among(self, field: Any, others: list[Any]) -> "Role":
+        """The role that moves `field`, where that depends on the other fields in view."""
+        return self
+
+    def settle(self, example: Example, key: str, view: View, context: Checks) -> Example:
+        """The example once every field has moved."""
+        return example
+
 
 @dataclasses.dataclass(frozen=True)
 class Image(Role):
-    """HxWxC. It is filtered, padded with the op's value, and changed by colour and value ops."""
+    """HxWxC or TxHxWxC. Filtered, padded with the op's value, and changed by colour ops."""
 
     never_throws: ClassVar[bool] = True
 
     def size(self, field: Any) -> tf.Tensor:
-        return _size(field, ranks=(3,))
+        return _size(field)
 
     def move(self, field: Any, view: View, context: Checks) -> Any:
         picture = Picture.of(field)
@@ -46,12 +60,12 @@ class Image(Role):
             raise ValueError(
                 f"has {picture.source.shape[-1]} channels, but its fill is {view.fill}."
             )
-        return picture.replace(view=view)
+        return picture.through(view)
 
 
 @dataclasses.dataclass(frozen=True)
 class Mask(Role):
-    """HxW or HxWxC. Sampled by nearest neighbour, padded with `fill`, and never recoloured."""
+    """HxW or HxWxC, or a clip of them. Sampled by nearest neighbour, and padded with `fill`."""
 
     fill: float = 0
     never_throws: ClassVar[bool] = True
@@ -60,19 +74,39 @@ class Mask(Role):
         arguments.number("a mask's fill", self.fill)
 
     def size(self, field: Any) -> tf.Tensor:
-        return _size(field, ranks=(2, 3))
+        return _size(field[..., None] if self._lacks_channels(field) else field)
 
     def move(self, field: Any, view: View, context: Checks) -> Any:
-        fill = 0 if view.unpadded is None else self.fill
+        fill = self.fill if view.unpadded is not None or view.warp else 0
         if not holds(field.dtype, fill):
             raise ValueError(
                 f"is {field.dtype.name}, which cannot hold its fill {fill}. Give it another with "
                 "masks=."
             )
-        view = view.replace(filter=view.filter and view.filter.for_masks(), fill=fill)
-        if field.shape.rank == 2:
-            return Picture(field[..., None], view).made(context)[..., 0]
-        return Picture(field, view).made(context)
+        warp = view.warp and view.warp._replace(bilinear=False, fill=fill)
+        view = view.replace(filter=view.filter and view.filter.for_masks(), fill=fill, warp=warp)
+        if self._lacks_channels(field):
+            return tf.squeeze(Picture(field[..., None]).through(view).made(context), -1)
+        return Picture(field).through(view).made(context)
+
+    def among(self, field: Any, others: list[Any]) -> Role:
+        """Beside a clip, three axes of which the last is too long for channels are TxHxW."""
+        is_in_clip = any(Picture.of(other).source.shape.rank == 4 for other in others)
+        is_stack = is_in_clip and field.shape.rank == 3 and field.shape[-1] not in (1, 2, 3, 4)
+        return Masks(self.fill) if is_stack else self
+
+    def _lacks_channels(self, field: Any) -> bool:
+        return field.shape.rank == 2 and field.dtype != tf.string
+
+
+@dataclasses.dataclass(frozen=True)
+class Masks(Mask):
+    """NxHxW: one mask for each object."""
+
+    never_throws: ClassVar[bool] = True
+
+    def _lacks_channels(self, field: Any) -> bool:
+        return field.shape.rank == 3 and field.dtype != tf.string
 
 
 # By key. A family of ops adds those of the fields that it brings.
@@ -113,16 +147,13 @@ class Declaration:
         return {k: role for k, role in others if type(role) not in self.replaced} | dict(self.roles)
 
 
-def _size(field: Any, ranks: tuple[int, ...]) -> tf.Tensor:
-    field = Picture.of(field).source
-    if isinstance(field, ImageFile):
-        return field.header.size
-    if field.dtype == tf.string:
+def _size(field: Any) -> tf.Tensor:
+    picture = Picture.of(field)
+    if picture.source.dtype == tf.string:
         raise ValueError("is still encoded. Put decode before it.")
-    if field.shape.rank not in ranks:
+    if picture.source.shape.rank not in (3, 4):
         raise ValueError(
-            f"has shape {field.shape}, not (height, width, channels). Geometric ops come after "
-            "decode and before batch."
+            f"has shape {picture.source.shape}, not (height, width, channels) or a clip of that. "
+            "Geometric ops come after decode and before batch."
         )
-    known = field.shape[:2]
-    return tf.constant(known.as_list()) if known.is_fully_defined() else tf.shape(field)[:2]
+    return picture.size

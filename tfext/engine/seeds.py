@@ -1,7 +1,7 @@
-"""Randomness as a pure function: seeds are hashed from what they depend on, never added up."""
+"""Randomness as a pure function: each draw is hashed from what it depends on."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import tensorflow as tf
 from tfext.common import arguments
 
 SEED = "_seed"
+# Vast and odd, so that no count of draws takes one seed to another.
+_PER_DRAW, _PER_WORD = 0x9E3779B97F4A7C15, 0x632BE59BD9B4E019
 RESUMED = "tfext, resumed"  # The `dataset_name` in the options of a stream with a start_step.
 
 
@@ -53,12 +55,18 @@ def fold(*words: Any) -> tf.Tensor:
     return mix(mix(*words)[..., None], [0, 1])
 
 
-def split(seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Two independent seeds from one, or from each of a batch."""
-    salts = np.arange(1, 9, dtype=np.int64).reshape(4, 2) * 0x9E3779B97F4A7C1
-    salted = tf.bitwise.bitwise_xor(seed if seed.shape.rank == 1 else seed[:, None], salts)
-    first, second = tf.split(_hash_last_axis(salted), 2, axis=-1)
-    return first, second
+def advanced(seed: tf.Tensor, draws: int) -> tf.Tensor:
+    """The seed whose first draw is the one after so many of this one's."""
+    return seed + _wrapped(draws * _PER_DRAW) if draws else seed
+
+
+def words(seed: tf.Tensor, places: Sequence[tuple[int, int]]) -> tf.Tensor:
+    """A hashed int64 for each (number of a draw, word within it), of a seed or each of a batch."""
+    offsets = [
+        [_wrapped((draw + 1) * _PER_DRAW + word * _PER_WORD), _wrapped((draw + 1) * _PER_DRAW)]
+        for draw, word in places
+    ]
+    return _hash_last_axis((seed if seed.shape.rank == 1 else seed[:, None]) + np.int64(offsets))
 
 
 def fresh() -> tf.Tensor:
@@ -74,7 +82,11 @@ def below(words: tf.Tensor, limit: Any) -> tf.Tensor:
 
 def uniform(words: tf.Tensor) -> tf.Tensor:
     """A uniform float64 strictly between 0 and 1 for each hashed word."""
-    return (tf.cast(words % 2**52, tf.float64) + 0.5) / 2**52
+    return (tf.cast(words % 2**52, tf.float64) + 0.5) * 2**-52
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def _hash_last_axis(words: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """Renders a view of an image, and the change of values that follows it."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -29,13 +31,13 @@ def runs_in_c(filter: Filter | None, dtype: tf.DType, tone: Tone | None, native:
 
 
 def render(image: tf.Tensor, view: View, tone: Tone | None, native: bool) -> tf.Tensor:
-    """Shows an HxWxC image through `view`. Padding is toned like any pixel."""
+    """Shows an image, or each frame of a clip, through `view`. Padding is toned like any pixel."""
     compiled, padding = kernels(native), padding_of(view, image.dtype, tone)
     if compiled and runs_in_c(view.filter, image.dtype, tone, native):
         rendered = compiled.tfext_render(image, packed(view), padding, table_of(tone))
     else:
         rendered = stock.render(image, view.completed(), padding, tone)
-    return shaped(rendered, view, image.shape[-1])
+    return shaped(rendered, view, image.shape[-1], image.shape[:-3])
 
 
 def apply_tone(values: tf.Tensor, tone: Tone, native: bool) -> tf.Tensor:
@@ -69,7 +71,7 @@ def table_of(tone: Tone | None) -> np.ndarray:
     return tone.table() if tone else np.zeros([0], np.float32)
 
 
-def shaped(rendered: tf.Tensor, view: View, channels: int | None) -> tf.Tensor:
+def shaped(rendered: tf.Tensor, view: View, channels: int | None, leading: Any = ()) -> tf.Tensor:
     size = tf.get_static_value(view.size)
-    rendered.set_shape([*((None, None) if size is None else size), channels])
+    rendered.set_shape([*leading, *((None, None) if size is None else size), channels])
     return rendered

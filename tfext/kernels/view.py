@@ -1,13 +1,13 @@
 """Geometry without pixels: what to show of a picture, at what size and which way round.
 
 In order, a view turns the stored pixels upright, transposes them, cuts a window, flips it, resizes
-it, crops or pads the result, and flips that. Any chain of crops, flips and quarter turns around one
-resize and one pad comes to this.
+it, crops or pads the result, flips that, and warps it. Any chain of crops, flips and quarter turns
+around one resize and one pad, with a warp at its end, comes to this.
 """
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -24,6 +24,21 @@ class Filter:
 
     def for_masks(self) -> "Filter":
         return Filter("nearest", align_corners=self.align_corners)
+
+
+class Warp(NamedTuple):
+    """An affine map that keeps the picture's size."""
+
+    matrix: tf.Tensor  # float64 2x3, from a (y, x) of the output to where it is taken from.
+    applies: Any = True
+    bilinear: bool = False
+    fill: Channelwise = 0
+
+    def points(self, points: tf.Tensor) -> tf.Tensor:
+        (a, b, y), (c, d, x) = map(tf.unstack, tf.unstack(self.matrix))
+        inverse = tf.math.divide_no_nan(tf.stack([[d, -b], [-c, a]]), a * d - b * c)
+        moved = tf.reduce_sum(inverse * (tf.cast(points, tf.float64) - [y, x])[..., None, :], -1)
+        return tf.where(self.applies, _real(moved), points)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +60,7 @@ class View:
     unpadded: tuple[tf.Tensor, tf.Tensor] | None = None  # The corners of what padding surrounds.
     fill: Channelwise = 0  # What pads an image.
     flip_after: tf.Tensor | None = None
+    warp: Warp | None = None
 
     @classmethod
     def whole(cls, size: tf.Tensor, key: str = "image") -> Self:
@@ -103,6 +119,8 @@ class View:
 
     def points(self, points: tf.Tensor) -> tf.Tensor:
         """Where float32 (y, x) places of the picture end up. Pixel (0, 0) covers [0, 1) twice."""
+        if self.warp:
+            return self.warp.points(self.replace(warp=None).points(points))
         if self.transposed is not None:
             points = swap_if(self.transposed, points)
         window = _real(self.window_size)
@@ -113,6 +131,39 @@ class View:
         inset = _real(self.window_size > 1) * 0.5 if self.filter.align_corners else 0.0
         points = (points - inset) * (_real(self.scaled) - 2 * inset) / (window - 2 * inset) + inset
         return _mirrored(points - _real(self.corner), _real(self.size), self.flip_after)
+
+    def boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The corners of the bounds of what can still be seen of boxes with these corners."""
+        plain = self.replace(warp=None)
+        low, high = _bounds(plain.points(tf.stack([low, high])), *self._visible())
+        if not self.warp:
+            return low, high
+        others = tf.where([True, False], low, high), tf.where([True, False], high, low)
+        is_seen = tf.reduce_all(high > low, axis=-1, keepdims=True)
+        low, high = _bounds(self.warp.points(tf.stack([low, high, *others])), 0.0, _real(self.size))
+        return low, tf.where(is_seen, high, low)
+
+    def sees(self, points: tf.Tensor) -> tf.Tensor:
+        """Whether each of these places of the picture is still in it."""
+        moved, (low, high) = self.replace(warp=None).points(points), self._visible()
+        inside = (moved >= low) & (moved <= high)
+        if self.warp:
+            moved = self.warp.points(moved)
+            inside &= (moved >= 0) & (moved <= _real(self.size))
+        return tf.reduce_all(inside, axis=-1)
+
+    def mirrors(self) -> tf.Tensor:
+        origin, down, across = tf.unstack(self.points(tf.constant([[0.0, 0], [64, 0], [0, 64]])))
+        return tf.linalg.det(tf.stack([down - origin, across - origin])) < 0
+
+    def _visible(self) -> tuple[Any, tf.Tensor]:
+        """The corners of the output's part that is no padding, before any warp."""
+        if self.unpadded is None:
+            return 0.0, _real(self.size)
+        low, high = self.shown()
+        corners = _real(tf.stack([low, tf.maximum(low, high)]) - self.corner)
+        size = _real(self.size)
+        return _bounds(_mirrored(corners, size, self.flip_after), 0.0, size)
 
     def completed(self) -> Self:
         """The same view with the fields of a resize filled in."""
@@ -158,6 +209,11 @@ def swap_if(flag: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
     if known is not None and (swaps is not None or (known == known[..., ::-1]).all()):
         return tf.constant(known[..., ::-1]) if swaps else pairs
     return tf.where(flag, tf.reverse(pairs, [-1]), pairs)
+
+
+def _bounds(points: tf.Tensor, low: Any, high: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    points = tf.minimum(tf.maximum(points, low), high)
+    return tf.reduce_min(points, axis=0), tf.reduce_max(points, axis=0)
 
 
 def _pair(values: Any) -> tf.Tensor:

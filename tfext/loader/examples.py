@@ -57,6 +57,7 @@ class Maker:
             return batch, row
         context = self._context(row, self._may_use_c)
         context.batched, context.wanted = True, row.valid & row.sound
+        context.added_roles = dict(self.context.added_roles)
         return run(self.tail, batch, context, is_start=False), row.after(context)
 
     def warn_of_stateful_draws(self) -> None:
@@ -86,7 +87,7 @@ class Maker:
         self.context = context
         self.is_idle = _same(example, stored) and not (context.foreign or context.hazards)
         shapes = batching.varying_shapes(example) if self._batched else ()
-        return example, Row(row.record, context.seed, row.valid, *context.verdict(), shapes)
+        return example, Row(row.record, context.next_seed(), row.valid, *context.verdict(), shapes)
 
     def _context(self, row: Row, native: bool) -> Context:
         source = self._source

@@ -4,14 +4,16 @@ import enum
 import glob
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfext.common import arguments, storage
 from tfext.loader.records import Records
 from tfext.sources import records
+from tfext.sources.coco import Coco
 from tfext.sources.folder import Folder, is_picture
+from tfext.sources.mask_folder import MaskFolder
 from tfext.sources.source import Source
 
 TFDS_INFO_FILE = "dataset_info.json"
@@ -23,6 +25,15 @@ class Kind(enum.Enum):
     TFDS = enum.auto()
     PICTURES = enum.auto()
     RECORDS = enum.auto()
+    COCO = enum.auto()
+
+
+class Hints(NamedTuple):
+    """The other arguments of a path's source, as a command's flags give them."""
+
+    schema: str | None = None
+    images: str | None = None
+    masks: str | None = None
 
 
 def source(
@@ -37,13 +48,17 @@ def source(
 
 
 def find(
-    what: Any, split: Any = None, data_dir: Any = None, manual_dir: Any = None, schema: Any = None
+    what: Any,
+    split: Any = None,
+    data_dir: Any = None,
+    manual_dir: Any = None,
+    hints: Hints | None = None,
 ) -> Any:
-    """`source`, not opened yet. A path of records takes a `schema`."""
+    """`source`, not opened yet."""
     for_tfds = {"split": split, "data_dir": data_dir, "manual_dir": manual_dir}
     given = {name: value for name, value in for_tfds.items() if value is not None}
     if isinstance(what, str | os.PathLike) and _is_path(what, bool(given)):
-        what = _at(arguments.path("source", what), schema)
+        what = _at(arguments.path("source", what), hints or Hints())
     if not isinstance(what, Source):
         from tfext.loader import built  # TFDS takes a second to import.
 
@@ -56,6 +71,8 @@ def find(
 def kind_of(path: str) -> Kind:
     if storage.holds(path, TFDS_INFO_FILE):
         return Kind.TFDS
+    if path.lower().endswith(".json"):
+        return Kind.COCO
     if not storage.is_folder(path) or storage.holds(path, records.SCHEMA_FILE):
         return Kind.RECORDS
     has_records = any(map(records.is_record_file, storage.children(path)))
@@ -63,13 +80,19 @@ def kind_of(path: str) -> Kind:
     return Kind.PICTURES if is_pictures else Kind.RECORDS
 
 
-def _at(path: str, schema: Any) -> Any:
+def _at(path: str, hints: Hints) -> Any:
     kind = kind_of(path)
     if kind is Kind.TFDS:
         from tfext.loader import built
 
         return built.in_folder(path)
-    return Folder(path) if kind is Kind.PICTURES else Records(path, schema)
+    if kind is Kind.COCO:
+        if hints.images is None:
+            raise ValueError(f"{path}: name its pictures' folder, with tfext.Coco or --images.")
+        return Coco(path, hints.images, masks=hints.masks not in (None, "false"))
+    if kind is Kind.PICTURES:
+        return MaskFolder(path, hints.masks) if hints.masks else Folder(path)
+    return Records(path, hints.schema)
 
 
 def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:

@@ -207,7 +207,7 @@ class Order:
         if may_throw(sampler):
             inside = tf.reduce_all((records >= 0) & (records < self.size))
             raise_unless(inside, lambda: f"{sampler} gives a record outside the {self.size}.")
-        return self.rows_of(epoch, rows, records, draws if sampler.repeats else 0)
+        return self.rows_of(epoch, rows, records, draws if sampler.may_repeat else 0)
 
 
 def _ceil(dividend: int, divisor: int) -> int:

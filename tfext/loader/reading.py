@@ -26,9 +26,7 @@ class Reader:
 
     def trace(self, chunks: Dataset) -> None:
         """Fills in what the maker knows only once it has seen a row."""
-        # This keeps each tf.cond one op, whose other branch then costs nothing.
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            chunks.map(self._read).unbatch().map(self.maker.example)
+        chunks.map(self._read).unbatch().map(self.maker.example)
 
     def elements(
         self, chunk: tuple[Any, ...], size: int, batch_size: int | None, threads: int

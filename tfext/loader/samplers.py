@@ -49,7 +49,7 @@ class Sampler(abc.ABC):
         return False
 
     @property
-    def repeats(self) -> bool:
+    def may_repeat(self) -> bool:
         """Whether a record may come twice in an epoch. Each time it then gets its own seed."""
         return True
 
@@ -61,7 +61,7 @@ class _BuiltIn(Sampler):
             arguments.integer("num_samples", self.num_samples, 0)
 
     @property
-    def repeats(self) -> bool:
+    def may_repeat(self) -> bool:
         return self.replaces
 
     def _capped(self, available: int) -> int:
@@ -118,6 +118,31 @@ class RandomSampler(_BuiltIn):
 
 
 @dataclasses.dataclass(frozen=True)
+class RepeatedSampler(_BuiltIn):
+    """Repeated augmentation: a permutation in which each record comes `repeats` times in a row.
+
+    Each copy gets its own random draws. Shards take every n-th, and so share the copies out.
+    """
+
+    repeats: int = 3
+    num_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arguments.integer("repeats", self.repeats, 1, 2**20)
+
+    def length(self, size: int) -> int:
+        return self._capped(size * self.repeats)
+
+    def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        return permute(positions // self.repeats, size, key)
+
+    @property
+    def may_repeat(self) -> bool:
+        return True
+
+
+@dataclasses.dataclass(frozen=True)
 class DistributedSampler:
     """Every `num_shards`-th record of one shared order. Short shards wrap round to its start."""
 
@@ -157,7 +182,7 @@ class SubsetSampler(_BuiltIn):
         return False
 
     @property
-    def repeats(self) -> bool:
+    def may_repeat(self) -> bool:
         return bool(np.any(np.bincount(self.indices) > 1))
 
     @functools.cached_property

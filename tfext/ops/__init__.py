@@ -6,61 +6,115 @@ ds.map(tfext.pipeline([ops.Decode(), ops.ResizeSmall(256), ops.CentralCrop(224)]
 Ops write `tf.equal`, never `==`: in a graph that a session runs, `==` compares identities.
 """
 
+from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.op import BatchOp, ImageOp, Op, register
 from tfext.engine.passes import GeometricOp
 from tfext.engine.pipeline import Pipeline
 from tfext.kernels.library import load_kernels
 from tfext.kernels.view import View
+from tfext.ops.branching import OneOf, Views
+from tfext.ops.colour import (
+    Autocontrast,
+    Brightness,
+    ColorJitter,
+    Contrast,
+    Equalize,
+    GaussianBlur,
+    Grayscale,
+    Hue,
+    Invert,
+    Posterize,
+    Saturation,
+    Sharpness,
+    Solarize,
+)
 from tfext.ops.decode import Decode, DecodeJpegAndInceptionCrop
+from tfext.ops.erasing import RandomErasing
 from tfext.ops.geometry import (
     CentralCrop,
-    FlipLr,
     InceptionCrop,
     PadTo,
+    PadToMultiple,
     RandomCrop,
     RandomScale,
     Resize,
     ResizeLong,
     ResizeSmall,
+    ScaleJitter,
 )
 from tfext.ops.keys import Concat, Copy, Drop, Keep, PadBatch, SizeOf
+from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
+from tfext.ops.mixup import Mixup
+from tfext.ops.objects import PadObjects
 from tfext.ops.panoptic import PanopticTargets
+from tfext.ops.randaug import Randaug
 from tfext.ops.text import BertTokenize, Lower, Tokenize
-from tfext.ops.values import Onehot, ValueRange, VggValueRange
+from tfext.ops.values import ClipValueRange, Onehot, ValueRange, VggValueRange
+from tfext.ops.warps import Affine, FlipLr, FlipUd, Rot90, Rotate
 
 __all__ = [
+    "Affine",
+    "Autocontrast",
     "BatchOp",
     "BertTokenize",
+    "Brightness",
     "CentralCrop",
+    "ClassBalancedCrop",
+    "ClipValueRange",
+    "ColorJitter",
+    "ColorsToIds",
+    "ColourOp",
     "Concat",
     "Context",
+    "Contrast",
     "Copy",
     "Decode",
     "DecodeJpegAndInceptionCrop",
     "Drop",
+    "Equalize",
     "FlipLr",
+    "FlipUd",
+    "GaussianBlur",
     "GeometricOp",
+    "Grayscale",
+    "Hue",
     "ImageOp",
     "InceptionCrop",
+    "Invert",
     "Keep",
     "Lower",
+    "Mixup",
+    "OneOf",
     "Onehot",
     "Op",
     "PadBatch",
+    "PadObjects",
     "PadTo",
+    "PadToMultiple",
     "PanopticTargets",
     "Pipeline",
+    "Posterize",
+    "Randaug",
     "RandomCrop",
+    "RandomErasing",
     "RandomScale",
+    "Remap",
     "Resize",
     "ResizeLong",
     "ResizeSmall",
+    "Rot90",
+    "Rotate",
+    "Saturation",
+    "ScaleJitter",
+    "Sharpness",
     "SizeOf",
+    "Solarize",
     "Tokenize",
     "ValueRange",
     "VggValueRange",
     "View",
+    "Views",
     "load_kernels",
     "register",
 ]

@@ -14,7 +14,7 @@ from tfext.engine.op import FieldOp, Op, built_in, path_name
 from tfext.engine.passes import FusingOp, Phase
 from tfext.engine.picture import ImageFile, Picture
 from tfext.engine.plan import fuse
-from tfext.engine.roles import Image, Mask
+from tfext.engine.roles import Image, Mask, Masks
 from tfext.kernels.decoding import Decoding
 from tfext.kernels.library import codecs, missing_codecs
 from tfext.ops.geometry import InceptionCrop, Size
@@ -88,11 +88,12 @@ class Decode(FusingOp):
             field = _as_string(field)
         if field.dtype != tf.string:
             return field
-        if field.shape.rank not in (0, None) and field.shape != [1]:
+        if field.shape.rank not in (0, 1, None):
             raise ValueError(f'{self}: "{inkey}" has shape {field.shape}. Decode before batching.')
-        data = field if field.shape.rank == 0 else tf.reshape(field, [])
         subject, roles = f'{self}: "{inkey}"', [context.roles.get(key) for key in (inkey, outkey)]
         spec = (context.pictures or {}).get(inkey, _ANY_MASK)
+        is_clip = field.shape.rank == 1 and (field.shape != [1] or spec.shape.rank == 4)
+        data = field if is_clip or field.shape.rank == 0 else tf.reshape(field, [])
         is_mask = any(isinstance(role, Mask) for role in roles)
         if not is_mask and (self.aim or isinstance(roles[0], Image)):
             return Picture(ImageFile.open(data, self._decoding(), subject, context))
@@ -101,7 +102,11 @@ class Decode(FusingOp):
             return Picture(ImageFile.open(data, decoding, subject, context))
         decoding = Decoding(self.max_pixels, dtype=tf.uint16, stored=True)
         values = Picture(ImageFile.open(data, decoding, subject, context)).made(context)
-        return _as_declared(values, spec)
+        if spec.dtype == tf.int32 and spec.shape[-1] == 1:  # Found by a look at another file.
+            is_map = tf.equal(tf.shape(values)[-1], 1)
+            context.require(is_map, f"{subject} is in colour, unlike the source's first mask.")
+        values = _as_declared(values, spec)
+        return values[..., 0] if isinstance(roles[0], Masks) else values
 
     def _decoding(self) -> Decoding:
         colour = self.background
@@ -144,12 +149,12 @@ def _as_declared(values: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
     if wanted is None:
         return values
     # A grey file may stand for a picture of three channels.
-    channels = tf.shape(values)[2]
+    channels = tf.shape(values)[-1]
     chosen = tf.minimum(tf.range(wanted), channels - 1)
     fitted = tf.cond(
-        tf.equal(channels, wanted), lambda: values, lambda: tf.gather(values, chosen, axis=2)
+        tf.equal(channels, wanted), lambda: values, lambda: tf.gather(values, chosen, axis=-1)
     )
-    return tf.ensure_shape(fitted, [None, None, wanted])
+    return tf.ensure_shape(fitted, [*values.shape[:-1], wanted])
 
 
 def _as_string(vector: tf.Tensor) -> tf.Tensor:

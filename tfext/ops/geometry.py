@@ -65,10 +65,10 @@ class Resize(_Resizing):
 
     def check(self) -> None:
         super().check()
-        _pair("size", self.size)
+        sides("size", self.size)
 
     def move(self, view: View, context: Context) -> View:
-        return self._resize(view, _pair("size", self.size))
+        return self._resize(view, sides("size", self.size))
 
 
 @built_in
@@ -79,13 +79,18 @@ class ResizeSmall(_Resizing):
     smaller_size: int
     method: str = "area"
     antialias: bool = False
+    max_size: int | None = dataclasses.field(default=None, kw_only=True)  # For the longer side.
 
     def check(self) -> None:
         super().check()
         arguments.integer("smaller_size", self.smaller_size, 1, MAX_SIDE)
+        if self.max_size is not None:
+            arguments.integer("max_size", self.max_size, 1, MAX_SIDE)
 
     def move(self, view: View, context: Context) -> View:
-        return self._resize(view, _with_side(view.size, tf.reduce_min, self.smaller_size))
+        return self._resize(
+            view, _with_side(view.size, tf.reduce_min, self.smaller_size, self.max_size)
+        )
 
 
 @built_in
@@ -138,6 +143,29 @@ class RandomScale(_Resizing):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
+class ScaleJitter(_Resizing):
+    """Large-scale jitter: fits the picture into `size` times a factor drawn from `scale`."""
+
+    size: Size
+    scale: float | tuple[float, float] = (0.1, 2.0)
+    method: str = "bilinear"
+    antialias: bool = False
+
+    def check(self) -> None:
+        super().check()
+        sides("size", self.size)
+        arguments.span("scale", self.scale, 0.001, 100)
+
+    def move(self, view: View, context: Context) -> View:
+        low, high = arguments.span("scale", self.scale, 0, 100)
+        size = tf.cast(view.size, tf.float64)
+        fit = tf.reduce_min(np.float64(sides("size", self.size)) / size)
+        scaled = tf.round(size * fit * (low + (high - low) * context.draw_uniform(1)))
+        return self._resize(view, tf.maximum(tf.cast(scaled, tf.int32), 1))
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
 class InceptionCrop(_Resizing):
     """Crops a random share of the area, in percent, and resizes it if `size` is given."""
 
@@ -152,7 +180,7 @@ class InceptionCrop(_Resizing):
     def check(self) -> None:
         super().check()
         if self.size is not None:
-            _pair("size", self.size)
+            sides("size", self.size)
         smallest = arguments.number("area_min", self.area_min, 0.001, 100)
         arguments.number("area_max", self.area_max, smallest, 100)
         narrowest = arguments.number("ratio_min", self.ratio_min, 0.001, 1000)
@@ -179,7 +207,7 @@ class InceptionCrop(_Resizing):
             use_image_if_no_bounding_boxes=True,
         )
         view = view.crop(offset[:2], size[:2])
-        return self._resize(view, _pair("size", self.size)) if self.size else view
+        return self._resize(view, sides("size", self.size)) if self.size else view
 
 
 @built_in
@@ -192,13 +220,13 @@ class CentralCrop(GeometricOp):
     def check(self) -> None:
         super().check()
         if self.crop_size is not None:
-            _pair("crop_size", self.crop_size)
+            sides("crop_size", self.crop_size)
 
     def move(self, view: View, context: Context) -> View:
         if self.crop_size is None:
             size = _folded(lambda size: tf.minimum(size, tf.reverse(size, [0])), view.size)
             return view.crop((view.size - size) // 2, size)
-        size, margin = _crop_and_margin(self, self.crop_size, view, context)
+        size, margin = crop_and_margin(self, self.crop_size, view, context)
         return view.crop(margin // 2, size)
 
 
@@ -211,10 +239,10 @@ class RandomCrop(GeometricOp):
 
     def check(self) -> None:
         super().check()
-        _pair("crop_size", self.crop_size)
+        sides("crop_size", self.crop_size)
 
     def move(self, view: View, context: Context) -> View:
-        size, margin = _crop_and_margin(self, self.crop_size, view, context)
+        size, margin = crop_and_margin(self, self.crop_size, view, context)
         return view.crop(seeds.below(context.draw_seed(), tf.abs(margin) + 1), size)
 
 
@@ -231,13 +259,13 @@ class PadTo(GeometricOp):
 
     def check(self) -> None:
         super().check()
-        _pair("size", self.size)
+        sides("size", self.size)
         arguments.channelwise("pad_value", self.pad_value)
         arguments.one_of("where", self.where, ("after", "before", "both", "random"))
         arguments.boolean("exact", self.exact)
 
     def move(self, view: View, context: Context) -> View:
-        least = _pair("size", self.size)
+        least = sides("size", self.size)
         size = (
             tf.constant(least) if self.exact else _folded(lambda s: tf.maximum(s, least), view.size)
         )
@@ -254,22 +282,34 @@ class PadTo(GeometricOp):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class FlipLr(GeometricOp):
-    """Mirrors left and right, half of the time."""
+class PadToMultiple(GeometricOp):
+    """Pads at the bottom and right until `multiple` divides each side."""
+
+    multiple: Size
+    pad_value: float | tuple[float, ...] = 0
+    pads: ClassVar[Any] = True
+
+    def check(self) -> None:
+        super().check()
+        sides("multiple", self.multiple)
+        arguments.channelwise("pad_value", self.pad_value)
 
     def move(self, view: View, context: Context) -> View:
-        return view.flip(seeds.below(tf.reverse(context.draw_seed(), [0]), [1, 2]))
+        multiple = sides("multiple", self.multiple)
+        return view.pad(
+            [0, 0], _folded(lambda size: size + -size % multiple, view.size), self.pad_value
+        )
 
 
-def _pair(name: str, size: Any) -> tuple[int, int]:
+def sides(name: str, size: Any) -> tuple[int, int]:
     if isinstance(size, tuple) and len(size) != 2:
         raise ValueError(f"{name} must be one int or (height, width), not {size}.")
     height, width = size if isinstance(size, tuple) else (size, size)
     return arguments.integer(name, height, 1, MAX_SIDE), arguments.integer(name, width, 1, MAX_SIDE)
 
 
-def _crop_and_margin(op: GeometricOp, crop: Size, view: View, context: Context) -> tuple[Any, Any]:
-    pair = _pair("crop_size", crop)
+def crop_and_margin(op: GeometricOp, crop: Size, view: View, context: Context) -> tuple[Any, Any]:
+    pair = sides("crop_size", crop)
     margin = view.size - pair
     context.require(
         tf.reduce_min(margin) >= 0,
@@ -279,12 +319,17 @@ def _crop_and_margin(op: GeometricOp, crop: Size, view: View, context: Context) 
     return pair, margin
 
 
-def _with_side(size: tf.Tensor, pick: Callable[[tf.Tensor], tf.Tensor], side: int) -> tf.Tensor:
-    """`size`, scaled so that the side that `pick` chooses becomes `side`."""
+def _with_side(
+    size: tf.Tensor, pick: Callable[[tf.Tensor], tf.Tensor], side: int, longest: int | None = None
+) -> tf.Tensor:
+    """`size`, scaled so that the side that `pick` chooses is `side`, up to `longest` for both."""
 
     def scale(size: tf.Tensor) -> tf.Tensor:
-        sides = tf.cast(size, tf.float32)
-        return tf.maximum(tf.cast(tf.round(sides * (np.float32(side) / pick(sides))), tf.int32), 1)
+        real = tf.cast(size, tf.float32)
+        factor = np.float32(side) / pick(real)
+        if longest:
+            factor = tf.minimum(factor, np.float32(longest) / tf.reduce_max(real))
+        return tf.maximum(tf.cast(tf.round(real * factor), tf.int32), 1)
 
     return _folded(scale, size)
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import fields
+from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import Batchable, built_in
@@ -28,10 +29,23 @@ class ToneOp(FusingOp):
         """For an image of this type."""
         raise NotImplementedError
 
+    def check_before(self, later: Any) -> None:
+        is_aimed_apart = (
+            isinstance(later, ColourOp) and later.in_and_out()[0] != self.in_and_out()[1]
+        )
+        if isinstance(later, ColourOp) and not is_aimed_apart and not self._keeps_levels():
+            raise ValueError(
+                f"{later} takes levels from 0 to 255, which {self} changes. Swap them."
+            )
+
+    def _keeps_levels(self) -> bool:
+        tone = self.tone(tf.float32)
+        return (tone.bias, tone.factor) == (0, 255)
+
     def describe(self, example: Example, context: Context) -> Example:
         for inkey, outkey in self.images_in(example, context):
             picture = Picture.of(fields.get(example, inkey))
-            dtype, shape = picture.source.dtype, picture.source.shape
+            dtype, shape = picture.dtype, picture.source.shape
             if dtype == tf.string:
                 raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
             tone = self.tone(dtype)
@@ -91,6 +105,16 @@ class VggValueRange(ToneOp):
                 stacklevel=1,
             )
         return Tone(self.mean, self.std)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ClipValueRange(ToneOp):
+    """Normalises as OpenAI's CLIP does."""
+
+    def tone(self, dtype: tf.DType) -> Tone:
+        mean, std = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+        return Tone([255 * each for each in mean], [255 * each for each in std])
 
 
 @built_in

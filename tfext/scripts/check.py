@@ -1,5 +1,5 @@
-"""Reports every problem in TFRecord files, a STEP tree, a Flowers102 folder, a folder of pictures
-or a built dataset, and exits with 1 if there is one.
+"""Reports every problem in a STEP tree, a Flowers102 folder, a built dataset or any other source
+at a path, and exits with 1 if there is one.
 """
 
 import sys
@@ -7,9 +7,10 @@ import sys
 from absl import flags
 
 from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import HintFlags
 
 COMMAND = Command("check", __doc__, "PATH...")
-_SCHEMA = flags.DEFINE_string("schema", None, "The JSON schema of TFRecord files.", COMMAND.flags)
+_HINTS = HintFlags(COMMAND.flags, __name__)
 _DATASET = flags.DEFINE_enum(
     "dataset",
     None,
@@ -25,7 +26,7 @@ def main(*paths: str) -> None:
 
     failed = False
     for path in paths:
-        checker = Checker(_SCHEMA.value, _DATASET.value)
+        checker = Checker(_HINTS.given(), _DATASET.value)
         checker.check(path)
         counts = {**checker.counts, "problems": checker.problems}
         print(f"{path}: {', '.join(map(_counted, counts.values(), counts))}")

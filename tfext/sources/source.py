@@ -11,7 +11,7 @@ class Squares(tfext.Source):
 import abc
 import functools
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -80,6 +80,10 @@ class Source(abc.ABC):
         """For a source with `tfrecords`: `read`, given the records' bytes."""
         raise NotImplementedError
 
+    def problems(self) -> Iterable[str]:
+        """For `tfext check`: what is wrong, beyond what reading each record shows."""
+        return ()
+
     def opened(self, capped: bool = True) -> "Source":
         """What is really read. `capped` applies a schema's limit on the rows."""
         return self
@@ -111,6 +115,20 @@ class Source(abc.ABC):
 
         at_hand = self.columns_at_hand.get(key)
         return at_hand.numpy() if at_hand is not None else self._collect(field)
+
+    def shard_by(self, key: str, num_shards: int, shard_id: int) -> "Source":
+        """One of several parts of about one size, which keep together the records of each `key`."""
+        arguments.integer(
+            "shard_id", shard_id, 0, arguments.integer("num_shards", num_shards, 1) - 1
+        )
+        _, groups, sizes = np.unique(
+            np.ravel(self.column(key)), return_inverse=True, return_counts=True
+        )
+        shards, totals = np.zeros_like(sizes), np.zeros(num_shards, np.int64)
+        for group in np.argsort(-sizes, kind="stable"):
+            shards[group] = np.argmin(totals)
+            totals[shards[group]] += sizes[group]
+        return self[shards[groups] == shard_id]
 
     def _collect(self, function: Callable[[Example], Any]) -> np.ndarray:
         source = self.opened()

@@ -1,5 +1,6 @@
 """Any TFDS dataset that is stored as TFRecords."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -10,10 +11,12 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from tfext.engine import fields
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
+from tfext.engine.objects import Boxes
 from tfext.engine.picture import decoded_by
-from tfext.engine.roles import DEFAULTS, Mask, Role
+from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.kernels import codecs
 from tfext.sources.source import RecordSource
 from tfext.sources.tfrecord import features
@@ -96,6 +99,7 @@ def declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
                 roles[key] = Mask()
         elif key in DEFAULTS and key not in pictures and not _may_be_pixels(feature):
             roles[key] = Role()
+        roles |= _spatial_roles(key, feature)
     class_names = dict(info.metadata or {}).get("class_names", ())
     return {
         "class_names": getattr(named["label"], "names", ()) if "label" in named else class_names,
@@ -103,6 +107,35 @@ def declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
         "picture_specs": pictures,
         "roles": roles,
     }
+
+
+def _spatial_roles(key: str, feature: Any) -> dict[str, Role]:
+    """Of videos and boxes. A box in a list of objects is linked to its siblings."""
+    if isinstance(feature, tfds.features.Video):
+        is_map = feature.shape[-1] == 1 and _MASK_NAME.search(key)
+        return {} if key in DEFAULTS else {key: Mask() if is_map else Image()}
+    is_list = isinstance(feature, tfds.features.Sequence)
+    inner = feature.feature if is_list else feature
+    if isinstance(inner, tfds.features.BBoxFeature):
+        format = getattr(inner.bbox_format, "name", "REL_YXYX").lower()
+        return {key: Boxes(format.removeprefix("rel_"), format.startswith("rel_"))}
+    roles: dict[str, Role] = {}
+    members = dict(inner.items()) if isinstance(inner, tfds.features.FeaturesDict) else {}
+    for name, member in members.items():
+        for path, role in _spatial_roles(f"{key}/{name}", member).items():
+            is_first = not any(isinstance(each, Boxes) for each in roles.values())
+            if (
+                isinstance(role, Boxes)
+                and is_list
+                and isinstance(member, tfds.features.BBoxFeature)
+            ):
+                siblings = [
+                    k for k, _ in fields.flatten({key: inner.get_tensor_info()}) if k != path
+                ]
+                # Only the first kind of box decides which objects go.
+                role = dataclasses.replace(role, linked=siblings * is_first, min_size=int(is_first))
+            roles[path] = role
+    return roles
 
 
 def _named(info: tfds.core.DatasetInfo) -> dict[str, Any]:

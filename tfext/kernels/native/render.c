@@ -117,9 +117,8 @@ static void render_row(const Renderer *self, int64_t y, void *out) {
   }
 }
 
-// `values` has a row for each field of a Tone, and a column for each channel or one for all.
-static const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int64_t pixels,
-                               Tone *tone) {
+const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int64_t pixels,
+                        Tone *tone) {
   int64_t columns = values->dims[1], length = pixels * channels;
   REQUIRE(values->rank == 2 && values->dims[0] == 6 && (columns == 1 || columns == channels),
           "the value range does not fit the image's channels");
@@ -133,8 +132,9 @@ static const char *spread_tone(Call *call, const Tensor *values, int64_t channel
   return NULL;
 }
 
-const char *render(Call *call, const Plan *plan, Pixels image, const Tensor *fill,
-                   const Tensor *tone_values) {
+// `clip` is NULL for one image. Otherwise `image` is the same part of the first of its frames.
+static const char *render_frames(Call *call, const Plan *plan, Pixels image, const Tensor *clip,
+                                 const Tensor *fill, const Tensor *tone_values) {
   const View *view = &plan->view;
   bool blends = view->filter > NEAREST_ALIGNED, tones = tone_values->count > 0;
   bool transposed = view->orientation > 4;
@@ -144,9 +144,10 @@ const char *render(Call *call, const Plan *plan, Pixels image, const Tensor *fil
   REQUIRE(fill->type == (tones ? TF_FLOAT : image.type) && fill->item_bytes,
           "the fill must have the output's type, which must be numeric");
   REQUIRE(fill->count == 1 || fill->count == channels, "the fill does not fit the channels");
-  uint8_t *out = call_output(call, fill->type, 3, (int64_t[]){view->size[0], view->size[1], channels});
+  int64_t frames = clip ? clip->dims[0] : 1, dims[] = {frames, view->size[0], view->size[1], channels};
+  uint8_t *out = call_output(call, fill->type, clip ? 4 : 3, dims + !clip);
   REQUIRE(out, OUT_OF_MEMORY);
-  if (!height || !width || !channels) return NULL;
+  if (!frames || !height || !width || !channels) return NULL;
 
   Tone tone;
   if (tones) TRY(spread_tone(call, tone_values, channels, width, &tone));
@@ -170,7 +171,9 @@ const char *render(Call *call, const Plan *plan, Pixels image, const Tensor *fil
   repeat_pixel(fill->data, fill->count * fill->item_bytes, width * channels / fill->count, padding);
 
   size_t left = plan->across.before * pixel_bytes, right = left + plan->across.count * pixel_bytes;
-  for (int64_t y = 0; y < height; y++) {
+  for (int64_t done = 0; done < frames * height; done++) {
+    int64_t y = done % height;
+    if (done && !y) out += height * row_bytes, self.image.data += clip->dims[1] * image.stride;
     uint8_t *row = transposed ? column : out + y * row_bytes;
     int64_t shown = y - plan->down.before;
     if (shown >= 0 && shown < plan->down.count && plan->across.count) {
@@ -185,16 +188,20 @@ const char *render(Call *call, const Plan *plan, Pixels image, const Tensor *fil
   return NULL;
 }
 
+const char *render(Call *call, const Plan *plan, Pixels part, const Tensor *fill, const Tensor *tone) {
+  return render_frames(call, plan, part, NULL, fill, tone);
+}
+
 static const char *render_tensor(Call *call) {
-  const Tensor *image = &call->inputs[0];
-  REQUIRE(image->rank == 3 && image->item_bytes, "the image must be numeric and HxWxC");
-  const int64_t *dims = image->dims;
+  const Tensor *image = &call->inputs[0], *clip = image->rank == 4 ? image : NULL;
+  REQUIRE((image->rank == 3 || clip) && image->item_bytes, "the image must be numeric, HxWxC or TxHxWxC");
+  const int64_t *dims = image->dims + image->rank - 3;
   Pixels whole = {image->data, dims[0], dims[1], dims[2], dims[1] * dims[2] * image->item_bytes,
                   image->type};
   Plan plan;
   TRY(unpack_view(&call->inputs[1], &plan.view));
   TRY(plan_view(call, whole.height, whole.width, &plan));
-  return render(call, &plan, part_read(whole, &plan), &call->inputs[2], &call->inputs[3]);
+  return render_frames(call, &plan, part_read(whole, &plan), clip, &call->inputs[2], &call->inputs[3]);
 }
 
 REGISTER(render_tensor, .name = "TfextRender", .attrs = {"T: type", "Out: type"},

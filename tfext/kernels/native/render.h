@@ -1,6 +1,7 @@
 // Turns, crops, resizes, pads, flips and tones an image in one pass.
 #pragma once
 
+#include "rows.h"
 #include "taps.h"
 
 // As render.py packs it. Pairs are (y, x) in the upright image.
@@ -28,5 +29,7 @@ const char *unpack_view(const Tensor *packed, View *);
 const char *plan_view(Call *, int64_t height, int64_t width, Plan *plan);
 // The pixels that the taps read.
 Pixels part_read(Pixels whole, const Plan *);
-// Makes the call's next output from those. `tone` is empty, or has a row for each field of a Tone.
+// Makes the call's next output from those. `tone` is empty, or as spread_tone takes it.
 const char *render(Call *, const Plan *, Pixels part, const Tensor *fill, const Tensor *tone);
+// `values` has a row for each field of a Tone, and a column for each channel or one for all.
+const char *spread_tone(Call *, const Tensor *values, int64_t channels, int64_t pixels, Tone *);

@@ -11,46 +11,47 @@ MAX_RESIZED_PIXELS = 2**28
 
 def render(image: tf.Tensor, view: View, padding: tf.Tensor, tone: Tone | None) -> tf.Tensor:
     assert view.filter is not None
+    clip = image if image.shape.rank == 4 else image[None]
+    shape = [clip.shape[0], None, None, clip.shape[3]]
     if (turn := view.turn()) is not None:
-        axes = tf.where(is_transposed(turn), [1, 0, 2], [0, 1, 2])
-        image = tf.ensure_shape(tf.transpose(image, axes), [None, None, image.shape[-1]])
-        image = tf.reverse(image, tf.where(reversed_axes(turn))[:, 0])
-    image = _flip(_cut(image, *view.window()), view.flip_before)
+        clip = tf.transpose(clip, tf.where(is_transposed(turn), [0, 2, 1, 3], [0, 1, 2, 3]))
+        clip = _flip(tf.ensure_shape(clip, shape), reversed_axes(turn))
+    clip = _flip(_cut(clip, *view.window()), view.flip_before)
     if view.scaled is not view.window_size:
-        image = _resize(image, view.scaled, view.filter)
+        clip = _resize(clip, view.scaled, view.filter)
     low, high = view.shown()
     if view.size is not view.scaled:
-        image = _cut(image, low, tf.maximum(low, high))
+        clip = _cut(clip, low, tf.maximum(low, high))
     if tone:
-        image = tone(image)
+        clip = tone(clip)
     if view.unpadded is not None:
-        before = tf.minimum(low - view.corner, view.size)
-        margins = tf.stack([before, view.size - before - tf.shape(image)[:2]], axis=1)
-        margins = tf.pad(margins, [[0, 1], [0, 0]])
-        inside = tf.pad(tf.ones(tf.shape(image)[:2], tf.bool)[..., None], margins)
-        image = tf.where(inside, tf.pad(image, margins), padding)
-    return _flip(image, view.flip_after)
+        before, size = tf.minimum(low - view.corner, view.size), tf.shape(clip)[1:3]
+        margins = tf.stack([before, view.size - before - size], axis=1)
+        inside = tf.pad(tf.ones(size, tf.bool), margins)[..., None]
+        clip = tf.where(inside, tf.pad(clip, tf.pad(margins, [[1, 1], [0, 0]])), padding)
+    clip = _flip(clip, view.flip_after)
+    return clip if image.shape.rank == 4 else tf.squeeze(clip, 0)
 
 
-def _cut(image: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-    return tf.ensure_shape(tf.strided_slice(image, low, high), [None, None, image.shape[-1]])
+def _cut(clip: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    return clip[:, low[0] : high[0], low[1] : high[1]]
 
 
-def _flip(image: tf.Tensor, flip: tf.Tensor | None) -> tf.Tensor:
-    return image if flip is None else tf.reverse(image, tf.where(flip)[:, 0])
+def _flip(clip: tf.Tensor, axes: tf.Tensor | None) -> tf.Tensor:
+    return clip if axes is None else tf.reverse(clip, tf.where(axes)[:, 0] + 1)
 
 
-def _resize(image: tf.Tensor, size: tf.Tensor, filter: Filter) -> tf.Tensor:
+def _resize(clip: tf.Tensor, size: tf.Tensor, filter: Filter) -> tf.Tensor:
     if filter.method == "nearest":
         # Resizing the pixels' numbers serves every dtype.
-        height, width, channels = tf.unstack(tf.shape(image))
+        frames, height, width, channels = tf.unstack(tf.shape(clip))
         numbers = tf.reshape(tf.range(height * width), [height, width, 1])
         picked = _resize_in_tensorflow(numbers, size, filter)[..., 0]
-        return tf.gather(tf.reshape(image, [height * width, channels]), picked)
-    resized = _resize_in_tensorflow(tf.cast(image, tf.float32), size, filter)
-    if image.dtype.is_floating:
-        return tf.cast(resized, image.dtype)
-    return tf.saturate_cast(tf.round(resized), image.dtype)
+        return tf.gather(tf.reshape(clip, [frames, height * width, channels]), picked, axis=1)
+    resized = _resize_in_tensorflow(tf.cast(clip, tf.float32), size, filter)
+    if clip.dtype.is_floating:
+        return tf.cast(resized, clip.dtype)
+    return tf.saturate_cast(tf.round(resized), clip.dtype)
 
 
 def _resize_in_tensorflow(image: tf.Tensor, size: tf.Tensor, filter: Filter) -> tf.Tensor:

@@ -4,7 +4,9 @@ import collections
 import contextlib
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -29,10 +31,10 @@ from tfext.step import layout as step_layout
 
 
 class Checker:
-    def __init__(self, schema: str | None, step_dataset: str | None) -> None:
+    def __init__(self, hints: opening.Hints, step_dataset: str | None) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.problems = 0
-        self._schema = schema
+        self._hints, self._schema = hints, hints.schema
         self._num_classes = (
             len(benchmarks.named(step_dataset).class_names) if step_dataset else None
         )
@@ -56,10 +58,12 @@ class Checker:
 
     def _found(self, path: str) -> None:
         if opening.kind_of(path) is not opening.Kind.RECORDS:
-            self._source(
-                opening.source(path if storage.is_remote(path) else os.path.join(".", path)),
-                "pictures",
-            )
+            what = path if storage.is_remote(path) else Path(path)
+            with warnings.catch_warnings(action="ignore" if self._hints.masks else "default"):
+                source = opening.find(what, hints=self._hints)
+            for problem in source.problems():
+                self._report(problem)
+            self._source(source, "pictures")
         elif storage.is_folder(path):
             self._record_folder(path)
         else:

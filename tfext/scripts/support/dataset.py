@@ -7,8 +7,29 @@ from typing import Any
 from absl import flags
 
 HELP = """
-DATASET is a TFDS name or built folder, a TFRecord file, pattern or folder, or a folder of pictures.
+DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of pictures,
+which may have --masks; or a COCO file with --images.
 """
+
+
+class HintFlags:
+    """What a path alone does not tell."""
+
+    def __init__(self, values: flags.FlagValues, module: str) -> None:
+        helps = {
+            "schema": "The JSON schema of TFRecord files.",
+            "images": "The folder of a COCO file's pictures.",
+            "masks": "The folder of the pictures' masks. For a COCO file, true draws its objects'.",
+        }
+        self._holders = [
+            flags.DEFINE_string(name, None, help, values, module_name=module)
+            for name, help in helps.items()
+        ]
+
+    def given(self) -> Any:
+        from tfext.loader.opening import Hints
+
+        return Hints(**{holder.name: holder.value for holder in self._holders})
 
 
 class DatasetFlags:
@@ -22,7 +43,7 @@ class DatasetFlags:
         self._split = define("split", None, "A TFDS split; by default train, or else the first.")
         self._data_dir = define("data_dir", None, "Where TFDS keeps datasets.")
         self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
-        self._schema = define("schema", None, "The JSON schema of TFRecord files.")
+        self._hints = HintFlags(values, module)
 
     def open(self, dataset: str) -> Any:
         """The `Source` that a user's words stand for."""
@@ -30,7 +51,7 @@ class DatasetFlags:
 
         for_tfds = self._split.value, self._data_dir.value, self._manual_dir.value
         what = Path(dataset) if os.path.exists(dataset) and not any(for_tfds) else dataset
-        found = opening.find(what, *for_tfds, self._schema.value)
+        found = opening.find(what, *for_tfds, self._hints.given())
         if isinstance(found, dict):
             found = found["train" if "train" in found else next(iter(found))]
         return found.opened()

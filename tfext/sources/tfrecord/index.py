@@ -6,17 +6,13 @@ all that. One that does not match in any way is built again.
 """
 
 import dataclasses
-import hashlib
-import os
 import struct
-import uuid
-import warnings
 import zlib
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfext.common import storage
+from tfext.common import cache
 from tfext.sources.tfrecord import framing
 
 VERSION = 1
@@ -35,46 +31,20 @@ class Index:
 
 
 def index_of(path: str) -> Index:
-    cache, identity = cache_path(path), _identity(path)
-    index = _read(cache, identity)
-    if index is None:
+    place, identity = cache_path(path), cache.identity(path)
+    if (index := _read(place, identity)) is None:
         index = Index(*framing.scan(path))
-        try:
-            _write(cache, identity, index)
-        except (OSError, tf.errors.OpError):
-            if _read(cache, identity):  # Another process was quicker, and took the draft away.
-                return index
-            warnings.warn(
-                f"Cannot write to {os.path.dirname(cache)}, so files are indexed anew each time. "
-                "Set TFEXT_CACHE_DIR to a folder with room.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+        cache.keep(place, lambda file: file.writelines(_parts(identity, index)))
     return index
 
 
 def cache_path(path: str) -> str:
-    users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("TFEXT_CACHE_DIR") or os.path.join(users, "tfext")
-    name = os.fsencode(path if storage.is_remote(path) else os.path.realpath(path))
-    return os.path.join(folder, "index", hashlib.sha256(name).hexdigest())
+    return cache.place("index", path)
 
 
-def _identity(path: str) -> bytes:
-    """Changes when the file does. A copy can keep its size and mtime, but not its ctime."""
-    if storage.is_remote(path):
-        remote = tf.io.gfile.stat(path)
-        facts = [remote.length, remote.mtime_nsec]
-    else:
-        local = os.stat(path)
-        facts = [local.st_size, local.st_mtime_ns, local.st_ctime_ns, local.st_ino]
-    with storage.open_file(path) as file:
-        return hashlib.sha256(repr(facts).encode() + file.read(4096)).digest()
-
-
-def _read(cache: str, identity: bytes) -> Index | None:
+def _read(place: str, identity: bytes) -> Index | None:
     try:
-        with open(cache, "rb") as file:
+        with open(place, "rb") as file:
             magic, version, compression, known = _HEAD.unpack(file.read(_HEAD.size))
             if (magic, version, known) != (_MAGIC, VERSION, identity):
                 return None
@@ -87,10 +57,7 @@ def _read(cache: str, identity: bytes) -> Index | None:
         return None
 
 
-def _write(cache: str, identity: bytes, index: Index) -> None:
+def _parts(identity: bytes, index: Index) -> list[Any]:
     head = _HEAD.pack(_MAGIC, VERSION, _COMPRESSIONS.index(index.compression), identity)
     body = index.offsets.astype("<i8", copy=False).data
-    os.makedirs(os.path.dirname(cache), exist_ok=True)
-    with storage.staged([cache], tag=f".{uuid.uuid4().hex}") as (draft,), open(draft, "wb") as file:
-        file.writelines([head, body, zlib.crc32(body, zlib.crc32(head)).to_bytes(4, "little")])
-    storage.remove_stale_drafts(cache)
+    return [head, body, zlib.crc32(body, zlib.crc32(head)).to_bytes(4, "little")]

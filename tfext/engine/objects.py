@@ -1,0 +1,148 @@
+"""The roles of fields that hold coordinates. Pixel (0, 0) covers [0, 1) along each axis."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.engine import fields
+from tfext.engine.checks import Checks
+from tfext.engine.fields import Example
+from tfext.engine.roles import Role
+from tfext.kernels.view import View
+
+_FORMATS = ("xyxy", "xywh", "yxyx", "cxcywh")
+
+
+@dataclasses.dataclass(frozen=True)
+class Boxes(Role):
+    """Nx4, as float32. A box is clipped, and dropped once a side is below `min_size` pixels.
+
+    Attributes:
+      format: "xyxy", "xywh", "yxyx" or "cxcywh".
+      normalized: Whether they are shares of the picture's sides, and not pixels.
+      linked: The keys of fields with a row for each box, which is dropped with it.
+    """
+
+    format: str
+    normalized: bool = False
+    linked: Sequence[str] = ()
+    min_size: float = 1
+    never_throws: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        arguments.one_of("format", self.format, _FORMATS)
+        arguments.boolean("normalized", self.normalized)
+        arguments.number("min_size", self.min_size, 0)
+        keys = [self.linked] if isinstance(self.linked, str) else self.linked
+        object.__setattr__(self, "linked", tuple(arguments.text("each of linked", k) for k in keys))
+
+    @property
+    def companions(self) -> tuple[str, ...]:
+        return tuple(self.linked)
+
+    def corners(self, boxes: tf.Tensor, size: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """The low and the high (y, x) of each, in pixels of a picture of this size."""
+        first, second = tf.split(tf.cast(boxes, tf.float32), 2, axis=-1)
+        if self.format != "yxyx":
+            first, second = first[..., ::-1], second[..., ::-1]
+        if self.format.endswith("wh"):
+            first -= second / 2 * (self.format == "cxcywh")
+            second += first
+        scale = tf.cast(size, tf.float32) if self.normalized else 1.0
+        return first * scale, second * scale
+
+    def move(self, field: Any, view: View, context: Checks) -> Any:
+        def moved(boxes: tf.Tensor) -> tf.Tensor:
+            scale = tf.cast(view.size, tf.float32) if self.normalized else 1.0
+            first, second = (c / scale for c in view.boxes(*self.corners(boxes, view.source_size)))
+            if self.format.endswith("wh"):
+                second -= first
+                first += second / 2 * (self.format == "cxcywh")
+            step = 1 if self.format == "yxyx" else -1
+            return tf.concat([first[..., ::step], second[..., ::step]], axis=-1)
+
+        return tf.ragged.map_flat_values(moved, _with_last_axis(field, (4,)))
+
+    def settle(self, example: Example, key: str, view: View, context: Checks) -> Example:
+        boxes = fields.get(example, key)
+        if isinstance(boxes, tf.Tensor) and boxes.shape.rank != 2:  # There are no rows to drop.
+            return example
+
+        def is_large(boxes: tf.Tensor) -> tf.Tensor:
+            low, high = self.corners(boxes, view.size)
+            return tf.reduce_all(high - low >= self.min_size - 1e-3, axis=-1)
+
+        kept = tf.ragged.map_flat_values(is_large, boxes)
+        rows = {k: v for k in (key, *self.linked) if (v := fields.get(example, k)) is not None}
+        for other, field in rows.items():
+            if not field.shape.rank:
+                raise ValueError(f'is linked to "{other}", which has no row for each box.')
+            counts = _count(boxes, boxes), _count(field, boxes)
+            message = f'"{key}" has ', counts[0], f' boxes, but "{other}" has ', counts[1], " rows."
+            context.require(tf.equal(*counts), *message)
+        rows = context.unless_failed(
+            lambda _: {k: tf.ragged.boolean_mask(field, kept) for k, field in rows.items()}
+        )
+        for other, field in rows.items():
+            example = fields.put(example, other, field)
+        return example
+
+
+@dataclasses.dataclass(frozen=True)
+class Keypoints(Role):
+    """...xKx2 of (x, y) or ...xKx3 of (x, y, visible), as float32.
+
+    A point that leaves the picture is no longer visible. A mirror swaps each of `flip_pairs`.
+    """
+
+    flip_pairs: Sequence[tuple[int, int]] = ()
+    never_throws: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        pairs = tuple(
+            tuple(arguments.integer("flip_pairs", k, 0) for k in p) for p in self.flip_pairs
+        )
+        if any(len(pair) != 2 for pair in pairs) or len(np.unique(pairs)) < np.size(pairs):
+            raise ValueError(
+                f"flip_pairs must be pairs of different points, not {self.flip_pairs}."
+            )
+        object.__setattr__(self, "flip_pairs", pairs)
+
+    def move(self, field: Any, view: View, context: Checks) -> Any:
+        def moved(points: tf.Tensor) -> tf.Tensor:
+            places, visible = points[..., 1::-1], points[..., 2:]
+            visible = tf.where(view.sees(places)[..., None], visible, 0)
+            points = tf.concat([view.points(places)[..., ::-1], visible], axis=-1)
+            return self._swapped(points, view) if self.flip_pairs else points
+
+        field = tf.cast(_with_last_axis(field, (2, 3)), tf.float32)
+        return tf.ragged.map_flat_values(moved, field)
+
+    def _swapped(self, points: tf.Tensor, view: View) -> tf.Tensor:
+        if points.shape.rank < 2 or (points.shape[-2] or 0) <= np.max(self.flip_pairs):
+            if points.shape.rank == 2 and points.shape[0] == 0:
+                return points
+            raise ValueError(f"has shape {points.shape}, without the points of {self.flip_pairs}.")
+        order = np.arange(points.shape[-2])
+        order[np.array(self.flip_pairs)] = np.array(self.flip_pairs)[:, ::-1]
+        return tf.where(view.mirrors(), tf.gather(points, order, axis=-2), points)
+
+
+def _with_last_axis(field: Any, lengths: tuple[int, ...]) -> Any:
+    """An empty list stands for no objects."""
+    if field.shape == [0]:
+        return tf.zeros([0, lengths[0]])
+    if field.dtype == tf.string or not field.shape.rank or field.shape[-1] not in lengths:
+        wanted = " or ".join(map(str, lengths))
+        raise ValueError(f"is {field.dtype.name} {field.shape}, but needs a last axis of {wanted}.")
+    return field
+
+
+def _count(rows: Any, boxes: Any) -> tf.Tensor:
+    """In a clip, where the boxes are ragged, it is over all frames."""
+    in_clip = isinstance(boxes, tf.RaggedTensor) and isinstance(rows, tf.RaggedTensor)
+    return tf.cast(tf.shape(rows.values if in_clip else rows)[0], tf.int32)

@@ -1,0 +1,60 @@
+// The steps of TfextAugment. Each works on one frame.
+#pragma once
+
+#include "kernel.h"
+
+// In the order of Code in instructions.py, which says what each one's values are.
+typedef enum {
+  NOTHING,
+  BLEND,
+  SOLARIZE,
+  SOLARIZE_ADD,
+  POSTERIZE,
+  AUTOCONTRAST,
+  EQUALIZE,
+  TABLE,
+  CONTRAST,
+  SATURATION,
+  HUE,
+  SHARPNESS,
+  BLUR,
+  CUTOUT,
+  WARP,
+  NUM_CODES
+} Code;
+
+enum { NUM_VALUES = 11, MAX_SIGMA = 100 };
+
+typedef struct {
+  double code, values[NUM_VALUES];
+} Instruction;
+
+typedef struct {
+  uint8_t *data;
+  int64_t height, width, channels;
+  TF_DataType type;
+} Frame;
+
+static inline int64_t count_of(Frame frame) { return frame.height * frame.width * frame.channels; }
+
+// Pillow's blend: `factor` of the way from `base` to `value`, truncated.
+INLINE uint8_t blended(float base, float value, float factor) {
+  int32_t level = base + factor * (value - base);
+  return CLAMP(level, 0, 255);
+}
+
+// colour.c: grey or RGB bytes. `out` may be the frame's own data.
+typedef uint8_t Tables[3][256];
+void apply_tables(Frame, Tables, uint8_t *out);
+void count_levels(Frame, int64_t counts[3][256]);
+int mean_luma(Frame);
+void blend_with_level(Frame, float level, float factor, uint8_t *out);
+void saturate(Frame, float factor, const double *luma_weights, uint8_t *out);
+void shift_hue(Frame, float shift, uint8_t *out);
+void floats_to_bytes(const float *, int64_t count, uint8_t *out);
+void bytes_to_floats(const uint8_t *, int64_t count, float *out);
+
+// filters.c and warp.c: here `out` is another frame's. Blurring fails when memory is short.
+void sharpen(Frame, float factor, float rounding, uint8_t *out);
+bool blur(Call *, Frame, double sigma, uint8_t *out);
+void warp(Frame, const double *matrix, bool bilinear, const uint8_t *fill, uint8_t *out);

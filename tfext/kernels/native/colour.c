@@ -1,0 +1,118 @@
+// Changes of colour that take each pixel on its own, with Pillow's arithmetic.
+#include <string.h>
+
+#include "augment.h"
+
+enum { BLOCK = 256 };  // Pixels that are taken apart into planes at once.
+
+void apply_tables(Frame frame, Tables tables, uint8_t *out) {
+  const uint8_t *in = frame.data, *end = in + count_of(frame);
+  if (frame.channels == 1)
+    while (in < end) *out++ = tables[0][*in++];
+  for (; in < end; in += 3, out += 3) {
+    uint8_t red = tables[0][in[0]], green = tables[1][in[1]], blue = tables[2][in[2]];
+    out[0] = red, out[1] = green, out[2] = blue;
+  }
+}
+
+void count_levels(Frame frame, int64_t counts[3][256]) {
+  const uint8_t *in = frame.data, *end = in + count_of(frame);
+  memset(counts, 0, 3 * sizeof(*counts));
+  if (frame.channels == 1)
+    while (in < end) counts[0][*in++]++;
+  for (; in < end; in += 3) counts[0][in[0]]++, counts[1][in[1]]++, counts[2][in[2]]++;
+}
+
+VECTORISED int mean_luma(Frame frame) {
+  int64_t pixels = frame.height * frame.width, total = 0;
+  for (int64_t start = 0; start < pixels; start += 1 << 20) {
+    const uint8_t *in = frame.data + start * frame.channels;
+    uint32_t sum = 0, count = MIN(pixels - start, 1 << 20);
+    if (frame.channels == 1)
+      for (size_t i = 0; i < count; i++) sum += in[i];
+    else
+      for (size_t i = 0; i < count; i++)
+        sum += (in[3 * i] * 19595 + in[3 * i + 1] * 38470 + in[3 * i + 2] * 7471 + 32768) >> 16;
+    total += sum;
+  }
+  return (2 * total + pixels) / (2 * pixels);
+}
+
+VECTORISED void blend_with_level(Frame frame, float level, float factor, uint8_t *out) {
+  uint8_t block[BLOCK];
+  for (int64_t start = 0, total = count_of(frame); start < total; start += BLOCK) {
+    int count = MIN(BLOCK, total - start);
+    for (int i = 0; i < count; i++) block[i] = blended(level, frame.data[start + i], factor);
+    memcpy(out + start, block, count);
+  }
+}
+
+typedef struct {
+  uint8_t red[BLOCK], green[BLOCK], blue[BLOCK];
+} Planes;
+
+INLINE void split(const uint8_t *restrict in, int count, Planes *restrict planes) {
+  for (int i = 0; i < count; i++)
+    planes->red[i] = in[3 * i], planes->green[i] = in[3 * i + 1], planes->blue[i] = in[3 * i + 2];
+}
+
+INLINE void merge(const Planes *restrict planes, int count, uint8_t *restrict out) {
+  for (int i = 0; i < count; i++)
+    out[3 * i] = planes->red[i], out[3 * i + 1] = planes->green[i], out[3 * i + 2] = planes->blue[i];
+}
+
+VECTORISED void saturate(Frame frame, float factor, const double *weights, uint8_t *out) {
+  const float of_red = weights[0], of_green = weights[1], of_blue = weights[2], more = weights[3];
+  Planes p;
+  for (int64_t start = 0, total = frame.height * frame.width; start < total; start += BLOCK) {
+    int count = MIN(BLOCK, total - start);
+    split(frame.data + 3 * start, count, &p);
+    for (int i = 0; i < count; i++) {
+      float red = p.red[i], green = p.green[i], blue = p.blue[i];
+      float grey = (int32_t)(red * of_red + green * of_green + blue * of_blue + more);
+      p.red[i] = blended(grey, red, factor);
+      p.green[i] = blended(grey, green, factor);
+      p.blue[i] = blended(grey, blue, factor);
+    }
+    merge(&p, count, out + 3 * start);
+  }
+}
+
+// Hues are counted in sixths of a turn, times the chroma. So they stay whole, and nothing divides.
+INLINE int32_t level_at(int32_t hue, int32_t top, int32_t chroma) {
+  hue -= hue >= 6 * chroma ? 6 * chroma : 0;
+  int32_t drop = MIN(hue, 4 * chroma - hue);
+  return top - CLAMP(drop, 0, chroma);
+}
+
+VECTORISED void shift_hue(Frame frame, float shift, uint8_t *out) {
+  const float sixths = 6 * (shift < 0 ? shift + 1 : shift);
+  Planes p;
+  for (int64_t start = 0, total = frame.height * frame.width; start < total; start += BLOCK) {
+    int count = MIN(BLOCK, total - start);
+    split(frame.data + 3 * start, count, &p);
+    for (int i = 0; i < count; i++) {
+      int32_t red = p.red[i], green = p.green[i], blue = p.blue[i];
+      int32_t top = MAX(MAX(red, green), blue), chroma = top - MIN(MIN(red, green), blue);
+      int32_t hue = top == green ? blue - red + 2 * chroma : red - green + 4 * chroma;
+      hue = top == red ? green - blue + (green < blue ? 6 * chroma : 0) : hue;
+      hue += (int32_t)(sixths * chroma + 0.5f);
+      hue -= hue >= 6 * chroma ? 6 * chroma : 0;
+      p.red[i] = level_at(hue + 5 * chroma, top, chroma);
+      p.green[i] = level_at(hue + 3 * chroma, top, chroma);
+      p.blue[i] = level_at(hue + chroma, top, chroma);
+    }
+    merge(&p, count, out + 3 * start);
+  }
+}
+
+VECTORISED void floats_to_bytes(const float *restrict in, int64_t count, uint8_t *restrict out) {
+  for (int64_t i = 0; i < count; i++) {
+    float level = in[i] > 0 ? in[i] : 0;
+    out[i] = (int32_t)((level < 255 ? level : 255) + 0.5f);
+  }
+}
+
+VECTORISED void bytes_to_floats(const uint8_t *restrict in, int64_t count, float *restrict out) {
+  for (int64_t i = 0; i < count; i++) out[i] = in[i];
+}

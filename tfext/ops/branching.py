@@ -1,0 +1,137 @@
+"""Ops that hold specs of their own: a choice among them, and several views of one image."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.engine import plan, seeds
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import Op, as_source, built_in
+from tfext.engine.pipeline import Pipeline, pipeline, run
+from tfext.engine.roles import Declaration, Image
+from tfext.ops.decode import Decode
+
+
+@built_in
+@dataclasses.dataclass(frozen=True, init=False)
+class OneOf(Op):
+    """Runs one of the specs, each as often as another. An empty one does nothing."""
+
+    specs: tuple[str, ...]
+
+    def __init__(self, *specs: str) -> None:
+        object.__setattr__(self, "specs", tuple(map(_as_spec, specs)))
+        self.__post_init__()
+
+    def __str__(self) -> str:
+        return f"one_of({', '.join(map(as_source, self.specs))})"
+
+    def check(self) -> None:
+        if not self._pipelines:
+            raise ValueError("give at least one spec.")
+
+    def holds_steps(self) -> tuple[Any, ...]:
+        return tuple(step for each in self._pipelines for step in each.steps)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        return context.unless_failed(functools.partial(self._chosen, example))
+
+    @functools.cached_property
+    def _pipelines(self) -> list[Pipeline]:
+        return list(map(_for_one_example, self.specs))
+
+    def _chosen(self, example: Example, context: Context) -> Example:
+        word, seed = tf.split(context.draw_words(3), [1, 2])
+        kinds = []
+
+        def branch(steps: Pipeline) -> Any:
+            inner = context.apart(seed=seed, draws=0)
+            result = run(
+                dataclasses.replace(steps, declaration=context.declaration), example, inner, False
+            )
+            kinds.append(tf.nest.map_structure(lambda field: field.dtype.name, result))
+            if kinds[-1] != kinds[0]:
+                raise ValueError(f"{self}: each spec must give the same fields and types: {kinds}.")
+            return result, inner.verdict()
+
+        branches = [functools.partial(branch, steps) for steps in self._pipelines]
+        result, verdict = tf.switch_case(seeds.below(word[0], len(branches)), branches)
+        if not tf.executing_eagerly():  # There, it has been raised already.
+            context.adopt(verdict)
+        return result
+
+
+@built_in
+@dataclasses.dataclass(frozen=True, init=False)
+class Views(Op):
+    """Replaces `image` by a field for each name: `count` stacked results of its spec.
+
+    The image is decoded once, and each view has its own draws.
+    """
+
+    views: tuple[tuple[str, tuple[int, str]], ...]
+
+    def __init__(self, /, **views: tuple[int, str]) -> None:
+        object.__setattr__(self, "views", views)
+        self.__post_init__()
+
+    def __str__(self) -> str:
+        named = (
+            f"{name}=({count}, {as_source(_as_spec(spec))})" for name, (count, spec) in self.views
+        )
+        return f"views({', '.join(named)})"
+
+    def check(self) -> None:
+        if not self.views:
+            raise ValueError('name at least one, as in views(crops=(2, "inception_crop(224)")).')
+        for name, view in self.views:
+            if not isinstance(view, tuple) or len(view) != 2:
+                raise TypeError(f"{name} must be (count, spec), not {arguments.shown(view)}.")
+            arguments.integer(f"the count of {name}", view[0], 1, 1000)
+        self.holds_steps()
+
+    def holds_steps(self) -> tuple[Any, ...]:
+        return tuple(step for each in self._pipelines for step in each.steps)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        image = self.read(Decode(key="image").apply(example, context), "image")
+        context.added_roles |= {name: Image() for name, _ in self.views}
+        made = context.unless_failed(functools.partial(self._made, image))
+        return {key: field for key, field in example.items() if key != "image"} | made
+
+    @functools.cached_property
+    def _pipelines(self) -> list[Pipeline]:
+        return [_for_one_example(_as_spec(spec)) for _, (_, spec) in self.views]
+
+    def _made(self, image: tf.Tensor, context: Context) -> Example:
+        def view(steps: Pipeline, inner: Context, seed: tf.Tensor) -> tf.Tensor:
+            inner.seed, inner.draws, inner.later, inner.source_roles = seed, 0, (), {}
+            result = run(
+                dataclasses.replace(steps, declaration=Declaration()), {"image": image}, inner
+            )
+            if not result["image"].shape[-3:-1].is_fully_defined():
+                raise ValueError(f'{self}: "{steps}" must give one size, so that its views stack.')
+            return result["image"]
+
+        return {
+            name: context.each(
+                functools.partial(view, steps),
+                tf.reshape(context.draw_words(2 * count), [count, 2]),
+            )
+            for (name, (count, _)), steps in zip(self.views, self._pipelines)
+        }
+
+
+def _as_spec(spec: Any) -> str:
+    return str(spec) if isinstance(spec, Op | Pipeline) else spec
+
+
+def _for_one_example(spec: str) -> Pipeline:
+    steps = pipeline(arguments.text("each spec", spec))
+    if plan.batch_starts(steps.steps)[1] < len(steps.steps):
+        raise ValueError(f'"{spec}" needs a batch, but would get one example.')
+    return steps

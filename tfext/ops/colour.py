@@ -1,0 +1,195 @@
+"""Colour ops, as Pillow defines them. A number is exact, and a pair is a uniform range."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from tfext.common import arguments
+from tfext.engine.colour import ColourOp
+from tfext.engine.op import built_in
+from tfext.engine.program import Choice, linear
+from tfext.kernels.instructions import MAX_SIGMA, PILLOWS_LUMA, Code, step
+
+Span = float | tuple[float, float]
+
+_MAX_FACTOR = 1000
+# By the name of what they change: the step, the values after its first, and that one's limits.
+_STEPS: dict[str, tuple[Code, tuple[float, ...], float, float]] = {
+    "brightness": (Code.BLEND, (), 0, _MAX_FACTOR),
+    "contrast": (Code.CONTRAST, (), 0, _MAX_FACTOR),
+    "saturation": (Code.SATURATION, PILLOWS_LUMA, 0, _MAX_FACTOR),
+    "sharpness": (Code.SHARPNESS, (0.5,), 0, _MAX_FACTOR),
+    "hue": (Code.HUE, (), -1, 1),
+    "solarize": (Code.SOLARIZE, (), 0, 256),
+    "blur": (Code.BLUR, (), 0, MAX_SIGMA),
+}
+
+
+def change(kind: str, amount: Any, name: str = "factor") -> np.ndarray:
+    """One step, by an amount or a range of them."""
+    code, rest, lowest, highest = _STEPS[kind]
+    low, high = arguments.span(name, amount, lowest, highest)
+    return linear(step(code, low, *rest), draw=[high - low])
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Brightness(ColourOp):
+    """0 gives black, and 1 the image."""
+
+    factor: Span
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("brightness", self.factor)]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Contrast(ColourOp):
+    """0 gives the image's mean grey."""
+
+    factor: Span
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("contrast", self.factor)]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Saturation(ColourOp):
+    """0 gives each pixel's grey."""
+
+    factor: Span
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("saturation", self.factor)]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Sharpness(ColourOp):
+    """0 gives a smoothed image."""
+
+    factor: Span
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("sharpness", self.factor)]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Hue(ColourOp):
+    """Turns the colour wheel by a share of a full turn."""
+
+    shift: Span
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("hue", self.shift, "shift")]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Solarize(ColourOp):
+    """Inverts the levels from `threshold` up."""
+
+    threshold: Span = 128
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("solarize", self.threshold, "threshold")]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Posterize(ColourOp):
+    """Keeps so many of each level's highest bits."""
+
+    bits: int | tuple[int, int]
+    p: float = 1
+
+    def choice(self) -> Choice:
+        low, high = map(int, arguments.span("bits", self.bits, 0, 8, arguments.integer))
+        return Choice([[linear(step(Code.POSTERIZE, b))] for b in range(low, high + 1)], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Autocontrast(ColourOp):
+    """Stretches each channel over all levels."""
+
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[linear(step(Code.AUTOCONTRAST))]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Equalize(ColourOp):
+    """Flattens each channel's histogram."""
+
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[linear(step(Code.EQUALIZE))]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Invert(ColourOp):
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("solarize", 0)]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Grayscale(ColourOp):
+    """It keeps the number of channels."""
+
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("saturation", 0)]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class GaussianBlur(ColourOp):
+    """`sigma` is in pixels. The image is mirrored beyond its edges."""
+
+    sigma: Span
+    p: float = 1
+
+    def choice(self) -> Choice:
+        return Choice([[change("blur", self.sigma, "sigma")]], self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ColorJitter(ColourOp):
+    """torchvision's: a number is the spread to either side, and the order is random."""
+
+    brightness: Span = 0
+    contrast: Span = 0
+    saturation: Span = 0
+    hue: Span = 0
+    p: float = 1
+
+    def choice(self) -> Choice:
+        steps = []
+        for kind in ("brightness", "contrast", "saturation", "hue"):
+            ends, limit = getattr(self, kind), 0.5 if kind == "hue" else _MAX_FACTOR - 1
+            if not isinstance(ends, tuple):
+                spread = arguments.number(kind, ends, 0, limit)
+                ends = (-spread, spread) if kind == "hue" else (max(1 - spread, 0), 1 + spread)
+            steps += [change(kind, ends, kind)] * (getattr(self, kind) != 0)
+        return Choice(list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p)

@@ -1,0 +1,192 @@
+"""COCO's instances, keypoints, captions and panoptic maps."""
+
+import importlib
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.common import arguments, storage
+from tfext.engine.checks import Checks
+from tfext.engine.fields import Example
+from tfext.engine.objects import Boxes, Keypoints
+from tfext.engine.picture import ImageFile, Picture
+from tfext.engine.roles import Masks
+from tfext.kernels.decoding import Decoding
+from tfext.ops.decode import MAX_PIXELS
+from tfext.ops.panoptic import DIVISOR, PANOPTIC, VOID, VOID_CLASS
+from tfext.sources import coco_index
+from tfext.sources.listed import Listed
+
+
+class Coco(Listed):
+    """Gives `image`, `image_id`, `file_name`, and whichever of these the file has: `boxes` (xyxy),
+    `labels`, `is_crowd`, `keypoints`, `masks`, `text` and `panoptic`.
+
+    A label is the file's category id, and `class_names[label]` its name. `panoptic` is label x 1000
+    + instance, from the folder that has the file's name without ".json".
+
+    Args:
+      annotations: The JSON file.
+      images: The folder of the pictures.
+      masks: Whether to draw each object's mask. That takes pycocotools, and Python in the graph.
+    """
+
+    never_throws = True
+    supervised_keys = None
+
+    def __init__(
+        self,
+        annotations: str | os.PathLike[str],
+        images: str | os.PathLike[str],
+        *,
+        masks: bool = False,
+    ) -> None:
+        self._path, root = (
+            arguments.path("annotations", annotations),
+            arguments.path("images", images),
+        )
+        if not storage.is_folder(root):
+            raise ValueError(f"{root}: there is no such folder.")
+        if arguments.boolean("masks", masks):
+            _mask_tools()
+        self._arrays = arrays = coco_index.load(self._path, masks)
+        names, bounds = coco_index.rows(arrays, "file_name"), arrays["objects/bounds"]
+        files = {"image": [os.path.join(root, os.fsdecode(name)) for name in names]}
+        categories = json.loads(coco_index.rows(arrays, "categories")[0])
+        by_id = {category["id"]: category["name"] for category in categories}
+        self.class_names = [by_id.get(id, "") for id in range(max(by_id, default=-1) + 1)]
+
+        objects = {key: arrays[key] for key in ("labels", "is_crowd", "keypoints") if key in arrays}
+        self.roles = {"keypoints": Keypoints(_flip_pairs(categories)), "masks": Masks()}
+        if "boxes" in arrays:
+            corner, extent = np.split(arrays["boxes"], 2, axis=1)
+            self.roles["boxes"] = Boxes("xyxy", linked=[*objects, *["masks"] * ("masks" in arrays)])
+            objects["boxes"] = np.hstack([corner, corner + extent])
+        if "text" in arrays:
+            objects["text"] = tf.constant(coco_index.rows(arrays, "text"), tf.string)
+        if PANOPTIC in arrays:
+            folder, maps = os.path.splitext(self._path)[0], coco_index.rows(arrays, PANOPTIC)
+            files[PANOPTIC] = [os.path.join(folder, os.fsdecode(name)) for name in maps]
+            objects["_segments"] = self._segments(categories)
+        columns = {
+            key: tf.RaggedTensor.from_row_splits(value, bounds) for key, value in objects.items()
+        }
+        columns |= {
+            "image_id": tf.constant(arrays["image_id"]),
+            "file_name": tf.constant(names, tf.string),
+        }
+        if "masks" in arrays:
+            columns["_record"] = tf.range(len(names))
+        super().__init__(columns, files)
+        self.picture_specs = {}
+
+    def __repr__(self) -> str:
+        return f"<tfext.Coco {self._path}>"
+
+    @property
+    def finishes_rows(self) -> bool:
+        return "masks" in self._arrays or PANOPTIC in self._arrays
+
+    def example(self, row: Example, context: Checks) -> Example:
+        row = dict(row)
+        if "_record" in row:
+            inputs, reason = [row.pop("_record")], "an object's segmentation is malformed."
+            masks = context.attempt(
+                lambda: tf.numpy_function(self._masks, inputs, tf.uint8, False), reason
+            )
+            row["masks"] = tf.ensure_shape(masks, [None] * 3)
+        if "_segments" in row:
+            row[PANOPTIC] = _panoptic(row[PANOPTIC], row.pop("_segments"), context)
+        return row
+
+    def problems(self) -> Iterator[str]:
+        """A line for each box that reaches more than a pixel out of its picture."""
+        arrays, names = self._arrays, coco_index.rows(self._arrays, "file_name")
+        owners = np.repeat(np.arange(len(names)), np.diff(arrays["objects/bounds"]))
+        if "boxes" in arrays:
+            (corner, extent), size = (
+                np.split(arrays["boxes"], 2, axis=1),
+                arrays["size"][owners, ::-1],
+            )
+            fits = (corner >= -1) & (extent >= 0) & ((corner + extent <= size + 1) | (size == 0))
+            for row in np.flatnonzero(~fits.all(axis=1)):
+                yield (
+                    f"{self._path}: the box {arrays['boxes'][row].tolist()} is outside "
+                    f"{os.fsdecode(names[owners[row]])}, which is {size[row, 0]} wide and "
+                    f"{size[row, 1]} high."
+                )
+
+    def _segments(self, categories: list[Any]) -> np.ndarray:
+        """For each: its id in the PNG, and its id here. Stuff and crowds have the instance 0."""
+        labels, bounds = self._arrays["labels"], self._arrays["objects/bounds"]
+        places = np.arange(len(labels)) - np.repeat(bounds[:-1], np.diff(bounds)) + 1
+        if labels.max(initial=0) >= VOID_CLASS or places.max(initial=0) >= DIVISOR:
+            raise ValueError(
+                f"{self._path}: panoptic ids hold categories below {VOID_CLASS}, and fewer than "
+                f"{DIVISOR} segments a picture."
+            )
+        things = [category["id"] for category in categories if category.get("isthing")]
+        instances = places * (np.isin(labels, things) & ~self._arrays["is_crowd"])
+        return np.int32(
+            np.stack([self._arrays["segment_id"], labels * DIVISOR + instances], axis=1)
+        )
+
+    def _masks(self, record: np.ndarray) -> np.ndarray:
+        tools, arrays = _mask_tools(), self._arrays
+        (first, last), size = (
+            arrays["objects/bounds"][record : record + 2],
+            arrays["size"][record].tolist(),
+        )
+        masks = np.zeros([last - first, *size], np.uint8)
+        for mask, row in zip(masks, range(first, last)):
+            packed = arrays["masks"][slice(*arrays["masks/bounds"][row : row + 2])].tobytes()
+            if packed.startswith(coco_index.RUNS):
+                runs = json.loads(packed[1:])
+                is_plain = isinstance(runs["counts"], list)
+                mask[:] = tools.decode(tools.frPyObjects(runs, *size) if is_plain else runs)
+            elif polygons := _polygons(packed[1:]):
+                mask[:] = tools.decode(tools.merge(tools.frPyObjects(polygons, *size)))
+        return masks
+
+
+def _polygons(packed: bytes) -> list[list[float]]:
+    count, *numbers = np.frombuffer(packed).tolist() or [0]
+    bounds = np.cumsum([count, *numbers[: int(count)]]).astype(int).tolist()
+    return [numbers[start:end] for start, end in itertools.pairwise(bounds) if end - start >= 6]
+
+
+def _panoptic(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor:
+    file = ImageFile.open(png, Decoding(MAX_PIXELS, channels=3), "its panoptic map", context)
+    colours = tf.cast(Picture(file).made(context), tf.int32)
+    stored, places = tf.unique(tf.reshape(tf.reduce_sum(colours * [1, 2**8, 2**16], -1), [-1]))
+    matches = tf.equal(stored[:, None], segments[:, 0])
+    is_listed = tf.reduce_any(matches, axis=1)
+    context.require(
+        tf.reduce_all(is_listed | (stored == 0)), "its panoptic map has unlisted segments."
+    )
+    ids = tf.where(
+        is_listed, tf.reduce_sum(tf.cast(matches, tf.int32) * segments[:, 1], axis=1), VOID
+    )
+    return tf.reshape(tf.gather(ids, places), tf.shape(colours)[:2])[..., None]
+
+
+def _flip_pairs(categories: list[Any]) -> list[tuple[int, int]]:
+    names = next((each["keypoints"] for each in categories if each.get("keypoints")), [])
+    others = [name.replace("left", "right") for name in names]
+    return [
+        (i, names.index(other))
+        for i, other in enumerate(others)
+        if other != names[i] and other in names
+    ]
+
+
+def _mask_tools() -> Any:
+    try:
+        return importlib.import_module("pycocotools.mask")
+    except ImportError:
+        raise ImportError("masks=True needs pycocotools: pip install 'tfext[coco]'.") from None
