@@ -54,6 +54,8 @@ setup(
         "deflate",  # For the libdeflate in it.
         "numpy",
         "pillow",
+        "pyarrow",
+        "requests",
         "scipy",
         "tensorflow>=2.21,<2.23",
         "tensorflow-datasets>=4.9.10,<4.10",
@@ -66,6 +68,7 @@ setup(
     ],
     extras_require={
         "coco": ["pycocotools"],
+        "hf": ["tokenizers"],
         "dev": [
             "auditwheel; sys_platform == 'linux'",
             "build",

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from tfext.sources.coco import Coco
     from tfext.sources.folder import Folder
     from tfext.sources.mask_folder import MaskFolder
+    from tfext.sources.mix import Mix
     from tfext.sources.source import Source
+    from tfext.sources.table import Table
+    from tfext.sources.tar import Tar
     from tfext.sources.tfrecord.schema import Schema
 
 __all__ = [
@@ -31,10 +34,13 @@ __all__ = [
     "Flowers102Dataset",
     "Folder",
     "MaskFolder",
+    "Mix",
     "Records",
     "Schema",
     "Source",
     "TFRecordDataset",
+    "Table",
+    "Tar",
     "load",
     "ops",
     "pipeline",
@@ -54,10 +60,13 @@ _HOMES = {
     "Flowers102Dataset": "compat.mindspore",
     "Folder": "sources.folder",
     "MaskFolder": "sources.mask_folder",
+    "Mix": "sources.mix",
     "Records": "loader.records",
     "Schema": "sources.tfrecord.schema",
     "Source": "sources.source",
     "TFRecordDataset": "compat.mindspore",
+    "Table": "sources.table",
+    "Tar": "sources.tar",
     "load": "loader.load",
     "pipeline": "engine.pipeline",
     "source": "loader.opening",

@@ -50,8 +50,9 @@ class Flowers102(tfds_builder.Builder):
 
     def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
         folder, entries = self._manual_files(dl_manager, layout.ARCHIVE_NAMES)
-        for name in layout.Files(entries, folder).absent(self._segmentation):
-            path = self._download(dl_manager, _BASE_URL + name, folder)
+        absent = layout.Files(entries, folder).absent(self._segmentation)
+        for done, name in enumerate(absent, start=1):
+            path = self._download(dl_manager, _BASE_URL + name, folder, absent[done:])
             if name == layout.SEGMENTATIONS_ARCHIVE:
                 _check_md5(path)
             if name.endswith(".mat"):  # TFDS stores a download under another name.

@@ -96,6 +96,7 @@ class FuzzTest(support.TestCase):
             wanted = {key: Wanted(dtype, width) for key, (dtype, _) in lists.items()}
             examples.parse(records, {k: w._replace(steps=True) for k, w in wanted.items()}, True)
             found = examples.parse(records, wanted, True)
+        self.assertEqual(np.median(examples.count_features(tf.constant(records), True)) % 5, 3)
         kinds, lengths, values = (part.numpy() for part in found["i"])
         for row in np.flatnonzero(kinds == 3):
             try:

@@ -11,7 +11,7 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tfext import samplers
-from tfext.loader.samplers import permute
+from tfext.engine.permutation import permute
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
 

@@ -1,15 +1,20 @@
 """Indexes of files, kept in the user's cache folder, which can be deleted at any time."""
 
+import contextlib
 import hashlib
 import os
 import uuid
 import warnings
+import zipfile
 from collections.abc import Callable
 from typing import IO, Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfext.common import storage
+
+Arrays = dict[str, np.ndarray]
 
 
 def place(kind: str, path: str) -> str:
@@ -30,6 +35,18 @@ def identity(path: str) -> bytes:
         facts = [local.st_size, local.st_mtime_ns, local.st_ctime_ns, local.st_ino]
     with storage.open_file(path) as file:
         return hashlib.sha256(repr(facts).encode() + file.read(4096)).digest()
+
+
+def arrays(kind: str, path: str, make: Callable[[str], Arrays]) -> Arrays:
+    """What `make` gives for a file, made anew only once that has changed."""
+    where, stamp = place(kind, path), np.frombuffer(identity(path), np.uint8)
+    with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        kept = dict(np.load(where))
+        if np.array_equal(kept.pop("identity"), stamp):
+            return kept
+    made: dict[str, Any] = make(path)
+    keep(where, lambda file: np.savez(file, identity=stamp, **made))
+    return made
 
 
 def keep(place: str, write: Callable[[IO[bytes]], Any]) -> None:

@@ -103,6 +103,14 @@ def new_number_each_iteration(seed: int) -> Dataset:
     return from_variant(numbers, tf.TensorSpec([], tf.int64)).take(1)
 
 
+def count_of_iteration(number: tf.Tensor, seed: int) -> tf.Tensor:
+    """How many iterations came before the one that got this number. Beyond 4,096, the number."""
+    with tf.init_scope():
+        numbers = new_number_each_iteration(seed).repeat().batch(4096).take(1).get_single_element()
+    matches = tf.equal(numbers, number)
+    return tf.where(tf.reduce_any(matches), tf.argmax(matches), number)
+
+
 def shuffled(dataset: Dataset, buffer_size: int, seed: tf.Tensor) -> Dataset:
     """`Dataset.shuffle`, without the global seed."""
     specs = tf.nest.flatten(dataset.element_spec)

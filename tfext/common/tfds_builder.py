@@ -8,9 +8,10 @@ import contextlib
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import requests
 import tensorflow_datasets as tfds
 from etils import epath
 from tensorflow_datasets.core import shuffle, utils
@@ -19,8 +20,7 @@ from tensorflow_datasets.core.download import downloader
 from tfext.common import archives
 
 _SORT_IN_MEMORY_BYTES = 2**27
-# Each retry waits twice as long, so TFDS's ten stall a machine that is offline for minutes.
-_DOWNLOAD_RETRIES = 5
+_DOWNLOAD_RETRIES, _PROBE_SECONDS = 2, 8
 
 
 class _Info(tfds.core.DatasetInfo):
@@ -81,11 +81,18 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             return folder, []
         return folder, list(archives.scan(folder, names, self._scratch))
 
-    def _download(self, dl_manager: Any, url: str, folder: str) -> epath.Path:
+    def _download(
+        self, dl_manager: Any, url: str, folder: str, others: Sequence[str] = ()
+    ) -> epath.Path:
+        """`others` are the names of the files that are still to be fetched from beside it."""
         try:
+            if not dl_manager.download_dir.exists() or not any(dl_manager.download_dir.iterdir()):
+                requests.head(url, timeout=_PROBE_SECONDS)  # Offline, TFDS would retry for minutes.
             with utils.temporary_assignment(downloader, "MAX_RETRIES", _DOWNLOAD_RETRIES):
                 return dl_manager.download(url)
         except (OSError, tfds.download.DownloadError) as error:
+            beside = f" with {', '.join(others)} from beside it," * bool(others)
             raise ValueError(
-                f"Cannot download {url} ({error}). Fetch it yourself, and put it in {folder}."
+                f"Cannot download {url} ({error}). Fetch it yourself,{beside} and put it in "
+                f"{folder}, or in a folder that manual_dir names."
             ) from None

@@ -9,7 +9,7 @@ from tfext.kernels.library import kernels
 from tfext.kernels.stock import examples as stock
 from tfext.kernels.stock.examples import Wanted
 
-__all__ = ["Lists", "Wanted", "parse"]
+__all__ = ["Lists", "Wanted", "count_features", "parse"]
 
 
 class Lists(NamedTuple):
@@ -33,3 +33,10 @@ def parse(records: tf.Tensor, wanted: Mapping[str, Wanted], native: bool) -> dic
         for part, shape in zip(parts, [[None], [None], [None, width] if width else [None]]):
             part.set_shape(shape)
     return {key: Lists(*parts) for key, parts in found.items()}
+
+
+def count_features(records: tf.Tensor, native: bool) -> tf.Tensor:
+    """Of each record, feature lists included. For one that is malformed it means nothing."""
+    compiled = kernels(native)
+    counts = compiled.tfext_count_features(records) if compiled else stock.count_features(records)
+    return tf.ensure_shape(counts, records.shape)

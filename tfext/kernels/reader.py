@@ -18,9 +18,7 @@ class Reader:
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = tf.constant(list(map(os.fsencode, paths)), tf.string)
         self._is_remote = any(map(storage.is_remote, paths))
-        stats = [] if self._is_remote else map(os.stat, paths)
-        stamps = np.array([(stat.st_size, stat.st_mtime_ns) for stat in stats], np.int64)
-        self._stamps = tf.constant(stamps.reshape(-1, 2))
+        self._stamps = tf.constant(np.array(list(map(_stamp, paths)), np.int64).reshape(-1, 2))
 
     def records(
         self, files: tf.Tensor, stretches: tf.Tensor, native: bool
@@ -31,6 +29,15 @@ class Reader:
             return stock.records(paths, stretches, buffers=self._is_remote)
         return _read(paths, stretches, tf.gather(self._stamps, files), framed=True)
 
+    def stretches(
+        self, files: tf.Tensor, stretches: tf.Tensor, native: bool
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Likewise, for plain bytes."""
+        paths, stamps = tf.gather(self.paths, files), tf.gather(self._stamps, files)
+        if self._is_remote or not kernels(native):
+            return stock.stretches(paths, stretches, stamps[:, 0])
+        return _read(paths, stretches, stamps, framed=False)
+
 
 def whole_files(paths: tf.Tensor, native: bool) -> tuple[tf.Tensor, tf.Tensor]:
     """The contents and notes of files, which for `native` must be local. "" is an empty one."""
@@ -38,6 +45,13 @@ def whole_files(paths: tf.Tensor, native: bool) -> tuple[tf.Tensor, tf.Tensor]:
         return stock.whole_files(paths)
     each = tf.ones_like(paths, tf.int64)[:, None]
     return _read(paths, each * [0, -1], each * [-1, 0], framed=False)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    if storage.is_remote(path):
+        return tf.io.gfile.stat(path).length, 0
+    stat = os.stat(path)
+    return stat.st_size, stat.st_mtime_ns
 
 
 def _read(

@@ -12,6 +12,7 @@ from tfext.loader import batching, opening
 from tfext.loader.examples import Maker
 from tfext.loader.job import Job
 from tfext.loader.order import Order, Selection
+from tfext.loader.samplers import RandomSampler, SequentialSampler
 from tfext.sources.source import Source
 
 MAX_WORKERS = 255
@@ -44,7 +45,7 @@ def load(
     """Reads, preprocesses and batches a dataset, with an exact shuffle, shards and resume.
 
     Args:
-      source: A `tfext.Source`, a TFDS name or builder, or a path of records or pictures.
+      source: A `tfext.Source`, a TFDS name or builder, a path, or a sequence of dicts.
       split: For TFDS, such as "train" or "train[:90%]". None gives a dict of all its splits.
       data_dir: Where TFDS keeps datasets. One that is not there yet is built.
       manual_dir: Where that build finds files that were downloaded by hand.
@@ -100,9 +101,14 @@ def load(
 
     def read(source: Source) -> Dataset:
         source = source.opened(capped=not counted)
+        mixer = source.records_in if source.varies_by_epoch else None
+        if mixer and type(selection.sampler) not in (RandomSampler, SequentialSampler):
+            raise ValueError(f"The rows of {source!r} depend on the epoch. Sample its sources.")
         # Dropping before skipping would lose rows that could have filled the last batch.
         ending = "keep" if skips and remainder == "drop" else remainder
-        order = Order(selection, len(source), seed, batch_size or 1, ending, epochs, start_step)
+        order = Order(
+            selection, len(source), seed, batch_size or 1, ending, epochs, start_step, mixer
+        )
         maker = Maker(source, preprocess, bool(batch_size), native)
         job = Job(
             source, maker, batch_size, remainder, shuffle == "buffer", skips, workers, replicas

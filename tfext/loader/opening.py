@@ -4,17 +4,21 @@ import enum
 import glob
 import os
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfext.common import arguments, storage
 from tfext.loader.records import Records
-from tfext.sources import records
+from tfext.sources import records, tables
 from tfext.sources.coco import Coco
 from tfext.sources.folder import Folder, is_picture
 from tfext.sources.mask_folder import MaskFolder
+from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
+from tfext.sources.table import Table
+from tfext.sources.tar import Tar, is_tar
 
 TFDS_INFO_FILE = "dataset_info.json"
 
@@ -26,6 +30,8 @@ class Kind(enum.Enum):
     PICTURES = enum.auto()
     RECORDS = enum.auto()
     COCO = enum.auto()
+    TAR = enum.auto()
+    TABLE = enum.auto()
 
 
 class Hints(NamedTuple):
@@ -34,6 +40,8 @@ class Hints(NamedTuple):
     schema: str | None = None
     images: str | None = None
     masks: str | None = None
+    metadata: str | None = None
+    files: str | None = None  # Such as "image=file_name,mask=mask_file".
 
 
 def source(
@@ -59,6 +67,10 @@ def find(
     given = {name: value for name, value in for_tfds.items() if value is not None}
     if isinstance(what, str | os.PathLike) and _is_path(what, bool(given)):
         what = _at(arguments.path("source", what), hints or Hints())
+    if isinstance(what, Mapping):
+        what = Table(what)
+    elif is_sequence(what):
+        what = PythonSequence(what)
     if not isinstance(what, Source):
         from tfext.loader import built  # TFDS takes a second to import.
 
@@ -71,13 +83,19 @@ def find(
 def kind_of(path: str) -> Kind:
     if storage.holds(path, TFDS_INFO_FILE):
         return Kind.TFDS
-    if path.lower().endswith(".json"):
-        return Kind.COCO
-    if not storage.is_folder(path) or storage.holds(path, records.SCHEMA_FILE):
+    if storage.holds(path, records.SCHEMA_FILE):
         return Kind.RECORDS
-    has_records = any(map(records.is_record_file, storage.children(path)))
-    is_pictures = not has_records and any(map(is_picture, storage.walk(path)))
-    return Kind.PICTURES if is_pictures else Kind.RECORDS
+    is_folder = storage.is_folder(path)
+    names = [name.lower() for name in (storage.children(path) if is_folder else [path])]
+    if is_folder and any(map(records.is_record_file, names)):
+        return Kind.RECORDS
+    if is_folder and any(map(is_picture, storage.walk(path))):
+        return Kind.PICTURES
+    if any(map(is_tar, names)):
+        return Kind.TAR
+    if any(name.endswith(tables.EXTENSIONS) for name in names):
+        return Kind.TABLE
+    return Kind.COCO if not is_folder and path.lower().endswith(".json") else Kind.RECORDS
 
 
 def _at(path: str, hints: Hints) -> Any:
@@ -90,14 +108,23 @@ def _at(path: str, hints: Hints) -> Any:
         if hints.images is None:
             raise ValueError(f"{path}: name its pictures' folder, with tfext.Coco or --images.")
         return Coco(path, hints.images, masks=hints.masks not in (None, "false"))
+    if kind is Kind.TAR:
+        return Tar(path)
+    if kind is Kind.TABLE:
+        pairs = (each.rpartition("=") for each in (hints.files or "").split(",") if each)
+        return Table(path, files={key or "image": column for key, _, column in pairs})
     if kind is Kind.PICTURES:
-        return MaskFolder(path, hints.masks) if hints.masks else Folder(path)
+        return (
+            MaskFolder(path, hints.masks) if hints.masks else Folder(path, metadata=hints.metadata)
+        )
     return Records(path, hints.schema)
 
 
 def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
     """A word that is both a TFDS name and a folder here is the name, unless that holds a build."""
     if not isinstance(what, str) or storage.is_remote(what) or records.is_record_file(what):
+        return True
+    if is_tar(what) or what.lower().endswith(tables.EXTENSIONS):
         return True
     if not re.fullmatch(r"\w[^*?\[]*?(:[\d.*]+)?", what):
         return True

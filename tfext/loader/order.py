@@ -10,6 +10,7 @@ from tfext.common import arguments, datasets
 from tfext.common.datasets import Dataset
 from tfext.engine import seeds
 from tfext.engine.checks import may_throw, raise_unless
+from tfext.engine.permutation import permute
 from tfext.loader.rows import Row
 from tfext.loader.samplers import (
     DistributedSampler,
@@ -17,7 +18,6 @@ from tfext.loader.samplers import (
     Sampler,
     SequentialSampler,
     SubsetSampler,
-    permute,
 )
 
 
@@ -81,6 +81,7 @@ class Order:
     remainder: str
     epochs: int | None
     start_step: int
+    records_in: Any = None  # For a source whose records vary by epoch, its method of this name.
 
     def __post_init__(self) -> None:
         if self.start_step and self.epochs is None:
@@ -207,7 +208,13 @@ class Order:
         if may_throw(sampler):
             inside = tf.reduce_all((records >= 0) & (records < self.size))
             raise_unless(inside, lambda: f"{sampler} gives a record outside the {self.size}.")
-        return self.rows_of(epoch, rows, records, draws if sampler.may_repeat else 0)
+        row = self.rows_of(epoch, rows, records, draws if sampler.may_repeat else 0)
+        if self.records_in is None:
+            return row
+        count = epoch if self.epochs is not None else datasets.count_of_iteration(epoch, self.seed)
+        return row._replace(
+            record=self.records_in(count, records, self.seed if sampler.shuffles else None)
+        )
 
 
 def _ceil(dividend: int, divisor: int) -> int:

@@ -11,6 +11,7 @@ from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.sources import records
 from tfext.sources.source import Source
+from tfext.sources.tfrecord.sample import Sample
 from tfext.sources.tfrecord.schema import Schema
 from tfext.step import example_format
 
@@ -55,8 +56,8 @@ class Records(Source):
     def opened(self, capped: bool = True) -> Source:
         """The files are looked at anew for each use, since they may have been written again."""
         files, sample = self._with_sample(capped)
-        if self._schema is None and example_format.recognises(sample):
-            return example_format.DeepLab2Source(files, sample)
+        if self._schema is None and example_format.recognises(sample.features):
+            return example_format.DeepLab2Source(files, sample.features)
         return records.ColumnSource(files, self._schema, sample)
 
     def as_columns(self, capped: bool, only: Sequence[str] | None) -> Source:
@@ -67,7 +68,7 @@ class Records(Source):
         return records.indexed(self._paths, self._schema.num_rows if self._schema and capped else 0)
 
     def _with_sample(self, capped: bool) -> tuple[Any, Any]:
-        sample = records.sample_of(files := self._files(capped))
-        if self._schema is None and not sample:
+        sample = Sample.of(files := self._files(capped))
+        if self._schema is None and not sample.features:
             raise ValueError(f"{self!r} has no record with columns to infer. Give a schema.")
         return files, sample

@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from tfext.common import datasets
 from tfext.common.datasets import Dataset
+from tfext.engine.permutation import permute
 from tfext.loader.order import Order
-from tfext.loader.samplers import RandomSampler, SequentialSampler, permute
+from tfext.loader.samplers import RandomSampler, SequentialSampler
 from tfext.sources.tfrecord.files import NO_SEEKING, TFRecordFiles
 
 _BUFFER_BYTES = 2**28

@@ -43,13 +43,25 @@ from tfext.ops.geometry import (
     ResizeSmall,
     ScaleJitter,
 )
-from tfext.ops.keys import Concat, Copy, Drop, Keep, PadBatch, SizeOf
+from tfext.ops.keys import (
+    CocoCaptions,
+    Concat,
+    Copy,
+    Drop,
+    Flatten,
+    Keep,
+    PadBatch,
+    Rename,
+    Setdefault,
+    SizeOf,
+)
 from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
 from tfext.ops.mixup import Mixup
 from tfext.ops.objects import PadObjects
 from tfext.ops.panoptic import PanopticTargets
 from tfext.ops.randaug import Randaug
-from tfext.ops.text import BertTokenize, Lower, Tokenize
+from tfext.ops.shapes import Choice, Lookup, PadToShape, Reshape, SqueezeLastDim
+from tfext.ops.text import BertTokenize, HfTokenize, Lower, Strfmt, StripPunctuation, Tokenize
 from tfext.ops.values import ClipValueRange, Onehot, ValueRange, VggValueRange
 from tfext.ops.warps import Affine, FlipLr, FlipUd, Rot90, Rotate
 
@@ -60,8 +72,10 @@ __all__ = [
     "BertTokenize",
     "Brightness",
     "CentralCrop",
+    "Choice",
     "ClassBalancedCrop",
     "ClipValueRange",
+    "CocoCaptions",
     "ColorJitter",
     "ColorsToIds",
     "ColourOp",
@@ -73,16 +87,19 @@ __all__ = [
     "DecodeJpegAndInceptionCrop",
     "Drop",
     "Equalize",
+    "Flatten",
     "FlipLr",
     "FlipUd",
     "GaussianBlur",
     "GeometricOp",
     "Grayscale",
+    "HfTokenize",
     "Hue",
     "ImageOp",
     "InceptionCrop",
     "Invert",
     "Keep",
+    "Lookup",
     "Lower",
     "Mixup",
     "OneOf",
@@ -92,6 +109,7 @@ __all__ = [
     "PadObjects",
     "PadTo",
     "PadToMultiple",
+    "PadToShape",
     "PanopticTargets",
     "Pipeline",
     "Posterize",
@@ -100,6 +118,8 @@ __all__ = [
     "RandomErasing",
     "RandomScale",
     "Remap",
+    "Rename",
+    "Reshape",
     "Resize",
     "ResizeLong",
     "ResizeSmall",
@@ -107,9 +127,13 @@ __all__ = [
     "Rotate",
     "Saturation",
     "ScaleJitter",
+    "Setdefault",
     "Sharpness",
     "SizeOf",
     "Solarize",
+    "SqueezeLastDim",
+    "Strfmt",
+    "StripPunctuation",
     "Tokenize",
     "ValueRange",
     "VggValueRange",

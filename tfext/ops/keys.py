@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,6 +11,7 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.objects import Boxes
 from tfext.engine.op import Batchable, Op, as_source, built_in, path_name, spec_name
 from tfext.kernels.channels import join_channels
 from tfext.kernels.library import kernels
@@ -159,3 +161,88 @@ class PadBatch(Op):
         self.read(example, self.key)
         context.batch_fills[self.key] = self.fill
         return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Rename(Batchable):
+    """Moves a field to another key. Its role goes with it, unless that key has one."""
+
+    inkey: str
+    outkey: str
+
+    def check(self) -> None:
+        arguments.text("inkey", self.inkey)
+        arguments.text("outkey", self.outkey)
+
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        field, roles = self.read(example, self.inkey), context.roles
+        if self.inkey in roles and self.outkey not in roles:
+            context.added_roles[self.outkey] = roles[self.inkey]
+        for key, role in roles.items():
+            if isinstance(role, Boxes) and self.inkey in role.linked:
+                context.added_roles[key] = dataclasses.replace(
+                    role, linked=(*role.linked, self.outkey)
+                )
+        if self.inkey.partition("/")[0] in context.given or self.inkey in context.given:
+            context.given |= {self.outkey}
+        return fields.put(fields.without(example, self.inkey), self.outkey, field)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Flatten(Batchable):
+    """Replaces nested dicts, or those under `keys`, by keys such as "objects/bbox"."""
+
+    keys: tuple[str, ...] | None = None
+
+    def check(self) -> None:
+        if not isinstance(self.keys or (), tuple):
+            raise TypeError(f"keys must be a list, not {self.keys!r}.")
+
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        result = {}
+        for key, field in example.items():
+            flat = (
+                dict(fields.flatten({key: field})) if key in (self.keys or [key]) else {key: field}
+            )
+            context.given |= flat.keys() if key in context.given else set()
+            result |= flat
+        return result
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Setdefault(Op):
+    """Gives a field `value` where it is absent or empty."""
+
+    key: str
+    value: Any
+
+    def check(self) -> None:
+        arguments.text("key", self.key)
+        tf.make_tensor_proto(self.value)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        if (field := fields.get(example, self.key)) is None:
+            return fields.put(example, self.key, tf.constant(self.value))
+        default = tf.broadcast_to(
+            tf.constant(self.value, field.dtype), [side or 1 for side in field.shape]
+        )
+        return fields.put(
+            example, self.key, tf.cond(tf.size(field) > 0, lambda: field, lambda: default)
+        )
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class CocoCaptions(Op):
+    """Copies the texts of TFDS's `coco_captions`."""
+
+    outkey: str = "captions"
+
+    def check(self) -> None:
+        arguments.text("outkey", self.outkey)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        return {**example, self.outkey: self.read(example, "captions/text")}

@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+import string
+import warnings
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import fields, seeds
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.op import Batchable, FieldOp, built_in
+from tfext.engine.op import Batchable, FieldOp, Op, built_in
 from tfext.ops import vocabularies
 from tfext.ops.token_layout import Layout
 
@@ -35,6 +39,48 @@ class Lower(_TextOp):
         outkey = self.outkey or self.in_and_out(inkey="text")[0]
         texts = vocabularies.repair(self._texts(example))
         return fields.put(example, outkey, vocabularies.lower(texts))
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class StripPunctuation(_TextOp):
+    """Deletes punctuation and ASCII symbols, and leaves one space between words. "_" parts them."""
+
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        texts, replace = vocabularies.repair(self._texts(example)), tf.strings.regex_replace
+        texts = replace(replace(texts, "_", " "), r"[[:punct:]\p{P}]", "")
+        texts = tf.strings.strip(replace(texts, r"[\s\p{Z}]+", " "))
+        return fields.put(example, self.outkey or self.in_and_out(inkey="text")[0], texts)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Strfmt(Op):
+    """Fills each {key} of `template` with that field."""
+
+    template: str
+    outkey: str = "text"
+
+    def check(self) -> None:
+        arguments.text("outkey", self.outkey)
+        for _, key, format, conversion in string.Formatter().parse(
+            arguments.text("template", self.template)
+        ):
+            if key == "" or format or conversion:
+                raise ValueError(f"template takes only plain {{key}} fields: {self.template!r}.")
+
+    def apply(self, example: Example, context: Context) -> Example:
+        def text(key: str) -> tf.Tensor:
+            field = self.read(example, key)
+            return (
+                field if field.dtype == tf.string else tf.strings.format("{}", field, summarize=-1)
+            )
+
+        pieces = string.Formatter().parse(self.template)
+        parts = [
+            part for literal, key, *_ in pieces for part in (literal, text(key) if key else "")
+        ]
+        return fields.put(example, self.outkey, tf.strings.join(["", *parts]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,18 +165,24 @@ class Tokenize(_Tokenizer):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class BertTokenize(_Tokenizer):
-    """Uncased WordPiece ids after [CLS]. The style "huggingface" gives that library's."""
+    """WordPiece ids after [CLS]. The style "huggingface" gives that library's."""
 
     vocab_path: str
     max_len: int
     sample_if_multi: bool = True
     style: str = "big_vision"
+    lower: bool = True
 
     def check(self) -> None:
         super().check()
         arguments.one_of("style", self.style, ("big_vision", "huggingface"))
         if self.style == "huggingface":
             arguments.integer("max_len", self.max_len, 2)
+        if arguments.boolean("lower", self.lower) and self._vocabulary.is_cased:
+            warnings.warn(
+                f"{self.vocab_path} is a cased vocabulary, but the text is lowercased. Give lower=False.",
+                stacklevel=4,
+            )
         self._layout()
 
     @property
@@ -155,8 +207,66 @@ class BertTokenize(_Tokenizer):
 
     def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
         if self.style == "big_vision":
-            return self._vocabulary.tokenize(texts)
-        return self._vocabulary.tokenize_as_huggingface(texts)
+            return self._vocabulary.tokenize(texts, self.lower)
+        return self._vocabulary.tokenize_as_huggingface(texts, self.lower)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class HfTokenize(_Tokenizer):
+    """The ids of any tokenizer.json, through the library `tokenizers`, and so through Python.
+
+    `pad_value` is a token or an id; by default the file's own, or its <pad> or [PAD], or 0.
+    """
+
+    path: str
+    max_len: int
+    sample_if_multi: bool = True
+    pad_value: str | int | None = None
+    add_special_tokens: bool = True
+
+    def check(self) -> None:
+        super().check()
+        arguments.boolean("add_special_tokens", self.add_special_tokens)
+        self._layout()
+
+    def runs_as(self, native: bool) -> str:
+        return "Python, in the library tokenizers"
+
+    @property
+    def vocab_size(self) -> int:
+        return self._loaded[0].get_vocab_size()
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Any, int]:
+        """The tokenizer, set to cut and not to pad, and the id that it would pad with."""
+        tokenizer = vocabularies.huggingface(arguments.path("path", self.path))
+        own = [
+            (tokenizer.padding or {}).get("pad_id"),
+            *map(tokenizer.token_to_id, ["<pad>", "[PAD]"]),
+            0,
+        ]
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.max_len)
+        return tokenizer, next(id for id in own if id is not None)
+
+    def _layout(self) -> Layout:
+        (tokenizer, own), pad = self._loaded, self.pad_value
+        if isinstance(pad, str) and (pad := tokenizer.token_to_id(pad)) is None:
+            raise ValueError(f"{self.path}: the vocabulary has no {self.pad_value} token.")
+        return Layout(
+            self.max_len, [], [], own if pad is None else arguments.integer("pad_value", pad)
+        )
+
+    def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
+        def encode(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            decoded = [text.decode() for text in texts.tolist()]
+            rows = self._loaded[0].encode_batch(decoded, add_special_tokens=self.add_special_tokens)
+            ids = np.array([id for row in rows for id in row.ids], np.int32)
+            return ids, np.cumsum([0, *map(len, rows)], dtype=np.int64)
+
+        ids, bounds = tf.numpy_function(encode, [texts], [tf.int32, tf.int64], stateful=False)
+        return tf.ensure_shape(ids, [None]), tf.ensure_shape(bounds, [None])
 
 
 def _draw_one(texts: tf.Tensor, seed: tf.Tensor, axes: int) -> tf.Tensor:

@@ -9,6 +9,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import empty_pb2, message, unknown_fields
 
+from tfext.common import storage
+
 # All rows' ids as int32, and the int64 bounds of each row in them.
 Pieces = tuple[tf.Tensor, tf.Tensor]
 
@@ -50,6 +52,20 @@ def sentencepiece(path: str) -> "SentencePieceModel":
     return _parsed(SentencePieceModel, path, _read(path))
 
 
+def huggingface(path: str) -> Any:
+    try:
+        import tokenizers
+    except ImportError:
+        raise ImportError(
+            "hf_tokenize needs the library tokenizers: pip install 'tfext[hf]'."
+        ) from None
+    text = storage.as_text(_read(path), path)
+    try:
+        return tokenizers.Tokenizer.from_str(text)
+    except Exception as error:  # It raises nothing narrower.
+        raise ValueError(f"{path}: not a tokenizer.json ({error}).") from None
+
+
 class _Vocabulary:
     def __init__(self, path: str, pieces: list[str]) -> None:
         self.path = path
@@ -81,21 +97,19 @@ class WordPieces(_Vocabulary):
     """A BERT vocabulary: a token a line. Without [UNK], unknown words get the id after the last."""
 
     def __init__(self, path: str, content: bytes) -> None:
-        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        try:
-            lines = re.split("\r\n|\r|\n", content.decode(encoding).rstrip(" \t\r\n"))
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path}: not a vocabulary in UTF-8 text: {error}.") from None
+        lines = re.split("\r\n|\r|\n", storage.as_text(content, path).rstrip(" \t\r\n"))
         tokens = [line.rstrip(" \t") for line in lines]
         if "" in tokens:
             raise ValueError(f"{path}: line {tokens.index('') + 1} is blank, but needs a token.")
         super().__init__(path, tokens)
         self._tokens = tokens if "[UNK]" in self.pieces else [*tokens, "[UNK]"]
+        capitals = sum(token[0] not in "[<" and token != token.lower() for token in tokens)
+        self.is_cased = capitals > len(tokens) / 100
 
-    def tokenize(self, texts: tf.Tensor) -> Pieces:
-        """As TF Text's lowercasing BertTokenizer does."""
+    def tokenize(self, texts: tf.Tensor, lowers: bool) -> Pieces:
+        """As TF Text's BertTokenizer does."""
         text = tensorflow_text()
-        normalizer = self._once("normalizer", lambda: text.FastBertNormalizer(True))
+        normalizer = self._once(f"normalizer {lowers}", lambda: text.FastBertNormalizer(lowers))
         tokenizer = self._once(
             "texts", lambda: text.FastWordpieceTokenizer(self._tokens, token_out_type=tf.int32)
         )
@@ -104,12 +118,16 @@ class WordPieces(_Vocabulary):
         ids = tokenizer.tokenize(normalizer.normalize(texts))
         return ids.values, ids.row_splits
 
-    def tokenize_as_huggingface(self, texts: tf.Tensor) -> Pieces:
-        """As Hugging Face's uncased BERT tokenizer does."""
+    def tokenize_as_huggingface(self, texts: tf.Tensor, lowers: bool) -> Pieces:
+        """As Hugging Face's BERT tokenizer does."""
         text, replace = tensorflow_text(), tf.strings.regex_replace
-        aliases = {t: _KEPT_WHOLE + t[1:-1].lower() for t in _SPECIAL_TOKENS if t in self._tokens}
+        aliases = {
+            t: _KEPT_WHOLE + (t[1:-1].lower() if lowers else t[1:-1])
+            for t in _SPECIAL_TOKENS
+            if t in self._tokens
+        }
         tokenizer = self._once(
-            "words",
+            f"words {lowers}",
             lambda: text.FastWordpieceTokenizer(
                 [aliases.get(token, token) for token in self._tokens],
                 max_bytes_per_word=4 * _MAX_WORD_CHARACTERS,
@@ -122,10 +140,10 @@ class WordPieces(_Vocabulary):
         texts = replace(replace(texts, r"[\t\n\r\p{Z}]", " "), r"\p{C}", "\ufffd")
         names = "|".join(token[1:-1] for token in aliases)
         texts = replace(texts, rf"\[({names})\]", rf" {_KEPT_WHOLE}\1 ")
-        texts = replace(text.normalize_utf8(texts, "NFD"), r"[\p{Mn}\x{FFFD}]", "")
-        texts = lower(
-            replace(texts, "\u03a3", "\u03c3")
-        )  # No final sigma: it lowers letter by letter.
+        texts = replace(texts, r"\x{FFFD}", "")
+        if lowers:  # It does so letter by letter, and so has no final sigma.
+            texts = replace(text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
+            texts = lower(replace(texts, "\u03a3", "\u03c3"))
         words = tf.strings.split(replace(texts, _LONE_CHARACTER, r" \0 "))
         fits = tf.strings.length(words.values, "UTF8_CHAR") <= _MAX_WORD_CHARACTERS
         ids = tokenizer.tokenize(tf.where(fits, words.values, aliases["[UNK]"]))

@@ -1,39 +1,32 @@
 """A COCO annotation file as flat arrays, made once and kept in the user's cache folder."""
 
 import array
-import contextlib
 import itertools
 import json
-import zipfile
 from typing import Any
 
 import numpy as np
 
 from tfext.common import cache, storage
+from tfext.common.cache import Arrays
 
-_VERSION = 1
 RUNS = b"R"  # Starts a segmentation that is JSON of runs. Polygons start with b"P".
-
-Arrays = dict[str, np.ndarray]
 
 
 def load(path: str, masks: bool) -> Arrays:
     """Each ragged column has its values, and under "<name>/bounds" where each row starts."""
-    place = cache.place(f"coco{_VERSION}{'-masks' * masks}", path)
-    identity = np.frombuffer(cache.identity(path), np.uint8)
-    with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-        arrays = dict(np.load(place))
-        if np.array_equal(arrays["identity"], identity):
-            return arrays
-    try:
-        arrays = {"identity": identity, **_flattened(_parsed(path, masks), masks)}
-    except KeyError as error:
-        raise ValueError(f"{path}: not COCO annotations, since it lacks a {error}.") from None
-    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        kind = "valid JSON" if isinstance(error, json.JSONDecodeError) else "sound COCO annotations"
-        raise ValueError(f"{path}: not {kind}: {error}.") from None
-    cache.keep(place, lambda file: np.savez(file, **arrays))  # type: ignore[arg-type]
-    return arrays
+
+    def make(path: str) -> Arrays:
+        text = storage.read_text(path)
+        try:
+            return _flattened(_parsed(text, masks), masks)
+        except KeyError as error:
+            raise ValueError(f"{path}: not COCO annotations, since it lacks a {error}.") from None
+        except (AttributeError, OverflowError, RecursionError, TypeError, ValueError) as error:
+            kind = "valid JSON" if isinstance(error, json.JSONDecodeError) else "sound annotations"
+            raise ValueError(f"{path}: not {kind}: {error}.") from None
+
+    return cache.arrays(f"coco1{'-masks' * masks}", path, make)
 
 
 def rows(arrays: Arrays, name: str) -> list[bytes]:
@@ -42,14 +35,14 @@ def rows(arrays: Arrays, name: str) -> list[bytes]:
     return [data[start:end] for start, end in itertools.pairwise(bounds)]
 
 
-def _parsed(path: str, masks: bool) -> Any:
+def _parsed(text: str, masks: bool) -> Any:
     def compact(entry: dict[str, Any]) -> dict[str, Any]:
         """As lists of floats, the polygons of train2017 would take gigabytes."""
         if (outline := entry.get("segmentation")) is not None:
             entry["segmentation"] = _packed(outline) if masks else None
         return entry
 
-    return json.loads(storage.read_text(path), object_hook=compact)
+    return json.loads(text, object_hook=compact)
 
 
 def _packed(outline: Any) -> bytes:

@@ -2,16 +2,51 @@
 
 import os
 import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments, storage
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
+from tfext.sources import tables
 from tfext.sources.listed import Listed, strings
+from tfext.sources.texts import as_texts
 
-_READABLE = (".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".webp")
-_UNREADABLE = (".avif", ".heic", ".heif", ".jxl", ".tif", ".tiff")
+_READABLE = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp"),
+    *(
+        ".dib",
+        ".tif",
+        ".tiff",
+        ".ppm",
+        ".pgm",
+        ".pbm",
+        ".pnm",
+        ".jp2",
+        ".j2k",
+        ".tga",
+        ".pcx",
+        ".qoi",
+    ),
+)
+_UNREADABLE = (
+    ".heic",
+    ".heif",
+    ".jxl",
+    ".exr",
+    ".hdr",
+    ".dng",
+    ".cr2",
+    ".nef",
+    ".arw",
+    ".dcm",
+    ".psd",
+)
+SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+_NO_CLASSES = SPLITS | {"jpegimages", "segmentationclass", "images", "masks", "annotations"}
 
 
 def is_picture(name: str) -> bool:
@@ -24,52 +59,127 @@ class Folder(Listed):
     Each gives `image` and `file_name`; `label` if they are in class subfolders; and `text` if
     any has a .txt of the same name beside it.
 
-    Attributes:
-      class_names: The subfolders that hold pictures, in the order of their labels.
+    Args:
+      path: The folder.
+      class_names: In the order of their labels. By default the subfolders that hold pictures or
+        are empty, sorted.
+      metadata: A table, as `Table` takes it, whose columns are joined by `file_name`.
     """
 
     never_throws = True
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._root = arguments.path("path", path)
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        class_names: Sequence[str] | None = None,
+        metadata: Any = None,
+    ) -> None:
+        self._root, self._is_pinned = arguments.path("path", path), class_names is not None
         if not storage.is_folder(self._root):
             raise ValueError(f"{self._root}: there is no such folder.")
-        prefix = os.path.join(self._root, "")
-        every = [path.removeprefix(prefix) for path in storage.walk(self._root)]
+        every = [p.removeprefix(os.path.join(self._root, "")) for p in storage.walk(self._root)]
         names = list(filter(is_picture, every))
         if not names:
-            raise ValueError(f"{self._root}: there is no picture ({', '.join(_READABLE)}) in it.")
-        self._warn(
-            [name for name in every if name.lower().endswith(_UNREADABLE)],
-            "cannot be decoded and are left out",
-        )
-        columns, files = {"file_name": strings(names)}, {"image": [prefix + n for n in names]}
+            raise ValueError(f"{self._root}: there is no picture (such as .jpg or .png) in it.")
+        unreadable = [name for name in every if name.lower().endswith(_UNREADABLE)]
+        self._warn(unreadable, "cannot be decoded and are left out")
+        self._tables = [n for n in every if metadata is None and n.lower().startswith("metadata.")]
 
-        self.class_names = sorted({name.split(os.sep)[0] for name in names if os.sep in name})
-        if self.class_names:
-            for loose in (name for name in names if os.sep not in name):
-                raise ValueError(
-                    f"{self._root}: {loose} lies beside the class subfolders, so it has no label. "
-                    "Move it into one, or away."
-                )
-            labels = {name: label for label, name in enumerate(self.class_names)}
-            columns["label"] = tf.constant([labels[n.split(os.sep)[0]] for n in names], tf.int64)
+        columns = {} if metadata is None else self._joined(metadata, names)
+        files = {"image": strings(names)}
+        self.class_names = _classes(self._root, every) if class_names is None else list(class_names)
+        is_flat = metadata is not None and any(os.sep not in name for name in names)
+        if self.class_names and "label" not in columns and not is_flat:
+            columns["label"] = self._labels(names)
+        elif class_names is None:
+            self.class_names = []
 
-        texts = {name[:-4]: prefix + name for name in every if name.lower().endswith(".txt")}
+        texts = {name[:-4]: name for name in every if name.lower().endswith(".txt")}
         captions = [texts.get(os.path.splitext(name)[0], "") for name in names]
-        if any(captions):
-            files["text"] = captions
+        self._has_captions = any(captions) and "text" not in columns
+        if self._has_captions:
+            files["text"] = strings(captions)
             uncaptioned = [name for name, caption in zip(names, captions) if not caption]
             self._warn(uncaptioned, "have no .txt, so their text is empty")
-        super().__init__(columns, files)
+        super().__init__(columns | {"file_name": files["image"]}, files, self._root)
         self.picture_specs = {}
+        for problem in self._disagreements():
+            warnings.warn(problem, stacklevel=2)
 
     def __repr__(self) -> str:
         return f"<tfext.Folder {self._root}>"
 
     def read(self, records: tf.Tensor, context: Checks) -> Example:
         rows = super().read(records, context)
-        return rows | {"text": _as_text(rows["text"])} if "text" in rows else rows
+        if self._has_captions:
+            rows["text"] = as_texts(rows["text"], self.paths("text", records), context)
+        return rows
+
+    def problems(self) -> Iterator[str]:
+        yield from self._disagreements()
+        for name in self._tables:
+            path = os.path.join(self._root, name)
+            yield f"{path}: it is not used. Join it with Folder(metadata=) or --metadata."
+
+    def _labels(self, names: list[str]) -> tf.Tensor:
+        labels = {
+            arguments.text("each of class_names", n): i for i, n in enumerate(self.class_names)
+        }
+        for name in (name for name in names if name.split(os.sep)[0] not in labels):
+            if os.sep in name:
+                raise ValueError(f"{self._root}: the folder of {name} is not in class_names.")
+            raise ValueError(
+                f"{self._root}: {name} lies beside the class subfolders, so it has no label. "
+                "Move it into one, or away."
+            )
+        if (
+            not self._is_pinned
+            and sum(name.lower() in _NO_CLASSES for name in labels) > len(labels) / 2
+        ):
+            warnings.warn(
+                f"{self._root}: its subfolders {', '.join(labels)} are taken as classes. For one "
+                "split, name its own folder; for pictures with masks, use tfext.MaskFolder.",
+                stacklevel=3,
+            )
+        return tf.constant([labels[name.split(os.sep)[0]] for name in names], tf.int64)
+
+    def _joined(self, metadata: Any, names: list[str]) -> dict[str, Any]:
+        table = tables.read(metadata, path_columns=["file_name"])
+        listed = table.columns.pop("file_name").numpy().tolist()
+        places = {os.path.normpath(os.fsdecode(name)): row for row, name in enumerate(listed)}
+        if len(places) < len(listed):
+            twice = next(
+                n for row, n in enumerate(listed) if places[os.path.normpath(os.fsdecode(n))] != row
+            )
+            raise ValueError(f"{table.name}: {os.fsdecode(twice)} has two rows.")
+        for name in (name for name in names if name not in places):
+            raise ValueError(f"{table.name}: it has no row for {name}.")
+        self._warn(sorted(places.keys() - set(names)), f"are in {table.name} but missing")
+        order = np.int64([places[name] for name in names])
+        return {key: tf.gather(column, order) for key, column in table.columns.items()}
+
+    def _disagreements(self) -> Iterator[str]:
+        """With the classes of the splits beside it, if it is one."""
+        parent, own = os.path.split(os.path.normpath(self._root))
+        if (
+            self._is_pinned
+            or not self.class_names
+            or own.lower() not in SPLITS
+            or storage.is_remote(self._root)
+        ):
+            return
+        for split in (name for name in storage.children(parent or ".") if name.lower() in SPLITS):
+            other = os.path.join(parent, split)
+            theirs, ours = (
+                _subfolders(other) if storage.is_folder(other) else set(),
+                _subfolders(self._root),
+            )
+            if theirs & ours and (lacking := sorted(theirs - ours)):
+                yield (
+                    f"{self._root}: it lacks the class {lacking[0]}, which {other} has, so their "
+                    "labels may differ. Give both the same class_names=."
+                )
 
     def _warn(self, names: list[str], problem: str) -> None:
         if names:
@@ -78,11 +188,13 @@ class Folder(Listed):
             )
 
 
-def _as_text(contents: tf.Tensor) -> tf.Tensor:
-    """UTF-8 without a byte order mark, Windows line ends or the space around it."""
-    marks, texts = tf.strings.substr(contents, 0, 2), contents
-    for mark, encoding in {b"\xff\xfe": "UTF-16LE", b"\xfe\xff": "UTF-16BE"}.items():
-        texts = tf.where(
-            marks == mark, tf.strings.unicode_transcode(contents, encoding, "UTF-8"), texts
-        )
-    return tf.strings.strip(tf.strings.regex_replace(texts, r"^\x{FEFF}|\r(\n)", r"\1"))
+def _subfolders(root: str) -> set[str]:
+    return {name for name in storage.children(root) if storage.is_folder(os.path.join(root, name))}
+
+
+def _classes(root: str, files: list[str]) -> list[str]:
+    """An empty subfolder keeps its label, as in Keras. One with other files alone is no class."""
+    inner = [name for name in files if os.sep in name]
+    pictured = {n.split(os.sep)[0] for n in inner if n.lower().endswith(_READABLE + _UNREADABLE)}
+    empty = _subfolders(root) - {name.split(os.sep)[0] for name in inner}
+    return sorted(pictured | empty) if any(map(is_picture, inner)) else []

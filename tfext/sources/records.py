@@ -6,20 +6,18 @@ import os
 from collections.abc import Sequence
 
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 
-from tfext.common import datasets, storage
+from tfext.common import storage
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.kernels.stock.reader import CORRUPT
 from tfext.sources.source import RecordSource
 from tfext.sources.tfrecord import columns
 from tfext.sources.tfrecord.files import Part, TFRecordFiles
 from tfext.sources.tfrecord.index import index_of
+from tfext.sources.tfrecord.sample import Sample
 from tfext.sources.tfrecord.schema import Schema
 
 SCHEMA_FILE = "schema.json"
-_SAMPLE_TRIES = 16
 
 
 class ColumnSource(RecordSource):
@@ -29,16 +27,17 @@ class ColumnSource(RecordSource):
         self,
         files: TFRecordFiles,
         schema: Schema | None,
-        sample: columns.Features,
+        sample: Sample,
         only: Sequence[str] | None = None,
     ) -> None:
         super().__init__(files)
-        known = (schema or columns.infer_schema(sample)).columns
+        known = (schema or sample.inferred()).columns
         for name in only or ():
             if name not in known:
                 raise ValueError(f'There is no column "{name}", only: {", ".join(known)}.')
         if not known:
             raise ValueError("The schema has no columns.")
+        sample.is_inferred &= not only
         self._sample, self._columns = sample, [known[name] for name in only or known]
 
     def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
@@ -95,22 +94,3 @@ def _check_no_shard_is_missing(folder: str, names: Sequence[str]) -> None:
                 f"{folder}: only {len(present)} of the {count} files {prefix}-*-of-{count:05d} are "
                 "there. Finish writing them, or name those that you want with a pattern."
             )
-
-
-def sample_of(files: TFRecordFiles) -> columns.Features:
-    """The features of the first record that can be read; none if there is no record."""
-    if not len(files):
-        return {}
-    problem = f"record 0 {CORRUPT}."
-    places = [
-        (p, n) for p in files.parts[:_SAMPLE_TRIES] for n in range(min(p.count, _SAMPLE_TRIES))
-    ]
-    with tf.init_scope():
-        for part, number in places[:_SAMPLE_TRIES]:
-            records = tf.data.TFRecordDataset(os.fsencode(part.path), part.compression)
-            for payload in datasets.tries(records.skip(number), 1):
-                try:
-                    return tf.train.Example.FromString(payload.numpy()).features.feature
-                except DecodeError:
-                    problem = "its records are not tf.train.Examples."
-    raise ValueError(f"{files.parts[0].path}: {problem}")

@@ -51,6 +51,7 @@ class Source(abc.ABC):
     # Where the records are, if in TFRecord files. Only those can be read as a stream.
     tfrecords: TFRecordFiles | None = None
     never_throws: ClassVar[bool] = False
+    varies_by_epoch: ClassVar[bool] = False  # Whether it has `records_in`.
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -80,6 +81,10 @@ class Source(abc.ABC):
         """For a source with `tfrecords`: `read`, given the records' bytes."""
         raise NotImplementedError
 
+    def records_in(self, epoch: tf.Tensor, rows: tf.Tensor, seed: int | None) -> tf.Tensor:
+        """The records that these rows stand for in an epoch, shuffled if there is a `seed`."""
+        return rows
+
     def problems(self) -> Iterable[str]:
         """For `tfext check`: what is wrong, beyond what reading each record shows."""
         return ()
@@ -90,7 +95,7 @@ class Source(abc.ABC):
 
     def __getitem__(self, records: slice | Sequence[int] | np.ndarray) -> "Source":
         """The records in a slice, or in a list of numbers or of a bool for each."""
-        source = self.opened()
+        source = self._unvarying()
         if not isinstance(records, slice) and np.ndim(records) != 1:
             raise TypeError(f"A source takes a slice or a list, not {arguments.shown(records)}.")
         chosen = records if isinstance(records, slice) or not len(records) else np.asarray(records)
@@ -130,12 +135,19 @@ class Source(abc.ABC):
             totals[shards[group]] += sizes[group]
         return self[shards[groups] == shard_id]
 
+    def _unvarying(self) -> "Source":
+        if self.varies_by_epoch:
+            raise TypeError(
+                f"The rows of {self!r} depend on the epoch. Slice or filter its sources."
+            )
+        return self.opened()
+
     def _collect(self, function: Callable[[Example], Any]) -> np.ndarray:
-        source = self.opened()
+        source = self._unvarying()
         try:
             values = Dataset.from_tensor_slices(_at_hand(source)).map(function)
         except KeyError:  # It takes a field that has to be read.
-            values = _stored(source).map(function)
+            values = stored_examples(source).map(function)
         spec = values.element_spec
         if spec.shape.is_fully_defined():
             empty = np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype)
@@ -214,7 +226,7 @@ def _at_hand(source: Source) -> Example:
     return dict(source.columns_at_hand)
 
 
-def _stored(source: Source) -> Dataset:
+def stored_examples(source: Source) -> Dataset:
     """Every example in order. A bad record is an error."""
 
     def read(records: tf.Tensor, payloads: tf.Tensor | None = None) -> Any:

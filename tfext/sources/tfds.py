@@ -1,4 +1,4 @@
-"""Any TFDS dataset that is stored as TFRecords."""
+"""Any TFDS dataset."""
 
 import dataclasses
 import logging
@@ -12,13 +12,14 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from tfext.engine import fields
-from tfext.engine.checks import Checks
+from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
 from tfext.engine.picture import decoded_by
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.kernels import codecs
-from tfext.sources.source import RecordSource
+from tfext.sources.sequence import PythonSequence
+from tfext.sources.source import RecordSource, Source
 from tfext.sources.tfrecord import features
 from tfext.sources.tfrecord.files import Part, TFRecordFiles
 
@@ -27,16 +28,24 @@ _WHOLE_RECORD = "_record"
 _MASK_NAME = re.compile("mask|segment|label|annotation", re.IGNORECASE)
 
 
-class TfdsSource(RecordSource):
+class TfdsSource(Source):
     """The usual features are parsed a chunk at a time, and any others by TFDS, one by one."""
 
     never_throws = True
 
-    def __init__(self, info: tfds.core.DatasetInfo, split: Any) -> None:
-        parts = [Part(os.fspath(e.filename), e.skip, e.take) for e in instructions(info, split)]
-        mean_bytes = info.dataset_size / max(info.splits.total_num_examples, 1)
-        super().__init__(TFRecordFiles(parts, mean_bytes))
-        vars(self).update(declared_by(info))
+    def __init__(self, builder: tfds.core.DatasetBuilder, split: Any) -> None:
+        info, self._name = builder.info, f"{builder.info.full_name}, {split}"
+        parts = [Part(os.fspath(e.filename), e.skip, e.take) for e in _instructions(info, split)]
+        self.record_bytes = max(info.dataset_size / max(info.splits.total_num_examples, 1), 1)
+        if info.file_format in (None, tfds.core.FileFormat.TFRECORD):
+            self.tfrecords = TFRecordFiles(parts, self.record_bytes)
+            self._stored: Source = _Payloads(self.tfrecords)
+        else:
+            raw = builder.as_data_source(
+                split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
+            )
+            self._stored = PythonSequence(_Items(raw))
+        vars(self).update(_declared_by(info))
         self._fixed: dict[str, tf.TensorSpec] = {}
         self._packed: dict[str, tf.TensorSpec] = {}
         others = {}
@@ -54,6 +63,20 @@ class TfdsSource(RecordSource):
         self._others = tfds.features.FeaturesDict(others) if others else None
         if not _named(info):
             self._others = info.features
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __repr__(self) -> str:
+        return f"<TFDS {self._name}>"
+
+    def name(self, records: tf.Tensor) -> tf.Tensor:
+        if self.tfrecords is None:
+            return join(f"{self._name}, record ", records, axes=1)
+        return self._stored.name(records)
+
+    def read(self, records: tf.Tensor, context: Checks) -> Example:
+        return self.parse(self._stored.read(records, context)[_WHOLE_RECORD], context)
 
     def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
         rows = features.fixed(payloads, self._fixed, context, _MISFIT) if self._fixed else {}
@@ -75,7 +98,25 @@ class TfdsSource(RecordSource):
         return row
 
 
-def instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
+class _Payloads(RecordSource):
+    def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
+        return {_WHOLE_RECORD: payloads}
+
+
+@dataclasses.dataclass
+class _Items:
+    """The records of a dataset that is stored as ArrayRecord or Parquet."""
+
+    records: Any
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, record: int) -> Example:
+        return {_WHOLE_RECORD: self.records[record]}
+
+
+def _instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
     try:
         return info.splits[split].file_instructions
     except (KeyError, ValueError, AssertionError) as error:
@@ -87,7 +128,7 @@ def instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
         ) from None
 
 
-def declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
+def _declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
     """A source's attributes, as a dataset's features give them."""
     named, roles = _named(info), dict[str, Role]()
     # These stay encoded, so that the pipeline decodes them accurately and only in part.

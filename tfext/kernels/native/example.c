@@ -147,6 +147,26 @@ static const char *feature(Call *call) {
   return NULL;
 }
 
+static int count_entries(Bytes record) {
+  int count = 0;
+  Field map, entry;
+  EACH_FIELD(map, record) {
+    if (map.number > 2) continue;
+    EACH_FIELD(entry, map.content) count++;
+  }
+  return count;
+}
+
+static const char *count_features(Call *call) {
+  const Tensor *records = &call->inputs[0];
+  int32_t *counts = call_output(call, TF_INT32, 1, &records->count);
+  REQUIRE(counts, OUT_OF_MEMORY);
+  for (int64_t i = 0; i < records->count; i++) counts[i] = count_entries(string_at(records, i));
+  return NULL;
+}
+
+REGISTER(count_features, .name = "TfextCountFeatures", .inputs = {"records: string"},
+         .outputs = {"counts: int32"})
 REGISTER(feature, .name = "TfextFeature", .attrs = {"T: {string, float, int64}"},
          .inputs = {"records: string", "key: string", "width: int32", "steps: bool", "like: T"},
          .outputs = {"kinds: int32", "lengths: int32", "values: T"})

@@ -56,6 +56,18 @@ def parse(records: tf.Tensor, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
     }
 
 
+def count_features(records: tf.Tensor) -> tf.Tensor:
+    def count(records: tf.Tensor) -> tf.Tensor:
+        names = ["context", "feature_lists"]
+        parts = tf.io.decode_proto(
+            records, "tensorflow.SequenceExample", names, [tf.string] * 2
+        ).values
+        both = tf.strings.reduce_join(tf.concat(parts, axis=1), axis=1)  # Each is a map in field 1.
+        return tf.io.decode_proto(both, "tensorflow.Features", ["feature"], [tf.string]).sizes[:, 0]
+
+    return datasets.by_rows(count, records)[0]
+
+
 def _values(lists: tf.RaggedTensor, width: int) -> tf.Tensor:
     if not width:
         return lists.values

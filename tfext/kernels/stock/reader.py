@@ -35,6 +35,27 @@ def records(paths: tf.Tensor, stretches: tf.Tensor, buffers: bool) -> tuple[tf.T
     return datasets.first_or_else(together, apart).get_single_element()
 
 
+def stretches(
+    paths: tf.Tensor, stretches: tf.Tensor, sizes: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each is read as the one record between a header and a footer."""
+
+    def one(path: tf.Tensor, stretch: tf.Tensor, size: tf.Tensor) -> Dataset:
+        start, length = tf.unstack(stretch)
+        content = tf.data.FixedLengthRecordDataset(
+            path,
+            tf.maximum(length, 1),
+            start,
+            tf.maximum(size - start - length, 0),
+            tf.maximum(length, 1),
+        )
+        nothing = Dataset.from_tensors("").take(tf.cast(length == 0, tf.int64))
+        return _noted(nothing.concatenate(content), "is unreadable, or its file has changed")
+
+    each = Dataset.from_tensor_slices((paths, stretches, sizes)).flat_map(one)
+    return each.batch(tf.size(paths, tf.int64)).get_single_element()
+
+
 def whole_files(paths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     def read_one(path: tf.Tensor) -> tf.Tensor:
         return tf.cond(tf.equal(path, ""), lambda: path, lambda: tf.io.read_file(path))

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import os
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from tfext.loader.load import load
 from tfext.loader.records import Records
 from tfext.scripts.support.command import one_line
 from tfext.sources import records
-from tfext.sources.folder import is_picture
+from tfext.sources.folder import SPLITS, is_picture
 from tfext.sources.source import Source
 from tfext.sources.tfrecord.index import index_of
 from tfext.step import benchmarks, maps
@@ -54,16 +53,21 @@ class Checker:
                 return self._flowers(path, scratch)
             if (tree := step_layout.find_tree(path, scratch)).splits:
                 return self._step(tree)
-            self._found(path)
+            splits = [
+                os.path.join(path, name)
+                for name in storage.children(path)
+                if name.lower() in SPLITS
+            ]
+            for each in splits if len(splits) > 1 and not self._hints.masks else [path]:
+                self._found(each)
 
     def _found(self, path: str) -> None:
-        if opening.kind_of(path) is not opening.Kind.RECORDS:
+        if (kind := opening.kind_of(path)) is not opening.Kind.RECORDS:
             what = path if storage.is_remote(path) else Path(path)
-            with warnings.catch_warnings(action="ignore" if self._hints.masks else "default"):
-                source = opening.find(what, hints=self._hints)
+            source = opening.find(what, hints=self._hints)
             for problem in source.problems():
                 self._report(problem)
-            self._source(source, "pictures")
+            self._source(source, "pictures" if kind is opening.Kind.PICTURES else "records")
         elif storage.is_folder(path):
             self._record_folder(path)
         else:

@@ -8,7 +8,7 @@ from absl import flags
 
 HELP = """
 DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of pictures,
-which may have --masks; or a COCO file with --images.
+which may have --masks or --metadata; tar files; a table; or a COCO file with --images.
 """
 
 
@@ -20,6 +20,8 @@ class HintFlags:
             "schema": "The JSON schema of TFRecord files.",
             "images": "The folder of a COCO file's pictures.",
             "masks": "The folder of the pictures' masks. For a COCO file, true draws its objects'.",
+            "metadata": "A table to join to the pictures by its column file_name.",
+            "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
         }
         self._holders = [
             flags.DEFINE_string(name, None, help, values, module_name=module)

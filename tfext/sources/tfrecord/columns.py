@@ -9,35 +9,26 @@ import tensorflow as tf
 
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
+from tfext.kernels import examples
 from tfext.kernels.examples import Lists
-from tfext.kernels.stock.examples import ABSENT, Wanted
+from tfext.kernels.stock.examples import ABSENT, NO_KIND, Wanted
 from tfext.sources.tfrecord import features
+from tfext.sources.tfrecord.sample import Sample
 from tfext.sources.tfrecord.schema import Column, Schema
-
-_STORED_TYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
-
-Features = Mapping[str, tf.train.Feature]
-
-
-def infer_schema(sample: Features) -> Schema:
-    """Every column as a vector: int64, float32, or uint8 for bytes. Lists of bytes are strings."""
-    schema = Schema()
-    for name in sorted(sample):
-        dtype = _STORED_TYPES.get(sample[name].WhichOneof("kind"), tf.int64)
-        schema.add_column(name, tf.uint8 if len(sample[name].bytes_list.value) == 1 else dtype)
-    return schema
 
 
 def parse(
-    payloads: tf.Tensor, columns: Sequence[Column], sample: Features, context: Checks
+    payloads: tf.Tensor, columns: Sequence[Column], sample: Sample, context: Checks
 ) -> Example:
     """Checks every column, but leaves bytes as strings and varying shapes flat, for `finish`.
 
-    `sample` is another record, which shows how each of them is stored.
+    `sample` shows how each of them is stored.
     """
     wanted = {column.name: _wanted(column, sample) for column in columns}
     shapes = {c.shape_key: Wanted(tf.int64, len(c.shape)) for c in columns if c.shape_key}
     lists = features.lists(payloads, wanted | shapes, context)
+    if sample.is_partial and sample.is_inferred:
+        _note_other_features(payloads, lists, context)
     rows = {column.name: _values(column, lists, context) for column in columns}
     return rows | {key: lists[key].values for key in shapes}
 
@@ -90,12 +81,21 @@ def serialize(example: Mapping[str, Any], columns: Sequence[Column]) -> bytes:
     return record.SerializeToString(deterministic=True)
 
 
-def _wanted(column: Column, sample: Features) -> Wanted:
-    is_bytes = column.name in sample and sample[column.name].HasField("bytes_list")
+def _wanted(column: Column, sample: Sample) -> Wanted:
+    seen = sample.features.get(column.name)
+    is_bytes, steps = bool(seen and seen.dtype == tf.string), bool(seen and seen.steps)
     if column.raw or (is_bytes and column.dtype in (tf.uint8, tf.int8)):
-        return Wanted(tf.string, int(column.raw or len(column.shape) < 2))
+        return Wanted(tf.string, int(column.raw or len(column.shape) < 2), steps)
     width = 0 if -1 in column.shape else math.prod(column.shape)
-    return Wanted(features.stored_type(column.dtype), width)
+    return Wanted(features.stored_type(column.dtype), width, steps)
+
+
+def _note_other_features(payloads: tf.Tensor, lists: Mapping[str, Lists], context: Checks) -> None:
+    found = tf.add_n([tf.cast(each.kinds >= NO_KIND, tf.int32) for each in lists.values()])
+    context.warn(
+        examples.count_features(payloads, context.native) <= found,
+        "it has a feature that the first records lack, which is left out. Give a schema.",
+    )
 
 
 def _shape(column: Column, is_bytes: bool) -> tuple[int, ...]:
@@ -107,7 +107,12 @@ def _values(column: Column, lists: Mapping[str, Lists], context: Checks) -> Any:
     subject, (kinds, counts, values) = f'column "{column.name}"', lists[column.name]
     is_bytes = values.dtype == tf.string and column.dtype != tf.string
     shape, is_flat = _shape(column, is_bytes), values.shape.rank == 1
-    if column.raw:
+    if column.default is not None and not column.raw:
+        if not is_flat and np.size(column.default):
+            is_given, default = kinds > NO_KIND, tf.constant(np.ravel(column.default), values.dtype)
+            values = tf.where(is_given[:, None], values, default)
+            counts = tf.where(is_given, counts, values.shape[1])
+    elif column.raw:
         context.require(counts == 1, f"{subject} is missing, or is not one string.")
     elif -1 in shape:
         context.require(kinds != ABSENT, f"{subject} is missing.")

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from tfext.common import arguments, storage
 MAX_FILE_BYTES = 2**20
 MAX_COLUMNS = 1024
 MAX_RANK = 8
+_KEYS = ("columns", "numRows", "datasetType")
+_COLUMN_KEYS = ("name", "type", "rank", "shape", "encoding", "default", "t_impl")
 TYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64", "string"),
@@ -27,6 +30,7 @@ class Column:
     dtype: tf.DType
     shape: tuple[int, ...]  # -1 where the length varies.
     raw: bool = False  # Stored as one string of little-endian values.
+    default: Any = None  # For a record that lacks it. A column of varying length is then empty.
 
     @property
     def shape_key(self) -> str | None:
@@ -63,6 +67,7 @@ class Schema:
                 "shape": column.shape,
             }
             | ({"encoding": "raw"} if column.raw else {})
+            | ({} if column.default is None else {"default": column.default})
             for column in self.columns.values()
         }
         return json.dumps(
@@ -73,6 +78,9 @@ class Schema:
         return f"<tfext.Schema of {', '.join(self.columns)}>"
 
     def _parse(self, description: Any) -> None:
+        if isinstance(description, Mapping):
+            is_features = description and all(map(_is_feature, description.values()))
+            description = {"columns": description} if is_features else _spelled(description, _KEYS)
         if not isinstance(description, Mapping) or not description.get("columns"):
             raise ValueError('a schema is an object with "columns", and this one has none.')
         self.num_rows = arguments.integer("numRows", description.get("numRows") or 0, 0, 2**63 - 1)
@@ -82,7 +90,8 @@ class Schema:
                 self._add(name, entry)
         elif isinstance(columns, list | tuple):
             for entry in columns:
-                self._add(entry.get("name") if isinstance(entry, Mapping) else None, entry)
+                named = _spelled(entry, _COLUMN_KEYS) if isinstance(entry, Mapping) else {}
+                self._add(named.get("name"), named or entry)
         else:
             raise TypeError(f'"columns" must be an object or a list, not {columns!r}.')
 
@@ -92,8 +101,10 @@ class Schema:
         if len(self.columns) == MAX_COLUMNS:
             raise ValueError(f"a schema may have {MAX_COLUMNS} columns at most.")
         try:
+            entry = _described(entry) if _is_feature(entry) else entry
             if not isinstance(entry, Mapping):
                 raise TypeError(f'expected an object with a "type", not {entry!r}.')
+            entry = _spelled(entry, _COLUMN_KEYS)
             dtype = _dtype(entry.get("type"))
             raw = (
                 arguments.one_of("encoding", entry.get("encoding", "list"), ("list", "raw"))
@@ -101,10 +112,37 @@ class Schema:
             )
             if raw and dtype == tf.string:
                 raise ValueError("strings cannot be raw.")
-            self.columns[name] = Column(name, dtype, _shape(entry, raw), raw)
+            self.columns[name] = Column(name, dtype, _shape(entry, raw), raw, entry.get("default"))
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f'column "{name}": {error}') from None
+
+
+def _spelled(entry: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
+    """With its keys as they are `known`, whatever their case. Any other gets a warning."""
+    spelling = {key.lower().replace("_", ""): key for key in known}
+    entry = {spelling.get(str(key).lower().replace("_", ""), key): v for key, v in entry.items()}
+    for key in (key for key in entry if key not in known):
+        warnings.warn(
+            f'A schema\'s "{key}" means nothing here. It takes: {", ".join(known)}.', stacklevel=1
+        )
+    return entry
+
+
+def _is_feature(entry: Any) -> bool:
+    return isinstance(
+        entry, tf.io.FixedLenFeature | tf.io.FixedLenSequenceFeature | tf.io.VarLenFeature
+    )
+
+
+def _described(feature: Any) -> dict[str, Any]:
+    shape = tf.TensorShape(getattr(feature, "shape", [])).as_list()
+    if not isinstance(feature, tf.io.FixedLenFeature):
+        return {"type": feature.dtype, "shape": [-1, *shape], "default": []}
+    default = feature.default_value
+    if default is not None:
+        default = [v.decode() if isinstance(v, bytes) else v for v in np.ravel(default).tolist()]
+    return {"type": feature.dtype, "shape": shape, "default": default}
 
 
 def _dtype(given: Any) -> tf.DType:
@@ -139,8 +177,12 @@ def _read_json(path: str) -> Any:
     if len(content) > MAX_FILE_BYTES:
         raise ValueError(f"too large for a schema; the limit is {MAX_FILE_BYTES:,} bytes.")
     try:
-        return json.loads(content, object_pairs_hook=_without_duplicates, parse_float=_number)
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        return json.loads(
+            storage.as_text(content, "it"),
+            object_pairs_hook=_without_duplicates,
+            parse_float=_number,
+        )
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}.") from None
 
 

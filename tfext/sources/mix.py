@@ -1,0 +1,173 @@
+"""Several sources as one, by weight."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.engine import fields, seeds
+from tfext.engine.checks import Checks, Verdict, may_throw
+from tfext.engine.fields import Example
+from tfext.engine.permutation import permute
+from tfext.sources.source import Source, stored_examples
+from tfext.sources.tfrecord.files import NO_SEEKING
+
+
+class Mix(Source):
+    """As long as its sources together. Each has its exact share of every epoch, and goes through
+    all its records before it repeats one. `source_id` tells whose a record is.
+
+    Args:
+      sources: With the same fields.
+      weights: By default their lengths.
+      keys: The fields to keep, where the sources have others that differ.
+    """
+
+    varies_by_epoch = True
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        weights: Sequence[float] | None = None,
+        *,
+        keys: Sequence[str] | None = None,
+    ) -> None:
+        if (
+            not isinstance(sources, list | tuple)
+            or not sources
+            or not all(isinstance(s, Source) for s in sources)
+        ):
+            raise TypeError(
+                f"sources must be a list of what tfext.source gives, not {arguments.shown(sources)}."
+            )
+        self._sources, self._keys = [source.opened() for source in sources], keys
+        for source in self._sources:
+            if not len(source) or source.varies_by_epoch:
+                raise ValueError(f"{source!r} cannot be mixed, since it is empty or is a mix.")
+            if source.tfrecords is not None and not source.tfrecords.seekable:
+                raise ValueError(f"Mix {NO_SEEKING}")
+        self._bounds = np.cumsum([0, *map(len, self._sources)])
+        self._quotas = _quotas(np.diff(self._bounds) if weights is None else weights, self._bounds)
+        self._check_fields()
+        first = self._sources[0]
+        self.class_names, self.supervised_keys = first.class_names, first.supervised_keys
+        self.roles = {key: role for source in self._sources for key, role in source.roles.items()}
+        self.picture_specs = next(
+            (s.picture_specs for s in self._sources if s.picture_specs), first.picture_specs
+        )
+        self.record_bytes = max(source.record_bytes for source in self._sources)
+        self.never_throws = not any(map(may_throw, self._sources))  # type: ignore[misc]
+
+    def __len__(self) -> int:
+        return int(self._bounds[-1])
+
+    def __repr__(self) -> str:
+        return f"<tfext.Mix of {', '.join(map(repr, self._sources))}>"
+
+    def records_in(self, epoch: tf.Tensor, rows: tf.Tensor, seed: int | None) -> tf.Tensor:
+        starts, records = np.cumsum([0, *self._quotas]), rows
+        for number, (source, quota) in enumerate(zip(self._sources, self._quotas)):
+            own = (epoch % len(source) * quota + rows - starts[number]) % len(source)
+            own = own if seed is None else permute(own, len(source), seeds.mix(seed, number))
+            records = tf.where(rows >= starts[number], own + self._bounds[number], records)
+        return records
+
+    def name(self, records: tf.Tensor) -> tf.Tensor:
+        owners, names = self._owners(records), tf.fill(tf.shape(records), "")
+        for number, source in enumerate(self._sources):
+            is_own = owners == number
+            names = tf.where(
+                is_own, source.name(tf.where(is_own, records - self._bounds[number], 0)), names
+            )
+        return names
+
+    def read(self, records: tf.Tensor, context: Checks) -> Example:
+        owners = self._owners(records)
+        rows = {"source_id": owners}
+        for number, source in enumerate(self._sources):
+            is_own = owners == number
+            places = tf.cumsum(tf.cast(is_own, tf.int64)) * tf.cast(is_own, tf.int64)
+            own = records[is_own] - self._bounds[number]
+            own, inner = (
+                tf.cond(tf.size(own) > 0, lambda own=own: own, lambda: tf.zeros([1], tf.int64)),
+                context.apart(),
+            )
+            spread = functools.partial(_spread, places)
+            rows[str(number)] = tf.nest.map_structure(spread, source.read(own, inner))
+            if not inner.is_empty:
+                sound, note = (
+                    spread(tf.broadcast_to(part, tf.shape(own))) for part in inner.verdict()
+                )
+                context.adopt(Verdict(sound | ~is_own, note))
+        return rows
+
+    def example(self, row: Example, context: Checks) -> Example:
+        def finish(number: int) -> tuple[Example, Verdict]:
+            inner = context.apart()
+            return self._kept(
+                self._sources[number].example(row[str(number)], inner)
+            ), inner.verdict()
+
+        branches = [functools.partial(finish, number) for number in range(len(self._sources))]
+        example, verdict = tf.switch_case(tf.cast(row["source_id"], tf.int32), branches)
+        context.adopt(verdict)
+        return {**example, "source_id": row["source_id"]}
+
+    def _owners(self, records: tf.Tensor) -> tf.Tensor:
+        return tf.searchsorted(self._bounds[1:], records, side="right", out_type=tf.int64)
+
+    def _kept(self, example: Example) -> Example:
+        return {
+            key: value for key, value in example.items() if self._keys is None or key in self._keys
+        }
+
+    def _check_fields(self) -> None:
+        def kinds(source: Source) -> dict[str, str]:
+            specs = fields.flatten(self._kept(stored_examples(source).element_spec))
+            roles = {key: f" as {role}" for key, role in source.roles.items()}
+            return {
+                key: f"{s.dtype.name} of rank {s.shape.rank}{roles.get(key, '')}"
+                for key, s in specs
+            }
+
+        first, *others = self._sources
+        ours = kinds(first)
+        for other in others:
+            theirs = kinds(other)
+            for key in sorted({*ours, *theirs, *(self._keys or ())}):
+                if ours.get(key) != theirs.get(key):
+                    raise ValueError(
+                        f'"{key}" is {ours.get(key, "absent")} in {first!r}, but '
+                        f"{theirs.get(key, 'absent')} in {other!r}. Name the shared fields with keys=."
+                    )
+            named = first.class_names and other.class_names and "label" in ours
+            if named and list(first.class_names) != list(other.class_names):
+                warnings.warn(
+                    f"The labels of {first!r} and {other!r} name other classes.", stacklevel=3
+                )
+
+
+def _quotas(weights: Any, bounds: np.ndarray) -> np.ndarray:
+    """Whole shares of all the rows. What is left over goes to the largest remainders."""
+    shares = np.array([arguments.number("each of weights", weight, 0) for weight in weights])
+    if len(shares) != len(bounds) - 1 or not shares.any():
+        raise ValueError(f"weights must have one for each source, and not only zeros: {weights}.")
+    exact = shares / shares.sum() * bounds[-1]
+    quotas = np.floor(exact).astype(np.int64)
+    quotas[np.argsort(quotas - exact, kind="stable")[: bounds[-1] - quotas.sum()]] += 1
+    for number in np.flatnonzero((quotas == 0) & (shares > 0)):
+        raise ValueError(
+            f"The weight of source {number} comes to no row in an epoch of {bounds[-1]}."
+        )
+    return quotas
+
+
+def _spread(places: tf.Tensor, rows: Any) -> Any:
+    """A source's rows at `places`, counted from 1. At 0, where the row is another's, any filler."""
+    if isinstance(rows, tf.RaggedTensor):
+        return tf.gather(rows, tf.maximum(places - 1, 0))
+    return tf.gather(tf.concat([tf.zeros_like(rows[:1]), rows], axis=0), places)

@@ -1,0 +1,216 @@
+"""Any Python object with `__len__` and a `__getitem__` that gives dicts."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from PIL import Image
+
+from tfext.common import arguments, storage
+from tfext.engine import fields
+from tfext.engine.checks import Checks, join
+from tfext.engine.fields import Example
+from tfext.engine.roles import DEFAULTS, Mask
+from tfext.sources.source import Source
+
+_SAMPLES = 32
+
+
+def is_sequence(what: Any) -> bool:
+    has_items = hasattr(what, "__len__") and hasattr(what, "__getitem__")
+    return has_items and not isinstance(what, str | bytes | Mapping | Source)
+
+
+class PythonSequence(Source):
+    """A few items, spread over it, show each field's type and rank. Python runs once a chunk."""
+
+    never_throws = True
+
+    def __init__(self, items: Any) -> None:
+        self._items, self._length = items, len(items)
+        seen: dict[str, list[np.ndarray]] = {}
+        failures = []
+        for place in np.unique(
+            np.linspace(0, self._length - 1, min(_SAMPLES, self._length), dtype=int)
+        ):
+            try:
+                for key, value in self._arrays(int(place)).items():
+                    seen.setdefault(key, []).append(value)
+            except Exception as error:  # It is named, or skipped, when its turn comes.
+                failures.append(f" Item {place}: {_said(error)}")
+        if not seen:
+            raise TypeError(
+                f"{self!r} must give dicts of arrays, numbers or strings.{''.join(failures[:1])}"
+            )
+        self._specs = {key: _spec(values) for key, values in seen.items()}
+        sizes = (
+            sum(map(len, v.flat)) if v.dtype == object else v.nbytes
+            for vs in seen.values()
+            for v in vs
+        )
+        self.record_bytes = max(sum(sizes) / max(map(len, seen.values())), 1)
+        label = (getattr(items, "features", None) or {}).get("label")  # As Hugging Face has it.
+        self.class_names = getattr(label, "names", ())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __repr__(self) -> str:
+        return f"<{type(self._items).__name__} of {self._length:,} items>"
+
+    def name(self, records: tf.Tensor) -> tf.Tensor:
+        return join(f"{type(self._items).__name__}, item ", records, axes=1)
+
+    def read(self, records: tf.Tensor, context: Checks) -> Example:
+        kinds = [tf.string, *(k for spec in self._specs.values() for k in (spec.dtype, tf.int64))]
+        notes, *parts = tf.numpy_function(self._chunk, [records], kinds, stateful=False)
+        notes = tf.ensure_shape(notes, records.shape)
+        context.require(notes == "", notes)
+        rows = {}
+        for (key, spec), values, shapes in zip(self._specs.items(), parts[::2], parts[1::2]):
+            rows[key] = values = tf.ensure_shape(values, [None])
+            if spec.shape.rank:
+                shapes = tf.ensure_shape(shapes, [None, spec.shape.rank])
+                rows[key] = (
+                    tf.RaggedTensor.from_row_lengths(values, tf.reduce_prod(shapes, 1)),
+                    shapes,
+                )
+        return rows
+
+    @property
+    def finishes_rows(self) -> bool:
+        return any(spec.shape.rank or "/" in key for key, spec in self._specs.items())
+
+    def example(self, row: Example, context: Checks) -> Example:
+        example: Example = {}
+        for key, spec in self._specs.items():
+            *outer, name = key.split("/") if key in self._nested else [key]
+            value = (
+                tf.ensure_shape(tf.reshape(*row[key]), spec.shape) if spec.shape.rank else row[key]
+            )
+            functools.reduce(lambda level, part: level.setdefault(part, {}), outer, example)[
+                name
+            ] = value
+        return example
+
+    @functools.cached_property
+    def _nested(self) -> set[str]:
+        return set()
+
+    def _arrays(self, record: int) -> dict[str, np.ndarray]:
+        item = self._items[record]
+        item = _parsed(item) if isinstance(item, bytes) else item
+        if not isinstance(item, Mapping):
+            raise TypeError(f"it is {arguments.shown(item)}, and not a dict")
+        arrays = {key: _array(key, value) for key, value in fields.flatten(dict(_with_files(item)))}
+        self._nested.update(arrays.keys() - item.keys())
+        return arrays
+
+    def _chunk(self, records: np.ndarray) -> list[np.ndarray]:
+        rows, notes = [], []
+        for record in records.tolist():
+            try:
+                rows.append(self._fitted(self._arrays(record)))
+                notes.append(b"")
+            except Exception as error:
+                rows.append(
+                    [np.zeros([n or 0 for n in s.shape], _kind(s)) for s in self._specs.values()]
+                )
+                notes.append(_said(error).encode(errors="replace"))
+        result = [np.array(notes, object)]
+        for spec, column in zip(self._specs.values(), zip(*rows)):
+            values = np.concatenate([value.ravel() for value in column])
+            values = np.where(values == 0, b"", values) if spec.dtype == tf.string else values
+            result += [values, np.array([value.shape for value in column], np.int64)]
+        return result
+
+    def _fitted(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+        if arrays.keys() != self._specs.keys():
+            raise ValueError(
+                f"it has the keys {sorted(arrays)}, but others have {sorted(self._specs)}"
+            )
+        fitted = []
+        for key, spec in self._specs.items():
+            value = arrays[key]
+            if not value.size and spec.shape.rank and value.ndim != spec.shape.rank:
+                value = np.zeros([side or 0 for side in spec.shape], _kind(spec))
+            is_text = spec.dtype == tf.string
+            cast = (
+                value.astype(_kind(spec))
+                if (value.dtype == object) == is_text or not value.size
+                else None
+            )
+            is_exact = cast is not None and (spec.dtype.is_floating or np.array_equal(cast, value))
+            if not is_exact or not spec.shape.is_compatible_with(value.shape):
+                raise ValueError(
+                    f'"{key}" is {value.dtype} {value.shape}, but others have {spec.dtype.name} {spec.shape}'
+                )
+            fitted.append(value.astype(_kind(spec), copy=False))
+        return fitted
+
+
+def _with_files(item: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Hugging Face gives a file that it has not decoded as {bytes, path}."""
+    for key, value in item.items():
+        is_file = isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
+        yield key, (value["bytes"] or storage.read(value["path"])) if is_file else value
+
+
+def _parsed(record: bytes) -> Any:
+    """As an ArrayRecord file holds them. One string is a scalar, and all else a vector."""
+    try:
+        features = tf.train.Example.FromString(record).features.feature
+    except DecodeError:
+        return record
+    lists = {
+        k: list(getattr(v, v.WhichOneof("kind") or "int64_list").value) for k, v in features.items()
+    }
+    return {k: v[0] if len(v) == 1 and isinstance(v[0], bytes) else v for k, v in lists.items()}
+
+
+def _array(key: str, value: Any) -> np.ndarray:
+    if isinstance(value, Image.Image):
+        is_stored = isinstance(DEFAULTS.get(key), Mask) or (
+            key != "image" and len(value.getbands()) == 1
+        )
+        return np.atleast_3d(value if is_stored else value.convert("RGB"))
+    array = np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
+    if array.dtype.kind in "OSU":
+        texts = np.array(value, object)
+        if not all(isinstance(text, bytes | str) for text in texts.flat):
+            raise TypeError(f'"{key}" is {arguments.shown(value)}, which has no form as a tensor')
+        encoded = [text if isinstance(text, bytes) else text.encode() for text in texts.flat]
+        return np.array(encoded, object).reshape(texts.shape)
+    is_python_float = array.dtype == np.float64 and not hasattr(value, "dtype")
+    return array.astype(np.float32) if is_python_float else array
+
+
+def _spec(values: list[np.ndarray]) -> tf.TensorSpec:
+    """Only a short last axis, as of channels or coordinates, is taken to be the same for all."""
+    values = [value for value in values if value.size] or values
+    common = max(
+        values,
+        key=lambda v: sum(
+            (v.ndim, v.dtype == object) == (w.ndim, w.dtype == object) for w in values
+        ),
+    )
+    values = [
+        v for v in values if (v.ndim, v.dtype == object) == (common.ndim, common.dtype == object)
+    ]
+    dtype = np.result_type(*(value.dtype for value in values))
+    is_mixed = dtype == np.float64 and all(value.dtype != np.float64 for value in values)
+    shape: list[int | None] = [None] * common.ndim
+    if common.ndim > 1 and all(value.shape[-1] == common.shape[-1] <= 4 for value in values):
+        shape[-1] = common.shape[-1]
+    return tf.TensorSpec(shape, tf.float32 if is_mixed else tf.as_dtype(dtype))
+
+
+def _kind(spec: tf.TensorSpec) -> Any:
+    return spec.dtype.as_numpy_dtype
+
+
+def _said(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:300]}."
