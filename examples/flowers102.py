@@ -17,6 +17,7 @@ _MANUAL_DIR = flags.DEFINE_string("manual_dir", None, "The Flowers102 files, to 
 _STEPS = flags.DEFINE_integer("steps", 1500, "The length of the whole training.")
 _STOP_AT = flags.DEFINE_integer("stop_at", None, "A step at which to save and stop early.")
 _BATCH_SIZE = flags.DEFINE_integer("batch_size", 32, "Examples a step.")
+_AUGMENT = flags.DEFINE_string("augment", "", 'A spec for after the crop, such as "randaug(2, 5)".')
 
 
 def new_model(steps: int) -> keras.Model:
@@ -48,10 +49,11 @@ def main(_: Sequence[str]) -> None:
         "as_supervised": True,
     }
     if start < stop:
+        crop = "decode(downscale=True)|inception_crop(48, 30, antialias=True)|flip_lr"
         train = tfext.load(
             "flowers102",
             "train",
-            preprocess="decode(downscale=True)|inception_crop(48, 30, antialias=True)|flip_lr",
+            preprocess=[crop, _AUGMENT.value],
             shuffle=True,
             remainder="drop",
             epochs=-1,

@@ -256,6 +256,18 @@ def sentencepiece_model(**options):
     return str(path)
 
 
+def tokenizer_json():
+    """Byte-pair encoding with a first and a last token, as CLIP has."""
+    import tokenizers
+
+    path, tokenizer = str(folder() / "tokenizer.json"), tokenizers.ByteLevelBPETokenizer()
+    lines, specials = ["a red car", "a blue flower"] * 2, ["<s>", "</s>", "<pad>"]
+    tokenizer.train_from_iterator(lines, show_progress=False, special_tokens=specials)
+    tokenizer.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
+    tokenizer.save(path)
+    return path
+
+
 @contextlib.contextmanager
 def stderr_to(path):
     """Catches what TensorFlow's C++ writes too."""

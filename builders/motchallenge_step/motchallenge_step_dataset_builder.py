@@ -2,14 +2,11 @@
 
 from typing import ClassVar
 
-import tensorflow_datasets as tfds
-
 from tfext.step import benchmarks, builder
 
 
-class MotchallengeStep(builder.StepBuilder):
+class MotchallengeStep(builder.Builder):
     BENCHMARK = benchmarks.MOTCHALLENGE
-    VERSION = tfds.core.Version("1.0.0")
     RELEASE_NOTES: ClassVar = {"1.0.0": "Initial release."}
     BUILDER_CONFIGS = (
         builder.configs()

@@ -171,6 +171,26 @@ class StepTest(support.TestCase):
         self.assertFalse(splits["test"][0]["has_panoptic"])
         self.assertSame(splits["test"][0]["panoptic"], np.full((48, 96, 1), 255000))
 
+    def test_names_versions_and_an_earlier_build(self):
+        (root, _), built = support.step_downloads("kitti"), support.folder()
+        tfext.source("kitti_step", data_dir=built, manual_dir=root)
+        self.assertLen(tfext.source("kitti_step:1.*.*", "train", data_dir=built), 3)
+        with self.assertWarnsRegex(UserWarning, "was built earlier from .* is not read"):
+            tfext.source("kitti_step", data_dir=built, manual_dir=support.folder())
+        with self.assertRaisesRegex(ValueError, 'Did you mean "validation"'):
+            tfext.source("kitti_step", "val", data_dir=built)
+
+    def test_without_a_network_nothing_is_retried(self):
+        with served(support.folder()) as url:
+            local = dataclasses.replace(benchmarks.MOTCHALLENGE, images_url=f"{url}MOTS.zip")
+        with (
+            mock.patch.object(builders.MotchallengeStep, "BENCHMARK", local),
+            mock.patch.object(tfds.download.DownloadManager, "download") as download,
+            self.assertRaisesRegex(ValueError, "Cannot download .*MOTS.zip.*manual_dir"),
+        ):
+            build("motchallenge_step")
+        download.assert_not_called()
+
     def test_downloads(self):
         root, downloads = support.step_downloads("mots")
         with served(downloads) as url:

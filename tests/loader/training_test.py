@@ -23,7 +23,7 @@ class ExamplesTest(support.TestCase):
     def train(self, name, folder, checkpoint, *arguments):
         """Runs an example in this process, and gives the weights that it saved."""
         if name not in sys.modules:
-            for flag in ("checkpoint", "data_dir", "manual_dir", "steps"):  # Both define these.
+            for flag in ("checkpoint", "steps", "stop_at"):  # Both define these.
                 if flag in flags.FLAGS:
                     delattr(flags.FLAGS, flag)
             spec = importlib.util.spec_from_file_location(
@@ -31,15 +31,18 @@ class ExamplesTest(support.TestCase):
             )
             sys.modules[name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[name])
-        folders = f"--manual_dir={folder}", f"--data_dir={folder / 'built'}"
+        folders = {
+            "flowers102": [f"--manual_dir={folder}", f"--data_dir={folder / 'built'}"],
+            "kitti_step": [f"--root={folder}", f"--predictions={folder / 'predictions'}"],
+        }[name]
         with flagsaver.flagsaver():
             flags.FLAGS([name, f"--checkpoint={folder / checkpoint}", *folders, *arguments])
             sys.modules[name].main([])
         return keras.saving.load_model(folder / checkpoint).get_weights()
 
     @parameterized.parameters(
-        ("flowers102", ["--steps=4", "--batch_size=3"], "--stop_at=3"),
-        ("kitti_step", ["--steps=4", "--crop=32"], "--steps=3"),
+        ("flowers102", ["--steps=4", "--batch_size=3", "--augment=randaug"], "--stop_at=3"),
+        ("kitti_step", ["--steps=4", "--crop=32"], "--stop_at=3"),
     )
     def test_stopping_and_resuming_gives_the_same_model(self, name, arguments, stop):
         folder = support.folder()

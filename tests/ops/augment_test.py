@@ -176,7 +176,7 @@ class MixupTest(support.TestCase):
 
     def test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset(self):
         spec = "value_range|random_erasing(0.7, value='random')|mixup(0.8, 1)"
-        self.assertNotIn("\n2.", tfext.pipeline(spec).explain())
+        self.assertNotIn("\n2.", tfext.pipeline(spec).explain(batched=True))
         rows = {"image": support.noise(24, 9, 11, 3), "labels": np.eye(24, dtype=np.float32)}
         examples = tfext.with_seeds(tf.data.Dataset.from_tensor_slices(rows), 0)
         ours, twin = (examples.batch(4).map(tfext.pipeline(spec, native=n)) for n in (True, False))

@@ -25,11 +25,15 @@ SPECS = [
     "decode|central_crop(30)|brightness((0.5, 1.5))|contrast(1.2)|saturation(0.3)|sharpness(2)"
     "|hue(0.1)|solarize|posterize((4, 7))|autocontrast|equalize|invert(0.5)"
     "|color_jitter(0.4, 0.4, 0.4, 0.1)|grayscale(0.5)|gaussian_blur((0.1, 2))|clip_value_range",
-    "decode|random_crop(32)|rotate((-9, 9), method='nearest')|randaug(4, 9)|one_of('invert', 'flip_ud')"
-    "|value_range|random_erasing(1, value='random')",
+    "decode|random_crop(32)|rotate((-9, 9), method='nearest')|randaug(4, 9)"
+    "|one_of('invert', 'flip_ud')|value_range|random_erasing(1, value='random')",
     "drop('panoptic')|views(a=(2, 'random_crop(9)|invert(0.5)'), b=(1, 'resize(4, \"nearest\")'))",
     "lower|bert_tokenize(VOCABULARY, 6)|tokenize(8, 'sticky', MODEL, outkey='b', mask_key='seen')"
     "|keep('labels', 'b', 'seen', 'text')",
+    "decode|rename('text', 'texts')|choice(inkey='texts', outkey='text')|strfmt('{text}: {label}!')"
+    "|strip_punctuation|hf_tokenize(JSON, 7)|lookup(VOCABULARY, inkey='text', outkey='row')"
+    "|setdefault('weight', 0.5)|reshape([1, 1], key='label')|squeeze_last_dim(key='label')"
+    "|pad_to_shape([3], key='label')|copy('texts', 'captions/text')|flatten|coco_captions",
 ]
 # They need a batch or objects, and have the same checks in their own tests.
 APART = {"mixup", "pad_objects"}
@@ -37,7 +41,11 @@ APART = {"mixup", "pad_objects"}
 
 @functools.cache
 def files():
-    return {"VOCABULARY": support.vocabulary("red", "car"), "MODEL": support.sentencepiece_model()}
+    return {
+        "VOCABULARY": support.vocabulary("red", "car"),
+        "MODEL": support.sentencepiece_model(),
+        "JSON": support.tokenizer_json(),
+    }
 
 
 def filled(text):

@@ -142,5 +142,33 @@ class TokenizeTest(support.TestCase):
             ops.BertTokenize(path, 4)
 
 
+class OtherTokenizersTest(support.TestCase):
+    def test_any_tokenizer_json_a_batch_at_a_time(self):
+        oracle = tokenizers.Tokenizer.from_file(path := support.tokenizer_json())
+        oracle.enable_truncation(12)
+        oracle.enable_padding(length=12, pad_id=2)
+        pipeline = tfext.pipeline(ops.HfTokenize(path, 12, mask_key="mask"))
+        self.assertIn("tokenizers; on whole batches", pipeline.explain(batched=True))
+        texts = [*ODD, "a red car"]
+        (batch,) = tfext.load({"text": texts}, preprocess=pipeline, batch_size=7)
+        expected = oracle.encode_batch(texts)
+        self.assertSame(batch["labels"], np.array([each.ids for each in expected]))
+        self.assertSame(batch["mask"], np.array([each.attention_mask for each in expected]))
+
+    def test_a_cased_vocabulary(self):
+        path = support.vocabulary("Red", "red", "Café", "cafe", "##S", "Car", "!")
+        oracle, text = tokenizers.BertWordPieceTokenizer(path, lowercase=False), "Red red CaféS!"
+        op = ops.BertTokenize(path, 7, style="huggingface", lower=False)
+        self.assertEqual(ids(op, text).tolist(), oracle.encode(text).ids)
+        plain = ops.BertTokenize(path, 6, lower=False)
+        self.assertEqual(ids(plain, text).tolist(), oracle.encode(text).ids[:-1])
+        with self.assertWarnsRegex(UserWarning, "cased vocabulary.*lower=False"):
+            ops.BertTokenize(path, 7)
+
+    def test_strip_punctuation(self):
+        result = ops.StripPunctuation()({"text": " It's a_b,  «Café» $5! "})
+        self.assertEqual(result["text"], "Its a b Café 5")
+
+
 if __name__ == "__main__":
     support.main()

@@ -91,6 +91,31 @@ class CommandLineTest(support.TestCase):
         sky = 0.4 * np.array([135, 206, 250]) + 0.6 * np.array(COLOURS["sky"])
         self.assertWithin(Image.open(root / "sheet.png").getpixel((100, 10)), sky, 6)
 
+    def test_show_predictions_clips_views_and_mixed_batches(self):
+        root, photos = street(), support.tree({"cat/a.png": None, "dog/b.png": None})
+        maps, gif, sheet = root / "panoptic_maps/train", root / "a.gif", root / "a.png"
+        run(
+            "show",
+            root,
+            f"--predictions={maps}",
+            "--sequence=0001",
+            "--width=300",
+            f"--output={gif}",
+        )
+        self.assertEqual((Image.open(gif).n_frames, Image.open(gif).width), (3, 300))
+        truth, predicted = (Image.open(gif).convert("RGB").getpixel((x, 8)) for x in (20, 167))
+        self.assertWithin(truth, predicted, 9)
+        run("show", maps, f"--output={sheet}")
+        self.assertWithin(
+            Image.open(sheet).getpixel((99, 9)), 64 + 0.6 * np.array(COLOURS["sky"]), 1
+        )
+        for arguments in [
+            (root, "--clip=2"),
+            (photos, "--preprocess=views(a=(3, 'resize(9)'))"),
+            (photos, "--preprocess=decode|resize(9)|onehot(2, 'label', 'labels')|mixup"),
+        ]:
+            self.assertIn("Drew 2", run("show", *arguments, f"--output={sheet}")[0])
+
     def test_stq(self):
         truth = street() / "panoptic_maps/train"
         predictions = shutil.copytree(truth, support.folder() / "predictions")

@@ -65,6 +65,32 @@ class FolderTest(support.TestCase):
         with self.assertFails("bad.jpg: decode: .* is not a JPEG"):
             support.rows(tfext.load(tfext.Folder(tree({"bad.jpg": b"<html>"}))))
 
+    def test_labels_do_not_shift_between_splits(self):
+        names = "train/cat/a", "train/dog/a", "train/fox/a", "val/cat/a", "val/fox/a"
+        root = tree({f"{name}.png": None for name in names})
+        with self.assertWarnsRegex(UserWarning, "val: it lacks the class dog.*class_names="):
+            tfext.Folder(root / "val")
+        self.assertRegex(support.run_command("check", root)[0], "lacks the class dog")
+        pinned = tfext.Folder(root / "val", class_names=tfext.Folder(root / "train").class_names)
+        (root / "val/dog").mkdir()
+        for folder in (pinned, tfext.Folder(root / "val")):
+            self.assertEqual(folder.column("label").tolist(), [0, 2])
+        with self.assertWarnsRegex(UserWarning, "train, val are taken as classes"):
+            tfext.Folder(root)
+
+    def test_other_formats_are_read_or_named(self):
+        tiff = support.encode(support.noise(5, 5, 3), "TIFF")
+        with self.assertWarnsRegex(UserWarning, "such as a/x.heic, cannot be decoded"):
+            (row,) = tfext.load(tfext.Folder(tree({"a/x.heic": b"x", "b/y.TIF": tiff})))
+        self.assertSame((row["image"], row["label"]), (support.noise(5, 5, 3), 1))
+
+    def test_a_caption_is_utf8_or_an_error(self):
+        captions = {"a.txt": "".encode("utf-16"), "b.txt": "Ein Café".encode("cp1252")}
+        rows = iter(tfext.load(tree({"a.png": None, "b.png": None, **captions})))
+        self.assertEqual(next(rows)["text"], "")
+        with self.assertFails("b.txt is not UTF-8 text"):
+            next(rows)
+
     def test_padding_becomes_sample_weights(self):
         folder = tfext.Folder(tree({"cat/a.jpg": None, "dog/b.jpg": None}))
         ((images, targets, weights),) = tfext.load(

@@ -236,5 +236,43 @@ class IndexTest(support.TestCase):
                 framing.scan(str(path))
 
 
+class InferenceTest(support.TestCase):
+    def rows(self, *records, schema=None):
+        rows = support.rows(tfext.load(tfext.Records(one_file(*records), schema)))
+        return [{key: np.asarray(value).tolist() for key, value in row.items()} for row in rows]
+
+    def test_feature_lists(self):
+        record = tf.train.SequenceExample()
+        record.context.feature["id"].int64_list.value.append(7)
+        for step in ([1, 2], [3, 4]):
+            record.feature_lists.feature_list["xy"].feature.add().float_list.value.extend(step)
+        self.assertEqual(
+            self.rows(record.SerializeToString()), [{"id": [7], "xy": [[1, 2], [3, 4]]}]
+        )
+
+    def test_lists_may_be_absent_or_without_a_kind(self):
+        kindless = tf.train.Example.FromString(support.serialized(id=1))
+        kindless.features.feature["x"].Clear()
+        records = support.serialized(id=0), kindless.SerializeToString(), support.serialized(x=0.5)
+        expected = [{"id": [0], "x": []}, {"id": [1], "x": []}, {"id": [], "x": [0.5]}]
+        self.assertEqual(self.rows(*records), expected)
+
+    def test_a_feature_beyond_the_sample_is_not_lost_in_silence(self):
+        records = [support.serialized(id=1)] * 300 + [support.serialized(id=1, late=2)]
+        with support.stderr_to(log := support.folder() / "log"):
+            self.rows(*records)
+        self.assertRegex(log.read_text(), "record 300: .*schema")
+
+    def test_other_ways_to_write_a_schema(self):
+        records = [support.serialized(x=[1, 2])] * 2
+        cased = {"numrows": 1, "Columns": {"x": {"Type": "int8", "Shape": [2, 1]}}}
+        self.assertEqual(self.rows(*records, schema=cased), [{"x": [[1], [2]]}])
+        fixed = tf.io.FixedLenFeature
+        features = {"x": fixed([2], tf.int64), "y": fixed([], tf.string, "none")}
+        self.assertEqual(self.rows(records[0], schema=features), [{"x": [1, 2], "y": b"none"}])
+        with self.assertWarnsRegex(UserWarning, '"shap" means nothing'):
+            tfext.Schema({"columns": {"x": {"type": "int8", "shap": [2]}}})
+
+
 if __name__ == "__main__":
     support.main()

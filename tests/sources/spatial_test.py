@@ -177,7 +177,7 @@ class TfdsTest(support.TestCase):
                 {"bbox": tfds.features.BBoxFeature(), "area": np.int64}
             ),
         }
-        boxes = [tfds.features.BBox(0, 0, 0.1, 0.1), tfds.features.BBox(0.25, 0.5, 0.5, 1)]
+        boxes = [tfds.features.BBox(0.0, 0.0, 0.1, 0.1), tfds.features.BBox(0.25, 0.5, 0.5, 1.0)]
         video = support.noise(2, 20, 30, 3)
         folder = built(features, {"video": video, "objects": {"bbox": boxes, "area": [1, 2]}})
         (row,) = tfext.load(folder, "train", preprocess="central_crop(10)")

@@ -19,6 +19,7 @@ from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
 from tfext.sources.table import Table
 from tfext.sources.tar import Tar, is_tar
+from tfext.step import tree
 
 TFDS_INFO_FILE = "dataset_info.json"
 
@@ -32,6 +33,7 @@ class Kind(enum.Enum):
     COCO = enum.auto()
     TAR = enum.auto()
     TABLE = enum.auto()
+    STEP = enum.auto()
 
 
 class Hints(NamedTuple):
@@ -42,6 +44,7 @@ class Hints(NamedTuple):
     masks: str | None = None
     metadata: str | None = None
     files: str | None = None  # Such as "image=file_name,mask=mask_file".
+    benchmark: str | None = None
 
 
 def source(
@@ -66,7 +69,11 @@ def find(
     for_tfds = {"split": split, "data_dir": data_dir, "manual_dir": manual_dir}
     given = {name: value for name, value in for_tfds.items() if value is not None}
     if isinstance(what, str | os.PathLike) and _is_path(what, bool(given)):
-        what = _at(arguments.path("source", what), hints or Hints())
+        path, hints = arguments.path("source", what), hints or Hints()
+        if (kind := kind_of(path)) is Kind.STEP and given.keys() <= {"split"}:
+            splits = split or {name: name for name in tree.splits_in(path)}
+            return tf.nest.map_structure(lambda s: tree.Tree(path, s, hints.benchmark), splits)
+        what = _at(path, kind, hints)
     if isinstance(what, Mapping):
         what = Table(what)
     elif is_sequence(what):
@@ -89,6 +96,8 @@ def kind_of(path: str) -> Kind:
     names = [name.lower() for name in (storage.children(path) if is_folder else [path])]
     if is_folder and any(map(records.is_record_file, names)):
         return Kind.RECORDS
+    if tree.splits_in(path):
+        return Kind.STEP
     if is_folder and any(map(is_picture, storage.walk(path))):
         return Kind.PICTURES
     if any(map(is_tar, names)):
@@ -98,8 +107,7 @@ def kind_of(path: str) -> Kind:
     return Kind.COCO if not is_folder and path.lower().endswith(".json") else Kind.RECORDS
 
 
-def _at(path: str, hints: Hints) -> Any:
-    kind = kind_of(path)
+def _at(path: str, kind: Kind, hints: Hints) -> Any:
     if kind is Kind.TFDS:
         from tfext.loader import built
 
@@ -108,6 +116,8 @@ def _at(path: str, hints: Hints) -> Any:
         if hints.images is None:
             raise ValueError(f"{path}: name its pictures' folder, with tfext.Coco or --images.")
         return Coco(path, hints.images, masks=hints.masks not in (None, "false"))
+    if kind is Kind.STEP:
+        raise ValueError(f"{path} is read in place, so it takes no data_dir or manual_dir.")
     if kind is Kind.TAR:
         return Tar(path)
     if kind is Kind.TABLE:
@@ -130,7 +140,7 @@ def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
         return True
     if storage.holds(what, TFDS_INFO_FILE) or storage.holds(what, records.SCHEMA_FILE):
         return True
-    if has_tfds_arguments or not glob.glob(what):
+    if (has_tfds_arguments and not tree.splits_in(what)) or not glob.glob(what):
         return False
     from tfext.loader import built
 

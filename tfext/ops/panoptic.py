@@ -21,6 +21,11 @@ DIVISOR, VOID_CLASS = 1000, 255
 VOID = VOID_CLASS * DIVISOR
 PANOPTIC, PREV_PANOPTIC, PREV_IMAGE = "panoptic", "prev_panoptic", "prev_image"
 
+LIKELY_CAUSES = (
+    "Are stuff ids stored without the divisor, as in Cityscapes; is void in the wrong channel; or "
+    "are the classes other than assumed?"
+)
+
 _CENTRE_NOISE = 0.05  # Of an instance's extent.
 _FALSE_CENTRE_RATE = 0.2
 
@@ -43,7 +48,10 @@ roles.DEFAULTS |= {
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PanopticTargets(Batchable):
-    """Adds the targets and loss weights for `panoptic`, and for any `prev_panoptic`."""
+    """Adds the targets and loss weights for `panoptic`, and for any `prev_panoptic`.
+
+    With `noise`, the previous centres are displaced, and some get a false twin.
+    """
 
     things: tuple[int, ...]
     sigma: float = 8
@@ -51,6 +59,7 @@ class PanopticTargets(Batchable):
     small_weight: float = 3
     void_label: int = VOID_CLASS
     divisor: int = DIVISOR
+    noise: bool = True
 
     def check(self) -> None:
         if not isinstance(self.things, tuple):
@@ -62,6 +71,7 @@ class PanopticTargets(Batchable):
         arguments.number("sigma", self.sigma, 0.1, 256)
         arguments.integer("small_area", self.small_area, 0, 2**31 - 1)
         arguments.number("small_weight", self.small_weight, 0)
+        arguments.boolean("noise", self.noise)
 
     def check_before(self, later: Any) -> None:
         if isinstance(later, GeometricOp):
@@ -73,6 +83,7 @@ class PanopticTargets(Batchable):
 
         def paint_targets(context: Context) -> dict[str, tf.Tensor]:
             segments = _Segments(maps, self, context.native)
+            self._warn_of_stuff_instances(segments, context, axes)
             targets = {"panoptic_gt": maps, **self._frame_targets(segments)}
             if before:
                 previous = _Segments(before[0][0], self, context.native)
@@ -108,10 +119,15 @@ class PanopticTargets(Batchable):
             context.require(tf.size(maps) > 0, f'{self}: "{key}" is empty.')
         return (maps if axes else maps[None]), maps.shape
 
+    def _warn_of_stuff_instances(self, segments: "_Segments", context: Context, axes: int) -> None:
+        odd = tf.where(segments.is_instance & ~segments.is_thing, segments.ids, -1)
+        ids = tf.math.unsorted_segment_max(odd, segments.image, segments.runs.shape[0])
+        ids = ids if axes else ids[0]
+        problem = f" has an instance part, but its class is not a thing. {LIKELY_CAUSES}"
+        context.warn(ids < 0, f"{self}: the id ", ids, problem)
+
     def _frame_targets(self, segments: "_Segments") -> dict[str, tf.Tensor]:
-        is_thing = tf.reduce_any(
-            tf.equal(segments.classes[:, None], np.array(self.things, np.int32)), axis=1
-        )
+        is_thing = segments.is_thing
         is_crowd = is_thing & tf.equal(segments.ids % self.divisor, 0)
         is_small = segments.is_instance & (segments.area < self.small_area)
         is_labelled = ~is_crowd & tf.not_equal(segments.classes, self.void_label)
@@ -136,10 +152,11 @@ class PanopticTargets(Batchable):
         # An instance's draws depend on its id, and not on what else is in the frame or the batch.
         word = seeds.mix(*tf.unstack(tf.gather(seed, previous.image), axis=1), previous.key % 2**32)
         draws = seeds.uniform(seeds.mix(word[:, None], tf.range(5, dtype=tf.int64)))
-        noise = tf.math.ndtri(draws[:, :4]) * _CENTRE_NOISE * tf.tile(previous.extent(), [1, 2])
+        spread, rate = (_CENTRE_NOISE, _FALSE_CENTRE_RATE) if self.noise else (0, 0)
+        noise = tf.math.ndtri(draws[:, :4]) * spread * tf.tile(previous.extent(), [1, 2])
         centres = previous.nearest_pixel(previous.mean + noise[:, :2])
         false_centres = previous.nearest_pixel(tf.cast(centres, tf.float64) + noise[:, 2:])
-        has_false = previous.is_instance & (draws[:, 4] < _FALSE_CENTRE_RATE)
+        has_false = previous.is_instance & (draws[:, 4] < rate)
         places = [
             previous.places(centres)[previous.is_instance],
             previous.places(false_centres)[has_false],
@@ -154,12 +171,15 @@ class PanopticTargets(Batchable):
         }
 
     def _heatmap(self, segments: "_Segments", places: tf.Tensor) -> tf.Tensor:
-        reach = round(3 * self.sigma + 1)
-        squares = np.arange(-reach, reach + 1) ** 2
-        bell = np.exp(-(squares[:, None] + squares) / (2 * self.sigma**2))
-        return paint.stamp(
-            segments.runs.shape, places, tf.constant(bell, tf.float32), segments.native
-        )
+        return heatmap(segments.runs.shape, places, self.sigma, segments.native)
+
+
+def heatmap(shape: tf.Tensor, places: Any, sigma: float, native: bool) -> tf.Tensor:
+    """NxHxW, with a Gaussian at each (n, y, x) place."""
+    reach = round(3 * sigma + 1)
+    squares = np.arange(-reach, reach + 1) ** 2
+    bell = np.exp(-(squares[:, None] + squares) / (2 * sigma**2))
+    return paint.stamp(shape, places, tf.constant(bell, tf.float32), native)
 
 
 class _Segments:
@@ -176,6 +196,7 @@ class _Segments:
         self.image = tf.cast(self.key // 2**32, tf.int32)
         self.ids = tf.cast(self.key, tf.int32)
         self.classes = self.ids // op.divisor
+        self.is_thing = tf.reduce_any(tf.equal(self.classes[:, None], np.int32(op.things)), axis=1)
         self.is_instance = tf.not_equal(self.classes, op.void_label) & tf.not_equal(
             self.ids % op.divisor, 0
         )

@@ -180,7 +180,8 @@ class BertTokenize(_Tokenizer):
             arguments.integer("max_len", self.max_len, 2)
         if arguments.boolean("lower", self.lower) and self._vocabulary.is_cased:
             warnings.warn(
-                f"{self.vocab_path} is a cased vocabulary, but the text is lowercased. Give lower=False.",
+                f"{self.vocab_path} is a cased vocabulary, but the text is lowercased. Give "
+                "lower=False.",
                 stacklevel=4,
             )
         self._layout()

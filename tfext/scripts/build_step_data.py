@@ -3,6 +3,7 @@
 from absl import flags
 
 from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import BENCHMARK_HELP
 
 COMMAND = Command("build_step_data", __doc__)
 _ROOT = flags.DEFINE_string(
@@ -19,6 +20,7 @@ _VALIDATION = flags.DEFINE_enum(
     "How to make MOTChallenge a val split.",
     COMMAND.flags,
 )
+_BENCHMARK = flags.DEFINE_string("benchmark", None, BENCHMARK_HELP, COMMAND.flags)
 
 
 @COMMAND.main
@@ -27,7 +29,7 @@ def main() -> None:
 
     splits = ("train", "val", "test")
     written = convert_splits(
-        _ROOT.value, splits, _OUTPUT.value, _TWO_FRAMES.value, _VALIDATION.value
+        _ROOT.value, splits, _OUTPUT.value, _TWO_FRAMES.value, _VALIDATION.value, _BENCHMARK.value
     )
     if not any(written.values()):
         raise ValueError(f"{_ROOT.value}: it has frames, but none in train, val or test.")

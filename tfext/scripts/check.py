@@ -11,13 +11,7 @@ from tfext.scripts.support.dataset import HintFlags
 
 COMMAND = Command("check", __doc__, "PATH...")
 _HINTS = HintFlags(COMMAND.flags, __name__)
-_DATASET = flags.DEFINE_enum(
-    "dataset",
-    None,
-    ["kitti_step", "motchallenge_step"],
-    "Whose classes a STEP tree has.",
-    COMMAND.flags,
-)
+flags.DEFINE_alias("dataset", "benchmark", COMMAND.flags, __name__)
 
 
 @COMMAND.main
@@ -26,7 +20,7 @@ def main(*paths: str) -> None:
 
     failed = False
     for path in paths:
-        checker = Checker(_HINTS.given(), _DATASET.value)
+        checker = Checker(_HINTS.given())
         checker.check(path)
         counts = {**checker.counts, "problems": checker.problems}
         print(f"{path}: {', '.join(map(_counted, counts.values(), counts))}")

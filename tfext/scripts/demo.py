@@ -29,7 +29,7 @@ def main() -> None:
         print("Drawing a synthetic flower set and a synthetic street video...")
         synthetic.write_flowers(root / "flowers", counts=(96, 0, 0), side=400)
         synthetic.write_step(root / "street", {"train": ["0000", "0001"]}, 16, (192, 624))
-        flowers = "decode|inception_crop(224, area_min=40)|flip_lr|value_range(-1, 1)"
+        flowers = "decode|inception_crop(224, area_min=40)|flip_lr|randaug(2, 7)|value_range(-1, 1)"
         street = tfext.step.train_pipeline(
             "kitti_step", crop_size=(193, 625), max_scale=1.3, min_scale=0.8
         )
@@ -37,14 +37,14 @@ def main() -> None:
             _try_out("flowers102/segmentation", root / "flowers", tfext.pipeline(flowers), 6),
             _try_out("kitti_step/frames", root / "street", street, 2),
         ]
-    sheet.save(sheet.stack(sheets), _OUTPUT.value)
+    sheet.save([sheet.stack(sheets)], _OUTPUT.value)
     print(f"\nThe contact sheet is at {Path(_OUTPUT.value).resolve()}")
 
 
 def _try_out(name: str, files: Path, pipeline: Any, drawn: int) -> Any:
     """Builds, times and draws one dataset."""
     import tfext
-    from tfext.scripts.support import sheet
+    from tfext.scripts.support import sheet, tiles
 
     with contextlib.redirect_stdout(io.StringIO()):
         source = tfext.source(name, "train", data_dir=files.parent / "built", manual_dir=files)
@@ -65,7 +65,8 @@ def _try_out(name: str, files: Path, pipeline: Any, drawn: int) -> Any:
     names = (
         [f"synthetic, class {n}" for n in range(102)] if "label" in first else source.class_names
     )
-    return sheet.draw(examples, names)
+    painter = tiles.Painter(names, source.roles, source.facts)
+    return sheet.draw([tile for example in examples for tile in painter.tiles(example)])
 
 
 if __name__ == "__main__":

@@ -1,35 +1,89 @@
-"""Draws a contact sheet, with class names, masks, panoptic maps and training targets."""
+"""Draws examples with their labels, masks, boxes, keypoints, tracks and training targets."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
 
 from absl import flags
 
 from tfext.scripts.support.command import Command
 from tfext.scripts.support.dataset import HELP, DatasetFlags
 
-COMMAND = Command("show", __doc__ + HELP, "DATASET")
+COMMAND = Command("show", f"{__doc__}{HELP}It may also be a folder of panoptic maps.\n", "DATASET")
 _DATASET = DatasetFlags(COMMAND.flags, __name__)
-_OUTPUT = flags.DEFINE_string("output", "sheet.png", "The picture to write.", COMMAND.flags)
-_COUNT = flags.DEFINE_integer("num_examples", 12, "How many to draw.", 1, 256, COMMAND.flags)
+_OUTPUT = flags.DEFINE_string(
+    "output", "sheet.png", "The picture to write. A .gif is an animation.", COMMAND.flags
+)
+_COUNT = flags.DEFINE_integer("num_examples", 12, "How many to draw.", 1, 2000, COMMAND.flags)
 _SHUFFLE = flags.DEFINE_bool("shuffle", False, "Draw random ones, not the first.", COMMAND.flags)
 _SEED = flags.DEFINE_integer(
     "seed", 0, "For the shuffle and random ops.", flag_values=COMMAND.flags
+)
+_WIDTH = flags.DEFINE_integer("width", 1200, "Of the picture.", 100, 8000, COMMAND.flags)
+_COLUMNS = flags.DEFINE_integer("columns", None, "Tiles in a row.", 1, 100, COMMAND.flags)
+_SEQUENCE = flags.DEFINE_string("sequence", None, "The one sequence_id to draw.", COMMAND.flags)
+_CLIP = flags.DEFINE_integer("clip", None, "Draw clips of so many frames.", 1, 100, COMMAND.flags)
+_PREDICTIONS = flags.DEFINE_string(
+    "predictions", None, "<sequence>/<frame>.png maps to put beside the truth.", COMMAND.flags
 )
 
 
 @COMMAND.main
 def main(dataset: str) -> None:
-    import tfext
     from tfext.scripts.support import sheet
 
+    drawn = list(itertools.islice(_drawn(dataset), _COUNT.value))
+    if not drawn:
+        raise ValueError("There are no examples to draw.")
+    if _OUTPUT.value.lower().endswith(".gif"):
+        pictures = sheet.animate(drawn, _WIDTH.value)
+    else:
+        columns = _COLUMNS.value or (len(drawn[0]) if 1 < len(drawn[0]) <= 10 else None)
+        pictures = [sheet.draw(list(itertools.chain(*drawn)), _WIDTH.value, columns)]
+    sheet.save(pictures, _OUTPUT.value)
+    print(f"Drew {len(drawn)} examples in {_OUTPUT.value}")
+
+
+def _drawn(dataset: str) -> Iterator[Any]:
+    """Each example's tiles."""
+    from tfext.scripts.support import predictions
+    from tfext.scripts.support.tiles import Painter
+    from tfext.step import benchmarks
+
+    named, wide = _DATASET.hints.given().benchmark, {"divisor": benchmarks.PNG_INSTANCES}
+    benchmark = benchmarks.Benchmark.of(named or benchmarks.KITTI)
+    if predictions.holds_maps(dataset, benchmark):
+        painter = Painter(facts=benchmarks.metadata(benchmark) | wide)
+        return map(painter.tiles, predictions.Maps(dataset, benchmark).alone(_SEQUENCE.value))
+
     source = _DATASET.open(dataset)
+    facts = {**source.facts, **(benchmarks.metadata(benchmark) if named else {})}
+    examples = _examples(source)
+    if _PREDICTIONS.value:
+        maps = predictions.Maps(_PREDICTIONS.value, benchmarks.or_unknown(named))
+        divisor, facts = facts.get("divisor", benchmark.divisor), facts | wide
+        examples = (maps.beside(example, divisor) for example in examples)
+    return map(Painter(source.class_names, source.roles, facts).tiles, examples)
+
+
+def _examples(source: Any) -> Iterator[Any]:
+    import tfext
+
+    if _SEQUENCE.value is not None:
+        source = source[source.column("sequence_id") == _SEQUENCE.value.encode()]
+    if _CLIP.value:
+        source = tfext.Clips(source, _CLIP.value, shift=_CLIP.value)
+    steps = tfext.pipeline(_DATASET.preprocess.value)
+    mixes = any(isinstance(step, tfext.ops.BatchOp) for step in steps.steps)
     examples = tfext.load(
         source,
-        preprocess=_DATASET.preprocess.value,
+        preprocess=steps,
         shuffle=_SHUFFLE.value,
         seed=_SEED.value,
         num_samples=_COUNT.value,
+        batch_size=min(_COUNT.value, 6) if mixes else None,
     )
-    sheet.save(sheet.draw(examples.as_numpy_iterator(), source.class_names), _OUTPUT.value)
-    print(f"Drew {len(examples)} examples in {_OUTPUT.value}")
+    return (examples.unbatch() if mixes else examples).as_numpy_iterator()
 
 
 if __name__ == "__main__":

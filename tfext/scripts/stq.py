@@ -1,48 +1,78 @@
 """Scores predicted panoptic PNGs against the true ones. Both are <sequence>/<frame>.png."""
 
-import collections
-import os
+import dataclasses
+import json
 import warnings
 from typing import Any
 
 from absl import flags
 
 from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import BENCHMARK_HELP
 
 COMMAND = Command("stq", __doc__)
 _TRUTH = flags.DEFINE_string("truth", None, "The true maps.", COMMAND.flags, required=True)
 _PREDICTIONS = flags.DEFINE_string(
     "predictions", None, "The predicted maps.", COMMAND.flags, required=True
 )
-_DATASET = flags.DEFINE_enum(
-    "dataset",
-    "kitti_step",
-    ["kitti_step", "motchallenge_step"],
-    "Whose classes to use.",
-    COMMAND.flags,
-)
+_BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", BENCHMARK_HELP, COMMAND.flags)
+flags.DEFINE_alias("dataset", "benchmark", COMMAND.flags, __name__)
 _NUM_CLASSES = flags.DEFINE_integer(
-    "num_classes", None, "For your own classes.", 1, 255, COMMAND.flags
+    "num_classes", None, "In place of the benchmark's.", 1, 255, COMMAND.flags
 )
-_THINGS = flags.DEFINE_list(
-    "things", None, "For your own classes: the tracked ones.", COMMAND.flags
-)
+_THINGS = flags.DEFINE_list("things", None, "Likewise: the tracked classes.", COMMAND.flags)
+_PQ = flags.DEFINE_bool("pq", False, "Score PQ, SQ and RQ too.", COMMAND.flags)
+_PER_CLASS = flags.DEFINE_bool("per_class", False, "Print each class's scores.", COMMAND.flags)
+_JSON = flags.DEFINE_string("json", None, "A file to write every score to.", COMMAND.flags)
 
 
 @COMMAND.main
 def main() -> None:
+    from tfext.common import storage
+
+    benchmark = _benchmark()
+    result = _scores(benchmark)
+    columns = [result[f"{name}_per_seq"] for name in ("ID", "Length", "STQ", "AQ", "IoU")]
+    print(f"{'sequence':<12} {'frames':>6} {'STQ':>9} {'AQ':>9} {'IoU':>9}")
+    for row in [*zip(*columns), ("all", sum(columns[1]), *map(result.get, ["STQ", "AQ", "IoU"]))]:
+        print("{:<12} {:>6} {:>9.6f} {:>9.6f} {:>9.6f}".format(*row))
+
+    qualities = ["PQ", "SQ", "RQ"]
+    if _PQ.value:
+        groups = {"all": "", "things": "_things", "stuff": "_stuff"}
+        _print(qualities, {k: [result[q + end] for q in qualities] for k, end in groups.items()})
+    if _PER_CLASS.value:
+        scores, names = ["IoU", *qualities * _PQ.value], dict(enumerate(benchmark.class_names))
+        each = [result[f"{score}_per_class"] for score in scores]
+        _print(scores, {names.get(c, "void"): [s.get(c, 0) for s in each] for c in each[0]})
+    if _JSON.value:
+        result["class_names"] = benchmark.class_names
+        storage.write(_JSON.value, f"{json.dumps(result, indent=2)}\n".encode())
+
+
+def _benchmark() -> Any:
+    """With a divisor that holds any track id which a PNG can."""
+    from tfext.step import benchmarks
+
+    known = benchmarks.Benchmark.of(_BENCHMARK.value)
+    if not all(thing.strip().isdecimal() for thing in _THINGS.value or ()):
+        raise ValueError(f"--things must be class numbers, not {','.join(_THINGS.value or ())}.")
+    return dataclasses.replace(
+        known,
+        class_names=benchmarks.UNKNOWN.class_names[: _NUM_CLASSES.value or 0] or known.class_names,
+        things=known.things if _THINGS.value is None else list(map(int, _THINGS.value)),
+        divisor=benchmarks.PNG_INSTANCES,
+    )
+
+
+def _scores(benchmark: Any) -> dict[str, Any]:
     import numpy as np
     import tqdm
 
     from tfext.common import image_files, threads
-    from tfext.step import STQ, benchmarks, maps
+    from tfext.step import PQ, STQ, layout, maps
 
-    benchmark = benchmarks.named(_DATASET.value)
-    num_classes = _NUM_CLASSES.value or len(benchmark.class_names)
-    if not all(thing.strip().isdecimal() for thing in _THINGS.value or ()):
-        raise ValueError(f"--things must be class numbers, not {','.join(_THINGS.value or ())}.")
-    things = benchmark.things if _THINGS.value is None else list(map(int, _THINGS.value))
-    truth, predictions = _maps_in(_TRUTH.value), _maps_in(_PREDICTIONS.value)
+    truth, predictions = layout.maps_in(_TRUTH.value), layout.maps_in(_PREDICTIONS.value)
     for key in sorted(truth.keys() - predictions.keys()):
         raise ValueError(
             f"{truth[key].path}: there is no prediction for it in {_PREDICTIONS.value}."
@@ -51,46 +81,29 @@ def main() -> None:
         raise ValueError(f"{predictions[key].path}: there is no true map for it in {_TRUTH.value}.")
 
     def read(key: tuple[str, int]) -> tuple[np.ndarray, np.ndarray, str]:
-        true, predicted = (maps.read_map(each[key], num_classes) for each in (truth, predictions))
+        true = maps.read_map(truth[key], benchmark, warnings.warn)
+        predicted = maps.read_map(predictions[key], benchmark)
         image_files.require_same_size(predictions[key], predicted.shape, truth[key], true.shape)
         return true, predicted, key[0]
 
-    metric, tracked = STQ(num_classes, things), False
-    for frame in tqdm.tqdm(
-        threads.map_in_order(read, truth), total=len(truth), unit=" frames", delay=1
-    ):
-        metric.update_state(*frame)
-        tracked = tracked or bool(np.isin(frame[0] // benchmarks.DIVISOR, things).any())
+    metrics: list[Any] = [STQ.of(benchmark), *[PQ.of(benchmark)] * _PQ.value]
+    frames, tracked = threads.map_in_order(read, truth), False
+    for frame in tqdm.tqdm(frames, total=len(truth), unit=" frames", delay=1):
+        for metric in metrics:
+            metric.update_state(*frame)
+        tracked = tracked or bool(np.isin(frame[0] // benchmark.divisor, benchmark.things).any())
     if not tracked:
         warnings.warn(
-            f"no true pixel is of the classes {things}. Is --dataset right?", stacklevel=1
+            f"no true pixel is of the classes {benchmark.things}. Is --benchmark right?",
+            stacklevel=1,
         )
-
-    result = metric.result()
-    columns = [result[f"{name}_per_seq"] for name in ("ID", "Length", "STQ", "AQ", "IoU")]
-    print(f"{'sequence':<12} {'frames':>6} {'STQ':>9} {'AQ':>9} {'IoU':>9}")
-    for row in [*zip(*columns), ("all", len(truth), result["STQ"], result["AQ"], result["IoU"])]:
-        print("{:<12} {:>6} {:>9.6f} {:>9.6f} {:>9.6f}".format(*row))
+    return {name: score for metric in metrics for name, score in metric.result().items()}
 
 
-def _maps_in(folder: str) -> dict[tuple[str, int], Any]:
-    """Each PNG's entry, by its sequence and frame number."""
-    from tfext.common import archives, storage
-    from tfext.step import layout
-
-    if not storage.is_folder(folder):
-        raise ValueError(f"{folder}: there is no such folder.")
-    sequences = collections.defaultdict(list)
-    for path in storage.walk(folder):
-        if path.lower().endswith(".png"):
-            sequences[os.path.relpath(os.path.dirname(path), folder)].append(archives.Entry(path))
-    if not sequences:
-        raise ValueError(f"{folder}: there is no PNG in it.")
-    return {
-        (sequence, number): entry
-        for sequence, entries in sequences.items()
-        for number, entry in layout.numbered(entries).items()
-    }
+def _print(scores: list[str], rows: dict[str, list[float]]) -> None:
+    print(f"\n{'':<19}", *(f"{score:>9}" for score in scores))
+    for name, values in rows.items():
+        print(f"{name:<19}", *(f"{value:>9.6f}" for value in values))
 
 
 if __name__ == "__main__":

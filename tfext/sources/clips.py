@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import fields
-from tfext.engine.checks import Checks, Verdict, may_throw, named, worst
+from tfext.engine.checks import Checks, Verdict, named, worst
 from tfext.engine.fields import Example
 from tfext.engine.roles import DEFAULTS, Image, Mask
-from tfext.sources.source import Source
+from tfext.sources.source import Source, description
 from tfext.sources.tfrecord.files import NO_SEEKING
 
 
@@ -48,12 +48,7 @@ class Clips(Source):
         self._order, self._starts = tf.constant(order, tf.int64), tf.constant(starts, tf.int64)
         self._steps = np.arange(length) * stride
 
-        self.roles, self.class_names = source.roles, source.class_names
-        self.supervised_keys, self.record_bytes = (
-            source.supervised_keys,
-            source.record_bytes * length,
-        )
-        self.never_throws = not may_throw(source)  # type: ignore[misc]
+        vars(self).update(description(source), record_bytes=source.record_bytes * length)
         roles = {**DEFAULTS, **source.roles}
         self._pictures = [key for key, role in roles.items() if isinstance(role, Image | Mask)]
         specs = {key: tf.TensorSpec([None] * 3, tf.int32) for key in self._pictures}

@@ -131,6 +131,7 @@ class Coco(Listed):
                 f"{DIVISOR} segments a picture."
             )
         things = [category["id"] for category in categories if category.get("isthing")]
+        self.facts = {"things": things}
         instances = places * (np.isin(labels, things) & ~self._arrays["is_crowd"])
         return np.int32(
             np.stack([self._arrays["segment_id"], labels * DIVISOR + instances], axis=1)

@@ -33,7 +33,9 @@ def read(path: str, path_columns: Collection[str]) -> pa.Table:
     table = pa.csv.read_csv(
         pa.BufferReader(text[start:].encode() or b"\n"),
         pa.csv.ReadOptions(column_names=places),
-        pa.csv.ParseOptions(delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
+        pa.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+        ),
         pa.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string())),
     )
     cells = [pc.utf8_trim_whitespace(column) for column in table.columns]

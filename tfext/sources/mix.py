@@ -13,7 +13,7 @@ from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks, Verdict, may_throw
 from tfext.engine.fields import Example
 from tfext.engine.permutation import permute
-from tfext.sources.source import Source, stored_examples
+from tfext.sources.source import Source, description, stored_examples
 from tfext.sources.tfrecord.files import NO_SEEKING
 
 
@@ -42,7 +42,7 @@ class Mix(Source):
             or not all(isinstance(s, Source) for s in sources)
         ):
             raise TypeError(
-                f"sources must be a list of what tfext.source gives, not {arguments.shown(sources)}."
+                f"sources must be a list of tfext.Source, not {arguments.shown(sources)}."
             )
         self._sources, self._keys = [source.opened() for source in sources], keys
         for source in self._sources:
@@ -54,7 +54,7 @@ class Mix(Source):
         self._quotas = _quotas(np.diff(self._bounds) if weights is None else weights, self._bounds)
         self._check_fields()
         first = self._sources[0]
-        self.class_names, self.supervised_keys = first.class_names, first.supervised_keys
+        vars(self).update(description(first))
         self.roles = {key: role for source in self._sources for key, role in source.roles.items()}
         self.picture_specs = next(
             (s.picture_specs for s in self._sources if s.picture_specs), first.picture_specs
@@ -142,7 +142,8 @@ class Mix(Source):
                 if ours.get(key) != theirs.get(key):
                     raise ValueError(
                         f'"{key}" is {ours.get(key, "absent")} in {first!r}, but '
-                        f"{theirs.get(key, 'absent')} in {other!r}. Name the shared fields with keys=."
+                        f"{theirs.get(key, 'absent')} in {other!r}. Name the shared fields with "
+                        "keys=."
                     )
             named = first.class_names and other.class_names and "label" in ours
             if named and list(first.class_names) != list(other.class_names):

@@ -31,6 +31,7 @@ class PythonSequence(Source):
 
     def __init__(self, items: Any) -> None:
         self._items, self._length = items, len(items)
+        self._nested: set[str] = set()  # The keys that stand for a field of an inner dict.
         seen: dict[str, list[np.ndarray]] = {}
         failures = []
         for place in np.unique(
@@ -96,10 +97,6 @@ class PythonSequence(Source):
             ] = value
         return example
 
-    @functools.cached_property
-    def _nested(self) -> set[str]:
-        return set()
-
     def _arrays(self, record: int) -> dict[str, np.ndarray]:
         item = self._items[record]
         item = _parsed(item) if isinstance(item, bytes) else item
@@ -146,7 +143,8 @@ class PythonSequence(Source):
             is_exact = cast is not None and (spec.dtype.is_floating or np.array_equal(cast, value))
             if not is_exact or not spec.shape.is_compatible_with(value.shape):
                 raise ValueError(
-                    f'"{key}" is {value.dtype} {value.shape}, but others have {spec.dtype.name} {spec.shape}'
+                    f'"{key}" is {value.dtype} {value.shape}, but others have '
+                    f"{spec.dtype.name} {spec.shape}"
                 )
             fitted.append(value.astype(_kind(spec), copy=False))
         return fitted

@@ -46,6 +46,8 @@ class Source(abc.ABC):
 
     # The fields that stay encoded, and what each decodes to. None where it cannot tell.
     picture_specs: Mapping[str, tf.TensorSpec] | None = None
+    # Of its panoptic ids, where it knows them: "things", "void_label" and "divisor".
+    facts: Mapping[str, Any] = types.MappingProxyType({})
     # Fields that are in memory for all records, so that `filter` and `column` need read nothing.
     columns_at_hand: Mapping[str, Any] = types.MappingProxyType({})
     # Where the records are, if in TFRecord files. Only those can be read as a stream.
@@ -160,9 +162,7 @@ class Subset(Source):
 
     def __init__(self, source: Source, records: np.ndarray) -> None:
         self._source, self._records = source, tf.constant(records, tf.int64)
-        for name in ("roles", "class_names", "supervised_keys", "record_bytes", "picture_specs"):
-            setattr(self, name, getattr(source, name))
-        self.never_throws = not may_throw(source)  # type: ignore[misc]
+        vars(self).update(description(source))
         if source.tfrecords is not None and np.all(np.diff(records) > 0):
             self.tfrecords = source.tfrecords.subset(records)
         elif source.tfrecords is not None and not source.tfrecords.seekable:
@@ -213,6 +213,12 @@ class RecordSource(Source):
         payloads, notes = self.tfrecords.read(records, context.native)
         context.require(notes == "", notes, ".")
         return self.parse(payloads, context)
+
+
+def description(source: Source) -> dict[str, Any]:
+    """The attributes that a source which wraps it takes over."""
+    names = "roles", "class_names", "supervised_keys", "record_bytes", "picture_specs", "facts"
+    return {name: getattr(source, name) for name in names} | {"never_throws": not may_throw(source)}
 
 
 def piece_size(source: Source) -> int:

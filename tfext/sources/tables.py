@@ -42,7 +42,8 @@ def read(rows: Any, path_columns: Collection[str] = ()) -> Contents:
         )
         if name is None or columns[name].dtype != tf.string or columns[name].shape.rank != 1:
             raise ValueError(
-                f'{contents.name}: it has no column "{wanted}" of paths. Its columns: {", ".join(columns)}.'
+                f'{contents.name}: it has no column "{wanted}" of paths. Its columns: '
+                f"{', '.join(columns)}."
             )
         columns[wanted] = tf.strings.regex_replace(columns.pop(name), r"\\", "/")  # From Windows.
     return contents

@@ -66,7 +66,8 @@ class Tar(Source):
         return len(self._shards)
 
     def __repr__(self) -> str:
-        return f"<tfext.Tar {self._paths[0]}{f' and {len(self._paths) - 1} more' * (len(self._paths) > 1)}>"
+        more = f" and {len(self._paths) - 1} more" if len(self._paths) > 1 else ""
+        return f"<tfext.Tar {self._paths[0]}{more}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
         paths = tf.gather(self._reader.paths, tf.gather(self._shards, records))

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import absl.logging
@@ -18,6 +19,7 @@ from tfext.engine.objects import Boxes
 from tfext.engine.picture import decoded_by
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.kernels import codecs
+from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
 from tfext.sources.sequence import PythonSequence
 from tfext.sources.source import RecordSource, Source
 from tfext.sources.tfrecord import features
@@ -113,7 +115,7 @@ class _Items:
         return len(self.records)
 
     def __getitem__(self, record: int) -> Example:
-        return {_WHOLE_RECORD: self.records[record]}
+        return {_WHOLE_RECORD: bytes(self.records[record])}
 
 
 def _instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
@@ -141,13 +143,28 @@ def _declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
         elif key in DEFAULTS and key not in pictures and not _may_be_pixels(feature):
             roles[key] = Role()
         roles |= _spatial_roles(key, feature)
-    class_names = dict(info.metadata or {}).get("class_names", ())
+    facts = dict(info.metadata or {})
+    if isinstance(facts.get("void_label"), int) and isinstance(facts.get("divisor"), int):
+        void = Mask(facts["void_label"] * facts["divisor"])
+        roles |= {key: void for key in (PANOPTIC, PREV_PANOPTIC) if key in named}
+    class_names = facts.get("class_names", ())
     return {
-        "class_names": getattr(named["label"], "names", ()) if "label" in named else class_names,
+        "class_names": next(_label_names(named), class_names),
+        "facts": facts,
         "supervised_keys": info.supervised_keys,
         "picture_specs": pictures,
         "roles": roles,
     }
+
+
+def _label_names(named: Any) -> Iterator[list[str]]:
+    """Of `label`, and then of the labels in lists of objects."""
+    if "label" in named:
+        yield getattr(named["label"], "names", [])
+    for feature in named.values():
+        inner = feature.feature if isinstance(feature, tfds.features.Sequence) else feature
+        if isinstance(inner, tfds.features.FeaturesDict):
+            yield from _label_names(dict(inner.items()))
 
 
 def _spatial_roles(key: str, feature: Any) -> dict[str, Role]:

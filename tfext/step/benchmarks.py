@@ -1,11 +1,16 @@
-"""The constants of KITTI-STEP and MOTChallenge-STEP."""
+"""What a set of panoptic videos is labelled with: KITTI-STEP's, MOTChallenge-STEP's or yours."""
 
 import dataclasses
-from collections.abc import Mapping
+import json
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfext.common import arguments
+from tfext.common import arguments, storage
+from tfext.ops.geometry import sides
 from tfext.ops.panoptic import DIVISOR, VOID_CLASS
+
+PNG_INSTANCES = 2**16
 
 # Cityscapes' classes and colours, which both benchmarks take theirs from.
 COLOURS = {
@@ -33,26 +38,80 @@ COLOURS = {
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
+    """Classes, and how ids are made of them: class x `divisor` + instance.
+
+    Attributes:
+      things: The classes whose instances are tracked, by number or name.
+      crop_size: The (height, width) of the recipes' outputs.
+      void_label: The class of unlabelled pixels.
+    """
+
     name: str
+    class_names: Sequence[str]
+    things: Sequence[Any]
+    crop_size: Any
+    void_label: int = VOID_CLASS
+    divisor: int = DIVISOR
+
+    def __post_init__(self) -> None:
+        arguments.text("name", self.name)
+        arguments.integer("void_label", self.void_label, 0, 255)
+        arguments.integer("divisor", self.divisor, 2, 2**23)
+        if isinstance(self.class_names, str) or not 1 <= len(self.class_names) <= 256:
+            shown = arguments.shown(self.class_names)
+            raise ValueError(f"class_names must be a list of 1 to 256 names, not {shown}.")
+        names = tuple(arguments.text("each of class_names", name) for name in self.class_names)
+
+        def number(thing: Any) -> int:
+            if isinstance(thing, str):
+                return names.index(arguments.one_of("each of things", thing, names))
+            return arguments.integer("each of things", thing, 0, len(names) - 1)
+
+        size = tuple(self.crop_size) if isinstance(self.crop_size, list) else self.crop_size
+        things = tuple(map(number, self.things))
+        if self.void_label in things:
+            raise ValueError(f"void_label is {self.void_label}, which is one of the things.")
+        vars(self).update(class_names=names, things=things, crop_size=sides("crop_size", size))
+
+    @staticmethod
+    def of(benchmark: Any) -> "Benchmark":
+        """From "kitti_step", "motchallenge_step", or a JSON file of this class's arguments."""
+        if isinstance(benchmark, Benchmark):
+            return benchmark
+        if not isinstance(benchmark, os.PathLike) and not str(benchmark).lower().endswith(".json"):
+            return OFFICIAL[arguments.one_of("a benchmark's name", benchmark, OFFICIAL)]
+        path = arguments.path("benchmark", benchmark)
+        text = storage.read_text(path)
+        try:
+            return Benchmark(**json.loads(text))
+        except (TypeError, ValueError) as error:
+            keys = ", ".join(field.name for field in dataclasses.fields(Benchmark))
+            raise ValueError(f"{path}: not a JSON object of {keys}. {error}") from None
+
+    @property
+    def void_id(self) -> int:
+        return self.void_label * self.divisor
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Official(Benchmark):
     homepage: str
-    class_names: tuple[str, ...]
-    things: tuple[int, ...]
-    crop_size: tuple[int, int]
-    official_frames: Mapping[str, int]
+    official_frames: Mapping[str, int] = dataclasses.field(hash=False)
     archive_names: tuple[str, ...]  # How the names of its downloads start.
     images_url: str | None  # None where it takes registration.
     maps_url: str
 
-    def metadata(self) -> dict[str, Any]:
-        return {
-            "class_names": list(self.class_names),
-            "things": list(self.things),
-            "void_label": VOID_CLASS,
-            "divisor": DIVISOR,
-        }
+
+def metadata(benchmark: Benchmark) -> dict[str, Any]:
+    return {
+        "class_names": list(benchmark.class_names),
+        "things": list(benchmark.things),
+        "void_label": benchmark.void_label,
+        "divisor": benchmark.divisor,
+    }
 
 
-KITTI = Benchmark(
+KITTI = Official(
     name="kitti_step",
     homepage="https://www.cvlibs.net/datasets/kitti/eval_step.php",
     class_names=tuple(COLOURS),
@@ -63,7 +122,7 @@ KITTI = Benchmark(
     images_url=None,
     maps_url="https://storage.googleapis.com/gresearch/tf-deeplab/data/kitti-step.tar.gz",
 )
-MOTCHALLENGE = Benchmark(
+MOTCHALLENGE = Official(
     name="motchallenge_step",
     homepage="https://motchallenge.net/data/STEP-ICCV21/",
     class_names=("sidewalk", "building", "vegetation", "sky", "person", "rider", "bicycle"),
@@ -74,8 +133,10 @@ MOTCHALLENGE = Benchmark(
     images_url="https://motchallenge.net/data/MOTS.zip",
     maps_url="https://motchallenge.net/data/motchallenge-step.tar.gz",
 )
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (KITTI, MOTCHALLENGE)}
+OFFICIAL = {benchmark.name: benchmark for benchmark in (KITTI, MOTCHALLENGE)}
+# Where none is named, any class will do. Class 0 is stuff nearly everywhere.
+UNKNOWN = Benchmark("any", [f"class {n}" for n in range(VOID_CLASS)], range(1, VOID_CLASS), 1)
 
 
-def named(name: str) -> Benchmark:
-    return BENCHMARKS[arguments.one_of("name", name, BENCHMARKS)]
+def or_unknown(benchmark: Any) -> Benchmark:
+    return UNKNOWN if benchmark is None else Benchmark.of(benchmark)

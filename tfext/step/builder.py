@@ -1,4 +1,4 @@
-"""The TFDS builder of either STEP benchmark."""
+"""The TFDS builder of any dataset in STEP's layout."""
 
 import dataclasses
 import functools
@@ -11,9 +11,9 @@ import tensorflow_datasets as tfds
 from absl import logging
 
 from tfext.common import archives, tfds_builder, threads
-from tfext.step import layout, maps
-from tfext.step.benchmarks import DIVISOR, VOID_CLASS, Benchmark
-from tfext.step.layout import Frame, Tree
+from tfext.step import benchmarks, layout, maps
+from tfext.step.benchmarks import Benchmark, Official
+from tfext.step.layout import Frame, Frames
 
 _TFDS_SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
@@ -39,8 +39,15 @@ def configs(validation: str | None = None, note: str = "") -> list[Config]:
     ]
 
 
-class StepBuilder(tfds_builder.Builder, skip_registration=True):
+class Builder(tfds_builder.Builder, skip_registration=True):
+    """A subclass needs only its `BENCHMARK`."""
+
     BENCHMARK: ClassVar[Benchmark]
+    VERSION = tfds.core.Version("1.0.0")
+    BUILDER_CONFIGS = configs()
+    MANUAL_DOWNLOAD_INSTRUCTIONS = """
+    manual_dir must hold images/<split>/<sequence>/ and panoptic_maps/<split>/<sequence>/.
+    """
 
     def _info(self) -> tfds.core.DatasetInfo:
         def frame(prefix: str) -> dict[str, Any]:
@@ -57,8 +64,8 @@ class StepBuilder(tfds_builder.Builder, skip_registration=True):
         return self._describe(
             features=tfds.features.FeaturesDict(features),
             supervised_keys=("image", "panoptic"),
-            homepage=self.BENCHMARK.homepage,
-            metadata=tfds.core.MetadataDict(self.BENCHMARK.metadata()),
+            homepage=getattr(self.BENCHMARK, "homepage", None),
+            metadata=tfds.core.MetadataDict(benchmarks.metadata(self.BENCHMARK)),
             disable_shuffling=True,
         )
 
@@ -66,13 +73,17 @@ class StepBuilder(tfds_builder.Builder, skip_registration=True):
         tree = self._find_frames(dl_manager)
         for map in tree.maps_without_frame:
             raise ValueError(layout.missing_frame(map))
-        official = self.BENCHMARK.official_frames
+        official = getattr(self.BENCHMARK, "official_frames", {})
         found = {split: len(tree.splits.get(split, ())) for split in official}
         if found != official:
             counts = ", ".join(
                 f"{split} {found[split]:,} of {official[split]:,}" for split in official
             )
             logging.warning("%s: these are not the official frames: %s.", self.name, counts)
+        if others := sorted(tree.splits.keys() - _TFDS_SPLITS):
+            logging.warning(
+                "%s: only train, val and test are built, not %s.", self.name, ", ".join(others)
+            )
         if self.builder_config.validation:
             tree.hold_out(self.builder_config.validation)
         return {
@@ -81,31 +92,30 @@ class StepBuilder(tfds_builder.Builder, skip_registration=True):
             if tree.splits.get(split)
         }
 
-    def _find_frames(self, dl_manager: tfds.download.DownloadManager) -> Tree:
+    def _find_frames(self, dl_manager: tfds.download.DownloadManager) -> Frames:
         """What the manual folder has, and downloads of what it lacks."""
         benchmark = self.BENCHMARK
-        folder, entries = self._manual_files(dl_manager, benchmark.archive_names)
+        official = benchmark if isinstance(benchmark, Official) else None
+        folder, entries = self._manual_files(dl_manager, official.archive_names if official else ())
 
-        def with_download(url: str) -> Tree:
+        def with_download(url: str) -> Frames:
             archive = os.fspath(self._download(dl_manager, url, folder))
             entries.extend(archives.members(archive, self._scratch))
-            return Tree(entries, folder, benchmark)
+            return Frames(entries, folder, benchmark)
 
-        tree = Tree(entries, folder, benchmark)
-        if not tree.splits and benchmark.images_url:
-            tree = with_download(benchmark.images_url)
+        tree = Frames(entries, folder, benchmark)
+        if not tree.splits and official and official.images_url:
+            tree = with_download(official.images_url)
         if not tree.splits.keys() & _TFDS_SPLITS:
             raise ValueError(
                 f"{folder}: there are no frames in it.\n{self.MANUAL_DOWNLOAD_INSTRUCTIONS}"
             )
-        if not tree.has_maps and tree.splits.keys() & {"train", "val"}:
-            tree = with_download(benchmark.maps_url)
+        if official and not tree.has_maps and tree.splits.keys() & {"train", "val"}:
+            tree = with_download(official.maps_url)
         return tree
 
     def _generate_examples(self, frames: list[Frame]) -> Any:
-        make = functools.partial(
-            _example, len(self.BENCHMARK.class_names), self.builder_config.two_frames
-        )
+        make = functools.partial(_example, self.BENCHMARK, self.builder_config.two_frames)
         pairs = list(enumerate(layout.with_previous(frames)))
         if self._download_config.beam_options or self._download_config.beam_runner:
             beam = tfds.core.lazy_imports.apache_beam
@@ -116,11 +126,11 @@ class StepBuilder(tfds_builder.Builder, skip_registration=True):
 
 
 def _example(
-    num_classes: int, two_frames: bool, item: tuple[int, tuple[Frame, Frame]]
+    benchmark: Benchmark, two_frames: bool, item: tuple[int, tuple[Frame, Frame]]
 ) -> tuple[int, dict[str, Any]]:
     def fields(prefix: str, frame: Frame) -> Iterator[tuple[str, Any]]:
-        picture, ids = maps.read_frame(frame, num_classes)
-        ids = np.full(picture.size, VOID_CLASS * DIVISOR, np.int32) if ids is None else ids
+        picture, ids = maps.read_frame(frame, benchmark)
+        ids = np.full(picture.size, benchmark.void_id, np.int32) if ids is None else ids
         yield f"{prefix}image", picture.data
         yield f"{prefix}panoptic", ids[..., None]
 

@@ -1,5 +1,6 @@
 """Converts a STEP tree, or the official downloads, to DeepLab2's TFRecord files."""
 
+import functools
 import io
 import itertools
 import math
@@ -7,6 +8,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +16,9 @@ import tqdm
 from PIL import Image, ImageOps
 
 from tfext.common import arguments, image_files, storage, threads
+from tfext.step import benchmarks, layout, maps
 from tfext.step import example_format as keys
-from tfext.step import layout, maps
+from tfext.step.benchmarks import Benchmark
 from tfext.step.layout import Frame
 
 _MAX_FILES = 10
@@ -30,6 +33,7 @@ def convert_dataset(
     use_two_frames: bool = False,
     *,
     validation: str | None = None,
+    benchmark: Any = None,
 ) -> list[str]:
     """Writes one split as DeepLab2 does, and returns the files' paths. An absent split has none.
 
@@ -40,9 +44,12 @@ def convert_dataset(
       use_two_frames: Whether each record also holds the frame before.
       validation: For MOTChallenge, which has no val split, how to make one: "deeplab2" holds out
         the sequence 0002, and "halves" the second half of each sequence.
+      benchmark: Whose classes and divisor the maps have. By default any classes, and 1000.
     """
     split = arguments.text("dataset_split", dataset_split)
-    return convert_splits(step_root, [split], output_dir, use_two_frames, validation)[split]
+    return convert_splits(step_root, [split], output_dir, use_two_frames, validation, benchmark)[
+        split
+    ]
 
 
 def convert_splits(
@@ -51,14 +58,16 @@ def convert_splits(
     output_dir: str | os.PathLike[str],
     two_frames: bool,
     validation: str | None,
+    benchmark: Any,
 ) -> dict[str, list[str]]:
     root, output = (
         arguments.path("step_root", step_root),
         arguments.path("output_dir", output_dir),
     )
     arguments.boolean("use_two_frames", two_frames)
+    known = benchmarks.or_unknown(benchmark)
     with tempfile.TemporaryDirectory() as scratch:
-        tree = layout.read_tree(root, scratch)
+        tree = layout.read_frames(root, scratch)
         if validation is not None:
             tree.hold_out(validation)
         if unused := tree.maps_without_frame:
@@ -66,10 +75,12 @@ def convert_splits(
                 f"{len(unused)} maps, such as {unused[0].path}, have no frame.", stacklevel=3
             )
         frames = {split: tree.splits.get(layout.split_key(split), []) for split in splits}
-        return {split: _write(frames[split], split, output, two_frames) for split in splits}
+        return {split: _write(frames[split], split, output, two_frames, known) for split in splits}
 
 
-def _write(frames: list[Frame], split: str, folder: str, two_frames: bool) -> list[str]:
+def _write(
+    frames: list[Frame], split: str, folder: str, two_frames: bool, benchmark: Benchmark
+) -> list[str]:
     if not frames:
         return []
     if two_frames and "train" not in split:  # A tracker is evaluated sequence by sequence.
@@ -83,7 +94,9 @@ def _write(frames: list[Frame], split: str, folder: str, two_frames: bool) -> li
 
     tf.io.gfile.makedirs(folder)
     records = iter(
-        tqdm.tqdm(_records(frames, two_frames), split, len(frames), unit=" frames", delay=1)
+        tqdm.tqdm(
+            _records(frames, two_frames, benchmark), split, len(frames), unit=" frames", delay=1
+        )
     )
     with storage.staged(paths) as drafts:
         for draft, count in zip(drafts, counts):
@@ -92,11 +105,12 @@ def _write(frames: list[Frame], split: str, folder: str, two_frames: bool) -> li
     return paths
 
 
-def _records(frames: list[Frame], two_frames: bool) -> Iterator[bytes]:
+def _records(frames: list[Frame], two_frames: bool, benchmark: Benchmark) -> Iterator[bytes]:
     """Each file is read once: a frame's part in the next record is kept from its own."""
     as_previous: Features = {}
     for (frame, before), (own, for_next) in zip(
-        layout.with_previous(frames), threads.map_in_order(_features, frames)
+        layout.with_previous(frames),
+        threads.map_in_order(functools.partial(_features, benchmark), frames),
     ):
         if two_frames:
             own |= for_next if before is frame else as_previous
@@ -104,9 +118,9 @@ def _records(frames: list[Frame], two_frames: bool) -> Iterator[bytes]:
         yield keys.serialize(own)
 
 
-def _features(frame: Frame) -> tuple[Features, Features]:
+def _features(benchmark: Benchmark, frame: Frame) -> tuple[Features, Features]:
     """A frame's features as the current frame, and as the previous one."""
-    picture, ids = maps.read_frame(frame)
+    picture, ids = maps.read_frame(frame, benchmark)
     name = frame.image.parts[-1]
     extension = name.rpartition(".")[2].lower()
     own: Features = {
@@ -119,6 +133,8 @@ def _features(frame: Frame) -> tuple[Features, Features]:
         keys.SEQUENCE: os.fsencode(frame.sequence),
         keys.FRAME: frame.id.encode(),
     }
+    if benchmark.void_id != benchmarks.UNKNOWN.void_id:
+        own[keys.VOID_ID] = benchmark.void_id
     as_previous: Features = {keys.PREV_IMAGE: picture.data}  # DeepLab2 leaves this one as it is.
     if ids is not None:
         own[keys.MAP] = as_previous[keys.PREV_MAP] = ids.astype("<i4", copy=False).data.cast("B")

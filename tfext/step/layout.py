@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext.common import archives, arguments
+from tfext.common import archives, arguments, storage
 from tfext.common.archives import Entry
-from tfext.step.benchmarks import BENCHMARKS, KITTI, MOTCHALLENGE, Benchmark
+from tfext.step.benchmarks import KITTI, MOTCHALLENGE, OFFICIAL, Benchmark
 
 VALIDATIONS = ("deeplab2", "halves")
 _KITTI_VALIDATION = (2, 6, 7, 8, 10, 13, 14, 16, 18)
@@ -43,7 +43,7 @@ class _Place(NamedTuple):
     sequence: str
 
 
-class Tree:
+class Frames:
     """Frames by split, each in sequence and frame order."""
 
     def __init__(
@@ -97,17 +97,17 @@ class Tree:
         self.splits |= {"train": train, "val": val}
 
 
-def find_tree(root: str, scratch: str) -> Tree:
+def find_frames(root: str, scratch: str) -> Frames:
     """The frames below `root`, of any benchmark or of none."""
-    names = [name for benchmark in BENCHMARKS.values() for name in benchmark.archive_names]
-    return Tree(archives.scan(root, names, scratch), root)
+    names = [name for benchmark in OFFICIAL.values() for name in benchmark.archive_names]
+    return Frames(archives.scan(root, names, scratch), root)
 
 
-def read_tree(root: str, scratch: str) -> Tree:
-    """`find_tree`, where there must be frames."""
+def read_frames(root: str, scratch: str) -> Frames:
+    """`find_frames`, where there must be frames."""
     if not tf.io.gfile.exists(root):
         raise ValueError(f"{root}: there is no such folder.")
-    tree = find_tree(root, scratch)
+    tree = find_frames(root, scratch)
     if not tree.splits:
         raise ValueError(
             f"{root}: there are no frames in it. Expected images/<split>/<sequence>/<frame>.png, "
@@ -116,13 +116,30 @@ def read_tree(root: str, scratch: str) -> Tree:
     return tree
 
 
+def maps_in(folder: str) -> dict[tuple[str, int], Entry]:
+    """Each <sequence>/<frame>.png, by its sequence and frame number."""
+    if not storage.is_folder(folder):
+        raise ValueError(f"{folder}: there is no such folder.")
+    sequences = collections.defaultdict(list)
+    for path in storage.walk(folder):
+        if path.lower().endswith(".png"):
+            sequences[os.path.relpath(os.path.dirname(path), folder)].append(Entry(path))
+    if not sequences:
+        raise ValueError(f"{folder}: there is no PNG in it.")
+    return {
+        (sequence, number): entry
+        for sequence, entries in sequences.items()
+        for number, entry in numbered(entries).items()
+    }
+
+
 def missing_frame(map: Entry) -> str:
     *_, split, sequence, name = map.parts
     return f"images/{split}/{sequence}/{name}: the image is missing, for the map {map.path}."
 
 
 def split_key(name: str) -> str:
-    """The name that a `Tree` knows a split by."""
+    """The name that `Frames` knows a split by."""
     return "val" if name.lower() == "validation" else name.lower()
 
 

@@ -2,6 +2,8 @@
 
 import io
 import os
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,34 +14,38 @@ from tfext.common import arguments, image_files, storage
 from tfext.common.archives import Entry
 from tfext.kernels import codecs, library
 from tfext.kernels.decoding import Decoding
-from tfext.step.benchmarks import DIVISOR, VOID_CLASS
+from tfext.ops.panoptic import LIKELY_CAUSES
+from tfext.step import benchmarks
+from tfext.step.benchmarks import PNG_INSTANCES, Benchmark
 from tfext.step.layout import Frame
 
-
-def read_panoptic_png(path: str | os.PathLike[str]) -> np.ndarray:
-    """The map as HxW int32 ids: class x 1000 + instance."""
-    return read_map(Entry(arguments.path("path", path)))
+Doubt = Callable[[str], Any]
 
 
-def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any) -> None:
-    """Writes HxW or HxWx1 ids, class x 1000 + instance, as STEP's benchmarks take them."""
+def read_panoptic_png(path: str | os.PathLike[str], benchmark: Any = None) -> np.ndarray:
+    """The map as HxW int32 ids: class x 1000, or the benchmark's divisor, + instance."""
+    return read_map(Entry(arguments.path("path", path)), benchmarks.or_unknown(benchmark))
+
+
+def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any, benchmark: Any = None) -> None:
+    """Writes HxW or HxWx1 ids as STEP's benchmarks take them."""
     path, ids = arguments.path("path", path), np.asarray(panoptic)
     ids = ids[..., 0] if ids.ndim == 3 and ids.shape[2] == 1 else ids
     if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
         raise ValueError(f"{path}: panoptic must be integer HxW, not {ids.dtype} {ids.shape}.")
-    classes, instances = np.divmod(ids.astype(np.int64), DIVISOR)
+    classes, instances = np.divmod(ids.astype(np.int64), benchmarks.or_unknown(benchmark).divisor)
     if (wrong := ids[(classes < 0) | (classes > 255)]).size:
         raise ValueError(f"{path}: the id {wrong[0]} has no class from 0 to 255.")
-    png = io.BytesIO()
-    Image.fromarray(np.dstack([classes, *np.divmod(instances, 256)]).astype(np.uint8)).save(
-        png, "PNG"
-    )
+    if instances.max() >= PNG_INSTANCES:
+        raise ValueError(f"{path}: the instance {instances.max()} does not fit in 16 bits.")
+    colours, png = np.dstack([classes, *np.divmod(instances, 256)]), io.BytesIO()
+    Image.fromarray(colours.astype(np.uint8)).save(png, "PNG")
     storage.write(path, png.getvalue())
 
 
-def read_map(entry: Entry, num_classes: int | None = None) -> np.ndarray:
-    """With `num_classes`, it refuses a class that is neither below that nor void."""
-    data = entry.read()
+def read_map(entry: Entry, benchmark: Benchmark, doubt: Doubt | None = None) -> np.ndarray:
+    """It refuses ids that the benchmark cannot have, and tells `doubt` of unlikely ones."""
+    data, divisor, void = entry.read(), benchmark.divisor, benchmark.void_label
     with image_files.opened(entry, data) as image:
         if image.format != "PNG" or image.mode not in ("RGB", "RGBA", "P") or data[24] == 16:
             raise ValueError(
@@ -47,16 +53,26 @@ def read_map(entry: Entry, num_classes: int | None = None) -> np.ndarray:
                 f"instance in green and blue. This is a {image.format} in mode {image.mode}."
             )
         classes, instances, lengths = _runs(_colours(data, image))
-    if (largest := instances.max()) >= DIVISOR:
+    if (largest := instances.max()) >= divisor:
         raise ValueError(
-            f"{entry.path}: instance id {largest} does not fit below the divisor {DIVISOR}."
+            f"{entry.path}: instance id {largest} does not fit below the divisor {divisor}. Give a "
+            "Benchmark with a larger one."
         )
-    if num_classes and (wrong := classes[(classes >= num_classes) & (classes != VOID_CLASS)]).size:
+    count = len(benchmark.class_names)
+    if (wrong := classes[(classes >= count) & (classes != void)]).size:
         raise ValueError(
-            f"{entry.path}: unknown class {wrong[0]}. The classes are 0 to {num_classes - 1}, and "
-            f"{VOID_CLASS} for void."
+            f"{entry.path}: unknown class {wrong[0]}. The classes are 0 to {count - 1}, and {void} "
+            "for void."
         )
-    return np.repeat(classes * DIVISOR + instances, lengths).reshape(image.height, image.width)
+    if (
+        doubt
+        and (odd := classes[(instances > 0) & ~np.isin(classes, [*benchmark.things, void])]).size
+    ):
+        doubt(
+            f"{os.path.dirname(entry.path)}: in its maps, class {odd[0]} has instance ids but is "
+            f"not a thing. {LIKELY_CAUSES}"
+        )
+    return np.repeat(classes * divisor + instances, lengths).reshape(image.height, image.width)
 
 
 def _colours(data: bytes, image: Image.Image) -> np.ndarray:
@@ -79,7 +95,7 @@ def _runs(colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def read_frame(
-    frame: Frame, num_classes: int | None = None
+    frame: Frame, benchmark: Benchmark, doubt: Doubt = warnings.warn
 ) -> tuple[image_files.Picture, np.ndarray | None]:
     """A frame's file and, unless its split is unlabelled, its map; both checked."""
     picture = image_files.read_whole(frame.image)
@@ -89,6 +105,6 @@ def read_frame(
         raise ValueError(
             f"{frame.wanted_map}: the map is missing, for the frame {frame.image.path}."
         )
-    ids = read_map(frame.map, num_classes)
+    ids = read_map(frame.map, benchmark, doubt)
     image_files.require_same_size(frame.map, ids.shape, frame.image, picture.size)
     return picture, ids

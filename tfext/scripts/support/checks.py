@@ -30,13 +30,10 @@ from tfext.step import layout as step_layout
 
 
 class Checker:
-    def __init__(self, hints: opening.Hints, step_dataset: str | None) -> None:
+    def __init__(self, hints: opening.Hints) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.problems = 0
         self._hints, self._schema = hints, hints.schema
-        self._num_classes = (
-            len(benchmarks.named(step_dataset).class_names) if step_dataset else None
-        )
 
     def check(self, path: str) -> None:
         with self._reporting(), tempfile.TemporaryDirectory() as scratch:
@@ -51,7 +48,7 @@ class Checker:
                 return self._built(built)
             if names & {flower_layout.LABELS_FILE, flower_layout.SPLITS_FILE}:
                 return self._flowers(path, scratch)
-            if (tree := step_layout.find_tree(path, scratch)).splits:
+            if (tree := step_layout.find_frames(path, scratch)).splits:
                 return self._step(tree)
             splits = [
                 os.path.join(path, name)
@@ -103,13 +100,19 @@ class Checker:
         self.counts["pictures"] += 1
         _DecodeEveryPicture()({"image": storage.read(path), "file_name": path})
 
-    def _step(self, tree: step_layout.Tree) -> None:
+    def _step(self, tree: step_layout.Frames) -> None:
         for map in tree.maps_without_frame:
             self._report(step_layout.missing_frame(map))
+        benchmark, doubts = benchmarks.or_unknown(self._hints.benchmark), set[str]()
         for split, frames in tree.splits.items():
             self._each(
-                lambda frame: maps.read_frame(frame, self._num_classes), frames, f"{split} frames"
+                lambda f: maps.read_frame(f, benchmark, doubts.add), frames, f"{split} frames"
             )
+        for doubt in sorted(doubts):
+            if self._hints.benchmark:
+                self._report(doubt)
+            else:  # Its class 0 may really be a thing.
+                tqdm.tqdm.write(f"warning: {doubt} --benchmark names the classes.")
 
     def _flowers(self, folder: str, scratch: str) -> None:
         files = flower_layout.Files(

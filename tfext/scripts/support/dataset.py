@@ -8,8 +8,9 @@ from absl import flags
 
 HELP = """
 DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of pictures,
-which may have --masks or --metadata; tar files; a table; or a COCO file with --images.
+which may have --masks or --metadata; tar files; a table; a STEP tree; or a COCO file with --images.
 """
+BENCHMARK_HELP = "Whose classes STEP maps have: kitti_step, motchallenge_step, or a JSON file."
 
 
 class HintFlags:
@@ -22,6 +23,7 @@ class HintFlags:
             "masks": "The folder of the pictures' masks. For a COCO file, true draws its objects'.",
             "metadata": "A table to join to the pictures by its column file_name.",
             "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
+            "benchmark": BENCHMARK_HELP,
         }
         self._holders = [
             flags.DEFINE_string(name, None, help, values, module_name=module)
@@ -42,10 +44,10 @@ class DatasetFlags:
             return flags.DEFINE_string(name, default, help, values, module_name=module)
 
         self.preprocess = define("preprocess", preprocess, "The pipeline's spec.")
-        self._split = define("split", None, "A TFDS split; by default train, or else the first.")
+        self._split = define("split", None, "A split; by default train, or else the first.")
         self._data_dir = define("data_dir", None, "Where TFDS keeps datasets.")
         self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
-        self._hints = HintFlags(values, module)
+        self.hints = HintFlags(values, module)
 
     def open(self, dataset: str) -> Any:
         """The `Source` that a user's words stand for."""
@@ -53,7 +55,7 @@ class DatasetFlags:
 
         for_tfds = self._split.value, self._data_dir.value, self._manual_dir.value
         what = Path(dataset) if os.path.exists(dataset) and not any(for_tfds) else dataset
-        found = opening.find(what, *for_tfds, self._hints.given())
+        found = opening.find(what, *for_tfds, self.hints.given())
         if isinstance(found, dict):
             found = found["train" if "train" in found else next(iter(found))]
         return found.opened()

@@ -10,7 +10,7 @@ import scipy.io
 from PIL import Image, ImageDraw
 
 from tfext.flowers102.examples import BACKGROUND
-from tfext.step.benchmarks import DIVISOR, KITTI, Benchmark
+from tfext.step.benchmarks import KITTI, Benchmark
 from tfext.step.maps import write_panoptic_png
 
 
@@ -62,7 +62,7 @@ def write_step(
                 path = Path(split, name, f"{frame:06d}.png")
                 Image.fromarray(_grainy(image, random)).save(root / "images" / path)
                 if split != "test":
-                    write_panoptic_png(root / "panoptic_maps" / path, ids)
+                    write_panoptic_png(root / "panoptic_maps" / path, ids, benchmark)
 
 
 def _street(
@@ -76,7 +76,7 @@ def _street(
             pixels = [round(value * side) for value, side in zip(corners, [width, height] * 2)]
             ImageDraw.Draw(image).rectangle(pixels, colour)
             ImageDraw.Draw(ids).rectangle(
-                pixels, benchmark.class_names.index(name) * DIVISOR + instance
+                pixels, benchmark.class_names.index(name) * benchmark.divisor + instance
             )
 
     box("sky", 0, (0, 0, 1, 0.5), "lightskyblue")

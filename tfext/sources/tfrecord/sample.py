@@ -24,6 +24,7 @@ class Seen:
     steps: bool  # Whether it is a SequenceExample's feature list.
     dtype: tf.DType | None = None
     lengths: set[int] = dataclasses.field(default_factory=set)  # Of the feature, or of each step.
+    first: Any = None  # Its first value.
 
 
 @dataclasses.dataclass
@@ -83,7 +84,8 @@ def _note(features: dict[str, Seen], record: Any) -> None:
         for kind, feature in ((part.WhichOneof("kind"), part) for part in parts):
             if kind:
                 seen.dtype = seen.dtype or _TYPES[kind]
-                seen.lengths.add(len(getattr(feature, kind).value))
+                seen.lengths.add(len(values := getattr(feature, kind).value))
+                seen.first = next(iter(values), None) if seen.first is None else seen.first
 
 
 def _payloads(files: TFRecordFiles, wanted: int) -> Iterator[bytes]:
