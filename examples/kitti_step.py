@@ -15,7 +15,7 @@ from absl import app, flags
 import tfext
 from tfext import step
 
-_ROOT = flags.DEFINE_string("root", None, "A STEP tree, with images/ and panoptic_maps/.")
+_ROOT = flags.DEFINE_string("root", "kitti", "A STEP tree, with images/ and panoptic_maps/.")
 _BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", "A name, or a JSON file.")
 _CHECKPOINT = flags.DEFINE_string("checkpoint", "kitti_step.keras", "Where the model is kept.")
 _PREDICTIONS = flags.DEFINE_string("predictions", "predictions", "Where to write the PNGs.")
@@ -25,7 +25,7 @@ _CROP = flags.DEFINE_integer("crop", 256, "The side of a training crop, a multip
 _EVAL_SPLIT = flags.DEFINE_string("eval_split", "val", "What to score.")
 
 # For each head: its target, the weights of its pixels, and the weight of its loss in DeepLab2.
-HEADS = {
+HEADS: dict[str, Any] = {
     "semantic": ("semantic_gt", "semantic_loss_weight", 1.0),
     "center": ("instance_center_gt", "center_loss_weight", 200.0),
     "offset": ("instance_regression_gt", "regression_loss_weight", 0.01),
@@ -113,5 +113,4 @@ def main(_: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    flags.mark_flag_as_required("root")
     app.run(main)

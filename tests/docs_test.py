@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shlex
 
 from absl.testing import parameterized
 
@@ -10,6 +11,7 @@ from tests import support
 from tfext.engine.op import BUILT_IN, as_source
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in support.ROOT.glob("docs/*.md"))]
+APART = ("docs/frameworks.md", "docs/recipes.md")
 
 
 def text(page):
@@ -17,9 +19,18 @@ def text(page):
 
 
 class DocsTest(support.ManualTestCase):
-    @parameterized.parameters(page for page in PAGES if "```python" in text(page))
+    @parameterized.parameters(p for p in PAGES if "```python" in text(p) and p not in APART)
     def test_examples(self, page):
         self.run_examples(text(page), page)
+        for line in re.findall(r"^tfext (stq .*|show .*gif)", text(page), re.MULTILINE):
+            self.assertIsNone(support.run_command(*shlex.split(line))[1], line)
+
+    @support.slow
+    def test_recipes(self):
+        names = self.run_examples(text("docs/recipes.md"), "recipes")
+        for name, key in [("vit", "image"), ("evaluation", "image"), ("simclr", "pair")]:
+            batches = tfext.load("flowers102", "train", preprocess=names[name], batch_size=2)
+            self.assertEqual(next(iter(batches))[key].shape[-3:], (224, 224, 3))
 
     def test_the_mindspore_table(self):
         rows = re.findall(

@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib
 import io
+import json
 import os
 import re
 import shutil
@@ -21,6 +22,7 @@ from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Users would get a warning of several lines.
 _SCRATCH = tempfile.mkdtemp(prefix="tfext-tests-")
 atexit.register(shutil.rmtree, _SCRATCH, ignore_errors=True)
 os.environ["TFEXT_CACHE_DIR"] = os.path.join(_SCRATCH, "cache")
@@ -35,9 +37,7 @@ from PIL import Image  # noqa: E402
 ROOT = Path(__file__).resolve().parent.parent
 _DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]).resolve()
 main = absltest.main
-slow = (
-    pytest.mark.slow
-)  # It starts other processes, or trains a model. `make test-slow` runs those.
+slow = pytest.mark.slow  # For `make test-slow`. It goes below any `parameters`.
 
 # Tracing makes objects by the million, and each collection would walk all of TensorFlow's.
 gc.freeze()
@@ -94,6 +94,21 @@ def _manuals_folder():
     for path in list(home.glob("photos/*/*")):
         path.with_suffix(".txt").write_text("a red flower")
     shutil.copy(vocabulary("red"), home / "vocab.txt")
+    shutil.copy(tokenizer_json(), home)
+    names = sorted(path.name for path in home.glob("flowers/jpg/*"))
+    (home / "photos.csv").write_text("path\n" + "".join(f"flowers/jpg/{n}\n" for n in names))
+    for place in ("coco/images", "voc/JPEGImages", "voc/SegmentationClass"):
+        (home / place).mkdir(parents=True)
+        for n in range(2):
+            pixels = noise(30, 40) // 99 if "Class" in place else noise(30, 40, 3)
+            (home / place / f"{n}.png").write_bytes(encode(pixels, "PNG"))
+    car = {"category_id": 1, "bbox": [5, 6, 20, 10], "segmentation": [[5, 6, 25, 6, 25, 16]]}
+    coco = {
+        "images": [{"id": n, "file_name": f"{n}.png", "height": 30, "width": 40} for n in range(2)],
+        "annotations": [car | {"image_id": n} for n in range(2)],
+        "categories": [{"id": 1, "name": "car"}],
+    }
+    (home / "coco/instances.json").write_text(json.dumps(coco))
     shutil.copytree(numbered_files(5, 5), home / "records")
     for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
         tfext.load(name, "train", manual_dir=home / files)
@@ -110,9 +125,11 @@ class ManualTestCase(TestCase):
     def run_examples(self, markdown, page):
         """They assert what they show."""
         names = {"__name__": page}
-        with own_registry():
+        sourceless = mock.patch.dict(os.environ, AUTOGRAPH_STRICT_CONVERSION="0")
+        with own_registry(), sourceless:
             for example in re.findall(r"```python\n(.*?)```", markdown, re.DOTALL):
                 exec(compile(example, page, "exec"), names)
+        return names
 
 
 def own_registry():

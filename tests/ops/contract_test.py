@@ -110,6 +110,7 @@ class ContractTest(support.TestCase):
         self.assertEqual(tfext.pipeline(str(pipeline)), pipeline)
 
     @parameterized.parameters(SPECS)
+    @support.slow
     def test_through_load_with_a_bad_example(self, text):
         pipeline = tfext.pipeline(filled(text))
         single = iter(tfext.load(Three(), preprocess=pipeline, epochs=1))

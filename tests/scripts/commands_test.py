@@ -72,6 +72,7 @@ class CommandLineTest(support.TestCase):
             _, message = run("show", "flowers102", f"--manual_dir={root}", f"--data_dir={root}")
         self.assertEqual(message, "tfext show: No space left")
 
+    @support.slow
     def test_demo(self):
         sheet = support.folder() / "sheet.png"
         output, code = run("demo", f"--output={sheet}")

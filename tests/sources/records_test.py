@@ -24,6 +24,7 @@ def one_file(*records):
 
 
 class MindSporeTest(support.TestCase):
+    @support.slow
     def test_all_types(self):
         folder = self.real("records/all_types")
         for name, expected in json.loads(

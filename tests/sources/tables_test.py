@@ -102,6 +102,10 @@ class TableTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, f"{name}: .*{message}"):
             self.table(name, content)
 
+    def test_a_stray_word_among_numbers(self):
+        with self.assertWarnsRegex(UserWarning, '"score" is read as text, since "n/a" is no'):
+            self.table("a.csv", CLEAN.encode() + b"b.png,0,,n/a")
+
     def test_hugging_faces_parquet(self):
         root, info = support.folder(), {"features": {"label": {"names": ["cat", "dog"]}}}
         for shard in range(2):

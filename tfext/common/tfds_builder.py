@@ -6,8 +6,8 @@ package as well would register that builder twice.
 
 import contextlib
 import dataclasses
-import inspect
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -36,7 +36,8 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         # TFDS looks for these by module name, which in a checkout is not where the files are.
-        cls.code_path = epath.Path(inspect.getfile(cls))
+        file = getattr(sys.modules.get(cls.__module__), "__file__", "notebook.py")
+        cls.code_path = epath.Path(file)
         cls.pkg_dir_path = cls.code_path.parent
         super().__init_subclass__(**kwargs)
 
@@ -86,8 +87,9 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
     ) -> epath.Path:
         """`others` are the names of the files that are still to be fetched from beside it."""
         try:
-            if not dl_manager.download_dir.exists() or not any(dl_manager.download_dir.iterdir()):
-                requests.head(url, timeout=_PROBE_SECONDS)  # Offline, TFDS would retry for minutes.
+            # Offline, TFDS would retry for minutes. But it may have the file already.
+            if not any(dl_manager.download_dir.glob("*.INFO")):
+                requests.head(url, timeout=_PROBE_SECONDS)
             with utils.temporary_assignment(downloader, "MAX_RETRIES", _DOWNLOAD_RETRIES):
                 return dl_manager.download(url)
         except (OSError, tfds.download.DownloadError) as error:

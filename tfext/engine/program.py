@@ -39,7 +39,7 @@ def linear(constant: np.ndarray, **slopes: Sequence[float]) -> np.ndarray:
 class Choice(NamedTuple):
     """With the probability `p`, one of several equally likely runs of `linear` steps."""
 
-    options: Sequence[Sequence[np.ndarray]]
+    options: Sequence[Sequence[np.ndarray]] | np.ndarray
     p: float = 1.0
 
 

@@ -66,7 +66,9 @@ def words(seed: tf.Tensor, places: Sequence[tuple[int, int]]) -> tf.Tensor:
         [_wrapped((draw + 1) * _PER_DRAW + word * _PER_WORD), _wrapped((draw + 1) * _PER_DRAW)]
         for draw, word in places
     ]
-    return _hash_last_axis((seed if seed.shape.rank == 1 else seed[:, None]) + np.int64(offsets))
+    return _hash_last_axis(
+        (seed if seed.shape.rank == 1 else seed[:, None]) + np.array(offsets, np.int64)
+    )
 
 
 def fresh() -> tf.Tensor:

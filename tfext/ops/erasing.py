@@ -82,7 +82,7 @@ class RandomErasing(FusingOp):
                 f'{self}: "{key}" is {picture.dtype.name} with {channels} channels, which the '
                 "value does not fit."
             )
-        return np.tile(np.float32(self.value), 256)  # Longer runs are copied faster.
+        return np.tile(np.array(self.value, np.float32), 256)  # Longer runs are copied faster.
 
 
 @functools.cache

@@ -159,7 +159,7 @@ class ScaleJitter(_Resizing):
     def move(self, view: View, context: Context) -> View:
         low, high = arguments.span("scale", self.scale, 0, 100)
         size = tf.cast(view.size, tf.float64)
-        fit = tf.reduce_min(np.float64(sides("size", self.size)) / size)
+        fit = tf.reduce_min(np.array(sides("size", self.size), np.float64) / size)
         scaled = tf.round(size * fit * (low + (high - low) * context.draw_uniform(1)))
         return self._resize(view, tf.maximum(tf.cast(scaled, tf.int32), 1))
 
@@ -326,9 +326,9 @@ def _with_side(
 
     def scale(size: tf.Tensor) -> tf.Tensor:
         real = tf.cast(size, tf.float32)
-        factor = np.float32(side) / pick(real)
+        factor = np.array(side, np.float32) / pick(real)
         if longest:
-            factor = tf.minimum(factor, np.float32(longest) / tf.reduce_max(real))
+            factor = tf.minimum(factor, np.array(longest, np.float32) / tf.reduce_max(real))
         return tf.maximum(tf.cast(tf.round(real * factor), tf.int32), 1)
 
     return _folded(scale, size)

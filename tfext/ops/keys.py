@@ -201,7 +201,7 @@ class Flatten(Batchable):
             raise TypeError(f"keys must be a list, not {self.keys!r}.")
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        result = {}
+        result: Example = {}
         for key, field in example.items():
             flat = (
                 dict(fields.flatten({key: field})) if key in (self.keys or [key]) else {key: field}

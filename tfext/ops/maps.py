@@ -93,8 +93,8 @@ class ColorsToIds(_MapOp):
     def mapped(self, values: tf.Tensor, subject: str, context: Context) -> tf.Tensor:
         has_colours = tf.shape(values)[-1] >= 3 if (values.shape.rank or 0) >= 3 else False
         context.require(has_colours, f"{subject} is not RGB. A palette PNG gives its ids as it is.")
-        weights = np.int32([2**16, 2**8, 1])
-        known = np.int32(self.colors) @ weights
+        weights = np.array([2**16, 2**8, 1], np.int32)
+        known = np.array(self.colors, np.int32) @ weights
         order = np.argsort(known).astype(np.int32)
 
         def looked_up(context: Context) -> tf.Tensor:

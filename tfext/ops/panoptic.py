@@ -196,7 +196,9 @@ class _Segments:
         self.image = tf.cast(self.key // 2**32, tf.int32)
         self.ids = tf.cast(self.key, tf.int32)
         self.classes = self.ids // op.divisor
-        self.is_thing = tf.reduce_any(tf.equal(self.classes[:, None], np.int32(op.things)), axis=1)
+        self.is_thing = tf.reduce_any(
+            tf.equal(self.classes[:, None], np.array(op.things, np.int32)), axis=1
+        )
         self.is_instance = tf.not_equal(self.classes, op.void_label) & tf.not_equal(
             self.ids % op.divisor, 0
         )

@@ -203,6 +203,7 @@ class Choice(Op):
         return int(low), int(high)
 
     def _pairs(self) -> list[tuple[str, str]]:
+        outs: tuple[Any, ...]
         ins, outs = (
             each if isinstance(each, tuple) else (each,)
             for each in (self.inkey or self.key, self.outkey or self.key)

@@ -61,7 +61,9 @@ class Coco(Listed):
         by_id = {category["id"]: category["name"] for category in categories}
         self.class_names = [by_id.get(id, "") for id in range(max(by_id, default=-1) + 1)]
 
-        objects = {key: arrays[key] for key in ("labels", "is_crowd", "keypoints") if key in arrays}
+        objects: dict[str, Any] = {
+            key: arrays[key] for key in ("labels", "is_crowd", "keypoints") if key in arrays
+        }
         self.roles = {"keypoints": Keypoints(_flip_pairs(categories)), "masks": Masks()}
         if "boxes" in arrays:
             corner, extent = np.split(arrays["boxes"], 2, axis=1)
@@ -133,8 +135,8 @@ class Coco(Listed):
         things = [category["id"] for category in categories if category.get("isthing")]
         self.facts = {"things": things}
         instances = places * (np.isin(labels, things) & ~self._arrays["is_crowd"])
-        return np.int32(
-            np.stack([self._arrays["segment_id"], labels * DIVISOR + instances], axis=1)
+        return np.array(
+            np.stack([self._arrays["segment_id"], labels * DIVISOR + instances], axis=1), np.int32
         )
 
     def _masks(self, record: np.ndarray) -> np.ndarray:
@@ -177,7 +179,7 @@ def _panoptic(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor
 
 
 def _flip_pairs(categories: list[Any]) -> list[tuple[int, int]]:
-    names = next((each["keypoints"] for each in categories if each.get("keypoints")), [])
+    names: list[str] = next((each["keypoints"] for each in categories if each.get("keypoints")), [])
     others = [name.replace("left", "right") for name in names]
     return [
         (i, names.index(other))

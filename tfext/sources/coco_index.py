@@ -73,24 +73,30 @@ def _flattened(coco: Any, masks: bool) -> Arrays:
     arrays = _strings("file_name", [image["file_name"] for image in images])
     arrays |= _strings("categories", [json.dumps(categories)])
     arrays["image_id"] = np.array(ids, np.int64 if all(type(i) is int for i in ids) else "S")
-    arrays["size"] = np.int64([[each.get("height", 0), each.get("width", 0)] for each in images])
+    arrays["size"] = np.array(
+        [[each.get("height", 0), each.get("width", 0)] for each in images], np.int64
+    )
 
     if any("segments_info" in note for note in notes):
         arrays |= _strings("panoptic", [group[0]["file_name"] if group else "" for group in groups])
         groups = [[each for note in group for each in note["segments_info"]] for group in groups]
-        arrays["segment_id"] = np.int32([each["id"] for group in groups for each in group])
+        arrays["segment_id"] = np.array(
+            [each["id"] for group in groups for each in group], np.int32
+        )
     objects = [each for group in groups for each in group]
     arrays["objects/bounds"] = np.cumsum([0, *map(len, groups)])
     if any("caption" in each for each in objects):
         return arrays | _strings("text", [each["caption"] for each in objects])
     if not objects and not categories:
         return arrays
-    arrays["boxes"] = np.float32([each["bbox"] for each in objects]).reshape(len(objects), 4)
-    arrays["labels"] = np.int64([each["category_id"] for each in objects])
+    arrays["boxes"] = np.array([each["bbox"] for each in objects], np.float32).reshape(
+        len(objects), 4
+    )
+    arrays["labels"] = np.array([each["category_id"] for each in objects], np.int64)
     arrays["is_crowd"] = np.array([bool(each.get("iscrowd")) for each in objects], bool)
     if count := max((len(each.get("keypoints") or ()) for each in objects), default=0):
         points = [each.get("keypoints") or [0] * count for each in objects]
-        arrays["keypoints"] = np.float32(points).reshape(len(objects), -1, 3)
+        arrays["keypoints"] = np.array(points, np.float32).reshape(len(objects), -1, 3)
     if masks and "panoptic" not in arrays:
         arrays |= _strings("masks", [each.pop("segmentation", None) or b"" for each in objects])
     return arrays

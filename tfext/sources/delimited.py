@@ -6,6 +6,7 @@ import csv
 import io
 import itertools
 import re
+import warnings
 from collections.abc import Collection
 
 import pyarrow as pa
@@ -42,11 +43,11 @@ def read(path: str, path_columns: Collection[str]) -> pa.Table:
     is_used = pc.not_equal(
         pc.binary_join_element_wise(*cells, pa.scalar("", pa.large_string())), ""
     )
-    return pa.table({
-        name: column if name in (*_NEVER_NUMBERS, *path_columns) else _typed(column, delimiter)
-        for name, column in zip(names, (each.filter(is_used) for each in cells))
-        if name  # Such as pandas' index, or the empty ones that a spreadsheet adds.
-    })  # fmt: skip
+    # A column without a name is pandas' index, or an empty one that a spreadsheet adds.
+    columns = {name: column.filter(is_used) for name, column in zip(names, cells) if name}
+    for name in columns.keys() - {*_NEVER_NUMBERS, *path_columns}:
+        columns[name] = _typed(columns[name], delimiter, f'{path}: "{name}"')
+    return pa.table(columns)
 
 
 def _sample(text: str) -> io.StringIO:
@@ -77,7 +78,7 @@ def _skip_if_blank(row: pa.csv.InvalidRow) -> str:
     return "error" if re.search(r"[^\s,;]", row.text) else "skip"
 
 
-def _typed(cells: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
+def _typed(cells: pa.ChunkedArray, delimiter: str, subject: str) -> pa.ChunkedArray:
     if (
         pc.any(pc.match_substring_regex(cells, r"^0\d")).as_py()
         or not pc.any(pc.not_equal(cells, "")).as_py()
@@ -89,4 +90,7 @@ def _typed(cells: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
         with contextlib.suppress(pa.ArrowInvalid):
             is_whole = pc.all(pc.match_substring_regex(values, r"^-?\d+$")).as_py()
             return cells if is_whole and kind != pa.int64() else texts.cast(kind)  # Too long an id.
+    is_number = pc.match_substring_regex(decimal, r"^-?[\d.]+$")
+    if pc.mean(is_number).as_py() > 0.5 and len(odd := values.filter(pc.invert(is_number))):
+        warnings.warn(f'{subject} is read as text, since "{odd[0]}" is no number.', stacklevel=1)
     return cells

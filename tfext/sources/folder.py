@@ -156,7 +156,7 @@ class Folder(Listed):
         for name in (name for name in names if name not in places):
             raise ValueError(f"{table.name}: it has no row for {name}.")
         self._warn(sorted(places.keys() - set(names)), f"are in {table.name} but missing")
-        order = np.int64([places[name] for name in names])
+        order = np.array([places[name] for name in names], np.int64)
         return {key: tf.gather(column, order) for key, column in table.columns.items()}
 
     def _disagreements(self) -> Iterator[str]:

@@ -174,7 +174,7 @@ def _array(key: str, value: Any) -> np.ndarray:
         is_stored = isinstance(DEFAULTS.get(key), Mask) or (
             key != "image" and len(value.getbands()) == 1
         )
-        return np.atleast_3d(value if is_stored else value.convert("RGB"))
+        return np.atleast_3d(np.asarray(value if is_stored else value.convert("RGB")))
     array = np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
     if array.dtype.kind in "OSU":
         texts = np.array(value, object)

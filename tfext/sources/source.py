@@ -115,6 +115,7 @@ class Source(abc.ABC):
     def column(self, key: str) -> np.ndarray:
         """One stored field of every record. If its shape varies, an array of arrays."""
 
+        @tf.autograph.experimental.do_not_convert
         def field(example: Example) -> Any:
             if (found := fields.get(example, key)) is None:
                 raise MissingKey(f'There is no column "{key}". {keys_present(example)}')
@@ -235,11 +236,13 @@ def _at_hand(source: Source) -> Example:
 def stored_examples(source: Source) -> Dataset:
     """Every example in order. A bad record is an error."""
 
+    @tf.autograph.experimental.do_not_convert
     def read(records: tf.Tensor, payloads: tf.Tensor | None = None) -> Any:
         checks = Checks(True, batched=True, name=lambda: source.name(records))
         rows = source.read(records, checks) if payloads is None else source.parse(payloads, checks)
         return records, checks.checked(rows)
 
+    @tf.autograph.experimental.do_not_convert
     def finish(record: tf.Tensor, row: Example) -> Example:
         checks = Checks(True, name=lambda: source.name(record[None])[0])
         return checks.checked(source.example(row, checks))

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from typing import IO, Any
@@ -20,6 +21,7 @@ from tfext.sources import delimited, records
 from tfext.sources.listed import strings
 
 EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_PARQUET = re.compile(r"(?i)\.parquet(-\d+-of-\d+)?$")
 _ROWS_AT_ONCE = 64
 
 
@@ -87,14 +89,14 @@ def _from_files(rows: Any, path_columns: Collection[str]) -> Contents:
         table = pa.concat_tables(parts, promote_options="permissive")
         while any(pa.types.is_struct(field.type) for field in table.schema):
             table = _flattened(table)
-        narrows = not paths[0].lower().endswith(".parquet")
+        narrows = not _PARQUET.search(paths[0])
         for key in table.column_names:
             contents.columns[key] = _tensor(table[key], f'{given[0]}: the column "{key}"', narrows)
     return contents
 
 
 def _flattened(table: Any) -> Any:
-    columns = {}
+    columns: dict[str, Any] = {}
     for field, column in zip(table.schema, table.columns):
         is_struct = pa.types.is_struct(field.type)
         inner = zip(field.type, column.flatten()) if is_struct else ()
@@ -115,7 +117,7 @@ def _arrow_table(path: str, path_columns: Collection[str], contents: Contents) -
         return (
             pa.json.read_json(pa.BufferReader(data), parse_options=options) if len(dates) else table
         )
-    if not path.lower().endswith(".parquet"):
+    if not _PARQUET.search(path):
         if not path.lower().endswith((".csv", ".tsv", ".txt")):
             raise ValueError(f"not a table. Save it as one of {', '.join(EXTENSIONS)}.")
         return delimited.read(path, path_columns)
@@ -173,7 +175,7 @@ def _tensor(column: Any, subject: str, narrows: bool) -> Any:
     if types.is_dictionary(kind):
         return _tensor(column.cast(kind.value_type), subject, narrows)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        lengths = np.int64(pa.compute.list_value_length(column).fill_null(0).to_numpy())
+        lengths = np.array(pa.compute.list_value_length(column).fill_null(0).to_numpy(), np.int64)
         values = _tensor(pa.compute.list_flatten(column), subject, narrows)
         if len(set(lengths.tolist())) == 1 and lengths[0] and isinstance(values, tf.Tensor):
             return tf.reshape(values, [len(lengths), lengths[0], *values.shape[1:]])

@@ -1,6 +1,7 @@
 """Any TFDS dataset."""
 
 import dataclasses
+import itertools
 import logging
 import os
 import re
@@ -22,6 +23,7 @@ from tfext.kernels import codecs
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
 from tfext.sources.sequence import PythonSequence
 from tfext.sources.source import RecordSource, Source
+from tfext.sources.table import Table
 from tfext.sources.tfrecord import features
 from tfext.sources.tfrecord.files import Part, TFRecordFiles
 
@@ -37,11 +39,14 @@ class TfdsSource(Source):
 
     def __init__(self, builder: tfds.core.DatasetBuilder, split: Any) -> None:
         info, self._name = builder.info, f"{builder.info.full_name}, {split}"
-        parts = [Part(os.fspath(e.filename), e.skip, e.take) for e in _instructions(info, split)]
+        instructions = _instructions(info, split)
+        parts = [Part(os.fspath(e.filename), e.skip, e.take) for e in instructions]
         self.record_bytes = max(info.dataset_size / max(info.splits.total_num_examples, 1), 1)
         if info.file_format in (None, tfds.core.FileFormat.TFRECORD):
             self.tfrecords = TFRecordFiles(parts, self.record_bytes)
             self._stored: Source = _Payloads(self.tfrecords)
+        elif info.file_format is tfds.core.FileFormat.PARQUET:
+            self._stored = _parquet_rows(instructions)
         else:
             raw = builder.as_data_source(
                 split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
@@ -78,7 +83,8 @@ class TfdsSource(Source):
         return self._stored.name(records)
 
     def read(self, records: tf.Tensor, context: Checks) -> Example:
-        return self.parse(self._stored.read(records, context)[_WHOLE_RECORD], context)
+        (payloads,) = self._stored.read(records, context).values()
+        return self.parse(payloads, context)
 
     def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
         rows = features.fixed(payloads, self._fixed, context, _MISFIT) if self._fixed else {}
@@ -107,7 +113,7 @@ class _Payloads(RecordSource):
 
 @dataclasses.dataclass
 class _Items:
-    """The records of a dataset that is stored as ArrayRecord or Parquet."""
+    """The records of a dataset that is stored as ArrayRecord."""
 
     records: Any
 
@@ -115,7 +121,15 @@ class _Items:
         return len(self.records)
 
     def __getitem__(self, record: int) -> Example:
-        return {_WHOLE_RECORD: bytes(self.records[record])}
+        return {_WHOLE_RECORD: self.records[record]}
+
+
+def _parquet_rows(instructions: list[Any]) -> Source:
+    """TFDS's own reader holds whole files in memory, and gives all their rows for a slice."""
+    sizes = dict(sorted((os.fspath(e.filename), e.examples_in_shard) for e in instructions))
+    starts = dict(zip(sizes, itertools.accumulate([0, *sizes.values()])))
+    rows = [starts[os.fspath(e.filename)] + e.skip + np.arange(e.take) for e in instructions]
+    return Table(list(sizes))[np.concatenate(rows)]
 
 
 def _instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:

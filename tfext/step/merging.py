@@ -42,7 +42,9 @@ def merge_panoptic(
       void_label: The class for that.
       divisor: Ids are class x `divisor` + instance.
     """
-    things = np.int32([arguments.integer("each of things", thing, 0) for thing in things])
+    tracked = np.array(
+        [arguments.integer("each of things", thing, 0) for thing in things], np.int32
+    )
     arguments.number("center_threshold", center_threshold)
     arguments.integer("nms_kernel", nms_kernel, 1, 2**16)
     arguments.integer("keep_k_centers", keep_k_centers, 0)
@@ -55,7 +57,7 @@ def merge_panoptic(
     shape, classes = tf.shape(classes), tf.reshape(classes, [-1])
     areas = tf.math.bincount(classes)
     numbers = tf.range(tf.size(areas))
-    is_thing = tf.reduce_any(tf.equal(numbers[:, None], things), axis=1)
+    is_thing = tf.reduce_any(tf.equal(numbers[:, None], tracked), axis=1)
     ids = tf.gather(
         tf.where(is_thing | (areas < stuff_area_limit), void, numbers * divisor), classes
     )

@@ -28,7 +28,7 @@ class _Instance:
 
     @functools.cached_property
     def centre(self) -> np.ndarray:
-        return np.int32(np.round(self.places.mean(axis=1)))
+        return np.array(np.round(self.places.mean(axis=1)), np.int32)
 
     @functools.cached_property
     def box_area(self) -> int:
@@ -96,7 +96,9 @@ class Tracker:
         By default it is of the last frame's size. Give `size` to have zeros before the first.
         """
         shape = [1, *np.ravel(self._size if size is None else size)[:2].tolist()]
-        places = np.int32([[0, *track.centre] for track in self._tracks if not track.missed])
+        places = np.array(
+            [[0, *track.centre] for track in self._tracks if not track.missed], np.int32
+        )
         return heatmap(tf.constant(shape), places.reshape(-1, 3), self._sigma, True).numpy()[
             0, ..., None
         ]

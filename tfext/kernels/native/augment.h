@@ -48,7 +48,9 @@ typedef uint8_t Tables[3][256];
 void apply_tables(Frame, Tables, uint8_t *out);
 void count_levels(Frame, int64_t counts[3][256]);
 int mean_luma(Frame);
-void blend_with_level(Frame, float level, float factor, uint8_t *out);
+void blend_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
+                  uint8_t *out);
+void blend_with_level(Frame, int level, float factor, uint8_t *out);
 void saturate(Frame, float factor, const double *luma_weights, uint8_t *out);
 void shift_hue(Frame, float shift, uint8_t *out);
 void floats_to_bytes(const float *, int64_t count, uint8_t *out);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "augment.h"
+#include "avx2.h"
 
 enum { BLOCK = 256 };  // Pixels that are taken apart into planes at once.
 
@@ -38,13 +39,17 @@ VECTORISED int mean_luma(Frame frame) {
   return (2 * total + pixels) / (2 * pixels);
 }
 
-VECTORISED void blend_with_level(Frame frame, float level, float factor, uint8_t *out) {
-  uint8_t block[BLOCK];
-  for (int64_t start = 0, total = count_of(frame); start < total; start += BLOCK) {
-    int count = MIN(BLOCK, total - start);
-    for (int i = 0; i < count; i++) block[i] = blended(level, frame.data[start + i], factor);
-    memcpy(out + start, block, count);
-  }
+void blend_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
+                  uint8_t *out) {
+  for (int64_t i = blend_most_levels(bases, values, factor, length, out); i < length; i++)
+    out[i] = blended(bases[i], values[i], factor);
+}
+
+void blend_with_level(Frame frame, int level, float factor, uint8_t *out) {
+  uint8_t bases[4 * BLOCK];
+  memset(bases, level, sizeof(bases));
+  for (int64_t start = 0, total = count_of(frame); start < total; start += 4 * BLOCK)
+    blend_levels(bases, frame.data + start, factor, MIN(4 * BLOCK, total - start), out + start);
 }
 
 typedef struct {
@@ -64,25 +69,27 @@ INLINE void merge(const Planes *restrict planes, int count, uint8_t *restrict ou
 VECTORISED void saturate(Frame frame, float factor, const double *weights, uint8_t *out) {
   const float of_red = weights[0], of_green = weights[1], of_blue = weights[2], more = weights[3];
   Planes p;
+  uint8_t greys[3 * BLOCK];
   for (int64_t start = 0, total = frame.height * frame.width; start < total; start += BLOCK) {
     int count = MIN(BLOCK, total - start);
     split(frame.data + 3 * start, count, &p);
-    for (int i = 0; i < count; i++) {
-      float red = p.red[i], green = p.green[i], blue = p.blue[i];
-      float grey = (int32_t)(red * of_red + green * of_green + blue * of_blue + more);
-      p.red[i] = blended(grey, red, factor);
-      p.green[i] = blended(grey, green, factor);
-      p.blue[i] = blended(grey, blue, factor);
-    }
-    merge(&p, count, out + 3 * start);
+    for (int i = 0; i < count; i++)
+      greys[3 * i] = greys[3 * i + 1] = greys[3 * i + 2] =
+          (int32_t)(p.red[i] * of_red + p.green[i] * of_green + p.blue[i] * of_blue + more);
+    blend_levels(greys, frame.data + 3 * start, factor, 3 * count, out + 3 * start);
   }
 }
 
 // Hues are counted in sixths of a turn, times the chroma. So they stay whole, and nothing divides.
-INLINE int32_t level_at(int32_t hue, int32_t top, int32_t chroma) {
-  hue -= hue >= 6 * chroma ? 6 * chroma : 0;
-  int32_t drop = MIN(hue, 4 * chroma - hue);
-  return top - CLAMP(drop, 0, chroma);
+INLINE int16_t within_a_turn(int16_t hue, int16_t turn) {
+  uint16_t own = hue, lower = hue - turn;  // Unsigned, a negative one is the larger.
+  return MIN(own, lower);
+}
+
+INLINE uint8_t level_at(int16_t hue, int16_t top, int16_t chroma) {
+  int16_t rise = within_a_turn(hue, 6 * chroma), fall = 4 * chroma - rise, drop = MIN(rise, fall);
+  drop = MIN(drop, chroma);
+  return top - MAX(drop, 0);
 }
 
 VECTORISED void shift_hue(Frame frame, float shift, uint8_t *out) {
@@ -92,12 +99,14 @@ VECTORISED void shift_hue(Frame frame, float shift, uint8_t *out) {
     int count = MIN(BLOCK, total - start);
     split(frame.data + 3 * start, count, &p);
     for (int i = 0; i < count; i++) {
-      int32_t red = p.red[i], green = p.green[i], blue = p.blue[i];
-      int32_t top = MAX(MAX(red, green), blue), chroma = top - MIN(MIN(red, green), blue);
-      int32_t hue = top == green ? blue - red + 2 * chroma : red - green + 4 * chroma;
-      hue = top == red ? green - blue + (green < blue ? 6 * chroma : 0) : hue;
-      hue += (int32_t)(sixths * chroma + 0.5f);
-      hue -= hue >= 6 * chroma ? 6 * chroma : 0;
+      int16_t red = p.red[i], green = p.green[i], blue = p.blue[i];
+      int16_t top = MAX(red, green), bottom = MIN(red, green);
+      top = MAX(top, blue), bottom = MIN(bottom, blue);
+      int16_t chroma = top - bottom, turn = 6 * chroma;
+      int16_t of_red = within_a_turn(green - blue + turn, turn);
+      int16_t of_green = blue - red + 2 * chroma, of_blue = red - green + 4 * chroma;
+      int16_t hue = top == red ? of_red : top == green ? of_green : of_blue;
+      hue = within_a_turn(hue + (int16_t)(int32_t)(sixths * chroma + 0.5f), turn);
       p.red[i] = level_at(hue + 5 * chroma, top, chroma);
       p.green[i] = level_at(hue + 3 * chroma, top, chroma);
       p.blue[i] = level_at(hue + chroma, top, chroma);

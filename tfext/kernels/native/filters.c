@@ -11,14 +11,15 @@ VECTORISED static void sharpen_row(const uint8_t *restrict row, int64_t stride, 
   for (int64_t i = step; i < stride - step; i++) {
     uint16_t sum = above[i - step] + above[i] + above[i + step] + row[i - step] + 5 * row[i] +
                    row[i + step] + below[i - step] + below[i] + below[i + step];
-    out[i] = blended((int32_t)(sum * (1.0f / 13) + rounding), row[i], factor);
+    out[i] = (int32_t)(sum * (1.0f / 13) + rounding);
   }
+  blend_levels(out + step, row + step, factor, stride - 2 * step, out + step);
 }
 
 void sharpen(Frame frame, float factor, float rounding, uint8_t *out) {
   int64_t stride = frame.width * frame.channels;
   memcpy(out, frame.data, count_of(frame));  // The outermost pixels stay.
-  for (int64_t y = 1; y < frame.height - 1; y++)
+  for (int64_t y = 1; frame.width > 2 && y < frame.height - 1; y++)
     sharpen_row(frame.data + y * stride, stride, frame.channels, factor, rounding, out + y * stride);
 }
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "rgb.h"
+#include "avx2.h"
 #include "rows.h"
 
 typedef struct {

@@ -1,7 +1,9 @@
 // An affine warp. Its matrix takes the middle of an output pixel to a (y, x) place in the frame.
+#include <math.h>
 #include <string.h>
 
 #include "augment.h"
+#include "rows.h"
 
 enum { BLOCK = 256 };
 
@@ -12,15 +14,19 @@ typedef struct {
   float down[BLOCK], across[BLOCK];
 } Places;
 
-VECTORISED static void find_places(Frame frame, const double *matrix, bool bilinear, int64_t row,
-                                   int32_t start, int count, Places *restrict places) {
+INLINE void find_places(Frame frame, const double *matrix, bool bilinear, int64_t row, int32_t start,
+                        int count, Places *restrict places) {
   const double y0 = matrix[0] * (row + 0.5) + matrix[2], x0 = matrix[3] * (row + 0.5) + matrix[5];
   const double dy = matrix[1], dx = matrix[4], height = frame.height, width = frame.width;
-  const double back = bilinear ? 0.5 : 0;
   for (int i = 0; i < count; i++) {
     double column = start + i + 0.5, y = y0 + dy * column, x = x0 + dx * column;
+    if (!bilinear) {  // Whatever is outside comes to -1, or to the side's length.
+      y = y >= 0 ? y : -1, x = x >= 0 ? x : -1;
+      places->y[i] = y < height ? y : height, places->x[i] = x < width ? x : width;
+      continue;
+    }
     places->inside[i] = (y >= 0) & (y < height) & (x >= 0) & (x < width);
-    y -= back, x -= back;
+    y -= 0.5, x -= 0.5;
     y = y > 0 ? y : 0, x = x > 0 ? x : 0;
     y = y < height - 1 ? y : height - 1, x = x < width - 1 ? x : width - 1;
     places->y[i] = y, places->x[i] = x;
@@ -31,8 +37,9 @@ VECTORISED static void find_places(Frame frame, const double *matrix, bool bilin
 INLINE void copy_nearest(Frame frame, const Places *places, int count, size_t bytes,
                          const uint8_t *fill, uint8_t *restrict out) {
   for (int i = 0; i < count; i++) {
-    const uint8_t *pixel = frame.data + (places->y[i] * frame.width + places->x[i]) * bytes;
-    memcpy(out + i * bytes, places->inside[i] ? pixel : fill, bytes);
+    uint32_t y = places->y[i], x = places->x[i];
+    bool inside = y < frame.height && x < frame.width;
+    memcpy(out + i * bytes, inside ? frame.data + (y * frame.width + x) * bytes : fill, bytes);
   }
 }
 
@@ -60,14 +67,33 @@ INLINE void blend_four(Frame frame, const Places *places, int count, int64_t cha
   }
 }
 
+// A shift, or a shear along x, moves each row as a whole.
+static void shift_row(Frame frame, const double *matrix, int64_t row, size_t bytes,
+                      const uint8_t *fill, uint8_t *out) {
+  double y = matrix[0] * (row + 0.5) + matrix[2], x = matrix[3] * (row + 0.5) + matrix[5] + 0.5;
+  int64_t width = frame.width, shift = floor(CLAMP(x, -width, width));
+  repeat_pixel(fill, bytes, width, out);
+  if (y >= 0 && y < frame.height)
+    memcpy(out + MAX(-shift, 0) * bytes, frame.data + ((int64_t)y * width + MAX(shift, 0)) * bytes,
+           (width - MAX(shift, -shift)) * bytes);
+}
+
 VECTORISED void warp(Frame frame, const double *matrix, bool bilinear, const uint8_t *fill,
                      uint8_t *out) {
   size_t bytes = frame.channels * TF_DataTypeSize(frame.type);
   Places places;
   for (int64_t y = 0; y < frame.height; y++) {
+    if (!bilinear && matrix[1] == 0 && matrix[4] == 1) {
+      shift_row(frame, matrix, y, bytes, fill, out);
+      out += frame.width * bytes;
+      continue;
+    }
     for (int64_t x = 0, count; x < frame.width; x += count, out += count * bytes) {
       count = MIN(BLOCK, frame.width - x);
-      find_places(frame, matrix, bilinear, y, x, count, &places);
+      if (bilinear)
+        find_places(frame, matrix, true, y, x, count, &places);
+      else
+        find_places(frame, matrix, false, y, x, count, &places);
       if (bilinear && frame.type == TF_FLOAT)
         blend_four(frame, &places, count, frame.channels, true, fill, out);
       else if (bilinear && frame.channels == 3)

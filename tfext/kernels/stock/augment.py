@@ -1,5 +1,6 @@
 """Runs a program step by step, with the arithmetic of augment.c."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ def augment(frames: tf.Tensor, program: tf.Tensor, tables: tf.Tensor) -> tf.Tens
             return tf.cast(change(levels, tf.cast(values, tf.float32), *extra), clip.dtype)
 
         recolours = clip.dtype in (tf.uint8, tf.float32) and clip.shape[-1] in (1, 3, None)
-        branches = {int(c): lambda f=f: in_levels(f) for c, f in _COLOURS.items() if recolours}
+        branches: dict[int, Any] = {
+            code: functools.partial(in_levels, f) for code, f in _COLOURS.items() if recolours
+        }
         branches[Code.CUTOUT] = lambda: _cut_out(clip, values)
         branches[Code.WARP] = lambda: _warp(clip, values)
         chosen = [branches.get(code, lambda: clip) for code in Code]

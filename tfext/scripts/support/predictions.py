@@ -40,7 +40,7 @@ class Maps:
         if (entry := self._entries.get((sequence, int(frame)))) is None:
             raise ValueError(f"{self.folder}: there is no {sequence}/{frame}.png in it.")
         ids = maps.read_map(entry, _widened(self.benchmark))
-        if ids.shape != np.shape(example.get("image"))[:2]:
+        if ids.shape != np.shape(example.get("image", ()))[:2]:
             raise ValueError(f"{entry.path}: its size is not the frame's. Do not resize or crop.")
         widened = {
             key: np.dot(

@@ -1,0 +1,58 @@
+"""With libraries that tfext does not install. `make test-frameworks` does."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import tfext
+from tests import support
+
+NEEDED = ("datasets", "jax", "torch", "webdataset")
+pytestmark = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, NEEDED)), reason="run by make test-frameworks"
+)
+
+
+class FrameworksTest(support.ManualTestCase):
+    def test_the_manuals_loops_copy_nothing(self):
+        page = (support.ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
+        names = self.run_examples(page, "frameworks")
+        images = names["batch"]["image"]
+        self.assertEqual(names["images"].data_ptr(), np.asarray(memoryview(images)).ctypes.data)
+        self.assertIsNotNone(names["model"][0].weight.grad)
+
+    def test_a_hugging_face_dataset_and_its_parquet(self):
+        import datasets
+
+        pixels = support.noise(4, 6, 8, 3)
+        features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])}
+        columns = {"image": list(map(Image.fromarray, pixels)), "label": [0, 1, 1, 0]}
+        dataset = datasets.Dataset.from_dict(columns, datasets.Features(features))
+        dataset.to_parquet(path := support.folder() / "train.parquet")
+        encoded = dataset.cast_column("image", datasets.Image(decode=False))
+        for source in map(tfext.source, (dataset, encoded, path)):
+            (batch,) = tfext.load(source, batch_size=4)
+            self.assertSame(batch, {"image": pixels, "label": np.array(columns["label"])})
+            self.assertEqual(source.class_names, ["cat", "dog"])
+
+    def test_shards_of_webdatasets_own_writer(self):
+        import webdataset
+
+        root = support.folder()
+        with webdataset.ShardWriter(f"{root}/%02d.tar", maxcount=2, verbose=0) as writer:
+            for n in range(5):
+                sample = {"png": support.noise(4, 4, 3, seed=n), "cls": n, "txt": "é" * n}
+                writer.write({"__key__": f"a.b/{n}", "json": {"n": n}, "seg.bin": b"x", **sample})
+        theirs = webdataset.WebDataset(f"{root}/{{00..02}}.tar", shardshuffle=False)
+        names = {"key": "__key__", "image": "png", "text": "txt", "json": "json"}
+        ours = support.rows(tfext.load(root, preprocess=None))
+        for row, sample in zip(ours, theirs, strict=True):
+            sample["__key__"] = sample["__key__"].encode()
+            expected = {"label": int(sample["cls"]), "seg.bin": sample["seg.bin"]}
+            self.assertEqual(row, expected | {own: sample[key] for own, key in names.items()})
+
+
+if __name__ == "__main__":
+    support.main()
