@@ -7,7 +7,7 @@ SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_
   tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
 
-.PHONY: demo test test-slow lint asan cross wheel bazel bench
+.PHONY: demo test test-slow test-frameworks lint asan cross wheel bazel bench
 
 demo: .venv/installed
 	$(BIN)/tfext demo
@@ -18,12 +18,15 @@ test: .venv/installed
 test-slow: .venv/installed
 	$(PYTEST) -m slow
 
+test-frameworks: .venv-frameworks/installed
+	.venv-frameworks/bin/pytest -q tests/frameworks_test.py
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy tfext builders setup.py
-	MYPYPATH=benchmarks:examples $(BIN)/mypy benchmarks examples
+	MYPYPATH=benchmarks:examples $(BIN)/mypy benchmarks examples docs
 
 # The kernels' tests under AddressSanitizer and UBSan, on the AVX2 loops and on the portable ones.
 # TFEXT_FUZZ_TRIALS=200000 makes the parsers' run a long one.
@@ -57,16 +60,22 @@ wheel: .venv/installed
 bazel: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" bazel test //...
 
-# make bench DATA=folder [CHECKOUTS=deeplab2,vision_transformer] [FLAGS=--rows=eval]
+# make bench DATA=folder [CHECKOUTS=deeplab2,vision_transformer,big_vision] [FLAGS=--rows=eval]
 bench: DATA ?= $(TFEXT_TEST_DATA)
 bench: .venv/installed .venv-peers/installed
 	$(BIN)/python benchmarks/run.py --data="$(DATA)" --checkouts="$(CHECKOUTS)" \
 	  --peers_python=.venv-peers/bin/python --chart=docs/speed.png $(FLAGS)
 	$(BIN)/python benchmarks/loading.py --data="$(DATA)"
+	$(BIN)/python benchmarks/opening.py
 
 .venv/installed: setup.py pyproject.toml $(KERNELS)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-frameworks/installed: setup.py
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --editable '.[hf]' pytest datasets jax torch webdataset
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it.

@@ -1,6 +1,8 @@
 """Makes what the rows read, from the real data."""
 
 import io
+import os
+import tarfile
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
@@ -33,6 +35,12 @@ def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
         if row.form == "pixels":
             spec = 'decode|resize_small(256, "bilinear", True)'
             store(flowers, str(files.stored), 1, 0, preprocess=spec)
+        if row.form == "tar":
+            with tarfile.open(files.tar, "w") as archive:
+                for path in files.paths(row):
+                    archive.add(path, os.path.basename(path))
+        if row.form == "table":
+            files.table.write_text("\n".join(["path", *files.paths(row)]))
         if row.kind == "step_training":
             tfext.step.convert_dataset(
                 files.step_tree, "train", files.step_records(row), row.two_frames

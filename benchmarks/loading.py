@@ -55,15 +55,16 @@ def shuffling(flowers: Any) -> None:
 
 
 def starting(flowers: Any) -> None:
-    for step in (0, 10**9):
-        dataset = tfext.load(
-            flowers, preprocess=_TRAINING, shuffle=True, epochs=-1, batch_size=64, start_step=step
-        )
+    augmented = _TRAINING.replace("|value", "|randaug|onehot(102, 'label', 'labels')|value")
+    cases: dict[str, Any] = {
+        "crop and flip": {"preprocess": _TRAINING},
+        "from step 1,000,000,000": {"preprocess": _TRAINING, "start_step": 10**9},
+        "DeiT": {"preprocess": f"{augmented}|random_erasing|mixup(0.8, 1)"},
+    }
+    for name, options in cases.items():
+        dataset = tfext.load(flowers, shuffle=True, epochs=-1, batch_size=4, **options)
         first, *later = (seconds(lambda d: next(iter(d)), dataset) for _ in range(4))
-        print(
-            f"First batch from step {step:,}: {first:.1f} s; "
-            f"of a later iterator: {statistics.median(later):.1f} s"
-        )
+        print(f"First batch, {name}: {first:.2f} s; of a later iterator: {np.median(later):.2f} s")
 
 
 def memory(flowers: Any) -> None:

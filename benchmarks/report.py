@@ -15,6 +15,9 @@ NAMES = {
     "torchvision": "torchvision",
     "albumentations": "Albumentations",
     "grain": "Grain",
+    "big_vision": "big_vision",
+    "timm": "timm",
+    "webdataset": "webdataset",
 }
 DETAILS_HEAD = "| Work | Contender | Examples/s | Range | CPU ms |\n|---|---|--:|--:|--:|"
 

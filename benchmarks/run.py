@@ -25,7 +25,7 @@ _SECONDS = flags.DEFINE_float("seconds", 3, "How long a turn is.")
 _PEERS_PYTHON = flags.DEFINE_string(
     "peers_python", sys.executable, "A Python with the peers that do not run on TensorFlow."
 )
-_CHECKOUTS = flags.DEFINE_list("checkouts", [], "Folders of DeepLab2 and of vision_transformer.")
+_CHECKOUTS = flags.DEFINE_list("checkouts", [], "Of DeepLab2, vision_transformer and big_vision.")
 _CHART = flags.DEFINE_string("chart", None, "Where to draw the chart, if every row runs.")
 flags.register_validator(
     _DATA, lambda data: Path(data or "", "flowers102").is_dir(), "it must hold flowers102/"
@@ -77,7 +77,7 @@ def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | N
     """Images may differ by their filters, and random crops only in their statistics."""
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return f"gives {theirs.dtype} {theirs.shape}, not {ours.dtype} {ours.shape}"
-    if row.kind == "tiny_records":
+    if row.kind in ("tiny_records", "vit"):  # big_vision's RandAugment brightens, and no other.
         return None
     if row.kind != "photos" and not row.training:
         same = (

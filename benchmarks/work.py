@@ -1,12 +1,16 @@
 """The benchmark's rows, and the files that they read. Every contender's process imports this."""
 
+import collections
 import dataclasses
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 CROP, SHORT_SIDE = 224, 256
-BATCH = 64
+BATCH, CLASSES = 64, 102
 STEP_BATCH = 4
 
 # Endlessly: how many examples were just made, and for the first at least, an array of them.
@@ -55,11 +59,19 @@ ROWS = {
         batch=4,
     ),
     "stored": Row("Training from stored pixels", "photos", _FAST[:1], **_TRAINING, form="pixels"),
+    "tar": Row("Training from a tar", "photos", ("webdataset",), **_TRAINING, form="tar"),
+    "table": Row("Training from a table of paths", "photos", _FAST[:1], **_TRAINING, form="table"),
+    "vit": Row("ViT: RandAugment", "vit", ("big_vision", "torchvision", "dali"), True),
+    "deit": Row("DeiT: also erasing and mixing", "deit", ("torchvision", "timm"), True),
+    "dino": Row("DINO: ten views", "dino", (*_FAST[:2], "dali"), True, batch=16),
+    "detection": Row("COCO large-scale jitter", "detection", _FAST[:2], True, batch=16),
+    "segmentation": Row("VOC segmentation", "segmentation", _FAST[:2], True, batch=16),
     "step": Row("KITTI-STEP training, one frame", "step_training", _DEEPLAB2, training=True),
     "step_two": Row(
         "KITTI-STEP training, two frames", "step_training", _DEEPLAB2, True, two_frames=True
     ),
     "convert": Row("STEP conversion", "conversion", _DEEPLAB2),
+    "merge": Row("Merging a model's outputs", "merging", _DEEPLAB2),
     "stq": Row("STQ", "stq", _DEEPLAB2),
     "bert": Row("BERT tokens in map", "bert", ("vit_jax",)),
     "tiny": Row("Tiny records, shuffled", "tiny_records", ("stock",)),
@@ -92,6 +104,40 @@ class Files:
     @property
     def stored(self) -> Path:
         return self.made / "stored"
+
+    @property
+    def tar(self) -> str:
+        return str(self.made / "flowers.tar")
+
+    @property
+    def table(self) -> Path:
+        return self.made / "flowers.csv"
+
+    @property
+    def coco(self) -> tuple[Path, Path]:
+        return self.real / "coco/annotations/instances_val2017.json", self.real / "coco/val2017"
+
+    def objects(self) -> list[tuple[str, Any]]:
+        """Each COCO photo, and its boxes as rows of (x, y, x, y, label)."""
+        content = json.loads(self.coco[0].read_text())
+        boxes = collections.defaultdict(list)
+        for each in content["annotations"]:
+            x, y, width, height = each["bbox"]
+            boxes[each["image_id"]].append([x, y, x + width, y + height, each["category_id"]])
+        return [
+            (
+                str(self.coco[1] / each["file_name"]),
+                np.array(boxes[each["id"]], np.float32).reshape(-1, 5),
+            )
+            for each in content["images"]
+        ]
+
+    @property
+    def voc(self) -> tuple[Path, Path]:
+        return self.real / "voc/JPEGImages", self.real / "voc/SegmentationClass"
+
+    def masked(self) -> list[tuple[str, ...]]:
+        return list(zip(*(sorted(map(str, folder.iterdir())) for folder in self.voc)))
 
     @property
     def step_tree(self) -> Path:

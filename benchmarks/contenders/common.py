@@ -12,6 +12,8 @@ import tensorflow as tf
 import work
 from PIL import Image
 
+import tfext
+
 
 def images(batches: tf.data.Dataset, key: str = "image") -> work.Steps:
     return ((len(batch[key]), batch[key]) for batch in batches)
@@ -47,6 +49,18 @@ def scores(metric: Callable[[], Any], files: work.Files) -> work.Steps:
         for path, truth, prediction in zip(paths[1:], maps[1:], maps):
             stq.update_state(truth, prediction, path.parent.name)
         yield len(maps) - 1, np.float64(stq.result()["STQ"])
+
+
+def merges(merge: Callable[..., tf.Tensor], files: work.Files) -> work.Steps:
+    """The outputs of a perfect model, with logits for its classes."""
+    outputs = []
+    for path in sorted(files.step_tree.glob("panoptic_maps/train/0001/*"))[:4]:
+        targets = tfext.ops.PanopticTargets((11, 13))(
+            {"panoptic": tfext.step.read_panoptic_png(path)}
+        )
+        heads = targets["instance_center_gt"][..., None], targets["instance_regression_gt"]
+        outputs.append((tf.one_hot(targets["semantic_gt"], 19), *heads))
+    return ((1, merge(*each).numpy()) for each in itertools.cycle(outputs))
 
 
 def _digests(paths: list[str]) -> list[str]:

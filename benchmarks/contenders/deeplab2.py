@@ -3,6 +3,7 @@
 import sys
 from unittest import mock
 
+import tensorflow as tf
 import work
 
 from contenders import common
@@ -39,6 +40,16 @@ def conversion(row: work.Row, files: work.Files) -> work.Steps:
         build_step_data._convert_dataset(str(files.step_tree), "train", folder, row.two_frames)
 
     return common.conversions(convert, files)
+
+
+def merging(row: work.Row, files: work.Files) -> work.Steps:
+    from deeplab2.model.post_processor.panoptic_deeplab import _get_panoptic_predictions
+
+    def merge(*outputs: tf.Tensor) -> tf.Tensor:
+        options = 0.1, tf.constant([11, 13]), 1000, 0, 255, 13, 200, False
+        return _get_panoptic_predictions(*(x[None] for x in outputs), *options)[0][0]
+
+    return common.merges(tf.function(merge), files)
 
 
 def stq(row: work.Row, files: work.Files) -> work.Steps:

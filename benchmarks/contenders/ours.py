@@ -28,8 +28,49 @@ def photos(row: work.Row, files: work.Files) -> work.Steps:
     if row.form == "memory":
         examples = common.jpegs(row, files).map(pipeline, tf.data.AUTOTUNE)
         return common.images(examples.batch(row.batch, True).prefetch(2))
-    sources = {"records": lambda: files.records(row.photos), "pixels": lambda: files.stored}
+    sources = {
+        "records": lambda: files.records(row.photos),
+        "pixels": lambda: files.stored,
+        "tar": lambda: tfext.Tar(files.tar),
+        "table": lambda: tfext.Table(files.table, files={"image": "path"}),
+    }
     return common.images(batches(row, sources[row.form](), pipeline))
+
+
+def vit(row: work.Row, files: work.Files) -> work.Steps:
+    spec = "decode|inception_crop(224)|flip_lr|randaug(2, 10)|value_range(-1, 1)"
+    return common.images(batches(row, files.records(row.photos), spec))
+
+
+def deit(row: work.Row, files: work.Files) -> work.Steps:
+    spec = (
+        "decode|inception_crop(224, 8, antialias=True)|flip_lr|randaug(2, 9, 'torchvision')"
+        f"|onehot({work.CLASSES}, 'label', 'labels')|value_range(-1, 1)"
+        "|random_erasing(0.25, value='random')|mixup(0.8, 1.0)"
+    )
+    return common.images(batches(row, files.records(row.photos), spec))
+
+
+def dino(row: work.Row, files: work.Files) -> work.Steps:
+    colours = "flip_lr|color_jitter(0.4, 0.4, 0.2, 0.1, p=0.8)|grayscale(0.2)"
+    blur = "gaussian_blur((0.1, 2), 0.5)"
+    large = f"inception_crop(224, 40, antialias=True)|{colours}|{blur}|solarize(p=0.1)"
+    small = f"inception_crop(96, 5, 40, antialias=True)|{colours}|{blur}"
+    spec = f"views(large=(2, {large!r}), small=(8, {small!r}))|value_range(-1, 1)"
+    return common.images(batches(row, files.records(row.photos), spec), "large")
+
+
+def detection(row: work.Row, files: work.Files) -> work.Steps:
+    spec = "decode|scale_jitter(640)|pad_to(640)|random_crop(640)|flip_lr|pad_objects(100)"
+    photos = tfext.Coco(*files.coco)[list(range(6)) * 160]
+    return common.images(batches(row, photos, f"{spec}|value_range(-1, 1)"))
+
+
+def segmentation(row: work.Row, files: work.Files) -> work.Steps:
+    spec = "decode|random_scale(0.5, 2)|pad_to(512)|random_crop(512)|flip_lr"
+    spec += "|color_jitter(0.4, 0.4, 0.4, 0.1)|value_range(-1, 1)"
+    photos = tfext.MaskFolder(*files.voc)[list(range(3)) * 320]
+    return common.images(batches(row, photos, tfext.pipeline(spec, masks={"mask": 255})))
 
 
 def tiny_records(row: work.Row, files: work.Files) -> work.Steps:
@@ -55,6 +96,10 @@ def conversion(row: work.Row, files: work.Files) -> work.Steps:
         tfext.step.convert_dataset(files.step_tree, "train", folder, row.two_frames)
 
     return common.conversions(convert, files)
+
+
+def merging(row: work.Row, files: work.Files) -> work.Steps:
+    return common.merges(tf.function(lambda *x: tfext.step.merge_panoptic(*x, [11, 13])), files)
 
 
 def stq(row: work.Row, files: work.Files) -> work.Steps:

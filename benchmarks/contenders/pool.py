@@ -33,7 +33,8 @@ def steps(make: Make, items: Sequence[Any], row: work.Row) -> work.Steps:
         return time.perf_counter() - start
 
     best = min((in_processes, in_threads), key=seconds)
-    return ((row.batch, batch) for batch in best(make, groups()))
+    batches = best(make, groups())
+    return ((row.batch, each if torch.is_tensor(each) else each[0]) for each in batches)
 
 
 def in_threads(make: Make, groups: Iterator[list[Any]]) -> Iterator[Any]:
@@ -58,3 +59,14 @@ def stacked(images: Sequence[Any], uint8: bool) -> Any:
     """HxWxC uint8 tensors or arrays as a batch. Floats are made once, for all of it."""
     batch = torch.stack([torch.as_tensor(image) for image in images])
     return batch if uint8 else batch.float().mul_(1 / 127.5).sub_(1)
+
+
+def views(images: Sequence[Any], large: Make, small: Make) -> tuple[Any, Any]:
+    """DINO's two and eight of each image."""
+    first, second = (
+        stacked([view(image) for image in images for _ in range(count)], False).unflatten(
+            0, (-1, count)
+        )
+        for view, count in [(large, 2), (small, 8)]
+    )
+    return first, second

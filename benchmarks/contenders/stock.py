@@ -1,5 +1,8 @@
 """tf.data as an expert writes it: the crop fused into the decoder, in a parallel map."""
 
+from collections.abc import Callable
+from typing import Any
+
 import tensorflow as tf
 import work
 
@@ -31,25 +34,29 @@ def finish(row: work.Row, crop: tf.Tensor) -> dict[str, tf.Tensor]:
     return {"image": image if row.uint8 else image / 127.5 - 1}
 
 
-def photos(row: work.Row, files: work.Files) -> work.Steps:
+def from_records(row: work.Row, files: work.Files, make: Callable[[tf.Tensor], Any]) -> work.Steps:
     features = {
         "image": tf.io.FixedLenFeature([], tf.string),
         "label": tf.io.FixedLenFeature([], tf.int64),
     }
 
-    def make(record: tf.Tensor) -> dict[str, tf.Tensor]:
+    def parse(record: tf.Tensor) -> dict[str, tf.Tensor]:
         example = tf.io.parse_single_example(record, features)
-        return example | finish(row, decode(row, example["image"]))
+        return example | make(example["image"])
 
-    if row.form == "memory":
-        examples = common.jpegs(row, files).map(
-            lambda x: finish(row, decode(row, x["image"])), tf.data.AUTOTUNE
-        )
-    else:
-        paths = sorted(map(str, files.records(row.photos).glob("*.tfrecord")))
-        records = tf.data.TFRecordDataset(paths).repeat()
-        records = records.shuffle(min(1000, len(files.paths(row)))) if row.training else records
-        examples = records.map(make, tf.data.AUTOTUNE)
+    paths = sorted(map(str, files.records(row.photos).glob("*.tfrecord")))
+    records = tf.data.TFRecordDataset(paths).repeat()
+    records = records.shuffle(min(1000, len(files.paths(row)))) if row.training else records
+    return common.images(records.map(parse, tf.data.AUTOTUNE).batch(row.batch, True).prefetch(2))
+
+
+def photos(row: work.Row, files: work.Files) -> work.Steps:
+    def make(jpeg: tf.Tensor) -> dict[str, tf.Tensor]:
+        return finish(row, decode(row, jpeg))
+
+    if row.form != "memory":
+        return from_records(row, files, make)
+    examples = common.jpegs(row, files).map(lambda x: make(x["image"]), tf.data.AUTOTUNE)
     return common.images(examples.batch(row.batch, True).prefetch(2))
 
 
