@@ -18,6 +18,7 @@ cc_binary(
         "-fvisibility=hidden",
     ],
     linkopts = [
+        "-ldl",
         "-ljpeg",
         "-lm",
     ],

@@ -34,7 +34,7 @@ asan: .venv/installed
 	mkdir -p .build
 	for variant in -UTFEXT_PORTABLE -DTFEXT_PORTABLE; do \
 	  $(CC) $(CHECKED) -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all $$variant \
-	    -DTFEXT_JPEG -lm -ljpeg -o .build/sanitized.so && \
+	    -DTFEXT_JPEG -ldl -lm -ljpeg -o .build/sanitized.so && \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	    ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0 \
 	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m unittest $(SANITIZED) || exit 1; \

@@ -94,7 +94,7 @@ setup(
             depends=sorted(map(str, KERNELS.glob("*.h"))),
             # Unfused multiply-adds give the same bits on every processor.
             extra_compile_args=["-O3", "-ffp-contract=off", "-fvisibility=hidden"],
-            libraries=["m"],
+            libraries=["dl", "m"],
             py_limited_api=True,
             optional=True,
         )

@@ -1,5 +1,7 @@
 """The C kernels against their twins and TensorFlow, on odd sizes. CI also runs this under ASan."""
 
+import ctypes
+
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
@@ -153,6 +155,13 @@ class PaintTest(support.TestCase):
         parts = {str(c): support.noise(33, 47, c, seed=c).astype(np.float32) for c in (3, 1, 2)}
         joined = ops.Concat(list(parts), "all")(parts)["all"]
         self.assertSame(joined, np.concatenate(list(parts.values()), axis=2))
+
+
+class LibraryTest(support.TestCase):
+    def test_tensorflow_stays_out_of_the_global_scope(self):
+        """There, its LLVM would be taken for that of a library which is imported later."""
+        self.assertIsNotNone(kernels(native=True))
+        self.assertFalse(hasattr(ctypes.CDLL(None), "TF_NewStatus"))
 
 
 if __name__ == "__main__":

@@ -44,10 +44,9 @@ def missing_codecs() -> str:
 def _load() -> tuple[ModuleType | None, str]:
     try:
         path = os.environ.get("TFEXT_KERNELS") or _installed_library()
-        # Python opens TensorFlow privately; the kernels need its C API in the global scope.
-        for framework in Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework*2*"):
-            ctypes.CDLL(str(framework), mode=ctypes.RTLD_GLOBAL)
         ops, library = tf.load_op_library(path), ctypes.CDLL(path)
+        if not hasattr(ops, "tfext_render"):
+            raise OSError("its kernels cannot find the C API of this TensorFlow.")
     except (OSError, tf.errors.OpError) as error:
         warnings.warn(
             f"tfext runs on stock TensorFlow ops, with the same results but more slowly: {error}",

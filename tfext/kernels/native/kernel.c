@@ -109,6 +109,7 @@ void call_kernel(Kernel *kernel, TF_OpKernelContext *context) {
 }
 
 void register_kernel(const Signature *signature, void (*compute)(void *, TF_OpKernelContext *)) {
+  if (!find_tensorflow()) return;
   TF_Status *status = TF_NewStatus();
   TF_OpDefinitionBuilder *op = TF_NewOpDefinitionBuilder(signature->name);
   for (const char *const *attr = signature->attrs; *attr; attr++)

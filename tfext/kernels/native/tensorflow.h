@@ -2,6 +2,7 @@
 // without TensorFlow, and one build serve every release.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -29,47 +30,45 @@ typedef struct {
 } TF_TString;
 enum { TF_TSTR_LARGE = 1 };
 
-#pragma GCC visibility push(default)
+// The result, name and parameters of each.
+#define TF_FUNCTIONS(X) \
+  X(TF_Status *, TF_NewStatus, void) \
+  X(void, TF_DeleteStatus, TF_Status *) \
+  X(void, TF_SetStatus, TF_Status *, TF_Code, const char *message) \
+  X(TF_Code, TF_GetCode, const TF_Status *) \
+  X(TF_Tensor *, TF_NewTensor, TF_DataType, const int64_t *dims, int rank, void *data, \
+    size_t bytes, void (*release)(void *data, size_t bytes, void *arg), void *arg) \
+  X(void, TF_DeleteTensor, TF_Tensor *) \
+  X(TF_DataType, TF_TensorType, const TF_Tensor *) \
+  X(int, TF_NumDims, const TF_Tensor *) \
+  X(int64_t, TF_Dim, const TF_Tensor *, int axis) \
+  X(int64_t, TF_TensorElementCount, const TF_Tensor *) \
+  X(void *, TF_TensorData, const TF_Tensor *) \
+  X(size_t, TF_DataTypeSize, TF_DataType) \
+  X(void, TF_StringCopy, TF_TString *, const char *source, size_t bytes) \
+  X(const char *, TF_StringGetDataPointer, const TF_TString *) \
+  X(size_t, TF_StringGetSize, const TF_TString *) \
+  X(TF_OpDefinitionBuilder *, TF_NewOpDefinitionBuilder, const char *name) \
+  X(void, TF_OpDefinitionBuilderAddAttr, TF_OpDefinitionBuilder *, const char *spec) \
+  X(void, TF_OpDefinitionBuilderAddInput, TF_OpDefinitionBuilder *, const char *spec) \
+  X(void, TF_OpDefinitionBuilderAddOutput, TF_OpDefinitionBuilder *, const char *spec) \
+  X(void, TF_OpDefinitionBuilderSetShapeInferenceFunction, TF_OpDefinitionBuilder *, \
+    void (*infer)(TF_ShapeInferenceContext *, TF_Status *)) \
+  X(void, TF_ShapeInferenceContextSetUnknownShape, TF_ShapeInferenceContext *, TF_Status *) \
+  X(void, TF_RegisterOpDefinition, TF_OpDefinitionBuilder *, TF_Status *) \
+  X(TF_KernelBuilder *, TF_NewKernelBuilder, const char *op, const char *device, \
+    void *(*create)(TF_OpKernelConstruction *), void (*compute)(void *, TF_OpKernelContext *), \
+    void (*destroy)(void *)) \
+  X(void, TF_RegisterKernelBuilder, const char *name, TF_KernelBuilder *, TF_Status *) \
+  X(int, TF_NumInputs, TF_OpKernelContext *) \
+  X(void, TF_GetInput, TF_OpKernelContext *, int index, TF_Tensor **, TF_Status *) \
+  X(TF_Tensor *, TF_AllocateOutput, TF_OpKernelContext *, int index, TF_DataType, \
+    const int64_t *dims, int rank, size_t bytes, TF_Status *) \
+  X(void, TF_SetOutput, TF_OpKernelContext *, int index, const TF_Tensor *, TF_Status *) \
+  X(void, TF_OpKernelContext_Failure, TF_OpKernelContext *, TF_Status *)
 
-TF_Status *TF_NewStatus(void);
-void TF_DeleteStatus(TF_Status *);
-void TF_SetStatus(TF_Status *, TF_Code, const char *message);
-TF_Code TF_GetCode(const TF_Status *);
+#define DECLARE(result, name, ...) extern result (*name)(__VA_ARGS__);
+TF_FUNCTIONS(DECLARE)
 
-TF_Tensor *TF_NewTensor(TF_DataType, const int64_t *dims, int rank, void *data, size_t bytes,
-                        void (*release)(void *data, size_t bytes, void *arg), void *arg);
-void TF_DeleteTensor(TF_Tensor *);
-TF_DataType TF_TensorType(const TF_Tensor *);
-int TF_NumDims(const TF_Tensor *);
-int64_t TF_Dim(const TF_Tensor *, int axis);
-int64_t TF_TensorElementCount(const TF_Tensor *);
-void *TF_TensorData(const TF_Tensor *);
-size_t TF_DataTypeSize(TF_DataType);
-
-void TF_StringCopy(TF_TString *, const char *source, size_t bytes);
-const char *TF_StringGetDataPointer(const TF_TString *);
-size_t TF_StringGetSize(const TF_TString *);
-
-TF_OpDefinitionBuilder *TF_NewOpDefinitionBuilder(const char *name);
-void TF_OpDefinitionBuilderAddAttr(TF_OpDefinitionBuilder *, const char *spec);
-void TF_OpDefinitionBuilderAddInput(TF_OpDefinitionBuilder *, const char *spec);
-void TF_OpDefinitionBuilderAddOutput(TF_OpDefinitionBuilder *, const char *spec);
-void TF_OpDefinitionBuilderSetShapeInferenceFunction(
-    TF_OpDefinitionBuilder *, void (*infer)(TF_ShapeInferenceContext *, TF_Status *));
-void TF_ShapeInferenceContextSetUnknownShape(TF_ShapeInferenceContext *, TF_Status *);
-void TF_RegisterOpDefinition(TF_OpDefinitionBuilder *, TF_Status *);
-
-TF_KernelBuilder *TF_NewKernelBuilder(const char *op, const char *device,
-                                      void *(*create)(TF_OpKernelConstruction *),
-                                      void (*compute)(void *, TF_OpKernelContext *),
-                                      void (*destroy)(void *));
-void TF_RegisterKernelBuilder(const char *name, TF_KernelBuilder *, TF_Status *);
-
-int TF_NumInputs(TF_OpKernelContext *);
-void TF_GetInput(TF_OpKernelContext *, int index, TF_Tensor **, TF_Status *);
-TF_Tensor *TF_AllocateOutput(TF_OpKernelContext *, int index, TF_DataType, const int64_t *dims,
-                             int rank, size_t bytes, TF_Status *);
-void TF_SetOutput(TF_OpKernelContext *, int index, const TF_Tensor *, TF_Status *);
-void TF_OpKernelContext_Failure(TF_OpKernelContext *, TF_Status *);
-
-#pragma GCC visibility pop
+// Sets them all from the TensorFlow that the process has loaded, and tells whether it could.
+bool find_tensorflow(void);
