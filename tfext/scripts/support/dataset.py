@@ -53,9 +53,13 @@ class DatasetFlags:
         """The `Source` that a user's words stand for."""
         from tfext.loader import opening
 
-        for_tfds = self._split.value, self._data_dir.value, self._manual_dir.value
-        what = Path(dataset) if os.path.exists(dataset) and not any(for_tfds) else dataset
-        found = opening.find(what, *for_tfds, self.hints.given())
+        split, folders = self._split.value, (self._data_dir.value, self._manual_dir.value)
+        # In a shell, a word that names a path means it, unless a flag asks for TFDS.
+        is_path = os.path.exists(dataset) and not any(folders)
+        if is_path and split:
+            is_path = opening.kind_of(dataset) is opening.Kind.STEP
+        what = Path(dataset) if is_path else dataset
+        found = opening.find(what, split, *folders, self.hints.given())
         if isinstance(found, dict):
             found = found["train" if "train" in found else next(iter(found))]
         return found.opened()
