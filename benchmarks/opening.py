@@ -11,14 +11,15 @@ from pathlib import Path
 import numpy as np
 
 _PROGRAM = """
-import resource, sys, time, tfext
+import sys, time, tfext
 tfext.load({{"warm": [0]}})
-def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-def now(): return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 2**20
-path, before, start = sys.argv[1], now(), time.perf_counter()
+def memory(kind):
+    return int(open("/proc/self/status").read().split(kind + ":")[1].split()[0]) / 1024
+path, before, start = sys.argv[1], memory("VmRSS"), time.perf_counter()
 source = {}
 print(f"{{time.perf_counter() - start:.1f}} s", end=", ")
-print(f"{{now() - before:,.0f}} MB more, and {{peak() - before:,.0f}} MB at the peak")
+kept, peak = memory("VmRSS") - before, memory("VmHWM") - before
+print(f"{{kept:,.0f}} MB more, and {{peak:,.0f}} MB at the peak")
 """
 
 

@@ -34,6 +34,7 @@ class Row:
 
 _FAST = ("torchvision", "albumentations", "stock")
 _ALL = (*_FAST, "grain", "dali", "plain_tfds", "mindspore")
+_FASTEST = ("torchvision", "dali")
 _DEEPLAB2 = ("deeplab2",)
 _TRAINING: dict[str, Any] = {"training": True, "uint8": True}
 ROWS = {
@@ -52,15 +53,15 @@ ROWS = {
     "downscale": Row(
         "The same, with downscale",
         "photos",
-        _FAST[:1],
+        ("stock",),
         **_TRAINING,
         downscale=True,
         photos="large",
         batch=4,
     ),
-    "stored": Row("Training from stored pixels", "photos", _FAST[:1], **_TRAINING, form="pixels"),
+    "stored": Row("Training from stored pixels", "photos", _FASTEST, **_TRAINING, form="pixels"),
     "tar": Row("Training from a tar", "photos", ("webdataset",), **_TRAINING, form="tar"),
-    "table": Row("Training from a table of paths", "photos", _FAST[:1], **_TRAINING, form="table"),
+    "table": Row("Training from a table of paths", "photos", _FASTEST, **_TRAINING, form="table"),
     "vit": Row("ViT: RandAugment", "vit", ("big_vision", "torchvision", "dali"), True),
     "deit": Row("DeiT: also erasing and mixing", "deit", ("torchvision", "timm"), True),
     "dino": Row("DINO: ten views", "dino", (*_FAST[:2], "dali"), True, batch=16),

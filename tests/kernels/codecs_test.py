@@ -3,6 +3,7 @@
 import gzip
 import io
 import struct
+import zlib
 from unittest import mock
 
 import numpy as np
@@ -169,6 +170,19 @@ class TwinTest(support.TestCase):
             decode(support.encode(palette, "GIF", transparency=palette.getpixel((0, 0))), False)
         with self.assertFails("is a palette.* BMP"):
             decode(support.encode(palette, "BMP"), False)
+
+
+class FlatPngTest(support.TestCase):
+    @parameterized.parameters((0, 1), (4, 2), (2, 3), (6, 4))
+    def test_paeth_rows_that_are_mostly_zeros_equal_pillow(self, colour_type, channels):
+        shape = 40, 1 + 70 * channels
+        rows = support.noise(*shape) * (support.noise(*shape, seed=1) < 3)
+        rows[:, 0] = 4
+        header = struct.pack(">IIBBxxx", 70, 40, 8, colour_type)
+        chunks = {b"IHDR": header, b"IDAT": zlib.compress(rows.tobytes()), b"IEND": b""}
+        png = b"\x89PNG\r\n\x1a\n" + b"".join(map(support.png_chunk, chunks, chunks.values()))
+        decoded = tfext.ops.Decode(channels=4)({"image": png})["image"]
+        self.assertSame(decoded, support.pillow(png, "RGBA"))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Records that are listed in memory, each with its values and the paths of its files."""
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -61,7 +60,4 @@ class Listed(Source):
 
 
 def strings(texts: Iterable[str | bytes]) -> tf.Tensor:
-    """Made in parts, since as Python objects they take several times the memory."""
-    encoded = map(os.fsencode, texts)
-    parts = iter(lambda: list(itertools.islice(encoded, 2**16)), [])
-    return tf.concat([tf.constant([], tf.string), *(tf.constant(p, tf.string) for p in parts)], 0)
+    return tf.constant(list(map(os.fsencode, texts)), tf.string)

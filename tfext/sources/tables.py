@@ -18,7 +18,6 @@ import tensorflow as tf
 
 from tfext.common import arguments, cache, storage
 from tfext.sources import delimited, records
-from tfext.sources.listed import strings
 
 EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 _PARQUET = re.compile(r"(?i)\.parquet(-\d+-of-\d+)?$")
@@ -47,7 +46,10 @@ def read(rows: Any, path_columns: Collection[str] = ()) -> Contents:
                 f'{contents.name}: it has no column "{wanted}" of paths. Its columns: '
                 f"{', '.join(columns)}."
             )
-        columns[wanted] = tf.strings.regex_replace(columns.pop(name), r"\\", "/")  # From Windows.
+        paths = columns[wanted] = columns.pop(name)
+        if tf.reduce_any(tf.strings.regex_full_match(paths, r"\C*\\\C*")):  # From Windows.
+            columns[wanted] = tf.strings.regex_replace(paths, r"\\", "/")
+    pa.default_memory_pool().release_unused()
     return contents
 
 
@@ -192,8 +194,7 @@ def _tensor(column: Any, subject: str, narrows: bool) -> Any:
     if types.is_nested(kind):
         raise ValueError(f"{subject} is of the type {kind}, which has no form as a tensor.")
     texts = (column if "binary" in str(kind) else column.cast(pa.large_string())).fill_null("")
-    parts = (texts.slice(start, 2**16).to_pylist() for start in range(0, len(texts), 2**16))
-    return strings(text for part in parts for text in part)
+    return tf.constant(texts.cast(pa.large_binary()).to_numpy(zero_copy_only=False), tf.string)
 
 
 @contextlib.contextmanager

@@ -141,7 +141,8 @@ def _members(path: str) -> Iterator[tuple[str, str, tuple[int, int]]]:
         file.seek(0)
         try:
             with tarfile.open(fileobj=file, mode="r:") as archive:
-                for member in archive:
+                for member in iter(archive.next, None):
+                    vars(archive)["members"].clear()  # It would keep a kilobyte for each.
                     match, parts = _MEMBER.fullmatch(member.name), member.name.split("/")
                     is_stray = any(storage.is_stray(part) for part in parts if part != ".")
                     if (

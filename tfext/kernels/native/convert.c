@@ -43,6 +43,8 @@ VECTORISED static void convert_any_row(const uint8_t *row, const Pixels *image, 
     convert_row(row, image->width, 1, false, 3, (Wanted){0}, out);
   else if (usual && image->channels == 4 && to == 3)
     convert_row(row, image->width, 4, false, 3, (Wanted){0}, out);
+  else if (usual && image->channels == 3 && to == 4)
+    convert_row(row, image->width, 3, false, 4, (Wanted){0}, out);
   else if (usual && image->channels == 3 && to == 1)
     convert_row(row, image->width, 3, false, 1, (Wanted){0}, out);
   else

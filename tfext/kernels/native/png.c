@@ -85,6 +85,13 @@ INLINE Wide paeth(Wide left, Wide up, Wide corner) {
   return choose((from_left <= from_up) & (from_left <= from_corner), left, other);
 }
 
+// How many bytes at the start are in whole words of zeros. It looks only so far ahead.
+INLINE int64_t zero_words(const uint8_t *bytes, int64_t length) {
+  int64_t count = 0;
+  while (count + 8 <= MIN(length, 96) && !memcmp(bytes + count, &(uint64_t){0}, 8)) count += 8;
+  return count;
+}
+
 // `out` may lie in the same buffer as `row`, at least SLACK bytes before it.
 VECTORISED static bool unfilter(int filter, const uint8_t *row, const uint8_t *above, int64_t length,
                                 int step, uint8_t *out) {
@@ -107,6 +114,13 @@ VECTORISED static bool unfilter(int filter, const uint8_t *row, const uint8_t *a
       return true;
     case 4:
       for (int64_t i = 0; i < length; i += step) {
+        // After a pixel that equals the one above, zeros repeat the row above. Maps are mostly so.
+        int64_t run = i ? zero_words(row + i, length - i) : 0;
+        if (run && !memcmp(out + i - step, above + i - step, step)) {
+          memcpy(out + i, above + i, run -= run % step);
+          left = corner = load(above + (i += run - step));
+          continue;
+        }
         Wide up = load(above + i);
         store(left = (load(row + i) + paeth(left, up, corner)) & 255, out + i);
         corner = up;
