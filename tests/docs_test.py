@@ -3,7 +3,9 @@
 import inspect
 import re
 import shlex
+from pathlib import Path
 
+import tensorflow_datasets as tfds
 from absl.testing import parameterized
 
 import tfext
@@ -58,6 +60,11 @@ class DocsTest(support.ManualTestCase):
             {re.sub(r"\*|(?<=mean).*(?=\)$)", "", s) for s in listed},
             {re.sub(r"(?<=mean).*(?=\)$)", "", s) for s in signatures},
         )
+
+    def test_synthetic_builds_stay_out_of_the_users_data_folder(self):
+        built = tfds.builder("flowers102")
+        self.assertTrue(built.is_prepared())
+        self.assertTrue(Path(built.data_dir).is_relative_to(support.folder().parent))
 
     def test_links(self):
         for page in PAGES:

@@ -31,8 +31,12 @@ os.environ["TFDS_DATA_DIR"] = os.path.join(_SCRATCH, "tfds")
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 import tensorflow as tf  # noqa: E402
+import tensorflow_datasets as tfds  # noqa: E402
 from absl.testing import absltest, parameterized  # noqa: E402
 from PIL import Image  # noqa: E402
+
+# TFDS reads the variable once, and a test file may have imported it before this one.
+tfds.core.constants.DATA_DIR = os.environ["TFDS_DATA_DIR"]
 
 ROOT = Path(__file__).resolve().parent.parent
 _DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]).resolve()

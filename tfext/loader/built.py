@@ -32,7 +32,7 @@ def is_known(name: str) -> bool:
     """Whether a builder has this name, or the default data folder a dataset of it."""
     importlib.import_module("tfext.builders")
     name = re.split("[/:]", name)[0]
-    is_built = os.path.isdir(os.path.join(tfds.core.constants.get_default_data_dir(), name))
+    is_built = os.path.isdir(os.path.join(tfds.core.constants.DATA_DIR, name))
     return is_built or name in tfds.list_builders(with_community_datasets=False)
 
 
