@@ -88,6 +88,7 @@ class MotchallengeStepConventionsTest(_Conventions, tfds.testing.DatasetBuilderT
 
 
 class FlowersTest(support.TestCase):
+    @support.slow
     def test_folder_archives_and_downloads_agree(self):
         folder, archives = support.folder(), support.folder()
         synthetic.write_flowers(folder, counts=(3, 0, 1))
@@ -191,6 +192,7 @@ class StepTest(support.TestCase):
             build("motchallenge_step")
         download.assert_not_called()
 
+    @support.slow
     def test_downloads(self):
         root, downloads = support.step_downloads("mots")
         with served(downloads) as url:

@@ -163,6 +163,7 @@ class KeypointsTest(support.TestCase):
 
 @parameterized.parameters(True, False)
 class ClipTest(support.TestCase):
+    @support.slow
     def test_every_frame_gets_the_one_draw(self, native):
         frames = np.stack([support.noise(45, 70, 3, seed=seed) for seed in range(3)])
         spec = (

@@ -46,8 +46,16 @@ def source_with(count, unreadable, unfit, compression):
 
 
 class PromiseTest(support.TestCase):
-    @parameterized.parameters(range(9))
+    @parameterized.parameters(range(3))
     def test_each_sound_record_comes_once_an_epoch(self, trial):
+        self.check_promise(trial)
+
+    @parameterized.parameters(range(3, 9))
+    @support.slow
+    def test_more_combinations(self, trial):
+        self.check_promise(trial)
+
+    def check_promise(self, trial):
         random = np.random.default_rng(trial)
         count, shards, replicas = (int(random.integers(1, top)) for top in (30, 4, 4))
         remainder, size = ["keep", "pad", "drop"][trial % 3], [None, 2, 3, 5][trial % 4]

@@ -181,6 +181,7 @@ class DecodeTest(support.TestCase):
         with self.assertFails("max_pixels=10799"):
             ops.Decode(max_pixels=90 * 120 - 1)({"image": JPEG})
 
+    @support.slow
     def test_fuzzed_headers_give_a_sound_answer_or_an_error(self):
         random, sound = np.random.default_rng(0), 0
         files = [turned(6, format) for format in ("JPEG", "PNG", "WEBP")]

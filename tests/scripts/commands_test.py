@@ -92,6 +92,7 @@ class CommandLineTest(support.TestCase):
         sky = 0.4 * np.array([135, 206, 250]) + 0.6 * np.array(COLOURS["sky"])
         self.assertWithin(Image.open(root / "sheet.png").getpixel((100, 10)), sky, 6)
 
+    @support.slow
     def test_show_predictions_clips_views_and_mixed_batches(self):
         root, photos = street(), support.tree({"cat/a.png": None, "dog/b.png": None})
         maps, gif, sheet = root / "panoptic_maps/train", root / "a.gif", root / "a.png"
