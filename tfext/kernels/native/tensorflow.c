@@ -4,17 +4,19 @@
 
 #include <dlfcn.h>
 
+// Releases differ in what is in this library and what in libtensorflow_framework. It depends on
+// that one, so dlsym searches both.
 #ifdef __APPLE__
-#define FRAMEWORK "@rpath/libtensorflow_framework.2.dylib"
+#define LIBRARY "@rpath/libtensorflow_cc.2.dylib"
 #else
-#define FRAMEWORK "libtensorflow_framework.so.2"
+#define LIBRARY "libtensorflow_cc.so.2"
 #endif
 
 #define DEFINE(result, name, ...) result (*name)(__VA_ARGS__);
 TF_FUNCTIONS(DEFINE)
 
 bool find_tensorflow(void) {
-  void *framework = dlopen(FRAMEWORK, RTLD_LAZY | RTLD_NOLOAD);
-#define FIND(result, name, ...) &&(name = dlsym(framework, #name))
-  return framework TF_FUNCTIONS(FIND);
+  void *library = dlopen(LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+#define FIND(result, name, ...) &&(name = dlsym(library, #name))
+  return library TF_FUNCTIONS(FIND);
 }
