@@ -25,6 +25,11 @@ class SpecTest(support.TestCase):
             (ops.Decode(), ops.Resize((3, 4))),
         )
 
+    def test_is_parsed_inside_a_map_function(self):
+        images = tf.data.Dataset.from_tensors({"image": tf.zeros([5, 6, 3])})
+        resized = images.map(lambda example: tfext.pipeline("resize([3, 4])")(example))
+        self.assertEqual(next(iter(resized))["image"].shape, (3, 4, 3))
+
     @parameterized.parameters(
         ("resise(3)", "Did you mean resize.*central_crop"),
         ("resize(3, metod='area')", "metod.*takes: size, method"),

@@ -7,12 +7,16 @@ import inspect
 import re
 import warnings
 
+import tensorflow as tf
+
 from tfext.engine.op import BUILT_IN, REGISTERED, Op
 
 MAX_LENGTH = 10_000
 _STEP = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^|])+""")
 
 
+# On Python 3.13 AutoGraph warns as it converts, and a warning is an error while a step is parsed.
+@tf.autograph.experimental.do_not_convert
 def parse(spec: str) -> list[Op]:
     if len(spec) > MAX_LENGTH:
         raise ValueError(f"The spec has {len(spec):,} characters; the limit is {MAX_LENGTH:,}.")
