@@ -90,7 +90,7 @@ class DecodeTest(support.TestCase):
         }
         if tf.__version__.startswith("2.21."):
             with self.assertFails("is an animated WebP"):
-                PLAIN(files.pop("animated WebP"))
+                graph("decode", native=False)(files["animated WebP"])
         for name, data in files.items():
             self.assertDecodes(data, 0, name)
 
