@@ -69,7 +69,6 @@ py_library(
         data = ["README.md"] + glob([
             "docs/*.md",
             "examples/*.py",
-            "tests/release/*/*",
         ]),
         legacy_create_init = False,
         main = test,

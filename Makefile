@@ -7,10 +7,13 @@ SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_
   tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
 
-.PHONY: demo test test-slow test-frameworks lint asan cross wheel bazel bench
+.PHONY: api demo test test-slow test-frameworks lint asan cross wheel bazel bench
 
 demo: .venv/installed
 	$(BIN)/tfext demo
+
+api: .venv/installed
+	$(BIN)/python docs/api.py >docs/api.md
 
 test: .venv/installed
 	$(PYTEST) -m "not slow"
@@ -67,6 +70,7 @@ bench: .venv/installed .venv-peers/installed
 	  --peers_python=.venv-peers/bin/python --chart=docs/speed.png $(FLAGS)
 	$(BIN)/python benchmarks/loading.py --data="$(DATA)"
 	$(BIN)/python benchmarks/opening.py
+	$(BIN)/python benchmarks/slow_storage.py --data="$(DATA)" --peers_python=.venv-peers/bin/python
 
 .venv/installed: setup.py pyproject.toml $(KERNELS)
 	$(PYTHON) -m venv .venv
@@ -75,14 +79,14 @@ bench: .venv/installed .venv-peers/installed
 
 .venv-frameworks/installed: setup.py
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --editable '.[hf]' pytest datasets jax torch webdataset
+	.venv-frameworks/bin/pip install --quiet --editable '.[hf]' pytest datasets jax 'torch==2.13.*' webdataset
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it.
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
 	-.venv-peers/bin/pip install --quiet numpy torch==2.14.1 torchvision==0.29.1
-	-.venv-peers/bin/pip install --quiet albumentations grain timm webdataset
+	-.venv-peers/bin/pip install --quiet absl-py albumentations grain timm webdataset
 	-.venv-peers/bin/pip install --quiet nvidia-dali-cuda120
 	-.venv-peers/bin/pip install --quiet mindspore
 	touch $@

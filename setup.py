@@ -51,7 +51,9 @@ setup(
     package_data={"": ["*.bib", "*.md", "*.tsv", "*.txt", "py.typed"]},
     install_requires=[
         "absl-py",
+        "braceexpand",
         "deflate",  # For the libdeflate in it.
+        "google-crc32c",
         "numpy",
         "pillow",
         "pyarrow",
@@ -67,6 +69,7 @@ setup(
         "mlcroissant",
     ],
     extras_require={
+        "cloud": ["obstore>=0.12"],
         "coco": ["pycocotools"],
         "hf": ["tokenizers"],
         "dev": [
@@ -76,6 +79,7 @@ setup(
             "import-linter",
             "matplotlib",
             "mypy",
+            "obstore>=0.12",
             "patchelf; sys_platform == 'linux'",
             "pycocotools",
             "pytest",

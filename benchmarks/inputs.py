@@ -10,8 +10,9 @@ import work
 from PIL import Image
 
 import tfext
-from tfext.common import storage
-from tfext.loader.store import store
+from tfext import storage
+from tfext.loader.export import export
+from tfext.sources.tfrecord.writing import write_records
 
 _IMAGENET_BYTES = 110_000
 
@@ -28,13 +29,13 @@ def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
     for name in {row.photos for row in rows}:
         for number, jpeg in enumerate(sets[name]()):
             storage.write(str(files.folder(name) / f"{number:05d}.jpg"), jpeg)
-        store(
+        export(
             tfext.Folder(files.folder(name).parent), str(files.records(name)), 1, 0, preprocess=None
         )
     for row in rows:
         if row.form == "pixels":
             spec = 'decode|resize_small(256, "bilinear", True)'
-            store(flowers, str(files.stored), 1, 0, preprocess=spec)
+            export(flowers, str(files.stored), 1, 0, preprocess=spec)
         if row.form == "tar":
             with tarfile.open(files.tar, "w") as archive:
                 for path in files.paths(row):
@@ -46,7 +47,7 @@ def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
                 files.step_tree, "train", files.step_records(row), row.two_frames
             )
         if row.kind == "tiny_records":
-            storage.write_records(files.tiny, map(_tiny_record, range(100_000)))
+            write_records(files.tiny, map(_tiny_record, range(100_000)))
 
 
 def _heavier(jpegs: list[bytes]) -> Iterator[bytes]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from absl import app, flags
 
 import tfext
-from tfext.sources.tfrecord.index import index_of
+from tfext.sources.tfrecord.framing import TFRECORD
 
 _DATA = flags.DEFINE_string("data", None, "The real data.", required=True)
 _TRAINING = "decode|inception_crop(224, antialias=True)|flip_lr|value_range(-1, 1)"
@@ -36,9 +36,9 @@ def indexing(folder: Path) -> None:
         times = []
         for _ in range(3):
             path.touch()  # Its index is then out of date.
-            times.append((seconds(index_of, str(path)), seconds(index_of, str(path))))
+            times.append((seconds(TFRECORD.index, str(path)), seconds(TFRECORD.index, str(path))))
         first, again = np.median(times, axis=0)
-        size = index_of(str(path)).offsets.nbytes / 2**20
+        size = sum(each.nbytes for each in TFRECORD.index(str(path)).arrays.values()) / 2**20
         print(f"Indexing {count:,} records: {first:.2f} s, {size:.0f} MB; reopening: {again:.3f} s")
 
 
@@ -55,16 +55,28 @@ def shuffling(flowers: Any) -> None:
 
 
 def starting(flowers: Any) -> None:
+    def times(dataset: Any) -> tuple[float, float]:
+        first, *later = (seconds(lambda: next(iter(dataset))) for _ in range(10))
+        return first, statistics.median(later)
+
+    def own(example: dict[str, Any]) -> dict[str, Any]:
+        return {**example, "label": example["label"] + 1}
+
+    jpegs = tf.data.Dataset.from_tensor_slices({"image": flowers[:4].column("image").tolist()})
+    plain = jpegs.map(tfext.pipeline(_TRAINING)).batch(4)
     augmented = _TRAINING.replace("|value", "|randaug|onehot(102, 'label', 'labels')|value")
     cases: dict[str, Any] = {
         "crop and flip": {"preprocess": _TRAINING},
-        "from step 1,000,000,000": {"preprocess": _TRAINING, "start_step": 10**9},
+        "with a user's function": {"preprocess": [_TRAINING, own]},
+        "from step 1,000,000,000": {"preprocess": _TRAINING, "epochs": -1, "start_step": 10**9},
         "DeiT": {"preprocess": f"{augmented}|random_erasing|mixup(0.8, 1)"},
     }
     for name, options in cases.items():
-        dataset = tfext.load(flowers, shuffle=True, epochs=-1, batch_size=4, **options)
-        first, *later = (seconds(lambda d: next(iter(d)), dataset) for _ in range(4))
-        print(f"First batch, {name}: {first:.2f} s; of a later iterator: {np.median(later):.2f} s")
+        first, later = times(tfext.load(flowers, shuffle=True, batch_size=4, **options))
+        print(
+            f"First batch, {name}: {first:.2f} s; of a later iterator: {later:.2f} s, or "
+            f"{later / times(plain)[1]:.1f} times a plain map's"
+        )
 
 
 def memory(flowers: Any) -> None:

@@ -59,7 +59,9 @@ ROWS = {
         photos="large",
         batch=4,
     ),
-    "stored": Row("Training from stored pixels", "photos", _FASTEST, **_TRAINING, form="pixels"),
+    "stored": Row(
+        "Stored pixels, against the peers' JPEGs", "photos", _FASTEST, **_TRAINING, form="pixels"
+    ),
     "tar": Row("Training from a tar", "photos", ("webdataset",), **_TRAINING, form="tar"),
     "table": Row("Training from a table of paths", "photos", _FASTEST, **_TRAINING, form="table"),
     "vit": Row("ViT: RandAugment", "vit", ("big_vision", "torchvision", "dali"), True),

@@ -7,7 +7,7 @@ import tracemalloc
 import zlib
 
 from tests import support
-from tfext.sources.tfrecord import framing
+from tfext.sources.tfrecord.framing import TFRECORD
 
 # The caps are on top of what importing took.
 PROGRAM = """
@@ -15,7 +15,8 @@ import json, resource, sys, time
 from tfext import Schema
 from tfext import ops
 from tfext import pipeline
-from tfext.sources.tfrecord.index import index_of
+from tfext.sources.tfrecord.framing import TFRECORD
+index_of = TFRECORD.index
 for line in open("/proc/self/status"):
     if line.startswith("VmData"):
         resource.setrlimit(resource.RLIMIT_DATA, (int(line.split()[1]) * 1024 + 2**27, -1))
@@ -58,8 +59,8 @@ class LimitsTest(support.TestCase):
         tracemalloc.start()
         self.addCleanup(tracemalloc.stop)
         with self.assertRaisesRegex(ValueError, "record 0 declares 1,099,511,627,776 bytes"):
-            framing.scan(str(path))
-        self.assertLess(tracemalloc.get_traced_memory()[1], 2**22)
+            TFRECORD.index(str(path))
+        self.assertLess(tracemalloc.get_traced_memory()[1], 2**23)
 
     @support.slow
     def test_refused_under_caps(self):

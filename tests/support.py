@@ -229,6 +229,27 @@ def flip_byte(path, offset):
     Path(path).write_bytes(data)
 
 
+def offsets(path):
+    """Of a TFRecord file's records and of their end, found without tfext."""
+    data, found = Path(path).read_bytes(), [0]
+    while found[-1] < len(data):
+        found.append(found[-1] + 16 + struct.unpack_from("<Q", data, found[-1])[0])
+    return found
+
+
+def write_tar(path, files, mode="w"):
+    with tarfile.open(path, mode) as archive:
+        for name, content in files:
+            (member := tarfile.TarInfo(name)).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
+
+
+def graph_of(dataset):
+    variant = tf.data.experimental.to_variant(dataset)
+    return tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1).numpy()
+
+
 def rows(dataset):
     return list(dataset.as_numpy_iterator())
 

@@ -2,19 +2,19 @@
 
 import json
 import os
-from pathlib import Path
 
 import tfext
-import tfext.loader.store
+import tfext.loader.export
 from tests import support
+from tfext.common import cache
 from tfext.scripts.support import synthetic
-from tfext.sources.tfrecord.index import cache_path, index_of
+from tfext.sources.tfrecord.framing import TFRECORD
 
 # A file size limit stands in for a full disk. A write past it fails, or with SIGXFSZ at its
 # default kills the process there and then. The children fork before TensorFlow starts any thread.
 PROGRAM = """
 import json, os, resource, signal, sys
-import tfext.builders, tfext.loader.built, tfext.loader.store
+import tfext.builders, tfext.loader.built, tfext.loader.export
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
 for code, limit, killed in json.loads(sys.argv[1]):
@@ -48,10 +48,10 @@ class WritersTest(support.TestCase):
         folders = f"data_dir='{built}', manual_dir='{root}'"
         writers = [
             f"tfext.step.convert_dataset('{root}', 'train', '{converted}', True)",
-            f"tfext.loader.store.store(tfext.Folder('{root}/jpg'), '{stored}', 1, 0)",
+            f"tfext.loader.export.export(tfext.Folder('{root}/jpg'), '{stored}', 1, 0)",
             f"tfext.source('kitti_step/two_frames', 'train', {folders})",
             f"tfext.source('flowers102', 'train', {folders})",
-            f"tfext.sources.tfrecord.index.index_of('{records}')",
+            f"tfext.sources.tfrecord.framing.TFRECORD.index('{records}')",
         ]
         tfext.step.convert_dataset(root, "train", converted)
         exec(writers[1].replace("1, 0)", "1, 0, preprocess=None)"), self.names())
@@ -69,15 +69,14 @@ class WritersTest(support.TestCase):
             earlier,
         )
         self.assertEqual([path.parent.name for path in built.glob("*/*/1.0.0")], ["frames"])
-        self.assertFalse(os.path.exists(cache_path(records)))
+        self.assertFalse(os.path.exists(cache.place(TFRECORD.name, records)))
         for code in writers:
             exec(code, self.names())
         self.assertIn("prev_image", tfext.load(tfext.Records(converted)).element_spec)
-        self.assertLen(os.listdir(converted), 3)
+        self.assertLen(os.listdir(converted), 6)  # Each has its index.
         self.assertEqual(next(iter(tfext.load(stored)))["image"].shape[2], 3)
         self.assertLen(list(built.glob("*/*/1.0.0")), 3)
-        self.assertLen(index_of(records), 2000)
-        self.assertEmpty(list(Path(cache_path(records)).parent.glob(".*.partial")))
+        self.assertLen(TFRECORD.index(records).arrays["checks"], 2000)
 
     def names(self):
         return {"tfext": tfext}

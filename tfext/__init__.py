@@ -17,20 +17,22 @@ if TYPE_CHECKING:
     from tfext.engine.seeds import with_seeds
     from tfext.loader.load import load
     from tfext.loader.opening import source
-    from tfext.loader.records import Records
     from tfext.sources.clips import Clips
     from tfext.sources.coco import Coco
+    from tfext.sources.facts import Facts
     from tfext.sources.folder import Folder
     from tfext.sources.mask_folder import MaskFolder
     from tfext.sources.mix import Mix
     from tfext.sources.source import Source
-    from tfext.sources.table import Table
-    from tfext.sources.tar import Tar
+    from tfext.sources.table.rows import Table
+    from tfext.sources.tar.webdataset import Tar
+    from tfext.sources.tfrecord.records import Records
     from tfext.sources.tfrecord.schema import Schema
 
 __all__ = [
     "Clips",
     "Coco",
+    "Facts",
     "Flowers102Dataset",
     "Folder",
     "MaskFolder",
@@ -57,16 +59,17 @@ __all__ = [
 _HOMES = {
     "Clips": "sources.clips",
     "Coco": "sources.coco",
+    "Facts": "sources.facts",
     "Flowers102Dataset": "compat.mindspore",
     "Folder": "sources.folder",
     "MaskFolder": "sources.mask_folder",
     "Mix": "sources.mix",
-    "Records": "loader.records",
+    "Records": "sources.tfrecord.records",
     "Schema": "sources.tfrecord.schema",
     "Source": "sources.source",
     "TFRecordDataset": "compat.mindspore",
-    "Table": "sources.table",
-    "Tar": "sources.tar",
+    "Table": "sources.table.rows",
+    "Tar": "sources.tar.webdataset",
     "load": "loader.load",
     "pipeline": "engine.pipeline",
     "source": "loader.opening",

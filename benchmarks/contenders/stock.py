@@ -35,6 +35,13 @@ def finish(row: work.Row, crop: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def from_records(row: work.Row, files: work.Files, make: Callable[[tf.Tensor], Any]) -> work.Steps:
+    paths = sorted(map(str, files.records(row.photos).glob("*.tfrecord")))
+    records = tf.data.TFRecordDataset(paths).repeat()
+    records = records.shuffle(min(1000, len(files.paths(row)))) if row.training else records
+    return parsed(row, records, make)
+
+
+def parsed(row: work.Row, records: tf.data.Dataset, make: Callable[[tf.Tensor], Any]) -> work.Steps:
     features = {
         "image": tf.io.FixedLenFeature([], tf.string),
         "label": tf.io.FixedLenFeature([], tf.int64),
@@ -44,9 +51,6 @@ def from_records(row: work.Row, files: work.Files, make: Callable[[tf.Tensor], A
         example = tf.io.parse_single_example(record, features)
         return example | make(example["image"])
 
-    paths = sorted(map(str, files.records(row.photos).glob("*.tfrecord")))
-    records = tf.data.TFRecordDataset(paths).repeat()
-    records = records.shuffle(min(1000, len(files.paths(row)))) if row.training else records
     return common.images(records.map(parse, tf.data.AUTOTUNE).batch(row.batch, True).prefetch(2))
 
 

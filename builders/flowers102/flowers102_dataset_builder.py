@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 
-from tfext.common import archives, tfds_builder, threads
-from tfext.flowers102 import examples, layout
+from tfext import storage
+from tfext.common import archives
+from tfext.flowers102 import layout, photos
+from tfext.sources import tfds_builder
 
 _BASE_URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
 # No SHA-256 is published for this archive, so checksums.tsv cannot hold it.
@@ -61,15 +63,11 @@ class Flowers102(tfds_builder.Builder):
                 entries += archives.members(os.fspath(path), self._scratch)
         files = layout.Files(entries, folder)
         splits = files.photos(self._segmentation)
-        files.require(photo for photos in splits.values() for photo in photos)
-        return {
-            split: self._generate_examples(photos) for split, photos in splits.items() if photos
-        }
+        files.require(photo for each in splits.values() for photo in each)
+        return {split: self._generate_examples(each) for split, each in splits.items() if each}
 
-    def _generate_examples(
-        self, photos: list[layout.Photo]
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
-        for example in threads.map_in_order(examples.example, photos):
+    def _generate_examples(self, split: list[layout.Photo]) -> Iterator[tuple[str, dict[str, Any]]]:
+        for example in storage.map_in_order(photos.example, split):
             yield example["file_name"].lower(), example
 
 

@@ -17,7 +17,7 @@ from tfext.builders.flowers102 import flowers102_dataset_builder
 import tfext
 from tests import support
 from tfext import builders
-from tfext.flowers102.examples import BACKGROUND, flower_mask
+from tfext.flowers102.photos import BACKGROUND, flower_mask
 from tfext.scripts.support import synthetic
 from tfext.step import benchmarks
 

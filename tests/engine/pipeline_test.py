@@ -144,11 +144,12 @@ class ExtendingTest(support.TestCase):
             y, x = np.int32(result["meta"]["eye"])
             self.assertSame(result["image"][y, x], IMAGE[9, 11])
 
-    def test_two_calls_on_one_seed_are_pointed_out(self):
+    def test_two_calls_on_one_example_draw_apart(self):
         crop = tfext.pipeline("random_crop(4)")
-        dataset = tfext.with_seeds(tf.data.Dataset.from_tensors({"image": IMAGE}), 0)
-        with self.assertWarnsRegex(UserWarning, "draw the same both times. Use the op views"):
-            dataset.map(lambda example: (crop(example), crop(example)))
+        dataset = tfext.with_seeds(tf.data.Dataset.from_tensors({"image": IMAGE}).repeat(5), 0)
+        pairs = support.rows(dataset.map(lambda example: (crop(example), crop(example))))
+        self.assertSame([first for first, _ in pairs], support.rows(dataset.map(crop)))
+        self.assertLen({view["image"].tobytes() for pair in pairs for view in pair}, 10)
 
 
 class RolesTest(support.TestCase):

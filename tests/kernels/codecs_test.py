@@ -139,7 +139,8 @@ class BothTest(support.TestCase):
             self.assertWithin(decode(data, native), upright(data), 0, name)
 
     def test_alpha_is_opaque_where_the_file_has_none(self, native):
-        for data in (support.encode(PHOTO[..., 0] > 99, "PNG"), support.encode(RGBA * 0, "BMP")):
+        files = [support.encode(PHOTO[..., 0] > 99, "PNG"), support.encode(RGBA * 0, "BMP")]
+        for data in files[: 1 + native]:
             self.assertSame(decode(data, native, channels=4)[..., 3], np.full((40, 50), 255))
 
     def test_background_and_16_bits(self, native):
@@ -161,15 +162,19 @@ class BothTest(support.TestCase):
 
 
 class TwinTest(support.TestCase):
-    def test_it_refuses_what_tensorflow_misreads(self):
-        palette = Image.fromarray(PHOTO).convert("P")
-        self.assertSame(
-            decode(support.encode(palette, "GIF"), False), np.asarray(palette.convert("RGB"))
-        )
-        with self.assertFails("is a GIF whose first frame is transparent"):
-            decode(support.encode(palette, "GIF", transparency=palette.getpixel((0, 0))), False)
-        with self.assertFails("is a palette.* BMP"):
-            decode(support.encode(palette, "BMP"), False)
+    def test_other_formats_are_refused_by_name(self):
+        for format in ("WebP", "GIF", "BMP", "TIFF"):
+            with self.assertFails(f"is a {format}, which only tfext's own decoder reads"):
+                decode(support.encode(PHOTO, format), False)
+        with self.assertFails("is not a JPEG or PNG"):
+            decode(support.encode(PHOTO, "PPM"), False)
+
+    def test_real_jpegs_and_pngs_equal_the_native_decoder(self):
+        twin = support.traced(tfext.pipeline("decode", native=False), {"image": b""})
+        paths = [*self.real("images").glob("*/*rientation*"), *self.real("awkward").glob("orient*")]
+        for path in [*paths, *sorted(self.real("flowers102/jpg").iterdir())[::300]]:
+            data = path.read_bytes()
+            self.assertWithin(twin({"image": data})["image"], decode(data), 0, path.name)
 
 
 class FlatPngTest(support.TestCase):

@@ -10,10 +10,13 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from tests import support
-from tfext.kernels import codecs, examples, render
-from tfext.kernels.examples import Wanted
+from tfext import storage
+from tfext.kernels import codecs, features, render
+from tfext.kernels.features import Wanted
 from tfext.kernels.library import kernels
-from tfext.kernels.reader import Reader
+from tfext.kernels.ranges import Framing
+from tfext.kernels.reader import Effort, Files
+from tfext.kernels.stock.reader import checksum
 from tfext.kernels.view import View
 
 TRIALS = int(os.environ.get("TFEXT_FUZZ_TRIALS", 1500))
@@ -94,16 +97,16 @@ class FuzzTest(support.TestCase):
         }
         for width in (0, 2):
             wanted = {key: Wanted(dtype, width) for key, (dtype, _) in lists.items()}
-            examples.parse(records, {k: w._replace(steps=True) for k, w in wanted.items()}, True)
-            found = examples.parse(records, wanted, True)
-        self.assertEqual(np.median(examples.count_features(tf.constant(records), True)) % 5, 3)
+            features.parse(records, {k: w._replace(steps=True) for k, w in wanted.items()}, True)
+            found = features.parse(records, wanted, True)
+        self.assertEqual(np.median(features.count_features(tf.constant(records), True)) % 5, 3)
         kinds, lengths, values = (part.numpy() for part in found["i"])
         for row in np.flatnonzero(kinds == 3):
             try:
-                features = tf.train.Example.FromString(records[row]).features.feature
+                found = tf.train.Example.FromString(records[row]).features.feature
             except DecodeError:  # The damage is in a part that was not asked for.
                 continue
-            if len(theirs := features["i"].int64_list.value) == lengths[row] == 3:
+            if len(theirs := found["i"].int64_list.value) == lengths[row] == 3:
                 self.assertEqual(values[row].tolist(), theirs[:2])
                 agreed += 1
         self.assertGreater(agreed, TRIALS / 2)
@@ -111,11 +114,22 @@ class FuzzTest(support.TestCase):
     def test_stretches_of_record_files(self):
         random, payloads = np.random.default_rng(0), [b"", b"a", bytes(range(99))]
         path = support.write_records(support.folder() / "data", payloads)
-        stretches = random.choice([-(2**63), -2, 0, 15, 16, 17, 33, 115, 148, 2**62], (TRIALS, 2))
-        found, notes = Reader([path]).records(tf.zeros([TRIALS], tf.int64), stretches, True)
+        numbers = [-(2**63), -2, 0, 15, 16, 17, 33, 115, 148, 2**62]
         whole = {(0, 16): payloads[0], (16, 17): payloads[1], (33, 115): payloads[2]}
-        for stretch, payload, note in zip(stretches.tolist(), found.numpy(), notes.numpy()):
-            self.assertEqual(None if note else payload, whole.get(tuple(stretch)))
+        spans = random.choice(numbers, (TRIALS, 2)).tolist()
+        spans = [span for span in spans if span[1]] + list(map(list, whole))
+        checks = [checksum(whole.get(tuple(span), b"")) for span in spans]
+        heads = [12 if tuple(span) in whole else random.choice([12, *numbers]) for span in spans]
+        places = np.column_stack([np.int64(spans), np.int64(heads), checks])
+        files, first = (
+            Files([path], [storage.stat(path).stamp], [""]),
+            tf.zeros(len(spans), tf.int64),
+        )
+        for in_flight in (1, 8):
+            files.read(first, places, Framing.MEMBER, Effort(True, in_flight))
+            found, notes = files.read(first, places, Framing.RECORD, Effort(True, in_flight))
+            for span, payload, note in zip(spans, found.numpy(), notes.numpy()):
+                self.assertEqual(None if note else payload, whole.get(tuple(span)))
 
     def test_zlib_streams(self):
         random, values = np.random.default_rng(0), np.arange(60, dtype=np.int32).reshape(6, 10)

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import tensorflow as tf
+from absl.testing import parameterized
 
 import tfext
 from tests import support
@@ -17,7 +18,7 @@ class Lines(tfext.Source):
 
 
 class Sequences(tfext.Source):
-    supervised_keys = ("tokens", "tokens")
+    facts = tfext.Facts(supervised_keys=("tokens", "tokens"))
 
     def __len__(self):
         return 5
@@ -56,6 +57,32 @@ class BatchingTest(support.TestCase):
         )
         true_loss = -(3 * np.log(0.5) + 2 * np.log(0.25)) / 5
         self.assertWithin(model.evaluate(padded, verbose=0)[1], true_loss, 1e-6)
+
+    @parameterized.parameters(((3, 5),), ((3, 5, 1),))
+    def test_padding_weighs_nothing_in_mean_iou(self, shape):
+        masks = np.int32(support.noise(5, *shape) % 2)
+        guesses = np.where(support.noise(5, *shape, seed=1) < 60, 1 - masks, masks).reshape(5, 3, 5)
+        table = {"image": np.eye(2, dtype=np.float32)[guesses], "mask": masks}
+        padded = tfext.load(table, batch_size=4, remainder="pad", as_supervised=("image", "mask"))
+        model = keras.Sequential([keras.layers.Softmax()])
+        metric = keras.metrics.MeanIoU(2, sparse_y_pred=False)
+        model.compile(loss="sparse_categorical_crossentropy", weighted_metrics=[metric])
+        pairs = [(masks.reshape(5, 3, 5) == c, guesses == c) for c in range(2)]
+        expected = np.mean([np.sum(a & b) / np.sum(a | b) for a, b in pairs])
+        self.assertWithin(model.evaluate(padded, verbose=0)[1], expected, 1e-6)
+
+    def test_keras_goes_on_from_start_epoch(self):
+        def weights(*stretches):
+            model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, None, True, "ones")])
+            model.compile("sgd", "mse")
+            table = {"image": np.float32(support.noise(6, 1) / 99), "label": np.arange(6.0)}
+            for first, last in stretches:
+                options = {"shuffle": True, "batch_size": 2, "as_supervised": True}
+                train = tfext.load(table, preprocess=None, start_epoch=first, **options)
+                model.fit(train, initial_epoch=first, epochs=last, verbose=0, shuffle=False)
+            return model.get_weights()
+
+        self.assertSame(weights((0, 2), (2, 4)), weights((0, 4)))
 
     def test_an_op_on_the_batch_gets_a_seed_and_the_valid_rows(self):
         class Count(tfext.ops.BatchOp):

@@ -15,6 +15,11 @@ from tfext.engine.permutation import permute
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
 
+RESUMED = """
+import tfext
+assert len(list(tfext.load({"id": [1, 2, 3]}, epochs=1, start_step=1).batch(2))) == 1
+"""
+
 
 @functools.cache
 def records(compression=""):
@@ -129,6 +134,11 @@ class ShardTest(support.TestCase):
         padded = load(compression, num_shards=12, shard_id=11, batch_size=2, remainder="pad")
         self.assertEqual(column(padded, "valid"), [False, False])
 
+    @support.slow
+    def test_a_resumed_stream_logs_nothing(self):
+        output = support.python("-c", RESUMED, env={"TF_CPP_MIN_LOG_LEVEL": "0"})
+        self.assertNotIn("dataset_name", output[1])
+
     def test_draws_depend_on_neither_shards_nor_threads(self):
         def draws(**options):
             return {
@@ -140,6 +150,17 @@ class ShardTest(support.TestCase):
             draws(num_shards=2, shard_id=i, num_parallel_workers=1 + 15 * i) for i in range(2)
         ]
         self.assertEqual(halves[0] | halves[1], draws())
+
+    def test_a_users_sampler_keeps_its_own_order(self):
+        class Backwards(samplers.Sampler):
+            def length(self, size):
+                return size
+
+            def records(self, size, key, positions):
+                return size - 1 - positions
+
+        shard = load(sampler=Backwards(), num_shards=2, shard_id=1)
+        self.assertEqual(column(shard.repeat(2)), [8, 6, 4, 2, 0] * 2)
 
     def test_short_chunks_stay_in_order(self):
         self.assertEqual(
@@ -187,6 +208,35 @@ class EpochTest(support.TestCase):
             support.rows(late.take(3)),
             support.rows(load(start_step=10**9 - 2, **options).take(5))[2:],
         )
+
+    @parameterized.parameters(1, 3, 5, 6)
+    def test_a_checkpoint_knows_its_epoch(self, taken):
+        def checkpointed():
+            iterator = iter(load(shuffle=True, batch_size=4).repeat())
+            return iterator, tf.train.Checkpoint(iterator=iterator)
+
+        (iterator, checkpoint), (restored, fresh) = checkpointed(), checkpointed()
+        list(itertools.islice(iterator, 3 + taken))
+        fresh.restore(checkpoint.save(str(support.folder() / "checkpoint")))
+        self.assertSame(*(list(itertools.islice(each, 8)) for each in (restored, iterator)))
+
+    @parameterized.parameters(True, "buffer")
+    def test_start_epoch(self, shuffle):
+        passes = support.rows(load(shuffle=shuffle, batch_size=10).repeat(5))
+        later = load(shuffle=shuffle, batch_size=10, start_epoch=3)
+        self.assertSame(support.rows(later) + support.rows(later), passes[3:])
+        epochs = support.rows(load(shuffle=shuffle, batch_size=5, epochs=5))
+        later = load(shuffle=shuffle, batch_size=5, epochs=2, start_epoch=3, start_step=1)
+        self.assertSame(support.rows(later), epochs[7:])
+
+    def test_datasets_combine(self):
+        first, second = load(batch_size=4), load(batch_size=4, on_error="skip", sampler=[9, 8])
+        self.assertEqual(
+            column(first.concatenate(second).concatenate(first)), [*range(10), 9, 8, *range(10)]
+        )
+        self.assertLen(first.concatenate(first), 6)
+        mixed = tf.data.Dataset.sample_from_datasets([first, second], seed=0).unbatch().cache()
+        self.assertCountEqual(column(mixed.padded_batch(5)), [*range(10), 9, 8])
 
     def test_an_iterator_can_be_checkpointed(self):
         iterator = iter(load(shuffle=True, epochs=4, batch_size=4))

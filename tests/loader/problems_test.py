@@ -9,7 +9,6 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.sources.tfrecord.index import index_of
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}, "image": {"type": "string", "rank": 0}}}
 JPEG = support.encode(support.noise(64, 64, 3))
@@ -20,7 +19,7 @@ def damaged(corrupt=(), truncated=(), compression=""):
     records = [support.serialized(id=id, image=image) for id, image in enumerate(images)]
     path = support.write_records(support.folder() / "data.tfrecord", records, compression)
     for record in corrupt:
-        support.flip_byte(path, index_of(path).offsets[record] + 500)
+        support.flip_byte(path, support.offsets(path)[record] + 500)
     return tfext.Records(path, SCHEMA)
 
 
@@ -57,8 +56,8 @@ class RaiseTest(support.TestCase):
     def test_a_file_that_vanishes(self, shuffle):
         records = damaged()
         dataset = load(records, preprocess=None, shuffle=shuffle)
-        os.remove(records._paths[0])
-        with self.assertFails("record 0 is corrupt.*cannot be read"):
+        os.remove(records.facts.files[0])
+        with self.assertFails("record . is unreadable .No such file"):
             support.rows(dataset)
 
 
@@ -95,9 +94,9 @@ class SkipTest(support.TestCase):
             self.assertLen(support.rows(load(damaged(), on_error="skip", epochs=-1).take(3)), 3)
         self.assertNotIn("skipped", log.read_text())
 
-    def test_a_stream_cannot_skip_a_corrupt_record(self):
-        with self.assertFails("record 5 .* A stream cannot step over it"):
-            support.rows(load(damaged(corrupt=[5]), on_error="skip", shuffle="buffer"))
+    def test_a_block_shuffle_skips_a_corrupt_record(self):
+        rows = support.rows(load(damaged(corrupt=[5]), on_error="skip", shuffle="buffer"))
+        self.assertCountEqual([row["id"] for row in rows], [0, 1, 2, 3, 4, 6, 7])
 
 
 class ReasonsTest(support.TestCase):
@@ -160,17 +159,20 @@ class ReasonsTest(support.TestCase):
     def test_a_file_that_changes_under_the_native_reader(self):
         records = damaged()
         dataset = load(records)
-        os.truncate(records._paths[0], 999)
+        os.truncate(records.facts.files[0], 999)
         with self.assertFails("record 0 is unreadable, since its file has changed"):
             support.rows(dataset)
 
     def test_native_false_keeps_every_kernel_out(self):
-        for options in ({"native": False}, {"preprocess": None}):
-            dataset = load(damaged(), **options)
-            graph = tf.raw_ops.DatasetToGraphV2(
-                input_dataset=tf.data.experimental.to_variant(dataset), external_state_policy=1
-            )
-            self.assertNotRegex(graph.numpy(), b"Tfext|PyFunc")
+        stock = tfext.pipeline("decode", native=False)
+        for options in ({"native": False}, {"preprocess": stock}):
+            self.assertNotIn(b"Tfext", support.graph_of(load(damaged(), **options)))
+        folder = support.tree({"a.png": None})
+        self.assertNotRegex(support.graph_of(tfext.load(folder, native=False)), b"Tfext|PyFunc")
+
+    def test_the_native_reader_is_the_default(self):
+        for preprocess in (None, lambda example: example):
+            self.assertIn(b"TfextRead", support.graph_of(load(damaged(), preprocess=preprocess)))
 
 
 if __name__ == "__main__":

@@ -96,20 +96,32 @@ class PromiseTest(support.TestCase):
         output, _ = support.python("-c", MIRRORED, support.numbered_files(10))
         self.assertEqual(json.loads(output), [list(range(10))] * 3)
 
-    def test_a_resume_that_may_repeat_rows_says_so(self):
+    def test_a_resume_that_may_repeat_rows_is_refused(self):
         source = source_with(9, [], [], "")
-        with self.assertWarnsRegex(UserWarning, 'Use remainder="pad" to resume exactly'):
+        with self.assertRaisesRegex(ValueError, 'Use remainder="pad" to resume exactly'):
             tfext.load(source, on_error="skip", epochs=-1, start_step=10**6)
 
-    def test_draws_that_cannot_be_resumed_say_so(self):
+    def test_draws_that_cannot_be_resumed_are_refused(self):
         def noisy(example):
             return {**example, "noise": tf.random.uniform([])}
 
-        source = source_with(9, [], [], "")
-        with self.assertWarnsRegex(UserWarning, "noisy has a stateful random op"):
-            resumed = tfext.load(source, preprocess=noisy, epochs=2, start_step=1, native=True)
-        with self.assertWarnsRegex(UserWarning, "with_seeds counts from 0"):
-            tfext.with_seeds(resumed, 0)
+        class Noisy(tfext.Source):
+            def __len__(self):
+                return 9
+
+            def read(self, records, context):
+                return {"noise": tf.random.normal(tf.shape(records))}
+
+        class Shuffle(tfext.ops.BatchOp):
+            def apply_to_batch(self, batch, seed, valid):
+                return {"id": tf.random.shuffle(batch["id"])}
+
+        source, late = source_with(9, [], [], ""), {"epochs": 2, "start_step": 1, "batch_size": 2}
+        for what, preprocess in [(source, noisy), (Noisy(), None), (source, Shuffle())]:
+            with self.assertRaisesRegex(ValueError, "stateful random op .Random"):
+                tfext.load(what, preprocess=preprocess, **late)
+        with self.assertRaisesRegex(ValueError, "with_seeds counts from 0"):
+            tfext.with_seeds(tfext.load(source, **late).unbatch().prefetch(1), 0)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 import tfext
 from tests import support
 from tfext import ops
-from tfext.kernels.stock import headers
+from tfext.kernels.decoding import Decoding
+from tfext.kernels.stock import codecs
 
 PHOTO = np.asarray(Image.fromarray(support.noise(9, 12, 3)).resize((120, 90), Image.BICUBIC))
 JPEG = support.encode(PHOTO)
@@ -88,9 +89,6 @@ class DecodeTest(support.TestCase):
             "progressive JPEG": support.encode(PHOTO, progressive=True),
             "JPEG with a trailer": JPEG + b"\0\0trailer of a phone" * 9,
         }
-        if tf.__version__.startswith("2.21."):
-            with self.assertFails("is an animated WebP"):
-                graph("decode", native=False)(files["animated WebP"])
         for name, data in files.items():
             self.assertDecodes(data, 0, name)
 
@@ -109,7 +107,7 @@ class DecodeTest(support.TestCase):
                 data = turned(orientation, format, endian)
                 self.assertDecodes(data, 0, (orientation, format))
                 expected = tfext.pipeline(spec)({"image": upright(data), "_seed": [0, 0]})["image"]
-                for function in fused:
+                for function in fused[: 1 if format == "WEBP" else 2]:
                     self.assertWithin(function(data), expected, 1, (orientation, format))
         self.assertSame(
             ops.Decode(exif=False)({"image": turned(6)})["image"], support.pillow(turned(6))
@@ -184,20 +182,20 @@ class DecodeTest(support.TestCase):
     @support.slow
     def test_fuzzed_headers_give_a_sound_answer_or_an_error(self):
         random, sound = np.random.default_rng(0), 0
-        files = [turned(6, format) for format in ("JPEG", "PNG", "WEBP")]
-        files += [support.encode(PHOTO, format) for format in ("GIF", "BMP")]
+        files = [turned(6, format) for format in ("JPEG", "PNG")]
+        inspect = tf.function(lambda data: codecs.inspect(data, Decoding(2**29, exif=True)))
         for trial in range(2500):
-            data = bytearray(files[trial % 5][: random.choice([random.integers(120), 10**6])])
+            data = bytearray(files[trial % 2][: random.choice([random.integers(120), 10**6])])
             for place in random.integers(-60, 100, size=3) if len(data) > 100 else ():
                 data[place] = random.choice([0, 0x7F, 0x80, 0xFF, random.integers(256)])
             try:
-                header = headers.read_header(tf.constant(bytes(data)))
+                header = inspect(tf.constant(bytes(data)))
             except tf.errors.InvalidArgumentError as error:
                 self.assertIn("Invalid JPEG", error.message)  # libjpeg's verdict, and only that.
                 continue
             self.assertBetween(int(header.orientation), 1, 8)
-            self.assertTrue(header.problem != "" or min(header.size) > 0)
-            sound += int(header.problem == "")
+            self.assertTrue(header.note != "" or min(header.size) > 0)
+            sound += int(header.note == "")
         self.assertGreater(sound, 500)
 
 

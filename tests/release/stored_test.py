@@ -16,13 +16,15 @@ def features(paths):
     return [tf.train.Example.FromString(record).features.feature for record in records]
 
 
-class StoredTest(support.TestCase):
+class FirstReleaseTest(support.TestCase):
+    RELEASE, STQ, OTHERS = "23cfc6d", 0.385872, ()
+
     def stored(self, name):
-        return self.real("released/23cfc6d") / name
+        return self.real(f"released/{self.RELEASE}") / name
 
     def test_every_sample_is_covered(self):
         kinds = ["tfds", "deeplab2", "preprocessed", "stq.pickle"]
-        kinds += ["saved_model_native", "saved_model_stock"]
+        kinds += ["saved_model_native", "saved_model_stock", *self.OTHERS]
         self.assertCountEqual([path.name for path in self.stored("").iterdir()], kinds)
         self.assertLen(list(self.stored("tfds").glob("*/*/1.0.0")), 4)
 
@@ -73,17 +75,88 @@ class StoredTest(support.TestCase):
     def test_saved_models(self):
         self.assertTrue(tfext.ops.load_kernels())
         example = {"image": tf.constant(support.noise(20, 30, 3))}
-        expected = tf.image.resize(example["image"], (8, 8)) / 127.5 - 1
-        for name in ("saved_model_native", "saved_model_stock"):
-            served = tf.saved_model.load(str(self.stored(name))).serve(example)
-            self.assertWithin(served["image"], expected, 1 / 127.5)
+        native, stock = (
+            tf.saved_model.load(str(self.stored(f"saved_model_{kind}"))).serve(example)["image"]
+            for kind in ("native", "stock")
+        )
+        self.assertWithin(native, stock, 1 / 127.5)
+        if self.RELEASE == "23cfc6d":
+            self.assertWithin(
+                native, tf.image.resize(example["image"], (8, 8)) / 127.5 - 1, 1 / 127.5
+            )
 
     def test_a_pickled_stq(self):
         metric = pickle.loads(self.stored("stq.pickle").read_bytes())
-        self.assertAlmostEqual(metric.result()["STQ"], 0.385872, 6)
+        self.assertAlmostEqual(metric.result()["STQ"], self.STQ, 6)
         metric.merge_state(tfext.step.STQ(19, [11, 13]))
         metric.update_state([13_001], [13_001], "another")
-        self.assertGreater(metric.result()["STQ"], 0.385872)
+        self.assertGreater(metric.result()["STQ"], self.STQ)
+
+
+class SecondReleaseTest(FirstReleaseTest):
+    RELEASE, STQ = "bd2c53e", 0.780457
+    OTHERS = (
+        "photo.jpg",
+        "pq.pickle",
+        "preprocessed_boxes",
+        "saved_model_native_decode",
+        "saved_model_stock_decode",
+    )
+
+    def test_stored_boxes(self):
+        folder = self.stored("preprocessed_boxes")
+        rows = support.rows(tfext.load(folder))
+        for row, record in zip(rows, features(folder.glob("*.tfrecord")), strict=True):
+            self.assertEqual(row["labels"].tolist(), record["labels"].int64_list.value)
+            for key in ("image", "boxes"):
+                self.assertEqual([row[key].tobytes()], record[key].bytes_list.value)
+
+    def test_saved_models_that_decode(self):
+        """The one of stock ops depends on nothing of tfext."""
+        self.assertTrue(tfext.ops.load_kernels())
+        example = {"image": tf.constant(self.stored("photo.jpg").read_bytes())}
+        native, stock = (
+            tf.saved_model.load(str(self.stored(f"saved_model_{kind}_decode"))).serve(example)
+            for kind in ("native", "stock")
+        )
+        self.assertWithin(native["image"], stock["image"], 1 / 127)
+
+    def test_a_pickled_pq(self):
+        metric = pickle.loads(self.stored("pq.pickle").read_bytes())
+        self.assertAlmostEqual(metric.result()["PQ"], 0.800954, 6)
+
+
+class OrdersTest(support.TestCase):
+    """As bd2c53e gives them."""
+
+    def test_mix_and_the_repeated_sampler(self):
+        def numbers(*bounds):
+            return tfext.Table({"id": np.arange(*bounds)})
+
+        def order(source, passes=1, **options):
+            dataset = tfext.load(source, **{"seed": 7} | options).repeat(passes)
+            return " ".join(str(row["id"]) for row in support.rows(dataset))
+
+        mix, twice = (
+            tfext.Mix([numbers(5), numbers(100, 103)], [1, 3]),
+            tfext.samplers.RepeatedSampler(2),
+        )
+        self.assertEqual(
+            order(mix, shuffle=True, epochs=2),
+            "100 101 100 2 102 102 101 1 3 100 102 0 100 101 101 102",
+        )
+        self.assertEqual(
+            order(mix, 2, shuffle=True), "101 100 102 2 100 1 101 102 100 100 102 102 3 101 0 101"
+        )
+        self.assertEqual(
+            order(numbers(5), sampler=twice, epochs=2), "2 2 1 1 3 3 0 0 4 4 0 0 2 2 3 3 1 1 4 4"
+        )
+        self.assertEqual(
+            order(numbers(5), 2, sampler=twice, num_shards=2, shard_id=1), "3 4 0 1 2 4 1 0 3 2"
+        )
+        self.assertEqual(
+            order(numbers(6), 3, shuffle=True, seed=-3), "1 4 2 5 0 3 2 1 0 3 5 4 2 0 3 1 5 4"
+        )
 
 
 if __name__ == "__main__":

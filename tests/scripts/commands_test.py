@@ -11,7 +11,6 @@ import tfext
 from tests import support
 from tfext.scripts.main import COMMANDS
 from tfext.scripts.support import synthetic
-from tfext.sources.tfrecord.index import index_of
 from tfext.step.benchmarks import COLOURS
 
 run = support.run_command
@@ -65,7 +64,7 @@ class CommandLineTest(support.TestCase):
         root, full = pictures(), tf.errors.ResourceExhaustedError(None, None, "No space left")
         sheet = root / "sheet.png"
         sheet.write_bytes(b"earlier")
-        with mock.patch.object(tf.io.gfile.GFile, "write", side_effect=full):
+        with mock.patch.object(os, "replace", side_effect=OSError("No space left")):
             _, message = run("show", root / "jpg", f"--output={sheet}")
         self.assertEqual((message, sheet.read_bytes()), ("tfext show: No space left", b"earlier"))
         with mock.patch.object(tf.io.TFRecordWriter, "write", side_effect=full):
@@ -146,7 +145,9 @@ class PreprocessTest(support.TestCase):
         self.assertEqual(tfext.load(output).element_spec, expected.element_spec)
         self.assertSame(support.rows(tfext.load(output)), support.rows(expected))
         run("preprocess", *arguments)
-        self.assertCountEqual(os.listdir(output), ["part-00000-of-00001.tfrecord", "schema.json"])
+        index, *others = sorted(os.listdir(output))
+        self.assertEqual(others, ["part-00000-of-00001.tfrecord", "schema.json"])
+        self.assertEndsWith(index, ".index")
         self.assertIn(
             "would be overwritten", run("preprocess", output, f"--output_dir={output}")[1]
         )
@@ -185,7 +186,7 @@ class CheckTest(support.TestCase):
         tfext.load("flowers102", data_dir=built, manual_dir=root)
         (shard,) = built.rglob("*.tfrecord*")
         for record in (1, 3):
-            support.flip_byte(shard, index_of(str(shard)).offsets[record] + 99)
+            support.flip_byte(shard, support.offsets(shard)[record] + 99)
         self.assertReports(built, "record 1 is corrupt", "record 3 is corrupt")
         for number in (2, 5):
             os.truncate(root / f"jpg/image_0000{number}.jpg", 999)

@@ -1,8 +1,6 @@
 """What holds for every source."""
 
-import io
 import json
-import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -24,21 +22,13 @@ def pictures(prefix=""):
     return support.tree({prefix + name: file for name, file in zip(NAMES, FILES)})
 
 
-def write_tar(path, files):
-    with tarfile.open(path, "w") as archive:
-        for name, content in files:
-            (member := tarfile.TarInfo(name)).size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return path
-
-
 def records():
     examples = (support.serialized(image=file) for file in FILES)
     return [support.write_records(support.folder() / "a.tfrecord", examples)]
 
 
 def tar():
-    return [write_tar(support.folder() / "a.tar", zip(NAMES, FILES))]
+    return [support.write_tar(support.folder() / "a.tar", zip(NAMES, FILES))]
 
 
 def csv():
@@ -95,7 +85,6 @@ def levels(batches):
     return [int(image.max()) for batch in batches for image in batch["image"][batch["valid"]]]
 
 
-@support.slow
 class ContractTest(support.TestCase):
     @parameterized.parameters(list(SOURCES))
     def test_the_whole_promise(self, kind):
@@ -119,6 +108,7 @@ class ContractTest(support.TestCase):
         self.assertRegex(log.read_text(), f'skipped .*{name}: decode: "image" is truncated')
 
     @parameterized.parameters(list(SOURCES)[:8])
+    @support.slow
     def test_every_command_takes_it(self, kind):
         write, _, name = SOURCES[kind]
         arguments, output = write(), support.folder()

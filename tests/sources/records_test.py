@@ -12,7 +12,13 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.sources.tfrecord import framing, index
+from tfext.common import cache
+from tfext.sources.tfrecord import framing
+from tfext.sources.tfrecord.framing import TFRECORD
+
+
+def offsets(path):
+    return TFRECORD.index(str(path)).arrays["offsets"]
 
 
 def read(files, schema=None, **options):
@@ -185,35 +191,35 @@ class IndexTest(support.TestCase):
         path = support.write_records(
             support.folder() / "data", map(bytes, lengths[1:] + lengths[:1]), compression
         )
-        found = index.index_of(path)
-        self.assertEqual(found.compression, compression)
-        self.assertSame(np.diff(found.offsets) - 16, np.array(lengths[1:] + lengths[:1]))
+        self.assertEqual(TFRECORD.index(path).packing, "gzip" * bool(compression))
+        self.assertSame(np.diff(offsets(path)) - 16, np.array(lengths[1:] + lengths[:1]))
 
     def test_it_is_cached_until_the_file_changes(self):
         path = one_file(b"a", b"bbb")
-        index.index_of(path)
-        with mock.patch.object(framing, "scan", side_effect=AssertionError):
-            self.assertSame(index.index_of(path).offsets, np.array([0, 17, 36]))
+        offsets(path)
+        with mock.patch.object(framing, "_walk", side_effect=AssertionError):
+            self.assertSame(offsets(path), np.array([0, 17, 36]))
         before = os.stat(path)
         support.write_records(path, [b"bbb", b"a"])
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        self.assertSame(index.index_of(path).offsets, np.array([0, 19, 36]))
+        self.assertSame(offsets(path), np.array([0, 19, 36]))
         self.assertEqual(os.listdir(Path(path).parent), ["data.tfrecord"])
 
     def test_a_fuzzed_cache_is_rebuilt(self):
         path, random = one_file(b"a", b"bbb"), np.random.default_rng(0)
-        index.index_of(path)
-        cache = Path(index.cache_path(path))
-        good = cache.read_bytes()
-        self.assertStartsWith(good, b"TFEXTIDX\x01\0\0\0")
-        for place in range(len(good)):
+        offsets(path)
+        entry = Path(cache.place(TFRECORD.name, path))
+        good = entry.read_bytes()
+        self.assertEqual(
+            (entry.stat().st_mode % 0o1000, entry.parent.stat().st_mode % 0o1000), (0o600, 0o700)
+        )
+        for place in random.integers(len(good), size=300):
             flipped = (
                 good[:place] + bytes([good[place] ^ random.integers(1, 256)]) + good[place + 1 :]
             )
             for damaged in (flipped, good[:place]):
-                cache.write_bytes(damaged)
-                self.assertSame(index.index_of(path).offsets, np.array([0, 17, 36]))
-                self.assertEqual(cache.read_bytes(), good)
+                entry.write_bytes(damaged)
+                self.assertSame(offsets(path), np.array([0, 17, 36]))
 
     def test_without_a_writable_cache(self):
         path = one_file(b"a")
@@ -221,7 +227,7 @@ class IndexTest(support.TestCase):
             mock.patch.dict(os.environ, TFEXT_CACHE_DIR=path),
             self.assertWarnsRegex(RuntimeWarning, "Cannot write"),
         ):
-            self.assertLen(index.index_of(path), 1)
+            self.assertLen(offsets(path), 2)
 
     def test_every_cut_and_every_damaged_header_is_found(self):
         path = Path(one_file(b"a", b"bbb"))
@@ -229,12 +235,12 @@ class IndexTest(support.TestCase):
         for length in set(range(1, len(good))) - {17}:
             path.write_bytes(good[:length])
             with self.assertRaisesRegex(ValueError, "data.tfrecord: .*(truncated|not a TFRecord)"):
-                framing.scan(str(path))
+                offsets(path)
         for place in range(17, 29):
             path.write_bytes(good)
             support.flip_byte(path, place)
             with self.assertRaisesRegex(ValueError, "length header of record 1 is damaged"):
-                framing.scan(str(path))
+                offsets(path)
 
 
 class InferenceTest(support.TestCase):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import tfext
 from tests import support
-from tfext.common import tfds_builder
+from tfext.sources import tfds_builder
 
 
 def numbers(start, stop):
@@ -79,6 +79,15 @@ class MixTest(support.TestCase):
             self.assertSame(batch["source_id"], batch["id"] >= 100)
             self.assertSame(np.bincount(batch["id"])[100:], np.array([7, 7]))
         self.assertCountEqual([id for b in epochs for id in b["id"] if id < 100], range(18))
+
+    def test_a_mix_of_mixes(self):
+        inner = tfext.Mix([numbers(0, 6), numbers(100, 102)], [1, 3])
+        mix = tfext.Mix([inner, numbers(200, 208)], [1, 1])
+        epochs = support.rows(tfext.load(mix, shuffle=True, epochs=3, batch_size=16))
+        for batch in epochs:
+            self.assertSame(np.bincount(batch["id"] // 100), np.array([2, 6, 8]))
+            self.assertSame(batch["source_id"], batch["id"] >= 200)
+        self.assertCountEqual([id for b in epochs for id in b["id"] if id < 100], range(6))
 
     def test_sources_of_two_kinds_and_repeats_that_draw_anew(self):
         image = support.encode(support.noise(30, 30, 3), "PNG")

@@ -1,5 +1,6 @@
 """The base: sources of one's own, slices, `filter` and `column`."""
 
+import json
 import os
 
 import numpy as np
@@ -50,6 +51,46 @@ class OwnSourceTest(support.TestCase):
         self.assertIn("skipped Numbers, record 1: one is no good.", log.read_text())
         self.assertIn("skipped Numbers, record 3: Numbers.read raised an error", log.read_text())
         self.assertIn("an error in Numbers, record 3", log.read_text())
+
+    def test_a_wrapper_gets_the_same_fields_or_an_error(self):
+        class OnlyRead(tfext.Source):
+            def __init__(self, source):
+                self.source, self.roles = source, source.roles
+
+            def __len__(self):
+                return len(self.source)
+
+            def read(self, records, context):
+                return self.source.read(records, context)
+
+        class Whole(OnlyRead):
+            def example(self, row, context):
+                return self.source.example(row, context)
+
+        car = {
+            "image_id": 1,
+            "category_id": 1,
+            "bbox": [2, 3, 9, 8],
+            "segmentation": [[2, 3, 9, 3, 9, 9]],
+        }
+        coco = {
+            "images": [{"id": 1, "file_name": "a.png", "height": 20, "width": 30}],
+            "annotations": [car],
+        }
+        root = support.tree({"a.png": None, "a.json": json.dumps(coco).encode()})
+        raw = support.write_records(root / "data", [support.serialized(x=b"abc")])
+        for source in (
+            tfext.Coco(root / "a.json", root, masks=True),
+            tfext.Records(raw),
+            tfext.source([{"x": [1, 2]}]),
+        ):
+            self.assertSame(*(support.rows(tfext.load(each)) for each in (Whole(source), source)))
+            with self.assertRaisesRegex(TypeError, "OnlyRead gives .* must pass `example` on"):
+                tfext.load(OnlyRead(source))
+        compressed = tfext.Records(support.numbered_files(3, compression="GZIP"))
+        for source in (compressed, tfext.Mix([tfext.Records(raw)])):
+            with self.assertRaisesRegex(TypeError, "must pass `facts` on"):
+                tfext.load(Whole(source))
 
     def test_a_sampler_of_ones_own(self):
         class Backwards(tfext.samplers.Sampler):

@@ -104,7 +104,7 @@ class MaskFolderTest(support.TestCase):
         root = support.tree({"a/x.JPG": None, "a/x_seg.png": PNG, "a/x_parts_1.png": PNG})
         together = tfext.MaskFolder(root, root)
         self.assertEqual(
-            (together.column("file_name").tolist(), together.problems()), ([b"a/x.JPG"], [])
+            (together.column("file_name").tolist(), together.facts.problems), ([b"a/x.JPG"], [])
         )
 
     def test_a_file_without_its_partner_is_named(self):

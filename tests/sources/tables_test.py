@@ -1,6 +1,5 @@
 """Tar files and tables."""
 
-import gzip
 import json
 import os
 
@@ -11,7 +10,6 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tests.sources.contract_test import write_tar
 
 CLEAN = 'file_name,label,text,score\ncat/a.png,1,"red, ""big""",0.5\nb.png,0,007,2\n'
 SEMICOLONS = r'''Photos;;;
@@ -43,7 +41,9 @@ class TarTest(support.TestCase):
             "x" * 120 + ".cls": b"-1",
         }
         with self.assertWarnsRegex(UserWarning, '1 records, such as .*xxx, have no "seg.png"'):
-            first, second = stored(tfext.Tar(write_tar(support.folder() / "a.tar", files.items())))
+            first, second = stored(
+                tfext.Tar(support.write_tar(support.folder() / "a.tar", files.items()))
+            )
         expected = {"key": b"./v1.0/a", "image": b"photo", "seg.png": b"map", "label": 7}
         self.assertEqual(first, expected | {"text": "café".encode()})
         self.assertEqual((second["image"], second["label"], second["text"]), (b"other", -1, b""))
@@ -51,17 +51,18 @@ class TarTest(support.TestCase):
     def test_img2datasets_folder_a_range_and_a_rewritten_shard(self):
         root = support.tree({"00000.parquet": b"x", "00000_stats.json": b"{}"})
         for shard in range(3):
-            write_tar(root / f"0000{shard}.tar", [(f"{shard}.jpg", b"x"), (f"{shard}.json", b"{}")])
+            support.write_tar(
+                root / f"0000{shard}.tar", [(f"{shard}.jpg", b"x"), (f"{shard}.json", b"{}")]
+            )
         self.assertEqual(tfext.source(root).column("key").tolist(), [b"0", b"1", b"2"])
-        write_tar(root / "00001.tar", [("new.jpg", b"y"), ("new.json", b"[]")])
+        support.write_tar(root / "00001.tar", [("new.jpg", b"y"), ("new.json", b"[]")])
         source = tfext.Tar(root / "{00001..00002}.tar")
         self.assertEqual(source.column("json").tolist(), [b"[]", b"{}"])
 
-    def test_what_cannot_be_read_in_place(self):
-        path = write_tar(support.folder() / "a.tar", [("a.jpg", bytes(999)), ("b.jpg", b"x")])
-        path.with_suffix(".tgz").write_bytes(gzip.compress(path.read_bytes()))
-        with self.assertRaisesRegex(ValueError, "a.tgz: a compressed tar.*gunzip"):
-            tfext.load(path.with_suffix(".tgz"))
+    def test_a_truncated_tar(self):
+        path = support.write_tar(
+            support.folder() / "a.tar", [("a.jpg", bytes(999)), ("b.jpg", b"x")]
+        )
         for length in (1536, 700):
             os.truncate(path, length)
             with self.assertRaisesRegex(ValueError, "a.tar: not a tar file, or a truncated one"):
@@ -84,7 +85,7 @@ class TableTest(support.TestCase):
     )
     def test_as_people_save_it(self, name, content):
         table = self.table(name, content)
-        columns = {key: value.numpy().tolist() for key, value in table.columns_at_hand.items()}
+        columns = {key: value.numpy().tolist() for key, value in table.facts.columns.items()}
         expected = {"label": [1, 0], "text": [b'red, "big"', b"007"], "score": [0.5, 2]}
         self.assertEqual(columns, {"file_name": [b"cat/a.png", b"b.png"], **expected})
         self.assertEqual(table.column("image").tolist(), [b"A", b"B"])

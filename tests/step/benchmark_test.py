@@ -76,7 +76,7 @@ class BenchmarkTest(support.TestCase):
         self.assertRegex(output, r"(?s)\nall +4( +1.0+){3}\n.*things( +1.0+){3}\n.*car( +1.0+){4}")
         self.assertEqual(json.loads((root / "scores").read_text())["PQ_per_class"]["1"], 1)
         self.assertRegex(run("check", root, named)[0], "4 train frames, .* 0 problems")
-        self.assertIn("class 1 has instance ids", run("check", root, "--dataset=kitti_step")[0])
+        self.assertIn("class 1 has instance ids", run("check", root, "--benchmark=kitti_step")[0])
 
     @parameterized.parameters(
         ({"things": ["bus"]}, "each of things must be one of"),

@@ -1,1 +1,1 @@
-"""What every layer uses: argument checks, files, threads and tf.data's missing control flow."""
+"""Argument checks, the cache, archives, and tf.data's missing control flow."""

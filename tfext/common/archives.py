@@ -14,9 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 
-import tensorflow as tf
-
-from tfext.common import storage
+from tfext import storage
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
 _DAMAGE = (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error)
@@ -38,9 +36,7 @@ class Entry:
         if self.archive is None:
             return storage.read(self.path)
         if isinstance(self.member, tuple):
-            with storage.open_file(self.archive) as file:
-                file.seek(self.member[0])
-                return file.read(self.member[1])
+            return storage.read(self.archive, *self.member)
         try:
             return _zip(self.archive).read(str(self.member))
         except _DAMAGE as error:
@@ -60,8 +56,7 @@ def scan(root: str, archive_names: Sequence[str], scratch: str) -> Iterator[Entr
 
 def members(archive: str, scratch: str) -> list[Entry]:
     """The files in a zip or a tar. A gzipped tar cannot seek, so it is inflated into `scratch`."""
-    with storage.open_file(archive) as file:
-        magic = file.read(2)
+    magic = storage.read(archive, 0, 2)
     try:
         if magic == b"PK":
             names = [info.filename for info in _zip(archive).infolist() if not info.is_dir()]
@@ -83,16 +78,16 @@ def members(archive: str, scratch: str) -> list[Entry]:
 
 def _inflate(archive: str, scratch: str) -> str:
     plain = os.path.join(scratch, f"{uuid.uuid4().hex}.tar")
-    with storage.open_file(archive) as packed, storage.open_file(plain, "wb") as out:
+    with storage.open_file(archive, block=2**22) as packed, open(plain, "wb") as out:
         shutil.copyfileobj(gzip.GzipFile(fileobj=packed, mode="rb"), out, 2**20)
     return plain
 
 
 def _zip(path: str) -> zipfile.ZipFile:
-    return _open_zip(path, tf.io.gfile.stat(path).mtime_nsec, os.getpid())
+    return _open_zip(path, storage.stat(path).stamp, os.getpid())
 
 
 @functools.lru_cache(maxsize=4)
-def _open_zip(path: str, modified: int, process: int) -> zipfile.ZipFile:
+def _open_zip(path: str, stamp: storage.Stamp, process: int) -> zipfile.ZipFile:
     """Listing a large zip is slow, so it stays open. Threads may share it, processes may not."""
-    return zipfile.ZipFile(storage.open_file(path) if storage.is_remote(path) else path)
+    return zipfile.ZipFile(storage.open_file(path, stamp))

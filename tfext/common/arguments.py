@@ -3,11 +3,14 @@
 import math
 import numbers
 import os
+import re
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
+
+from tfext import storage
 
 
 def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
@@ -41,7 +44,19 @@ def text(name: str, value: Any) -> str:
 def path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not {_typed(value)}.")
-    return os.path.expanduser(os.fspath(value))
+    # pathlib makes one slash of a URL's two.
+    name = value if isinstance(value, str) else re.sub(r"^(\w\w+:/)(?!/)", r"\1/", os.fspath(value))
+    return storage.as_path(name)
+
+
+def paths(name: str, value: Any) -> list[str]:
+    """One path, or a list of at least one."""
+    if not isinstance(value, str | os.PathLike | Iterable):
+        raise TypeError(f"{name} must be a path or a list of paths, not {shown(value)}.")
+    names = [value] if isinstance(value, str | os.PathLike) else list(value)
+    if not names:
+        raise ValueError(f"{name} is empty; name at least one.")
+    return [path(f"each of {name}", each) for each in names]
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
@@ -74,7 +89,7 @@ def shown(value: Any) -> str:
     """`repr(value)`, kept short: it may be a whole dataset."""
     short = reprlib.Repr()
     short.maxlevel, short.maxstring, short.maxother = 2, 200, 80
-    return short.repr(value)[:300]
+    return re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", short.repr(value))[:300]
 
 
 def _within(name: str, value: Any, low: float, high: float) -> None:

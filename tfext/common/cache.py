@@ -1,67 +1,114 @@
-"""Indexes of files, kept in the user's cache folder, which can be deleted at any time."""
+"""What is worked out from a file, kept in the user's cache folder, which can be deleted any time.
+
+Each entry is an .npz file. Its last array is the identity of the file that it was made from.
+"""
 
 import contextlib
+import functools
 import hashlib
 import os
+import time
 import uuid
 import warnings
 import zipfile
-from collections.abc import Callable
-from typing import IO, Any
+from collections.abc import Callable, Iterable
+from typing import IO
 
 import numpy as np
-import tensorflow as tf
 
-from tfext.common import storage
+from tfext import storage
 
 Arrays = dict[str, np.ndarray]
 
+_VALUES = "values"
+_STALE_SECONDS = 3600
+
 
 def place(kind: str, path: str) -> str:
-    """Where the index of this kind is kept for a file."""
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.environ.get("TFEXT_CACHE_DIR") or os.path.join(users, "tfext")
-    name = os.fsencode(path if storage.is_remote(path) else os.path.realpath(path))
-    return os.path.join(folder, kind, hashlib.sha256(name).hexdigest())
+    name = hashlib.sha256(os.fsencode(f"{kind} {storage.real(path)}")).hexdigest()
+    return os.path.join(folder, f"{name}.npz")
 
 
-def identity(path: str) -> bytes:
-    """Changes when the file does. A copy can keep its size and mtime, but not its ctime."""
-    if storage.is_remote(path):
-        remote = tf.io.gfile.stat(path)
-        facts = [remote.length, remote.mtime_nsec]
-    else:
-        local = os.stat(path)
-        facts = [local.st_size, local.st_mtime_ns, local.st_ctime_ns, local.st_ino]
-    with storage.open_file(path) as file:
-        return hashlib.sha256(repr(facts).encode() + file.read(4096)).digest()
+def arrays(kind: str, path: str, stat: storage.Stat, make: Callable[[], Arrays]) -> Arrays:
+    """What `make` gives, made anew only once the file has changed."""
+    where, identity = place(kind, path), _identity(path, stat)
+    if (kept := _kept(where, identity)) is None:
+        kept = made = make()
+        try:
+            _keep(where, identity, lambda *_: made)
+        except OSError:
+            warnings.warn(
+                f"Cannot write to {os.path.dirname(where)}, so files are indexed anew each time. "
+                "Set TFEXT_CACHE_DIR to a folder with room.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+    return kept
 
 
-def arrays(kind: str, path: str, make: Callable[[str], Arrays]) -> Arrays:
-    """What `make` gives for a file, made anew only once that has changed."""
-    where, stamp = place(kind, path), np.frombuffer(identity(path), np.uint8)
-    with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-        kept = dict(np.load(where))
-        if np.array_equal(kept.pop("identity"), stamp):
-            return kept
-    made: dict[str, Any] = make(path)
-    keep(where, lambda file: np.savez(file, identity=stamp, **made))
+def copied(
+    kind: str, path: str, stat: storage.Stat, values: Iterable[bytes]
+) -> tuple[str, np.ndarray]:
+    """A local file that holds the values end to end, and their bounds in it."""
+    where, identity = place(kind, path), _identity(path, stat)
+
+    def copy(archive: zipfile.ZipFile, file: IO[bytes]) -> Arrays:
+        with archive.open(_VALUES, "w", force_zip64=True) as member:
+            return {"bounds": np.cumsum([file.tell(), *map(member.write, values)])}
+
+    return where, (_kept(where, identity) or _keep(where, identity, copy))["bounds"]
+
+
+def loaded(file: str | IO[bytes]) -> Arrays:
+    """The arrays of an .npz file, or none if it is absent or damaged."""
+    with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:  # Of a dozen kinds.
+        names = (name for name in archive.namelist() if name != _VALUES)
+        return {name[:-4]: _array(archive.open(name)) for name in names}
+    return {}
+
+
+def _array(member: IO[bytes]) -> np.ndarray:
+    array = np.lib.format.read_array(member, allow_pickle=False)
+    if member.read(1):  # Its checksum is compared only at its end.
+        raise ValueError
+    return array
+
+
+def _identity(path: str, stat: storage.Stat) -> np.ndarray:
+    # A disk's clock is coarse, and a server may tell no version at all.
+    start = storage.read(path, 0, 4096) if stat.history else b""
+    unknown = b"" if stat.stamp.version else uuid.uuid4().bytes
+    return np.array(hashlib.sha256(repr(stat).encode() + start + unknown).hexdigest())
+
+
+def _kept(where: str, identity: np.ndarray) -> Arrays | None:
+    kept = loaded(where)
+    return kept if np.array_equal(kept.pop("identity", ""), identity) else None
+
+
+def _keep(
+    where: str, identity: np.ndarray, make: Callable[[zipfile.ZipFile, IO[bytes]], Arrays]
+) -> Arrays:
+    """The data may be private, so the cache is."""
+    os.makedirs(os.path.dirname(where), 0o700, exist_ok=True)
+    with (
+        storage.staged([where], f".{uuid.uuid4().hex}") as (draft,),
+        open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
+        made = make(archive, file)
+        for name, array in {**made, "identity": identity}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    _remove_stale_drafts(os.path.dirname(where))
     return made
 
 
-def keep(place: str, write: Callable[[IO[bytes]], Any]) -> None:
-    """Writes an index whole or not at all. Without room for it, that is only a warning."""
-    try:
-        os.makedirs(os.path.dirname(place), exist_ok=True)
-        with storage.staged([place], f".{uuid.uuid4().hex}") as (draft,), open(draft, "wb") as file:
-            write(file)
-        storage.remove_stale_drafts(place)
-    except (FileNotFoundError, tf.errors.NotFoundError):
-        pass  # Another process was quicker, and took the draft away.
-    except (OSError, tf.errors.OpError):
-        warnings.warn(
-            f"Cannot write to {os.path.dirname(place)}, so files are indexed anew each time. "
-            "Set TFEXT_CACHE_DIR to a folder with room.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+@functools.cache
+def _remove_stale_drafts(folder: str) -> None:
+    for draft in (entry for entry in os.scandir(folder) if entry.name.endswith(".partial")):
+        with contextlib.suppress(OSError):  # Another process was quicker.
+            if time.time() - draft.stat().st_mtime > _STALE_SECONDS:
+                os.remove(draft.path)

@@ -9,18 +9,13 @@ Dataset: TypeAlias = tf.data.Dataset
 from_variant, to_variant = tf.data.experimental.from_variant, tf.data.experimental.to_variant
 
 
-def tries(dataset: Dataset, count: tf.Tensor | int) -> Dataset:
+def _tries(dataset: Dataset, count: tf.Tensor | int) -> Dataset:
     """What `count` requests for an element give, errors aside.
 
     `ignore_errors` alone would never return from a reader that fails each time it is asked.
     """
     requests = Dataset.from_tensors(tf.constant(0, tf.int64)).repeat(count)
     return Dataset.choose_from_datasets([dataset], requests).ignore_errors()
-
-
-def first_or_else(dataset: Dataset, fallback: Dataset) -> Dataset:
-    """The first element of `dataset`, or where that fails or is absent, that of `fallback`."""
-    return tries(dataset, 1).concatenate(fallback).take(1)
 
 
 def by_rows(function: Callable[[tf.Tensor], Any], rows: tf.Tensor) -> tuple[Any, tf.Tensor]:
@@ -40,7 +35,7 @@ def by_rows(function: Callable[[tf.Tensor], Any], rows: tf.Tensor) -> tuple[Any,
     attempts = attempts.concatenate(Dataset.from_tensors(rows).map(mended))
     results = attempts.map(lambda rows, survived: (function(rows), survived))
     zeros = tf.nest.map_structure(lambda spec: blank(spec, count), results.element_spec)
-    results = tries(results, 2).concatenate(Dataset.from_tensors(zeros))
+    results = _tries(results, 2).concatenate(Dataset.from_tensors(zeros))
     values, survived = results.take(1).get_single_element()
     return values, tf.ensure_shape(survived, rows.shape)
 
@@ -75,56 +70,3 @@ def endlessly(dataset: Dataset) -> Dataset:
     """Its first element over and over, in a form that the tf.data service gives to each worker."""
     first = dataset.take(1).flat_map(lambda *parts: Dataset.from_tensors(parts).repeat())
     return Dataset.range(tf.int64.max).flat_map(lambda _: first)
-
-
-def with_length(dataset: Dataset, length: int) -> Dataset:
-    """Declares how many elements there are, or INFINITE_CARDINALITY.
-
-    `assert_cardinality` would raise where the tf.data service divides the elements among workers.
-    A choice that has an endless input counts as endless, even if that input is never chosen.
-    """
-    zero = Dataset.from_tensors(tf.constant(0, tf.int64))
-    always_first = Dataset.range(tf.int64.max).flat_map(lambda _: zero.repeat())
-    never_chosen = zero.flat_map(lambda _: _nothing(dataset.element_spec)).repeat()
-    endless = Dataset.choose_from_datasets([dataset, never_chosen], always_first)
-    return endless if length == tf.data.INFINITE_CARDINALITY else endless.take(length)
-
-
-def new_number_each_iteration(seed: int) -> Dataset:
-    """One int64, another on each iteration. `Dataset.random` would mix in the global seed."""
-    numbers = tf.raw_ops.RandomDatasetV2(
-        seed=seed,
-        seed2=1,  # Two zeros would ask for the system's entropy.
-        seed_generator=tf.raw_ops.DummySeedGenerator(),
-        rerandomize_each_iteration=True,
-        output_types=[tf.int64],
-        output_shapes=[[]],
-    )
-    return from_variant(numbers, tf.TensorSpec([], tf.int64)).take(1)
-
-
-def count_of_iteration(number: tf.Tensor, seed: int) -> tf.Tensor:
-    """How many iterations came before the one that got this number. Beyond 4,096, the number."""
-    with tf.init_scope():
-        numbers = new_number_each_iteration(seed).repeat().batch(4096).take(1).get_single_element()
-    matches = tf.equal(numbers, number)
-    return tf.where(tf.reduce_any(matches), tf.argmax(matches), number)
-
-
-def shuffled(dataset: Dataset, buffer_size: int, seed: tf.Tensor) -> Dataset:
-    """`Dataset.shuffle`, without the global seed."""
-    specs = tf.nest.flatten(dataset.element_spec)
-    mixed = tf.raw_ops.ShuffleDataset(
-        input_dataset=to_variant(dataset),
-        buffer_size=buffer_size,
-        seed=seed,
-        seed2=1,
-        reshuffle_each_iteration=False,
-        output_types=[spec.dtype for spec in specs],
-        output_shapes=[spec.shape for spec in specs],
-    )
-    return from_variant(mixed, dataset.element_spec)
-
-
-def _nothing(element_spec: Any) -> Dataset:
-    return from_variant(to_variant(Dataset.range(0)), element_spec)

@@ -13,7 +13,7 @@ from tfext.common.archives import Entry
 
 
 @dataclasses.dataclass(frozen=True)
-class Picture:
+class Undecoded:
     """A whole JPEG or PNG file, not decoded."""
 
     data: bytes
@@ -21,7 +21,7 @@ class Picture:
     mode: str
 
 
-def read_whole(entry: Entry) -> Picture:
+def read_whole(entry: Entry) -> Undecoded:
     """Reads an image file, and refuses a truncated one, without decoding its pixels."""
     data = entry.read()
     with opened(entry, data) as image:
@@ -32,7 +32,7 @@ def read_whole(entry: Entry) -> Picture:
         elif data.find(b"\xff\xd9", image.fp.tell()) < 0:  # The header has been read, to the scan.
             raise EOFError("it has no end marker")
     turned = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return Picture(data, (size[1], size[0]) if turned else size, mode)
+    return Undecoded(data, (size[1], size[0]) if turned else size, mode)
 
 
 @contextlib.contextmanager

@@ -10,9 +10,9 @@ from tfext.common import arguments
 from tfext.flowers102 import layout
 from tfext.flowers102.source import FlowersSource
 from tfext.loader.load import MAX_WORKERS, load
-from tfext.loader.order import Selection
-from tfext.loader.records import Path, Records
 from tfext.loader.samplers import DistributedSampler
+from tfext.loader.selection import Selection
+from tfext.sources.tfrecord.records import Path, Records
 from tfext.sources.tfrecord.schema import Schema
 
 _USAGES = {
@@ -116,7 +116,7 @@ class TFRecordDataset(_Loaded):
         if columns_list is not None and not isinstance(columns_list, list | tuple):
             raise TypeError(f"columns_list must be a list of names, not {columns_list!r}.")
         order = _order(shuffle, num_samples, num_shards, shard_id, wraps, num_parallel_workers)
-        source = Records(dataset_files, schema).as_columns(not num_samples, columns_list)
+        source = Records(dataset_files, schema, columns=columns_list or (), capped=not num_samples)
         super().__init__(load(source, preprocess=None, seed=seed, **order))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext import ops
+from tfext import ops, storage
 from tfext.common import arguments
 from tfext.engine.fields import MissingKey
 from tfext.engine.pipeline import pipeline
@@ -52,9 +52,10 @@ class SentencepieceTokenizer:
     def __post_init__(self) -> None:
         arguments.integer("max_len", self.max_len, 1)
         # Tests written for vit_jax mock these very calls, so they stay as they are.
-        model = tf.io.gfile.GFile(self.vocab_path, "rb").read()
-        if isinstance(model, bytes) and tf.io.gfile.exists(self.vocab_path):
-            vocabularies.SentencePieceModel(self.vocab_path, model).id_of("</s>")
+        path = arguments.path("vocab_path", self.vocab_path)
+        model = storage.read(path) if storage.is_url(path) else tf.io.gfile.GFile(path, "rb").read()
+        if isinstance(model, bytes) and storage.exists(path):
+            vocabularies.SentencePieceModel(path, model).id_of("</s>")
         tokenizer = vocabularies.tensorflow_text().SentencepieceTokenizer(model=model, add_eos=True)
         object.__setattr__(self, "_tokenizer", tokenizer)
         object.__setattr__(self, "eos_token", tokenizer.string_to_id("</s>"))

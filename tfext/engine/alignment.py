@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.engine import fields
-from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import Op
+from tfext.engine.uses import is_discarded
 
 _PICTURE_STARTS = [b"\xff\xd8\xff", b"\x89PN"]
 _BOX_WORD = re.compile(r"(?<![a-z])(b|bounding|gt)?box(es)?(?![a-z])")
@@ -25,11 +25,13 @@ def check_nothing_is_left_behind(
 
     Fields that the pipeline made itself, with `copy` or `outkey=`, are kept apart on purpose.
     """
-    known, roles = tf.get_static_value(size), context.roles
+    known, roles = tf.get_static_value(size), context.scene.roles
     covered = {*roles, *(key for role in roles.values() for key in role.companions)}
     sides = [None, None] if known is None else np.ravel(known).tolist()
-    for key, field in fields.flatten({k: v for k, v in example.items() if k in context.given}):
-        if key in covered or _is_discarded(key, context.later):
+    for key, field in fields.flatten(
+        {k: v for k, v in example.items() if k in context.scene.given}
+    ):
+        if key in covered or is_discarded(key, context.scene.later):
             continue
 
         def problem(way: str = "images= or masks=", key: str = key) -> str:
@@ -38,12 +40,12 @@ def check_nothing_is_left_behind(
                 "with key=."
             )
 
-        if key in (context.pictures or ()):
+        if key in (context.scene.pictures or ()):
             raise ValueError(problem())
         if not tf.is_tensor(field) or field.shape.rank is None:
             continue
         if field.dtype == tf.string:
-            if field.shape.rank == 0 and context.pictures is None:
+            if field.shape.rank == 0 and context.scene.pictures is None:
                 start = tf.strings.substr(field, 0, 3)
                 context.require(tf.reduce_all(tf.not_equal(start, _PICTURE_STARTS)), problem())
         elif _is_boxes(key, field):
@@ -62,18 +64,6 @@ def check_nothing_is_left_behind(
 
 def _declaring(key: str, role: str) -> str:
     return f'roles={{"{key}": tfext.roles.{role}}}'
-
-
-def _is_discarded(key: str, later: tuple[Any, ...]) -> bool:
-    """Whether a later op removes it, before any step may have used it."""
-    for step in later:
-        if not isinstance(step, Op):
-            return False
-        if step.discards_field(key):
-            return True
-        if may_throw(step) or f'"{key.partition("/")[0]}' in str(step).replace("'", '"'):
-            return False
-    return False
 
 
 def _is_boxes(key: str, field: Any) -> bool:

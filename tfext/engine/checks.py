@@ -13,6 +13,8 @@ from tfext.common.datasets import blank
 
 Result = TypeVar("Result")
 
+THROWN = 'raised an error, which on_error="raise" shows'
+
 
 class Verdict(NamedTuple):
     sound: tf.Tensor
@@ -37,10 +39,9 @@ class Checks:
     native: bool
     batched: bool = False  # Every condition, and each tensor in a message, has a row axis.
     name: Callable[[], tf.Tensor] | None = None  # Of the record, for an error that is raised here.
-    # What may throw rather than report: for TensorFlow's ops what that would mean, and for the
-    # user's code its name. `load` puts a guard around an example only if there is any.
+    # For each thing that may throw rather than report, what that would mean. `load` puts a guard
+    # around an example only if there is any.
     hazards: list[str] = dataclasses.field(default_factory=list)
-    foreign: list[str] = dataclasses.field(default_factory=list)
     _failures: tuple[_Check, ...] = ()
     _warnings: tuple[_Check, ...] = ()
     _logs: bool = False  # Whether a graph outside `load` logs warnings, and so is stateful.
@@ -69,6 +70,10 @@ class Checks:
             self._warnings += (_Check(condition, message),)
             if tf.executing_eagerly():
                 warnings.warn(self._told(self._warnings[-1:]).numpy().decode(), stacklevel=1)
+
+    def note_foreign(self, name: str) -> None:
+        """The user's code of this name is about to run, and may throw."""
+        self.hazards.append(f"{name} {THROWN}.")
 
     def attempt(self, function: Callable[[], Result], reason: str) -> Result:
         """`function()`, for TensorFlow ops that throw errors which name neither file nor field."""
@@ -138,11 +143,15 @@ class Checks:
         return _all(self._failures)
 
     @property
+    def conditions(self) -> tuple[_Check, ...]:
+        return self._failures + self._warnings
+
+    @property
     def is_empty(self) -> bool:
-        return not (self._failures or self._warnings)
+        return not self.conditions
 
     def verdict(self) -> Verdict:
-        checks = self._failures + self._warnings
+        checks = self.conditions
         if self.is_empty:
             return Verdict(tf.constant(True), tf.constant(""))
         quiet = _all(checks)

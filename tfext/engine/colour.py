@@ -11,7 +11,7 @@ from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.passes import FusingOp, Phase
 from tfext.engine.picture import Picture
-from tfext.engine.program import Choice, Drawn
+from tfext.engine.program import Drawn, Lottery
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,13 +23,13 @@ class ColourOp(FusingOp):
     def check(self) -> None:
         super().check()
         arguments.number("p", vars(self).get("p", 1), 0, 1)
-        self.choice()
+        self.lottery()
 
     def table(self, seed: tf.Tensor) -> tf.Tensor:
         """What each level becomes: 256 values, or so many for each of red, green and blue."""
         raise NotImplementedError(f"{type(self).__name__} must define table(seed).")
 
-    def choice(self) -> Choice | None:
+    def lottery(self) -> Lottery | None:
         """In place of a table: the kernel's steps. It checks the arguments that they take."""
         return None
 
@@ -37,8 +37,8 @@ class ColourOp(FusingOp):
         return True
 
     def describe(self, example: Example, context: Context) -> Example:
-        if choice := self.choice():
-            drawn = Drawn(choice, *context.reserve_draw())
+        if lottery := self.lottery():
+            drawn = Drawn(lottery, *context.reserve_draw())
             return self.with_steps(lambda program: program.then(drawn), example, context)
         levels = tf.round(tf.cast(self.table(context.draw_seed()), tf.float32))
         table = tf.broadcast_to(tf.saturate_cast(levels, tf.uint8), [3, 256])

@@ -2,7 +2,6 @@
 
 import contextvars
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -12,8 +11,10 @@ import tensorflow as tf
 from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.engine.roles import Declaration, Role
+from tfext.engine.roles import Role
+from tfext.engine.scene import Scene
 from tfext.engine.seeds import SEED
+from tfext.storage.paths import SECRETS
 
 VALID = "valid"  # The key of what tells rows of padding from the others.
 
@@ -28,21 +29,9 @@ class Context(Checks):
 
     seed: tf.Tensor | None = None
     draws: int = 0  # From that seed so far.
-    declaration: Declaration = dataclasses.field(default_factory=Declaration)
-    source_roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)
-    # The fields that the source leaves encoded, and what each decodes to. None if it cannot tell.
-    pictures: Mapping[str, tf.TensorSpec] | None = None
-    given: frozenset[str] = frozenset()  # The keys of the input, as against those that ops made.
-    later: tuple[Any, ...] = ()  # The steps after this one.
     wanted: Any = True  # In a batch, false for each row of padding.
-    batch_fills: dict[str, float] = dataclasses.field(default_factory=dict)  # From `pad_batch`.
-    added_roles: dict[str, Role] = dataclasses.field(default_factory=dict)  # By ops, as they go.
-    in_view: Example = dataclasses.field(default_factory=dict)  # What a geometric op is moving.
-    _CARRIED: ClassVar[tuple[str, ...]] = ("_logs", "seed", "draws")
-
-    @property
-    def roles(self) -> dict[str, Role]:
-        return self.declaration.over(self.source_roles) | self.added_roles
+    scene: Scene = dataclasses.field(default_factory=Scene)
+    _CARRIED: ClassVar[tuple[str, ...]] = ("_logs", "seed", "draws", "scene")
 
     @property
     def valid(self) -> tf.Tensor:
@@ -51,7 +40,7 @@ class Context(Checks):
 
     def roles_in(self, example: Example, kind: Any = Role) -> dict[str, Any]:
         """The keys of the example's fields whose role is of this kind, each with that role."""
-        chosen = {key: role for key, role in self.roles.items() if isinstance(role, kind)}
+        chosen = {key: role for key, role in self.scene.roles.items() if isinstance(role, kind)}
         return {key: role for key, role in chosen.items() if fields.get(example, key) is not None}
 
     def draw_seed(self) -> tf.Tensor:
@@ -99,15 +88,20 @@ def run_alone(
         raise TypeError(f"A pipeline takes a dict of tensors, not {type(example).__name__}.")
     given = _as_tensors(example)
     seed = _checked_seed(given.pop(SEED), batched) if SEED in given else None
-    context = Context(True, batched, seed=seed, given=frozenset(given))
+    context = Context(True, batched, seed=seed, scene=Scene(given=frozenset(given)))
+    if seed is not None and (repeats := _earlier_draws(example)):
+        context.seed = seeds.fold(*tf.unstack(seed, 2, axis=-1), len(repeats))
     if batched and (seed is None or seed.shape.rank == 1) and (rows := _rows(given)) is not None:
-        context.seed = seeds.fold(*tf.unstack(seeds.fresh() if seed is None else seed), rows)
+        context.seed = seeds.fold(
+            *tf.unstack(seeds.fresh() if seed is None else context.seed), rows
+        )
     context.wanted = given.get(VALID, True) if batched else True
     if isinstance(name := given.get("file_name"), tf.Tensor) and name.dtype == tf.string:
-        context.name = lambda: name
+        context.name = lambda: tf.strings.regex_replace(name, SECRETS, r"\1\2")
     if caller := _caller.get():
         outer, graph = caller
-        context.source_roles, context.pictures = outer.source_roles, outer.pictures
+        known = {name: getattr(outer.scene, name) for name in ("source_roles", "pictures")}
+        context.scene = context.scene.replace(**known)
         # A tf.function of the user's own outlives this example, and so must not hold its name.
         if outer.name and graph is tf.compat.v1.get_default_graph():
             context.name = outer.name
@@ -116,7 +110,7 @@ def run_alone(
     if seed is None:
         return context.checked(result)
     if context.draws:
-        _warn_if_drawn_before(example)
+        _earlier_draws(example).append(True)
     last = context.next_seed()
     return context.checked({**result, SEED: last[0] if last.shape.rank > seed.shape.rank else last})
 
@@ -142,16 +136,9 @@ def _checked_seed(seed: Any, batched: bool) -> tf.Tensor:
     return tf.cast(seed, tf.int64)
 
 
-def _warn_if_drawn_before(example: Mapping[str, Any]) -> None:
+def _earlier_draws(example: Mapping[str, Any]) -> list[Any]:
+    """One for each call that has drawn for these very tensors. A later call must draw otherwise."""
     if not tf.is_symbolic_tensor(seed := example[SEED]):
-        return
-    draws = seed.graph.get_collection_ref("tfext_draws")
+        return []
     inputs = [getattr(leaf, "name", None) for leaf in tf.nest.flatten(example)]
-    if (draw := repr(inputs)) in draws:
-        warnings.warn(
-            f"Random ops run twice on one example with one {SEED}, so they draw the same both "
-            f"times. Use the op views(...), or give the second call the {SEED} that the first "
-            "returns.",
-            stacklevel=4,
-        )
-    draws.append(draw)
+    return seed.graph.get_collection_ref(("tfext draws", id(seed.graph), *inputs))

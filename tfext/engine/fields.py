@@ -50,3 +50,9 @@ def within(key: str, outer: str) -> bool:
 
 def keys_present(example: Mapping[str, Any]) -> str:
     return f"The example has: {', '.join(sorted(map(str, example))) or 'no keys'}."
+
+
+def is_same(example: Any, other: Mapping[str, Any]) -> bool:
+    """Whether they hold the very same tensors."""
+    has_its_keys = isinstance(example, Mapping) and example.keys() == other.keys()
+    return has_its_keys and all(example[key] is field for key, field in other.items())

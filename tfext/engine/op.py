@@ -12,7 +12,7 @@ class Negate(tfext.ops.Op):            # "negate" or "negate(top=1.0)" in a spec
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ from tfext.engine import fields
 from tfext.engine.context import Context, run_alone
 from tfext.engine.fields import Example, MissingKey, keys_present
 from tfext.engine.roles import Image
+from tfext.storage.paths import as_path, is_web
 
 OpClass = TypeVar("OpClass", bound="type[Op]")
 
@@ -80,6 +81,14 @@ class Op:
 
     # What the plan asks of an op.
 
+    def reads(self) -> Collection[str] | None:
+        """The keys that it reads by name, rather than by their roles. None stands for any."""
+        return None
+
+    def writes(self) -> Collection[str] | None:
+        """The keys that it may add. None stands for any."""
+        return None
+
     def runs_as(self, native: bool) -> str:
         """For `Pipeline.explain`."""
         return path_name(in_c=False)
@@ -97,6 +106,10 @@ class Op:
 
     def discards_field(self, key: str) -> bool:
         return False
+
+    def batch_fills(self) -> Mapping[str, float]:
+        """The fields that `load` is to pad to the largest in each batch, and with what."""
+        return {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,6 +173,12 @@ class FieldOp(Op):
     def aim(self) -> tuple[str, str] | None:
         return self.in_and_out() if self.key or self.inkey or self.outkey else None
 
+    def reads(self) -> Collection[str]:
+        return self.aim[:1] if self.aim else ()
+
+    def writes(self) -> Collection[str]:
+        return self.aim[1:] if self.aim else ()
+
     def images_in(self, example: Example, context: Context) -> list[tuple[str, str]]:
         """The key of each image that it works on, and the key of its result."""
         if self.aim:
@@ -170,7 +189,7 @@ class FieldOp(Op):
         return [(key, key) for key in images]
 
     def no_image(self, example: Example, context: Context) -> MissingKey:
-        wanted = [key for key, role in context.roles.items() if isinstance(role, Image)]
+        wanted = [key for key, role in context.scene.roles.items() if isinstance(role, Image)]
         return MissingKey(
             f"{self}: there is no {' or '.join(wanted) or 'image'}. {keys_present(example)} "
             "Name yours with key=, images=, masks= or roles=."
@@ -235,6 +254,8 @@ def _literal(value: Any) -> Any:
         return _literal(list(value.items()))
     if isinstance(value, set | frozenset):
         return tuple(sorted(value))
+    if isinstance(value, str) and is_web(value):
+        return as_path(value)  # So that it prints without its query.
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import enum
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import fields
+from tfext.engine import fields, uses
 from tfext.engine.alignment import check_nothing_is_left_behind
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
@@ -57,7 +57,7 @@ class FusingOp(FieldOp):
             images = [present[key] for key in context.roles_in(example, Image)]
             return [(key, key, role.among(present[key], images)) for key, role in roles.items()]
         self.read(example, self.aim[0])
-        named = [context.roles.get(key, Role()) for key in self.aim]
+        named = [context.scene.roles.get(key, Role()) for key in self.aim]
         chosen = (role for role in named if type(role) not in (Role, Image))
         return [(*self.aim, next(chosen, Image()))]
 
@@ -82,6 +82,10 @@ class GeometricOp(FusingOp):
         """The view after this op. It touches no pixel."""
         raise NotImplementedError(f"{type(self).__name__} must define move(view, context).")
 
+    def move_over(self, example: Example, view: View, context: Context) -> View:
+        """`move`, for an op that looks at the fields which the view is of."""
+        return self.move(view, context)
+
     def joins(self, peers: list[Any]) -> bool:
         return not any(
             op.aim != self.aim
@@ -102,6 +106,9 @@ class Pass(Op):
     def __str__(self) -> str:
         return "|".join(map(str, self.ops))
 
+    def reads(self) -> Collection[str] | None:
+        return uses.joined(op.reads() for op in self.ops)
+
     def takes(self, op: FusingOp) -> bool:
         if op.phase < self.ops[-1].phase or (op.aim and op.aim[0] != op.aim[1]):
             return False
@@ -115,7 +122,8 @@ class Pass(Op):
         return "; ".join(notes)
 
     def apply(self, example: Example, context: Context) -> Example:
-        context.foreign += [str(op) for op in self.ops if may_throw(op)]
+        for op in filter(may_throw, self.ops):
+            context.note_foreign(str(op))
         for op in self._of(Phase.DECODE):
             example = op.describe(example, context)
         geometry = self._of(Phase.GEOMETRY)
@@ -137,9 +145,8 @@ class Pass(Op):
         """Draws the one view that all fields share."""
         geometry = self._of(Phase.GEOMETRY)
         view = whole_view(geometry[0], moved, example, context)
-        context.in_view = example
         for op in geometry:
-            view = op.move(view, context)
+            view = op.move_over(example, view, context)
         return view
 
 
@@ -172,7 +179,7 @@ def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: C
     for inkey, outkey, role in moved:
         field = fields.get(example, inkey)
         if may_throw(role):  # The user's role gets pixels, and not tfext's promise of them.
-            context.foreign.append(type(role).__name__)
+            context.note_foreign(type(role).__name__)
             field = made(field, context)
         with _blaming(op, inkey):
             example = fields.put(example, outkey, role.move(field, view, context))

@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import fields, plan, spec
+from tfext.engine import fields, plan, spec, uses
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context, run_alone
 from tfext.engine.fields import Example, MissingKey, keys_present
@@ -113,15 +113,16 @@ def run(steps: Pipeline, example: Example, context: Context, is_start: bool = Tr
     """Applies a pipeline or a later part of one, and leaves its problems in the context."""
     declared = [key for own, role in steps.declaration.roles for key in (own, *role.companions)]
     for key in declared if is_start else ():
-        if fields.get(example, key) is None and not any(_writes(s, key) for s in steps.steps):
+        if fields.get(example, key) is None and not uses.may_be_written(key, steps.steps):
             raise MissingKey(f'"{key}" is declared, but absent. {keys_present(example)}')
-    outer = context.declaration, context.native, context.later
-    context.declaration, context.native = steps.declaration, context.native and steps.native
-    stages = plan.fuse(steps.steps)
+    outer, native, stages = context.scene, context.native, plan.fuse(steps.steps)
+    context.native = native and steps.native
     for done, stage in enumerate(stages, start=1):
-        context.later = (*stages[done:], *outer[2])
+        later = *stages[done:], *outer.later
+        context.scene = context.scene.replace(declaration=steps.declaration, later=later)
         example = _run_stage(stage, example, context)
-    context.declaration, context.native, context.later = outer
+    context.scene = context.scene.replace(declaration=outer.declaration, later=outer.later)
+    context.native = native
     return example
 
 
@@ -142,7 +143,7 @@ def _run_stage(stage: Any, example: Example, context: Context) -> Example:
 
     if not may_throw(stage):
         return apply(context)
-    context.foreign.append(name_of(stage))
+    context.note_foreign(name_of(stage))
     return context.unless_failed(apply)
 
 
@@ -154,8 +155,3 @@ def _call(function: Step, example: Example, context: Context) -> Example:
     if context.seed is not None:  # The function may have drawn from it, and left it as it was.
         context.seed, context.draws = result.pop(SEED, context.next_seed()), 1
     return result
-
-
-def _writes(step: Step, key: str) -> bool:
-    """Whether a step may make the field `key`."""
-    return may_throw(step) or key in str(step)

@@ -38,6 +38,15 @@ def batch_starts(steps: Sequence[Step]) -> tuple[int, int]:
     return can, must
 
 
+def batch_fills(steps: Iterable[Any]) -> dict[str, float]:
+    """Also those of the pipelines and specs within the steps."""
+    fills: dict[str, float] = {}
+    for step in steps:
+        inner = step.holds_steps() if isinstance(step, Op) else getattr(step, "steps", ())
+        fills |= batch_fills(inner) | dict(step.batch_fills() if isinstance(step, Op) else {})
+    return fills
+
+
 def _takes_batches(step: Step) -> bool:
     if isinstance(step, FusingOp):
         return step.phase >= Phase.TONE

@@ -36,7 +36,7 @@ def linear(constant: np.ndarray, **slopes: Sequence[float]) -> np.ndarray:
     return form
 
 
-class Choice(NamedTuple):
+class Lottery(NamedTuple):
     """With the probability `p`, one of several equally likely runs of `linear` steps."""
 
     options: Sequence[Sequence[np.ndarray]] | np.ndarray
@@ -44,7 +44,7 @@ class Choice(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    choice: Choice
+    lottery: Lottery
     seed: tf.Tensor
     number: int  # Of the draw from that seed.
 
@@ -81,12 +81,12 @@ class Program:
 def drawn_steps(draws: Sequence[Any], size: tf.Tensor) -> tf.Tensor:
     """The steps that some `Drawn` of one seed come to, on a picture of this size."""
     table, places, facts = [np.zeros((1, WIDTH, len(Term)))], [], []  # Row 0 does nothing.
-    for choice, _, number in draws:
-        start, (count, length) = sum(map(len, table)), np.shape(choice.options)[:2]
-        table.append(np.reshape(choice.options, (-1, WIDTH, len(Term))))
+    for lottery, _, number in draws:
+        start, (count, length) = sum(map(len, table)), np.shape(lottery.options)[:2]
+        table.append(np.reshape(lottery.options, (-1, WIDTH, len(Term))))
         for i in range(length):  # Its steps share the first two words.
             places.append([(number, word) for word in (0, 1, 2 + 3 * i, 3 + 3 * i, 4 + 3 * i)])
-            facts.append((start + i, count, length, choice.p))
+            facts.append((start + i, count, length, lottery.p))
     forms, (first, count, length, p) = np.concatenate(table), np.transpose(facts)
     words = seeds.words(draws[0].seed, [place for column in zip(*places) for place in column])
     chance, pick, draw, y, x = tf.split(seeds.uniform(words), 5)

@@ -27,7 +27,7 @@ def to_original(prediction: Any, steps: Any, size: Any, role: Role | None = None
     stages = [stage for stage in plan.fuse(steps.steps) if isinstance(stage, Pass)]
     for op in (op for stage in stages for op in stage.ops if isinstance(op, GeometricOp)):
         if op.aim in (None, ("image", "image")):
-            view = op.move(View.whole(size), context)
+            view = op.move_over({}, View.whole(size), context)
             if context.draws:
                 raise ValueError(f"{op} is random, so what it did cannot be undone.")
             size, ends = view.size, view.points(ends)

@@ -1,6 +1,6 @@
 """Randomness as a pure function: each draw is hashed from what it depends on."""
 
-import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +12,7 @@ from tfext.common import arguments
 SEED = "_seed"
 # Vast and odd, so that no count of draws takes one seed to another.
 _PER_DRAW, _PER_WORD = 0x9E3779B97F4A7C15, 0x632BE59BD9B4E019
-RESUMED = "tfext, resumed"  # The `dataset_name` in the options of a stream with a start_step.
+RESUMED: weakref.WeakSet[tf.data.Dataset] = weakref.WeakSet()  # Those with a start_step.
 
 
 def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
@@ -23,11 +23,10 @@ def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
     seed = checked(seed)
     if not isinstance(dataset.element_spec, Mapping):
         raise TypeError(f"with_seeds needs a dataset of dicts, not of {dataset.element_spec}.")
-    if getattr(dataset.options(), "dataset_name", None) == RESUMED:
-        warnings.warn(
-            "with_seeds counts from 0 wherever a stream resumes, so after start_step its draws "
-            f"differ. Put the random steps in load's preprocess, where each example has a {SEED}.",
-            stacklevel=2,
+    if _is_resumed(dataset):
+        raise ValueError(
+            "with_seeds counts from 0, so after start_step its draws would differ. Put the random "
+            f"steps in load's preprocess, where each example has a {SEED}."
         )
 
     @tf.autograph.experimental.do_not_convert
@@ -85,6 +84,10 @@ def below(words: tf.Tensor, limit: Any) -> tf.Tensor:
 def uniform(words: tf.Tensor) -> tf.Tensor:
     """A uniform float64 strictly between 0 and 1 for each hashed word."""
     return (tf.cast(words % 2**52, tf.float64) + 0.5) * 2**-52
+
+
+def _is_resumed(dataset: tf.data.Dataset) -> bool:
+    return dataset in RESUMED or any(map(_is_resumed, dataset._inputs()))  # noqa: SLF001
 
 
 def _wrapped(number: int) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfext.common import archives, storage
+from tfext import storage
+from tfext.common import archives
 from tfext.flowers102 import layout
 from tfext.sources.listed import Listed
 
@@ -15,10 +16,7 @@ class FlowersSource(Listed):
     never_throws = True
 
     def __init__(self, folder: str, splits: Sequence[str], segmentation: bool) -> None:
-        if not storage.is_folder(folder):
-            raise ValueError(
-                f"{folder}: there is no such folder. It should hold {layout.CONTENTS}."
-            )
+        storage.require_folder(folder, f"It should hold {layout.CONTENTS}.")
         files = layout.Files(map(archives.Entry, storage.walk(folder)), folder)
         by_split = files.photos(segmentation)
         photos = [photo for split in splits for photo in by_split[split]]
@@ -27,8 +25,7 @@ class FlowersSource(Listed):
         paths = {"image": [photo.image.path for photo in photos]}
         if segmentation:
             paths["segmentation"] = [photo.entries[1].path for photo in photos]
-        super().__init__(
-            {"label": tf.constant([photo.label for photo in photos], tf.uint32)}, paths
-        )
+        labels = tf.constant([photo.label for photo in photos], tf.uint32)
+        pictures = {key: tf.TensorSpec([None, None, 3], tf.uint8) for key in paths}
+        super().__init__({"label": labels}, paths, pictures=pictures)
         self.class_names = layout.class_names()
-        self.picture_specs = {key: tf.TensorSpec([None, None, 3], tf.uint8) for key in paths}

@@ -30,22 +30,14 @@ def decode(
     native: bool,
 ) -> Decoded:
     """The upright picture of a file whose header is sound, or a view of it."""
-    compiled, is_whole = codecs(native), view is None
+    compiled = codecs(native)
     view = (view or View.whole(header.size)).replace(orientation=header.orientation)
     size = header.size if view.transposed is None else swap_if(view.transposed, header.size)
     reduction = None
     if decoding.downscale and view.filter:
         view, size, reduction = _reduced(view, size, header.reducible)
-    in_c = render.runs_in_c(view.filter, decoding.dtype, tone, native)
-
     if compiled is None:
-        pixels, part = stock.pixels_for(data, decoding, view, size, reduction, exactly=in_c)
-        if is_whole and tone is None:
-            turned = tf.not_equal(header.orientation, 1)
-            return Decoded(
-                tf.cond(turned, lambda: render.render(pixels, part, None, native), lambda: pixels)
-            )
-        return Decoded(render.render(pixels, part, tone, native))
+        return Decoded(render.render(stock.pixels(data, decoding, reduction), view, tone, native))
 
     def run(view: View, tone: Tone | None) -> Decoded:
         flags = decoding.channels, decoding.stored, decoding.dtype == tf.uint16
@@ -57,7 +49,7 @@ def decode(
         )
         return _decoded(render.shaped(pixels, view, decoding.channels or None), *verdict)
 
-    if in_c:
+    if render.runs_in_c(view.filter, decoding.dtype, tone, native):
         return run(view, tone)
     cut = View.whole(size).crop(view.window_start, view.window_size)
     window = run(cut.replace(orientation=view.turn()), None)

@@ -57,16 +57,33 @@ def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -
                 f'keep or drop, or pad it with pad_batch("{key}").',
             )
 
-        with tf.control_dependencies([raise_unless(~tf.reduce_any(differs), message)]):
-            size = tf.concat([[-1], shapes[first]], axis=0)
+        checks = [] if key in fills else [raise_unless(~tf.reduce_any(differs), message)]
+        with tf.control_dependencies(checks):
+            largest = tf.reduce_max(tf.where(row.sound[:, None], shapes, shapes[first]), axis=0)
+            size = tf.concat([[-1], largest], axis=0)
             return tf.ensure_shape(tf.slice(padded, size * 0, size), padded.shape)
 
     leaves, shapes = tf.nest.flatten(batch), iter(row.shapes)
     for place, key in enumerate(_keys(batch)):
         if _varies(leaves[place], axes=1):
-            own = next(shapes)
-            leaves[place] = leaves[place] if key in fills else fitted(key, leaves[place], own)
+            leaves[place] = fitted(key, leaves[place], next(shapes))
     return tf.nest.pack_sequence_as(batch, leaves), row._replace(shapes=())
+
+
+def chosen(batch: Any, kept: tf.Tensor) -> Any:
+    """The rows that are `kept`."""
+    return tf.cond(
+        tf.reduce_all(kept), lambda: batch, lambda: gathered(batch, tf.where(kept)[:, 0])
+    )
+
+
+def gathered(batch: Any, places: tf.Tensor) -> Any:
+    def gather(leaf: Any) -> Any:
+        if isinstance(leaf, tf.SparseTensor):
+            return tf.sparse.from_dense(tf.gather(tf.sparse.to_dense(leaf), places))
+        return tf.gather(leaf, places)
+
+    return tf.nest.map_structure(gather, batch)
 
 
 def finished(element: Any, valid: tf.Tensor | None, size: int | None, keys: Any) -> Any:
@@ -91,11 +108,11 @@ def supervised_keys(source: Source, as_supervised: Any) -> Any:
         raise TypeError(
             f"as_supervised must be a bool or (input, target) keys, not {as_supervised!r}."
         )
-    if as_supervised and source.supervised_keys is None:
+    if as_supervised and source.facts.supervised_keys is None:
         raise ValueError(
             'The dataset names no supervised keys. Give as_supervised=("input", "target").'
         )
-    return source.supervised_keys if as_supervised else None
+    return source.facts.supervised_keys if as_supervised else None
 
 
 def _supervised(example: Any, keys: Any, pads: bool) -> Any:
@@ -114,7 +131,7 @@ def _supervised(example: Any, keys: Any, pads: bool) -> Any:
 
 
 def _pad_weights(valid: tf.Tensor, targets: Any, weights: Any = None) -> Any:
-    """Sample weights that are 0 on padding. Keras needs an axis of 1 for each of its loss's."""
+    """Sample weights that are 0 on padding. Keras's metrics need one for each value of a loss."""
 
     def shaped(rank: int) -> tf.Tensor:
         return tf.cast(valid, tf.float32)[(..., *[None] * (rank - valid.shape.rank))]
@@ -123,7 +140,10 @@ def _pad_weights(valid: tf.Tensor, targets: Any, weights: Any = None) -> Any:
         # The loss takes up a last axis of floats or of length 1, and none of class numbers.
         own = target.shape.rank - valid.shape.rank
         is_classes = not target.dtype.is_floating and target.shape[-1:] != [1]
-        return shaped(valid.shape.rank + max(own - (not is_classes), 2 if own >= 2 else 0))
+        axes = valid.shape.rank + max(own - (not is_classes), 0)
+        weights = tf.broadcast_to(shaped(axes), tf.shape(target)[:axes])
+        weights.set_shape(target.shape[:axes])
+        return weights[..., None] if own == 2 and not is_classes else weights  # It may be a map.
 
     if weights is None:
         return tf.nest.map_structure(for_target, targets)

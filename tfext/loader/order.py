@@ -1,4 +1,7 @@
-"""Which record, with which seed, goes in each row of each epoch of one shard."""
+"""A pure function from a step to its rows: which record, with which seed, goes in each.
+
+A step stands for a chunk: a whole number of batches of one epoch of one shard.
+"""
 
 import dataclasses
 import functools
@@ -6,90 +9,38 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext.common import arguments, datasets
 from tfext.common.datasets import Dataset
 from tfext.engine import seeds
 from tfext.engine.checks import may_throw, raise_unless
 from tfext.engine.permutation import permute
+from tfext.loader.blocks import Blocks
+from tfext.loader.iterations import Iterations
 from tfext.loader.rows import Row
-from tfext.loader.samplers import (
-    DistributedSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-    SubsetSampler,
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class Selection:
-    """The sampler, and the share of its draws that one shard takes."""
-
-    sampler: Sampler
-    num_shards: int = 1
-    shard_id: int = 0
-    limit: int | None = None  # On the rows of each shard.
-    wraps: bool = False  # Short shards repeat the first draws, as MindSpore's do.
-
-    @classmethod
-    def of(
-        cls, shuffle: Any, sampler: Any, num_samples: Any, num_shards: Any, shard_id: Any
-    ) -> "Selection":
-        """From `load`'s arguments, which it checks."""
-        if shuffle != "buffer" and not isinstance(shuffle, bool):
-            kind = ValueError if isinstance(shuffle, str) else TypeError
-            raise kind(f'shuffle must be False, True or "buffer", not {shuffle!r}.')
-        if (num_shards is None) != (shard_id is None):
-            raise ValueError(
-                f"num_shards={num_shards} and shard_id={shard_id}: give both or neither."
-            )
-        if num_samples is not None:
-            arguments.integer("num_samples", num_samples, 0)
-        if sampler is not None and shuffle:
-            raise ValueError(f"sampler={sampler} sets the order, so shuffle={shuffle!r} cannot.")
-
-        if isinstance(sampler, DistributedSampler):
-            if num_shards is not None:
-                raise ValueError(f"sampler={sampler} shards, so num_shards={num_shards} cannot.")
-            limit = min(filter(None, [num_samples, sampler.num_samples]), default=None)
-            plain = cls.of(sampler.shuffle, None, limit, sampler.num_shards, sampler.shard_id)
-            return dataclasses.replace(plain, wraps=True)
-        if sampler is None:
-            sampler = RandomSampler() if shuffle else SequentialSampler()
-        elif not isinstance(sampler, Sampler):
-            if isinstance(sampler, str) or not hasattr(sampler, "__len__"):
-                shown = arguments.shown(sampler)
-                raise TypeError(f"sampler must be one of tfext.samplers or a list, not {shown}.")
-            sampler = SubsetSampler(sampler)
-        if num_shards is None:
-            return cls(sampler, limit=num_samples)
-        num_shards = arguments.integer("num_shards", num_shards, 1)
-        return cls(
-            sampler,
-            num_shards,
-            arguments.integer("shard_id", shard_id, 0, num_shards - 1),
-            num_samples,
-        )
+from tfext.loader.selection import Selection
+from tfext.sources.facts import Facts
+from tfext.sources.reading import piece_size
 
 
 @dataclasses.dataclass(frozen=True)
 class Order:
     selection: Selection
     size: int  # Of the source.
+    facts: Facts
     seed: int
-    batch_size: int  # 1 where there are no batches.
-    remainder: str
-    epochs: int | None
-    start_step: int
-    records_in: Any = None  # For a source whose records vary by epoch, its method of this name.
+    batch_size: int = 1
+    remainder: str = "keep"
+    epochs: int | None = 1
+    start_epoch: int = 0
+    start_step: int = 0
+    replicas: int = 1  # That take turns at the batches.
 
     def __post_init__(self) -> None:
         if self.start_step and self.epochs is None:
             raise ValueError("start_step needs epochs: a number of them, or -1 for no end.")
-        if self.epochs not in (None, -1) and self.start_step > self.epochs * self.steps:
+        if self.epochs not in (None, -1) and self.start_step > self.epochs * self.batches:
             raise ValueError(
                 f"start_step={self.start_step} is past the end: {self.epochs} epochs have "
-                f"{self.epochs * self.steps} steps."
+                f"{self.epochs * self.batches} steps."
             )
 
     @functools.cached_property
@@ -97,124 +48,157 @@ class Order:
         """An epoch's draws, over all shards."""
         return self.selection.sampler.length(self.size)
 
-    def dealt(self, shard_id: int) -> int:
-        """How many draws go to a shard."""
-        return len(
-            range(0 if self.selection.wraps else shard_id, self.draws, self.selection.num_shards)
-        )
-
-    def valid_rows(self, shard_id: int) -> int:
-        return min(self.dealt(shard_id), self.selection.limit or self.draws)
-
     @property
     def rows(self) -> int:
         """This shard's rows in an epoch, with any padding."""
+        size, selection = self.batch_size, self.selection
         if self.remainder == "drop":  # The last shard is never longer than another.
-            return (
-                self.valid_rows(self.selection.num_shards - 1) // self.batch_size * self.batch_size
-            )
+            return self._valid_rows(selection.num_shards - 1) // size * size
         if self.remainder == "pad":
-            return _ceil(self.valid_rows(0), self.batch_size) * self.batch_size
-        return self.valid_rows(self.selection.shard_id)
+            return _ceil(self._valid_rows(0), size) * size
+        return self._valid_rows(selection.shard_id)
 
     @property
-    def steps(self) -> int:
+    def batches(self) -> int:
         """In an epoch."""
         return _ceil(self.rows, self.batch_size)
 
     @property
+    def full_batch(self) -> int:
+        """A shorter batch is filled up to this with rows that are neither valid nor sound."""
+        return max(min(self.batch_size, self.rows), 1)
+
+    @property
     def length(self) -> int:
         if self.epochs == -1:
-            return tf.data.INFINITE_CARDINALITY if self.steps else 0
-        return (1 if self.epochs is None else self.epochs) * self.steps - self.start_step
+            return tf.data.INFINITE_CARDINALITY if self.batches else 0
+        return self._own_length + self._spare_batches
+
+    @functools.cached_property
+    def blocks(self) -> Blocks | None:
+        return Blocks.of(self.size, self.facts) if self.selection.in_blocks and self.size else None
+
+    @functools.cached_property
+    def iterations(self) -> Iterations:
+        return Iterations(self.seed, self.start_epoch)
 
     @property
-    def start(self) -> tuple[int, int]:
-        """The epoch and the row that `start_step` stands for."""
-        epoch, step = divmod(self.start_step, max(self.steps, 1))
-        return epoch, step * self.batch_size
+    def chunk_rows(self) -> int:
+        """On average, since a chunk ends with a batch."""
+        size = self.full_batch
+        wanted = self.blocks.window if self.blocks else piece_size(self.facts) // size * size
+        return max(wanted, size)
 
-    @property
-    def keeps_its_rows(self) -> bool:
-        """Whether a shard has the same rows in each epoch, as workers that may be in different
-        epochs need. Independent draws cannot collide, so they are always made anew.
-        """
-        sharded = self.selection.num_shards > 1
-        return self.epochs is None and sharded and not self.selection.sampler.replaces
-
-    def sampler_key(self, epoch: tf.Tensor) -> tf.Tensor:
-        return seeds.mix(self.seed, 0 if self.keeps_its_rows else epoch)
-
-    def shard_key(self, epoch: tf.Tensor) -> tf.Tensor:
-        return seeds.mix(self.seed, epoch, self.selection.shard_id)
-
-    def first_row(self, epoch: tf.Tensor) -> tf.Tensor:
-        return tf.cast(epoch == self.start[0], tf.int64) * self.start[1]
-
-    def epoch_numbers(self, parts: int, first_part: int = 0) -> Dataset:
-        """(epoch, part) for each of the `parts` that every epoch is cut into.
-
-        Its source is a range, which the tf.data service can divide among its workers.
-        """
+    def steps(self) -> Dataset:
+        """The arguments of `chunk`. They come from a range, which the tf.data service divides."""
+        epoch, batch = divmod(self.start_step, max(self.batches, 1))
+        first = epoch * self._chunks + ((batch + 1) * self.full_batch - 1) // self.chunk_rows
+        end = tf.int64.max if self.epochs == -1 else self._end + self._spare_batches
+        steps = Dataset.range(first, end if self.rows else 0)
         if self.epochs is None:
-            epoch = datasets.new_number_each_iteration(self.seed)
-            same_epoch = epoch.flat_map(lambda number: Dataset.from_tensors(number).repeat())
-            return Dataset.zip(same_epoch, Dataset.range(parts))
-        end = tf.int64.max if self.epochs == -1 else self.epochs * parts
-        numbers = Dataset.range(self.start[0] * parts + first_part, end if self.rows else 0)
-        return numbers.map(lambda number: (number // max(parts, 1), number % max(parts, 1)))
-
-    def chunks(self, chunk_size: int) -> Dataset:
-        """(rows,) in chunks that end with their epoch."""
-        sampler = self.selection.sampler
-
-        def plan(epoch: tf.Tensor) -> tf.Tensor | None:
-            return sampler.plan(self.size, self.sampler_key(epoch))
-
-        def with_plan(memo: tuple[tf.Tensor, tf.Tensor], place: tuple[tf.Tensor, tf.Tensor]) -> Any:
-            (memo_epoch, key), (epoch, chunk) = memo, place
-            is_fresh = (epoch == memo_epoch) & (tf.size(key) > 0)
-            key = tf.cond(is_fresh, lambda: key, lambda: plan(epoch))
-            return (epoch, key), (epoch, chunk, key)
-
-        def draw(epoch: tf.Tensor, chunk: tf.Tensor, key: tf.Tensor | None = None) -> tuple[Row]:
-            low = tf.maximum(chunk * chunk_size, self.first_row(epoch))
-            rows = tf.range(low, tf.minimum((chunk + 1) * chunk_size, self.rows))
-            return (self._draw(epoch, self.sampler_key(epoch) if key is None else key, rows),)
-
-        places = self.epoch_numbers(_ceil(self.rows, chunk_size), self.start[1] // chunk_size)
+            steps = Dataset.zip(steps, self.iterations.epoch())
         if (
-            Dataset.range(1).map(lambda epoch: (epoch, plan(epoch))).element_spec[1].value_type
-            is tf.Tensor
+            self.blocks
+            or self.selection.sampler.plan(self.size, tf.constant(0, tf.int64)) is not None
         ):
-            places = places.scan((tf.constant(0, tf.int64), tf.zeros([0], tf.int64)), with_plan)
-        return places.map(draw)
+            steps = steps.scan((tf.constant(0, tf.int64), tf.zeros([0], tf.int64)), self._planned)
+        return steps
 
-    def rows_of(self, epoch: tf.Tensor, rows: tf.Tensor, records: tf.Tensor, draws: Any = 0) -> Row:
-        valid = rows < self.valid_rows(self.selection.shard_id)
-        seed = seeds.fold(self.seed, epoch, records, draws)
-        return Row(records, seed, valid, tf.ones_like(valid), tf.fill(tf.shape(valid), ""))
+    def chunk(self, step: tf.Tensor, epoch: Any = None, plan: tf.Tensor | None = None) -> Row:
+        (number, key), size = self._epoch(step, epoch), self.full_batch
+        part, first_row = step % self._chunks, self.start_step % max(self.batches, 1) * size
+        low, high = (p * self.chunk_rows // size * size for p in (part, part + 1))
+        if first_row:
+            is_first = step // self._chunks == self.start_step // self.batches
+            low = tf.where(is_first, tf.maximum(low, first_row), low)
+        rows, is_own = tf.range(low, tf.minimum(high, self.batches * size)), True
+        if self._spare_batches:
+            rows = tf.cond(
+                is_own := step < self._end, lambda: rows, lambda: tf.range(size, dtype=tf.int64)
+            )
+        valid = (rows < self._valid_rows(self.selection.shard_id)) & is_own
+        records, draws = self._drawn(key, plan, tf.minimum(rows, self.rows - 1))
+        seed = seeds.fold(self.seed, key, records, draws)
+        if self.facts.records_in:
+            shuffle_seed = self.seed if self.selection.sampler.shuffles else None
+            records = self.facts.records_in(number, records, shuffle_seed)
+        return Row(records, seed, valid, rows < self.rows, tf.fill(tf.shape(rows), ""))
 
-    def _draw(self, epoch: tf.Tensor, key: tf.Tensor, rows: tf.Tensor) -> Row:
+    def _drawn(self, key: tf.Tensor, plan: Any, rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """The records, and what tells the repeats of one apart."""
         selection, sampler = self.selection, self.selection.sampler
-        dealt = max(self.dealt(selection.shard_id), 1)
+        dealt, shard = max(self._dealt(selection.shard_id), 1), selection.shard_id
         turns = rows % dealt  # Padding repeats the first rows.
-        if self.keeps_its_rows and sampler.shuffles:
-            turns = permute(turns, dealt, self.shard_key(epoch))
-        draws = (turns * selection.num_shards + selection.shard_id) % max(self.draws, 1)
-        records = tf.reshape(
-            tf.cast(sampler.records(self.size, key, draws), tf.int64), tf.shape(rows)
+        if self.blocks:
+            own = seeds.mix(self.seed, key, shard), turns, (shard, selection.num_shards)
+            return self.blocks.records(plan, *own, anew=self._keeps_its_rows), 0
+        if self._keeps_its_rows and sampler.shuffles:
+            turns = permute(turns, dealt, seeds.mix(self.seed, key, shard))
+        draws = (turns * selection.num_shards + shard) % max(self.draws, 1)
+        records = sampler.records(
+            self.size, self._sampler_key(key) if plan is None else plan, draws
         )
         if may_throw(sampler):
+            records = tf.reshape(tf.cast(records, tf.int64), tf.shape(rows))
             inside = tf.reduce_all((records >= 0) & (records < self.size))
-            raise_unless(inside, lambda: f"{sampler} gives a record outside the {self.size}.")
-        row = self.rows_of(epoch, rows, records, draws if sampler.may_repeat else 0)
-        if self.records_in is None:
-            return row
-        count = epoch if self.epochs is not None else datasets.count_of_iteration(epoch, self.seed)
-        return row._replace(
-            record=self.records_in(count, records, self.seed if sampler.shuffles else None)
-        )
+            problem = f"{sampler} gives a record outside the {self.size}."
+            with tf.control_dependencies([raise_unless(inside, lambda: problem)]):
+                records = tf.identity(records)
+        return tf.ensure_shape(records, [None]), draws if sampler.may_repeat else 0
+
+    def _planned(self, memo: tuple[tf.Tensor, tf.Tensor], arguments: Any) -> Any:
+        """Adds the epoch's plan, which is too dear to work out for each chunk."""
+        step, epoch = arguments if self.epochs is None else (arguments, None)
+        (known, plan), (_, key) = memo, self._epoch(step, epoch)
+        make = functools.partial(self.selection.sampler.plan, self.size)
+        make = self.blocks.plan if self.blocks else make  # type: ignore[assignment]
+        is_known = (key == known) & (tf.size(plan) > 0)
+        plan = tf.cond(is_known, lambda: plan, lambda: make(self._sampler_key(key)))
+        return (key, plan), (step, epoch, plan)
+
+    def _epoch(self, step: tf.Tensor, epoch: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """Its number, and the key that its order and draws come from."""
+        if epoch is not None:
+            return epoch[0], epoch[1]
+        return (number := self.start_epoch + step // self._chunks), number
+
+    def _sampler_key(self, key: tf.Tensor) -> tf.Tensor:
+        return seeds.mix(self.seed, 0 if self._keeps_its_rows else key)
+
+    @property
+    def _keeps_its_rows(self) -> bool:
+        """Whether a shard has the same rows in each epoch, as workers in different epochs need.
+
+        Independent draws cannot collide, and the order of a user's sampler is its own.
+        """
+        sampler, sharded = self.selection.sampler, self.selection.num_shards > 1
+        return self.epochs is None and sharded and not (sampler.replaces or may_throw(sampler))
+
+    def _dealt(self, shard_id: int) -> int:
+        first = 0 if self.selection.wraps else shard_id
+        return len(range(first, self.draws, self.selection.num_shards))
+
+    def _valid_rows(self, shard_id: int) -> int:
+        return min(self._dealt(shard_id), self.selection.limit or self.draws)
+
+    @property
+    def _chunks(self) -> int:
+        """In an epoch."""
+        return max(_ceil(self.batches * self.full_batch, self.chunk_rows), 1)
+
+    @property
+    def _end(self) -> int:
+        return (1 if self.epochs is None else self.epochs) * self._chunks
+
+    @property
+    def _own_length(self) -> int:
+        return (1 if self.epochs is None else self.epochs) * self.batches - self.start_step
+
+    @property
+    def _spare_batches(self) -> int:
+        """tf.distribute drops a last step that not every replica gets, if shapes are static."""
+        pads = self.remainder == "pad" and self.epochs != -1
+        return -self._own_length % self.replicas if pads else 0
 
 
 def _ceil(dividend: int, divisor: int) -> int:

@@ -1,14 +1,16 @@
 """The one place where a problem is raised, or logged and its example skipped."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfext.common import datasets
+from tfext.common import datasets, lean
 from tfext.common.datasets import Dataset
 from tfext.engine.checks import join, named, raise_unless
+from tfext.kernels.ranges import UNSKIPPABLE
+from tfext.loader import batching
 from tfext.loader.rows import Row
 from tfext.sources.source import Source
 
@@ -24,16 +26,9 @@ class Problems:
 
     def raised(self, elements: Dataset, finish: Callable[[Any, Row], Any]) -> Dataset:
         def step(told: tf.Tensor, element: tuple[Any, Row]) -> Any:
-            row = element[1]
+            return self._told(told, element[1], skips=False), finish(*element)
 
-            def tell() -> tf.Tensor:
-                sound = raise_unless(tf.reduce_all(row.sound), lambda: self._first(row))
-                with tf.control_dependencies([sound]):
-                    return self._logged(told, row)
-
-            return tf.cond(tf.reduce_all(row.note == ""), lambda: told, tell), finish(*element)
-
-        return elements.scan(tf.constant(0, tf.int64), step)
+        return lean.scan(elements, tf.constant(0, tf.int64), step)
 
     def skipped(
         self, elements: Dataset, sample: Dataset, pads: bool, patience: int | None
@@ -47,9 +42,7 @@ class Problems:
 
         def step(counts: tuple[tf.Tensor, tf.Tensor], pair: Any) -> Any:
             (told, streak), (spare, (element, row)) = counts, pair
-            told = tf.cond(
-                tf.reduce_all(row.note == ""), lambda: told, lambda: self._logged(told, row)
-            )
+            told = self._told(told, row, skips=True)
             streak = tf.where(tf.reduce_any(row.sound), 0, streak + tf.size(row.sound))
             if patience:
                 start = f"The last {patience:,} examples have all failed, so this would never end. "
@@ -67,12 +60,16 @@ class Problems:
 
         def give_up(element: Any, row: Row) -> tuple[Any, Row]:
             start = f"The whole source fails: {tried} {count:,} records were tried. "
-            with tf.control_dependencies([self._logged(tf.constant(0, tf.int64), row)]):
-                raise_unless(tf.reduce_any(row.sound), lambda: start + self._first(row))
+
+            def reason() -> tf.Tensor:
+                with tf.control_dependencies([self._told(tf.constant(0, tf.int64), row, True)]):
+                    return start + self._first(row)
+
+            raise_unless(tf.reduce_any(row.sound), reason)
             return element, row
 
-        sound = sample.filter(lambda _, row: tf.reduce_any(row.sound))
-        return sound.concatenate(sample.take(1).map(give_up))
+        ends = sample.filter(lambda _, row: tf.reduce_any(row.sound | ~_is_skippable(row)))
+        return ends.concatenate(sample).take(1).map(give_up)
 
     def _named(self, row: Row) -> tf.Tensor:
         return named(self.source.name(_flat(row.record)), _flat(row.note))
@@ -80,7 +77,18 @@ class Problems:
     def _first(self, row: Row) -> tf.Tensor:
         return self._named(row)[tf.argmax(~_flat(row.sound))]
 
-    def _logged(self, told: tf.Tensor, row: Row) -> tf.Tensor:
+    def _told(self, told: tf.Tensor, row: Row, skips: bool) -> tf.Tensor:
+        """Raises the first problem that is not to be skipped, or else logs the notes."""
+
+        def tell() -> tf.Tensor:
+            passes, lines = _flat(_is_skippable(row) if skips else row.sound), self._named(row)
+            passed = raise_unless(tf.reduce_all(passes), lambda: lines[tf.argmax(~passes)])
+            with tf.control_dependencies([passed]):
+                return self._logged(told, row, lines)
+
+        return tf.cond(tf.reduce_all(row.note == ""), lambda: told, tell)
+
+    def _logged(self, told: tf.Tensor, row: Row, named: tf.Tensor) -> tf.Tensor:
         """Logs the notes, and gives how many there have been."""
         noted = _flat((row.note != "") & row.valid)
         counts = told + tf.cumsum(tf.cast(noted, tf.int64))
@@ -88,31 +96,17 @@ class Problems:
         shown = noted & (is_early | (counts == _LOGGED_IN_FULL) | (counts & (counts - 1) == 0))
         tally = join(" That makes ", counts, "; only some are logged now.", axes=1)
         start = tf.where(_flat(row.sound), "tfext: warning: ", "tfext: skipped ")
-        lines = start + self._named(row) + tf.where(is_early, "", tally) + "\n"
-        with tf.control_dependencies([_log(tf.strings.reduce_join(lines[shown]))]):
+        lines = start + named + tf.where(is_early, "", tally) + "\n"
+        with tf.control_dependencies([log(tf.strings.reduce_join(lines[shown]))]):
             return tf.identity(counts[-1])
 
 
-def thrown_by(foreign: Sequence[str], hazards: Sequence[str]) -> str:
-    """The reason for an example that threw, whose error the graph cannot get at."""
-    own = [f'{name} raised an error, which on_error="raise" shows.' for name in foreign]
-    return " Or: ".join(dict.fromkeys([*hazards, *own]))
-
-
-def in_its_own_words(
-    source: Source, records: tf.Tensor, code: Callable[..., Any], *inputs: Any
-) -> Any:
-    """Names a record, and runs the user's code that threw on it again, so that it is raised."""
-    with tf.control_dependencies(
-        [_log(join("tfext: an error in ", source.name(records)[0], "\n"))]
-    ):
-        return code(*inputs)
+def _is_skippable(row: Row) -> tf.Tensor:
+    return ~tf.strings.regex_full_match(row.note, rf"\C*{UNSKIPPABLE}\C*")
 
 
 def _sound_part(element: Any, row: Row) -> Any:
-    if row.sound.shape.rank == 0:
-        return element
-    return _unless_all_sound(element, row, lambda: _gathered(element, tf.where(row.sound)[:, 0]))
+    return batching.chosen(element, row.sound) if row.sound.shape.rank else element
 
 
 def _filled(element: Any, row: Row, spare: Any, spare_row: Row) -> Any:
@@ -120,7 +114,7 @@ def _filled(element: Any, row: Row, spare: Any, spare_row: Row) -> Any:
         return _unless_all_sound(element, row, lambda: spare)
 
     def filled_from(batch: Any, sound: tf.Tensor) -> Any:
-        return _gathered(
+        return batching.gathered(
             batch, tf.where(row.sound, tf.range(tf.size(row.sound, tf.int64)), tf.argmax(sound))
         )
 
@@ -138,18 +132,9 @@ def _unless_all_sound(element: Any, row: Row, mended: Callable[[], Any]) -> Any:
     return tf.cond(tf.reduce_all(row.sound), lambda: element, mended)
 
 
-def _gathered(batch: Any, places: tf.Tensor) -> Any:
-    def gather(leaf: Any) -> Any:
-        if isinstance(leaf, tf.SparseTensor):
-            return tf.sparse.from_dense(tf.gather(tf.sparse.to_dense(leaf), places))
-        return tf.gather(leaf, places)
-
-    return tf.nest.map_structure(gather, batch)
-
-
 def _flat(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1])
 
 
-def _log(text: tf.Tensor) -> Any:
+def log(text: tf.Tensor) -> Any:
     return tf.raw_ops.PrintV2(input=text, end="")

@@ -54,7 +54,7 @@ class Sampler(abc.ABC):
 
 class _BuiltIn(Sampler):
     def __post_init__(self) -> None:
-        vars(self)["never_throws"] = True  # So its records need no check.
+        vars(self)["never_throws"] = type(self).records.__module__ == __name__
         if self.num_samples is not None:
             arguments.integer("num_samples", self.num_samples, 0)
 

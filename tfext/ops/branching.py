@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import plan, seeds
+from tfext.engine import plan, seeds, uses
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import Op, as_source, built_in
@@ -37,6 +38,12 @@ class OneOf(Op):
     def holds_steps(self) -> tuple[Any, ...]:
         return tuple(step for each in self._pipelines for step in each.steps)
 
+    def reads(self) -> Collection[str] | None:
+        return uses.joined(step.reads() for step in self.holds_steps())
+
+    def writes(self) -> Collection[str] | None:
+        return uses.joined(step.writes() for step in self.holds_steps())
+
     def apply(self, example: Example, context: Context) -> Example:
         return context.unless_failed(functools.partial(self._chosen, example))
 
@@ -50,9 +57,9 @@ class OneOf(Op):
 
         def branch(steps: Pipeline) -> Any:
             inner = context.apart(seed=seed, draws=0)
-            result = run(
-                dataclasses.replace(steps, declaration=context.declaration), example, inner, False
-            )
+            declared = dataclasses.replace(steps, declaration=context.scene.declaration)
+            result = run(declared, example, inner, is_start=False)
+            context.scene = context.scene.with_roles(inner.scene.added_roles)
             kinds.append(tf.nest.map_structure(lambda field: field.dtype.name, result))
             if kinds[-1] != kinds[0]:
                 raise ValueError(f"{self}: each spec must give the same fields and types: {kinds}.")
@@ -97,9 +104,15 @@ class Views(Op):
     def holds_steps(self) -> tuple[Any, ...]:
         return tuple(step for each in self._pipelines for step in each.steps)
 
+    def reads(self) -> Collection[str]:
+        return ["image"]
+
+    def writes(self) -> Collection[str]:
+        return [name for name, _ in self.views]
+
     def apply(self, example: Example, context: Context) -> Example:
         image = self.read(Decode(key="image").apply(example, context), "image")
-        context.added_roles |= {name: Image() for name, _ in self.views}
+        context.scene = context.scene.with_roles({name: Image() for name, _ in self.views})
         made = context.unless_failed(functools.partial(self._made, image))
         return {key: field for key, field in example.items() if key != "image"} | made
 
@@ -109,7 +122,8 @@ class Views(Op):
 
     def _made(self, image: tf.Tensor, context: Context) -> Example:
         def view(steps: Pipeline, inner: Context, seed: tf.Tensor) -> tf.Tensor:
-            inner.seed, inner.draws, inner.later, inner.source_roles = seed, 0, (), {}
+            inner.seed, inner.draws = seed, 0
+            inner.scene = inner.scene.replace(later=(), source_roles={})
             result = run(
                 dataclasses.replace(steps, declaration=Declaration()), {"image": image}, inner
             )

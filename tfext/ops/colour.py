@@ -9,7 +9,7 @@ import numpy as np
 from tfext.common import arguments
 from tfext.engine.colour import ColourOp
 from tfext.engine.op import built_in
-from tfext.engine.program import Choice, linear
+from tfext.engine.program import Lottery, linear
 from tfext.kernels.instructions import MAX_SIGMA, PILLOWS_LUMA, Code, step
 
 Span = float | tuple[float, float]
@@ -42,8 +42,8 @@ class Brightness(ColourOp):
     factor: Span
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("brightness", self.factor)]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("brightness", self.factor)]], self.p)
 
 
 @built_in
@@ -54,8 +54,8 @@ class Contrast(ColourOp):
     factor: Span
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("contrast", self.factor)]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("contrast", self.factor)]], self.p)
 
 
 @built_in
@@ -66,8 +66,8 @@ class Saturation(ColourOp):
     factor: Span
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("saturation", self.factor)]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("saturation", self.factor)]], self.p)
 
 
 @built_in
@@ -78,8 +78,8 @@ class Sharpness(ColourOp):
     factor: Span
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("sharpness", self.factor)]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("sharpness", self.factor)]], self.p)
 
 
 @built_in
@@ -90,8 +90,8 @@ class Hue(ColourOp):
     shift: Span
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("hue", self.shift, "shift")]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("hue", self.shift, "shift")]], self.p)
 
 
 @built_in
@@ -102,8 +102,8 @@ class Solarize(ColourOp):
     threshold: Span = 128
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("solarize", self.threshold, "threshold")]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("solarize", self.threshold, "threshold")]], self.p)
 
 
 @built_in
@@ -114,9 +114,9 @@ class Posterize(ColourOp):
     bits: int | tuple[int, int]
     p: float = 1
 
-    def choice(self) -> Choice:
+    def lottery(self) -> Lottery:
         low, high = map(int, arguments.span("bits", self.bits, 0, 8, arguments.integer))
-        return Choice([[linear(step(Code.POSTERIZE, b))] for b in range(low, high + 1)], self.p)
+        return Lottery([[linear(step(Code.POSTERIZE, b))] for b in range(low, high + 1)], self.p)
 
 
 @built_in
@@ -126,8 +126,8 @@ class Autocontrast(ColourOp):
 
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[linear(step(Code.AUTOCONTRAST))]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[linear(step(Code.AUTOCONTRAST))]], self.p)
 
 
 @built_in
@@ -137,8 +137,8 @@ class Equalize(ColourOp):
 
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[linear(step(Code.EQUALIZE))]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[linear(step(Code.EQUALIZE))]], self.p)
 
 
 @built_in
@@ -146,8 +146,8 @@ class Equalize(ColourOp):
 class Invert(ColourOp):
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("solarize", 0)]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("solarize", 0)]], self.p)
 
 
 @built_in
@@ -157,8 +157,8 @@ class Grayscale(ColourOp):
 
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("saturation", 0)]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("saturation", 0)]], self.p)
 
 
 @built_in
@@ -169,8 +169,8 @@ class GaussianBlur(ColourOp):
     sigma: Span
     p: float = 1
 
-    def choice(self) -> Choice:
-        return Choice([[change("blur", self.sigma, "sigma")]], self.p)
+    def lottery(self) -> Lottery:
+        return Lottery([[change("blur", self.sigma, "sigma")]], self.p)
 
 
 @built_in
@@ -184,7 +184,7 @@ class ColorJitter(ColourOp):
     hue: Span = 0
     p: float = 1
 
-    def choice(self) -> Choice:
+    def lottery(self) -> Lottery:
         steps = []
         for kind in ("brightness", "contrast", "saturation", "hue"):
             ends, limit = getattr(self, kind), 0.5 if kind == "hue" else _MAX_FACTOR - 1
@@ -192,4 +192,4 @@ class ColorJitter(ColourOp):
                 spread = arguments.number(kind, ends, 0, limit)
                 ends = (-spread, spread) if kind == "hue" else (max(1 - spread, 0), 1 + spread)
             steps += [change(kind, ends, kind)] * (getattr(self, kind) != 0)
-        return Choice(list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p)
+        return Lottery(list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p)

@@ -72,9 +72,10 @@ class Decode(FusingOp):
     def describe(self, example: Example, context: Context) -> Example:
         if self.aim:
             pairs = self.images_in(example, context)
-            context.given -= {self.aim[0]}  # The file is not left behind: its pixels go on.
+            # The file is not left behind: its pixels go on.
+            context.scene = context.scene.replace(given=context.scene.given - {self.aim[0]})
         else:
-            stored = [k for k in context.pictures or () if fields.get(example, k) is not None]
+            stored = [k for k in context.scene.pictures or () if fields.get(example, k) is not None]
             keys = dict.fromkeys([*context.roles_in(example, Image | Mask), *stored])
             if not (pairs := [(key, key) for key in keys]):
                 raise self.no_image(example, context)
@@ -90,8 +91,11 @@ class Decode(FusingOp):
             return field
         if field.shape.rank not in (0, 1, None):
             raise ValueError(f'{self}: "{inkey}" has shape {field.shape}. Decode before batching.')
-        subject, roles = f'{self}: "{inkey}"', [context.roles.get(key) for key in (inkey, outkey)]
-        spec = (context.pictures or {}).get(inkey, _ANY_MASK)
+        subject, roles = (
+            f'{self}: "{inkey}"',
+            [context.scene.roles.get(key) for key in (inkey, outkey)],
+        )
+        spec = (context.scene.pictures or {}).get(inkey, _ANY_MASK)
         is_clip = field.shape.rank == 1 and (field.shape != [1] or spec.shape.rank == 4)
         data = field if is_clip or field.shape.rank == 0 else tf.reshape(field, [])
         is_mask = any(isinstance(role, Mask) for role in roles)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
@@ -33,6 +34,12 @@ class _Selection(Batchable):
             raise ValueError("name at least one key.")
         for key in self.keys:
             arguments.text("each key", key)
+
+    def reads(self) -> Collection[str]:
+        return ()
+
+    def writes(self) -> Collection[str]:
+        return ()
 
     def _present(self, example: Example) -> list[str]:
         """big_vision passes over an absent key, and its specs rely on that."""
@@ -80,6 +87,12 @@ class Copy(Batchable):
         arguments.text("inkey", self.inkey)
         arguments.text("outkey", self.outkey)
 
+    def reads(self) -> Collection[str]:
+        return [self.inkey]
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey]
+
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         return fields.put(example, self.outkey, self.read(example, self.inkey))
 
@@ -99,6 +112,12 @@ class Concat(Batchable):
         for key in (*self.inkeys, self.outkey or ""):
             arguments.text("each key", key)
         arguments.integer("axis", self.axis)
+
+    def reads(self) -> Collection[str]:
+        return self.inkeys
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey or self.inkeys[0]]
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         parts = [self.read(example, key) for key in self.inkeys]
@@ -138,6 +157,12 @@ class SizeOf(Op):
         arguments.text("inkey", self.inkey)
         arguments.text("outkey", self.outkey)
 
+    def reads(self) -> Collection[str]:
+        return [self.inkey]
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey]
+
     def apply(self, example: Example, context: Context) -> Example:
         field = self.read(example, self.inkey)
         if field.shape.rank not in (2, 3):
@@ -157,10 +182,18 @@ class PadBatch(Op):
         arguments.text("key", self.key)
         arguments.number("fill", self.fill)
 
+    def reads(self) -> Collection[str]:
+        return [self.key]
+
+    def writes(self) -> Collection[str]:
+        return ()
+
     def apply(self, example: Example, context: Context) -> Example:
         self.read(example, self.key)
-        context.batch_fills[self.key] = self.fill
         return example
+
+    def batch_fills(self) -> dict[str, float]:
+        return {self.key: self.fill}
 
 
 @built_in
@@ -175,17 +208,22 @@ class Rename(Batchable):
         arguments.text("inkey", self.inkey)
         arguments.text("outkey", self.outkey)
 
+    def reads(self) -> Collection[str]:
+        return [self.inkey]
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey]
+
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        field, roles = self.read(example, self.inkey), context.roles
-        if self.inkey in roles and self.outkey not in roles:
-            context.added_roles[self.outkey] = roles[self.inkey]
-        for key, role in roles.items():
+        field, scene = self.read(example, self.inkey), context.scene
+        roles = {self.outkey: scene.roles[self.inkey]} if self.inkey in scene.roles else {}
+        roles = {key: role for key, role in roles.items() if key not in scene.roles}
+        for key, role in scene.roles.items():
             if isinstance(role, Boxes) and self.inkey in role.linked:
-                context.added_roles[key] = dataclasses.replace(
-                    role, linked=(*role.linked, self.outkey)
-                )
-        if self.inkey.partition("/")[0] in context.given or self.inkey in context.given:
-            context.given |= {self.outkey}
+                roles[key] = dataclasses.replace(role, linked=(*role.linked, self.outkey))
+        is_given = {self.inkey, self.inkey.partition("/")[0]} & scene.given
+        given = scene.given | {self.outkey} if is_given else scene.given
+        context.scene = scene.with_roles(roles).replace(given=given)
         return fields.put(fields.without(example, self.inkey), self.outkey, field)
 
 
@@ -200,13 +238,20 @@ class Flatten(Batchable):
         if not isinstance(self.keys or (), tuple):
             raise TypeError(f"keys must be a list, not {self.keys!r}.")
 
+    def reads(self) -> Collection[str]:
+        return ()
+
+    def writes(self) -> Collection[str]:
+        return ()
+
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         result: Example = {}
         for key, field in example.items():
             flat = (
                 dict(fields.flatten({key: field})) if key in (self.keys or [key]) else {key: field}
             )
-            context.given |= flat.keys() if key in context.given else set()
+            if key in context.scene.given:
+                context.scene = context.scene.replace(given=context.scene.given.union(flat))
             result |= flat
         return result
 
@@ -222,6 +267,12 @@ class Setdefault(Op):
     def check(self) -> None:
         arguments.text("key", self.key)
         tf.make_tensor_proto(self.value)
+
+    def reads(self) -> Collection[str]:
+        return [self.key]
+
+    def writes(self) -> Collection[str]:
+        return [self.key]
 
     def apply(self, example: Example, context: Context) -> Example:
         if (field := fields.get(example, self.key)) is None:
@@ -243,6 +294,12 @@ class CocoCaptions(Op):
 
     def check(self) -> None:
         arguments.text("outkey", self.outkey)
+
+    def reads(self) -> Collection[str]:
+        return ["captions/text"]
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey]
 
     def apply(self, example: Example, context: Context) -> Example:
         return {**example, self.outkey: self.read(example, "captions/text")}

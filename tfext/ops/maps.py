@@ -1,6 +1,7 @@
 """Ops for maps of class numbers."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ _MAX_ID = 2**22
 @dataclasses.dataclass(frozen=True)
 class _MapOp(FieldOp):
     """It reads and writes `mask`, unless it is aimed."""
+
+    def reads(self) -> Collection[str]:
+        return [self.key or self.inkey or "mask"]
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey] if self.outkey else ()
 
     def apply(self, example: Example, context: Context) -> Example:
         inkey, outkey = self.in_and_out("mask", self.inkey or "mask")
@@ -132,18 +139,16 @@ class ClassBalancedCrop(GeometricOp):
         arguments.number("max_ratio", self.max_ratio, 0, 1)
         arguments.integer("ignore", self.ignore, -(2**31), 2**31 - 1)
 
-    def move(self, view: View, context: Context) -> View:
-        masks = [
-            key for key, role in context.roles_in(context.in_view).items() if type(role) is Mask
-        ]
+    def move_over(self, example: Example, view: View, context: Context) -> View:
+        masks = [key for key, role in context.roles_in(example).items() if type(role) is Mask]
         if not masks:
-            raise ValueError(f"{self}: there is no mask. {fields.keys_present(context.in_view)}")
+            raise ValueError(f"{self}: there is no mask. {fields.keys_present(example)}")
         size, margin = crop_and_margin(self, self.size, view, context)
         draws = tf.reshape(context.draw_words(2 * _TRIES), [_TRIES, 2])
         offsets = seeds.below(draws, tf.abs(margin) + 1)
 
         def choose(context: Context) -> tf.Tensor:
-            mask = tf.cast(fields.get(context.in_view, masks[0]), tf.int32)
+            mask = tf.cast(fields.get(example, masks[0]), tf.int32)
             mask = Mask(self.ignore).move(mask, view, context)
             mask = mask[..., None] if mask.shape.rank == 2 else mask
 

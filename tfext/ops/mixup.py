@@ -1,6 +1,7 @@
 """Mixup and cutmix, on the batch."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import ClassVar
 
 import tensorflow as tf
@@ -45,6 +46,9 @@ class Mixup(FusingOp, BatchOp):
         arguments.number("alpha", self.alpha, 0)
         arguments.number("cutmix_alpha", self.cutmix_alpha, 0)
         arguments.text("key", self.key)
+
+    def reads(self) -> Collection[str]:
+        return [self.key]
 
     def describe(self, example: Example, context: Context) -> Example:
         labels, (seed, valid) = self.read(example, self.key), self.seed_and_valid(example, context)

@@ -1,6 +1,7 @@
 """Gives the fields that have a row for each object one length."""
 
 import dataclasses
+from collections.abc import Collection
 
 import tensorflow as tf
 
@@ -25,6 +26,12 @@ class PadObjects(Op):
 
     def check(self) -> None:
         arguments.integer("count", self.count, 1, 2**20)
+
+    def reads(self) -> Collection[str]:
+        return ()
+
+    def writes(self) -> Collection[str]:
+        return ["objects_valid"]
 
     def apply(self, example: Example, context: Context) -> Example:
         roles = context.roles_in(example, Boxes) or context.roles_in(example, Masks | Keypoints)

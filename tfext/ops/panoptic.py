@@ -1,7 +1,7 @@
 """Training targets of Panoptic-DeepLab and Motion-DeepLab, under DeepLab2's key names."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ LIKELY_CAUSES = (
 
 _CENTRE_NOISE = 0.05  # Of an instance's extent.
 _FALSE_CENTRE_RATE = 0.2
+_TARGETS = (
+    *("panoptic_gt", "semantic_gt", "is_crowd_gt", "instance_center_gt", "instance_regression_gt"),
+    *("semantic_loss_weight", "center_loss_weight", "regression_loss_weight"),
+    *("prev_center", "frame_offset_gt", "frame_regression_loss_weight"),
+)
 
 
 class _Target(roles.Role):
@@ -76,6 +81,12 @@ class PanopticTargets(Batchable):
     def check_before(self, later: Any) -> None:
         if isinstance(later, GeometricOp):
             raise ValueError(f"{later} would leave the targets behind. Put it before {self}.")
+
+    def reads(self) -> Collection[str]:
+        return [PANOPTIC, PREV_PANOPTIC]
+
+    def writes(self) -> Collection[str]:
+        return _TARGETS
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         keys = [PANOPTIC, *[PREV_PANOPTIC] * (PREV_PANOPTIC in example)]

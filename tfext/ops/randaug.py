@@ -16,7 +16,7 @@ from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import built_in
-from tfext.engine.program import Choice, Drawn, drawn_steps, linear
+from tfext.engine.program import Drawn, Lottery, drawn_steps, linear
 from tfext.engine.roles import Image
 from tfext.kernels.instructions import Code, step
 from tfext.kernels.view import Warp
@@ -37,19 +37,19 @@ class Randaug(ColourOp):
     p: float = 1
     printed_by_position: ClassVar[int] = 2
 
-    def choice(self) -> Choice:
+    def lottery(self) -> Lottery:
         arguments.integer("num_layers", self.num_layers, 0, 100)
         arguments.one_of("style", self.style, _STYLES)
         check = arguments.integer if self.style == "torchvision" else arguments.number
         check("magnitude", self.magnitude, 0, 30)
-        return Choice(_outcomes(self.style, self.magnitude), 0.5 if self.style == "timm" else 1)
+        return Lottery(_outcomes(self.style, self.magnitude), 0.5 if self.style == "timm" else 1)
 
     def describe(self, example: Example, context: Context) -> Example:
         if not self.num_layers:
             return self.with_steps(lambda program: program, example, context)
         moved = self.moved_in(example, context)
         view = passes.whole_view(self, moved, example, context)
-        draws = [Drawn(self.choice(), *context.reserve_draw()) for _ in range(self.num_layers)]
+        draws = [Drawn(self.lottery(), *context.reserve_draw()) for _ in range(self.num_layers)]
         steps = drawn_steps(draws, view.size)
         if self.p < 1:
             steps *= tf.cast(context.draw_uniform(1) < self.p, tf.float64)

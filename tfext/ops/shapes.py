@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import io
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments, storage
+from tfext import storage
+from tfext.common import arguments
 from tfext.engine import fields, seeds
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
@@ -18,6 +20,9 @@ from tfext.engine.op import FieldOp, Op, built_in
 
 @dataclasses.dataclass(frozen=True)
 class _OnOneField(FieldOp):
+    def reads(self) -> Collection[str]:
+        return self.in_and_out()[:1]
+
     def apply(self, example: Example, context: Context) -> Example:
         inkey, outkey = self.in_and_out()
         field = self.read(example, inkey)
@@ -171,6 +176,12 @@ class Choice(Op):
         arguments.boolean("fewer_ok", self.fewer_ok)
         self._span()
         self._pairs()
+
+    def reads(self) -> Collection[str]:
+        return [inkey for inkey, _ in self._pairs()]
+
+    def writes(self) -> Collection[str]:
+        return [outkey for _, outkey in self._pairs()]
 
     def apply(self, example: Example, context: Context) -> Example:
         given = {outkey: self.read(example, inkey) for inkey, outkey in self._pairs()}

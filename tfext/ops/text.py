@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import string
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ MAX_LEN = 2**20
 
 @dataclasses.dataclass(frozen=True)
 class _TextOp(Batchable, FieldOp):
+    def reads(self) -> Collection[str]:
+        return self.in_and_out(inkey="text")[:1]
+
     def _texts(self, example: Example) -> tf.Tensor:
         key = self.in_and_out(inkey="text")[0]
         texts = self.read(example, key)
@@ -69,6 +73,12 @@ class Strfmt(Op):
             if key == "" or format or conversion:
                 raise ValueError(f"template takes only plain {{key}} fields: {self.template!r}.")
 
+    def reads(self) -> Collection[str]:
+        return [key for _, key, *_ in string.Formatter().parse(self.template) if key]
+
+    def writes(self) -> Collection[str]:
+        return [self.outkey]
+
     def apply(self, example: Example, context: Context) -> Example:
         def text(key: str) -> tf.Tensor:
             field = self.read(example, key)
@@ -94,6 +104,9 @@ class _Tokenizer(_TextOp):
         arguments.integer("max_len", vars(self)["max_len"], 1, MAX_LEN)
         arguments.boolean("sample_if_multi", vars(self)["sample_if_multi"])
         arguments.text("mask_key", self.mask_key or "")
+
+    def writes(self) -> Collection[str]:
+        return [self.in_and_out(outkey="labels")[1], *filter(None, [self.mask_key])]
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         texts = self._texts(example)

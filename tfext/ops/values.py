@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -139,6 +140,12 @@ class Onehot(Batchable):
         arguments.boolean("multi", self.multi)
         arguments.number("on", self.on)
         arguments.number("off", self.off)
+
+    def reads(self) -> Collection[str]:
+        return [self.key]
+
+    def writes(self) -> Collection[str]:
+        return [self.key_result or self.key]
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
         given = self.read(example, self.key)

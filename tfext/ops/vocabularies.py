@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import empty_pb2, message, unknown_fields
 
-from tfext.common import storage
+from tfext import storage
 
 # All rows' ids as int32, and the int64 bounds of each row in them.
 Pieces = tuple[tf.Tensor, tf.Tensor]
@@ -185,15 +185,15 @@ def _fields(serialized: bytes) -> list[tuple[int, Any]]:
 
 
 def _read(path: str) -> bytes:
-    if not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
-        raise FileNotFoundError(f"{path}: there is no such vocabulary file.")
-    stat = tf.io.gfile.stat(path)
-    if stat.length > MAX_FILE_BYTES:
+    try:
+        stamp = storage.stat(path).stamp
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{path}: there is no such vocabulary file.") from None
+    if stamp.size > MAX_FILE_BYTES:
         raise ValueError(
             f"{path}: too large for a vocabulary; the limit is {MAX_FILE_BYTES:,} bytes."
         )
-    with tf.io.gfile.GFile(path, "rb") as file:
-        return file.read()
+    return storage.read(path, stamp=stamp)
 
 
 @functools.lru_cache(maxsize=8)

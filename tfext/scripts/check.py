@@ -4,22 +4,20 @@ at a path, and exits with 1 if there is one.
 
 import sys
 
-from absl import flags
-
 from tfext.scripts.support.command import Command
 from tfext.scripts.support.dataset import HintFlags
 
 COMMAND = Command("check", __doc__, "PATH...")
 _HINTS = HintFlags(COMMAND.flags, __name__)
-flags.DEFINE_alias("dataset", "benchmark", COMMAND.flags, __name__)
 
 
 @COMMAND.main
 def main(*paths: str) -> None:
-    from tfext.scripts.support.checks import Checker
+    from tfext import storage
+    from tfext.scripts.support.checker import Checker
 
     failed = False
-    for path in paths:
+    for path in map(storage.as_path, paths):
         checker = Checker(_HINTS.given())
         checker.check(path)
         counts = {**checker.counts, "problems": checker.problems}

@@ -65,7 +65,7 @@ def _try_out(name: str, files: Path, pipeline: Any, drawn: int) -> Any:
     names = (
         [f"synthetic, class {n}" for n in range(102)] if "label" in first else source.class_names
     )
-    painter = tiles.Painter(names, source.roles, source.facts)
+    painter = tiles.Painter(names, source.roles, source.facts.panoptic)
     return sheet.draw([tile for example in examples for tile in painter.tiles(example)])
 
 

@@ -8,6 +8,7 @@ COMMANDS = {
     "show": "Draw a contact sheet of a dataset, after a pipeline.",
     "check": "Report every problem in records, images, a STEP tree or a built dataset.",
     "preprocess": "Run a pipeline once, and store the result as TFRecords.",
+    "index": "Store the index of TFRecord or tar files beside them.",
     "bench": "Time a pipeline stage by stage, and name its bottleneck.",
     "build_step_data": "Convert STEP data to DeepLab2's records.",
     "stq": "Score predicted panoptic PNGs against the true ones.",

@@ -20,12 +20,12 @@ _ON_ERROR = flags.DEFINE_enum(
 
 @COMMAND.main
 def main(dataset: str) -> None:
-    from tfext.loader.store import store
+    from tfext.loader.export import export
 
     shard_id = _SHARD_ID.value
     if (shard_id is None and _NUM_SHARDS.value > 1) or (shard_id or 0) >= _NUM_SHARDS.value:
         raise ValueError(f"--shard_id must be from 0 to {_NUM_SHARDS.value - 1}, not {shard_id}.")
-    count = store(
+    count = export(
         _DATASET.open(dataset),
         _OUTPUT.value,
         _NUM_SHARDS.value,

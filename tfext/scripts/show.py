@@ -57,7 +57,7 @@ def _drawn(dataset: str) -> Iterator[Any]:
         return map(painter.tiles, predictions.Maps(dataset, benchmark).alone(_SEQUENCE.value))
 
     source = _DATASET.open(dataset)
-    facts = {**source.facts, **(benchmarks.metadata(benchmark) if named else {})}
+    facts = {**source.facts.panoptic, **(benchmarks.metadata(benchmark) if named else {})}
     examples = _examples(source)
     if _PREDICTIONS.value:
         maps = predictions.Maps(_PREDICTIONS.value, benchmarks.or_unknown(named))

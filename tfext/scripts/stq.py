@@ -16,11 +16,6 @@ _PREDICTIONS = flags.DEFINE_string(
     "predictions", None, "The predicted maps.", COMMAND.flags, required=True
 )
 _BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", BENCHMARK_HELP, COMMAND.flags)
-flags.DEFINE_alias("dataset", "benchmark", COMMAND.flags, __name__)
-_NUM_CLASSES = flags.DEFINE_integer(
-    "num_classes", None, "In place of the benchmark's.", 1, 255, COMMAND.flags
-)
-_THINGS = flags.DEFINE_list("things", None, "Likewise: the tracked classes.", COMMAND.flags)
 _PQ = flags.DEFINE_bool("pq", False, "Score PQ, SQ and RQ too.", COMMAND.flags)
 _PER_CLASS = flags.DEFINE_bool("per_class", False, "Print each class's scores.", COMMAND.flags)
 _JSON = flags.DEFINE_string("json", None, "A file to write every score to.", COMMAND.flags)
@@ -28,7 +23,7 @@ _JSON = flags.DEFINE_string("json", None, "A file to write every score to.", COM
 
 @COMMAND.main
 def main() -> None:
-    from tfext.common import storage
+    from tfext import storage
 
     benchmark = _benchmark()
     result = _scores(benchmark)
@@ -55,21 +50,15 @@ def _benchmark() -> Any:
     from tfext.step import benchmarks
 
     known = benchmarks.Benchmark.of(_BENCHMARK.value)
-    if not all(thing.strip().isdecimal() for thing in _THINGS.value or ()):
-        raise ValueError(f"--things must be class numbers, not {','.join(_THINGS.value or ())}.")
-    return dataclasses.replace(
-        known,
-        class_names=benchmarks.UNKNOWN.class_names[: _NUM_CLASSES.value or 0] or known.class_names,
-        things=known.things if _THINGS.value is None else list(map(int, _THINGS.value)),
-        divisor=benchmarks.PNG_INSTANCES,
-    )
+    return dataclasses.replace(known, divisor=benchmarks.PNG_INSTANCES)
 
 
 def _scores(benchmark: Any) -> dict[str, Any]:
     import numpy as np
     import tqdm
 
-    from tfext.common import image_files, threads
+    from tfext import storage
+    from tfext.common import image_files
     from tfext.step import PQ, STQ, layout, maps
 
     truth, predictions = layout.maps_in(_TRUTH.value), layout.maps_in(_PREDICTIONS.value)
@@ -87,7 +76,7 @@ def _scores(benchmark: Any) -> dict[str, Any]:
         return true, predicted, key[0]
 
     metrics: list[Any] = [STQ.of(benchmark), *[PQ.of(benchmark)] * _PQ.value]
-    frames, tracked = threads.map_in_order(read, truth), False
+    frames, tracked = storage.map_in_order(read, truth), False
     for frame in tqdm.tqdm(frames, total=len(truth), unit=" frames", delay=1):
         for metric in metrics:
             metric.update_state(*frame)

@@ -1,6 +1,7 @@
 """Runs of consecutive frames of another source."""
 
 import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import tensorflow as tf
 from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.checks import Checks, Verdict, named, worst
-from tfext.engine.fields import Example
+from tfext.engine.fields import Example, is_same
 from tfext.engine.roles import DEFAULTS, Image, Mask
-from tfext.sources.source import Source, description
-from tfext.sources.tfrecord.files import NO_SEEKING
+from tfext.sources.facts import NO_SEEKING
+from tfext.sources.reading import Reading
+from tfext.sources.source import IndexMap, Source
 
 
-class Clips(Source):
+class Clips(IndexMap):
     """Every field of `source` gains a time axis. No clip crosses a sequence or a missing frame.
 
     Args:
@@ -30,11 +32,11 @@ class Clips(Source):
             raise TypeError(
                 f"source must be what tfext.source gives, not {arguments.shown(source)}."
             )
-        self._source = source = source.opened()
+        super().__init__(source)
         self._length = arguments.integer("length", length, 1, 10_000)
         arguments.integer("stride", stride, 1)
         arguments.integer("shift", shift, 1)
-        if source.tfrecords is not None and not source.tfrecords.seekable:
+        if not source.facts.seeks:
             raise ValueError(f"Clips {NO_SEEKING}")
         order, runs = _runs(source)
         span = (length - 1) * stride
@@ -48,42 +50,39 @@ class Clips(Source):
         self._order, self._starts = tf.constant(order, tf.int64), tf.constant(starts, tf.int64)
         self._steps = np.arange(length) * stride
 
-        vars(self).update(description(source), record_bytes=source.record_bytes * length)
         roles = {**DEFAULTS, **source.roles}
         self._pictures = [key for key, role in roles.items() if isinstance(role, Image | Mask)]
         specs = {key: tf.TensorSpec([None] * 3, tf.int32) for key in self._pictures}
-        self.picture_specs = {
+        pictures = {
             key: tf.TensorSpec([length, *spec.shape], spec.dtype)
-            for key, spec in {**specs, **(source.picture_specs or {})}.items()
+            for key, spec in {**specs, **(source.facts.pictures or {})}.items()
         }
+        size = source.facts.record_bytes * length
+        self.facts = self.facts.replace(pictures=pictures, record_bytes=size)
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def __repr__(self) -> str:
-        return f"<tfext.Clips of {self._source!r}>"
+        return f"<tfext.Clips of {self.source!r}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        return "the clip from " + self._source.name(self._frames(records)[:, 0])
+        return "the clip from " + self.source.name(self._frames(records)[:, 0])
 
-    def read(self, records: tf.Tensor, context: Checks) -> Example:
+    def read(self, records: tf.Tensor, context: Reading) -> Example:
         frames, inner = tf.reshape(self._frames(records), [-1]), context.apart()
-        rows = self._source.read(frames, inner)
+        rows = self.source.read(frames, inner)
         if not inner.is_empty:
             sound, note = inner.verdict()
-            note = tf.where(note == "", note, named(self._source.name(frames), note))
+            note = tf.where(note == "", note, named(self.source.name(frames), note))
             context.adopt(worst(Verdict(self._by_clip(sound), self._by_clip(note))))
         return tf.nest.map_structure(self._by_clip, rows)
 
-    @property
-    def finishes_rows(self) -> bool:
-        return self._source.finishes_rows
-
     def example(self, row: Example, context: Checks) -> Example:
-        frames = [
-            self._source.example(tf.nest.map_structure(lambda field, t=t: field[t], row), context)
-            for t in range(self._length)
-        ]
+        stored = [tf.nest.map_structure(operator.itemgetter(t), row) for t in range(self._length)]
+        frames = [self.source.example(each, context) for each in stored]
+        if all(is_same(frame, each) for frame, each in zip(frames, stored)):
+            return row
         pictures = [key for key in self._pictures if fields.get(frames[0], key) is not None]
         for key in pictures:
             shapes = tf.stack([tf.shape(fields.get(frame, key)) for frame in frames])

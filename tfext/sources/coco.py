@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments, storage
+from tfext import storage
+from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints
@@ -21,6 +22,7 @@ from tfext.ops.decode import MAX_PIXELS
 from tfext.ops.panoptic import DIVISOR, PANOPTIC, VOID, VOID_CLASS
 from tfext.sources import coco_index
 from tfext.sources.listed import Listed
+from tfext.sources.reading import unfinished
 
 
 class Coco(Listed):
@@ -37,7 +39,6 @@ class Coco(Listed):
     """
 
     never_throws = True
-    supervised_keys = None
 
     def __init__(
         self,
@@ -50,14 +51,14 @@ class Coco(Listed):
             arguments.path("annotations", annotations),
             arguments.path("images", images),
         )
-        if not storage.is_folder(root):
-            raise ValueError(f"{root}: there is no such folder.")
+        storage.require_folder(root, to_list=False)
         if arguments.boolean("masks", masks):
             _mask_tools()
         self._arrays = arrays = coco_index.load(self._path, masks)
         names, bounds = coco_index.rows(arrays, "file_name"), arrays["objects/bounds"]
-        files = {"image": [os.path.join(root, os.fsdecode(name)) for name in names]}
+        files = {"image": [storage.join(root, os.fsdecode(name)) for name in names]}
         categories = json.loads(coco_index.rows(arrays, "categories")[0])
+        things = [category["id"] for category in categories if category.get("isthing")]
         by_id = {category["id"]: category["name"] for category in categories}
         self.class_names = [by_id.get(id, "") for id in range(max(by_id, default=-1) + 1)]
 
@@ -72,9 +73,10 @@ class Coco(Listed):
         if "text" in arrays:
             objects["text"] = tf.constant(coco_index.rows(arrays, "text"), tf.string)
         if PANOPTIC in arrays:
-            folder, maps = os.path.splitext(self._path)[0], coco_index.rows(arrays, PANOPTIC)
-            files[PANOPTIC] = [os.path.join(folder, os.fsdecode(name)) for name in maps]
-            objects["_segments"] = self._segments(categories)
+            folder = storage.beside(self._path, os.path.splitext(storage.file_name(self._path))[0])
+            maps = coco_index.rows(arrays, PANOPTIC)
+            files[PANOPTIC] = [storage.join(folder, os.fsdecode(name)) for name in maps]
+            objects[unfinished("segments")] = self._segments(things)
         columns = {
             key: tf.RaggedTensor.from_row_splits(value, bounds) for key, value in objects.items()
         }
@@ -83,30 +85,29 @@ class Coco(Listed):
             "file_name": tf.constant(names, tf.string),
         }
         if "masks" in arrays:
-            columns["_record"] = tf.range(len(names))
-        super().__init__(columns, files)
-        self.picture_specs = {}
+            columns[unfinished("masks")] = tf.range(len(names))
+        super().__init__(columns, files, supervised_keys=None, problems=list(self._problems()))
+        self.facts = self.facts.replace(panoptic={"things": things} if PANOPTIC in arrays else {})
 
     def __repr__(self) -> str:
         return f"<tfext.Coco {self._path}>"
 
-    @property
-    def finishes_rows(self) -> bool:
-        return "masks" in self._arrays or PANOPTIC in self._arrays
-
     def example(self, row: Example, context: Checks) -> Example:
         row = dict(row)
-        if "_record" in row:
-            inputs, reason = [row.pop("_record")], "an object's segmentation is malformed."
+        if unfinished("masks") in row:
+            inputs, reason = (
+                [row.pop(unfinished("masks"))],
+                "an object's segmentation is malformed.",
+            )
             masks = context.attempt(
                 lambda: tf.numpy_function(self._masks, inputs, tf.uint8, False), reason
             )
             row["masks"] = tf.ensure_shape(masks, [None] * 3)
-        if "_segments" in row:
-            row[PANOPTIC] = _panoptic(row[PANOPTIC], row.pop("_segments"), context)
+        if unfinished("segments") in row:
+            row[PANOPTIC] = _panoptic(row[PANOPTIC], row.pop(unfinished("segments")), context)
         return row
 
-    def problems(self) -> Iterator[str]:
+    def _problems(self) -> Iterator[str]:
         """A line for each box that reaches more than a pixel out of its picture."""
         arrays, names = self._arrays, coco_index.rows(self._arrays, "file_name")
         owners = np.repeat(np.arange(len(names)), np.diff(arrays["objects/bounds"]))
@@ -123,7 +124,7 @@ class Coco(Listed):
                     f"{size[row, 1]} high."
                 )
 
-    def _segments(self, categories: list[Any]) -> np.ndarray:
+    def _segments(self, things: list[int]) -> np.ndarray:
         """For each: its id in the PNG, and its id here. Stuff and crowds have the instance 0."""
         labels, bounds = self._arrays["labels"], self._arrays["objects/bounds"]
         places = np.arange(len(labels)) - np.repeat(bounds[:-1], np.diff(bounds)) + 1
@@ -132,8 +133,6 @@ class Coco(Listed):
                 f"{self._path}: panoptic ids hold categories below {VOID_CLASS}, and fewer than "
                 f"{DIVISOR} segments a picture."
             )
-        things = [category["id"] for category in categories if category.get("isthing")]
-        self.facts = {"things": things}
         instances = places * (np.isin(labels, things) & ~self._arrays["is_crowd"])
         return np.array(
             np.stack([self._arrays["segment_id"], labels * DIVISOR + instances], axis=1), np.int32

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfext.common import cache, storage
+from tfext import storage
+from tfext.common import cache
 from tfext.common.cache import Arrays
 
 RUNS = b"R"  # Starts a segmentation that is JSON of runs. Polygons start with b"P".
@@ -16,7 +17,7 @@ RUNS = b"R"  # Starts a segmentation that is JSON of runs. Polygons start with b
 def load(path: str, masks: bool) -> Arrays:
     """Each ragged column has its values, and under "<name>/bounds" where each row starts."""
 
-    def make(path: str) -> Arrays:
+    def make() -> Arrays:
         text = storage.read_text(path)
         try:
             return _flattened(_parsed(text, masks), masks)
@@ -26,7 +27,7 @@ def load(path: str, masks: bool) -> Arrays:
             kind = "valid JSON" if isinstance(error, json.JSONDecodeError) else "sound annotations"
             raise ValueError(f"{path}: not {kind}: {error}.") from None
 
-    return cache.arrays(f"coco1{'-masks' * masks}", path, make)
+    return cache.arrays(f"coco 1{' masks' * masks}", path, storage.stat(path), make)
 
 
 def rows(arrays: Arrays, name: str) -> list[bytes]:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments, storage
-from tfext.engine.checks import Checks
+from tfext import storage
+from tfext.common import arguments
 from tfext.engine.fields import Example
-from tfext.sources import tables
 from tfext.sources.listed import Listed, strings
+from tfext.sources.reading import Reading
+from tfext.sources.table import arrow
 from tfext.sources.texts import as_texts
 
 _READABLE = (
@@ -76,15 +77,13 @@ class Folder(Listed):
         metadata: Any = None,
     ) -> None:
         self._root, self._is_pinned = arguments.path("path", path), class_names is not None
-        if not storage.is_folder(self._root):
-            raise ValueError(f"{self._root}: there is no such folder.")
+        storage.require_folder(self._root)
         every = [p.removeprefix(os.path.join(self._root, "")) for p in storage.walk(self._root)]
         names = list(filter(is_picture, every))
         if not names:
             raise ValueError(f"{self._root}: there is no picture (such as .jpg or .png) in it.")
         unreadable = [name for name in every if name.lower().endswith(_UNREADABLE)]
         self._warn(unreadable, "cannot be decoded and are left out")
-        self._tables = [n for n in every if metadata is None and n.lower().startswith("metadata.")]
 
         columns = {} if metadata is None else self._joined(metadata, names)
         files = {"image": strings(names)}
@@ -103,24 +102,21 @@ class Folder(Listed):
             uncaptioned = [name for name, caption in zip(names, captions) if not caption]
             self._warn(uncaptioned, "have no .txt, so their text is empty")
         super().__init__(columns | {"file_name": files["image"]}, files, self._root)
-        self.picture_specs = {}
-        for problem in self._disagreements():
+        for problem in (problems := list(self._disagreements())):
             warnings.warn(problem, stacklevel=2)
+        for name in (n for n in every if metadata is None and n.lower().startswith("metadata.")):
+            path = os.path.join(self._root, name)
+            problems += [f"{path}: it is not used. Join it with Folder(metadata=) or --metadata."]
+        self.facts = self.facts.replace(problems=problems)
 
     def __repr__(self) -> str:
         return f"<tfext.Folder {self._root}>"
 
-    def read(self, records: tf.Tensor, context: Checks) -> Example:
+    def read(self, records: tf.Tensor, context: Reading) -> Example:
         rows = super().read(records, context)
         if self._has_captions:
             rows["text"] = as_texts(rows["text"], self.paths("text", records), context)
         return rows
-
-    def problems(self) -> Iterator[str]:
-        yield from self._disagreements()
-        for name in self._tables:
-            path = os.path.join(self._root, name)
-            yield f"{path}: it is not used. Join it with Folder(metadata=) or --metadata."
 
     def _labels(self, names: list[str]) -> tf.Tensor:
         labels = {
@@ -145,7 +141,7 @@ class Folder(Listed):
         return tf.constant([labels[name.split(os.sep)[0]] for name in names], tf.int64)
 
     def _joined(self, metadata: Any, names: list[str]) -> dict[str, Any]:
-        table = tables.read(metadata, path_columns=["file_name"])
+        table = arrow.read(metadata, path_columns=["file_name"])
         listed = table.columns.pop("file_name").numpy().tolist()
         places = {os.path.normpath(os.fsdecode(name)): row for row, name in enumerate(listed)}
         if len(places) < len(listed):
@@ -161,13 +157,8 @@ class Folder(Listed):
 
     def _disagreements(self) -> Iterator[str]:
         """With the classes of the splits beside it, if it is one."""
-        parent, own = os.path.split(os.path.normpath(self._root))
-        if (
-            self._is_pinned
-            or not self.class_names
-            or own.lower() not in SPLITS
-            or storage.is_remote(self._root)
-        ):
+        parent, own = os.path.split(self._root.rstrip("/"))
+        if self._is_pinned or not self.class_names or own.lower() not in SPLITS:
             return
         for split in (name for name in storage.children(parent or ".") if name.lower() in SPLITS):
             other = os.path.join(parent, split)
@@ -189,7 +180,7 @@ class Folder(Listed):
 
 
 def _subfolders(root: str) -> set[str]:
-    return {name for name in storage.children(root) if storage.is_folder(os.path.join(root, name))}
+    return set(storage.subfolders(root))
 
 
 def _classes(root: str, files: list[str]) -> list[str]:

@@ -8,7 +8,8 @@ import warnings
 import tensorflow as tf
 from PIL import Image
 
-from tfext.common import arguments, storage
+from tfext import storage
+from tfext.common import arguments
 from tfext.kernels import pillow
 from tfext.sources.folder import is_picture
 from tfext.sources.listed import Listed, strings
@@ -26,12 +27,11 @@ class MaskFolder(Listed):
     """Gives `image`, `mask` and `file_name`. The two folders may be nested, or be one."""
 
     never_throws = True
-    supervised_keys = ("image", "mask")
 
     def __init__(self, images: str | os.PathLike[str], masks: str | os.PathLike[str]) -> None:
         self._root, mask_root = arguments.path("images", images), arguments.path("masks", masks)
         pictures, maps = _pictures_in(self._root), _pictures_in(mask_root)
-        if os.path.realpath(self._root) == os.path.realpath(mask_root):
+        if storage.real(self._root) == storage.real(mask_root):
             is_map = {n: _OTHER_MAPS.fullmatch(_stem(n)) for n in maps}
             if not any(is_map.values()):
                 is_map = {n: re.search(r"(?i)\.png$", n) for n in maps}
@@ -43,34 +43,33 @@ class MaskFolder(Listed):
                 f"{mask_root} ({', '.join(maps[:1])})."
             )
         used = {_subject(name) for name in pairs.values()}
-        self._unpaired = [
+        unpaired = [
             f"{os.path.join(self._root, n)}: it has no mask." for n in pictures if n not in pairs
         ]
         lone = [n for n in maps if _subject(n) not in used]
-        self._unpaired += [f"{os.path.join(mask_root, n)}: it has no picture." for n in lone]
-        if self._unpaired:
-            first = " ".join(dict.fromkeys([self._unpaired[0], self._unpaired[-1]]))
-            warnings.warn(f"{len(self._unpaired):,} files are left out. {first}", stacklevel=2)
+        unpaired += [f"{os.path.join(mask_root, n)}: it has no picture." for n in lone]
+        if unpaired:
+            first = " ".join(dict.fromkeys([unpaired[0], unpaired[-1]]))
+            warnings.warn(f"{len(unpaired):,} files are left out. {first}", stacklevel=2)
 
         files = {
             "image": [os.path.join(self._root, name) for name in pairs],
             "mask": [os.path.join(mask_root, name) for name in pairs.values()],
         }
-        super().__init__({"file_name": strings(list(pairs))}, files)
-        self.picture_specs = {
-            "mask": tf.TensorSpec([None, None, _channels(files["mask"][0])], tf.int32)
-        }
-
-    def problems(self) -> list[str]:
-        return self._unpaired
+        super().__init__(
+            {"file_name": strings(list(pairs))},
+            files,
+            supervised_keys=("image", "mask"),
+            pictures={"mask": tf.TensorSpec([None, None, _channels(files["mask"][0])], tf.int32)},
+            problems=unpaired,
+        )
 
     def __repr__(self) -> str:
         return f"<tfext.MaskFolder {self._root}>"
 
 
 def _pictures_in(root: str) -> list[str]:
-    if not storage.is_folder(root):
-        raise ValueError(f"{root}: there is no such folder.")
+    storage.require_folder(root)
     prefix = os.path.join(root, "")
     return [path.removeprefix(prefix) for path in storage.walk(root) if is_picture(path)]
 

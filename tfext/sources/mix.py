@@ -13,8 +13,9 @@ from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks, Verdict, may_throw
 from tfext.engine.fields import Example
 from tfext.engine.permutation import permute
-from tfext.sources.source import Source, description, stored_examples
-from tfext.sources.tfrecord.files import NO_SEEKING
+from tfext.sources.facts import NO_SEEKING
+from tfext.sources.reading import Reading, unfinished
+from tfext.sources.source import Source, stored_examples
 
 
 class Mix(Source):
@@ -26,8 +27,6 @@ class Mix(Source):
       weights: By default their lengths.
       keys: The fields to keep, where the sources have others that differ.
     """
-
-    varies_by_epoch = True
 
     def __init__(
         self,
@@ -44,23 +43,26 @@ class Mix(Source):
             raise TypeError(
                 f"sources must be a list of tfext.Source, not {arguments.shown(sources)}."
             )
-        self._sources, self._keys = [source.opened() for source in sources], keys
+        self._sources, self._keys = list(sources), keys
         for source in self._sources:
-            if not len(source) or source.varies_by_epoch:
-                raise ValueError(f"{source!r} cannot be mixed, since it is empty or is a mix.")
-            if source.tfrecords is not None and not source.tfrecords.seekable:
+            if not len(source):
+                raise ValueError(f"{source!r} cannot be mixed, since it is empty.")
+            if not source.facts.seeks:
                 raise ValueError(f"Mix {NO_SEEKING}")
         self._bounds = np.cumsum([0, *map(len, self._sources)])
         self._quotas = _quotas(np.diff(self._bounds) if weights is None else weights, self._bounds)
         self._check_fields()
         first = self._sources[0]
-        vars(self).update(description(first))
+        self.class_names = first.class_names
         self.roles = {key: role for source in self._sources for key, role in source.roles.items()}
-        self.picture_specs = next(
-            (s.picture_specs for s in self._sources if s.picture_specs), first.picture_specs
+        every = [source.facts for source in self._sources]
+        self.facts = first.facts.renumbered(
+            pictures=next((each.pictures for each in every if each.pictures), first.facts.pictures),
+            record_bytes=max(each.record_bytes for each in every),
+            files=[path for each in every for path in each.files],
+            records_in=self._records_in,
         )
-        self.record_bytes = max(source.record_bytes for source in self._sources)
-        self.never_throws = not any(map(may_throw, self._sources))  # type: ignore[misc]
+        self.never_throws = not any(map(may_throw, self._sources))
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
@@ -68,11 +70,14 @@ class Mix(Source):
     def __repr__(self) -> str:
         return f"<tfext.Mix of {', '.join(map(repr, self._sources))}>"
 
-    def records_in(self, epoch: tf.Tensor, rows: tf.Tensor, seed: int | None) -> tf.Tensor:
+    def _records_in(self, epoch: tf.Tensor, rows: tf.Tensor, seed: Any) -> tf.Tensor:
         starts, records = np.cumsum([0, *self._quotas]), rows
         for number, (source, quota) in enumerate(zip(self._sources, self._quotas)):
-            own = (epoch % len(source) * quota + rows - starts[number]) % len(source)
-            own = own if seed is None else permute(own, len(source), seeds.mix(seed, number))
+            taken = epoch * quota + rows - starts[number]
+            own, key = taken % len(source), None if seed is None else seeds.mix(seed, number)
+            own = own if key is None else permute(own, len(source), key)
+            if source.facts.records_in:  # Each pass through a mix is an epoch of its own.
+                own = source.facts.records_in(taken // len(source), own, key)
             records = tf.where(rows >= starts[number], own + self._bounds[number], records)
         return records
 
@@ -85,7 +90,8 @@ class Mix(Source):
             )
         return names
 
-    def read(self, records: tf.Tensor, context: Checks) -> Example:
+    def read(self, records: tf.Tensor, context: Reading) -> Example:
+        context.require_order_for(self.facts)
         owners = self._owners(records)
         rows = {"source_id": owners}
         for number, source in enumerate(self._sources):
@@ -97,7 +103,7 @@ class Mix(Source):
                 context.apart(),
             )
             spread = functools.partial(_spread, places)
-            rows[str(number)] = tf.nest.map_structure(spread, source.read(own, inner))
+            rows[unfinished(str(number))] = tf.nest.map_structure(spread, source.read(own, inner))
             if not inner.is_empty:
                 sound, note = (
                     spread(tf.broadcast_to(part, tf.shape(own))) for part in inner.verdict()
@@ -109,7 +115,7 @@ class Mix(Source):
         def finish(number: int) -> tuple[Example, Verdict]:
             inner = context.apart()
             return self._kept(
-                self._sources[number].example(row[str(number)], inner)
+                self._sources[number].example(row[unfinished(str(number))], inner)
             ), inner.verdict()
 
         branches = [functools.partial(finish, number) for number in range(len(self._sources))]
@@ -122,7 +128,9 @@ class Mix(Source):
 
     def _kept(self, example: Example) -> Example:
         return {
-            key: value for key, value in example.items() if self._keys is None or key in self._keys
+            key: value
+            for key, value in example.items()
+            if key != "source_id" and (self._keys is None or key in self._keys)
         }
 
     def _check_fields(self) -> None:

@@ -9,11 +9,14 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from tfext.common import arguments, storage
+from tfext import storage
+from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
 from tfext.engine.roles import DEFAULTS, Mask
+from tfext.sources.facts import Facts
+from tfext.sources.reading import Reading, unfinished
 from tfext.sources.source import Source
 
 _SAMPLES = 32
@@ -52,7 +55,7 @@ class PythonSequence(Source):
             for vs in seen.values()
             for v in vs
         )
-        self.record_bytes = max(sum(sizes) / max(map(len, seen.values())), 1)
+        self.facts = Facts(record_bytes=sum(sizes) / max(map(len, seen.values())))
         label = (getattr(items, "features", None) or {}).get("label")  # As Hugging Face has it.
         self.class_names = getattr(label, "names", ())
 
@@ -65,36 +68,28 @@ class PythonSequence(Source):
     def name(self, records: tf.Tensor) -> tf.Tensor:
         return join(f"{type(self._items).__name__}, item ", records, axes=1)
 
-    def read(self, records: tf.Tensor, context: Checks) -> Example:
+    def read(self, records: tf.Tensor, context: Reading) -> Example:
         kinds = [tf.string, *(k for spec in self._specs.values() for k in (spec.dtype, tf.int64))]
         notes, *parts = tf.numpy_function(self._chunk, [records], kinds, stateful=False)
         notes = tf.ensure_shape(notes, records.shape)
         context.require(notes == "", notes)
         rows = {}
         for (key, spec), values, shapes in zip(self._specs.items(), parts[::2], parts[1::2]):
-            rows[key] = values = tf.ensure_shape(values, [None])
+            values = tf.ensure_shape(values, [None])
             if spec.shape.rank:
                 shapes = tf.ensure_shape(shapes, [None, spec.shape.rank])
-                rows[key] = (
-                    tf.RaggedTensor.from_row_lengths(values, tf.reduce_prod(shapes, 1)),
-                    shapes,
-                )
+                values = tf.RaggedTensor.from_row_lengths(values, tf.reduce_prod(shapes, 1)), shapes
+            rows[unfinished(key) if spec.shape.rank or key in self._nested else key] = values
         return rows
 
-    @property
-    def finishes_rows(self) -> bool:
-        return any(spec.shape.rank or "/" in key for key, spec in self._specs.items())
-
     def example(self, row: Example, context: Checks) -> Example:
-        example: Example = {}
+        example = dict(row)
         for key, spec in self._specs.items():
-            *outer, name = key.split("/") if key in self._nested else [key]
-            value = (
-                tf.ensure_shape(tf.reshape(*row[key]), spec.shape) if spec.shape.rank else row[key]
-            )
-            functools.reduce(lambda level, part: level.setdefault(part, {}), outer, example)[
-                name
-            ] = value
+            if (value := example.pop(unfinished(key), None)) is not None:
+                *outer, name = key.split("/") if key in self._nested else [key]
+                level = functools.reduce(lambda at, part: at.setdefault(part, {}), outer, example)
+                is_flat = spec.shape.rank
+                level[name] = tf.ensure_shape(tf.reshape(*value), spec.shape) if is_flat else value
         return example
 
     def _arrays(self, record: int) -> dict[str, np.ndarray]:
@@ -154,7 +149,13 @@ def _with_files(item: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Hugging Face gives a file that it has not decoded as {bytes, path}."""
     for key, value in item.items():
         is_file = isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
-        yield key, (value["bytes"] or storage.read(value["path"])) if is_file else value
+        yield key, (value["bytes"] or _local_file(value["path"])) if is_file else value
+
+
+def _local_file(path: str) -> bytes:
+    if storage.is_url(path):
+        raise ValueError("its file is at a URL, which only a Table's files= would fetch")
+    return storage.read(path)
 
 
 def _parsed(record: bytes) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from tfext import storage
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
@@ -21,14 +22,16 @@ from tfext.engine.picture import decoded_by
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.kernels import codecs
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
+from tfext.sources.facts import Facts
+from tfext.sources.reading import Reading, unfinished
 from tfext.sources.sequence import PythonSequence
-from tfext.sources.source import RecordSource, Source
-from tfext.sources.table import Table
-from tfext.sources.tfrecord import features
-from tfext.sources.tfrecord.files import Part, TFRecordFiles
+from tfext.sources.source import Source
+from tfext.sources.table.rows import Table
+from tfext.sources.tfrecord import parsing
+from tfext.sources.tfrecord.payloads import Part, Payloads
 
 _MISFIT = "the record does not have the dataset's features"
-_WHOLE_RECORD = "_record"
+_WHOLE_RECORD = unfinished("features")
 _MASK_NAME = re.compile("mask|segment|label|annotation", re.IGNORECASE)
 
 
@@ -37,27 +40,32 @@ class TfdsSource(Source):
 
     never_throws = True
 
-    def __init__(self, builder: tfds.core.DatasetBuilder, split: Any) -> None:
+    def __init__(self, builder: tfds.core.DatasetBuilder, split: Any, folder: str) -> None:
+        """The records lie in `folder`, and the builder may have only a copy of the metadata."""
         info, self._name = builder.info, f"{builder.info.full_name}, {split}"
         instructions = _instructions(info, split)
-        parts = [Part(os.fspath(e.filename), e.skip, e.take) for e in instructions]
-        self.record_bytes = max(info.dataset_size / max(info.splits.total_num_examples, 1), 1)
+        parts = [
+            Part(storage.join(folder, os.path.basename(each.filename)), each.skip, each.take)
+            for each in instructions
+        ]
+        size = int(info.dataset_size) / max(info.splits.total_num_examples, 1)
+        self._stored: Source
         if info.file_format in (None, tfds.core.FileFormat.TFRECORD):
-            self.tfrecords = TFRecordFiles(parts, self.record_bytes)
-            self._stored: Source = _Payloads(self.tfrecords)
+            self._stored = Payloads(parts, size)
         elif info.file_format is tfds.core.FileFormat.PARQUET:
-            self._stored = _parquet_rows(instructions)
+            self._stored = _parquet_rows(parts, [each.examples_in_shard for each in instructions])
+        elif storage.is_url(folder):
+            raise ValueError(f"{folder}: ArrayRecord files are read only from a disk. Copy them.")
         else:
-            raw = builder.as_data_source(
-                split, deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
-            )
+            as_bytes = tfds.decode.DeserializeMethod.RAW_BYTES
+            raw = builder.as_data_source(split, deserialize_method=as_bytes)
             self._stored = PythonSequence(_Items(raw))
-        vars(self).update(_declared_by(info))
+        self.roles, self.class_names, self.facts = _declared_by(info, self._stored.facts)
         self._fixed: dict[str, tf.TensorSpec] = {}
         self._packed: dict[str, tf.TensorSpec] = {}
         others = {}
         for key, feature in _named(info).items():
-            if key in (self.picture_specs or ()):
+            if key in (self.facts.pictures or ()):
                 self._fixed[key] = tf.TensorSpec([], tf.string)
             elif _is_fixed(feature):
                 self._fixed[key] = _spec(feature)
@@ -78,37 +86,26 @@ class TfdsSource(Source):
         return f"<TFDS {self._name}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        if self.tfrecords is None:
+        if not isinstance(self._stored, Payloads):
             return join(f"{self._name}, record ", records, axes=1)
         return self._stored.name(records)
 
-    def read(self, records: tf.Tensor, context: Checks) -> Example:
+    def read(self, records: tf.Tensor, context: Reading) -> Example:
         (payloads,) = self._stored.read(records, context).values()
-        return self.parse(payloads, context)
-
-    def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
-        rows = features.fixed(payloads, self._fixed, context, _MISFIT) if self._fixed else {}
+        rows = parsing.fixed(payloads, self._fixed, context, _MISFIT) if self._fixed else {}
+        for key in self._packed:
+            rows[unfinished(key)] = rows.pop(f"{key}/value"), rows.pop(f"{key}/shape")
         return rows if self._others is None else rows | {_WHOLE_RECORD: payloads}
-
-    @property
-    def finishes_rows(self) -> bool:
-        return bool(self._packed) or self._others is not None
 
     def example(self, row: Example, context: Checks) -> Example:
         row = dict(row)
         for key, spec in self._packed.items():
-            row[key] = _inflated(
-                key, row.pop(f"{key}/value"), row.pop(f"{key}/shape"), spec, context
-            )
+            data, shape = row.pop(unfinished(key))
+            row[key] = _inflated(key, data, shape, spec, context)
         if self._others is not None:
             record = row.pop(_WHOLE_RECORD)
             row |= context.attempt(lambda: _deserialized(self._others, record), f"{_MISFIT}.")
         return row
-
-
-class _Payloads(RecordSource):
-    def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
-        return {_WHOLE_RECORD: payloads}
 
 
 @dataclasses.dataclass
@@ -121,15 +118,19 @@ class _Items:
         return len(self.records)
 
     def __getitem__(self, record: int) -> Example:
-        return {_WHOLE_RECORD: self.records[record]}
+        return {"payload": self.records[record]}
 
 
-def _parquet_rows(instructions: list[Any]) -> Source:
+def _parquet_rows(parts: list[Part], counts: list[int]) -> Source:
     """TFDS's own reader holds whole files in memory, and gives all their rows for a slice."""
-    sizes = dict(sorted((os.fspath(e.filename), e.examples_in_shard) for e in instructions))
+    sizes = dict(sorted((part.path, count) for part, count in zip(parts, counts)))
     starts = dict(zip(sizes, itertools.accumulate([0, *sizes.values()])))
-    rows = [starts[os.fspath(e.filename)] + e.skip + np.arange(e.take) for e in instructions]
-    return Table(list(sizes))[np.concatenate(rows)]
+    rows = [starts[part.path] + part.skip + np.arange(part.take) for part in parts]
+    table = Table(list(sizes))
+    for path in (path for path in sizes if len(table) != sum(sizes.values())):
+        if (count := len(Table(path))) != sizes[path]:
+            raise ValueError(f"{path}: it has {count} records, but should have {sizes[path]}.")
+    return table[np.concatenate(rows)]
 
 
 def _instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
@@ -144,8 +145,8 @@ def _instructions(info: tfds.core.DatasetInfo, split: Any) -> list[Any]:
         ) from None
 
 
-def _declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
-    """A source's attributes, as a dataset's features give them."""
+def _declared_by(info: tfds.core.DatasetInfo, stored: Facts) -> tuple[Any, Any, Facts]:
+    """A source's roles, class names and facts, as a dataset's features give them."""
     named, roles = _named(info), dict[str, Role]()
     # These stay encoded, so that the pipeline decodes them accurately and only in part.
     pictures = {key: _spec(feature) for key, feature in named.items() if _is_picture(feature)}
@@ -161,14 +162,9 @@ def _declared_by(info: tfds.core.DatasetInfo) -> dict[str, Any]:
     if isinstance(facts.get("void_label"), int) and isinstance(facts.get("divisor"), int):
         void = Mask(facts["void_label"] * facts["divisor"])
         roles |= {key: void for key in (PANOPTIC, PREV_PANOPTIC) if key in named}
-    class_names = facts.get("class_names", ())
-    return {
-        "class_names": next(_label_names(named), class_names),
-        "facts": facts,
-        "supervised_keys": info.supervised_keys,
-        "picture_specs": pictures,
-        "roles": roles,
-    }
+    class_names = next(_label_names(named), facts.get("class_names", ()))
+    known = stored.replace(supervised_keys=info.supervised_keys, pictures=pictures, panoptic=facts)
+    return roles, class_names, known
 
 
 def _label_names(named: Any) -> Iterator[list[str]]:

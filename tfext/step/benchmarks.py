@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfext.common import arguments, storage
+from tfext import storage
+from tfext.common import arguments
 from tfext.ops.geometry import sides
 from tfext.ops.panoptic import DIVISOR, VOID_CLASS
 

@@ -10,7 +10,9 @@ import numpy as np
 import tensorflow_datasets as tfds
 from absl import logging
 
-from tfext.common import archives, tfds_builder, threads
+from tfext import storage
+from tfext.common import archives
+from tfext.sources import tfds_builder
 from tfext.step import benchmarks, layout, maps
 from tfext.step.benchmarks import Benchmark, Official
 from tfext.step.layout import Frame, Frames
@@ -122,7 +124,7 @@ class Builder(tfds_builder.Builder, skip_registration=True):
             return beam.Create(pairs) | beam.Map(make)
         # TFDS sorts in buckets by 128-bit key. Keys 0, 1, 2... would all fall in one, in memory.
         spread = 2**128 // len(frames)
-        return ((index * spread, example) for index, example in threads.map_in_order(make, pairs))
+        return ((index * spread, example) for index, example in storage.map_in_order(make, pairs))
 
 
 def _example(

@@ -11,13 +11,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 import tqdm
 from PIL import Image, ImageOps
 
-from tfext.common import arguments, image_files, storage, threads
+from tfext import storage
+from tfext.common import arguments, image_files
+from tfext.sources import shards
+from tfext.sources.tfrecord import deeplab2 as keys
+from tfext.sources.tfrecord import writing
 from tfext.step import benchmarks, layout, maps
-from tfext.step import example_format as keys
 from tfext.step.benchmarks import Benchmark
 from tfext.step.layout import Frame
 
@@ -88,20 +90,15 @@ def _write(
     else:
         each = math.ceil(len(frames) / _MAX_FILES)
         counts = [min(each, len(frames) - start) for start in range(0, len(frames), each)]
-    paths = [
-        os.path.join(folder, storage.shard_name(split, i, len(counts))) for i in range(len(counts))
-    ]
+    paths = [os.path.join(folder, shards.name(split, i, len(counts))) for i in range(len(counts))]
 
-    tf.io.gfile.makedirs(folder)
     records = iter(
         tqdm.tqdm(
             _records(frames, two_frames, benchmark), split, len(frames), unit=" frames", delay=1
         )
     )
-    with storage.staged(paths) as drafts:
-        for draft, count in zip(drafts, counts):
-            storage.write_records(draft, itertools.islice(records, count))
-    storage.remove_stale_shards(folder, split, len(counts))
+    writing.write_shards(paths, (itertools.islice(records, count) for count in counts))
+    writing.remove_stale_shards(folder, split, len(counts))
     return paths
 
 
@@ -110,7 +107,7 @@ def _records(frames: list[Frame], two_frames: bool, benchmark: Benchmark) -> Ite
     as_previous: Features = {}
     for (frame, before), (own, for_next) in zip(
         layout.with_previous(frames),
-        threads.map_in_order(functools.partial(_features, benchmark), frames),
+        storage.map_in_order(functools.partial(_features, benchmark), frames),
     ):
         if two_frames:
             own |= for_next if before is frame else as_previous
@@ -142,7 +139,7 @@ def _features(benchmark: Benchmark, frame: Frame) -> tuple[Features, Features]:
     return own, as_previous
 
 
-def _as_rgb(frame: Frame, picture: image_files.Picture, extension: str) -> bytes:
+def _as_rgb(frame: Frame, picture: image_files.Undecoded, extension: str) -> bytes:
     with image_files.opened(frame.image, picture.data) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.

@@ -12,9 +12,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-
-from tfext.common import archives, arguments, storage
+from tfext import storage
+from tfext.common import archives, arguments
 from tfext.common.archives import Entry
 from tfext.step.benchmarks import KITTI, MOTCHALLENGE, OFFICIAL, Benchmark
 
@@ -105,7 +104,7 @@ def find_frames(root: str, scratch: str) -> Frames:
 
 def read_frames(root: str, scratch: str) -> Frames:
     """`find_frames`, where there must be frames."""
-    if not tf.io.gfile.exists(root):
+    if not storage.exists(root):
         raise ValueError(f"{root}: there is no such folder.")
     tree = find_frames(root, scratch)
     if not tree.splits:
@@ -118,8 +117,7 @@ def read_frames(root: str, scratch: str) -> Frames:
 
 def maps_in(folder: str) -> dict[tuple[str, int], Entry]:
     """Each <sequence>/<frame>.png, by its sequence and frame number."""
-    if not storage.is_folder(folder):
-        raise ValueError(f"{folder}: there is no such folder.")
+    storage.require_folder(folder)
     sequences = collections.defaultdict(list)
     for path in storage.walk(folder):
         if path.lower().endswith(".png"):

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tfext.common import arguments, image_files, storage
+from tfext import storage
+from tfext.common import arguments, image_files
 from tfext.common.archives import Entry
 from tfext.kernels import codecs, library
 from tfext.kernels.decoding import Decoding
@@ -96,7 +97,7 @@ def _runs(colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def read_frame(
     frame: Frame, benchmark: Benchmark, doubt: Doubt = warnings.warn
-) -> tuple[image_files.Picture, np.ndarray | None]:
+) -> tuple[image_files.Undecoded, np.ndarray | None]:
     """A frame's file and, unless its split is unlabelled, its map; both checked."""
     picture = image_files.read_whole(frame.image)
     if frame.wanted_map is None:

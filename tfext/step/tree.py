@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import archives, arguments, storage
+from tfext import storage
+from tfext.common import archives, arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.picture import ImageFile, Picture
@@ -16,6 +17,7 @@ from tfext.kernels.decoding import Decoding
 from tfext.ops.decode import MAX_PIXELS
 from tfext.ops.panoptic import PANOPTIC, PREV_IMAGE, PREV_PANOPTIC
 from tfext.sources.listed import Listed, strings
+from tfext.sources.reading import unfinished
 from tfext.step import benchmarks, layout
 from tfext.step.benchmarks import Benchmark
 
@@ -35,7 +37,6 @@ class Tree(Listed):
     """
 
     never_throws = True
-    supervised_keys = ("image", PANOPTIC)
 
     def __init__(
         self,
@@ -54,18 +55,19 @@ class Tree(Listed):
         files = {}
         for (image, map), each in sets.items():
             files[image] = [frame.image.path for frame in each]
-            files[map] = [frame.map.path if frame.map else frame.wanted_map or "" for frame in each]
+            files[unfinished(map)] = [
+                frame.map.path if frame.map else frame.wanted_map or "" for frame in each
+            ]
         columns = {
             "has_panoptic": tf.constant([frame.wanted_map is not None for frame in frames]),
             "sequence_id": strings(frame.sequence for frame in frames),
             "frame_id": strings(frame.id for frame in frames),
         }
-        super().__init__(columns, files)
+        super().__init__(columns, files, supervised_keys=("image", PANOPTIC))
         self._pairs, self._is_labelled = list(sets), frames[0].wanted_map is not None
         self.roles = {map: Mask(self._benchmark.void_id) for _, map in sets}
-        self.picture_specs = {}
         if benchmark is not None:
-            self.facts = benchmarks.metadata(self._benchmark)
+            self.facts = self.facts.replace(panoptic=benchmarks.metadata(self._benchmark))
             self.class_names = self._benchmark.class_names
 
     def __repr__(self) -> str:
@@ -74,12 +76,13 @@ class Tree(Listed):
     def example(self, row: Example, context: Checks) -> Example:
         def ids(image: str, map: str) -> tf.Tensor:
             if self._is_labelled:
-                return _decoded(row[map], self._benchmark, context)
+                return _decoded(row[unfinished(map)], self._benchmark, context)
             frame = ImageFile.open(row[image], Decoding(MAX_PIXELS, exif=True), "it", context)
             void = self._benchmark.void_id
             return context.unless_failed(lambda _: tf.fill(frame.header.size, void))
 
-        return row | {
+        maps = {unfinished(map) for _, map in self._pairs}
+        return {key: field for key, field in row.items() if key not in maps} | {
             map: tf.ensure_shape(ids(image, map), [None, None])[..., None]
             for image, map in self._pairs
         }
@@ -89,13 +92,11 @@ def splits_in(path: str) -> list[str]:
     """A folder that is no STEP tree has none."""
     if not (storage.holds(path, "images") and storage.holds(path, "panoptic_maps")):
         return []
-    images = os.path.join(path, "images")
-    return [n for n in storage.children(images) if storage.is_folder(os.path.join(images, n))]
+    return storage.subfolders(os.path.join(path, "images"))
 
 
 def _frames(root: str, split: str) -> list[layout.Frame]:
-    if not storage.is_folder(root):
-        raise ValueError(f"{root}: there is no such folder.")
+    storage.require_folder(root)
     found = layout.Frames(map(archives.Entry, storage.walk(root)), root)
     if split not in found.splits:
         raise ValueError(

@@ -4,7 +4,7 @@
 
 #include "kernel.h"
 
-// The last three are the field numbers in a Feature. examples.py has the same.
+// The last three are the field numbers in a Feature. features.py has the same.
 enum { MALFORMED = -2, ABSENT = -1, NO_KIND = 0, BYTES = 1, FLOATS = 2, INTS = 3 };
 enum { VARINT = 0, FIXED64 = 1, SIZED = 2, FIXED32 = 5 };
 

@@ -1,7 +1,6 @@
-// The rarer formats, through a callback into pillow.py. The graph then needs no Python node.
-#include <pthread.h>
-
+// The rarer formats, through pillow.py.
 #include "codecs.h"
+#include "hook.h"
 
 // As pillow.py declares it.
 typedef struct {
@@ -15,25 +14,16 @@ typedef struct {
   char problem[256];
 } Question;
 
-static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
-static void (*_Atomic answer)(Question *);
+static Hook pillow = {PTHREAD_RWLOCK_INITIALIZER, NULL};
 
-// With NULL it waits for the calls under way, so that Python can then end.
-EXPORTED void tfext_use_pillow(void (*function)(Question *)) {
-  answer = function;
-  pthread_rwlock_wrlock(&lock);
-  pthread_rwlock_unlock(&lock);
-}
+EXPORTED void tfext_use_pillow(void (*answer)(void *)) { set_hook(&pillow, answer); }
 
 const char *ask_pillow(Call *call, Bytes file, const Wanted *wanted, Header *header, Pixels *whole) {
   Question *q = call_buffer(call, 1, sizeof(Question));
   REQUIRE(q, OUT_OF_MEMORY);
   *q = (Question){file, call, call_buffer, wanted != NULL, wanted && wanted->stored,
                   .problem = "needs Pillow: call tfext.ops.load_kernels() in this process"};
-  pthread_rwlock_rdlock(&lock);
-  void (*function)(Question *) = answer;
-  if (function) function(q);
-  pthread_rwlock_unlock(&lock);
+  call_hook(&pillow, q);
   REQUIRE(!q->problem[0], q->problem);
   *header = (Header){header->format, q->height, q->width, q->orientation, q->own_channels};
   if (wanted)

@@ -74,7 +74,7 @@ class Command:
         return operands
 
     def _fail(self, message: str) -> NoReturn:
-        sys.exit(f"tfext {self.name}: {message}")
+        sys.exit(re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", f"tfext {self.name}: {message}"))
 
 
 def one_line(error: BaseException) -> str:

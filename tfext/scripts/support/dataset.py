@@ -9,6 +9,7 @@ from absl import flags
 HELP = """
 DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of pictures,
 which may have --masks or --metadata; tar files; a table; a STEP tree; or a COCO file with --images.
+Any path may be an s3://, gs://, az:// or http(s):// URL.
 """
 BENCHMARK_HELP = "Whose classes STEP maps have: kitti_step, motchallenge_step, or a JSON file."
 
@@ -57,9 +58,9 @@ class DatasetFlags:
         # In a shell, a word that names a path means it, unless a flag asks for TFDS.
         is_path = os.path.exists(dataset) and not any(folders)
         if is_path and split:
-            is_path = opening.kind_of(dataset) is opening.Kind.STEP
+            is_path = opening.Place(dataset).kind.takes_a_split
         what = Path(dataset) if is_path else dataset
         found = opening.find(what, split, *folders, self.hints.given())
         if isinstance(found, dict):
             found = found["train" if "train" in found else next(iter(found))]
-        return found.opened()
+        return found

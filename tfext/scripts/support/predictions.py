@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tfext.common import archives, storage
+from tfext import storage
+from tfext.common import archives
 from tfext.engine.fields import Example
 from tfext.ops.panoptic import PANOPTIC
 from tfext.scripts.support.tiles import PREDICTION

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from tfext.common import storage
+from tfext import storage
 
 WIDTH = 1200
 _GAP, _CAPTION, _FRAME_MS = 6, 20, 100

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.io
 from PIL import Image, ImageDraw
 
-from tfext.flowers102.examples import BACKGROUND
+from tfext.flowers102.photos import BACKGROUND
 from tfext.step.benchmarks import KITTI, Benchmark
 from tfext.step.maps import write_panoptic_png
 

@@ -9,44 +9,54 @@ import tensorflow as tf
 
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.kernels import examples
-from tfext.kernels.examples import Lists
-from tfext.kernels.stock.examples import ABSENT, NO_KIND, Wanted
-from tfext.sources.tfrecord import features
-from tfext.sources.tfrecord.sample import Sample
+from tfext.kernels import features
+from tfext.kernels.features import Lists
+from tfext.kernels.stock.features import ABSENT, NO_KIND, Wanted
+from tfext.sources.reading import unfinished
+from tfext.sources.tfrecord import parsing
+from tfext.sources.tfrecord.sample import Sample, inferred
 from tfext.sources.tfrecord.schema import Column, Schema
 
 
-def parse(
-    payloads: tf.Tensor, columns: Sequence[Column], sample: Sample, context: Checks
-) -> Example:
-    """Checks every column, but leaves bytes as strings and varying shapes flat, for `finish`.
+class Columns:
+    """Those of a schema, or else those that `sample` shows. That also tells how each is stored."""
 
-    `sample` shows how each of them is stored.
-    """
-    wanted = {column.name: _wanted(column, sample) for column in columns}
-    shapes = {c.shape_key: Wanted(tf.int64, len(c.shape)) for c in columns if c.shape_key}
-    lists = features.lists(payloads, wanted | shapes, context)
-    if sample.is_partial and sample.is_inferred:
-        _note_other_features(payloads, lists, context)
-    rows = {column.name: _values(column, lists, context) for column in columns}
-    return rows | {key: lists[key].values for key in shapes}
+    def __init__(self, schema: Schema | None, sample: Sample, only: Sequence[str] | None) -> None:
+        known = (schema or inferred(sample)).columns
+        for name in (name for name in only or () if name not in known):
+            raise ValueError(f'There is no column "{name}", only: {", ".join(known)}.')
+        if not known:
+            raise ValueError("The schema has no columns.")
+        self._columns = [known[name] for name in only or known]
+        self._sample, self._is_inferred = sample, schema is None and not only
+        self.roles: dict[str, Any] = {}
+        self.facts: dict[str, Any] = {}
 
+    def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
+        """Checks every column, but leaves bytes as strings and varying shapes flat."""
+        wanted = {column.name: _wanted(column, self._sample) for column in self._columns}
+        shapes = {c.shape_key: Wanted(tf.int64, len(c.shape)) for c in self._columns if c.shape_key}
+        lists = parsing.lists(payloads, wanted | shapes, context)
+        if self._is_inferred:
+            _note_other_features(payloads, lists, context)
+        rows = {unfinished(key): lists[key].values for key in shapes}
+        for column in self._columns:
+            values = _values(column, lists, context)
+            is_flat = -1 in column.shape and len(column.shape) > 1
+            is_final = values.dtype == column.dtype and not is_flat
+            rows[column.name if is_final else unfinished(column.name)] = values
+        return rows
 
-def finish(row: Example, columns: Sequence[Column]) -> Example:
-    def finished(column: Column) -> tf.Tensor:
-        values = row[column.name]
-        is_bytes = values.dtype == tf.string and column.dtype != tf.string
-        shape = _shape(column, is_bytes)
-        if is_bytes:
-            values = _from_bytes(values, column.dtype)
-        elif -1 not in shape:
-            return values
-        shaped = tf.reshape(values, row[column.shape_key] if column.shape_key else shape)
-        shaped.set_shape([None if length == -1 else length for length in shape])
-        return shaped
-
-    return {column.name: finished(column) for column in columns}
+    def finish(self, row: Example) -> Example:
+        example = dict(row)
+        for column in (c for c in self._columns if unfinished(c.name) in row):
+            values = example.pop(unfinished(column.name))
+            shape = _shape(column, is_bytes := values.dtype != column.dtype)
+            values = _from_bytes(values, column.dtype) if is_bytes else values
+            own = example.pop(unfinished(column.shape_key)) if column.shape_key else shape
+            example[column.name] = tf.reshape(values, own)
+            example[column.name].set_shape([None if length == -1 else length for length in shape])
+        return example
 
 
 def schema_for(specs: Mapping[str, Any]) -> Schema:
@@ -82,18 +92,18 @@ def serialize(example: Mapping[str, Any], columns: Sequence[Column]) -> bytes:
 
 
 def _wanted(column: Column, sample: Sample) -> Wanted:
-    seen = sample.features.get(column.name)
-    is_bytes, steps = bool(seen and seen.dtype == tf.string), bool(seen and seen.steps)
+    seen = sample.get(column.name)
+    is_bytes, steps = bool(seen and seen.dtype == "string"), bool(seen and seen.steps)
     if column.raw or (is_bytes and column.dtype in (tf.uint8, tf.int8)):
         return Wanted(tf.string, int(column.raw or len(column.shape) < 2), steps)
     width = 0 if -1 in column.shape else math.prod(column.shape)
-    return Wanted(features.stored_type(column.dtype), width, steps)
+    return Wanted(parsing.stored_type(column.dtype), width, steps)
 
 
 def _note_other_features(payloads: tf.Tensor, lists: Mapping[str, Lists], context: Checks) -> None:
     found = tf.add_n([tf.cast(each.kinds >= NO_KIND, tf.int32) for each in lists.values()])
     context.warn(
-        examples.count_features(payloads, context.native) <= found,
+        features.count_features(payloads, context.native) <= found,
         "it has a feature that the first records lack, which is left out. Give a schema.",
     )
 

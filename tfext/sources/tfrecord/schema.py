@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments, storage
+from tfext import storage
+from tfext.common import arguments
 
 MAX_FILE_BYTES = 2**20
 MAX_COLUMNS = 1024
@@ -170,15 +171,13 @@ def _shape(entry: Mapping[str, Any], raw: bool) -> tuple[int, ...]:
 
 
 def _read_json(path: str) -> Any:
-    if not tf.io.gfile.exists(path) or storage.is_folder(path):
+    if not storage.exists(path) or storage.is_folder(path):
         raise ValueError("there is no such schema file.")
-    with storage.open_file(path) as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
+    if storage.stat(path).stamp.size > MAX_FILE_BYTES:
         raise ValueError(f"too large for a schema; the limit is {MAX_FILE_BYTES:,} bytes.")
     try:
         return json.loads(
-            storage.as_text(content, "it"),
+            storage.as_text(storage.read(path), "it"),
             object_pairs_hook=_without_duplicates,
             parse_float=_number,
         )

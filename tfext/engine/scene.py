@@ -1,0 +1,30 @@
+"""What is known of an example's fields while a pipeline is traced."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import tensorflow as tf
+
+from tfext.engine.roles import Declaration, Role
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    source_roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)
+    declaration: Declaration = dataclasses.field(default_factory=Declaration)
+    added_roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)  # By ops, as they go.
+    # The fields that the source leaves encoded, and what each decodes to. None if it cannot tell.
+    pictures: Mapping[str, tf.TensorSpec] | None = None
+    given: frozenset[str] = frozenset()  # The keys of the input, as against those that ops made.
+    later: tuple[Any, ...] = ()  # The steps after this one.
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return self.declaration.over(self.source_roles) | dict(self.added_roles)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def with_roles(self, roles: Mapping[str, Role]) -> Self:
+        return self.replace(added_roles={**self.added_roles, **roles})

@@ -1,0 +1,97 @@
+"""The way of the data: steps, read, each example, each batch, decide."""
+
+import dataclasses
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfext.common import lean
+from tfext.common.datasets import Dataset
+from tfext.loader import batching, guards
+from tfext.loader.making import Maker
+from tfext.loader.order import Order
+from tfext.loader.problems import MAX_TRIES, Problems
+from tfext.loader.rows import Row
+from tfext.loader.samplers import RandomSampler, SequentialSampler
+from tfext.loader.selection import Selection
+
+_READ_AHEAD_BYTES = 2**27
+_MAX_CHUNKS_AHEAD = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Chain:
+    maker: Maker
+    skips: bool
+    workers: int
+    reads: int  # In flight.
+    reads_in_turn: bool  # Whether one chunk is read at a time.
+
+    def elements(self, order: Order) -> Dataset:
+        """(example or batch, its row)."""
+        maker, ahead = self.maker, self._chunks_ahead(order)
+
+        def read(*step: Any) -> Any:
+            return maker.read(order.chunk(*step), self.reads // ahead, self.skips)
+
+        chunks = lean.waiting_map(order.steps(), read, ahead)
+        rows = chunks.unbatch()
+        examples = rows.map(maker.example, self.workers if self.workers > 1 else None)
+        if maker.hazards:
+            examples = guards.examples(
+                rows, maker.example, maker.hazards, maker.source, self.skips, self.workers
+            )
+        if not maker.batched:
+            return rows if maker.is_idle else examples
+        size, has_fillers = order.full_batch, order.rows % order.full_batch > 0
+        batches = (
+            chunks.rebatch(size) if maker.is_idle else batching.stacked(examples, size, maker.fills)
+        )
+        threads = math.isqrt(self.workers) + 1 if self.workers > 1 else None
+        if maker.tail is None and not has_fillers and not batches.element_spec[1].shapes:
+            return batches
+        return batches.map(lambda batch, row: maker.batch(batch, row, has_fillers), threads)
+
+    def dataset(self, order: Order, remainder: str, replayed: int, keys: Any) -> Dataset:
+        """With each problem raised or skipped, and in its last form."""
+        size, pads = order.batch_size if self.maker.batched else None, remainder == "pad"
+        is_full = order.rows % order.batch_size == 0 and not self.skips and order.replicas == 1
+        static_size = size if is_full or remainder != "keep" else None
+
+        def finish(element: Any, row: Row | None = None) -> Any:
+            valid = row.valid & row.sound if row and pads else None
+            return batching.finished(element, valid, static_size, keys)
+
+        elements, problems = self.elements(order), Problems(self.maker.source)
+        if not self.skips:
+            dataset = problems.raised(elements, finish)
+        else:
+            if order.size:
+                patience = max(2 * order.rows, 1000) if order.epochs == -1 and not pads else None
+                elements = problems.skipped(elements, self._sample(order), pads, patience)
+            if remainder == "drop" and size:
+                examples = elements.map(lambda batch, _: (batch,)).unbatch()
+                elements = examples.batch(size, drop_remainder=True)
+            dataset = elements.skip(replayed).map(finish)
+        is_known = not self.skips or pads or order.length == tf.data.INFINITE_CARDINALITY
+        length = order.length if is_known else tf.data.UNKNOWN_CARDINALITY
+        anchor = order.iterations.anchor() if order.epochs is None else Dataset.range(tf.int64.max)
+        return lean.with_length(dataset.prefetch(2), length, anchor)
+
+    def _chunks_ahead(self, order: Order) -> int:
+        """Enough for the reads that are to be in flight, within a bound on their memory."""
+        if self.reads_in_turn or not order.facts.seeks:
+            return 1
+        room = _READ_AHEAD_BYTES // (order.chunk_rows * max(order.facts.record_bytes, 1))
+        wanted = max(math.ceil(self.reads / order.chunk_rows), 2)
+        return int(max(min(wanted, room, self.reads, _MAX_CHUNKS_AHEAD), 1))
+
+    def _sample(self, order: Order) -> Dataset:
+        """Elements from all over the source, a few at a time."""
+        sampler = (RandomSampler if order.facts.seeks else SequentialSampler)(num_samples=MAX_TRIES)
+        facts = order.facts.replace(record_bytes=max(order.facts.record_bytes, 2**20))
+        few = Order(
+            Selection(sampler), order.size, facts, order.seed, 4 if self.maker.batched else 1
+        )
+        return dataclasses.replace(self, workers=1, reads_in_turn=True).elements(few)

@@ -1,0 +1,147 @@
+"""What `load` does to each chunk, to each example, and to each batch."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfext import ops
+from tfext.common import arguments
+from tfext.engine import fields, plan
+from tfext.engine.checks import Verdict, may_throw, raise_unless
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.pipeline import Pipeline, name_of, pipeline, run
+from tfext.engine.roles import Image, Mask
+from tfext.engine.scene import Scene
+from tfext.engine.seeds import SEED
+from tfext.loader import batching, guards
+from tfext.loader.rows import Row
+from tfext.sources.reading import Reading, require_finished
+from tfext.sources.source import Source
+
+_DRAWING_OPS = re.compile("Random|Rng|Multinomial|TruncatedNormal|SampleDistorted")
+
+
+class Maker:
+    """The attributes are known once `example` is traced.
+
+    Attributes:
+      hazards: What may throw, for which an example needs a guard.
+      is_idle: Whether it leaves rows as they are, and so need not be run.
+      tail: The steps that wait for the batch.
+    """
+
+    hazards: list[str]
+    is_idle: bool
+    tail: Pipeline | None = None
+
+    def __init__(
+        self, source: Source, preprocess: Any, batched: bool, native: bool | None, in_runs: bool
+    ) -> None:
+        self.source, self.batched, self._may_use_c = source, batched, native is not False
+        self._only_decodes = isinstance(preprocess, str) and preprocess == "decode"
+        if isinstance(preprocess, str | ops.Op | list | tuple):
+            preprocess = pipeline(preprocess)
+        if preprocess is not None and not callable(preprocess):
+            shown = arguments.shown(preprocess)
+            raise TypeError(f"preprocess must be a spec, a function or None, not {shown}.")
+        self._preprocess, self.fills = preprocess, plan.batch_fills([preprocess])
+        # A program that asks for no kernel may hand its graph to a process that has none.
+        is_stock = isinstance(preprocess, Pipeline) and not preprocess.native
+        reads_natively = not is_stock if native is None else native
+        self._reading = Reading(reads_natively, facts=source.facts, in_runs=in_runs)
+        self._graphs: list[tf.Graph] = []  # Those that may hold the user's code.
+        self.example = tf.function(self._example, autograph=False)
+
+    def read(self, row: Row, in_flight: int, skips: bool) -> tuple[Example, Row]:
+        if may_throw(self.source):
+            read = functools.partial(self._own_read, in_flight=in_flight)
+            return guards.chunk(read, row, self.source, skips)
+        reading = self._reading.apart(in_flight=in_flight)
+        return self.source.read(row.record, reading), row.after(reading)
+
+    def batch(self, batch: Any, row: Row, has_fillers: bool) -> tuple[Any, Row]:
+        batch, row = batching.unpadded(batch, row, self.fills, self.source)
+        if has_fillers:
+            batch, row = batching.chosen((batch, row), row.valid)
+        if self.tail is None:
+            return batch, row
+        self._graphs.append(tf.compat.v1.get_default_graph())
+        wanted = row.valid & row.sound
+        context = Context(self._may_use_c, True, seed=row.seed, wanted=wanted, scene=self._scene)
+        return run(self.tail, batch, context, is_start=False), row.after(context)
+
+    def stateful_draw(self) -> str | None:
+        """A random op in the user's code that no seed governs."""
+        graphs = [graph.as_graph_def() for graph in self._graphs]
+        bodies = [g.node for g in graphs] + [f.node_def for g in graphs for f in g.library.function]
+        names = sorted({node.op for body in bodies for node in body})
+        return next((op for op in names if _DRAWING_OPS.search(op) and "Stateless" not in op), None)
+
+    def _own_read(self, records: tf.Tensor, in_flight: int) -> tuple[Example, Verdict]:
+        self._graphs.append(tf.compat.v1.get_default_graph())
+        reading = self._reading.apart(in_flight=in_flight)
+        reading.require(records >= 0, "")  # So that the verdict has a row for each.
+        stored = self.source.read(records, reading)
+        leaves = tf.nest.flatten(stored)
+        rule = f"{type(self.source).__name__}.read must give a dict of tensors with a row a record"
+        if not isinstance(stored, dict) or not all(
+            tf.is_tensor(x) and x.shape.rank != 0 for x in leaves
+        ):
+            raise TypeError(f"{rule}, not {stored!r:.300}.")
+        lengths = tf.stack([tf.cast(tf.shape(leaf)[0], tf.int32) for leaf in leaves])
+        raise_unless(tf.reduce_all(lengths == tf.size(records)), lambda: f"{rule}.")
+        return stored, reading.verdict()
+
+    def _example(self, stored: Example, row: Row) -> tuple[Any, Row]:
+        source, scene = self.source, Scene(self.source.roles, pictures=self.source.facts.pictures)
+        context = Context(self._reading.native, seed=row.seed, scene=scene)
+        context.name = lambda: source.name(row.record[None])[0]
+        context.adopt(Verdict(row.sound, row.note))
+        example, adopted = stored, len(context.conditions)
+        if type(source).example is not Source.example:
+            example = context.unless_failed(lambda inner: source.example(dict(stored), inner))
+            if may_throw(source) and not fields.is_same(example, stored):
+                context.note_foreign(f"{type(source).__name__}.example")
+        require_finished(example, source)
+        context.native, context.scene = self._may_use_c, scene.replace(given=frozenset(example))
+        example = self._preprocessed(example, context)
+
+        self.hazards, self._scene = context.hazards, context.scene.replace(later=())
+        self._graphs += [tf.compat.v1.get_default_graph()] * bool(self.hazards)
+        is_static = all(map(batching.is_static, tf.nest.flatten(example))) or not self.batched
+        self.is_idle = fields.is_same(example, stored) and is_static and not self.hazards
+        self.is_idle &= len(context.conditions) == adopted
+        shapes = batching.varying_shapes(example) if self.batched else ()
+        return example, Row(row.record, context.next_seed(), row.valid, *context.verdict(), shapes)
+
+    def _preprocessed(self, example: Example, context: Context) -> Any:
+        steps = self._preprocess
+        has_pictures = context.roles_in(example, Image | Mask) or context.scene.pictures
+        if steps is None or (self._only_decodes and not has_pictures):
+            return example
+        if not isinstance(steps, Pipeline):
+            context.note_foreign(name_of(steps))
+            result = context.unless_failed(lambda inner: inner.call(steps, example))
+            if isinstance(result, Mapping):
+                return {key: value for key, value in result.items() if key != SEED}
+            return tuple(result) if isinstance(result, list) else result
+
+        def part(start: int, stop: int | None = None) -> Pipeline:
+            return dataclasses.replace(steps, steps=steps.steps[start:stop])
+
+        can, must = plan.batch_starts(steps.steps)
+        if not self.batched:
+            return run(steps, example, context)
+        context.scene = context.scene.replace(later=steps.steps[can:])
+        example = run(part(0, can), example, context)
+        if not all(map(batching.is_static, tf.nest.flatten(example))):
+            # They may drop or reshape what cannot be batched.
+            context.scene = context.scene.replace(later=steps.steps[must:])
+            example, can = run(part(can, must), example, context, is_start=False), must
+        self.tail = part(can) if can < len(steps.steps) else None
+        return example

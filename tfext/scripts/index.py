@@ -1,0 +1,34 @@
+"""Stores the index of each TFRecord or tar file beside it, so that no reader has to scan the file.
+
+PATH is a file, a pattern or a folder, on a disk or in a bucket. A folder is searched to any depth.
+"""
+
+import os
+
+from tfext.scripts.support.command import Command
+
+COMMAND = Command("index", __doc__, "PATH...")
+
+
+@COMMAND.main
+def main(*paths: str) -> None:
+    from tfext import storage
+    from tfext.sources import shards
+    from tfext.sources.tar.members import TAR
+    from tfext.sources.tar.webdataset import is_tar
+    from tfext.sources.tfrecord.framing import TFRECORD
+
+    def has_records(path: str) -> bool:
+        return is_tar(path) or ".tfrec" in os.path.basename(path).lower()
+
+    for path in map(storage.as_path, paths):
+        storage.require_writable(path)
+        below = storage.walk(path) if storage.is_folder(path) else []
+        files = list(filter(has_records, below)) or shards.expand([path])
+        TAR.store([file for file in files if is_tar(file)])
+        TFRECORD.store([file for file in files if not is_tar(file)])
+        print(f"{path}: indexed {len(files):,} file{'s' * (len(files) > 1)}")
+
+
+if __name__ == "__main__":
+    COMMAND.run()

@@ -1,0 +1,51 @@
+"""What else is known of a source."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+NO_SEEKING = (
+    "needs to seek, which compressed files cannot. `tfext preprocess` writes a copy that can."
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Facts:
+    """A source's `facts`. One that wraps another, record for record, passes that one's on.
+
+    Attributes:
+      supervised_keys: What `as_supervised=True` gives.
+      record_bytes: About how large a stored record is, which sets how many are read at once.
+      pictures: The fields that stay encoded, and what each decodes to. None if it cannot tell.
+      panoptic: Of its panoptic ids, where it knows them: "things", "void_label" and "divisor".
+      columns: Fields that are in memory for all records, so that `filter` need read nothing.
+      files: Those that hold its records, for `tfext index`, and to be kept from overwriting.
+      problems: For `tfext check`: what is wrong, beyond what reading each record shows.
+      runs: The bounds of the runs of records that are stored as one, such as row groups.
+      seeks: False if each run can only be read from its start, as a compressed file.
+      records_in: If its rows depend on the epoch: from (epoch, rows, seed or None) to records.
+      uncapped: If a schema limits its rows, what makes the source without that limit.
+    """
+
+    supervised_keys: Any = ("image", "label")
+    record_bytes: float = 2**17
+    pictures: Mapping[str, tf.TensorSpec] | None = None
+    panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    files: Sequence[str] = ()
+    problems: Sequence[str] = ()
+    runs: np.ndarray | None = None
+    seeks: bool = True
+    records_in: Callable[[tf.Tensor, tf.Tensor, Any], tf.Tensor] | None = None
+    uncapped: Callable[[], Any] | None = None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values."""
+        return dataclasses.replace(self, **changes)
+
+    def renumbered(self, **changes: Any) -> Self:
+        """Those that still hold for a source which numbers the records otherwise."""
+        return self.replace(**{"columns": {}, "runs": None, "uncapped": None} | changes)

@@ -1,0 +1,1 @@
+"""Tables: their files, and their rows as a source."""

@@ -1,0 +1,1 @@
+"""Tar files: their members, and the records that those make."""
