@@ -66,7 +66,7 @@ py_library(
             ["tests/**/*.py"],
             exclude = ["tests/**/*_test.py"],
         ),
-        data = ["README.md"] + glob([
+        data = ["CHANGELOG.md", "README.md", "docs/api.py"] + glob([
             "docs/*.md",
             "examples/*.py",
         ]),

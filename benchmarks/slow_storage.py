@@ -113,7 +113,8 @@ def compare(root: Path, url: str) -> None:
     def run(function: str, *arguments: str) -> Any:
         python = _PEERS_PYTHON.value if arguments[0].startswith("WebDataset") else sys.executable
         case = f"--case={json.dumps([function, *arguments])}", f"--rounds={_ROUNDS.value}"
-        variables = {"LD_PRELOAD": root / "slow.so", "SLOW_FOLDER": root / "mount"}
+        variables: dict[str, Any] = {"LD_PRELOAD": root / "slow.so", "SLOW_FOLDER": root / "mount"}
+        variables |= {"GOPEN_BUFFER": str(2**23)}  # WebDataset would read 8 KB a call.
         variables["TFEXT_CACHE_DIR"] = Path(tempfile.mkdtemp(dir=root))
         result = subprocess.run(
             [python, __file__, *case], env=os.environ | variables, capture_output=True, text=True

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -66,10 +67,21 @@ class DocsTest(support.ManualTestCase):
         self.assertTrue(built.is_prepared())
         self.assertTrue(Path(built.data_dir).is_relative_to(support.folder().parent))
 
+    def test_the_reference_is_current(self):
+        reference = runpy.run_path(str(support.ROOT / "docs/api.py"))["reference"]()
+        self.assertEqual(reference + "\n", text("docs/api.md"), "Run `make api`.")
+        for name in ("### Flowers102Dataset", "### BertTokenizer", "- `shard_by(", "`start_epoch`"):
+            self.assertIn(name, reference)
+
     def test_links(self):
         for page in PAGES:
-            for target in re.findall(r"\]\((?!http)([^)#]+\.md)", text(page)):
-                self.assertTrue(((support.ROOT / page).parent / target).exists(), (page, target))
+            for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
+                path = (support.ROOT / page).parent / (target or Path(page).name)
+                self.assertTrue(path.exists(), (page, target))
+                if anchor:
+                    titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                    anchors = [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
+                    self.assertIn(anchor, anchors, page)
 
 
 if __name__ == "__main__":
