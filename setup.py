@@ -86,6 +86,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "sentencepiece",
+            "tifffile",
             "tokenizers<1",
         ],
     },

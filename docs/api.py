@@ -41,7 +41,7 @@ def _bases(member: Any) -> list[str]:
 
 def _is_public(kind: type) -> bool:
     modules = (importlib.import_module(f"tfext{name}") for name in MODULES)
-    return any(kind.__name__ in module.__all__ for module in modules)
+    return any(kind is getattr(module, name) for module in modules for name in module.__all__)
 
 
 def _methods(kind: type) -> Iterator[str]:

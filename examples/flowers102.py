@@ -14,7 +14,7 @@ import tfext
 _CHECKPOINT = flags.DEFINE_string("checkpoint", "flowers102.keras", "Where the model is kept.")
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "Where TFDS keeps datasets.")
 _MANUAL_DIR = flags.DEFINE_string("manual_dir", None, "The Flowers102 files, to save the download.")
-_STEPS = flags.DEFINE_integer("steps", 1500, "The length of the whole training.")
+_STEPS = flags.DEFINE_integer("steps", 4000, "The length of the whole training.")
 _STOP_AT = flags.DEFINE_integer("stop_at", None, "A step at which to save and stop early.")
 _BATCH_SIZE = flags.DEFINE_integer("batch_size", 32, "Examples a step.")
 _AUGMENT = flags.DEFINE_string("augment", "", 'A spec for after the crop, such as "randaug(2, 5)".')

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
+from absl import logging
 
 from tfext import storage
 from tfext.common import archives
@@ -64,7 +65,15 @@ class Flowers102(tfds_builder.Builder):
         files = layout.Files(entries, folder)
         splits = files.photos(self._segmentation)
         files.require(photo for each in splits.values() for photo in each)
+        if not files.are_official():
+            counts = ", ".join(f"{split} {len(each):,}" for split, each in splits.items())
+            logging.warning(
+                "%s: these are not the official labels and splits: %s.", self.name, counts
+            )
         return {split: self._generate_examples(each) for split, each in splits.items() if each}
+
+    def is_input(self, path: str) -> bool:
+        return layout.is_input(path)
 
     def _generate_examples(self, split: list[layout.Photo]) -> Iterator[tuple[str, dict[str, Any]]]:
         for example in storage.map_in_order(photos.example, split):

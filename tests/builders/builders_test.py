@@ -176,6 +176,7 @@ class StepTest(support.TestCase):
         (root, _), built = support.step_downloads("kitti"), support.folder()
         tfext.source("kitti_step", data_dir=built, manual_dir=root)
         self.assertLen(tfext.source("kitti_step:1.*.*", "train", data_dir=built), 3)
+        next(built.glob("*/*/*/built_from.json")).unlink()  # As an earlier release left it.
         with self.assertWarnsRegex(UserWarning, "was built earlier from .* is not read"):
             tfext.source("kitti_step", data_dir=built, manual_dir=support.folder())
         with self.assertRaisesRegex(ValueError, 'Did you mean "validation"'):

@@ -127,19 +127,13 @@ class BoxesTest(support.TestCase):
         self.assertEqual(shapes, {"boxes": (2, 4), "masks": (2, 9, 9), "points": (2, 2, 3)})
         self.assertSame(result["objects_valid"], np.array([False, False]))
 
-    def test_pad_objects_says_when_it_cuts(self):
+    def test_pad_objects(self):
         roles = {"boxes": Boxes("xyxy", linked=["name"])}
         padded = run("pad_objects(5)", roles, boxes=BOXES, name=list("abcd"))
         self.assertEqual(padded["name"].numpy().tolist(), [b"a", b"b", b"c", b"d", b""])
         self.assertSame(padded["objects_valid"], np.arange(5) < 4)
-        with self.assertWarnsRegex(UserWarning, "leaves out some of the 4 objects"):
-            self.assertSame(
-                run("pad_objects(3)", roles, boxes=BOXES, name=list("abcd"))["boxes"], BOXES[:3]
-            )
-        with support.stderr_to(log := support.folder() / "log"):
-            cutting = tfext.pipeline("pad_objects(3)", roles={"boxes": Boxes("xyxy")})
-            support.rows(tf.data.Dataset.from_tensors({"boxes": BOXES}).map(cutting))
-        self.assertIn("leaves out some of the 4 objects", log.read_text())
+        cut = run("pad_objects(3, cut=True)", roles, boxes=BOXES, name=list("abcd"))
+        self.assertSame(cut["boxes"], BOXES[:3])
 
     def test_mistakes(self):
         with self.assertFails('"boxes" has 4 boxes, but "id" has 1 rows'):

@@ -182,8 +182,8 @@ class RolesTest(support.TestCase):
         ((5, 18, 24), "Masks"),
         ((2, 18, 24, 3), "Image"),
     )
-    def test_what_looks_spatial_gets_a_warning(self, shape, role):
-        with self.assertWarnsRegex(UserWarning, f'leave "other" behind.*tfext.roles.{role}'):
+    def test_what_looks_spatial_is_refused(self, shape, role):
+        with self.assertRaisesRegex(ValueError, f'leave "other" behind.*tfext.roles.{role}'):
             run("resize(4)|flip_lr", other=np.zeros(shape, np.float32))
 
     def test_other_fields_pass(self):
@@ -242,12 +242,6 @@ class ValuesTest(support.TestCase):
         )
         with self.assertFails("holds 3, which is not below 3"):
             run("onehot(3)", labels=3)
-
-    def test_units_that_look_wrong(self):
-        with self.assertWarnsRegex(UserWarning, "takes percentages"):
-            ops.InceptionCrop(8, 0.08, 1.0)
-        with self.assertWarnsRegex(UserWarning, "Multiply them by 255"):
-            run("vgg_value_range((0.5, 0.5, 0.5), 0.2)")
 
     def test_big_visions_forms(self):
         self.assertSame(run("concat(['a', 'a'], axis=0)", a=[[1, 2]])["a"], np.array([[1, 2]] * 2))

@@ -100,13 +100,13 @@ class NativeTest(support.TestCase):
             with self.subTest(path.name):
                 self.assertSame(ours(data), twin(data))
 
-    def test_a_cut_before_an_end_marker_is_a_warning(self):
+    def test_a_cut_before_an_end_marker_is_an_error_or_if_allowed_a_warning(self):
         root = support.tree({"cut.jpg": JPEG[:-150] + JPEG[-2:]})
-        with self.assertWarnsRegex(UserWarning, "some of its pixels are grey"):
+        with self.assertFails("some of its pixels are grey"):
             decode((root / "cut.jpg").read_bytes())
         with support.stderr_to(log := support.folder() / "log"):
-            self.assertLen(support.rows(tfext.load(root)), 1)
-        self.assertRegex(log.read_text(), "warning: .*cut.jpg: decode: .* is truncated or damaged")
+            self.assertLen(support.rows(tfext.load(root, preprocess="decode(strict=False)")), 1)
+        self.assertRegex(log.read_text(), "warning: .*cut.jpg: decode.* is truncated or damaged")
         self.assertRegex(support.run_command("check", root)[0], "cut.jpg: .*\n.* 1 problem")
 
     def test_the_graph_holds_no_python_and_no_header_ops(self):

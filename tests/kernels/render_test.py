@@ -135,12 +135,12 @@ class PaintTest(support.TestCase):
         random = np.random.default_rng(0)
         for trial in range(25):
             size, width = random.choice(SIDES, 2), random.choice([1, 5, 40])
-            ids = random.choice([0, 1000, 1001, 1002, 2007, 255000, -5], (2, *size, 1)).astype(
-                np.int32
-            )
+            ids = random.choice(
+                [0, 1000, 1001, 1002, 2000, 3007, 255000, -1000], (2, *size, 1)
+            ).astype(np.int32)
             ids = ids.repeat(width, axis=2)
             given = {"panoptic": ids[0], "prev_panoptic": ids[1], "_seed": [trial, 0]}
-            op = ops.PanopticTargets([1], sigma=1.5, small_area=20)
+            op = ops.PanopticTargets([1, 3], sigma=1.5, small_area=20)
             self.assertSame(op(given), tfext.pipeline([op], native=False)(given))
 
     def test_malformed_runs_are_refused(self):

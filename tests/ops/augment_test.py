@@ -166,7 +166,7 @@ class MixupTest(support.TestCase):
             labels = batch["labels"][batch["valid"]]
             self.assertWithin(batch["image"][batch["valid"]].mean((1, 2, 3)), labels @ shades, 1e-2)
             self.assertWithin(
-                labels[range(len(own)), own] + labels[range(len(own)), np.roll(own, 1)],
+                labels[range(len(own)), own] + labels[range(len(own)), np.roll(own, len(own) // 2)],
                 np.ones(len(own)),
                 1e-6,
             )

@@ -19,7 +19,8 @@ SPECS = [
     "decode|central_crop|resize(16, method='lanczos3')|value_range(0, 255)",
     "decode|random_scale(step=0.1, align_corners=True)|pad_to(50, 127.5, 'random')|random_crop(50)",
     "decode|scale_jitter(40, (0.8, 1.2))|pad_to(30)|class_balanced_crop(30)|affine(9, scale=1.1)",
-    "decode|panoptic_targets([1, 2], sigma=2)|concat(['center_loss_weight', 'instance_center_gt'])",
+    "decode|panoptic_targets([0, 1, 2, 3], sigma=2)"
+    "|concat(['center_loss_weight', 'instance_center_gt'])",
     "decode|size_of('image', 'size')|copy('label', 'labels')|onehot(5)|drop('text')"
     "|remap({301: 7}, key='panoptic')|colors_to_ids([(0, 0, 0)], 1, inkey='image', outkey='ids')",
     "decode|central_crop(30)|brightness((0.5, 1.5))|contrast(1.2)|saturation(0.3)|sharpness(2)"

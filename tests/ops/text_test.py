@@ -162,8 +162,6 @@ class OtherTokenizersTest(support.TestCase):
         self.assertEqual(ids(op, text).tolist(), oracle.encode(text).ids)
         plain = ops.BertTokenize(path, 6, lower=False)
         self.assertEqual(ids(plain, text).tolist(), oracle.encode(text).ids[:-1])
-        with self.assertWarnsRegex(UserWarning, "cased vocabulary.*lower=False"):
-            ops.BertTokenize(path, 7)
 
     def test_strip_punctuation(self):
         result = ops.StripPunctuation()({"text": " It's a_b,  «Café» $5! "})

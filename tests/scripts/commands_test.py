@@ -146,7 +146,7 @@ class PreprocessTest(support.TestCase):
         self.assertSame(support.rows(tfext.load(output)), support.rows(expected))
         run("preprocess", *arguments)
         index, *others = sorted(os.listdir(output))
-        self.assertEqual(others, ["part-00000-of-00001.tfrecord", "schema.json"])
+        self.assertEqual(others, ["part-00000-of-00001.tfrecord", "schema.json", "tfext.json"])
         self.assertEndsWith(index, ".index")
         self.assertIn(
             "would be overwritten", run("preprocess", output, f"--output_dir={output}")[1]

@@ -46,8 +46,11 @@ class FolderTest(support.TestCase):
 
     def test_captions_and_steps_that_wait_for_the_batch(self):
         captions = {"a.txt": "\ufeffred car\r\n".encode(), "b.TXT": "car\r\nred".encode("utf-16")}
-        with self.assertWarnsRegex(UserWarning, "such as c.jpg, have no .txt"):
-            folder = tfext.Folder(tree({"a.jpg": None, "b.jpg": None, "c.jpg": None, **captions}))
+        root = tree({"a.jpg": None, "b.jpg": None, "c.jpg": None, **captions})
+        with self.assertRaisesRegex(ValueError, 'c.jpg: it has no .txt. unpaired="drop"'):
+            tfext.Folder(root)
+        self.assertLen(tfext.Folder(root, unpaired="drop"), 2)
+        folder = tfext.Folder(root, unpaired="keep")
         words = support.vocabulary("red", "car")
         spec = f"decode|inception_crop(8)|value_range|bert_tokenize({words!r}, 3)"
         (batch,) = support.rows(tfext.load(folder, preprocess=spec, batch_size=3, epochs=1))
@@ -65,24 +68,16 @@ class FolderTest(support.TestCase):
         with self.assertFails("bad.jpg: decode: .* is not a JPEG"):
             support.rows(tfext.load(tfext.Folder(tree({"bad.jpg": b"<html>"}))))
 
-    def test_labels_do_not_shift_between_splits(self):
-        names = "train/cat/a", "train/dog/a", "train/fox/a", "val/cat/a", "val/fox/a"
-        root = tree({f"{name}.png": None for name in names})
-        with self.assertWarnsRegex(UserWarning, "val: it lacks the class dog.*class_names="):
-            tfext.Folder(root / "val")
-        self.assertRegex(support.run_command("check", root)[0], "lacks the class dog")
-        pinned = tfext.Folder(root / "val", class_names=tfext.Folder(root / "train").class_names)
-        (root / "val/dog").mkdir()
-        for folder in (pinned, tfext.Folder(root / "val")):
-            self.assertEqual(folder.column("label").tolist(), [0, 2])
-        with self.assertWarnsRegex(UserWarning, "train, val are taken as classes"):
-            tfext.Folder(root)
-
     def test_other_formats_are_read_or_named(self):
         tiff = support.encode(support.noise(5, 5, 3), "TIFF")
-        with self.assertWarnsRegex(UserWarning, "such as a/x.heic, cannot be decoded"):
-            (row,) = tfext.load(tfext.Folder(tree({"a/x.heic": b"x", "b/y.TIF": tiff})))
-        self.assertSame((row["image"], row["label"]), (support.noise(5, 5, 3), 1))
+        root = tree(
+            {"a/x.heic": b"x", "b/y.TIF": tiff, "b/y.dng": tiff, "b/z": None, "b/z.jpg_large": None}
+        )
+        with self.assertRaisesRegex(ValueError, "a/x.heic: .*ignore='.heic'"):
+            tfext.Folder(root)
+        rows = support.rows(tfext.load(tfext.Folder(root, ignore=".heic")))
+        self.assertEqual([row["file_name"] for row in rows], [b"b/y.TIF", b"b/z", b"b/z.jpg_large"])
+        self.assertSame((rows[0]["image"], rows[0]["label"]), (support.noise(5, 5, 3), 1))
 
     def test_a_caption_is_utf8_or_an_error(self):
         captions = {"a.txt": "".encode("utf-16"), "b.txt": "Ein Café".encode("cp1252")}
@@ -114,6 +109,9 @@ class Flowers102DatasetTest(support.TestCase):
         self.assertEqual(
             (len(names), names["pink primrose"], names["blackberry lily"]), (102, 0, 101)
         )
+
+    def test_its_path_gives_the_splits(self):
+        self.assertEqual(labels(tfext.load(flowers())["validation"]), [5, 6])
 
     def test_decoded_columns_equal_pillow(self):
         row = next(

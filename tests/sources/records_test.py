@@ -264,12 +264,6 @@ class InferenceTest(support.TestCase):
         expected = [{"id": [0], "x": []}, {"id": [1], "x": []}, {"id": [], "x": [0.5]}]
         self.assertEqual(self.rows(*records), expected)
 
-    def test_a_feature_beyond_the_sample_is_not_lost_in_silence(self):
-        records = [support.serialized(id=1)] * 300 + [support.serialized(id=1, late=2)]
-        with support.stderr_to(log := support.folder() / "log"):
-            self.rows(*records)
-        self.assertRegex(log.read_text(), "record 300: .*schema")
-
     def test_other_ways_to_write_a_schema(self):
         records = [support.serialized(x=[1, 2])] * 2
         cased = {"numrows": 1, "Columns": {"x": {"Type": "int8", "Shape": [2, 1]}}}
@@ -277,7 +271,7 @@ class InferenceTest(support.TestCase):
         fixed = tf.io.FixedLenFeature
         features = {"x": fixed([2], tf.int64), "y": fixed([], tf.string, "none")}
         self.assertEqual(self.rows(records[0], schema=features), [{"x": [1, 2], "y": b"none"}])
-        with self.assertWarnsRegex(UserWarning, '"shap" means nothing'):
+        with self.assertRaisesRegex(ValueError, '"shap" means nothing'):
             tfext.Schema({"columns": {"x": {"type": "int8", "shap": [2]}}})
 
 

@@ -39,12 +39,12 @@ class SequenceTest(support.TestCase):
             {"image": Image.new("L", (3, n + 1), n), "meta": {"boxes": [[0.5] * 4] * n, "id": "é"}}
             for n in range(4)
         ]
-        items[2] = {"image": None}
+        items[2]["image"] = None
         rows = iter(tfext.load(items, epochs=1))
         for n in (0, 1):
             expected = {"boxes": np.full((n, 4), 0.5), "id": "é".encode()}
             self.assertSame(next(rows), {"image": np.full((n + 1, 3, 3), n), "meta": expected})
-        with self.assertFails("list, item 2: TypeError: .*image.* is None"):
+        with self.assertFails("list, item 2: ValueError: .*image.* is None"):
             next(rows)
 
     def test_a_wrong_argument_gets_a_short_message(self):

@@ -103,14 +103,22 @@ class MaskFolderTest(support.TestCase):
         self.assertSame(row["mask"], support.noise(20, 30)[..., None])
         root = support.tree({"a/x.JPG": None, "a/x_seg.png": PNG, "a/x_parts_1.png": PNG})
         together = tfext.MaskFolder(root, root)
-        self.assertEqual(
-            (together.column("file_name").tolist(), together.facts.problems), ([b"a/x.JPG"], [])
-        )
+        self.assertEqual(together.column("file_name").tolist(), [b"a/x.JPG"])
+
+    def test_other_suffixes_and_namesakes_in_other_folders(self):
+        root = support.tree({"x_sat.jpg": None, "x_mask.png": PNG})
+        with self.assertRaisesRegex(ValueError, "give suffixes="):
+            tfext.MaskFolder(root, root)
+        self.assertLen(tfext.MaskFolder(root, root, suffixes=("_sat", "_mask")), 1)
+        root = support.tree({"i/a/1.jpg": None, "m/b/1.png": PNG})
+        with self.assertRaisesRegex(ValueError, "No picture in .* has a mask"):
+            tfext.MaskFolder(root / "i", root / "m")
 
     def test_a_file_without_its_partner_is_named(self):
         root = support.tree({"i/a.jpg": None, "i/b.jpg": None, "m/a.png": PNG, "m/c.png": PNG})
-        with self.assertWarnsRegex(UserWarning, "b.jpg: it has no mask.*c.png: it has no picture"):
-            self.assertLen(tfext.MaskFolder(root / "i", root / "m"), 1)
+        with self.assertRaisesRegex(ValueError, 'b.jpg: it has no mask.*of 2.*unpaired="drop"'):
+            tfext.MaskFolder(root / "i", root / "m")
+        self.assertLen(tfext.MaskFolder(root / "i", root / "m", unpaired="drop"), 1)
         self.assertIn(
             "2 problems", support.run_command("check", root / "i", f"--masks={root / 'm'}")[0]
         )

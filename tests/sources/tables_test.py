@@ -1,4 +1,4 @@
-"""Tar files and tables."""
+"""Tables."""
 
 import json
 import os
@@ -28,47 +28,6 @@ def stored(source):
     return support.rows(tfext.load(source, preprocess=None))
 
 
-class TarTest(support.TestCase):
-    def test_keys_group_as_in_webdataset(self):
-        files = {
-            "./v1.0/a.JPG": b"photo",
-            "./v1.0/a.seg.png": b"map",
-            "./v1.0/._a.txt": b"stray",
-            "./v1.0/a.txt": "\ufeffcafé\r\n".encode(),
-            "./v1.0/a.cls": b"7\n",
-            "README": b"no extension",
-            "x" * 120 + ".png": b"other",
-            "x" * 120 + ".cls": b"-1",
-        }
-        with self.assertWarnsRegex(UserWarning, '1 records, such as .*xxx, have no "seg.png"'):
-            first, second = stored(
-                tfext.Tar(support.write_tar(support.folder() / "a.tar", files.items()))
-            )
-        expected = {"key": b"./v1.0/a", "image": b"photo", "seg.png": b"map", "label": 7}
-        self.assertEqual(first, expected | {"text": "café".encode()})
-        self.assertEqual((second["image"], second["label"], second["text"]), (b"other", -1, b""))
-
-    def test_img2datasets_folder_a_range_and_a_rewritten_shard(self):
-        root = support.tree({"00000.parquet": b"x", "00000_stats.json": b"{}"})
-        for shard in range(3):
-            support.write_tar(
-                root / f"0000{shard}.tar", [(f"{shard}.jpg", b"x"), (f"{shard}.json", b"{}")]
-            )
-        self.assertEqual(tfext.source(root).column("key").tolist(), [b"0", b"1", b"2"])
-        support.write_tar(root / "00001.tar", [("new.jpg", b"y"), ("new.json", b"[]")])
-        source = tfext.Tar(root / "{00001..00002}.tar")
-        self.assertEqual(source.column("json").tolist(), [b"[]", b"{}"])
-
-    def test_a_truncated_tar(self):
-        path = support.write_tar(
-            support.folder() / "a.tar", [("a.jpg", bytes(999)), ("b.jpg", b"x")]
-        )
-        for length in (1536, 700):
-            os.truncate(path, length)
-            with self.assertRaisesRegex(ValueError, "a.tar: not a tar file, or a truncated one"):
-                tfext.Tar(path)
-
-
 class TableTest(support.TestCase):
     def table(self, name, content):
         root = support.tree({"cat/a.png": b"A", "b.png": b"B", name: content})
@@ -82,6 +41,8 @@ class TableTest(support.TestCase):
         ("a.csv", INDEXED.encode()),
         ("a.tsv", TABS.encode("utf-16")),
         ("a.jsonl", JSON_LINES.encode()),
+        ("a.json", ("[" + JSON_LINES.replace("\n\n", ",") + "]").encode()),
+        ("a.csv", TABS.replace("\t", "|").encode()),
     )
     def test_as_people_save_it(self, name, content):
         table = self.table(name, content)
@@ -94,18 +55,94 @@ class TableTest(support.TestCase):
         ("a.csv", "file_name,text\nb.png,Café".encode("cp1252"), "Save it as UTF-8"),
         ("a.csv", b"path,label\nb.png,1", 'no column "file_name" of paths. Its columns: path'),
         ("a.csv", b"file_name,x,x\nb.png,1,2", 'two columns are named "x"'),
-        ("a.csv", CLEAN.encode() + b"c.png,1\n", "Expected 4 columns, got 2: c.png,1"),
+        ("a.csv", CLEAN.encode() + b"c.png,1\n", "line 4: it has 2 cells and the header 4"),
         ("a.csv", b"\n", "the table is empty"),
         ("a.xlsx", b"PK", "not a table"),
         ("a.jsonl", b"{", "JSON"),
+        ("a.jsonl", b'{"a":' + b"[" * 10**5, "line 1: its JSON is nested too deeply"),
+        ("a.jsonl", b'{"a": 1}\n{"a": "x"}', 'the column "a" has no form.*columns='),
+        ("a.jsonl", b'{"a": 1}\n\n{"a": null}', 'line 3: "a" is empty.*fill='),
+        ("a.csv", b'file_name,text\na,b\nc,"open\nd,"x, y"\n', "line 3: a quote opens"),
+        ("a.tsv", b'file_name\ttext\na\t"big\nb\t12"\n', "spans lines.*quoting="),
+        ("a.tsv", b"a dog\ta.jpg\na cat\tb.jpg\n", "line 1: .* may be data.*header="),
+        ("a.csv", b"My captions\nhello, world\nred, car\n", "line 2: .* may be data.*header="),
+        ("a.csv", b"file_name,n\na,1\nb,2\nTotal,3\n", "line 4: .*totals.*header=1"),
+        ("a.csv", b"file_name;n\na;7\nb;1.200\n", "line 3: .*may mark thousands.*columns="),
+        ("a.csv", b'file_name,n\n"a\nb",1\n\nb,\n', 'line 5: "n" is empty.*fill='),
+        ("a.csv", b"file_name,n\na,1\nb,N/A\n", 'line 3: "n" is empty.*fill='),
+        ("a.csv", b"file_name,n\na,1.5\nb,2\nc,oops\n", "line 4: \"n\" is 'oops'.*fill="),
     )
     def test_what_is_wrong_is_named(self, name, content, message):
-        with self.assertRaisesRegex(ValueError, f"{name}: .*{message}"):
+        with self.assertRaisesRegex(ValueError, f"{name}.*{message}"):
             self.table(name, content)
 
-    def test_a_stray_word_among_numbers(self):
-        with self.assertWarnsRegex(UserWarning, '"score" is read as text, since "n/a" is no'):
-            self.table("a.csv", CLEAN.encode() + b"b.png,0,,n/a")
+    @parameterized.parameters(
+        ("a.tsv", 'n\ttext\n1\t"big\n2\t"Big" sale\n3\t"Big"', {}, ['"big', '"Big" sale', '"Big"']),
+        ("a.tsv", 'n\ttext\n1\t"""Big"" sale"\n2\t"a\nb"\n', {}, ['"Big" sale', "a\nb"]),
+        ("a.csv", 'n,text\n1,"big\n2,12"\n', {"quoting": False}, ['"big', '12"']),
+        (
+            "a.csv",
+            "text\nred; blue\nhello, world\na; b\n",
+            {},
+            ["red; blue", "hello, world", "a; b"],
+        ),
+        ("a.csv", 'caption\n"a, b"\nc\n', {}, ["a, b", "c"]),
+        ("a.tsv", "a.jpg\tdog\nb.jpg\tcat\n", {"header": ["path", "text"]}, ["dog", "cat"]),
+        ("a.txt", "a:1\nb:2\n", {"header": False, "delimiter": ":"}, [1, 2]),
+        ("a.csv", "a,b\nx,1700000001.25\ny,20180001.0\n", {}, [1700000001.25, 20180001]),
+        ("a.csv", "a;b\nx;1.200,5\ny;0,25\n", {}, [1200.5, 0.25]),
+        ("a.csv", "a;b\nx;1.200\n", {"columns": {"b": "float64"}}, [1.2]),
+        ("a.csv", "a,b\nx,0.5\ny,N/A\nz,\n", {}, [0.5, np.nan, np.nan]),
+        ("a.csv", "a,b\nx,1\ny,2\nw,3\nv,?\nz,\n", {"fill": {"b": -1}}, [1, 2, 3, -1, -1]),
+        ("a.jsonl", '{"a": [null, [1, 2]]}\n{"a": [[3]]}', {}, [[[], [1, 2]], [[3]]]),
+        (
+            "a.jsonl",
+            '{"objects": [{"id": 1, "bbox": [1, 2]}]}',
+            {"columns": ["objects/bbox"]},
+            [[[1, 2]]],
+        ),
+    )
+    def test_every_cell_is_as_typed(self, name, text, options, expected):
+        table = tfext.Table(support.tree({name: text.encode()}) / name, **options)
+        *_, last = table.facts.columns.values()
+        found = last.to_list() if hasattr(last, "to_list") else last.numpy().tolist()
+        np.testing.assert_equal(
+            [v.decode() if isinstance(v, bytes) else v for v in found], expected
+        )
+
+    def test_long_rows_and_rare_types(self):
+        root, long = support.folder(), "x" * 3_000_000
+        (root / "a.csv").write_text(f"n,text\n1,{long}\n")
+        (root / "a.jsonl").write_text(json.dumps({"text": long}))
+        for name in ("a.csv", "a.jsonl"):
+            self.assertEqual(tfext.source(root / name).column("text")[0], long.encode())
+        columns = {
+            "tags": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int32())),
+            "pair": pa.array([[1, 2], [3, 4]], pa.list_(pa.int8(), 2)),
+            "hash": pa.array([b"ab", b"cd"], pa.binary(2)),
+        }
+        pa.parquet.write_table(pa.table(columns), root / "a.parquet")
+        row = {
+            key: np.ravel(value).tolist() for key, value in stored(root / "a.parquet")[0].items()
+        }
+        self.assertEqual(
+            row, {"tags/key": [b"a"], "tags/value": [1], "pair": [1, 2], "hash": [b"ab"]}
+        )
+
+    def test_hugging_faces_metadata_names_pictures_and_classes(self):
+        features = {"img": {"_type": "Image"}, "kind": {"_type": "ClassLabel", "names": ["a", "b"]}}
+        png = {"bytes": support.encode(support.noise(4, 5, 3), "PNG"), "path": None}
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        table = pa.table({"img": [png, png], "kind": [1, None]}, metadata=metadata)
+        pa.parquet.write_table(table, path := support.folder() / "a.parquet")
+
+        class Rows(list):
+            features = type("Features", (), {"to_dict": lambda _: features})()
+
+        for source in map(tfext.source, [path, Rows(table.to_pylist())]):
+            ((images, labels),) = tfext.load(source, batch_size=2, as_supervised=True)
+            self.assertSame((images[1], labels), (support.noise(4, 5, 3), np.array([1, -1])))
+            self.assertEqual(source.class_names, ["a", "b"])
 
     def test_hugging_faces_parquet(self):
         root, info = support.folder(), {"features": {"label": {"names": ["cat", "dog"]}}}
@@ -130,13 +167,15 @@ class TableTest(support.TestCase):
 
     def test_a_folder_joins_its_metadata(self):
         root = support.tree({"cat/a.png": b"", "b.png": b"", "metadata.csv": CLEAN.encode()})
-        folder = tfext.Folder(root, metadata=root / "metadata.csv")
-        self.assertEqual([(r["label"], r["score"]) for r in stored(folder)], [(0, 2), (1, 0.5)])
-        os.remove(root / "b.png")
-        self.assertIn("metadata.csv: it is not used", support.run_command("check", root)[0])
-        (root / "cat/c.png").touch()
-        with self.assertRaisesRegex(ValueError, "no row for cat/c.png"):
-            tfext.Folder(root, metadata=root / "metadata.csv")
+        self.assertEqual([(r["label"], r["score"]) for r in stored(root)], [(0, 2), (1, 0.5)])
+        os.rename(root / "b.png", root / "cat/c.png")
+        with self.assertRaisesRegex(
+            ValueError, 'no row for cat/c.png.*first of 2.*unpaired="drop"'
+        ):
+            tfext.Folder(root)
+        self.assertIn("b.png: it has a row, but is missing", support.run_command("check", root)[0])
+        self.assertLen(tfext.Folder(root, unpaired="drop"), 1)
+        self.assertLen(tfext.Folder(root, metadata=False), 2)
 
 
 if __name__ == "__main__":

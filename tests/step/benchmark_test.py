@@ -125,16 +125,15 @@ class TreeTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "no images/val/.*Its splits: train"):
             step.Tree(root, "validation")
 
-    def test_stuff_with_instance_ids_gets_a_warning(self):
+    def test_stuff_with_instance_ids_is_stored_but_never_a_target(self):
         synthetic.write_step(root := support.folder(), {"train": ["0000"]}, frames=1)
         cityscapes = np.full((48, 96), 8)
         step.write_panoptic_png(root / "panoptic_maps/train/0000/000000.png", cityscapes)
         self.assertRegex(run("check", root)[0], "class 0 has instance ids.*without the divisor")
         with self.assertWarnsRegex(UserWarning, "0000: in its maps, class 0 has instance ids"):
             step.convert_dataset(root, "train", support.folder())
-        with support.stderr_to(log := root / "log"):
+        with self.assertFails("000000.png: .*the id 8 has an instance part"):
             list(tfext.load(root, "train", preprocess="decode|panoptic_targets([13])"))
-        self.assertRegex(log.read_text(), "000000.png: .*the id 8 has an instance part")
 
 
 class RecordsTest(support.TestCase):
@@ -153,12 +152,11 @@ class RecordsTest(support.TestCase):
             "weather": b"rain",
         }
         path = support.write_records(support.folder() / "a", [support.serialized(**features)])
-        with self.assertWarnsRegex(UserWarning, "without weather"):
-            (row,) = tfext.load(tfext.Records(path), preprocess="decode|flip_lr(1)")
+        (row,) = tfext.load(tfext.Records(path), preprocess="decode|flip_lr(1)")
         expected = dict(zip(["panoptic", "next_panoptic", "depth"], maps))
         for key, value in (expected | {"image": image, "next_image": 255 - image}).items():
             self.assertSame(row[key], value[:, ::-1])
-        self.assertEqual(row["file_name"], "a.png")
+        self.assertEqual((row["file_name"], row["weather"].numpy().tobytes()), ("a.png", b"rain"))
 
 
 if __name__ == "__main__":

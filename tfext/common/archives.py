@@ -45,13 +45,16 @@ class Entry:
 
 def scan(root: str, archive_names: Sequence[str], scratch: str) -> Iterator[Entry]:
     """The files below `root`, and those in the archives there whose names start as given."""
-    starts = tuple(name.lower() for name in archive_names)
     for path in storage.walk(root) if storage.is_folder(root) else [root]:
-        name = os.path.basename(path).lower()
-        if name.endswith(_SUFFIXES) and (name.startswith(starts) or path == root):
+        if is_named(path, [""] if path == root else archive_names):
             yield from members(path, scratch)
         else:
             yield Entry(path)
+
+
+def is_named(path: str, archive_names: Sequence[str]) -> bool:
+    name = os.path.basename(path).lower()
+    return name.endswith(_SUFFIXES) and name.startswith(tuple(map(str.lower, archive_names)))
 
 
 def members(archive: str, scratch: str) -> list[Entry]:

@@ -17,7 +17,7 @@ from tfext.ops.token_layout import Layout
 
 @dataclasses.dataclass(frozen=True)
 class BertTokenizer:
-    """[CLS], lowercased word pieces, then zeros up to `max_len`."""
+    """[CLS], word pieces, then zeros up to `max_len`."""
 
     vocab_path: str
     max_len: int

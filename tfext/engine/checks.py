@@ -44,8 +44,7 @@ class Checks:
     hazards: list[str] = dataclasses.field(default_factory=list)
     _failures: tuple[_Check, ...] = ()
     _warnings: tuple[_Check, ...] = ()
-    _logs: bool = False  # Whether a graph outside `load` logs warnings, and so is stateful.
-    _CARRIED: ClassVar[tuple[str, ...]] = ("_logs",)  # What else `unless_failed` brings back.
+    _CARRIED: ClassVar[tuple[str, ...]] = ()  # What else `unless_failed` brings back.
 
     def require(self, condition: Any, *message: Any) -> None:
         """The example fails unless `condition` holds. Eagerly, that raises at once."""
@@ -59,11 +58,6 @@ class Checks:
         message = (f"{subject} ", verdict.note, ".") if subject else (verdict.note,)
         self.require(verdict.sound, *message)
         self._note_unless(tf.equal(verdict.note, ""), message)
-
-    def warn(self, condition: Any, *message: Any) -> None:
-        """The example gets a warning unless `condition` holds."""
-        self._logs = True
-        self._note_unless(condition, message)
 
     def _note_unless(self, condition: tf.Tensor, message: tuple[Any, ...]) -> None:
         if not _surely(condition):
@@ -90,17 +84,17 @@ class Checks:
         """A copy with no problems yet, for a branch or a loop of the graph."""
         return dataclasses.replace(self, _failures=(), _warnings=(), **changes)
 
-    def each(
-        self, function: Callable[[Self, tf.Tensor], tf.Tensor], elements: tf.Tensor
-    ) -> tf.Tensor:
+    def each(self, function: Callable[[Self, tf.Tensor], Result], elements: tf.Tensor) -> Result:
         """`function(checks, element)` for each of at least one, stacked."""
 
-        def step(element: tf.Tensor) -> tuple[tf.Tensor, Verdict | tuple[()]]:
+        def step(element: tf.Tensor) -> tuple[Result, Verdict | tuple[()]]:
             inner = self.apart()
             return function(inner, element), () if inner.is_empty else inner.verdict()
 
         if tf.executing_eagerly():
-            return tf.stack([step(element)[0] for element in elements])
+            return tf.nest.map_structure(
+                lambda *parts: tf.stack(parts), *(step(e)[0] for e in elements)
+            )
         spec = tf.TensorSpec(elements.shape[1:], elements.dtype)
         traced = tf.function(step, autograph=False).get_concrete_function(spec)
         kinds = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
@@ -163,9 +157,6 @@ class Checks:
 
     def checked(self, result: Result) -> Result:
         """Gives `result`, or raises InvalidArgumentError with the first problem."""
-        if self._logs and self._warnings and not tf.executing_eagerly():
-            log = lambda: tf.print("tfext: warning:", self._told(self._warnings))  # noqa: E731
-            tf.cond(tf.reduce_all(_all(self._warnings)), tf.no_op, log)
         if not self._failures:
             return result
         done = raise_unless(tf.reduce_all(self.sound), lambda: self._told(self._failures))

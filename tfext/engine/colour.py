@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import fields
+from tfext.engine import fields, units
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.passes import FusingOp, Phase
@@ -57,5 +57,8 @@ class ColourOp(FusingOp):
                     f'{self}: "{inkey}" is {dtype.name} {shape}, but must be uint8 or float32, '
                     "with one channel or three."
                 )
+            if not picture.program.recolours:
+                units.require(self, inkey, picture, units.LEVELS, context)
+            context.scene = context.scene.with_spans({outkey: units.LEVELS})
             example = fields.put(example, outkey, picture.replace(program=extend(picture.program)))
         return example

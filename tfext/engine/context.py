@@ -31,7 +31,7 @@ class Context(Checks):
     draws: int = 0  # From that seed so far.
     wanted: Any = True  # In a batch, false for each row of padding.
     scene: Scene = dataclasses.field(default_factory=Scene)
-    _CARRIED: ClassVar[tuple[str, ...]] = ("_logs", "seed", "draws", "scene")
+    _CARRIED: ClassVar[tuple[str, ...]] = ("seed", "draws", "scene")
 
     @property
     def valid(self) -> tf.Tensor:

@@ -14,6 +14,7 @@ from tfext.engine.fields import Example
 from tfext.engine.roles import Role
 from tfext.kernels.view import View
 
+OBJECTS_VALID = "objects_valid"  # The key of what tells objects from their padding.
 _FORMATS = ("xyxy", "xywh", "yxyx", "cxcywh")
 
 
@@ -44,6 +45,21 @@ class Boxes(Role):
     def companions(self) -> tuple[str, ...]:
         return tuple(self.linked)
 
+    def over(self, other: Role) -> Role:
+        return dataclasses.replace(
+            self, linked=tuple(dict.fromkeys([*other.companions, *self.linked]))
+        )
+
+    def check(self, field: Any, subject: str, context: Checks) -> None:
+        values = tf.cast(_with_last_axis(field, (4,)), tf.float32)
+        context.require(tf.reduce_all(tf.math.is_finite(values)), f"{subject} holds a NaN or inf.")
+        if self.normalized:
+            problem = "has pixels, and not shares of 1. Leave out normalized=True."
+            context.require(~(tf.reduce_max(values) > 4), f"{subject} {problem}")
+        else:
+            problem = "has shares of 1, and not pixels. Declare it with normalized=True."
+            context.require(~_are_shares(values), f"{subject} {problem}")
+
     def corners(self, boxes: tf.Tensor, size: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The low and the high (y, x) of each, in pixels of a picture of this size."""
         first, second = tf.split(tf.cast(boxes, tf.float32), 2, axis=-1)
@@ -67,10 +83,10 @@ class Boxes(Role):
 
         return tf.ragged.map_flat_values(moved, _with_last_axis(field, (4,)))
 
-    def settle(self, example: Example, key: str, view: View, context: Checks) -> Example:
-        boxes = fields.get(example, key)
-        if isinstance(boxes, tf.Tensor) and boxes.shape.rank != 2:  # There are no rows to drop.
-            return example
+    def settle(self, example: Example, key: str, view: View, context: Any) -> Example:
+        boxes, valid = fields.get(example, key), example.get(OBJECTS_VALID)
+        if isinstance(boxes, tf.Tensor) and boxes.shape.rank != 2 and valid is None:
+            return example  # There are no rows to drop.
 
         def is_large(boxes: tf.Tensor) -> tf.Tensor:
             low, high = self.corners(boxes, view.size)
@@ -84,10 +100,19 @@ class Boxes(Role):
             counts = _count(boxes, boxes), _count(field, boxes)
             message = f'"{key}" has ', counts[0], f' boxes, but "{other}" has ', counts[1], " rows."
             context.require(tf.equal(*counts), *message)
-        rows = context.unless_failed(
-            lambda _: {k: tf.ragged.boolean_mask(field, kept) for k, field in rows.items()}
-        )
-        for other, field in rows.items():
+
+        def remaining(_: Checks) -> Example:
+            if valid is None:
+                return {k: tf.ragged.boolean_mask(field, kept) for k, field in rows.items()}
+            fills = context.scene.object_fills
+            return {
+                k: padded(
+                    tf.ragged.boolean_mask(field, kept & valid), valid.shape[-1], fills.get(k)
+                )
+                for k, field in (rows | {OBJECTS_VALID: valid}).items()
+            }
+
+        for other, field in context.unless_failed(remaining).items():
             example = fields.put(example, other, field)
         return example
 
@@ -96,13 +121,22 @@ class Boxes(Role):
 class Keypoints(Role):
     """...xKx2 of (x, y) or ...xKx3 of (x, y, visible), as float32.
 
-    A point that leaves the picture is no longer visible. A mirror swaps each of `flip_pairs`.
+    A point that leaves the picture is no longer visible.
+
+    Attributes:
+      flip_pairs: The points that a mirror swaps. None if they are not known: it is then refused.
+      partners: For objects of several skeletons, the key of a field ...xK with the point that each
+        swaps with, or -1 where that is not known.
     """
 
-    flip_pairs: Sequence[tuple[int, int]] = ()
+    flip_pairs: Sequence[tuple[int, int]] | None = ()
+    partners: str | None = None
     never_throws: ClassVar[bool] = True
+    is_of_objects: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        if self.flip_pairs is None:
+            return
         pairs = tuple(
             tuple(arguments.integer("flip_pairs", k, 0) for k in p) for p in self.flip_pairs
         )
@@ -111,6 +145,11 @@ class Keypoints(Role):
                 f"flip_pairs must be pairs of different points, not {self.flip_pairs}."
             )
         object.__setattr__(self, "flip_pairs", pairs)
+
+    def check(self, field: Any, subject: str, context: Checks) -> None:
+        places = tf.cast(_with_last_axis(field, (2, 3))[..., :2], tf.float32)
+        problem = "has shares of 1, and not pixels. Multiply it by the picture's size."
+        context.require(~_are_shares(places), f"{subject} {problem}")
 
     def move(self, field: Any, view: View, context: Checks) -> Any:
         def moved(points: tf.Tensor) -> tf.Tensor:
@@ -122,14 +161,52 @@ class Keypoints(Role):
         field = tf.cast(_with_last_axis(field, (2, 3)), tf.float32)
         return tf.ragged.map_flat_values(moved, field)
 
+    def settle(self, example: Example, key: str, view: View, context: Checks) -> Example:
+        points = fields.get(example, key)
+        if view.flip_before is None and view.flip_after is None and view.transposed is None:
+            return example
+        unknown = (
+            f'It is not known which of "{key}" a mirror swaps. Give flip_pairs=, or () for none.'
+        )
+        if self.flip_pairs is None:
+            context.require(~view.mirrors() | (tf.size(points) == 0), unknown)
+        if self.partners is None:
+            return example
+        if (partners := fields.get(example, self.partners)) is None:
+            raise ValueError(f'needs "{self.partners}" to be mirrored. Drop that afterwards.')
+        context.require(~view.mirrors() | tf.reduce_all(partners >= 0), unknown)
+
+        def swapped(points: tf.Tensor, partners: tf.Tensor) -> tf.Tensor:
+            chosen = tf.gather(points, tf.maximum(partners, 0), batch_dims=points.shape.rank - 2)
+            return tf.where(view.mirrors(), chosen, points)
+
+        return fields.put(example, key, tf.ragged.map_flat_values(swapped, points, partners))
+
     def _swapped(self, points: tf.Tensor, view: View) -> tf.Tensor:
-        if points.shape.rank < 2 or (points.shape[-2] or 0) <= np.max(self.flip_pairs):
+        pairs = np.array(self.flip_pairs)
+        if points.shape.rank < 2 or (points.shape[-2] or 0) <= pairs.max():
             if points.shape.rank == 2 and points.shape[0] == 0:
                 return points
             raise ValueError(f"has shape {points.shape}, without the points of {self.flip_pairs}.")
         order = np.arange(points.shape[-2])
-        order[np.array(self.flip_pairs)] = np.array(self.flip_pairs)[:, ::-1]
+        order[pairs] = pairs[:, ::-1]
         return tf.where(view.mirrors(), tf.gather(points, order, axis=-2), points)
+
+
+def padded(rows: tf.Tensor | tf.RaggedTensor, count: int, fill: Any = None) -> tf.Tensor:
+    """With so many rows; in a clip, where they are ragged, for each frame."""
+    fill = tf.zeros([], rows.dtype) if fill is None else tf.constant(fill, rows.dtype)
+    if isinstance(rows, tf.RaggedTensor):
+        return rows.to_tensor(fill, shape=[rows.shape[0], count, *rows.shape[2:]])
+    kept = rows[:count]
+    margins = [[0, count - tf.shape(kept)[0]], *[[0, 0]] * (rows.shape.rank - 1)]
+    return tf.ensure_shape(tf.pad(kept, margins, constant_values=fill), [count, *rows.shape[1:]])
+
+
+def _are_shares(coordinates: Any) -> tf.Tensor:
+    """Whether all lie within the first pixel, which no real object does."""
+    has_fractions = tf.reduce_any(coordinates != tf.round(coordinates))
+    return has_fractions & (tf.reduce_max(coordinates) <= 1.05)
 
 
 def _with_last_axis(field: Any, lengths: tuple[int, ...]) -> Any:

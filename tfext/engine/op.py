@@ -107,6 +107,10 @@ class Op:
     def discards_field(self, key: str) -> bool:
         return False
 
+    def may_move(self, key: str) -> bool:
+        """Whether it may change where that field's pixels lie."""
+        return any(step.may_move(key) for step in self.holds_steps())
+
     def batch_fills(self) -> Mapping[str, float]:
         """The fields that `load` is to pad to the largest in each batch, and with what."""
         return {}

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+import math
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
@@ -14,8 +15,9 @@ from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
 from tfext.engine.fields import Example, MissingKey
 from tfext.engine.op import FieldOp, Op, path_name
-from tfext.engine.picture import Picture
+from tfext.engine.picture import MAX_MADE_PIXELS, Picture
 from tfext.engine.roles import Image, Role
+from tfext.engine.units import LEVELS
 from tfext.kernels.library import kernels
 from tfext.kernels.view import View
 
@@ -86,6 +88,9 @@ class GeometricOp(FusingOp):
         """`move`, for an op that looks at the fields which the view is of."""
         return self.move(view, context)
 
+    def may_move(self, key: str) -> bool:
+        return self.aim is None or self.aim[1] == key
+
     def joins(self, peers: list[Any]) -> bool:
         return not any(
             op.aim != self.aim
@@ -126,6 +131,9 @@ class Pass(Op):
             context.note_foreign(str(op))
         for op in self._of(Phase.DECODE):
             example = op.describe(example, context)
+        images = {key: fields.get(example, key) for key in context.roles_in(example, Image)}
+        levels = [key for key, image in images.items() if Picture.of(image).dtype == tf.uint8]
+        context.scene = context.scene.with_spans(dict.fromkeys(levels, LEVELS))
         geometry = self._of(Phase.GEOMETRY)
         moved = geometry[0].moved_in(example, context) if geometry else []
         view = self._view(moved, example, context) if geometry else None
@@ -147,6 +155,16 @@ class Pass(Op):
         view = whole_view(geometry[0], moved, example, context)
         for op in geometry:
             view = op.move_over(example, view, context)
+        known = tf.get_static_value(view.size)
+        if view.filter and (known is None or math.prod(known.tolist()) > MAX_MADE_PIXELS):
+            made, given = (
+                tf.reduce_prod(tf.cast(s, tf.int64)) for s in (view.size, view.source_size)
+            )
+            context.require(
+                made <= tf.maximum(2 * given, MAX_MADE_PIXELS),
+                *(f'{geometry[-1]} would make "{view.key}" ', view.size),
+                f", which is more than the limit of {MAX_MADE_PIXELS:,} pixels.",
+            )
         return view
 
 
@@ -168,6 +186,10 @@ def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context
         )
     if op.aim is None:
         check_nothing_is_left_behind(op, example, size, context)
+    for inkey, _, role in (each for each in moved if each[0] not in context.scene.moved):
+        with _blaming(op, inkey):
+            role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
+    context.scene = context.scene.replace(moved=context.scene.moved | {m[1] for m in moved})
     known = tf.get_static_value(size)
     if not isinstance(fields.get(example, key), Picture) and (known is None or not known.all()):
         context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")

@@ -18,6 +18,8 @@ from tfext.kernels.stock.render import MAX_RESIZED_PIXELS
 from tfext.kernels.tone import Tone
 from tfext.kernels.view import Channelwise, View
 
+MAX_MADE_PIXELS = 2**28  # By enlarging or padding.
+
 
 @dataclasses.dataclass(frozen=True)
 class ImageFile:
@@ -32,9 +34,7 @@ class ImageFile:
     def open(cls, data: tf.Tensor, decoding: Decoding, subject: str, checks: Checks) -> Self:
         """A vector of files is a clip, whose first frame gives the size."""
         first = data if data.shape.rank == 0 else tf.strings.reduce_join(data[:1])
-        header = _through_codec(
-            lambda: codecs.inspect(first, decoding, checks.native), subject, checks
-        )
+        header = header_of(first, decoding, subject, checks)
         checks.require(header.sound, f"{subject} ", header.note, ".")
         return cls(data, header, decoding, subject)
 
@@ -54,6 +54,7 @@ class ImageFile:
             lambda: codecs.decode(self.data, self.header, self.decoding, view, tone, checks.native),
             self.subject,
             checks,
+            self.decoding.strict,
         )
 
     def _frames(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
@@ -157,15 +158,24 @@ def holds(dtype: tf.DType, value: Channelwise) -> bool:
     )
 
 
+def header_of(data: tf.Tensor, decoding: Decoding, subject: str, checks: Checks) -> Header:
+    return _through_codec(lambda: codecs.inspect(data, decoding, checks.native), subject, checks)
+
+
 def _through_codec(function: Callable[[], Any], subject: str, checks: Checks) -> Any:
     if native_codecs(checks.native):
         return function()
     return checks.attempt(function, f"{subject} is truncated or damaged, and cannot be decoded.")
 
 
-def decoded_by(function: Callable[[], Decoded], subject: str, checks: Checks) -> tf.Tensor:
+def decoded_by(
+    function: Callable[[], Decoded], subject: str, checks: Checks, strict: bool = False
+) -> tf.Tensor:
     """A decoder's values. What it finds wrong with `subject` goes into `checks`."""
     values, sound, note = _through_codec(function, subject, checks)
-    if sound is not None:
+    if sound is not None and strict:
+        advice = tf.where(sound, " decode(strict=False) lets it by.", "")
+        checks.require(tf.equal(note, ""), f"{subject} ", note, ".", advice)
+    elif sound is not None:
         checks.adopt(Verdict(sound, note), subject)
     return values

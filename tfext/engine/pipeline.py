@@ -144,6 +144,7 @@ def _run_stage(stage: Any, example: Example, context: Context) -> Example:
     if not may_throw(stage):
         return apply(context)
     context.note_foreign(name_of(stage))
+    context.scene = context.scene.replace(spans={})
     return context.unless_failed(apply)
 
 

@@ -25,6 +25,8 @@ class Term(enum.IntEnum):
     AREA = 4
     Y = 5  # Of a random pixel.
     X = 6
+    TALL = 7  # The height as a share of 224 pixels, and 1 at most.
+    WIDE = 8
 
 
 def linear(constant: np.ndarray, **slopes: Sequence[float]) -> np.ndarray:
@@ -97,5 +99,6 @@ def drawn_steps(draws: Sequence[Any], size: tf.Tensor) -> tf.Tensor:
     if forms[..., len(terms) :].any():
         height, width = tf.unstack(tf.cast(size, tf.float64)[:, None] * terms[0], 2)
         terms += [height, width, height * width, tf.floor(y * height), tf.floor(x * width)]
+        terms += [tf.minimum(side / 224, 1) for side in (height, width)]
     chosen = tf.gather(forms[..., : len(terms)], rows)
     return tf.reduce_sum(chosen * tf.stack(terms, axis=1)[:, None], axis=2)

@@ -22,6 +22,10 @@ class Role:
     """
 
     never_throws: ClassVar[bool] = True
+    is_of_objects: ClassVar[bool] = False  # Whether it would have a row for each box.
+
+    def check(self, field: Any, subject: str, context: Checks) -> None:
+        """Refuses values that cannot be of this role, before they first move."""
 
     def size(self, field: Any) -> tf.Tensor | None:
         """The (height, width) of a field that has one. All such fields must agree."""
@@ -35,6 +39,10 @@ class Role:
     def companions(self) -> tuple[str, ...]:
         """The keys of other fields that it takes care of."""
         return ()
+
+    def over(self, other: "Role") -> "Role":
+        """The role that results where this one overrides a source's."""
+        return self
 
     def among(self, field: Any, others: list[Any]) -> "Role":
         """The role that moves `field`, where that depends on the other fields in view."""
@@ -104,9 +112,30 @@ class Masks(Mask):
     """NxHxW: one mask for each object."""
 
     never_throws: ClassVar[bool] = True
+    is_of_objects: ClassVar[bool] = True
 
     def _lacks_channels(self, field: Any) -> bool:
         return field.shape.rank == 3 and field.dtype != tf.string
+
+
+@dataclasses.dataclass(frozen=True)
+class Flow(Mask):
+    """HxWx2 or a clip of that: (x, y) vectors in pixels, which turn and scale with the picture."""
+
+    never_throws: ClassVar[bool] = True
+
+    def move(self, field: Any, view: View, context: Checks) -> Any:
+        if field.shape[-1] != 2:
+            raise ValueError(f"has shape {field.shape}, but a flow has two channels.")
+        vectors, scale = super().move(tf.cast(field, tf.float32), view, context), 1024.0
+        origin, across, down = tf.unstack(
+            view.points(scale * tf.constant([[0.0, 0], [0, 1], [1, 0]]))
+        )
+        across, down = ((end - origin)[::-1] / scale for end in (across, down))
+        return vectors[..., :1] * across + vectors[..., 1:] * down
+
+    def among(self, field: Any, others: list[Any]) -> Role:
+        return self
 
 
 # By key. A family of ops adds those of the fields that it brings.
@@ -144,7 +173,8 @@ class Declaration:
     def over(self, source_roles: Mapping[str, Role]) -> dict[str, Role]:
         """All roles by key: these, then the source's, then the defaults."""
         others = {**DEFAULTS, **source_roles}.items()
-        return {k: role for k, role in others if type(role) not in self.replaced} | dict(self.roles)
+        own = {key: role.over(source_roles.get(key, Role())) for key, role in self.roles}
+        return {key: role for key, role in others if type(role) not in self.replaced} | own
 
 
 def _size(field: Any) -> tf.Tensor:

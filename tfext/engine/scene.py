@@ -17,6 +17,9 @@ class Scene:
     # The fields that the source leaves encoded, and what each decodes to. None if it cannot tell.
     pictures: Mapping[str, tf.TensorSpec] | None = None
     given: frozenset[str] = frozenset()  # The keys of the input, as against those that ops made.
+    moved: frozenset[str] = frozenset()  # Those that a geometric op has been at.
+    spans: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Of images' values.
+    object_fills: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # By `pad_objects`.
     later: tuple[Any, ...] = ()  # The steps after this one.
 
     @property
@@ -25,6 +28,9 @@ class Scene:
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+    def with_spans(self, spans: Mapping[str, float]) -> Self:
+        return self.replace(spans={**self.spans, **spans})
 
     def with_roles(self, roles: Mapping[str, Role]) -> Self:
         return self.replace(added_roles={**self.added_roles, **roles})

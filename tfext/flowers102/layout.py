@@ -1,6 +1,7 @@
 """The files of Flowers102, wherever they lie among others."""
 
 import dataclasses
+import hashlib
 import io
 import os
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
-from tfext.common.archives import Entry
+from tfext.common.archives import Entry, is_named
 
 CONTENTS = "jpg/, imagelabels.mat and setid.mat, and segmim/ for segmentation"
 PHOTOS_ARCHIVE, SEGMENTATIONS_ARCHIVE = "102flowers.tgz", "102segmentations.tgz"
@@ -18,6 +19,13 @@ LABELS_FILE, SPLITS_FILE = "imagelabels.mat", "setid.mat"
 ARCHIVE_NAMES = ("102flowers", "102segmentations")
 _SPLIT_VARIABLES = {"train": "trnid", "validation": "valid", "test": "tstid"}
 _PICTURE = re.compile(r"(image|segmim)_(\d+)\.jpe?g")
+_OFFICIAL = "84308480ff194275"  # How the SHA-256 of Oxford's labels and splits starts.
+
+
+def is_input(path: str) -> bool:
+    name = os.path.basename(path).lower()
+    is_loose = name in (LABELS_FILE, SPLITS_FILE) or bool(_PICTURE.fullmatch(name))
+    return is_loose or is_named(path, ARCHIVE_NAMES)
 
 
 def class_names() -> list[str]:
@@ -79,6 +87,13 @@ class Files:
             ]
             for split, variable in _SPLIT_VARIABLES.items()
         }
+
+    def are_official(self) -> bool:
+        labels = self._numbers(LABELS_FILE, "labels", len(class_names()))
+        ids = (
+            sorted(self._numbers(SPLITS_FILE, v, len(labels))) for v in _SPLIT_VARIABLES.values()
+        )
+        return hashlib.sha256(str([labels, *ids]).encode()).hexdigest().startswith(_OFFICIAL)
 
     def missing(self, photos: Iterable[Photo]) -> list[str]:
         entries = [

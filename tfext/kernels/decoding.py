@@ -15,6 +15,7 @@ class Decoding:
     downscale: bool = False
     background: tuple[int, ...] | None = None  # RGB.
     stored: bool = False  # The numbers in the file, with no colour converted.
+    strict: bool = True  # Whether damage is a failure even if it leaves a picture.
 
 
 class Header(NamedTuple):

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import tensorflow as tf
 
-from tfext.kernels import pillow, ranges
+from tfext.kernels import pillow, ranges, transcoding
 
 # In the order of inflate.c.
 _LIBDEFLATE = ("alloc_decompressor", "free_decompressor", "zlib_decompress", "crc32")
@@ -56,6 +56,7 @@ def _load() -> tuple[ModuleType | None, str]:
         return None, "a C compiler, and then tfext again"
     pillow.connect(library)
     ranges.connect(library)
+    transcoding.connect(library)
     missing = [] if _connect_libdeflate(library) else ["the Python package deflate"]
     if not ctypes.c_bool.in_dll(library, "tfext_has_jpeg"):
         missing.append("libjpeg-turbo with its headers, and then tfext again")

@@ -16,7 +16,9 @@ import tensorflow_datasets as tfds
 
 from tfext import storage
 from tfext.common import arguments, cache
+from tfext.sources import provenance
 from tfext.sources.tfds import TfdsSource
+from tfext.sources.tfds_builder import Builder
 
 _INFO, _FEATURES = "dataset_info.json", "features.json"
 
@@ -40,11 +42,16 @@ def by_name(what: Any, split: Any, data_dir: Any, manual_dir: Any) -> Any:
     importlib.import_module("tfext.builders")
     root = arguments.path("data_dir", data_dir or tfds.core.constants.DATA_DIR)
     if isinstance(what, str) and storage.is_url(root):
-        return in_folder(_built_at_url(what, root, manual_dir), split)
+        provenance.require(folder := _built_at_url(what, root, manual_dir), lambda: "")
+        return in_folder(folder, split)
     builder = tfds.builder(what, data_dir=data_dir and root) if isinstance(what, str) else what
-    if not (was_built := builder.is_prepared()):
-        _build(builder, manual_dir)
-    if manual_dir is not None:
+    was_built = builder.is_prepared()
+    is_told = (
+        was_built and isinstance(what, str) and provenance.require(builder.data_dir, lambda: "")
+    )
+    if not was_built or (is_told and manual_dir and isinstance(builder, Builder)):
+        _build(builder, manual_dir)  # Ours then compare their inputs.
+    if manual_dir is not None and not is_told:
         _note_the_manual_dir(builder.data_dir, arguments.path("manual_dir", manual_dir), was_built)
     return _splits(builder, split, builder.data_dir)
 

@@ -56,7 +56,7 @@ def load(
 
     Args:
       source: A `tfext.Source`, a TFDS name or builder, a path or URL, or a sequence of dicts.
-      split: For TFDS, such as "train" or "train[:90%]". None gives a dict of all its splits.
+      split: Such as "train", or for TFDS "train[:90%]". None gives a dict, if there are splits.
       data_dir: Where TFDS keeps datasets. One that is not there yet is built.
       manual_dir: Where that build finds files that were downloaded by hand.
       preprocess: A spec, a pipeline, any function, or None for the stored values.
@@ -129,7 +129,9 @@ def load(
         chain = Chain(
             maker, skips, workers, reads, num_parallel_workers == 1 and not num_parallel_reads
         )
-        keys = batching.supervised_keys(source, as_supervised)
+        keys = maker.with_mixed_target(
+            batching.supervised_keys(source, as_supervised), as_supervised
+        )
         dataset = chain.dataset(order, remainder, replayed, keys)
         dataset = dataset.with_options(_options(num_shards is not None or selection.wraps))
         if epochs is not None and (op := maker.stateful_draw()):

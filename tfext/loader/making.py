@@ -75,6 +75,22 @@ class Maker:
         context = Context(self._may_use_c, True, seed=row.seed, wanted=wanted, scene=self._scene)
         return run(self.tail, batch, context, is_start=False), row.after(context)
 
+    def with_mixed_target(self, keys: Any, as_supervised: Any) -> Any:
+        """Mixed pictures go with the mixed labels, which stand in for the source's own."""
+        steps = self._preprocess.steps if keys and isinstance(self._preprocess, Pipeline) else ()
+        for mixup in (step for step in steps if isinstance(step, ops.Mixup)):
+            made_from = [
+                s.key for s in steps if isinstance(s, ops.Onehot) and s.key_result == mixup.key
+            ]
+            if as_supervised is True and keys[1] in made_from:
+                keys = keys[0], mixup.key, *keys[2:]
+            if mixup.key not in tf.nest.flatten(keys[1]) and keys[1] != keys[0]:
+                raise ValueError(
+                    f'{mixup} mixes "{mixup.key}", and not the target {keys[1]!r}. Give '
+                    f"as_supervised={(keys[0], mixup.key)}."
+                )
+        return keys
+
     def stateful_draw(self) -> str | None:
         """A random op in the user's code that no seed governs."""
         graphs = [graph.as_graph_def() for graph in self._graphs]

@@ -9,11 +9,12 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import plan, seeds, uses
+from tfext.engine.alignment import check_nothing_is_left_behind
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import Op, as_source, built_in
 from tfext.engine.pipeline import Pipeline, pipeline, run
-from tfext.engine.roles import Declaration, Image
+from tfext.engine.roles import Declaration, Image, Role
 from tfext.ops.decode import Decode
 
 
@@ -53,13 +54,13 @@ class OneOf(Op):
 
     def _chosen(self, example: Example, context: Context) -> Example:
         word, seed = tf.split(context.draw_words(3), [1, 2])
-        kinds = []
+        kinds, scenes = [], []
 
         def branch(steps: Pipeline) -> Any:
             inner = context.apart(seed=seed, draws=0)
             declared = dataclasses.replace(steps, declaration=context.scene.declaration)
             result = run(declared, example, inner, is_start=False)
-            context.scene = context.scene.with_roles(inner.scene.added_roles)
+            scenes.append(inner.scene)
             kinds.append(tf.nest.map_structure(lambda field: field.dtype.name, result))
             if kinds[-1] != kinds[0]:
                 raise ValueError(f"{self}: each spec must give the same fields and types: {kinds}.")
@@ -67,6 +68,9 @@ class OneOf(Op):
 
         branches = [functools.partial(branch, steps) for steps in self._pipelines]
         result, verdict = tf.switch_case(seeds.below(word[0], len(branches)), branches)
+        for scene in scenes:
+            context.scene = context.scene.with_roles(scene.added_roles).with_spans(scene.spans)
+            context.scene = context.scene.replace(moved=context.scene.moved | scene.moved)
         if not tf.executing_eagerly():  # There, it has been raised already.
             context.adopt(verdict)
         return result
@@ -77,7 +81,8 @@ class OneOf(Op):
 class Views(Op):
     """Replaces `image` by a field for each name: `count` stacked results of its spec.
 
-    The image is decoded once, and each view has its own draws.
+    The image is decoded once, and each view has its own draws. Any other field that a spec makes
+    is stacked too, under the view's name, an underscore and its own.
     """
 
     views: tuple[tuple[str, tuple[int, str]], ...]
@@ -107,11 +112,14 @@ class Views(Op):
     def reads(self) -> Collection[str]:
         return ["image"]
 
-    def writes(self) -> Collection[str]:
-        return [name for name, _ in self.views]
+    def writes(self) -> Collection[str] | None:
+        inner = uses.joined(step.writes() for step in self.holds_steps())
+        return None if inner != set() else [name for name, _ in self.views]
 
     def apply(self, example: Example, context: Context) -> Example:
         image = self.read(Decode(key="image").apply(example, context), "image")
+        if self.may_move("image"):
+            self._refuse_what_would_not_follow(example, image, context)
         context.scene = context.scene.with_roles({name: Image() for name, _ in self.views})
         made = context.unless_failed(functools.partial(self._made, image))
         return {key: field for key, field in example.items() if key != "image"} | made
@@ -120,24 +128,33 @@ class Views(Op):
     def _pipelines(self) -> list[Pipeline]:
         return [_for_one_example(_as_spec(spec)) for _, (_, spec) in self.views]
 
+    def _refuse_what_would_not_follow(self, example: Example, image: Any, context: Context) -> None:
+        for key, role in context.roles_in(example).items():
+            stays = isinstance(role, Image) or type(role) is Role
+            if not stays and not uses.is_discarded(key, context.scene.later):
+                raise ValueError(
+                    f'{self} would leave "{key}" behind. Drop it, or declare it as '
+                    "tfext.roles.Role() if it is to stay."
+                )
+        check_nothing_is_left_behind(self, example, tf.shape(image)[-3:-1], context)
+
     def _made(self, image: tf.Tensor, context: Context) -> Example:
-        def view(steps: Pipeline, inner: Context, seed: tf.Tensor) -> tf.Tensor:
+        def view(steps: Pipeline, inner: Context, seed: tf.Tensor) -> Example:
             inner.seed, inner.draws = seed, 0
-            inner.scene = inner.scene.replace(later=(), source_roles={})
+            inner.scene = inner.scene.replace(later=(), source_roles={}, given=frozenset())
             result = run(
                 dataclasses.replace(steps, declaration=Declaration()), {"image": image}, inner
             )
             if not result["image"].shape[-3:-1].is_fully_defined():
                 raise ValueError(f'{self}: "{steps}" must give one size, so that its views stack.')
-            return result["image"]
+            return result
 
-        return {
-            name: context.each(
-                functools.partial(view, steps),
-                tf.reshape(context.draw_words(2 * count), [count, 2]),
-            )
-            for (name, (count, _)), steps in zip(self.views, self._pipelines)
-        }
+        made: Example = {}
+        for (name, (count, _)), steps in zip(self.views, self._pipelines):
+            draws = tf.reshape(context.draw_words(2 * count), [count, 2])
+            stacked = context.each(functools.partial(view, steps), draws)
+            made |= {name if k == "image" else f"{name}_{k}": v for k, v in stacked.items()}
+        return made
 
 
 def _as_spec(spec: Any) -> str:

@@ -103,7 +103,10 @@ class Solarize(ColourOp):
     p: float = 1
 
     def lottery(self) -> Lottery:
-        return Lottery([[change("solarize", self.threshold, "threshold")]], self.p)
+        outcome = change("solarize", self.threshold, "threshold")
+        if 0 < np.max(self.threshold) < 1:
+            raise ValueError(f"threshold is a level from 0 to 255, not a share: {self.threshold}.")
+        return Lottery([[outcome]], self.p)
 
 
 @built_in

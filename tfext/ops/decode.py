@@ -38,6 +38,7 @@ class Decode(FusingOp):
       max_pixels: A header that declares more is refused.
       background: A grey level or (red, green, blue), from 0 to 255, to show through transparency.
       dtype: "uint8", or "uint16" for all the bits of a 16-bit file.
+      strict: False lets a JPEG by that is damaged inside but still gives a picture.
     """
 
     channels: int = 3
@@ -47,6 +48,7 @@ class Decode(FusingOp):
     max_pixels: int = MAX_PIXELS
     background: int | tuple[int, int, int] | None = None
     dtype: str = "uint8"
+    strict: bool = True
     phase: ClassVar[Phase] = Phase.DECODE
 
     def check(self) -> None:
@@ -54,7 +56,7 @@ class Decode(FusingOp):
         arguments.one_of("channels", arguments.integer("channels", self.channels), (0, 1, 3, 4))
         arguments.integer("max_pixels", self.max_pixels, 1, 2**62)
         arguments.one_of("dtype", self.dtype, ("uint8", "uint16"))
-        for name in ("precise", "exif", "downscale"):
+        for name in ("precise", "exif", "downscale", "strict"):
             arguments.boolean(name, getattr(self, name))
         if self.background is not None:
             levels = (
@@ -102,9 +104,9 @@ class Decode(FusingOp):
         if not is_mask and (self.aim or isinstance(roles[0], Image)):
             return Picture(ImageFile.open(data, self._decoding(), subject, context))
         if not is_mask and spec.shape[-1] in (3, 4):  # A picture without a role, as TFDS gives it.
-            decoding = Decoding(self.max_pixels, spec.shape[-1], spec.dtype)
+            decoding = Decoding(self.max_pixels, spec.shape[-1], spec.dtype, strict=self.strict)
             return Picture(ImageFile.open(data, decoding, subject, context))
-        decoding = Decoding(self.max_pixels, dtype=tf.uint16, stored=True)
+        decoding = Decoding(self.max_pixels, dtype=tf.uint16, stored=True, strict=self.strict)
         values = Picture(ImageFile.open(data, decoding, subject, context)).made(context)
         if spec.dtype == tf.int32 and spec.shape[-1] == 1:  # Found by a look at another file.
             is_map = tf.equal(tf.shape(values)[-1], 1)
@@ -117,7 +119,13 @@ class Decode(FusingOp):
         background = None if colour is None else tuple(np.broadcast_to(colour, 3).tolist())
         dtype = tf.as_dtype(self.dtype)
         return Decoding(
-            self.max_pixels, self.channels, dtype, self.exif, self.downscale, background
+            self.max_pixels,
+            self.channels,
+            dtype,
+            self.exif,
+            self.downscale,
+            background,
+            strict=self.strict,
         )
 
 
@@ -149,15 +157,22 @@ class DecodeJpegAndInceptionCrop(FieldOp):
 
 
 def _as_declared(values: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    values, wanted = tf.cast(values, spec.dtype), spec.shape[-1]
+    """As in TFDS, a grey file may stand for three channels, and a colour file for its luma."""
+    values, wanted, channels = tf.cast(values, spec.dtype), spec.shape[-1], tf.shape(values)[-1]
     if wanted is None:
         return values
-    # A grey file may stand for a picture of three channels.
-    channels = tf.shape(values)[-1]
-    chosen = tf.minimum(tf.range(wanted), channels - 1)
-    fitted = tf.cond(
-        tf.equal(channels, wanted), lambda: values, lambda: tf.gather(values, chosen, axis=-1)
-    )
+
+    def converted() -> tf.Tensor:
+        places = tf.minimum(tf.range(max(wanted, 3)), channels - 1) * tf.cast(
+            channels > 2, tf.int32
+        )
+        colours = tf.gather(values, places, axis=-1)
+        if wanted > 1:
+            return colours[..., :wanted]
+        luma = tf.reduce_sum(tf.cast(colours, tf.int64) * [19595, 38470, 7471], -1, keepdims=True)
+        return tf.cast((luma + 2**15) // 2**16, spec.dtype)
+
+    fitted = tf.cond(tf.equal(channels, wanted), lambda: values, converted)
     return tf.ensure_shape(fitted, [*values.shape[:-1], wanted])
 
 

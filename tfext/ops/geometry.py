@@ -1,7 +1,7 @@
 """Resize, crop, pad, scale and flip. They touch no pixels: each gives a new `View`."""
 
 import dataclasses
-import warnings
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from tfext.engine import seeds
 from tfext.engine.context import Context
 from tfext.engine.op import built_in, path_name
 from tfext.engine.passes import GeometricOp
+from tfext.engine.picture import MAX_MADE_PIXELS
 from tfext.kernels.render import runs_in_c
 from tfext.kernels.view import Filter, View
 
@@ -167,7 +168,10 @@ class ScaleJitter(_Resizing):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class InceptionCrop(_Resizing):
-    """Crops a random share of the area, in percent, and resizes it if `size` is given."""
+    """Crops a random share of the area, in percent, and resizes it if `size` is given.
+
+    The style "torchvision" draws as its RandomResizedCrop does, and "big_vision" as TensorFlow.
+    """
 
     size: Size | None = None
     area_min: float = 5
@@ -176,20 +180,21 @@ class InceptionCrop(_Resizing):
     antialias: bool = False
     ratio_min: float = dataclasses.field(default=0.75, kw_only=True)
     ratio_max: float = dataclasses.field(default=1.33, kw_only=True)
+    style: str = dataclasses.field(default="big_vision", kw_only=True)
 
     def check(self) -> None:
         super().check()
         if self.size is not None:
             sides("size", self.size)
+        arguments.one_of("style", self.style, ("big_vision", "torchvision"))
         smallest = arguments.number("area_min", self.area_min, 0.001, 100)
         arguments.number("area_max", self.area_max, smallest, 100)
         narrowest = arguments.number("ratio_min", self.ratio_min, 0.001, 1000)
         arguments.number("ratio_max", self.ratio_max, narrowest, 1000)
-        if self.area_max <= 1:
-            warnings.warn(
-                f"inception_crop takes percentages, so area_max={self.area_max} keeps that many "
-                "hundredths of the area at most. For all of it, give 100.",
-                stacklevel=4,
+        if smallest < 1 or self.area_max == 1:
+            raise ValueError(
+                f"area_min={self.area_min} and area_max={self.area_max} look like shares of 1, but "
+                "are percentages, from 1 up. Multiply them by 100."
             )
 
     @property
@@ -197,6 +202,25 @@ class InceptionCrop(_Resizing):
         return self.size is not None
 
     def move(self, view: View, context: Context) -> View:
+        draw = self._as_torchvision if self.style == "torchvision" else self._as_tensorflow
+        view = view.crop(*draw(view, context))
+        return self._resize(view, sides("size", self.size)) if self.size else view
+
+    def _as_torchvision(self, view: View, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first of ten tries that fits, or else the middle, at the nearest allowed aspect."""
+        low, high = self.ratio_min, 4 / 3 if self.ratio_max == 1.33 else self.ratio_max
+        shares, aspects, place = tf.split(context.draw_uniform(22), [10, 10, 2])
+        whole = tf.cast(view.size, tf.float64)
+        areas = tf.reduce_prod(whole) * (self.area_min + shares * (self.area_max - self.area_min))
+        aspects = low * tf.exp(aspects * math.log(high / low))
+        tries = tf.round(tf.sqrt(tf.stack([areas / aspects, areas * aspects], axis=1) / 100))
+        fits = tf.reduce_all((tries > 0) & (tries <= whole), axis=1)
+        middle = tf.maximum(tf.minimum(whole, tf.round(whole[::-1] * [1 / low, high])), 1)
+        size = tf.where(tf.reduce_any(fits), tries[tf.argmax(fits)], middle)
+        offset = tf.where(tf.reduce_any(fits), place * (whole - size + 1), (whole - size) / 2)
+        return tf.cast(offset, tf.int32), tf.cast(size, tf.int32)
+
+    def _as_tensorflow(self, view: View, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         offset, size, _ = tf.image.stateless_sample_distorted_bounding_box(
             tf.concat([view.size, [1]], axis=0),
             tf.zeros([0, 0, 4]),
@@ -206,8 +230,7 @@ class InceptionCrop(_Resizing):
             area_range=(self.area_min / 100, self.area_max / 100),
             use_image_if_no_bounding_boxes=True,
         )
-        view = view.crop(offset[:2], size[:2])
-        return self._resize(view, sides("size", self.size)) if self.size else view
+        return offset[:2], size[:2]
 
 
 @built_in
@@ -305,7 +328,10 @@ def sides(name: str, size: Any) -> tuple[int, int]:
     if isinstance(size, tuple) and len(size) != 2:
         raise ValueError(f"{name} must be one int or (height, width), not {size}.")
     height, width = size if isinstance(size, tuple) else (size, size)
-    return arguments.integer(name, height, 1, MAX_SIDE), arguments.integer(name, width, 1, MAX_SIDE)
+    pair = arguments.integer(name, height, 1, MAX_SIDE), arguments.integer(name, width, 1, MAX_SIDE)
+    if math.prod(pair) > MAX_MADE_PIXELS:
+        raise ValueError(f"{name}={size} has more than the limit of {MAX_MADE_PIXELS:,} pixels.")
+    return pair
 
 
 def crop_and_margin(op: GeometricOp, crop: Size, view: View, context: Context) -> tuple[Any, Any]:

@@ -41,23 +41,18 @@ class _Selection(Batchable):
     def writes(self) -> Collection[str]:
         return ()
 
-    def _present(self, example: Example) -> list[str]:
-        """big_vision passes over an absent key, and its specs rely on that."""
-        present = [key for key in self.keys if fields.get(example, key) is not None]
-        for key in sorted(set(self.keys) - set(present)):
-            warnings.warn(
-                f'{self}: there is no "{key}". {fields.keys_present(example)}', stacklevel=1
-            )
-        return present
-
 
 @built_in
 class Keep(_Selection):
     """Keeps only the named fields."""
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        if not (present := self._present(example)):
+        if not (present := [key for key in self.keys if fields.get(example, key) is not None]):
             self.read(example, self.keys[0])
+        for key in sorted(set(self.keys) - set(present)):  # big_vision's specs rely on this.
+            warnings.warn(
+                f'{self}: there is no "{key}". {fields.keys_present(example)}', stacklevel=1
+            )
         return {key: fields.get(example, key) for key in present}
 
     def discards_field(self, key: str) -> bool:
@@ -69,7 +64,9 @@ class Drop(_Selection):
     """Removes the named fields."""
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        return functools.reduce(fields.without, self._present(example), example)
+        for key in self.keys:
+            self.read(example, key)
+        return functools.reduce(fields.without, self.keys, example)
 
     def discards_field(self, key: str) -> bool:
         return any(fields.within(key, dropped) for dropped in self.keys)
@@ -94,6 +91,8 @@ class Copy(Batchable):
         return [self.outkey]
 
     def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        spans = {key: span for key, span in context.scene.spans.items() if key != self.outkey}
+        context.scene = context.scene.replace(spans=spans)
         return fields.put(example, self.outkey, self.read(example, self.inkey))
 
 
@@ -223,7 +222,8 @@ class Rename(Batchable):
                 roles[key] = dataclasses.replace(role, linked=(*role.linked, self.outkey))
         is_given = {self.inkey, self.inkey.partition("/")[0]} & scene.given
         given = scene.given | {self.outkey} if is_given else scene.given
-        context.scene = scene.with_roles(roles).replace(given=given)
+        moved = scene.moved | {self.outkey} if self.inkey in scene.moved else scene.moved
+        context.scene = scene.with_roles(roles).replace(given=given, moved=moved, spans={})
         return fields.put(fields.without(example, self.inkey), self.outkey, field)
 
 

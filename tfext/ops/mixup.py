@@ -21,7 +21,7 @@ from tfext.kernels.tone import Tone
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Mixup(FusingOp, BatchOp):
-    """Mixes each row with the valid one before it, by one draw for the batch, as float32.
+    """Mixes each row with the valid one half a batch away, by one draw for all, as float32.
 
     Attributes:
       alpha: Of the Beta distribution of the blend; 0 for none.
@@ -57,9 +57,8 @@ class Mixup(FusingOp, BatchOp):
         }
         self._check(example, labels, pictures, context)
         rows = tf.range(tf.size(valid))
-        partners = tf.tensor_scatter_nd_update(
-            rows, rows[valid][:, None], tf.roll(rows[valid], 1, 0)
-        )
+        others = tf.roll(rows[valid], tf.size(rows[valid]) // 2, 0)  # A neighbour may be its copy.
+        partners = tf.tensor_scatter_nd_update(rows, rows[valid][:, None], others)
         mixes = tf.not_equal(partners, rows)
 
         size = next(iter(pictures.values())).size

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 import tensorflow as tf
 
@@ -9,7 +10,7 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.objects import Boxes, Keypoints
+from tfext.engine.objects import OBJECTS_VALID, Boxes, Keypoints, padded
 from tfext.engine.op import Op, built_in
 from tfext.engine.roles import Masks
 
@@ -17,21 +18,30 @@ from tfext.engine.roles import Masks
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadObjects(Op):
-    """Pads boxes and their linked fields with zeros to `count` rows, and adds `objects_valid`.
+    """Pads boxes and their linked fields to `count` rows, and adds `objects_valid`.
 
-    Without boxes it pads instance masks and keypoints. It warns where it has to cut.
+    Without boxes it pads instance masks and keypoints. Later geometric ops keep the padding.
+
+    Attributes:
+      cut: Whether to leave out the objects beyond `count`, which are otherwise an error.
+      fill: What pads labels: each linked vector of signed integers. Or a dict of fills by key.
     """
 
     count: int
+    cut: bool = False
+    fill: Any = 0
 
     def check(self) -> None:
         arguments.integer("count", self.count, 1, 2**20)
+        arguments.boolean("cut", self.cut)
+        if not isinstance(self.fill, tuple):
+            arguments.integer("fill", self.fill)
 
     def reads(self) -> Collection[str]:
         return ()
 
     def writes(self) -> Collection[str]:
-        return ["objects_valid"]
+        return [OBJECTS_VALID]
 
     def apply(self, example: Example, context: Context) -> Example:
         roles = context.roles_in(example, Boxes) or context.roles_in(example, Masks | Keypoints)
@@ -48,21 +58,31 @@ class PadObjects(Op):
             context.require(
                 agree, f'{self}: "{first}" has ', count, f' rows, but "{key}" ', other, "."
             )
-        most = tf.reduce_max(count)
-        context.warn(most <= self.count, f"{self} leaves out some of the ", most, " objects.")
+        if (valid := example.get(OBJECTS_VALID)) is not None:  # They are padded already.
+            count = tf.math.count_nonzero(valid, -1, dtype=tf.int32)
+        if not self.cut:
+            most = tf.reduce_max(count)
+            problem = " objects. Give it a larger count, or cut=True to leave out the rest."
+            context.require(most <= self.count, f"{self}: there are ", most, problem)
+        fills = self._fills(rows, roles)
+        context.scene = context.scene.replace(object_fills=fills)
         for key, field in rows.items():
-            example = fields.put(example, key, self._padded(field))
-        return {**example, "objects_valid": tf.sequence_mask(count, self.count)}
+            example = fields.put(example, key, padded(field, self.count, fills.get(key)))
+        return {**example, OBJECTS_VALID: tf.sequence_mask(count, self.count)}
+
+    def _fills(self, rows: Example, roles: Collection[str]) -> dict[str, Any]:
+        if isinstance(self.fill, tuple):
+            for key, _ in self.fill:
+                self.read(rows, key)
+            return dict(self.fill)
+        is_label = {
+            key: field.dtype.is_integer and not field.dtype.is_unsigned and key not in roles
+            for key, field in rows.items()
+            if field.shape.rank == 1 + isinstance(field, tf.RaggedTensor)
+        }
+        return {key: self.fill for key in is_label if is_label[key]}
 
     def _counts(self, rows: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
         """In a clip, where they are ragged, for each frame."""
         is_clip = isinstance(rows, tf.RaggedTensor)
         return tf.cast(rows.row_lengths(), tf.int32) if is_clip else tf.shape(rows)[0]
-
-    def _padded(self, rows: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
-        if isinstance(rows, tf.RaggedTensor):
-            return rows.to_tensor(shape=[rows.shape[0], self.count, *rows.shape[2:]])
-        kept = rows[: self.count]
-        margins = [[0, self.count - tf.shape(kept)[0]], *[[0, 0]] * (rows.shape.rank - 1)]
-        padded = tf.pad(kept, margins, constant_values=tf.zeros([], rows.dtype))
-        return tf.ensure_shape(padded, [self.count, *rows.shape[1:]])

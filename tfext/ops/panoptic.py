@@ -94,7 +94,7 @@ class PanopticTargets(Batchable):
 
         def paint_targets(context: Context) -> dict[str, tf.Tensor]:
             segments = _Segments(maps, self, context.native)
-            self._warn_of_stuff_instances(segments, context, axes)
+            self._refuse_stuff_instances(segments, context, axes)
             targets = {"panoptic_gt": maps, **self._frame_targets(segments)}
             if before:
                 previous = _Segments(before[0][0], self, context.native)
@@ -130,12 +130,12 @@ class PanopticTargets(Batchable):
             context.require(tf.size(maps) > 0, f'{self}: "{key}" is empty.')
         return (maps if axes else maps[None]), maps.shape
 
-    def _warn_of_stuff_instances(self, segments: "_Segments", context: Context, axes: int) -> None:
+    def _refuse_stuff_instances(self, segments: "_Segments", context: Context, axes: int) -> None:
         odd = tf.where(segments.is_instance & ~segments.is_thing, segments.ids, -1)
         ids = tf.math.unsorted_segment_max(odd, segments.image, segments.runs.shape[0])
         ids = ids if axes else ids[0]
         problem = f" has an instance part, but its class is not a thing. {LIKELY_CAUSES}"
-        context.warn(ids < 0, f"{self}: the id ", ids, problem)
+        context.require(ids < 0, f"{self}: the id ", ids, problem)
 
     def _frame_targets(self, segments: "_Segments") -> dict[str, tf.Tensor]:
         is_thing = segments.is_thing

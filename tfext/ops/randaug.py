@@ -44,6 +44,9 @@ class Randaug(ColourOp):
         check("magnitude", self.magnitude, 0, 30)
         return Lottery(_outcomes(self.style, self.magnitude), 0.5 if self.style == "timm" else 1)
 
+    def may_move(self, key: str) -> bool:
+        return self.num_layers > 0
+
     def describe(self, example: Example, context: Context) -> Example:
         if not self.num_layers:
             return self.with_steps(lambda program: program, example, context)
@@ -80,13 +83,14 @@ def _big_vision(magnitude: float, sign: int) -> Iterator[np.ndarray]:
     yield linear(step(Code.BLEND, factor), area=[0, 1 / 256])  # Its contrast.
     yield _fixed(Code.SATURATION, factor, *np.multiply([0.2989, 0.587, 0.114], 255.5 / 255))
     yield _fixed(Code.SHARPNESS, factor, _NUDGE)
-    box = step(Code.CUTOUT, -reach, -reach, reach, reach, fill=128)
-    yield linear(box, y=[1, 0, 1, 0], x=[0, 1, 0, 1])
+    # Its cutout and shifts are in pixels, and meant for 224 of them. On fewer they shrink.
+    around = {"tall": [-reach, 0, reach, 0], "wide": [0, -reach, 0, reach]}
+    yield linear(step(Code.CUTOUT, fill=128), y=[1, 0, 1, 0], x=[0, 1, 0, 1], **around)
     yield _rotation(sign * 30 * strength, warp)
     yield warp([1, 0, 0, shear, 1, _NUDGE - shear / 2])  # It shears about the first pixel's middle.
     yield warp([1, shear, _NUDGE - shear / 2, 0, 1, 0])
-    yield warp([1, 0, 0, 0, 1, shift + _NUDGE])
-    yield warp([1, 0, shift + _NUDGE, 0, 1, 0])
+    yield warp([1, 0, 0, 0, 1, _NUDGE], wide=[0, 0, 0, 0, 0, shift])
+    yield warp([1, 0, _NUDGE, 0, 1, 0], tall=[0, 0, shift])
 
 
 def _timm(magnitude: float, sign: int) -> Iterator[np.ndarray]:

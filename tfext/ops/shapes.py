@@ -23,6 +23,9 @@ class _OnOneField(FieldOp):
     def reads(self) -> Collection[str]:
         return self.in_and_out()[:1]
 
+    def may_move(self, key: str) -> bool:
+        return self.in_and_out()[1] == key
+
     def apply(self, example: Example, context: Context) -> Example:
         inkey, outkey = self.in_and_out()
         field = self.read(example, inkey)

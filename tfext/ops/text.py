@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import string
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -119,6 +118,13 @@ class _Tokenizer(_TextOp):
         outputs = {self.in_and_out(outkey="labels")[1]: tokens}
         if self.mask_key:
             outputs[self.mask_key] = tf.sequence_mask(lengths, layout.max_len, tf.int32)
+        if layout.pads_left:
+            places = (
+                np.arange(layout.max_len) + tf.cast(lengths, tf.int64)[..., None]
+            ) % layout.max_len
+            outputs = {
+                k: tf.gather(v, places, batch_dims=v.shape.rank - 1) for k, v in outputs.items()
+            }
         if texts.shape.rank != 0:
             shape = tf.concat([tf.shape(texts), [layout.max_len]], 0)
             outputs = {key: tf.reshape(rows, shape) for key, rows in outputs.items()}
@@ -178,25 +184,24 @@ class Tokenize(_Tokenizer):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class BertTokenize(_Tokenizer):
-    """WordPiece ids after [CLS]. The style "huggingface" gives that library's."""
+    """WordPiece ids after [CLS]. The style "huggingface" gives that library's.
+
+    Text is lowercased unless the vocabulary is cased, or as `lower` says.
+    """
 
     vocab_path: str
     max_len: int
     sample_if_multi: bool = True
     style: str = "big_vision"
-    lower: bool = True
+    lower: bool | None = None
 
     def check(self) -> None:
         super().check()
         arguments.one_of("style", self.style, ("big_vision", "huggingface"))
         if self.style == "huggingface":
             arguments.integer("max_len", self.max_len, 2)
-        if arguments.boolean("lower", self.lower) and self._vocabulary.is_cased:
-            warnings.warn(
-                f"{self.vocab_path} is a cased vocabulary, but the text is lowercased. Give "
-                "lower=False.",
-                stacklevel=4,
-            )
+        if self.lower is not None:
+            arguments.boolean("lower", self.lower)
         self._layout()
 
     @property
@@ -220,9 +225,10 @@ class BertTokenize(_Tokenizer):
         return Layout(self.max_len, start, [vocabulary.id_of("[SEP]")], pad)
 
     def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
+        lowers = not self._vocabulary.is_cased if self.lower is None else self.lower
         if self.style == "big_vision":
-            return self._vocabulary.tokenize(texts, self.lower)
-        return self._vocabulary.tokenize_as_huggingface(texts, self.lower)
+            return self._vocabulary.tokenize(texts, lowers)
+        return self._vocabulary.tokenize_as_huggingface(texts, lowers)
 
 
 @built_in
@@ -252,25 +258,28 @@ class HfTokenize(_Tokenizer):
         return self._loaded[0].get_vocab_size()
 
     @functools.cached_property
-    def _loaded(self) -> tuple[Any, int]:
-        """The tokenizer, set to cut and not to pad, and the id that it would pad with."""
+    def _loaded(self) -> tuple[Any, int, bool]:
+        """The tokenizer, set to cut and not to pad, what it would pad with, and if on the left."""
         tokenizer = vocabularies.huggingface(arguments.path("path", self.path))
         own = [
             (tokenizer.padding or {}).get("pad_id"),
             *map(tokenizer.token_to_id, ["<pad>", "[PAD]"]),
             0,
         ]
+        pads, cuts = (
+            (each or {}).get("direction", "right")
+            for each in (tokenizer.padding, tokenizer.truncation)
+        )
         tokenizer.no_padding()
-        tokenizer.enable_truncation(self.max_len)
-        return tokenizer, next(id for id in own if id is not None)
+        tokenizer.enable_truncation(self.max_len, direction=cuts)
+        return tokenizer, next(id for id in own if id is not None), pads == "left"
 
     def _layout(self) -> Layout:
-        (tokenizer, own), pad = self._loaded, self.pad_value
+        (tokenizer, own, pads_left), pad = self._loaded, self.pad_value
         if isinstance(pad, str) and (pad := tokenizer.token_to_id(pad)) is None:
             raise ValueError(f"{self.path}: the vocabulary has no {self.pad_value} token.")
-        return Layout(
-            self.max_len, [], [], own if pad is None else arguments.integer("pad_value", pad)
-        )
+        pad = own if pad is None else arguments.integer("pad_value", pad)
+        return Layout(self.max_len, [], [], pad, pads_left=pads_left)
 
     def _pieces(self, texts: tf.Tensor) -> vocabularies.Pieces:
         def encode(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ class Layout:
     end: list[int]  # Likewise.
     pad: int
     sticky: bool = True  # Whether `end` takes the last place of a full row.
+    pads_left: bool = False  # Whether the tokenizer then moves the padding to the front.
 
     def row(self, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """For a single text, whose cost is that of its ops, in a fifth as many as `rows` has."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Collection
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import fields
+from tfext.engine import fields, units
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
@@ -19,6 +18,8 @@ from tfext.engine.passes import FusingOp, Phase
 from tfext.engine.picture import Picture
 from tfext.kernels.tone import Tone
 
+_NORMALISED = 4  # How far values spread once they are divided by their deviation.
+
 
 @dataclasses.dataclass(frozen=True)
 class ToneOp(FusingOp):
@@ -26,9 +27,12 @@ class ToneOp(FusingOp):
 
     phase: ClassVar[Phase] = Phase.TONE
 
-    def tone(self, dtype: tf.DType) -> Tone:
-        """For an image of this type."""
+    def tone(self) -> Tone:
         raise NotImplementedError
+
+    def spans(self) -> tuple[float, float]:
+        """About how far the values spread that it takes, and those that it gives."""
+        return units.LEVELS, _NORMALISED
 
     def check_before(self, later: Any) -> None:
         is_aimed_apart = (
@@ -40,7 +44,7 @@ class ToneOp(FusingOp):
             )
 
     def _keeps_levels(self) -> bool:
-        tone = self.tone(tf.float32)
+        tone = self.tone()
         return (tone.bias, tone.factor) == (0, 255)
 
     def describe(self, example: Example, context: Context) -> Example:
@@ -49,7 +53,10 @@ class ToneOp(FusingOp):
             dtype, shape = picture.dtype, picture.source.shape
             if dtype == tf.string:
                 raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
-            tone = self.tone(dtype)
+            tone, (taken, given) = self.tone(), self.spans()
+            if not (self.aim and dtype.is_integer):  # Or it may be a map, in any unit.
+                units.require(self, inkey, picture, taken, context)
+            context.scene = context.scene.with_spans({outkey: given})
             wanted, channels = tone.table().shape[1], shape[-1] if shape.rank else None
             if wanted > 1 and channels not in (wanted, None):
                 raise ValueError(f'{self}: "{inkey}" has {channels} channels, not {wanted}.')
@@ -78,7 +85,10 @@ class ValueRange(ToneOp):
         if np.any(np.equal(self.in_min, self.in_max)):
             raise ValueError(f"in_min={self.in_min} and in_max={self.in_max} must differ.")
 
-    def tone(self, dtype: tf.DType) -> Tone:
+    def spans(self) -> tuple[float, float]:
+        return np.abs(np.subtract(self.in_max, self.in_min)).max(), abs(self.vmax - self.vmin)
+
+    def tone(self) -> Tone:
         span = np.subtract(self.in_max, self.in_min, dtype=np.float32).tolist()
         low, high = sorted([self.vmin, self.vmax]) if self.clip_values else (-math.inf, math.inf)
         return Tone(self.in_min, span, self.vmax - self.vmin, self.vmin, low, high)
@@ -98,13 +108,12 @@ class VggValueRange(ToneOp):
         if not np.all(self.std):
             raise ValueError(f"std must not be 0, but is {self.std}.")
 
-    def tone(self, dtype: tf.DType) -> Tone:
-        if dtype.is_integer and 0 < np.max(self.mean) < 1 and np.max(self.std) < 1:
-            warnings.warn(
-                f"{self}: the image goes from 0 to 255, but mean and std look like shares of 1. "
-                "Multiply them by 255, or put value_range(0, 1) first.",
-                stacklevel=1,
-            )
+    def spans(self) -> tuple[float, float]:
+        """Caffe's models only subtract a mean, and others only divide."""
+        taken = max(2 * np.abs(self.mean).max(), np.abs(self.std).max())
+        return taken, taken / np.abs(self.std).max()
+
+    def tone(self) -> Tone:
         return Tone(self.mean, self.std)
 
 
@@ -113,7 +122,7 @@ class VggValueRange(ToneOp):
 class ClipValueRange(ToneOp):
     """Normalises as OpenAI's CLIP does."""
 
-    def tone(self, dtype: tf.DType) -> Tone:
+    def tone(self) -> Tone:
         mean, std = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
         return Tone([255 * each for each in mean], [255 * each for each in std])
 

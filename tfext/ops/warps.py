@@ -103,7 +103,10 @@ class _Warping(_Sometimes):
 
     def move(self, view: View, context: Context) -> View:
         low, high = np.transpose([(0, 1), *self._spans()])
-        draws = low + (high - low) * context.draw_uniform(6)
+        is_random = 0 < vars(self)["p"] < 1 or (low < high)[1:].any()
+        draws = low + (high - low) * (
+            context.draw_uniform(6) if is_random else tf.zeros(6, tf.float64)
+        )
         chance, degrees, down, across, scale, shear = tf.unstack(draws)
         cos, sin = (f(degrees * (math.pi / 180)) / scale for f in (tf.cos, tf.sin))
         slant, size = tf.tan(shear * (math.pi / 180)), tf.cast(view.size, tf.float64)
@@ -139,5 +142,7 @@ class Affine(_Warping):
 
 
 def _flips(context: Context, chances: tuple[float, float]) -> tf.Tensor:
+    if set(chances) <= {0, 1}:
+        return tf.constant(list(map(int, chances)))
     limits = np.int64(np.multiply(chances, 2**52))
     return tf.cast(context.draw_seed() % 2**52 < limits, tf.int32)

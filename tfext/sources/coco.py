@@ -1,10 +1,9 @@
 """COCO's instances, keypoints, captions and panoptic maps."""
 
-import importlib
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,26 +15,32 @@ from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints
 from tfext.engine.picture import ImageFile, Picture
-from tfext.engine.roles import Masks
+from tfext.engine.roles import Masks, Role
 from tfext.kernels.decoding import Decoding
 from tfext.ops.decode import MAX_PIXELS
 from tfext.ops.panoptic import DIVISOR, PANOPTIC, VOID, VOID_CLASS
-from tfext.sources import coco_index
+from tfext.sources import coco_index, frames, skeletons
 from tfext.sources.listed import Listed
 from tfext.sources.reading import unfinished
+
+_PARTNERS = "keypoint_partners"
+_OWN_KEYS = ("image", "file_name", "boxes", "masks", "mask", "text", "segmentation", PANOPTIC)
 
 
 class Coco(Listed):
     """Gives `image`, `image_id`, `file_name`, and whichever of these the file has: `boxes` (xyxy),
-    `labels`, `is_crowd`, `keypoints`, `masks`, `text` and `panoptic`.
+    `labels`, `is_crowd`, `area`, any other number of its objects, `keypoints`, `masks`, `text` and
+    `panoptic`.
 
-    A label is the file's category id, and `class_names[label]` its name. `panoptic` is label x 1000
-    + instance, from the folder that has the file's name without ".json".
+    A label is the file's category id, and `class_names[label]` its name. `panoptic` is
+    label x 1000 + instance, from the folder that has the file's name without ".json".
 
     Args:
       annotations: The JSON file.
       images: The folder of the pictures.
       masks: Whether to draw each object's mask. That takes pycocotools, and Python in the graph.
+      flip_pairs: The keypoints that a mirror swaps, or a dict of them by category name. By default
+        their names tell.
     """
 
     never_throws = True
@@ -46,6 +51,7 @@ class Coco(Listed):
         images: str | os.PathLike[str],
         *,
         masks: bool = False,
+        flip_pairs: Any = None,
     ) -> None:
         self._path, root = (
             arguments.path("annotations", annotations),
@@ -53,25 +59,35 @@ class Coco(Listed):
         )
         storage.require_folder(root, to_list=False)
         if arguments.boolean("masks", masks):
-            _mask_tools()
+            coco_index.mask_tools()
         self._arrays = arrays = coco_index.load(self._path, masks)
         names, bounds = coco_index.rows(arrays, "file_name"), arrays["objects/bounds"]
         files = {"image": [storage.join(root, os.fsdecode(name)) for name in names]}
         categories = json.loads(coco_index.rows(arrays, "categories")[0])
         things = [category["id"] for category in categories if category.get("isthing")]
-        by_id = {category["id"]: category["name"] for category in categories}
+        by_id = {
+            category["id"]: str(category.get("name", category["id"])) for category in categories
+        }
         self.class_names = [by_id.get(id, "") for id in range(max(by_id, default=-1) + 1)]
 
-        objects: dict[str, Any] = {
-            key: arrays[key] for key in ("labels", "is_crowd", "keypoints") if key in arrays
+        extras = {
+            k.removeprefix(coco_index.EXTRA): v
+            for k, v in arrays.items()
+            if k.startswith(coco_index.EXTRA)
         }
-        self.roles = {"keypoints": Keypoints(_flip_pairs(categories)), "masks": Masks()}
+        objects: dict[str, Any] = {key: v for key, v in extras.items() if key not in _OWN_KEYS}
+        objects |= {
+            k: arrays[k] for k in ("labels", "is_crowd", "area", "keypoints") if k in arrays
+        }
+        self.roles = {"keypoints": Keypoints(), "masks": Masks()}
+        if "keypoints" in arrays:
+            self.roles |= self._skeletons(categories, flip_pairs, objects)
+        if "text" in arrays:
+            objects["text"] = tf.constant(coco_index.rows(arrays, "text"), tf.string)
         if "boxes" in arrays:
             corner, extent = np.split(arrays["boxes"], 2, axis=1)
             self.roles["boxes"] = Boxes("xyxy", linked=[*objects, *["masks"] * ("masks" in arrays)])
             objects["boxes"] = np.hstack([corner, corner + extent])
-        if "text" in arrays:
-            objects["text"] = tf.constant(coco_index.rows(arrays, "text"), tf.string)
         if PANOPTIC in arrays:
             folder = storage.beside(self._path, os.path.splitext(storage.file_name(self._path))[0])
             maps = coco_index.rows(arrays, PANOPTIC)
@@ -84,6 +100,8 @@ class Coco(Listed):
             "image_id": tf.constant(arrays["image_id"]),
             "file_name": tf.constant(names, tf.string),
         }
+        if "boxes" in arrays:
+            columns[unfinished("size")] = tf.constant(arrays["size"])
         if "masks" in arrays:
             columns[unfinished("masks")] = tf.range(len(names))
         super().__init__(columns, files, supervised_keys=None, problems=list(self._problems()))
@@ -94,9 +112,11 @@ class Coco(Listed):
 
     def example(self, row: Example, context: Checks) -> Example:
         row = dict(row)
+        if unfinished("size") in row:
+            row["image"], size = frames.of_size(row["image"], row.pop(unfinished("size")), context)
         if unfinished("masks") in row:
             inputs, reason = (
-                [row.pop(unfinished("masks"))],
+                [row.pop(unfinished("masks")), size],
                 "an object's segmentation is malformed.",
             )
             masks = context.attempt(
@@ -106,6 +126,28 @@ class Coco(Listed):
         if unfinished("segments") in row:
             row[PANOPTIC] = _panoptic(row[PANOPTIC], row.pop(unfinished("segments")), context)
         return row
+
+    def _skeletons(self, categories: list[Any], given: Any, objects: Example) -> dict[str, Role]:
+        """The roles for keypoints. If categories differ in theirs, `objects` gets a field more."""
+        labels, points = self._arrays["labels"], self._arrays["keypoints"]
+        pairs = {
+            each["id"]: skeletons.flip_pairs(each.get("keypoints") or ()) for each in categories
+        }
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in self.class_names:
+                raise ValueError(f"{self._path}: flip_pairs names {name!r}, which is no category.")
+            pairs[self.class_names.index(name)] = Keypoints(given[name]).flip_pairs  # type: ignore[assignment]
+        if given is not None and not isinstance(given, Mapping):
+            return {"keypoints": Keypoints(given)}
+        is_drawn = np.count_nonzero(points, axis=(1, 2)) > 0
+        used = {pairs.get(label) for label in np.unique(labels[is_drawn]).tolist()}
+        if len(used) < 2:
+            return {"keypoints": Keypoints(next(iter(used), ()))}
+        kinds, places = np.unique(labels, return_inverse=True)
+        table = [skeletons.partners(pairs.get(label), points.shape[1]) for label in kinds.tolist()]
+        own = np.array(table, np.int32)[places]
+        objects[_PARTNERS] = np.where(is_drawn[:, None], own, np.maximum(own, 0))
+        return {"keypoints": Keypoints(partners=_PARTNERS), _PARTNERS: Role()}
 
     def _problems(self) -> Iterator[str]:
         """A line for each box that reaches more than a pixel out of its picture."""
@@ -138,11 +180,11 @@ class Coco(Listed):
             np.stack([self._arrays["segment_id"], labels * DIVISOR + instances], axis=1), np.int32
         )
 
-    def _masks(self, record: np.ndarray) -> np.ndarray:
-        tools, arrays = _mask_tools(), self._arrays
+    def _masks(self, record: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        tools, arrays = coco_index.mask_tools(), self._arrays
         (first, last), size = (
             arrays["objects/bounds"][record : record + 2],
-            arrays["size"][record].tolist(),
+            shape.tolist(),
         )
         masks = np.zeros([last - first, *size], np.uint8)
         for mask, row in zip(masks, range(first, last)):
@@ -175,20 +217,3 @@ def _panoptic(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor
         is_listed, tf.reduce_sum(tf.cast(matches, tf.int32) * segments[:, 1], axis=1), VOID
     )
     return tf.reshape(tf.gather(ids, places), tf.shape(colours)[:2])[..., None]
-
-
-def _flip_pairs(categories: list[Any]) -> list[tuple[int, int]]:
-    names: list[str] = next((each["keypoints"] for each in categories if each.get("keypoints")), [])
-    others = [name.replace("left", "right") for name in names]
-    return [
-        (i, names.index(other))
-        for i, other in enumerate(others)
-        if other != names[i] and other in names
-    ]
-
-
-def _mask_tools() -> Any:
-    try:
-        return importlib.import_module("pycocotools.mask")
-    except ImportError:
-        raise ImportError("masks=True needs pycocotools: pip install 'tfext[coco]'.") from None

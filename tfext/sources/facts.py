@@ -18,6 +18,7 @@ class Facts:
 
     Attributes:
       supervised_keys: What `as_supervised=True` gives.
+      labels: The fields whose numbers `class_names` names.
       record_bytes: About how large a stored record is, which sets how many are read at once.
       pictures: The fields that stay encoded, and what each decodes to. None if it cannot tell.
       panoptic: Of its panoptic ids, where it knows them: "things", "void_label" and "divisor".
@@ -31,6 +32,7 @@ class Facts:
     """
 
     supervised_keys: Any = ("image", "label")
+    labels: Sequence[str] = ("label", "labels")
     record_bytes: float = 2**17
     pictures: Mapping[str, tf.TensorSpec] | None = None
     panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -1,8 +1,8 @@
 """A plain folder of pictures, with classes as subfolders and captions as .txt files."""
 
 import os
-import warnings
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,60 +11,36 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common import arguments
 from tfext.engine.fields import Example
+from tfext.sources import classes, pictures, splits
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import Reading
 from tfext.sources.table import arrow
 from tfext.sources.texts import as_texts
+from tfext.sources.unpaired import allow
 
-_READABLE = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp"),
-    *(
-        ".dib",
-        ".tif",
-        ".tiff",
-        ".ppm",
-        ".pgm",
-        ".pbm",
-        ".pnm",
-        ".jp2",
-        ".j2k",
-        ".tga",
-        ".pcx",
-        ".qoi",
-    ),
+_METADATA = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
+_NO_CLASS = re.compile(
+    r"(?i)(jpeg)?images?|imgs?|jpe?g|photos|data|masks?|labels?|annotations?|segmim|segmentation\w*"
 )
-_UNREADABLE = (
-    ".heic",
-    ".heif",
-    ".jxl",
-    ".exr",
-    ".hdr",
-    ".dng",
-    ".cr2",
-    ".nef",
-    ".arw",
-    ".dcm",
-    ".psd",
-)
-SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
-_NO_CLASSES = SPLITS | {"jpegimages", "segmentationclass", "images", "masks", "annotations"}
-
-
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(_READABLE)
+_YOLO_ROW = re.compile(r"\s*\d+(\.0)?([ \t]+[\d.eE+-]+){4,}\s*")
+_CAPTIONS_TRIED = 8
 
 
 class Folder(Listed):
     """Pictures as a source for `tfext.load`, in sorted order.
 
     Each gives `image` and `file_name`; `label` if they are in class subfolders; and `text` if
-    any has a .txt of the same name beside it.
+    they have a .txt of the same name beside them.
 
     Args:
       path: The folder.
       class_names: In the order of their labels. By default the subfolders that hold pictures or
-        are empty, sorted.
-      metadata: A table, as `Table` takes it, whose columns are joined by `file_name`.
+        are empty, sorted; beside other splits, the training split's and then the others'.
+      metadata: A table, as `Table` takes it, whose columns are joined by `file_name`. By default
+        the folder's own metadata.csv, .tsv, .jsonl or .parquet; False for none.
+      unpaired: For a picture without its caption or row, or a row without its picture: "error" or
+        "drop". "keep" gives an empty caption.
+      ignore: The endings of files to leave out, such as ".heic" or ".txt".
     """
 
     never_throws = True
@@ -75,39 +51,54 @@ class Folder(Listed):
         *,
         class_names: Sequence[str] | None = None,
         metadata: Any = None,
+        unpaired: str = "error",
+        ignore: str | Sequence[str] = (),
     ) -> None:
-        self._root, self._is_pinned = arguments.path("path", path), class_names is not None
+        self._root = arguments.path("path", path)
         storage.require_folder(self._root)
+        endings = [ignore] if isinstance(ignore, str) else ignore
+        ignored = tuple(arguments.text("each of ignore", each).lower() for each in endings)
         every = [p.removeprefix(os.path.join(self._root, "")) for p in storage.walk(self._root)]
-        names = list(filter(is_picture, every))
-        if not names:
-            raise ValueError(f"{self._root}: there is no picture (such as .jpg or .png) in it.")
-        unreadable = [name for name in every if name.lower().endswith(_UNREADABLE)]
-        self._warn(unreadable, "cannot be decoded and are left out")
+        every = [name for name in every if not name.lower().endswith(ignored)]
+        names = self._pictures(every)
+        if class_names is None and metadata in (None, False):
+            advice = " If they are classes, give class_names=."
+            splits.require_one(
+                self._root, splits.of_folders(storage.subfolders(self._root)), advice
+            )
 
-        columns = {} if metadata is None else self._joined(metadata, names)
-        files = {"image": strings(names)}
-        self.class_names = _classes(self._root, every) if class_names is None else list(class_names)
-        is_flat = metadata is not None and any(os.sep not in name for name in names)
-        if self.class_names and "label" not in columns and not is_flat:
-            columns["label"] = self._labels(names)
-        elif class_names is None:
-            self.class_names = []
+        table = self._table(every, metadata)
+        rows = self._rows(table) if table else {}
+        captions = {} if table and "text" in table.columns else self._captions(every, names)
+        unlisted = (
+            [f"{table.name}: it has no row for {n}." for n in names if n not in rows]
+            if table
+            else []
+        )
+        lost = sorted(rows.keys() - set(names))
+        allow(
+            unpaired, unlisted + [f"{self._path(n)}: it has a row, but is missing." for n in lost]
+        )
+        bare = [name for name in names if captions and name not in captions]
+        allow(unpaired, [f"{self._path(name)}: it has no .txt." for name in bare], can_keep=True)
+        left_out = set(bare if unpaired == "drop" else ())
+        kept = [name for name in names if name not in left_out and (not table or name in rows)]
 
-        texts = {name[:-4]: name for name in every if name.lower().endswith(".txt")}
-        captions = [texts.get(os.path.splitext(name)[0], "") for name in names]
-        self._has_captions = any(captions) and "text" not in columns
-        if self._has_captions:
-            files["text"] = strings(captions)
-            uncaptioned = [name for name, caption in zip(names, captions) if not caption]
-            self._warn(uncaptioned, "have no .txt, so their text is empty")
+        order = np.array([rows[name] for name in kept if table], np.int64)
+        columns = {k: tf.gather(v, order) for k, v in (table.columns if table else {}).items()}
+        files = {"image": strings(kept)}
+        self.class_names = list(class_names or (table.class_names if table else ()))
+        if "label" not in columns and not (table and any(os.sep not in name for name in names)):
+            start = (
+                0 if names[0].split(os.sep)[0] in self.class_names else len(self._wrapping(names))
+            )
+            if class_names is None:
+                self.class_names = self._classes(names, start)
+            columns |= {"label": self._labels(kept, start)} if self.class_names else {}
+        self._has_captions = bool(captions)
+        if captions:
+            files["text"] = strings(captions.get(name, "") for name in kept)
         super().__init__(columns | {"file_name": files["image"]}, files, self._root)
-        for problem in (problems := list(self._disagreements())):
-            warnings.warn(problem, stacklevel=2)
-        for name in (n for n in every if metadata is None and n.lower().startswith("metadata.")):
-            path = os.path.join(self._root, name)
-            problems += [f"{path}: it is not used. Join it with Folder(metadata=) or --metadata."]
-        self.facts = self.facts.replace(problems=problems)
 
     def __repr__(self) -> str:
         return f"<tfext.Folder {self._root}>"
@@ -118,74 +109,93 @@ class Folder(Listed):
             rows["text"] = as_texts(rows["text"], self.paths("text", records), context)
         return rows
 
-    def _labels(self, names: list[str]) -> tf.Tensor:
+    def _path(self, name: str) -> str:
+        return os.path.join(self._root, name)
+
+    def _pictures(self, every: list[str]) -> list[str]:
+        found = pictures.among(self._root, every)
+        names = [name for name in found if not pictures.is_unreadable(name)]
+        stems = {_stem(name) for name in names} if len(names) < len(found) else set()
+        # A camera may keep a raw file beside each JPEG.
+        for name in (n for n in found if pictures.is_unreadable(n) and _stem(n) not in stems):
+            raise ValueError(
+                f"{self._path(name)}: its format cannot be decoded. Convert it, or leave such "
+                f"files out with ignore={os.path.splitext(name)[1]!r}."
+            )
+        if not names:
+            raise ValueError(f"{self._root}: there is no picture (such as .jpg or .png) in it.")
+        return names
+
+    def _captions(self, every: list[str], names: list[str]) -> dict[str, str]:
+        texts = {name[:-4]: name for name in every if name.lower().endswith(".txt")}
+        found = {n: text for n in names if (text := texts.get(_stem(n)) or texts.get(n))}
+        apart = [name for name in texts.values() if "labels" in name.split(os.sep)[:-1]]
+        tried = [*found.values(), *apart]
+        tried = tried[:: len(tried) // _CAPTIONS_TRIED + 1]
+        contents = storage.overlapped(storage.read, list(map(self._path, tried)))
+        lines = [line for each in contents for line in each.decode("latin-1").strip().splitlines()]
+        if lines and all(map(_YOLO_ROW.fullmatch, lines)):
+            raise ValueError(
+                f"{self._root}: its .txt files are YOLO's boxes, which Folder does not read. For "
+                "the pictures alone, give tfext.Folder ignore='.txt'."
+            )
+        return found
+
+    def _table(self, every: list[str], metadata: Any) -> arrow.Contents | None:
+        found = list(filter(_METADATA.fullmatch, every)) if metadata is None else []
+        advice = "Name the table to join with metadata=, or give metadata=False."
+        if len(found) > 1 or any(os.sep in name for name in found):
+            raise ValueError(f"{self._root}: it holds {', '.join(found[:3])}. {advice}")
+        if not found:
+            return None if metadata in (None, False) else arrow.read(metadata, ["file_name"])
+        try:
+            return arrow.read(self._path(found[0]), ["file_name"])
+        except ValueError as error:
+            raise ValueError(f"{error} To leave it aside, give metadata=False.") from None
+
+    def _rows(self, table: arrow.Contents) -> dict[str, int]:
+        rows: dict[str, int] = {}
+        for row, name in enumerate(map(os.fsdecode, table.columns.pop("file_name").numpy())):
+            if rows.setdefault(os.path.normpath(name), row) != row:
+                raise ValueError(f"{table.name}: {name} has two rows.")
+        return rows
+
+    def _wrapping(self, names: list[str]) -> str:
+        """The folders, such as train/images/, that hold every picture and are no class."""
+        start = ""
+        for part in os.path.commonpath([os.path.dirname(n) for n in (names[0], names[-1])]).split(
+            os.sep
+        ):
+            if not (_NO_CLASS.fullmatch(part) or splits.of_folders([part])):
+                break
+            start += part + os.sep
+        return start
+
+    def _classes(self, names: list[str], start: int) -> list[str]:
+        root = self._path(names[0][:start]).rstrip(os.sep) or os.sep
+        splits.require_one(root, splits.of_folders(storage.subfolders(root)) if start else {})
+        found = classes.of_folder(root, [name[start:] for name in names])
+        if sum(bool(_NO_CLASS.fullmatch(name)) for name in found) > max(len(found) / 2, 1):
+            raise ValueError(
+                f"{root}: its subfolders {', '.join(found)} do not look like classes. Name one of "
+                "them, use tfext.MaskFolder for pictures with masks, or give class_names=."
+            )
+        return found
+
+    def _labels(self, names: list[str], start: int) -> tf.Tensor:
         labels = {
             arguments.text("each of class_names", n): i for i, n in enumerate(self.class_names)
         }
-        for name in (name for name in names if name.split(os.sep)[0] not in labels):
-            if os.sep in name:
+        folders = [name[start:].split(os.sep)[0] for name in names]
+        for name in (name for name, folder in zip(names, folders) if folder not in labels):
+            if os.sep in name[start:]:
                 raise ValueError(f"{self._root}: the folder of {name} is not in class_names.")
             raise ValueError(
                 f"{self._root}: {name} lies beside the class subfolders, so it has no label. "
                 "Move it into one, or away."
             )
-        if (
-            not self._is_pinned
-            and sum(name.lower() in _NO_CLASSES for name in labels) > len(labels) / 2
-        ):
-            warnings.warn(
-                f"{self._root}: its subfolders {', '.join(labels)} are taken as classes. For one "
-                "split, name its own folder; for pictures with masks, use tfext.MaskFolder.",
-                stacklevel=3,
-            )
-        return tf.constant([labels[name.split(os.sep)[0]] for name in names], tf.int64)
-
-    def _joined(self, metadata: Any, names: list[str]) -> dict[str, Any]:
-        table = arrow.read(metadata, path_columns=["file_name"])
-        listed = table.columns.pop("file_name").numpy().tolist()
-        places = {os.path.normpath(os.fsdecode(name)): row for row, name in enumerate(listed)}
-        if len(places) < len(listed):
-            twice = next(
-                n for row, n in enumerate(listed) if places[os.path.normpath(os.fsdecode(n))] != row
-            )
-            raise ValueError(f"{table.name}: {os.fsdecode(twice)} has two rows.")
-        for name in (name for name in names if name not in places):
-            raise ValueError(f"{table.name}: it has no row for {name}.")
-        self._warn(sorted(places.keys() - set(names)), f"are in {table.name} but missing")
-        order = np.array([places[name] for name in names], np.int64)
-        return {key: tf.gather(column, order) for key, column in table.columns.items()}
-
-    def _disagreements(self) -> Iterator[str]:
-        """With the classes of the splits beside it, if it is one."""
-        parent, own = os.path.split(self._root.rstrip("/"))
-        if self._is_pinned or not self.class_names or own.lower() not in SPLITS:
-            return
-        for split in (name for name in storage.children(parent or ".") if name.lower() in SPLITS):
-            other = os.path.join(parent, split)
-            theirs, ours = (
-                _subfolders(other) if storage.is_folder(other) else set(),
-                _subfolders(self._root),
-            )
-            if theirs & ours and (lacking := sorted(theirs - ours)):
-                yield (
-                    f"{self._root}: it lacks the class {lacking[0]}, which {other} has, so their "
-                    "labels may differ. Give both the same class_names=."
-                )
-
-    def _warn(self, names: list[str], problem: str) -> None:
-        if names:
-            warnings.warn(
-                f"{self._root}: {len(names)} pictures, such as {names[0]}, {problem}.", stacklevel=3
-            )
+        return tf.constant([labels[folder] for folder in folders], tf.int64)
 
 
-def _subfolders(root: str) -> set[str]:
-    return set(storage.subfolders(root))
-
-
-def _classes(root: str, files: list[str]) -> list[str]:
-    """An empty subfolder keeps its label, as in Keras. One with other files alone is no class."""
-    inner = [name for name in files if os.sep in name]
-    pictured = {n.split(os.sep)[0] for n in inner if n.lower().endswith(_READABLE + _UNREADABLE)}
-    empty = _subfolders(root) - {name.split(os.sep)[0] for name in inner}
-    return sorted(pictured | empty) if any(map(is_picture, inner)) else []
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0]

@@ -45,7 +45,7 @@ class Listed(Source):
         return next(iter((self._paths | self._columns).values())).shape[0]
 
     def paths(self, key: str, records: tf.Tensor) -> tf.Tensor:
-        """To be shown, and so without any URL's secrets."""
+        # To be shown, and so without any URL's secrets.
         paths = self._addresses(key, records)
         return paths if self._are_local else tf.strings.regex_replace(paths, SECRETS, r"\1\2")
 

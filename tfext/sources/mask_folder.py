@@ -3,7 +3,7 @@
 import collections
 import os
 import re
-import warnings
+from collections.abc import Sequence
 
 import tensorflow as tf
 from PIL import Image
@@ -11,46 +11,71 @@ from PIL import Image
 from tfext import storage
 from tfext.common import arguments
 from tfext.kernels import pillow
-from tfext.sources.folder import is_picture
+from tfext.sources import splits
 from tfext.sources.listed import Listed, strings
+from tfext.sources.pictures import among
+from tfext.sources.unpaired import allow
 
-_IMAGE_SUFFIX = re.compile(r"_leftimg8bit$")
+_IMAGE_SUFFIX = "_leftimg8bit"
 # In order of preference: Cityscapes', ADE20K's, and others' in common use.
-_MASK_SUFFIXES = (
+_MASK_SUFFIXES: tuple[str, ...] = (
     *(f"_gt{kind}_{ids}" for ids in ("labelids", "labeltrainids") for kind in ("fine", "coarse")),
     *("_seg", "_mask", ""),
 )
-_OTHER_MAPS = re.compile(r".*(_gt(fine|coarse)_\w+|_parts_\d+|_seg|_mask)")
+_OTHER_MAPS = re.compile(r"(_gt(fine|coarse)_\w+|_parts_\d+|_seg|_mask)$")
 
 
 class MaskFolder(Listed):
-    """Gives `image`, `mask` and `file_name`. The two folders may be nested, or be one."""
+    """Gives `image`, `mask` and `file_name`. The two folders may be nested, or be one.
+
+    Args:
+      images: The folder of the pictures.
+      masks: That of their masks.
+      suffixes: How a picture's name and its mask's end, before the extension, as ("_sat", "_mask").
+        By default those of VOC, ADE20K and Cityscapes.
+      unpaired: For a file without its partner: "error" or "drop".
+    """
 
     never_throws = True
 
-    def __init__(self, images: str | os.PathLike[str], masks: str | os.PathLike[str]) -> None:
+    def __init__(
+        self,
+        images: str | os.PathLike[str],
+        masks: str | os.PathLike[str],
+        *,
+        suffixes: Sequence[str] | None = None,
+        unpaired: str = "error",
+    ) -> None:
         self._root, mask_root = arguments.path("images", images), arguments.path("masks", masks)
         pictures, maps = _pictures_in(self._root), _pictures_in(mask_root)
+        splits.require_one(self._root, splits.of_folders(storage.subfolders(self._root)))
+        own, ends, other_maps = _IMAGE_SUFFIX, _MASK_SUFFIXES, _OTHER_MAPS
+        if suffixes is not None:
+            if isinstance(suffixes, str) or len(suffixes) != 2:
+                raise ValueError(f"suffixes must be a picture's and a mask's, not {suffixes!r}.")
+            own, end = (arguments.text("each of suffixes", each).lower() for each in suffixes)
+            ends, other_maps = (end,), re.compile(f"{re.escape(end)}$")
         if storage.real(self._root) == storage.real(mask_root):
-            is_map = {n: _OTHER_MAPS.fullmatch(_stem(n)) for n in maps}
-            if not any(is_map.values()):
-                is_map = {n: re.search(r"(?i)\.png$", n) for n in maps}
+            is_map = {name: bool(other_maps.search(_stem(name))) for name in maps}
+            if all(is_map.values()) and own:
+                is_map = {name: not _stem(name).endswith(own) for name in maps}
+            if len(set(is_map.values())) == 1:
+                is_map = {name: name.lower().endswith(".png") for name in maps}
             pictures, maps = [n for n in maps if not is_map[n]], [n for n in maps if is_map[n]]
-        pairs = _paired(pictures, maps, mask_root)
+        pairs = _paired(pictures, maps, mask_root, own, ends)
         if not pairs:
             raise ValueError(
                 f"No picture in {self._root} ({', '.join(pictures[:1])}) has a mask of its name in "
-                f"{mask_root} ({', '.join(maps[:1])})."
+                f"{mask_root} ({', '.join(maps[:1])}). For other endings, give suffixes=."
             )
-        used = {_subject(name) for name in pairs.values()}
-        unpaired = [
+        used = {other_maps.sub("", _stem(name)) for name in pairs.values()}
+        lone = [
             f"{os.path.join(self._root, n)}: it has no mask." for n in pictures if n not in pairs
         ]
-        lone = [n for n in maps if _subject(n) not in used]
-        unpaired += [f"{os.path.join(mask_root, n)}: it has no picture." for n in lone]
-        if unpaired:
-            first = " ".join(dict.fromkeys([unpaired[0], unpaired[-1]]))
-            warnings.warn(f"{len(unpaired):,} files are left out. {first}", stacklevel=2)
+        unused = [name for name in maps if other_maps.sub("", _stem(name)) not in used]
+        allow(
+            unpaired, lone + [f"{os.path.join(mask_root, n)}: it has no picture." for n in unused]
+        )
 
         files = {
             "image": [os.path.join(self._root, name) for name in pairs],
@@ -61,7 +86,6 @@ class MaskFolder(Listed):
             files,
             supervised_keys=("image", "mask"),
             pictures={"mask": tf.TensorSpec([None, None, _channels(files["mask"][0])], tf.int32)},
-            problems=unpaired,
         )
 
     def __repr__(self) -> str:
@@ -71,20 +95,17 @@ class MaskFolder(Listed):
 def _pictures_in(root: str) -> list[str]:
     storage.require_folder(root)
     prefix = os.path.join(root, "")
-    return [path.removeprefix(prefix) for path in storage.walk(root) if is_picture(path)]
+    return among(root, [path.removeprefix(prefix) for path in storage.walk(root)])
 
 
 def _stem(name: str) -> str:
     return os.path.splitext(name)[0].lower()
 
 
-def _subject(mask: str) -> str:
-    """The stem of the picture that a map is of."""
-    return re.sub(r"(_gt(fine|coarse)_\w+|_parts_\d+|_seg|_mask)$", "", _stem(mask))
-
-
-def _paired(pictures: list[str], maps: list[str], mask_root: str) -> dict[str, str]:
-    """By their paths below the folders, or where the nesting differs by their names alone."""
+def _paired(
+    pictures: list[str], maps: list[str], mask_root: str, own: str, ends: Sequence[str]
+) -> dict[str, str]:
+    """By their paths below the folders, or by their names if one is only nested less deeply."""
     by_path, by_name = collections.defaultdict(list), collections.defaultdict(list)
     for name in maps:
         by_path[_stem(name)].append(name)
@@ -92,12 +113,11 @@ def _paired(pictures: list[str], maps: list[str], mask_root: str) -> dict[str, s
     namesakes = collections.Counter(os.path.basename(_stem(name)) for name in pictures)
     pairs = {}
     for picture in pictures:
-        stem = _IMAGE_SUFFIX.sub("", _stem(picture))
-        tries = [
-            by_path.get(each + end) for each in (stem, _stem(picture)) for end in _MASK_SUFFIXES
-        ]
+        stem = _stem(picture).removesuffix(own)
+        tries = [by_path.get(each + end) for each in (stem, _stem(picture)) for end in ends]
         if namesakes[os.path.basename(_stem(picture))] == 1:
-            tries += [by_name.get(os.path.basename(stem) + end) for end in _MASK_SUFFIXES]
+            named = (by_name.get(os.path.basename(stem) + end, ()) for end in ends)
+            tries += [[name for name in each if _lie_alike(picture, name)] for each in named]
         if found := next(filter(None, tries), None):
             if len(found) > 1:
                 raise ValueError(
@@ -105,6 +125,11 @@ def _paired(pictures: list[str], maps: list[str], mask_root: str) -> dict[str, s
                 )
             pairs[picture] = found[0]
     return pairs
+
+
+def _lie_alike(picture: str, mask: str) -> bool:
+    one, other = (set(name.lower().split(os.sep)[:-1]) for name in (picture, mask))
+    return one <= other or other <= one
 
 
 def _channels(path: str) -> int | None:

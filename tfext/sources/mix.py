@@ -1,7 +1,7 @@
 """Several sources as one, by weight."""
 
+import dataclasses
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +12,10 @@ from tfext.common import arguments
 from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks, Verdict, may_throw
 from tfext.engine.fields import Example
+from tfext.engine.objects import Boxes
 from tfext.engine.permutation import permute
+from tfext.engine.roles import Role
+from tfext.sources import classes
 from tfext.sources.facts import NO_SEEKING
 from tfext.sources.reading import Reading, unfinished
 from tfext.sources.source import Source, stored_examples
@@ -21,6 +24,8 @@ from tfext.sources.source import Source, stored_examples
 class Mix(Source):
     """As long as its sources together. Each has its exact share of every epoch, and goes through
     all its records before it repeats one. `source_id` tells whose a record is.
+
+    Labels are joined by name: the first source's stay, and the others' new classes come after.
 
     Args:
       sources: With the same fields.
@@ -51,10 +56,13 @@ class Mix(Source):
                 raise ValueError(f"Mix {NO_SEEKING}")
         self._bounds = np.cumsum([0, *map(len, self._sources)])
         self._quotas = _quotas(np.diff(self._bounds) if weights is None else weights, self._bounds)
-        self._check_fields()
         first = self._sources[0]
-        self.class_names = first.class_names
-        self.roles = {key: role for source in self._sources for key, role in source.roles.items()}
+        self.roles = {
+            key: role for source in self._sources for key, role in self._roles(source).items()
+        }
+        self.class_names, tables = classes.joined([source.class_names for source in self._sources])
+        self._tables = [table if table != list(range(len(table))) else [] for table in tables]
+        self._check_fields()
         every = [source.facts for source in self._sources]
         self.facts = first.facts.renumbered(
             pictures=next((each.pictures for each in every if each.pictures), first.facts.pictures),
@@ -114,9 +122,8 @@ class Mix(Source):
     def example(self, row: Example, context: Checks) -> Example:
         def finish(number: int) -> tuple[Example, Verdict]:
             inner = context.apart()
-            return self._kept(
-                self._sources[number].example(row[unfinished(str(number))], inner)
-            ), inner.verdict()
+            example = self._kept(self._sources[number].example(row[unfinished(str(number))], inner))
+            return self._relabelled(example, number, inner), inner.verdict()
 
         branches = [functools.partial(finish, number) for number in range(len(self._sources))]
         example, verdict = tf.switch_case(tf.cast(row["source_id"], tf.int32), branches)
@@ -133,10 +140,31 @@ class Mix(Source):
             if key != "source_id" and (self._keys is None or key in self._keys)
         }
 
+    def _roles(self, source: Source) -> dict[str, Role]:
+        """With links only to the fields that are kept."""
+        roles = dict(source.roles)
+        for key, role in roles.items():
+            if isinstance(role, Boxes) and self._keys is not None:
+                linked = [k for k in role.linked if any(fields.within(k, n) for n in self._keys)]
+                roles[key] = dataclasses.replace(role, linked=linked)
+        return roles
+
+    def _relabelled(self, example: Example, number: int, context: Checks) -> Example:
+        table = self._tables[number]
+        for key in self._sources[number].facts.labels if table else ():
+            if (labels := fields.get(example, key)) is not None and labels.dtype.is_integer:
+                places = tf.clip_by_value(tf.cast(labels, tf.int64) + 1, 0, len(table) + 1)
+                context.require(
+                    tf.reduce_all(places <= len(table)), f'a "{key}" has no class name.'
+                )
+                joined = tf.gather([-1, *table, -1], places)
+                example = fields.put(example, key, tf.cast(joined, labels.dtype))
+        return example
+
     def _check_fields(self) -> None:
         def kinds(source: Source) -> dict[str, str]:
             specs = fields.flatten(self._kept(stored_examples(source).element_spec))
-            roles = {key: f" as {role}" for key, role in source.roles.items()}
+            roles = {key: f" as {role}" for key, role in self._roles(source).items()}
             return {
                 key: f"{s.dtype.name} of rank {s.shape.rank}{roles.get(key, '')}"
                 for key, s in specs
@@ -144,7 +172,7 @@ class Mix(Source):
 
         first, *others = self._sources
         ours = kinds(first)
-        for other in others:
+        for other, table in zip(others, self._tables[1:]):
             theirs = kinds(other)
             for key in sorted({*ours, *theirs, *(self._keys or ())}):
                 if ours.get(key) != theirs.get(key):
@@ -153,10 +181,10 @@ class Mix(Source):
                         f"{theirs.get(key, 'absent')} in {other!r}. Name the shared fields with "
                         "keys=."
                     )
-            named = first.class_names and other.class_names and "label" in ours
-            if named and list(first.class_names) != list(other.class_names):
-                warnings.warn(
-                    f"The labels of {first!r} and {other!r} name other classes.", stacklevel=3
+            if table and other.facts.panoptic and any("panoptic" in key for key in ours):
+                raise ValueError(
+                    f"The maps of {first!r} and {other!r} number their classes otherwise. Leave "
+                    "them out with keys=."
                 )
 
 

@@ -15,11 +15,13 @@ from tfext.engine import fields
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
 from tfext.engine.roles import DEFAULTS, Mask
+from tfext.sources import hugging_face
 from tfext.sources.facts import Facts
 from tfext.sources.reading import Reading, unfinished
 from tfext.sources.source import Source
 
 _SAMPLES = 32
+_NO_TEXT = np.array(b"", object)
 
 
 def is_sequence(what: Any) -> bool:
@@ -34,6 +36,11 @@ class PythonSequence(Source):
 
     def __init__(self, items: Any) -> None:
         self._items, self._length = items, len(items)
+        features: Any = getattr(items, "features", None)  # As Hugging Face has them.
+        described = hugging_face.described(
+            features.to_dict() if hasattr(features, "to_dict") else {}
+        )
+        self.roles, self.class_names, facts, self._class_keys = described
         self._nested: set[str] = set()  # The keys that stand for a field of an inner dict.
         seen: dict[str, list[np.ndarray]] = {}
         failures = []
@@ -42,22 +49,20 @@ class PythonSequence(Source):
         ):
             try:
                 for key, value in self._arrays(int(place)).items():
-                    seen.setdefault(key, []).append(value)
+                    seen.setdefault(key, []).extend([] if value is None else [value])
             except Exception as error:  # It is named, or skipped, when its turn comes.
                 failures.append(f" Item {place}: {_said(error)}")
         if not seen:
             raise TypeError(
                 f"{self!r} must give dicts of arrays, numbers or strings.{''.join(failures[:1])}"
             )
-        self._specs = {key: _spec(values) for key, values in seen.items()}
+        self._specs = {key: _spec(values or [_NO_TEXT]) for key, values in seen.items()}
         sizes = (
             sum(map(len, v.flat)) if v.dtype == object else v.nbytes
             for vs in seen.values()
             for v in vs
         )
-        self.facts = Facts(record_bytes=sum(sizes) / max(map(len, seen.values())))
-        label = (getattr(items, "features", None) or {}).get("label")  # As Hugging Face has it.
-        self.class_names = getattr(label, "names", ())
+        self.facts = Facts(record_bytes=sum(sizes) / max(1, *map(len, seen.values())), **facts)
 
     def __len__(self) -> int:
         return self._length
@@ -92,12 +97,15 @@ class PythonSequence(Source):
                 level[name] = tf.ensure_shape(tf.reshape(*value), spec.shape) if is_flat else value
         return example
 
-    def _arrays(self, record: int) -> dict[str, np.ndarray]:
+    def _arrays(self, record: int) -> dict[str, Any]:
         item = self._items[record]
         item = _parsed(item) if isinstance(item, bytes) else item
         if not isinstance(item, Mapping):
             raise TypeError(f"it is {arguments.shown(item)}, and not a dict")
-        arrays = {key: _array(key, value) for key, value in fields.flatten(dict(_with_files(item)))}
+        roles, arrays = {**DEFAULTS, **self.roles}, {}
+        for key, value in fields.flatten(dict(_with_files(item))):
+            value = -1 if value is None and key in self._class_keys else value
+            arrays[key] = None if value is None else _array(key, value, roles.get(key))
         self._nested.update(arrays.keys() - item.keys())
         return arrays
 
@@ -119,14 +127,14 @@ class PythonSequence(Source):
             result += [values, np.array([value.shape for value in column], np.int64)]
         return result
 
-    def _fitted(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+    def _fitted(self, arrays: dict[str, Any]) -> list[np.ndarray]:
         if arrays.keys() != self._specs.keys():
             raise ValueError(
                 f"it has the keys {sorted(arrays)}, but others have {sorted(self._specs)}"
             )
         fitted = []
         for key, spec in self._specs.items():
-            value = arrays[key]
+            value = _empty(key, spec) if arrays[key] is None else arrays[key]
             if not value.size and spec.shape.rank and value.ndim != spec.shape.rank:
                 value = np.zeros([side or 0 for side in spec.shape], _kind(spec))
             is_text = spec.dtype == tf.string
@@ -149,6 +157,8 @@ def _with_files(item: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Hugging Face gives a file that it has not decoded as {bytes, path}."""
     for key, value in item.items():
         is_file = isinstance(value, Mapping) and value.keys() == {"bytes", "path"}
+        if isinstance(value, list) and value and all(isinstance(v, Mapping) for v in value):
+            value = {inner: [each[inner] for each in value] for inner in value[0]}
         yield key, (value["bytes"] or _local_file(value["path"])) if is_file else value
 
 
@@ -170,11 +180,20 @@ def _parsed(record: bytes) -> Any:
     return {k: v[0] if len(v) == 1 and isinstance(v[0], bytes) else v for k, v in lists.items()}
 
 
-def _array(key: str, value: Any) -> np.ndarray:
-    if isinstance(value, Image.Image):
-        is_stored = isinstance(DEFAULTS.get(key), Mask) or (
-            key != "image" and len(value.getbands()) == 1
+def _empty(key: str, spec: tf.TensorSpec) -> np.ndarray:
+    """What None is read as, like a table's empty cell."""
+    if spec.shape.rank == 1 or spec.dtype == tf.string:
+        return np.zeros(0) if spec.shape.rank else _NO_TEXT
+    if spec.shape.rank or not spec.dtype.is_floating:
+        raise ValueError(
+            f'"{key}" is None, which no {spec.dtype.name} stands for. Fill it or filter'
         )
+    return np.array(np.nan)
+
+
+def _array(key: str, value: Any, role: Any) -> np.ndarray:
+    if isinstance(value, Image.Image):
+        is_stored = isinstance(role, Mask) or (role is None and len(value.getbands()) == 1)
         return np.atleast_3d(np.asarray(value if is_stored else value.convert("RGB")))
     array = np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
     if array.dtype.kind in "OSU":

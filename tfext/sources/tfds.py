@@ -1,5 +1,6 @@
 """Any TFDS dataset."""
 
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -22,7 +23,9 @@ from tfext.engine.picture import decoded_by
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.kernels import codecs
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
+from tfext.sources import frames
 from tfext.sources.facts import Facts
+from tfext.sources.pictures import names_a_map
 from tfext.sources.reading import Reading, unfinished
 from tfext.sources.sequence import PythonSequence
 from tfext.sources.source import Source
@@ -32,7 +35,6 @@ from tfext.sources.tfrecord.payloads import Part, Payloads
 
 _MISFIT = "the record does not have the dataset's features"
 _WHOLE_RECORD = unfinished("features")
-_MASK_NAME = re.compile("mask|segment|label|annotation", re.IGNORECASE)
 
 
 class TfdsSource(Source):
@@ -59,6 +61,8 @@ class TfdsSource(Source):
         else:
             as_bytes = tfds.decode.DeserializeMethod.RAW_BYTES
             raw = builder.as_data_source(split, deserialize_method=as_bytes)
+            for each in instructions:
+                _require_whole(each.filename, each.examples_in_shard)
             self._stored = PythonSequence(_Items(raw))
         self.roles, self.class_names, self.facts = _declared_by(info, self._stored.facts)
         self._fixed: dict[str, tf.TensorSpec] = {}
@@ -105,6 +109,9 @@ class TfdsSource(Source):
         if self._others is not None:
             record = row.pop(_WHOLE_RECORD)
             row |= context.attempt(lambda: _deserialized(self._others, record), f"{_MISFIT}.")
+        if any(isinstance(role, Boxes) for role in self.roles.values()):
+            for key in (key for key in self.facts.pictures or () if not names_a_map(key)):
+                row[key] = frames.as_stored(row[key], context)
         return row
 
 
@@ -119,6 +126,14 @@ class _Items:
 
     def __getitem__(self, record: int) -> Example:
         return {"payload": self.records[record]}
+
+
+def _require_whole(path: str, count: int) -> None:
+    from array_record.python.array_record_module import ArrayRecordReader
+
+    with contextlib.closing(ArrayRecordReader(os.fspath(path), "readahead_buffer_size:0")) as file:
+        if not file.ok() or file.num_records() != count:
+            raise ValueError(f"{path}: it does not have its {count} records. Was it cut short?")
 
 
 def _parquet_rows(parts: list[Part], counts: list[int]) -> Source:
@@ -152,7 +167,7 @@ def _declared_by(info: tfds.core.DatasetInfo, stored: Facts) -> tuple[Any, Any, 
     pictures = {key: _spec(feature) for key, feature in named.items() if _is_picture(feature)}
     for key, feature in named.items():
         if key in pictures and key not in DEFAULTS:
-            is_map = feature.shape[-1] == 1 and _MASK_NAME.search(key)
+            is_map = feature.shape[-1] == 1 and names_a_map(key)
             if is_map or type(feature) is tfds.features.LabeledImage:
                 roles[key] = Mask()
         elif key in DEFAULTS and key not in pictures and not _may_be_pixels(feature):
@@ -162,25 +177,27 @@ def _declared_by(info: tfds.core.DatasetInfo, stored: Facts) -> tuple[Any, Any, 
     if isinstance(facts.get("void_label"), int) and isinstance(facts.get("divisor"), int):
         void = Mask(facts["void_label"] * facts["divisor"])
         roles |= {key: void for key in (PANOPTIC, PREV_PANOPTIC) if key in named}
-    class_names = next(_label_names(named), facts.get("class_names", ()))
+    labels = dict(sorted(_labels(named, ""), key=lambda each: not each[0].endswith("label")))
+    class_names = next(iter(labels.values()), facts.get("class_names", ()))
     known = stored.replace(supervised_keys=info.supervised_keys, pictures=pictures, panoptic=facts)
-    return roles, class_names, known
+    return roles, class_names, known.replace(labels=[k for k in labels if labels[k] == class_names])
 
 
-def _label_names(named: Any) -> Iterator[list[str]]:
-    """Of `label`, and then of the labels in lists of objects."""
-    if "label" in named:
-        yield getattr(named["label"], "names", [])
-    for feature in named.values():
-        inner = feature.feature if isinstance(feature, tfds.features.Sequence) else feature
-        if isinstance(inner, tfds.features.FeaturesDict):
-            yield from _label_names(dict(inner.items()))
+def _labels(named: Any, prefix: str) -> Iterator[tuple[str, list[str]]]:
+    """The class names by key: of `label` first, and last of those in lists of objects."""
+    inner = {key: getattr(each, "feature", each) for key, each in named.items()}
+    for key in sorted(inner, key=lambda key: key != "label"):
+        if isinstance(inner[key], tfds.features.ClassLabel):
+            yield prefix + key, inner[key].names
+    for key, feature in inner.items():
+        if isinstance(feature, tfds.features.FeaturesDict):
+            yield from _labels(dict(feature.items()), f"{prefix}{key}/")
 
 
 def _spatial_roles(key: str, feature: Any) -> dict[str, Role]:
     """Of videos and boxes. A box in a list of objects is linked to its siblings."""
     if isinstance(feature, tfds.features.Video):
-        is_map = feature.shape[-1] == 1 and _MASK_NAME.search(key)
+        is_map = feature.shape[-1] == 1 and names_a_map(key)
         return {} if key in DEFAULTS else {key: Mask() if is_map else Image()}
     is_list = isinstance(feature, tfds.features.Sequence)
     inner = feature.feature if is_list else feature
@@ -208,7 +225,16 @@ def _spatial_roles(key: str, feature: Any) -> dict[str, Role]:
 
 def _named(info: tfds.core.DatasetInfo) -> dict[str, Any]:
     is_dict = isinstance(info.features, tfds.features.FeaturesDict)
-    return dict(info.features.items()) if is_dict else {}
+    return {key: _as_tensors(each) for key, each in info.features.items()} if is_dict else {}
+
+
+def _as_tensors(feature: Any) -> Any:
+    """A nested dataset cannot leave its graph, and is stored as a sequence is."""
+    if isinstance(feature, tfds.features.Dataset):
+        return tfds.features.Sequence(_as_tensors(feature.feature))
+    if type(feature) is tfds.features.FeaturesDict:
+        return tfds.features.FeaturesDict({k: _as_tensors(each) for k, each in feature.items()})
+    return feature
 
 
 def _spec(feature: Any) -> tf.TensorSpec:

@@ -7,6 +7,7 @@ package as well would register that builder twice.
 import contextlib
 import dataclasses
 import os
+import resource
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from tensorflow_datasets.core import shuffle, utils
 from tensorflow_datasets.core.download import downloader
 
 from tfext.common import archives
+from tfext.sources import provenance
 from tfext.sources.tfrecord.framing import TFRECORD
 
 _SORT_IN_MEMORY_BYTES = 2**27
@@ -50,14 +52,29 @@ class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         config = download_config or tfds.download.DownloadConfig()
         self._download_config = dataclasses.replace(config, try_download_gcs=False)
         self._download_dir = kwargs.get("download_dir") or self.data_dir_root / "downloads"
+        if self.is_prepared() and config.download_mode is tfds.GenerateMode.REUSE_DATASET_IF_EXISTS:
+            provenance.require(self.data_dir, self._inputs, config.max_examples_per_split)
         super().download_and_prepare(download_config=self._download_config, **kwargs)
 
     def _download_and_prepare(self, dl_manager: Any, download_config: Any) -> None:
         # Left alone, TFDS sorts a gigabyte in memory before it spills to disk.
         sorting = shuffle, "MAX_MEM_BUFFER_SIZE", _SORT_IN_MEMORY_BYTES
-        with utils.temporary_assignment(*sorting), self._scratch_folder():
+        # It also holds a thousand files open.
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
+        buckets = shuffle, "BUCKETS_NUMBER", min(shuffle.BUCKETS_NUMBER, descriptors // 4)
+        assigned = utils.temporary_assignment
+        with assigned(*sorting), assigned(*buckets), self._scratch_folder():
             super()._download_and_prepare(dl_manager, download_config)
         TFRECORD.store([os.fspath(path) for path in self.data_path.glob("*.tfrecord-*")])
+        provenance.store(self.data_dir, self._inputs(), download_config.max_examples_per_split)
+
+    def is_input(self, path: str) -> bool:
+        """Whether a file in the manual folder counts, in telling one build from another."""
+        return True
+
+    def _inputs(self) -> str:
+        folder = self._download_config.manual_dir
+        return provenance.fingerprint(folder, self.is_input) if folder else ""
 
     @contextlib.contextmanager
     def _scratch_folder(self) -> Iterator[None]:

@@ -94,6 +94,11 @@ class Builder(tfds_builder.Builder, skip_registration=True):
             if tree.splits.get(split)
         }
 
+    def is_input(self, path: str) -> bool:
+        archive_names = getattr(self.BENCHMARK, "archive_names", ())
+        root = os.fspath(self._download_config.manual_dir)
+        return archives.is_named(path, archive_names) or layout.is_frame(path, root, self.BENCHMARK)
+
     def _find_frames(self, dl_manager: tfds.download.DownloadManager) -> Frames:
         """What the manual folder has, and downloads of what it lacks."""
         benchmark = self.BENCHMARK

@@ -6,7 +6,6 @@ import itertools
 import math
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -72,10 +71,9 @@ def convert_splits(
         tree = layout.read_frames(root, scratch)
         if validation is not None:
             tree.hold_out(validation)
-        if unused := tree.maps_without_frame:
-            warnings.warn(
-                f"{len(unused)} maps, such as {unused[0].path}, have no frame.", stacklevel=3
-            )
+        for map in tree.maps_without_frame:
+            if layout.split_key(map.parts[-3]) in {layout.split_key(split) for split in splits}:
+                raise ValueError(layout.missing_frame(map))
         frames = {split: tree.splits.get(layout.split_key(split), []) for split in splits}
         return {split: _write(frames[split], split, output, two_frames, known) for split in splits}
 

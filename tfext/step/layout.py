@@ -18,6 +18,7 @@ from tfext.common.archives import Entry
 from tfext.step.benchmarks import KITTI, MOTCHALLENGE, OFFICIAL, Benchmark
 
 VALIDATIONS = ("deeplab2", "halves")
+_PICTURES = (".png", ".jpg", ".jpeg")
 _KITTI_VALIDATION = (2, 6, 7, 8, 10, 13, 14, 16, 18)
 _MOTCHALLENGE_SEQUENCES = {"train": (2, 9), "test": (1, 7)}
 _KITTI_FOLDER = re.compile(r".*/(training|testing)/image_02/(\d{4})")
@@ -50,7 +51,7 @@ class Frames:
     ) -> None:
         folders = collections.defaultdict(list)
         for entry in entries:
-            is_picture = entry.path.lower().endswith((".png", ".jpg", ".jpeg"))
+            is_picture = entry.path.lower().endswith(_PICTURES)
             if is_picture and (place := _place(entry, root, benchmark)):
                 folders[place].append(entry)
         # Whoever has arranged a tree means that, even if the downloads are still around.
@@ -129,6 +130,11 @@ def maps_in(folder: str) -> dict[tuple[str, int], Entry]:
         for sequence, entries in sequences.items()
         for number, entry in numbered(entries).items()
     }
+
+
+def is_frame(path: str, root: str, benchmark: Benchmark) -> bool:
+    """Or a frame's map."""
+    return path.lower().endswith(_PICTURES) and _place(Entry(path), root, benchmark) is not None
 
 
 def missing_frame(map: Entry) -> str:

@@ -98,9 +98,9 @@ static uint8_t *pixel_of(Machine *self, const double *values) {
 
 static void cut_out(Frame frame, const double *box, const uint8_t *fill, uint8_t *out) {
   size_t bytes = frame.channels * TF_DataTypeSize(frame.type);
-  int64_t left = CLAMP(box[1], 0, frame.width), right = CLAMP(box[3], left, frame.width);
+  int64_t left = CLAMP(round(box[1]), 0, frame.width), right = CLAMP(round(box[3]), left, frame.width);
   if (out != frame.data) memcpy(out, frame.data, frame.height * frame.width * bytes);
-  for (int64_t y = MAX(box[0], 0); y < MIN(box[2], frame.height); y++)
+  for (int64_t y = CLAMP(round(box[0]), 0, frame.height); y < MIN(round(box[2]), frame.height); y++)
     repeat_pixel(fill, bytes, right - left, out + (y * frame.width + left) * bytes);
 }
 

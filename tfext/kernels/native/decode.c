@@ -5,6 +5,14 @@
 
 #include "codecs.h"
 
+// A JPEG takes a bit at least for each block of 8x8. So large a lie is refused before it costs memory.
+static bool is_too_short(Bytes file, const Header *header) {
+  int64_t pixels = (int64_t)header->height * header->width;
+  if (header->format == OTHER || pixels < 1 << 24) return false;
+  int64_t for_a_bit = header->format == JPEG ? 64 : MAX_INFLATION / MAX(file.data[24], 1);
+  return pixels > (int64_t)file.size * 8 * for_a_bit;
+}
+
 static const char *inspect(Call *call) {
   const Tensor *data = &call->inputs[0], *limit = &call->inputs[1], *exif = &call->inputs[2];
   REQUIRE(data->count == 1 && limit->count == 1 && exif->count == 1, "each input is one value");
@@ -20,6 +28,7 @@ static const char *inspect(Call *call) {
              header.height, header.width, max_pixels);
     problem = refusal;
   }
+  if (!problem && is_too_short(file, &header)) problem = "is truncated: too short for its pixels";
   if (problem) header = (Header){OTHER, 1, 1, 1, 1};
   if (!*(const bool *)exif->data) header.orientation = 1;
 

@@ -85,8 +85,8 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
     for (int i = 0; i < count; i++) rows[i] = pixels + (y + i) * stride;
     y += jpeg_read_scanlines(jpeg, rows, count);
   }
-  // A window misses a cut that lies below it, so without an end marker the last row is tried too.
-  if (big_endian(file.data + file.size - 2, 2) != 0xFFD9 && down->end < jpeg->output_height) {
+  // Data that is missing above or in the window shows only when the last row comes short.
+  if (down->end < jpeg->output_height && !jpeg_has_multiple_scans(jpeg)) {
     jpeg_skip_scanlines(jpeg, jpeg->output_height - 1 - down->end);
     jpeg_read_scanlines(jpeg, &(JSAMPROW){pixels + height * stride}, 1);
   }

@@ -22,6 +22,7 @@ const char *ask_pillow(Call *call, Bytes file, const Wanted *wanted, Header *hea
   Question *q = call_buffer(call, 1, sizeof(Question));
   REQUIRE(q, OUT_OF_MEMORY);
   *q = (Question){file, call, call_buffer, wanted != NULL, wanted && wanted->stored,
+                  .wide = wanted && wanted->wide,
                   .problem = "needs Pillow: call tfext.ops.load_kernels() in this process"};
   call_hook(&pillow, q);
   REQUIRE(!q->problem[0], q->problem);

@@ -131,7 +131,7 @@ def _middles(clip: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _cut_out(clip: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     y, x = _middles(clip)
-    inside = (y > values[0]) & (y < values[2]) & (x > values[1]) & (x < values[3])
+    inside = (y > values[0]) & (y <= values[2]) & (x > values[1]) & (x <= values[3])
     return tf.where(inside[..., None], _fill(clip, values), clip)
 
 

@@ -27,6 +27,12 @@ def inspect(data: tf.Tensor, decoding: Decoding) -> Header:
     start, sides = tf.strings.substr(data, 0, 12), tf.strings.as_string(size)
     sides = tf.strings.reduce_join(sides, separator="x")
     lacking = "which only tfext's own decoder reads, and not TensorFlow's. Save it as a PNG"
+    pixels, depth = (
+        tf.reduce_prod(tf.cast(size, tf.int64)),
+        headers.png_depth_and_colour_type(data)[0],
+    )
+    for_a_bit = tf.where(is_jpeg, np.int64(64), 1032 // tf.maximum(depth, 1))  # As in decode.c.
+    room = 8 * for_a_bit * tf.cast(tf.strings.length(data), tf.int64)
     problems = [
         (tf.equal(data, b""), "is empty"),
         *(
@@ -36,9 +42,10 @@ def inspect(data: tf.Tensor, decoding: Decoding) -> Header:
         (~is_jpeg & ~headers.is_png(data), "is not a JPEG or PNG, as TensorFlow's decoder needs"),
         (tf.reduce_min(size) <= 0, "has a damaged header"),
         (
-            tf.reduce_prod(tf.cast(size, tf.int64)) > decoding.max_pixels,
+            pixels > decoding.max_pixels,
             "declares " + sides + f" pixels, more than max_pixels={decoding.max_pixels}",
         ),
+        (pixels > tf.maximum(room, 2**24), "is truncated: too short for its pixels"),
         (True, ""),
     ]
     found, notes = (tf.stack(column) for column in zip(*problems))

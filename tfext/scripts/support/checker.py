@@ -12,24 +12,26 @@ import tqdm
 
 from tfext import ops, storage
 from tfext.common import archives
+from tfext.engine import fields
 from tfext.engine.fields import Example
 from tfext.engine.roles import Image, Mask
 from tfext.flowers102 import layout as flower_layout
 from tfext.flowers102 import photos as flower_photos
-from tfext.loader import opening
+from tfext.loader import kinds, opening
 from tfext.loader.load import load
 from tfext.scripts.support.command import one_line
-from tfext.sources import shards
-from tfext.sources.folder import SPLITS, is_picture
+from tfext.sources import provenance, shards, splits
+from tfext.sources.pictures import is_picture
 from tfext.sources.source import Source
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.records import SCHEMA_FILE, Records
+from tfext.sources.unpaired import Unpaired
 from tfext.step import benchmarks, maps
 from tfext.step import layout as step_layout
 
 
 class Checker:
-    def __init__(self, hints: opening.Hints) -> None:
+    def __init__(self, hints: kinds.Hints) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.problems = 0
         self._hints = hints
@@ -41,27 +43,26 @@ class Checker:
             files = storage.walk(path)
             names = {os.path.basename(file).lower() for file in files}
             built = [
-                os.path.dirname(f) for f in files if os.path.basename(f) == opening.TFDS_INFO_FILE
+                os.path.dirname(f) for f in files if os.path.basename(f) == kinds.TFDS_INFO_FILE
             ]
-            if built:
+            if built and kinds.Place(path).kind.name != "foreign":
                 return self._built(built)
             if names & {flower_layout.LABELS_FILE, flower_layout.SPLITS_FILE}:
                 return self._flowers(path, scratch)
             if (tree := step_layout.find_frames(path, scratch)).splits:
                 return self._step(tree)
-            splits = [
-                os.path.join(path, name)
-                for name in storage.children(path)
-                if name.lower() in SPLITS
-            ]
-            for each in splits if len(splits) > 1 and not self._hints.masks else [path]:
-                self._found(each)
+            self._found(path)
 
     def _found(self, path: str) -> None:
-        place = opening.Place(path, self._hints)
+        place = kinds.Place(path, self._hints)
         if place.kind.name == "records":
             return self._records(place)
-        found = place.kind.open(place)
+        try:
+            found = place.kind.open(place)
+        except Unpaired as error:
+            for problem in error.problems:
+                self._report(problem)
+            found = place.kind.open(kinds.Place(path, self._hints._replace(unpaired="drop")))
         noun = "pictures" if place.kind.name == "pictures" else "records"
         for split, source in found.items() if isinstance(found, dict) else [("", found)]:
             self._source(source, f"{split} {noun}".strip())
@@ -124,22 +125,35 @@ class Checker:
     def _built(self, folders: Sequence[str]) -> None:
         for folder in folders:
             with self._reporting():
+                provenance.require(folder, lambda: "")
+            with self._reporting():
                 for split, source in opening.source(folder).items():
                     if all([self._is_framed(path) for path in source.facts.files]):  # noqa: C419
                         self._source(source, f"{split} records")
 
-    def _records(self, place: opening.Place) -> None:
+    def _records(self, place: kinds.Place) -> None:
         """A file that cannot be indexed does not keep the others from being read."""
-        with self._reporting():
-            shards.expand([place.path] * place.is_folder)
         has_schema = place.is_folder and SCHEMA_FILE in place.names
         schema = self._hints.schema or (
             storage.join(place.path, SCHEMA_FILE) if has_schema else None
         )
         paths = storage.expand([place.path], shards.is_data_file)
         self.counts["files"] += len(paths)
-        if framed := list(filter(self._is_framed, paths)):
-            self._source(Records(framed, schema, capped=False), "records")
+        parts = splits.of_files(paths) if place.is_folder else {"": paths}
+        with self._reporting():
+            splits.chosen(
+                parts,
+                None,
+                place.path,
+                shards.require_all if place.is_folder else lambda _: shards.expand([place.path]),
+            )
+        for split, own in parts.items():
+            if framed := list(filter(self._is_framed, own)):
+                with self._reporting():
+                    self._source(
+                        Records(framed, schema, capped=False),
+                        f"{split} records" if len(parts) > 1 else "records",
+                    )
 
     def _is_framed(self, path: str) -> bool:
         with self._reporting():
@@ -158,7 +172,7 @@ class Checker:
 
 
 class _DecodeEveryPicture(ops.Op):
-    """Here a warning counts as a problem."""
+    """And has each role look at its field."""
 
     never_throws = True
 
@@ -170,6 +184,6 @@ class _DecodeEveryPicture(ops.Op):
         }
         for key in sorted(keys & example.keys()):
             example = ops.Decode(key=key).apply(example, context)
-        note = context.verdict().note
-        context.require(tf.equal(note, ""), note)
+        for key, role in context.roles_in(example).items():
+            role.check(fields.get(example, key), f'"{key}"', context)
         return example

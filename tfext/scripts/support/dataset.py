@@ -25,6 +25,7 @@ class HintFlags:
             "metadata": "A table to join to the pictures by its column file_name.",
             "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
             "benchmark": BENCHMARK_HELP,
+            "unpaired": "For a picture without its mask, caption or row: error, drop or keep.",
         }
         self._holders = [
             flags.DEFINE_string(name, None, help, values, module_name=module)
@@ -32,9 +33,9 @@ class HintFlags:
         ]
 
     def given(self) -> Any:
-        from tfext.loader.opening import Hints
+        from tfext.loader.kinds import Hints
 
-        return Hints(**{holder.name: holder.value for holder in self._holders})
+        return Hints(**{holder.name: holder.value for holder in self._holders if holder.value})
 
 
 class DatasetFlags:
@@ -52,13 +53,13 @@ class DatasetFlags:
 
     def open(self, dataset: str) -> Any:
         """The `Source` that a user's words stand for."""
-        from tfext.loader import opening
+        from tfext.loader import kinds, opening
 
         split, folders = self._split.value, (self._data_dir.value, self._manual_dir.value)
         # In a shell, a word that names a path means it, unless a flag asks for TFDS.
         is_path = os.path.exists(dataset) and not any(folders)
-        if is_path and split:
-            is_path = opening.Place(dataset).kind.takes_a_split
+        if is_path and split and dataset.isidentifier():
+            is_path = kinds.Place(dataset).kind.name in ("build", "step")
         what = Path(dataset) if is_path else dataset
         found = opening.find(what, split, *folders, self.hints.given())
         if isinstance(found, dict):

@@ -1,7 +1,7 @@
-"""Rows of a CSV, TSV, JSONL or Parquet file, or of a dict of columns."""
+"""Rows of a CSV, TSV, JSON, JSONL or Parquet file, or of a dict of columns."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -10,9 +10,13 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import join
 from tfext.engine.fields import Example
+from tfext.sources import hugging_face
 from tfext.sources.listed import ABSOLUTE, Listed
 from tfext.sources.reading import Reading
 from tfext.sources.table import arrow
+from tfext.sources.table.delimited import Dialect
+
+_TYPES = (None, "string", "bool", "int32", "int64", "float32", "float64")
 
 
 class Table(Listed):
@@ -22,22 +26,43 @@ class Table(Listed):
       rows: A file, a pattern, a folder or a list of them; or a dict of columns.
       files: For each field that is a file's bytes, the column of its paths or URLs, as in
         {"image": "file_name"}. They are relative to the table.
+      columns: The only ones to read: a list, or a dict with the type of each, such as "string",
+        "int64" or "float64", or None to infer it.
+      header: Of a CSV or TSV: its line number, or True for the first row. For a file without one,
+        the columns' names, or False for those in `columns`, or else f0, f1 and so on.
+      delimiter: By default the one of tab, semicolon, comma and | that cuts the rows evenly.
+      quoting: Whether quotes enclose cells. By default they do in a CSV, and in a TSV if every
+        quote in it is where a program would have put it.
+      fill: For empty cells, and words among numbers: one value, or a dict of them by column.
     """
 
     never_throws = True
 
-    def __init__(self, rows: Any, *, files: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        rows: Any,
+        *,
+        files: Mapping[str, str] | None = None,
+        columns: Sequence[str] | Mapping[str, str | None] | None = None,
+        header: bool | int | Sequence[str] | None = None,
+        delimiter: str | None = None,
+        quoting: bool | None = None,
+        fill: Any = None,
+    ) -> None:
         if not isinstance(files or {}, Mapping):
             example = '{"image": "file_name"}'
             raise TypeError(
                 f"files must map fields to columns, as in {example}: {arguments.shown(files)}."
             )
         named = {key: arguments.text("each of files", name) for key, name in (files or {}).items()}
-        table = arrow.read(rows, set(named.values()))
+        types = None if columns is None else _types(columns)
+        dialect = Dialect(list(types) if header is False and types else header, delimiter, quoting)
+        table = arrow.read(rows, set(named.values()), arrow.Options(types, fill, dialect))
         root = os.path.dirname(table.paths[0]) if table.paths else ""
         paths = {key: _spelled(table.columns[name], root) for key, name in named.items()}
-        self._name, self.class_names, self._blobs = table.name, table.class_names, table.blobs
-        super().__init__(table.columns, paths, root, pictures=None)
+        self._name, self._blobs = table.name, table.blobs
+        self.roles, self.class_names, facts, _ = hugging_face.described(table.features)
+        super().__init__(table.columns, paths, root, pictures=None, **facts)
         if self._blobs:
             self.facts = self.facts.replace(**self._blobs.facts)
         elif not paths:
@@ -56,6 +81,18 @@ class Table(Listed):
     def read(self, records: tf.Tensor, context: Reading) -> Example:
         blobs = self._blobs.read(records, context) if self._blobs else {}
         return super().read(records, context) | blobs
+
+
+def _types(columns: Any) -> dict[str, str | None]:
+    if not isinstance(columns, Mapping | list | tuple):
+        raise TypeError(f"columns must be a list or a dict, not {arguments.shown(columns)}.")
+    stated = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
+    return {
+        arguments.text("each of columns", name): arguments.one_of(
+            f"the type of {name}", kind, _TYPES
+        )
+        for name, kind in stated.items()
+    }
 
 
 def _spelled(paths: tf.Tensor, root: str) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """Scans a tar file for its index."""
 
 import array
+import json
 import os
 import re
 import tarfile
@@ -12,11 +13,13 @@ from tfext import storage
 from tfext.common.cache import Arrays
 from tfext.kernels.ranges import CHECKED_CONTENT
 from tfext.kernels.stock.reader import checksum
-from tfext.sources.index import Format
+from tfext.sources.index import Format, Index
 
 MAX_MEMBER_BYTES = 2**31 - 1
 MAX_HEADER_BYTES = 2**16  # With its long name and attributes.
 NO_NUMBER = np.iinfo(np.int64).min
+SAMPLES = 32  # So many JSON and .npy members of a file show their types.
+_SAMPLE_BYTES = 2**18
 _NUMBER = re.compile(rb"\s*(-?\d{1,18})\s*")
 
 
@@ -26,6 +29,7 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
     packing = "" if start[257:262] == b"ustar" else storage.packing_of(start)
     stream = storage.open_unpacked(path, stamp, packing)
     names, rows, links = list[bytes](), array.array("q"), dict[int, str]()
+    sampled: dict[int, str] = {}
     try:
         with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header) as archive:
             for member in iter(archive.next, None):
@@ -35,7 +39,10 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
                     links[len(names)] = os.path.normpath(os.path.join(above, member.linkname))
                 if member.isreg() or len(names) in links:
                     names.append(os.fsencode(member.name))
-                    rows.extend(_row(path, member, stream))
+                    row, start = _row(path, member, stream)
+                    rows.extend(row)
+                    if len(sampled) < SAMPLES and sum(map(len, sampled.values())) < _SAMPLE_BYTES:
+                        sampled |= {len(names) - 1: each for each in _sample(member, start, stream)}
             stream.seek(archive.offset)
             if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile stops quietly.
                 raise tarfile.ReadError(f"there is no header or end at byte {archive.offset:,}")
@@ -48,10 +55,25 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
         "name_bounds": np.cumsum([0, *map(len, names)]),
         "places": table[:, :4],
         "numbers": table[:, 4],
+        "samples": np.array(json.dumps(sampled).encode()),
     }
 
 
 TAR = Format("tar 1", scan)
+
+
+def samples(index: Index) -> list[tuple[int, bytes]]:
+    """Members by number, each with its content or at least its header."""
+    found = json.loads(index.arrays["samples"].item())
+    return [(int(member), content.encode("latin-1")) for member, content in found.items()]
+
+
+def _sample(member: tarfile.TarInfo, start: bytes, stream: Any) -> list[str]:
+    """The stream stands after the member's `start`."""
+    name = member.name.lower()
+    if member.isreg() and name.endswith(".json") and member.size <= 16 * _SAMPLE_BYTES:
+        return [(start + stream.read(member.size - len(start))).decode("latin-1")]
+    return [start.decode("latin-1")] * name.endswith(".npy")
 
 
 class _Header(tarfile.TarInfo):
@@ -72,7 +94,7 @@ class _Header(tarfile.TarInfo):
         return super().fromtarfile(archive)
 
 
-def _row(path: str, member: tarfile.TarInfo, stream: Any) -> tuple[int, ...]:
+def _row(path: str, member: tarfile.TarInfo, stream: Any) -> tuple[list[int], bytes]:
     if member.size > MAX_MEMBER_BYTES:
         raise ValueError(
             f"{path}: {member.name} has {member.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}."
@@ -83,13 +105,8 @@ def _row(path: str, member: tarfile.TarInfo, stream: Any) -> tuple[int, ...]:
     stream.seek(member.offset)
     first = stream.read(head + min(size, CHECKED_CONTENT))
     number = _NUMBER.fullmatch(first, head) if size <= CHECKED_CONTENT else None
-    return (
-        member.offset,
-        head + size,
-        head,
-        checksum(first),
-        int(number[1]) if number else NO_NUMBER,
-    )
+    label = int(number[1]) if number else NO_NUMBER
+    return [member.offset, head + size, head, checksum(first), label], first[head:]
 
 
 def _link_targets(path: str, names: list[bytes], links: dict[int, str]) -> np.ndarray:

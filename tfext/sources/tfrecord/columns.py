@@ -22,9 +22,13 @@ class Columns:
     """Those of a schema, or else those that `sample` shows. That also tells how each is stored."""
 
     def __init__(self, schema: Schema | None, sample: Sample, only: Sequence[str] | None) -> None:
-        known = (schema or inferred(sample)).columns
+        known = (
+            schema or inferred({k: v for k, v in sample.items() if k in (only or sample)} or sample)
+        ).columns
         for name in (name for name in only or () if name not in known):
-            raise ValueError(f'There is no column "{name}", only: {", ".join(known)}.')
+            raise ValueError(
+                f'There is no column "{name}", only: {", ".join(known if schema else sample)}.'
+            )
         if not known:
             raise ValueError("The schema has no columns.")
         self._columns = [known[name] for name in only or known]
@@ -38,7 +42,7 @@ class Columns:
         shapes = {c.shape_key: Wanted(tf.int64, len(c.shape)) for c in self._columns if c.shape_key}
         lists = parsing.lists(payloads, wanted | shapes, context)
         if self._is_inferred:
-            _note_other_features(payloads, lists, context)
+            _refuse_other_features(payloads, lists, context)
         rows = {unfinished(key): lists[key].values for key in shapes}
         for column in self._columns:
             values = _values(column, lists, context)
@@ -100,11 +104,18 @@ def _wanted(column: Column, sample: Sample) -> Wanted:
     return Wanted(parsing.stored_type(column.dtype), width, steps)
 
 
-def _note_other_features(payloads: tf.Tensor, lists: Mapping[str, Lists], context: Checks) -> None:
+def _refuse_other_features(
+    payloads: tf.Tensor, lists: Mapping[str, Lists], context: Checks
+) -> None:
     found = tf.add_n([tf.cast(each.kinds >= NO_KIND, tf.int32) for each in lists.values()])
-    context.warn(
-        features.count_features(payloads, context.native) <= found,
-        "it has a feature that the first records lack, which is left out. Give a schema.",
+    refuse_more_features(payloads, found, context)
+
+
+def refuse_more_features(payloads: tf.Tensor, count: Any, context: Checks) -> None:
+    context.require(
+        features.count_features(payloads, context.native) <= count,
+        "it has a feature that the first records lack. Give a schema, or name the features to read "
+        "with columns=.",
     )
 
 

@@ -1,6 +1,5 @@
 """DeepLab2's `tf.train.Example` of a frame: writing it, and reading it with the builders' keys."""
 
-import warnings
 from collections.abc import Mapping
 
 import tensorflow as tf
@@ -11,6 +10,7 @@ from tfext.engine.roles import Image, Mask
 from tfext.ops import panoptic
 from tfext.sources.reading import unfinished
 from tfext.sources.tfrecord import parsing
+from tfext.sources.tfrecord.columns import Columns, refuse_more_features
 from tfext.sources.tfrecord.sample import Sample
 
 IMAGE, PREV_IMAGE = "image/encoded", "prev_image/encoded"
@@ -48,9 +48,9 @@ def serialize(values: Mapping[str, Value]) -> bytes:
 
 
 class StoredFrames:
-    """The records with the builders' keys."""
+    """The records with the builders' keys, and any other features under their own."""
 
-    def __init__(self, seen: Sample, path: str) -> None:
+    def __init__(self, seen: Sample) -> None:
         self.facts = {"supervised_keys": ("image", panoptic.PANOPTIC), "pictures": {}}
         self._two_frames = PREV_IMAGE in seen
         names = (
@@ -72,12 +72,9 @@ class StoredFrames:
             self._maps["depth"], self._fills["depth"] = DEPTH, 0
         self.roles = {"next_image": Image(), **{k: Mask(fill) for k, fill in self._fills.items()}}
         read = {*self._strings.values(), *self._maps.values(), MAP_FORMAT, DEPTH_FORMAT, VOID_ID}
-        if others := sorted(seen.keys() - read - _DESCRIPTION):
-            warnings.warn(
-                f"{path}: it is read as DeepLab2's records, without "
-                f"{', '.join(others)}. A schema reads any feature.",
-                stacklevel=1,
-            )
+        others = sorted(seen.keys() - read - _DESCRIPTION)
+        self._others = Columns(None, seen, others) if others else None
+        self._count = len({*seen, *self._maps.values(), MAP_FORMAT})
 
     def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
         keys = self._strings | self._maps
@@ -94,10 +91,14 @@ class StoredFrames:
             context.require(fits, "its map is not raw int32 of ", size, " pixels.")
         rows = {name: stored[key] for name, key in self._strings.items()}
         maps = {name: stored[key] for name, key in self._maps.items()}
+        refuse_more_features(payloads, self._count, context)
+        rows |= self._others.parse(payloads, context) if self._others else {}
         return rows | {unfinished("maps"): maps | {"size": size}}
 
     def finish(self, row: Example) -> Example:
-        raw = (example := dict(row)).pop(unfinished("maps"))
+        raw = (example := self._others.finish(row) if self._others else dict(row)).pop(
+            unfinished("maps")
+        )
         example |= {key: _map(raw[key], raw["size"], fill) for key, fill in self._fills.items()}
         return example | {"has_panoptic": tf.strings.length(raw[panoptic.PANOPTIC]) > 0}
 

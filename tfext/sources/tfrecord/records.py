@@ -14,7 +14,7 @@ from tfext.engine.fields import Example
 from tfext.sources import shards
 from tfext.sources.reading import Reading
 from tfext.sources.source import Source
-from tfext.sources.tfrecord import deeplab2, sample
+from tfext.sources.tfrecord import deeplab2, manifest, sample
 from tfext.sources.tfrecord.columns import Columns
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.payloads import Part, Payloads
@@ -50,6 +50,9 @@ class Records(Source):
         self._paths = paths = shards.expand(names)
         if schema is None and storage.holds(names[0], SCHEMA_FILE):
             schema = storage.join(names[0], SCHEMA_FILE)
+        schema_path = (
+            arguments.path("schema", schema) if isinstance(schema, str | os.PathLike) else None
+        )
         schema = schema if schema is None or isinstance(schema, Schema) else Schema(schema)
 
         indexes, cap = TFRECORD.indexes(paths), schema.num_rows if schema and capped else 0
@@ -68,14 +71,14 @@ class Records(Source):
             raise ValueError(f"{self!r} has no record with columns to infer. Give a schema.")
         self._form: deeplab2.StoredFrames | Columns
         if schema is None and columns is None and seen and deeplab2.recognises(seen):
-            self._form = deeplab2.StoredFrames(seen, paths[0])
+            self._form = deeplab2.StoredFrames(seen)
         else:
             self._form = Columns(schema, seen or {}, columns)
         uncapped = functools.partial(Records, paths, schema, columns=columns, capped=False)
-        self.roles = self._form.roles
-        self.facts = self._payloads.facts.replace(
-            uncapped=uncapped if cap else None, **self._form.facts
-        )
+        self.roles, facts = self._form.roles, self._form.facts
+        if schema_path and (made := manifest.beside(schema_path)):
+            self.roles, self.class_names, facts = made.roles, made.class_names, made.facts
+        self.facts = self._payloads.facts.replace(uncapped=uncapped if cap else None, **facts)
 
     def __len__(self) -> int:
         return len(self._payloads)

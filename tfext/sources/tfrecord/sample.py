@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import warnings
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -66,15 +66,28 @@ def inferred(sample: Sample) -> Schema:
     columns = {}
     for name, seen in sorted(sample.items()):
         is_bytes = seen.dtype == "string" and not seen.steps and max(seen.lengths) == 1
+        dtype = seen.dtype or "int64"
+        if re.search("(^|/)objects?/", name):  # Its type must not depend on how many a record has.
+            is_bytes, dtype = False, seen.dtype or _type_of_objects(name)
         if seen.steps and len(seen.lengths) > 1:
-            warnings.warn(f'The steps of "{name}" differ in length, and are joined.', stacklevel=1)
+            raise ValueError(
+                f'The steps of "{name}" differ in length. To join them, give a schema with the '
+                "shape [-1] for it; or leave it out with columns=."
+            )
         has_rows = seen.steps and len(seen.lengths) == 1 and max(seen.lengths) > 1
         columns[name] = {
-            "type": "uint8" if is_bytes else seen.dtype or "int64",
+            "type": "uint8" if is_bytes else dtype,
             "shape": [-1, *seen.lengths] if has_rows else [-1],
             "default": [],
         }
     return Schema({"columns": columns})
+
+
+def _type_of_objects(name: str) -> str:
+    """As in the Object Detection API, for a list that is empty wherever it was seen."""
+    if re.search("/(text|mask|view)$", name):
+        return "string"
+    return "float32" if re.search("/bbox/|/(area|weight|x|y)$", name) else "int64"
 
 
 def _seen(feature: Any) -> Seen:

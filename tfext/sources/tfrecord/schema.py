@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -120,13 +119,11 @@ class Schema:
 
 
 def _spelled(entry: Mapping[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
-    """With its keys as they are `known`, whatever their case. Any other gets a warning."""
+    """With its keys as they are `known`, whatever their case. Any other is an error."""
     spelling = {key.lower().replace("_", ""): key for key in known}
     entry = {spelling.get(str(key).lower().replace("_", ""), key): v for key, v in entry.items()}
     for key in (key for key in entry if key not in known):
-        warnings.warn(
-            f'A schema\'s "{key}" means nothing here. It takes: {", ".join(known)}.', stacklevel=1
-        )
+        raise ValueError(f'"{key}" means nothing in a schema, which takes: {", ".join(known)}.')
     return entry
 
 

@@ -1,7 +1,7 @@
 """Writes shards of TFRecords, each with its index beside it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -15,6 +15,7 @@ def write_shards(
     contents: Iterable[Iterable[bytes]],
     others: Mapping[str, bytes] | None = None,
     tag: str = "",
+    before_renaming: Callable[[], None] = lambda: None,
 ) -> int:
     """Counts the records. No file gets its name before all are written, `others` too."""
     targets, count = [*paths, *map(index.place, paths), *(others or {})], 0
@@ -26,6 +27,7 @@ def write_shards(
             _write(index_draft, TFRECORD.serialized(draft))
         for draft, content in zip(drafts[2 * len(paths) :], (others or {}).values()):
             _write(draft, content)
+        before_renaming()
     return count
 
 
