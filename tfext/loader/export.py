@@ -33,10 +33,10 @@ def export(source: Source, folder: str, num_shards: int, shard_id: int, **option
     if not len(source):
         raise ValueError("The dataset has no records.")
     _check_folder(source, folder := arguments.path("output_dir", folder))
-    run = manifest.run_of(source, num_shards, options["preprocess"], options["seed"])
+    noted, spec = _NotesRoles(), options.pop("preprocess", "decode")
+    run = manifest.run_of(source, num_shards, spec, options.get("seed", 0))
     if storage.is_folder(folder) and any(map(shards.parse, storage.children(folder))):
         _require_same_run(folder, run)
-    noted, spec = _NotesRoles(), options.pop("preprocess")
     steps = pipeline([*[spec] * (spec not in (None, "decode")), noted])
     start, stop = (len(source) * shard // num_shards for shard in (shard_id, shard_id + 1))
     # A shard with nothing to do still writes its empty file, so that the set is seen to be whole.
