@@ -71,7 +71,7 @@ setup(
     extras_require={
         "cloud": ["obstore>=0.12"],
         "coco": ["pycocotools"],
-        "hf": ["tokenizers"],
+        "hf": ["tokenizers<1"],
         "dev": [
             "auditwheel; sys_platform == 'linux'",
             "build",
@@ -95,8 +95,8 @@ setup(
     ext_modules=[
         Extension(
             "tfext.kernels._compiled",
-            sources=sorted(map(str, KERNELS.glob("*.c"))),
-            depends=sorted(map(str, KERNELS.glob("*.h"))),
+            sources=sorted(map(str, KERNELS.rglob("*.c"))),
+            depends=sorted(map(str, KERNELS.rglob("*.h"))),
             # Unfused multiply-adds give the same bits on every processor.
             extra_compile_args=["-O3", "-ffp-contract=off", "-fvisibility=hidden"],
             libraries=["dl", "m"],

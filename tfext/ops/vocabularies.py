@@ -56,9 +56,9 @@ def huggingface(path: str) -> Any:
     try:
         import tokenizers
     except ImportError:
-        raise ImportError(
-            "hf_tokenize needs the library tokenizers: pip install 'tfext[hf]'."
-        ) from None
+        tokenizers = None
+    if tokenizers is None or not tokenizers.__version__.startswith("0."):  # 1.0 has another API.
+        raise ImportError("hf_tokenize needs the library tokenizers<1: pip install 'tfext[hf]'.")
     text = storage.as_text(_read(path), path)
     try:
         return tokenizers.Tokenizer.from_str(text)
