@@ -9,8 +9,8 @@ PACKAGING_TESTS = [
 cc_binary(
     name = "tfext/kernels/_compiled.so",
     srcs = glob([
-        "tfext/kernels/native/*.c",
-        "tfext/kernels/native/*.h",
+        "tfext/kernels/native/**/*.c",
+        "tfext/kernels/native/**/*.h",
     ]),
     copts = [
         "-O3",

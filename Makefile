@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
-KERNELS := $(wildcard tfext/kernels/native/*.[ch])
+KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_test \
   tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
 
-.PHONY: api demo test test-slow test-frameworks lint asan cross wheel bazel bench
+.PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg cross wheel bazel bench
 
 demo: .venv/installed
 	$(BIN)/tfext demo
@@ -33,7 +33,7 @@ lint: .venv/installed
 
 # The kernels' tests under AddressSanitizer and UBSan, on the AVX2 loops and on the portable ones.
 # TFEXT_FUZZ_TRIALS=200000 makes the parsers' run a long one.
-asan: .venv/installed
+asan: .venv/installed fuzz-jpeg
 	mkdir -p .build
 	for variant in -UTFEXT_PORTABLE -DTFEXT_PORTABLE; do \
 	  $(CC) $(CHECKED) -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all $$variant \
@@ -42,6 +42,16 @@ asan: .venv/installed
 	    ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0 \
 	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m unittest $(SANITIZED) || exit 1; \
 	done
+
+# Our JPEG decoder against libjpeg-turbo, under the same sanitizers. PHOTOS adds real files.
+fuzz-jpeg: TRIALS ?= 20000
+fuzz-jpeg: SEED ?= 0
+fuzz-jpeg:
+	mkdir -p .build
+	$(CC) -Wall -Wextra -Werror -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
+	  -DTFEXT_JPEG -Itfext/kernels/native tests/kernels/jpeg_fuzz.c \
+	  $(wildcard tfext/kernels/native/jpeg/*.c) -ljpeg -o .build/jpeg_fuzz
+	@.build/jpeg_fuzz $(SEED) $(TRIALS) $(PHOTOS)
 
 # Compiles the kernels for aarch64, with and without its CRC instructions. JPEG is the folder of
 # libjpeg-turbo's headers.

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import tensorflow as tf
 
-from tfext.kernels import pillow, ranges, transcoding
+from tfext.kernels import jpeg_memory, pillow, ranges, transcoding
 
 # In the order of inflate.c.
 _LIBDEFLATE = ("alloc_decompressor", "free_decompressor", "zlib_decompress", "crc32")
@@ -54,6 +54,7 @@ def _load() -> tuple[ModuleType | None, str]:
             stacklevel=2,
         )
         return None, "a C compiler, and then tfext again"
+    jpeg_memory.connect(library)
     pillow.connect(library)
     ranges.connect(library)
     transcoding.connect(library)

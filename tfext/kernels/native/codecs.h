@@ -35,7 +35,7 @@ const char *read_header(Bytes file, Header *);
 bool next_chunk(Bytes file, size_t *at, const uint8_t **name, Bytes *content);
 
 // Each decoder gives grey or RGB, with or without alpha, as uint8 or uint16.
-// jpeg.c: only the part that the plan reads. Damage that leaves a picture sets `warning`.
+// jpeg/: only the part that the plan reads. Damage that leaves a picture sets `warning`.
 const char *decode_jpeg(Call *, Bytes file, const Header *, const Wanted *, const Plan *,
                         Pixels *part, const char **warning);
 // png.c: only the first `rows` are sure to be right.

@@ -1,5 +1,6 @@
-// A window of a JPEG file, through libjpeg-turbo.
-#include "codecs.h"
+// A window of a JPEG file, through libjpeg-turbo unless our own decoder takes it.
+#include "../codecs.h"
+#include "decoder.h"
 
 #ifndef TFEXT_JPEG
 
@@ -59,6 +60,63 @@ static void hear(j_common_ptr jpeg, int level) {
   }
 }
 
+#ifdef OWN_DECODER
+
+static bool describe_component(j_decompress_ptr jpeg, int c, Scan *scan) {
+  const jpeg_component_info *info = &jpeg->comp_info[c];
+  if (jpeg->cur_comp_info[c] != info || info->quant_tbl_no >= NUM_QUANT_TBLS ||
+      info->dc_tbl_no >= NUM_HUFF_TBLS || info->ac_tbl_no >= NUM_HUFF_TBLS)
+    return false;
+  const JHUFF_TBL *dc = jpeg->dc_huff_tbl_ptrs[info->dc_tbl_no];
+  const JHUFF_TBL *ac = jpeg->ac_huff_tbl_ptrs[info->ac_tbl_no];
+  const JQUANT_TBL *quantisers = jpeg->quant_tbl_ptrs[info->quant_tbl_no];
+  bool is_grey = scan->num_components == 1;  // Its MCU is one block, whatever it states.
+  int across = is_grey ? 1 : info->h_samp_factor, down = is_grey ? 1 : info->v_samp_factor;
+  if (!dc || !ac || !quantisers || across > 2 || down > 2 || scan->num_blocks + across * down > MAX_BLOCKS)
+    return false;
+  scan->components[c] =
+      (Component){across, down, {dc->bits, dc->huffval}, {ac->bits, ac->huffval}, quantisers->quantval};
+  for (int i = 0; i < across * down; i++) scan->component_of[scan->num_blocks++] = c;
+  return true;
+}
+
+// Tells whether the file is one Huffman-coded scan of grey, 4:4:4, 4:2:2 or 4:2:0.
+static bool describe_scan(j_decompress_ptr jpeg, Bytes file, Scan *scan) {
+  *scan = (Scan){jpeg->image_height, jpeg->image_width, jpeg->num_components, .file = file,
+                 .data = {jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer}};
+  if (jpeg->progressive_mode || jpeg->arith_code || jpeg->data_precision != 8 ||
+      jpeg->comps_in_scan != jpeg->num_components || ((Decoder *)jpeg)->ran_out ||
+      (jpeg->jpeg_color_space != JCS_GRAYSCALE && jpeg->jpeg_color_space != JCS_YCbCr))
+    return false;
+  for (int c = 0; c < scan->num_components; c++)
+    if (!describe_component(jpeg, c, scan)) return false;
+  const Component *y = scan->components, *cb = y + scan->num_components / 2, *cr = cb + (cb > y);
+  scan->rows = (scan->height - 1) / (8 * y->down) + 1;
+  scan->columns = (scan->width - 1) / (8 * y->across) + 1;
+  scan->interval = jpeg->restart_interval ? (int)jpeg->restart_interval : scan->rows * scan->columns;
+  // libjpeg upsamples the very narrowest pictures in another way.
+  return cb->across == cr->across && cb->down == cr->down && cb->across <= y->across &&
+         cb->down <= y->down && chroma_shift_y(scan) <= chroma_shift_x(scan) && scan->width > 4;
+}
+
+static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file, const Plan *plan,
+                                  Pixels *part) {
+  Box window = {plan->down.start, plan->across.start, plan->down.end, plan->across.end};
+  Scan scan;
+  Plane planes[3];
+  if (window.top == window.bottom || window.left == window.right || jpeg->scale_denom > 1 ||
+      !describe_scan(jpeg, file, &scan) || !decode_planes(call, &scan, window, planes))
+    return false;
+  if (jpeg->out_color_space == JCS_RGB) return planes_to_rgb(call, &scan, planes, window, part);
+  *part = (Pixels){sample_at(planes, window.top, window.left), window.bottom - window.top,
+                   window.right - window.left, 1, planes->stride, TF_UINT8};
+  return true;
+}
+
+#else
+#define read_window_ourselves(...) false
+#endif
+
 static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, const Header *header,
                                const Wanted *wanted, const Plan *plan, Pixels *part) {
   jpeg_mem_src(jpeg, file.data, file.size);
@@ -67,6 +125,7 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
           DAMAGED_HEADER);
   jpeg->out_color_space = header->channels == 1 && wanted->channels != 3 ? JCS_GRAYSCALE : JCS_RGB;
   jpeg->scale_denom = wanted->reduction;
+  if (read_window_ourselves(call, jpeg, file, plan, part)) return NULL;
   jpeg_start_decompress(jpeg);
 
   const Taps *down = &plan->down, *across = &plan->across;

@@ -1,0 +1,218 @@
+// Our JPEG decoder against libjpeg-turbo: jpeg_fuzz SEED TRIALS [PHOTO...]. `make fuzz-jpeg` runs it
+// under ASan and UBSan. Whatever our decoder takes, libjpeg must find sound and decode to the same
+// pixels; and it must take every ordinary file.
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+// These two need stdio.h, and this order.
+#include <jpeglib.h>
+#include <jerror.h>
+
+#include "codecs.h"
+#include "jpeg/memory.h"
+
+// Each buffer is an allocation of its own, so that ASan sees its bounds, and starts as garbage.
+const char OUT_OF_MEMORY[] = "memory", DAMAGED[] = "damaged", DAMAGED_HEADER[] = "header";
+static void *buffers[64];
+static int num_buffers;
+
+void *call_buffer(Call *call, size_t count, size_t item_bytes) {
+  (void)call;
+  return buffers[num_buffers++] = memset(malloc(count * item_bytes), 0xA5, count * item_bytes);
+}
+
+void *call_scratch(Call *call, size_t count, size_t item_bytes) {
+  return memset(call_buffer(call, count, item_bytes), 0, count * item_bytes);
+}
+
+static unsigned short state[3];
+static int below(int limit) { return nrand48(state) % limit; }
+
+typedef struct {
+  uint8_t *data;
+  unsigned long size;
+} File;
+
+// Gives the symbols in a random order, with random lengths of up to 16 bits.
+static void scramble(JHUFF_TBL *table, int count) {
+  for (int i = 0; i < count; i++) {
+    int other = below(i + 1);
+    table->huffval[i] = table->huffval[other], table->huffval[other] = i;
+  }
+  memset(table->bits, 0, sizeof(table->bits));
+  for (int room = 65535, left = count; left; left--) {
+    int length = 1 + below(16);
+    while ((65536 >> length) + left - 1 > room || table->bits[length] == 255) length = length % 16 + 1;
+    table->bits[length]++, room -= 65536 >> length;
+  }
+}
+
+static void fill_block(JCOEF *block, int density, int magnitude) {
+  memset(block, 0, sizeof(JBLOCK));
+  for (int k = 0; k < 64 && magnitude; k++)
+    if (!k || below(64) < density) block[k] = (below(2 * magnitude + 1) - magnitude) / (1 + below(k + 1));
+}
+
+static void say_nothing(j_common_ptr jpeg) { (void)jpeg; }
+
+// Any coefficients, in any layout. `*ordinary` tells whether our decoder must take it.
+static File made_up(bool *ordinary) {
+  static const int layouts[][4] = {{1, 1, 1, 1}, {2, 1, 1, 1}, {2, 2, 1, 1}, {2, 2, 1, 2}, {1, 2, 1, 2},
+                                   {2, 1, 2, 1}, {1, 2, 1, 1}, {4, 1, 1, 1}, {1, 1, 2, 2}};
+  struct jpeg_error_mgr errors;
+  struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
+  errors.output_message = say_nothing;
+  File file = {0};
+  jpeg_create_compress(&jpeg);
+  jpeg_mem_dest(&jpeg, &file.data, &file.size);
+  int side = below(60) ? below(3) ? 50 : 200 : 700, layout = below(9), extreme = !below(6);
+  jpeg.image_width = 1 + below(side), jpeg.image_height = 1 + below(side);
+  jpeg.input_components = below(6) ? 3 : 1;
+  jpeg.in_color_space = jpeg.input_components == 3 ? JCS_YCbCr : JCS_GRAYSCALE;
+  jpeg_set_defaults(&jpeg);
+  jpeg.restart_interval = below(3) ? 0 : 1 + below(below(2) ? 4 : 400);
+  jpeg.optimize_coding = !below(3);
+  for (int t = 0; t < 2; t++)
+    for (int k = 0, most = extreme ? 1 << below(16) : 4; k < 64; k++)
+      jpeg.quant_tbl_ptrs[t]->quantval[k] = 1 + below(most);
+  if (!below(3)) {
+    for (int t = 0; t < 4; t++) {
+      scramble(jpeg.dc_huff_tbl_ptrs[t] = jpeg_alloc_huff_table((j_common_ptr)&jpeg), 16);
+      scramble(jpeg.ac_huff_tbl_ptrs[t] = jpeg_alloc_huff_table((j_common_ptr)&jpeg), 256);
+    }
+    for (int c = 0; c < jpeg.num_components; c++)
+      jpeg.comp_info[c].dc_tbl_no = below(4), jpeg.comp_info[c].ac_tbl_no = below(4);
+  }
+  jvirt_barray_ptr arrays[3];
+  int columns = (jpeg.image_width + 7) / 8 + 4, rows = ((jpeg.image_height + 7) / 8 + 3) & -2;
+  for (int c = 0; c < jpeg.num_components; c++) {
+    jpeg.comp_info[c].h_samp_factor = layouts[layout][c ? 2 : 0];
+    jpeg.comp_info[c].v_samp_factor = layouts[layout][c ? 3 : 1];
+    arrays[c] = jpeg.mem->request_virt_barray((j_common_ptr)&jpeg, JPOOL_IMAGE, TRUE, columns, rows, 2);
+  }
+  jpeg_write_coefficients(&jpeg, arrays);
+  int density = below(2) ? below(8) : below(65), magnitude = below(extreme ? 1024 : 64);
+  for (int c = 0; c < jpeg.num_components; c++)
+    for (int y = 0; y < rows; y++) {
+      JBLOCKROW row = *jpeg.mem->access_virt_barray((j_common_ptr)&jpeg, arrays[c], y, 1, TRUE);
+      for (int x = 0; x < columns; x++) fill_block(row[x], density, y % 16 < 3 ? 0 : magnitude);
+    }
+  jpeg_finish_compress(&jpeg);
+  *ordinary = !extreme && layout < 6 && jpeg.image_width > 4;
+  jpeg_destroy_compress(&jpeg);
+  return file;
+}
+
+static File photo(const char *path) {
+  FILE *stream = fopen(path, "rb");
+  if (!stream) perror(path), exit(1);
+  fseek(stream, 0, SEEK_END);
+  File file = {.size = ftell(stream)};
+  rewind(stream);
+  file.size = fread(file.data = malloc(file.size), 1, file.size, stream);
+  fclose(stream);
+  return file;
+}
+
+static void damage(File *file) {
+  for (int left = 1 + below(3); left && file->size > 4; left--) {
+    size_t at = below(below(3) ? file->size : MIN(file->size, 700));
+    size_t gone = 1 + below(MIN(file->size - at, 40));
+    switch (below(8)) {
+      case 0: file->size = MAX(at, 1); break;
+      case 1: file->size -= 1 + below(4); break;
+      case 2: memmove(file->data + at, file->data + at + gone, (file->size -= gone) - at); break;
+      case 3: file->data[at] = (uint8_t[]){0, 0xFF, 0xD0, 0xD9, 1, 0x22}[below(6)]; break;
+      case 4: file->data[at] = below(256); break;
+      default: file->data[at] ^= 1 << below(8);
+    }
+  }
+}
+
+typedef struct {
+  struct jpeg_decompress_struct jpeg;
+  jmp_buf way_out;
+  uint8_t *pixels;
+  bool is_sound;
+} Oracle;
+
+static void stop(j_common_ptr jpeg) { longjmp(((Oracle *)jpeg)->way_out, 1); }
+
+static void listen(j_common_ptr jpeg, int level) {
+  int code = jpeg->err->msg_code;
+  if (level < 0 && (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+    stop(jpeg);
+}
+
+// All of the picture. The header's size is 0 if libjpeg cannot read it, or it is very large.
+static void ask_libjpeg(Oracle *self, File file, bool rgb, Header *header) {
+  struct jpeg_error_mgr errors;
+  *self = (Oracle){.jpeg.err = jpeg_std_error(&errors)};
+  errors.error_exit = stop, errors.emit_message = listen;
+  j_decompress_ptr jpeg = &self->jpeg;
+  if (!setjmp(self->way_out)) {
+    jpeg_create_decompress(jpeg);
+    jpeg_mem_src(jpeg, file.data, file.size);
+    jpeg_read_header(jpeg, TRUE);
+    if ((int64_t)jpeg->image_height * jpeg->image_width > 1 << 24) stop((j_common_ptr)jpeg);
+    *header = (Header){JPEG, jpeg->image_height, jpeg->image_width, 1, jpeg->num_components};
+    jpeg->out_color_space = rgb || jpeg->num_components > 1 ? JCS_RGB : JCS_GRAYSCALE;
+    jpeg_start_decompress(jpeg);
+    size_t stride = jpeg->output_width * jpeg->output_components;
+    self->pixels = malloc(stride * jpeg->output_height);
+    while (jpeg->output_scanline < jpeg->output_height)
+      jpeg_read_scanlines(jpeg, &(JSAMPROW){self->pixels + stride * jpeg->output_scanline}, 1);
+    self->is_sound = true;
+  }
+  jpeg_destroy_decompress(jpeg);
+}
+
+static Taps stretch_of(int size) {
+  int start = below(3) ? below(size) : 0;
+  return (Taps){.start = start, .end = below(3) ? start + 1 + below(size - start) : size};
+}
+
+// Decodes a random window.
+static const char *compare(File file, const Header *header, const Oracle *oracle, bool rgb, bool *took) {
+  Plan plan = {.down = stretch_of(header->height), .across = stretch_of(header->width)};
+  Wanted wanted = {.channels = rgb ? 3 : 0, .reduction = 1};
+  Pixels part;
+  const char *warning = NULL;
+  int64_t before = tfext_jpeg_counts.decoded;
+  const char *problem = decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &part, &warning);
+  *took = tfext_jpeg_counts.decoded > before;
+  if (!*took) return NULL;
+  REQUIRE(oracle->is_sound && !problem && !warning, "damage went unnoticed");
+  for (int y = 0; y < part.height; y++) {
+    int64_t first = ((plan.down.start + y) * header->width + plan.across.start) * part.channels;
+    REQUIRE(!memcmp(part.data + y * part.stride, oracle->pixels + first, part.width * part.channels),
+            "the pixels differ");
+  }
+  return NULL;
+}
+
+int main(int count, char **arguments) {
+  long seed = atol(arguments[1]), trials = atol(arguments[2]), taken[2] = {0};
+  tfext_remember_jpegs(1 << 14, "sixteen at least");  // Small, so that it also forgets.
+  for (long trial = 0; trial < trials; trial++) {
+    memcpy(state, &(uint64_t){(seed * 1000003 + trial + 1) * 0x9E3779B97F4A7C15u >> 16}, sizeof(state));
+    bool ordinary = false, damaged = below(2), rgb = below(2), took = false;
+    File file = count > 3 && trial % 4 == 0 ? photo(arguments[3 + trial / 4 % (count - 3)]) : made_up(&ordinary);
+    if (damaged) damage(&file);
+    file.data = realloc(file.data, file.size);
+    Oracle oracle;
+    Header header = {0};
+    ask_libjpeg(&oracle, file, rgb, &header);
+    for (int window = 0; window < 2 && header.height; window++) {
+      const char *problem = compare(file, &header, &oracle, rgb, &took);
+      if (ordinary && !damaged && !took) problem = "an ordinary file was declined";
+      if (problem) return printf("Seed %ld, trial %ld: %s.\n", seed, trial, problem), 1;
+      while (num_buffers) free(buffers[--num_buffers]);
+    }
+    taken[damaged] += took;
+    free(oracle.pixels), free(file.data);
+  }
+  printf("%ld trials agree. Our decoder took %ld whole and %ld damaged files, and recalled %ld.\n", trials,
+         taken[0], taken[1], (long)tfext_jpeg_counts.recalled);
+}

@@ -1,0 +1,55 @@
+#include "decoder.h"
+
+#ifdef OWN_DECODER
+#include "memory.h"
+
+static const Place *find_places(Call *call, const Scan *scan, const Bits *bits, Tables *tables) {
+  size_t count = (size_t)scan->rows * places_a_row(scan);
+  Place *places = call_buffer(call, count, sizeof(Place));
+  if (!places) return NULL;
+  Hash key;
+  bool has_key = key_of(scan->file, &key);
+  if (has_key && recall(key, places, count)) return places;
+  if (!survey(call, scan, bits, tables, places)) return NULL;
+  if (has_key) remember(key, places, count);
+  return places;
+}
+
+// Upsampling also reads the samples next to the window.
+static Box mcus_around(const Scan *scan, Box window) {
+  int height = 8 * scan->components[0].down, width = 8 * scan->components[0].across;
+  int more_y = chroma_shift_y(scan), more_x = chroma_shift_x(scan);
+  return (Box){
+      .top = MAX(window.top - more_y, 0) / height,
+      .left = MAX(window.left - more_x, 0) / width,
+      .bottom = MIN((window.bottom - 1 + more_y) / height + 1, scan->rows),
+      .right = MIN((window.right - 1 + more_x) / width + 1, scan->columns),
+  };
+}
+
+static bool make_plane(Call *call, const Component *component, Box mcus, Plane *plane) {
+  int64_t height = 8 * component->down, width = 8 * component->across;
+  plane->stride = (mcus.right - mcus.left) * width;
+  plane->origin = SLACK - mcus.top * height * plane->stride - mcus.left * width;
+  plane->data = call_buffer(call, (mcus.bottom - mcus.top) * height * plane->stride + 2 * SLACK, 1);
+  return plane->data;
+}
+
+bool decode_planes(Call *call, const Scan *scan, Box window, Plane planes[3]) {
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2") ||
+      !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("pclmul"))
+    return false;
+  Bits bits;
+  Tables *tables = make_tables(call, scan);
+  if (!tables || !unstuff(call, scan, &bits)) return false;
+  const Place *places = find_places(call, scan, &bits, tables);
+  if (!places) return false;
+  Box mcus = mcus_around(scan, window);
+  for (int c = 0; c < scan->num_components; c++)
+    if (!make_plane(call, &scan->components[c], mcus, &planes[c])) return false;
+  if (!fill_planes(scan, &bits, tables, places, mcus, planes)) return false;
+  tfext_jpeg_counts.decoded++;
+  return true;
+}
+
+#endif
