@@ -50,7 +50,7 @@ fuzz-jpeg:
 	mkdir -p .build
 	$(CC) -Wall -Wextra -Werror -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
 	  -DTFEXT_JPEG -Itfext/kernels/native tests/kernels/jpeg_fuzz.c \
-	  $(wildcard tfext/kernels/native/jpeg/*.c) -ljpeg -o .build/jpeg_fuzz
+	  $(wildcard tfext/kernels/native/jpeg/*.c) tfext/kernels/native/taps.c -ljpeg -lm -o .build/jpeg_fuzz
 	@.build/jpeg_fuzz $(SEED) $(TRIALS) $(PHOTOS)
 
 # Compiles the kernels for aarch64, with and without its CRC instructions. JPEG is the folder of
@@ -96,7 +96,7 @@ bench: .venv/installed .venv-peers/installed
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
 	-.venv-peers/bin/pip install --quiet numpy torch==2.14.1 torchvision==0.29.1
-	-.venv-peers/bin/pip install --quiet absl-py albumentations grain timm webdataset
+	-.venv-peers/bin/pip install --quiet absl-py albumentations dataio-rs grain timm transformers webdataset
 	-.venv-peers/bin/pip install --quiet nvidia-dali-cuda120
 	-.venv-peers/bin/pip install --quiet mindspore
 	touch $@

@@ -1,6 +1,6 @@
-// Our JPEG decoder against libjpeg-turbo: jpeg_fuzz SEED TRIALS [PHOTO...]. `make fuzz-jpeg` runs it
-// under ASan and UBSan. Whatever our decoder takes, libjpeg must find sound and decode to the same
-// pixels; and it must take every ordinary file.
+// Our JPEG decoder against libjpeg-turbo: jpeg_fuzz SEED TRIALS [PHOTO...]. `make fuzz-jpeg` runs
+// it under ASan and UBSan. Whatever our decoder takes, libjpeg must find sound and decode to the
+// same pixels; and it must take every ordinary file.
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,7 +43,8 @@ static void scramble(JHUFF_TBL *table, int count) {
   memset(table->bits, 0, sizeof(table->bits));
   for (int room = 65535, left = count; left; left--) {
     int length = 1 + below(16);
-    while ((65536 >> length) + left - 1 > room || table->bits[length] == 255) length = length % 16 + 1;
+    while ((65536 >> length) + left - 1 > room || table->bits[length] == 255)
+      length = length % 16 + 1;
     table->bits[length]++, room -= 65536 >> length;
   }
 }
@@ -51,15 +52,17 @@ static void scramble(JHUFF_TBL *table, int count) {
 static void fill_block(JCOEF *block, int density, int magnitude) {
   memset(block, 0, sizeof(JBLOCK));
   for (int k = 0; k < 64 && magnitude; k++)
-    if (!k || below(64) < density) block[k] = (below(2 * magnitude + 1) - magnitude) / (1 + below(k + 1));
+    if (!k || below(64) < density)
+      block[k] = (below(2 * magnitude + 1) - magnitude) / (1 + below(k + 1));
 }
 
 static void say_nothing(j_common_ptr jpeg) { (void)jpeg; }
 
 // Any coefficients, in any layout. `*ordinary` tells whether our decoder must take it.
 static File made_up(bool *ordinary) {
-  static const int layouts[][4] = {{1, 1, 1, 1}, {2, 1, 1, 1}, {2, 2, 1, 1}, {2, 2, 1, 2}, {1, 2, 1, 2},
-                                   {2, 1, 2, 1}, {1, 2, 1, 1}, {4, 1, 1, 1}, {1, 1, 2, 2}};
+  static const int layouts[][4] = {{1, 1, 1, 1}, {2, 1, 1, 1}, {2, 2, 1, 1},
+                                   {2, 2, 1, 2}, {1, 2, 1, 2}, {2, 1, 2, 1},
+                                   {1, 2, 1, 1}, {4, 1, 1, 1}, {1, 1, 2, 2}};
   struct jpeg_error_mgr errors;
   struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
   errors.output_message = say_nothing;
@@ -89,7 +92,8 @@ static File made_up(bool *ordinary) {
   for (int c = 0; c < jpeg.num_components; c++) {
     jpeg.comp_info[c].h_samp_factor = layouts[layout][c ? 2 : 0];
     jpeg.comp_info[c].v_samp_factor = layouts[layout][c ? 3 : 1];
-    arrays[c] = jpeg.mem->request_virt_barray((j_common_ptr)&jpeg, JPOOL_IMAGE, TRUE, columns, rows, 2);
+    arrays[c] =
+        jpeg.mem->request_virt_barray((j_common_ptr)&jpeg, JPOOL_IMAGE, TRUE, columns, rows, 2);
   }
   jpeg_write_coefficients(&jpeg, arrays);
   int density = below(2) ? below(8) : below(65), magnitude = below(extreme ? 1024 : 64);
@@ -141,7 +145,8 @@ static void stop(j_common_ptr jpeg) { longjmp(((Oracle *)jpeg)->way_out, 1); }
 
 static void listen(j_common_ptr jpeg, int level) {
   int code = jpeg->err->msg_code;
-  if (level < 0 && (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+  if (level < 0 &&
+      (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
     stop(jpeg);
 }
 
@@ -174,31 +179,55 @@ static Taps stretch_of(int size) {
 }
 
 // Decodes a random window.
-static const char *compare(File file, const Header *header, const Oracle *oracle, bool rgb, bool *took) {
+static const char *compare(File file, const Header *header, const Oracle *oracle, bool rgb,
+                           bool *took) {
   Plan plan = {.down = stretch_of(header->height), .across = stretch_of(header->width)};
   Wanted wanted = {.channels = rgb ? 3 : 0, .reduction = 1};
   Pixels part;
   const char *warning = NULL;
   int64_t before = tfext_jpeg_counts.decoded;
-  const char *problem = decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &part, &warning);
+  const char *problem =
+      decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &part, &warning);
   *took = tfext_jpeg_counts.decoded > before;
   if (!*took) return NULL;
   REQUIRE(oracle->is_sound && !problem && !warning, "damage went unnoticed");
   for (int y = 0; y < part.height; y++) {
     int64_t first = ((plan.down.start + y) * header->width + plan.across.start) * part.channels;
-    REQUIRE(!memcmp(part.data + y * part.stride, oracle->pixels + first, part.width * part.channels),
-            "the pixels differ");
+    REQUIRE(
+        !memcmp(part.data + y * part.stride, oracle->pixels + first, part.width * part.channels),
+        "the pixels differ");
   }
   return NULL;
+}
+
+static Axis axis_of(int size) {
+  Taps window = stretch_of(size);
+  int scaled = 1 + below(80);
+  Taps shown = stretch_of(scaled);
+  return (Axis){size,        below(2),  window.start, window.end - window.start, below(2), scaled,
+                shown.start, shown.end, shown.start,  shown.end - shown.start,   below(2)};
+}
+
+// With precise=False there are no pixels to expect, but bounds to keep.
+static void resize(File file, const Header *header) {
+  Plan plan = {.view.filter = below(NUM_FILTERS)};
+  Axis down = axis_of(header->height), across = axis_of(header->width);
+  find_taps(NULL, &down, plan.view.filter, &plan.down);
+  find_taps(NULL, &across, plan.view.filter, &plan.across);
+  Wanted wanted = {.reduction = 1, .may_resize = true};
+  decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &(Pixels){0},
+              &(const char *){0});
 }
 
 int main(int count, char **arguments) {
   long seed = atol(arguments[1]), trials = atol(arguments[2]), taken[2] = {0};
   tfext_remember_jpegs(1 << 14, "sixteen at least");  // Small, so that it also forgets.
   for (long trial = 0; trial < trials; trial++) {
-    memcpy(state, &(uint64_t){(seed * 1000003 + trial + 1) * 0x9E3779B97F4A7C15u >> 16}, sizeof(state));
+    memcpy(state, &(uint64_t){(seed * 1000003 + trial + 1) * 0x9E3779B97F4A7C15u >> 16},
+           sizeof(state));
     bool ordinary = false, damaged = below(2), rgb = below(2), took = false;
-    File file = count > 3 && trial % 4 == 0 ? photo(arguments[3 + trial / 4 % (count - 3)]) : made_up(&ordinary);
+    File file = count > 3 && trial % 4 == 0 ? photo(arguments[3 + trial / 4 % (count - 3)])
+                                            : made_up(&ordinary);
     if (damaged) damage(&file);
     file.data = realloc(file.data, file.size);
     Oracle oracle;
@@ -208,11 +237,12 @@ int main(int count, char **arguments) {
       const char *problem = compare(file, &header, &oracle, rgb, &took);
       if (ordinary && !damaged && !took) problem = "an ordinary file was declined";
       if (problem) return printf("Seed %ld, trial %ld: %s.\n", seed, trial, problem), 1;
+      if (window && took) resize(file, &header);
       while (num_buffers) free(buffers[--num_buffers]);
     }
     taken[damaged] += took;
     free(oracle.pixels), free(file.data);
   }
-  printf("%ld trials agree. Our decoder took %ld whole and %ld damaged files, and recalled %ld.\n", trials,
-         taken[0], taken[1], (long)tfext_jpeg_counts.recalled);
+  printf("%ld trials agree. Our decoder took %ld whole and %ld damaged files, and recalled %ld.\n",
+         trials, taken[0], taken[1], (long)tfext_jpeg_counts.recalled);
 }

@@ -115,19 +115,38 @@ class RenderTest(support.TestCase):
 
     def test_any_view_is_rendered_or_refused(self):
         random, refused = np.random.default_rng(0), 0
-        valid = [[0, 0], [7, 9], [5, 6], [0, 0], [5, 6], [0, 0], [5, 6], [0, 0], [1, 4]]
-        for _ in range(1500):
-            view = np.array(valid, np.int32)
-            for place in random.integers(18, size=2):
-                view.flat[place] = random.choice([-(2**31), -9, -1, 0, 1, 2, 3, 5, 6, 7, 8, 50])
+        numbers = [-(2**31), -9, -1, 0, 1, 2, 3, 5, 6, 7, 8, 50]
+        geometry = [[0, 0], [7, 7], [5, 6], [0, 0], [5, 6], [0, 0], [5, 6]]
+        jpeg = support.encode(support.noise(7, 9, 3))
+        for trial in range(3000):
+            flips = random.integers(2, size=(1 + trial % 2, 2))  # SavedModels hold the short form.
+            view = np.int32([*geometry, *flips, [random.integers(1, 9), random.integers(8)]])
+            for place in random.integers(view.size, size=random.integers(3)):
+                view.flat[place] = random.choice(numbers)
+            dtype, tones = random.choice([np.uint8, np.float32]), random.integers(2)
+            shape = (2,) * random.integers(2) + (7, 9, random.choice([1, 3, 3, 4, 5]))
+            tone = Tone().table() if tones else np.float32([])
             try:
-                result = kernels(True).tfext_render(
-                    support.noise(7, 9, 3), view, np.uint8(0), np.float32([])
-                )
-                self.assertEqual(result.shape, (*view[6], 3))
+                if trial % 3:
+                    image, fill = support.noise(*shape).astype(dtype), [dtype, np.float32][tones](0)
+                    result = kernels(True).tfext_render(image, view, fill, tone)
+                else:
+                    shape, fill = (7, 9, 3), [np.uint8, np.float32][tones](0)
+                    options = np.int32([3, 0, 0, 1, 0, 0, 0, 0, random.integers(2)])
+                    result = kernels(True).tfext_decode(jpeg, view, options, fill, tone)[0]
+                self.assertEqual(result.shape, (*shape[:-3], *view[6], shape[-1]))
             except tf.errors.InvalidArgumentError:
                 refused += 1
-        self.assertBetween(refused, 100, 1400)
+        self.assertBetween(refused, 300, 2000)
+
+    def test_an_output_that_bypasses_the_cache_is_whole(self):
+        images = support.noise(5, 601, 499, 3)
+        toned = ops.ValueRange(0, 1)({"image": images})["image"]
+        self.assertSame(toned, images / np.float32(255))
+        batch = {"image": images, "labels": np.eye(5, dtype=np.float32), "_seed": [1, 2]}
+        spec = "value_range|mixup(0.8, 1.0)"
+        ours, twin = (tfext.pipeline(spec, native=flag)(batch)["image"] for flag in (True, False))
+        self.assertWithin(ours, twin, 1e-6)
 
 
 class PaintTest(support.TestCase):

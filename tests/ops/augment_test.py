@@ -215,6 +215,21 @@ class ViewsTest(support.TestCase):
         graph = function.get_concrete_function().graph.as_graph_def()
         self.assertEqual(str(graph).count('op: "TfextDecode"'), 1)
 
+    def test_a_value_range_within_a_view_waits_for_the_batch_with_the_same_result(self):
+        def views(tone):
+            return f"views(a=(2, 'random_crop(2){tone}'), b=(9, 'random_crop(3)'))"
+
+        within = tfext.pipeline(views("|value_range(0, 1)"))
+        self.assertRegex(within.explain(batched=True), 'value_range.*key="a".*\n.*whole batches')
+        photos = [{"image": support.noise(5, 5, 3, seed=n)} for n in range(3)]
+        toned, plain = (
+            next(iter(tfext.load(photos, preprocess=steps, batch_size=3, seed=0)))
+            for steps in (within, views(""))
+        )
+        self.assertSame(toned, {"a": plain["a"].numpy() / np.float32(255), "b": plain["b"]})
+        with self.assertFails("65535|65,535|uint16"):
+            within({"image": np.full((5, 5, 3), 60_000, np.uint16)})
+
     def test_repeated_augmentation_with_shards_and_resume(self):
         def shard(id, **options):
             sampler = tfext.samplers.RepeatedSampler(3)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
@@ -14,6 +15,8 @@ from tfext.common.datasets import blank
 Result = TypeVar("Result")
 
 THROWN = 'raised an error, which on_error="raise" shows'
+
+_MAX_UNROLLED = 8  # A graph's loop is slower than copies of its body, but starts sooner.
 
 
 class Verdict(NamedTuple):
@@ -97,10 +100,14 @@ class Checks:
             )
         spec = tf.TensorSpec(elements.shape[1:], elements.dtype)
         traced = tf.function(step, autograph=False).get_concrete_function(spec)
-        kinds = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
-        results, verdicts = tf.map_fn(
-            traced, elements, fn_output_signature=kinds, parallel_iterations=1
-        )
+        if (elements.shape[0] or math.inf) <= _MAX_UNROLLED:
+            made = map(traced, tf.unstack(elements))
+            results, verdicts = tf.nest.map_structure(lambda *parts: tf.stack(parts), *made)
+        else:
+            kinds = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
+            results, verdicts = tf.map_fn(
+                traced, elements, fn_output_signature=kinds, parallel_iterations=1
+            )
         if verdicts:
             self.adopt(worst(verdicts))
         return results

@@ -170,10 +170,11 @@ class Pass(Op):
 
 def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context) -> View:
     """The view of all of each field that `op` moves, which must be of one size."""
-    sizes = {}
+    sizes, (measured, its_size) = {}, context.scene.measured or (None, None)
     for key, _, role in moved:
         with _blaming(op, key):
-            sizes[key] = role.size(fields.get(example, key))
+            field = fields.get(example, key)
+            sizes[key] = its_size if field is measured else role.size(field)
     sizes = {key: size for key, size in sizes.items() if size is not None}
     if not sizes:
         raise op.no_image(example, context)
@@ -190,8 +191,8 @@ def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context
         with _blaming(op, inkey):
             role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
     context.scene = context.scene.replace(moved=context.scene.moved | {m[1] for m in moved})
-    known = tf.get_static_value(size)
-    if not isinstance(fields.get(example, key), Picture) and (known is None or not known.all()):
+    known, is_file = tf.get_static_value(size), isinstance(fields.get(example, key), Picture)
+    if not is_file and size is not its_size and (known is None or not known.all()):
         context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")
         size = tf.maximum(size, 1)
     return View.whole(size, key)

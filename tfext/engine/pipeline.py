@@ -96,13 +96,13 @@ class Pipeline:
         Args:
           batched: As it runs under `tfext.load` with a batch size, and not in a bare `map`.
         """
-        can, must = plan.batch_starts(self.steps)
+        can, must = plan.batch_starts(steps := plan.expanded(self.steps))
         cut, lines = can if batched else must, list[str]()
-        for part, note in [(self.steps[:cut], ""), (self.steps[cut:], "; on whole batches")]:
+        for part, note in [(steps[:cut], ""), (steps[cut:], "; on whole batches")]:
             for stage in plan.fuse(part):
                 path = stage.runs_as(self.native) if isinstance(stage, Op) else "your function"
                 lines.append(f"{len(lines) + 1}. {name_of(stage)}\n   {path}{note}")
-        if waiting := "|".join(map(name_of, self.steps[can:cut])):
+        if waiting := "|".join(map(name_of, steps[can:cut])):
             lines.append(
                 f"Under load with a batch_size, {waiting} is split off and runs on batches."
             )

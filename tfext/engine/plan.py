@@ -9,17 +9,23 @@ from tfext.engine.passes import FusingOp, Pass, Phase
 Step = Callable[..., Any]
 
 
+def expanded(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """With each op as those that it stands for."""
+    return tuple(
+        part for step in steps for part in (step.stands_for() if isinstance(step, Op) else [step])
+    )
+
+
 def fuse(steps: Iterable[Step]) -> list[Any]:
     """The same steps, with each run of ops that can share a pass as one `Pass`."""
     stages: list[Any] = []
-    for whole in steps:
-        for step in whole.stands_for() if isinstance(whole, Op) else [whole]:
-            if not isinstance(step, FusingOp):
-                stages.append(step)
-            elif stages and isinstance(stages[-1], Pass) and stages[-1].takes(step):
-                stages[-1] = Pass((*stages[-1].ops, step))
-            else:
-                stages.append(Pass((step,)))
+    for step in expanded(steps):
+        if not isinstance(step, FusingOp):
+            stages.append(step)
+        elif stages and isinstance(stages[-1], Pass) and stages[-1].takes(step):
+            stages[-1] = Pass((*stages[-1].ops, step))
+        else:
+            stages.append(Pass((step,)))
     return stages
 
 

@@ -1,7 +1,6 @@
 """Colour steps and warps as data. However many ops draw them, that takes a dozen graph ops."""
 
 import dataclasses
-import enum
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -10,23 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.engine import seeds
-from tfext.kernels.augment import augment
-from tfext.kernels.instructions import WIDTH, Code, step
+from tfext.kernels.augment import augment, draw_steps
+from tfext.kernels.instructions import WIDTH, Code, Term, step
 from tfext.kernels.view import Warp
-
-
-class Term(enum.IntEnum):
-    """What a step's values may be multiples of."""
-
-    ONE = 0
-    DRAW = 1  # Uniform from 0 to 1.
-    HEIGHT = 2
-    WIDTH = 3
-    AREA = 4
-    Y = 5  # Of a random pixel.
-    X = 6
-    TALL = 7  # The height as a share of 224 pixels, and 1 at most.
-    WIDE = 8
 
 
 def linear(constant: np.ndarray, **slopes: Sequence[float]) -> np.ndarray:
@@ -74,31 +59,20 @@ class Program:
     def run(self, pixels: tf.Tensor, size: tf.Tensor, native: bool) -> tf.Tensor:
         runs = itertools.groupby(self.parts, lambda part: isinstance(part, Drawn))
         steps = [
-            drawn_steps(list(run), size) if is_open else tf.concat(list(run), 0)
+            drawn_steps(list(run), size, native) if is_open else tf.concat(list(run), 0)
             for is_open, run in runs
         ]
         return augment(pixels, tf.concat(steps, 0), self.tables, self.blends, native)
 
 
-def drawn_steps(draws: Sequence[Any], size: tf.Tensor) -> tf.Tensor:
+def drawn_steps(draws: Sequence[Any], size: tf.Tensor, native: bool) -> tf.Tensor:
     """The steps that some `Drawn` of one seed come to, on a picture of this size."""
-    table, places, facts = [np.zeros((1, WIDTH, len(Term)))], [], []  # Row 0 does nothing.
+    table, places, choices = [np.zeros((1, WIDTH, len(Term)))], [], []  # Row 0 does nothing.
     for lottery, _, number in draws:
         start, (count, length) = sum(map(len, table)), np.shape(lottery.options)[:2]
         table.append(np.reshape(lottery.options, (-1, WIDTH, len(Term))))
         for i in range(length):  # Its steps share the first two words.
             places.append([(number, word) for word in (0, 1, 2 + 3 * i, 3 + 3 * i, 4 + 3 * i)])
-            facts.append((start + i, count, length, lottery.p))
-    forms, (first, count, length, p) = np.concatenate(table), np.transpose(facts)
+            choices.append((start + i, count, length, lottery.p))
     words = seeds.words(draws[0].seed, [place for column in zip(*places) for place in column])
-    chance, pick, draw, y, x = tf.split(seeds.uniform(words), 5)
-    rows = tf.cast(first + tf.floor(pick * count) * length, tf.int32)
-    rows = tf.where(chance < p, rows, 0)
-
-    terms = [np.ones(len(facts)), draw]
-    if forms[..., len(terms) :].any():
-        height, width = tf.unstack(tf.cast(size, tf.float64)[:, None] * terms[0], 2)
-        terms += [height, width, height * width, tf.floor(y * height), tf.floor(x * width)]
-        terms += [tf.minimum(side / 224, 1) for side in (height, width)]
-    chosen = tf.gather(forms[..., : len(terms)], rows)
-    return tf.reduce_sum(chosen * tf.stack(terms, axis=1)[:, None], axis=2)
+    return draw_steps(words, np.concatenate(table), np.array(choices, np.float64), size, native)

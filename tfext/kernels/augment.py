@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
+from tfext.kernels.instructions import WIDTH
 from tfext.kernels.library import kernels
 from tfext.kernels.stock import augment as stock
+from tfext.kernels.stock import lottery
 
 _IN_C = "bool uint8 int8 uint16 int16 uint32 int32 int64 float32".split()  # noqa: SIM905
 
@@ -20,3 +23,14 @@ def augment(
     result = (compiled.tfext_augment if compiled else stock.augment)(frames, program, stacked)
     result.set_shape(frames.shape)
     return result
+
+
+def draw_steps(
+    words: tf.Tensor, forms: np.ndarray, choices: np.ndarray, size: tf.Tensor, native: bool
+) -> tf.Tensor:
+    """A program for a picture of this size, with a step for each Choice of lottery.c."""
+    compiled = kernels(native)
+    draw = compiled.tfext_draw_steps if compiled else lottery.draw_steps
+    steps = draw(words, forms, choices, size)
+    steps.set_shape([len(choices), WIDTH])
+    return steps

@@ -43,6 +43,7 @@ def decode(
         flags = decoding.channels, decoding.stored, decoding.dtype == tf.uint16
         backdrop = decoding.background is not None, *(decoding.background or (0, 0, 0))
         options = [*map(int, flags), 1 if reduction is None else reduction, *map(int, backdrop)]
+        options.append(int(not decoding.precise))
         padding = render.padding_of(view, decoding.dtype, tone)
         pixels, *verdict = compiled.tfext_decode(
             data, render.packed(view), options, padding, render.table_of(tone)

@@ -16,6 +16,7 @@ class Decoding:
     background: tuple[int, ...] | None = None  # RGB.
     stored: bool = False  # The numbers in the file, with no colour converted.
     strict: bool = True  # Whether damage is a failure even if it leaves a picture.
+    precise: bool = True  # Whether colours must be converted before a resize.
 
 
 class Header(NamedTuple):

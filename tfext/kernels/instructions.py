@@ -30,6 +30,20 @@ class Code(enum.IntEnum):
     WARP = 14  # (2x3 matrix from output to input in (y, x), whether bilinear), with a fill.
 
 
+class Term(enum.IntEnum):
+    """What a step's values may be multiples of."""
+
+    ONE = 0
+    DRAW = 1  # Uniform from 0 to 1.
+    HEIGHT = 2
+    WIDTH = 3
+    AREA = 4
+    Y = 5  # Of a random pixel.
+    X = 6
+    TALL = 7  # The height as a share of 224 pixels, and 1 at most.
+    WIDE = 8
+
+
 def step(code: Code, *values: float, fill: Any = 0) -> np.ndarray:
     """The last four values are the fill's channels, of which the last serves for any more."""
     fills = np.pad(np.ravel(fill), (0, 4 - np.size(fill)), "edge")

@@ -20,5 +20,7 @@ def _allowed_bytes() -> int:
     except ValueError:
         megabytes = math.nan
     if not 0 <= megabytes <= 2**30:
-        raise ValueError(f"{VARIABLE} must be a number of megabytes, or 0 for none, not {stated!r}.")
+        raise ValueError(
+            f"{VARIABLE} must be a number of megabytes, or 0 for none, not {stated!r}."
+        )
     return int(megabytes * 2**20)

@@ -43,8 +43,7 @@ def missing_codecs() -> str:
 @functools.cache
 def _load() -> tuple[ModuleType | None, str]:
     try:
-        path = os.environ.get("TFEXT_KERNELS") or _installed_library()
-        ops, library = tf.load_op_library(path), ctypes.CDLL(path)
+        ops, library = tf.load_op_library(path()), ctypes.CDLL(path())
         if not hasattr(ops, "tfext_render"):
             raise OSError("its kernels cannot find the C API of this TensorFlow.")
     except (OSError, tf.errors.OpError) as error:
@@ -64,9 +63,11 @@ def _load() -> tuple[ModuleType | None, str]:
     return ops, "; and ".join(missing)
 
 
-def _installed_library() -> str:
-    for path in Path(__file__).parent.glob("_compiled*.so"):
-        return str(path)
+def path() -> str:
+    """Of the compiled library."""
+    built = map(str, Path(__file__).parent.glob("_compiled*.so"))
+    if found := os.environ.get("TFEXT_KERNELS") or next(built, None):
+        return found
     raise FileNotFoundError("its kernels were not built. Install a C compiler, then tfext again.")
 
 
@@ -74,9 +75,9 @@ def _connect_libdeflate(library: ctypes.CDLL) -> bool:
     """The extension in the package `deflate` exports all of it. The system's serves as well."""
     package = importlib.util.find_spec("deflate")
     bundled = Path(package.origin).parent.glob("*.so") if package and package.origin else []
-    for path in (*map(str, bundled), "libdeflate.so.0"):
+    for file in (*map(str, bundled), "libdeflate.so.0"):
         with contextlib.suppress(AttributeError, OSError):
-            found = [getattr(ctypes.CDLL(path), f"libdeflate_{name}") for name in _LIBDEFLATE]
+            found = [getattr(ctypes.CDLL(file), f"libdeflate_{name}") for name in _LIBDEFLATE]
             addresses = (ctypes.cast(function, ctypes.c_void_p) for function in found)
             library.tfext_use_libdeflate((ctypes.c_void_p * len(found))(*addresses))
             return True

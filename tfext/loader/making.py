@@ -147,6 +147,8 @@ class Maker:
                 return {key: value for key, value in result.items() if key != SEED}
             return tuple(result) if isinstance(result, list) else result
 
+        steps = dataclasses.replace(steps, steps=plan.expanded(steps.steps))
+
         def part(start: int, stop: int | None = None) -> Pipeline:
             return dataclasses.replace(steps, steps=steps.steps[start:stop])
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -13,6 +14,8 @@ from tfext.engine.alignment import check_nothing_is_left_behind
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import Op, as_source, built_in
+from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.picture import Picture
 from tfext.engine.pipeline import Pipeline, pipeline, run
 from tfext.engine.roles import Declaration, Image, Role
 from tfext.ops.decode import Decode
@@ -116,12 +119,24 @@ class Views(Op):
         inner = uses.joined(step.writes() for step in self.holds_steps())
         return None if inner != set() else [name for name, _ in self.views]
 
+    def stands_for(self) -> tuple[Op, ...]:
+        """A value range that ends a spec comes after the views, where it can wait for the batch."""
+        views, tones = dict(self.views), []
+        for (name, (count, _)), each in zip(self.views, self._pipelines):
+            *before, last = each.steps or [None]
+            if _phase(last) == Phase.TONE and all(_phase(op) < Phase.TONE for op in before):
+                views[name] = count, "|".join(map(str, before))
+                tones.append(dataclasses.replace(last, key=name))  # type: ignore[type-var]
+        return (Views(**views), *tones) if tones else (self,)  # type: ignore[return-value]
+
     def apply(self, example: Example, context: Context) -> Example:
         image = self.read(Decode(key="image").apply(example, context), "image")
         if self.may_move("image"):
             self._refuse_what_would_not_follow(example, image, context)
         context.scene = context.scene.with_roles({name: Image() for name, _ in self.views})
-        made = context.unless_failed(functools.partial(self._made, image))
+        size = Picture(image).size  # Checked once here, so that a view need not branch.
+        context.require(tf.reduce_min(size) > 0, f'{self}: "image" is ', size, ", and so empty.")
+        made = context.unless_failed(functools.partial(self._made, image, size))
         return {key: field for key, field in example.items() if key != "image"} | made
 
     @functools.cached_property
@@ -138,10 +153,12 @@ class Views(Op):
                 )
         check_nothing_is_left_behind(self, example, tf.shape(image)[-3:-1], context)
 
-    def _made(self, image: tf.Tensor, context: Context) -> Example:
+    def _made(self, image: tf.Tensor, size: tf.Tensor, context: Context) -> Example:
         def view(steps: Pipeline, inner: Context, seed: tf.Tensor) -> Example:
             inner.seed, inner.draws = seed, 0
-            inner.scene = inner.scene.replace(later=(), source_roles={}, given=frozenset())
+            inner.scene = inner.scene.replace(
+                later=(), source_roles={}, given=frozenset(), measured=(image, size)
+            )
             result = run(
                 dataclasses.replace(steps, declaration=Declaration()), {"image": image}, inner
             )
@@ -155,6 +172,10 @@ class Views(Op):
             stacked = context.each(functools.partial(view, steps), draws)
             made |= {name if k == "image" else f"{name}_{k}": v for k, v in stacked.items()}
         return made
+
+
+def _phase(step: Any) -> float:
+    return step.phase if isinstance(step, FusingOp) and step.aim is None else math.inf
 
 
 def _as_spec(spec: Any) -> str:

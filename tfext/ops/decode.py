@@ -32,7 +32,7 @@ class Decode(FusingOp):
 
     Attributes:
       channels: 1, 3, 4, or 0 for as many as the file has.
-      precise: Accepted for big_vision's sake. Decoding is always accurate.
+      precise: False lets a JPEG be resized before its colours are converted, which is faster.
       exif: Whether to apply the EXIF orientation.
       downscale: Lets the JPEG decoder shrink by 2, 4 or 8 ahead of a resize.
       max_pixels: A header that declares more is refused.
@@ -126,6 +126,7 @@ class Decode(FusingOp):
             self.downscale,
             background,
             strict=self.strict,
+            precise=self.precise,
         )
 
 

@@ -53,7 +53,7 @@ class Randaug(ColourOp):
         moved = self.moved_in(example, context)
         view = passes.whole_view(self, moved, example, context)
         draws = [Drawn(self.lottery(), *context.reserve_draw()) for _ in range(self.num_layers)]
-        steps = drawn_steps(draws, view.size)
+        steps = drawn_steps(draws, view.size, context.native)
         if self.p < 1:
             steps *= tf.cast(context.draw_uniform(1) < self.p, tf.float64)
         others = [each for each in moved if not isinstance(each[2], Image)]

@@ -54,7 +54,8 @@ class ToneOp(FusingOp):
             if dtype == tf.string:
                 raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
             tone, (taken, given) = self.tone(), self.spans()
-            if not (self.aim and dtype.is_integer):  # Or it may be a map, in any unit.
+            may_be_a_map = self.aim and dtype.is_integer and inkey not in context.scene.added_roles
+            if not may_be_a_map:  # Which may be in any unit.
                 units.require(self, inkey, picture, taken, context)
             context.scene = context.scene.with_spans({outkey: given})
             wanted, channels = tone.table().shape[1], shape[-1] if shape.rank else None

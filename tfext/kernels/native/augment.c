@@ -53,16 +53,17 @@ static void equalize(const int64_t *counts, int64_t total, uint8_t *table) {
 
 static int base_level(const double *values) { return CLAMP(values[1], 0, 255); }
 
-static uint8_t mapped(Code code, const double *values, int level) {
+// The steps up to POSTERIZE, which are faster than a look-up in a table.
+static void map_levels(Frame frame, Code code, const double *values, uint8_t *out) {
   switch (code) {
-    case BLEND: return blended(base_level(values), level, values[0]);
-    case SOLARIZE: return level < values[0] ? level : 255 - level;
-    case SOLARIZE_ADD: return level < 128 ? CLAMP(level + values[0], 0, 255) : level;
-    default: return level & -(1 << (8 - (int)CLAMP(values[0], 0, 8)));
+    case BLEND: blend_with_level(frame, base_level(values), values[0], out); break;
+    case SOLARIZE: solarize(frame, CLAMP(ceil(values[0]), 0, 256), out); break;
+    case SOLARIZE_ADD: add_to_dark(frame, CLAMP(floor(values[0]), -255, 255), out); break;
+    default: keep_bits(frame, -(1 << (8 - (int)CLAMP(values[0], 0, 8))), out);
   }
 }
 
-static void compose_table(Machine *self, Code code, const double *values, const uint8_t *given) {
+static void compose_table(Machine *self, Code code, const uint8_t *given) {
   int64_t stored[3][256];
   if (code == AUTOCONTRAST || code == EQUALIZE) count_levels(self->frame, stored);
   for (int channel = 0; channel < self->frame.channels; channel++) {
@@ -76,8 +77,7 @@ static void compose_table(Machine *self, Code code, const double *values, const 
       else
         stretch(counts, next);
     } else {
-      for (int level = 0; level < 256; level++)
-        next[level] = code == TABLE ? given[256 * channel + level] : mapped(code, values, level);
+      memcpy(next, given + 256 * channel, sizeof(next));
     }
     for (int level = 0; level < 256; level++) so_far[level] = next[so_far[level]];
   }
@@ -131,15 +131,22 @@ static const char *recolour(Machine *self, Code code, const double *values, cons
     STEP(false, floats_to_bytes((const float *)self->frame.data, count_of(self->frame), out));
     self->frame.type = TF_UINT8;
   }
-  if (code <= TABLE && (code != BLEND || self->has_tables)) {
+  if (code <= POSTERIZE) {
+    if (self->has_tables)
+      map_levels((Frame){(uint8_t *)self->tables, 3, 256, 1, TF_UINT8}, code, values,
+                 (uint8_t *)self->tables);
+    else
+      STEP(true, map_levels(self->frame, code, values, out));
+    return NULL;
+  }
+  if (code <= TABLE) {
     size_t offset = code == TABLE ? (size_t)values[0] * sizeof(Tables) : 0;
-    compose_table(self, code, values, offset ? (const uint8_t *)tables->data + offset : tables->data);
+    compose_table(self, code, offset ? (const uint8_t *)tables->data + offset : tables->data);
     return NULL;
   }
   flush_tables(self);
   Frame frame = self->frame;
-  if (code == BLEND || code == CONTRAST)
-    STEP(true, blend_with_level(frame, code == BLEND ? base_level(values) : mean_luma(frame), values[0], out));
+  if (code == CONTRAST) STEP(true, blend_with_level(frame, mean_luma(frame), values[0], out));
   if (code == SATURATION && frame.channels == 3) STEP(true, saturate(frame, values[0], values + 1, out));
   if (code == HUE && frame.channels == 3) STEP(true, shift_hue(frame, values[0], out));
   if (code == SHARPNESS) STEP(false, sharpen(frame, values[0], values[1], out));

@@ -51,6 +51,9 @@ int mean_luma(Frame);
 void blend_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
                   uint8_t *out);
 void blend_with_level(Frame, int level, float factor, uint8_t *out);
+void solarize(Frame, int16_t threshold, uint8_t *out);
+void add_to_dark(Frame, int16_t amount, uint8_t *out);
+void keep_bits(Frame, uint8_t mask, uint8_t *out);
 void saturate(Frame, float factor, const double *luma_weights, uint8_t *out);
 void shift_hue(Frame, float shift, uint8_t *out);
 void floats_to_bytes(const float *, int64_t count, uint8_t *out);

@@ -2,50 +2,65 @@
 
 #ifdef X86_VARIANTS
 #include <immintrin.h>
+#include <string.h>
 
 #define AVX2 __attribute__((target("avx2")))
 
+// Pixels go in fours, of which the last may overlap the one before.
+INLINE int64_t four_at(int64_t i, const Taps *taps) { return MIN(i, taps->count - 4); }
+
 // Of each four pixels and each tap: a vector for the pixels 0 and 2, and one for 1 and 3.
 const float *spread_rgb_weights(Call *call, const Taps *taps) {
-  if (!__builtin_cpu_supports("avx2")) return NULL;
-  char *room = call_buffer(call, taps->count * taps->width + 2, 4 * sizeof(float));
+  if (!__builtin_cpu_supports("avx2") || taps->count < 4) return NULL;
+  char *room = call_buffer(call, (taps->count + 3) * taps->width + 2, 4 * sizeof(float));
   if (!room) return NULL;
   __m128 *spread = (__m128 *)(room + -(uintptr_t)room % 32), *next = spread;
-  for (int64_t i = 0; i + 4 <= taps->count; i += 4)
+  for (int64_t i = 0; i < taps->count; i += 4)
     for (int tap = 0; tap < taps->width; tap++)
       for (int k = 0; k < 4; k++)
-        *next++ = _mm_set1_ps(taps->weights[(i + k / 2 + k % 2 * 2) * taps->width + tap]);
+        *next++ =
+            _mm_set1_ps(taps->weights[(four_at(i, taps) + k / 2 + k % 2 * 2) * taps->width + tap]);
   return (const float *)spread;
 }
 
-AVX2 INLINE int64_t blend_fours(const float *row, const Taps *taps, int width, const __m256 *weights,
-                                uint8_t *out) {
+// Three bytes for each pixel, and four more.
+AVX2 INLINE __m128i blend_four(const float *row, const int32_t *first, int width,
+                               const __m256 *weights) {
   const __m128i without_fourths = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
-  const int32_t *first = taps->first;
-  int64_t i = 0;
-  for (int64_t count = taps->count; i + 6 <= count; i += 4) {  // Each store spills by four bytes.
-    const float *a = row + 3 * (int64_t)first[i], *b = row + 3 * (int64_t)first[i + 1];
-    const float *c = row + 3 * (int64_t)first[i + 2], *d = row + 3 * (int64_t)first[i + 3];
-    __m256 even = _mm256_loadu2_m128(c, a) * weights[0], odd = _mm256_loadu2_m128(d, b) * weights[1];
-    for (int tap = 1; tap < width; tap++) {
-      even += _mm256_loadu2_m128(c + 3 * tap, a + 3 * tap) * weights[2 * tap];
-      odd += _mm256_loadu2_m128(d + 3 * tap, b + 3 * tap) * weights[2 * tap + 1];
-    }
-    weights += 2 * width;
-    __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(even), _mm256_cvtps_epi32(odd));
-    __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
-    _mm_storeu_si128((__m128i *)(out + 3 * i), _mm_shuffle_epi8(bytes, without_fourths));
+  const float *a = row + 3 * (int64_t)first[0], *b = row + 3 * (int64_t)first[1];
+  const float *c = row + 3 * (int64_t)first[2], *d = row + 3 * (int64_t)first[3];
+  __m256 even = _mm256_loadu2_m128(c, a) * weights[0], odd = _mm256_loadu2_m128(d, b) * weights[1];
+  for (int tap = 1; tap < width; tap++) {
+    even += _mm256_loadu2_m128(c + 3 * tap, a + 3 * tap) * weights[2 * tap];
+    odd += _mm256_loadu2_m128(d + 3 * tap, b + 3 * tap) * weights[2 * tap + 1];
   }
-  return i;
+  __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(even), _mm256_cvtps_epi32(odd));
+  __m128i bytes =
+      _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+  return _mm_shuffle_epi8(bytes, without_fourths);
 }
 
-AVX2 int64_t blend_rgb(const float *row, const Taps *taps, const float *spread, uint8_t *out) {
+AVX2 INLINE void blend_fours(const float *row, const Taps *taps, int width, const __m256 *weights,
+                             uint8_t *out) {
+  const int32_t *first = taps->first;
+  int64_t i = 0;
+  for (int64_t count = taps->count; i + 6 <= count; i += 4, weights += 2 * width)
+    _mm_storeu_si128((__m128i *)(out + 3 * i), blend_four(row, first + i, width, weights));
+  for (; i < taps->count; i += 4, weights += 2 * width) {
+    __m128i bytes = blend_four(row, first + four_at(i, taps), width, weights);
+    memcpy(out + 3 * four_at(i, taps), &bytes, 12);
+  }
+}
+
+AVX2 void blend_rgb(const float *row, const Taps *taps, const float *spread, uint8_t *out) {
   const __m256 *weights = (const __m256 *)spread;
   switch (taps->width) {
-    case 2: return blend_fours(row, taps, 2, weights, out);
-    case 3: return blend_fours(row, taps, 3, weights, out);
-    case 4: return blend_fours(row, taps, 4, weights, out);
-    default: return blend_fours(row, taps, taps->width, weights, out);
+    case 2: blend_fours(row, taps, 2, weights, out); break;
+    case 3: blend_fours(row, taps, 3, weights, out); break;
+    case 4: blend_fours(row, taps, 4, weights, out); break;
+    case 5: blend_fours(row, taps, 5, weights, out); break;
+    case 6: blend_fours(row, taps, 6, weights, out); break;
+    default: blend_fours(row, taps, taps->width, weights, out);
   }
 }
 
@@ -53,36 +68,50 @@ AVX2 INLINE __m256 widened(const uint8_t *bytes) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)bytes)));
 }
 
-AVX2 INLINE void blend_eights(const uint8_t *rows, int64_t stride, const float *weights, int count,
-                              bool add, int64_t length, float *out) {
-  __m256 spread[4];
-  for (int row = 0; row < count; row++) spread[row] = _mm256_set1_ps(weights[row]);
-  for (int64_t i = 0; i < length; i += 8) {
-    __m256 sum = spread[0] * widened(rows + i);
-    for (int row = 1; row < count; row++) sum += spread[row] * widened(rows + row * stride + i);
-    if (add) sum += _mm256_loadu_ps(out + i);
-    _mm256_storeu_ps(out + i, sum);
+// Sums as `blend_byte_rows` does: what is over a multiple of four rows, and then each four.
+AVX2 INLINE __m256 blend_eight(const uint8_t *rows, int64_t stride, const float *restrict weights,
+                               int count) {
+  __m256 total = weights[0] * widened(rows);
+  int row = 1;
+  for (; row < (count - 1) % 4 + 1; row++) total += weights[row] * widened(rows + row * stride);
+  for (; row < count; row += 4) {
+    __m256 sum = weights[row] * widened(rows + row * stride);
+    for (int next = row + 1; next < row + 4; next++)
+      sum += weights[next] * widened(rows + next * stride);
+    total += sum;
+  }
+  return total;
+}
+
+// The last eight values may overlap those before.
+AVX2 INLINE void blend_eights(const uint8_t *rows, int64_t stride, const float *restrict weights,
+                              int count, int64_t length, float *restrict out) {
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < length - 8; i += 8)
+    _mm256_storeu_ps(out + i, blend_eight(rows + i, stride, weights, count));
+  _mm256_storeu_ps(out + length - 8, blend_eight(rows + length - 8, stride, weights, count));
+}
+
+AVX2 static void blend_long_rows(const uint8_t *rows, int64_t stride, const float *restrict weights,
+                                 int count, int64_t length, float *restrict out) {
+  switch (count) {
+    case 1: blend_eights(rows, stride, weights, 1, length, out); break;
+    case 2: blend_eights(rows, stride, weights, 2, length, out); break;
+    case 3: blend_eights(rows, stride, weights, 3, length, out); break;
+    case 4: blend_eights(rows, stride, weights, 4, length, out); break;
+    case 5: blend_eights(rows, stride, weights, 5, length, out); break;
+    case 6: blend_eights(rows, stride, weights, 6, length, out); break;
+    case 7: blend_eights(rows, stride, weights, 7, length, out); break;
+    case 8: blend_eights(rows, stride, weights, 8, length, out); break;
+    default: blend_eights(rows, stride, weights, count, length, out);
   }
 }
 
-AVX2 static void blend_row_groups(const uint8_t *rows, int64_t stride, const float *weights,
-                                  int count, int64_t length, float *out) {
-  int done = (count - 1) % 4 + 1;
-  switch (done) {
-    case 1: blend_eights(rows, stride, weights, 1, false, length, out); break;
-    case 2: blend_eights(rows, stride, weights, 2, false, length, out); break;
-    case 3: blend_eights(rows, stride, weights, 3, false, length, out); break;
-    default: blend_eights(rows, stride, weights, 4, false, length, out);
-  }
-  for (; done < count; done += 4)
-    blend_eights(rows + done * stride, stride, weights + done, 4, true, length, out);
-}
-
-int64_t blend_most_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
-                        int64_t length, float *out) {
-  if (!__builtin_cpu_supports("avx2")) return 0;
-  blend_row_groups(rows, stride, weights, count, length & -8, out);
-  return length & -8;
+bool blended_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
+                  int64_t length, float *out) {
+  if (!__builtin_cpu_supports("avx2") || length < 8) return false;
+  blend_long_rows(rows, stride, weights, count, length, out);
+  return true;
 }
 
 // Packing undoes the order that unpacking leaves, so no value has to cross the vector's halves.
@@ -104,7 +133,8 @@ AVX2 static void blend_thirty_twos(const uint8_t *bases, const uint8_t *values, 
     __m256i a = _mm256_loadu_si256((const __m256i *)(bases + i));
     __m256i b = _mm256_loadu_si256((const __m256i *)(values + i));
     __m256i low = blend_words(_mm256_unpacklo_epi8(a, zero), _mm256_unpacklo_epi8(b, zero), spread);
-    __m256i high = blend_words(_mm256_unpackhi_epi8(a, zero), _mm256_unpackhi_epi8(b, zero), spread);
+    __m256i high =
+        blend_words(_mm256_unpackhi_epi8(a, zero), _mm256_unpackhi_epi8(b, zero), spread);
     _mm256_storeu_si256((__m256i *)(out + i), _mm256_packus_epi16(low, high));
   }
 }
@@ -114,6 +144,15 @@ int64_t blend_most_levels(const uint8_t *bases, const uint8_t *values, float fac
   if (!__builtin_cpu_supports("avx2")) return 0;
   blend_thirty_twos(bases, values, factor, length & -32, out);
   return length & -32;
+}
+
+void stream_out(void *out, const void *in, size_t bytes) {
+  size_t done = MIN(-(uintptr_t)out % 16, bytes);
+  memcpy(out, in, done);
+  for (; done + 16 <= bytes; done += 16)
+    _mm_stream_si128((__m128i *)((char *)out + done),
+                     _mm_loadu_si128((const __m128i *)((const char *)in + done)));
+  memcpy((char *)out + done, (const char *)in + done, bytes - done);
 }
 
 #endif

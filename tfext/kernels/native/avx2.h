@@ -1,25 +1,33 @@
-// Loops that compilers vectorise badly, written out for AVX2. Each does the start of its work, and
-// tells how much: nothing on other processors. The portable loop, whose bits it gives, does the rest.
+// Loops that compilers vectorise badly, written out for AVX2. Each gives the bits of the portable
+// loop, which does whatever it leaves: on other processors, everything.
 #pragma once
 
 #include "taps.h"
+
+enum { MIN_STREAMED_BYTES = 16 << 20 };  // No cache would hold such an output until it is read.
 
 #ifdef X86_VARIANTS
 
 // The horizontal pass of RGB bytes, by weights that `spread_rgb_weights` gave, unless that was NULL.
 const float *spread_rgb_weights(Call *, const Taps *);
-int64_t blend_rgb(const float *row, const Taps *, const float *spread, uint8_t *out);
-// Of `blend_byte_rows`, and of `blend_levels`.
-int64_t blend_most_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
-                        int64_t length, float *out);
+void blend_rgb(const float *row, const Taps *, const float *spread, uint8_t *out);
+// Tells whether it has done the work of `blend_byte_rows`.
+bool blended_rows(const uint8_t *rows, int64_t stride, const float *weights, int count, int64_t length,
+                  float *out);
+// Tells how much it has done of that of `blend_levels`.
 int64_t blend_most_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
                           uint8_t *out);
+// A `memcpy` that does not first read `out` into the cache. Call `end_streaming` after the last.
+void stream_out(void *out, const void *in, size_t bytes);
+#define end_streaming() __builtin_ia32_sfence()
 
 #else
 
 #define spread_rgb_weights(...) NULL
-#define blend_rgb(...) 0
-#define blend_most_rows(...) 0
+#define blend_rgb(...) (void)0
+#define blended_rows(...) false
 #define blend_most_levels(...) 0
+#define stream_out memcpy
+#define end_streaming() (void)0
 
 #endif

@@ -21,6 +21,7 @@ typedef struct {
   int32_t wide;       // Wants uint16.
   int32_t reduction;  // Of a JPEG: 1, 2, 4 or 8.
   int32_t flattens, background[3];
+  int32_t may_resize;  // Lets the decoder resize before it converts colours. SavedModels may lack it.
 } Wanted;
 
 static inline uint32_t big_endian(const uint8_t *bytes, int count) {
@@ -36,7 +37,7 @@ bool next_chunk(Bytes file, size_t *at, const uint8_t **name, Bytes *content);
 
 // Each decoder gives grey or RGB, with or without alpha, as uint8 or uint16.
 // jpeg/: only the part that the plan reads. Damage that leaves a picture sets `warning`.
-const char *decode_jpeg(Call *, Bytes file, const Header *, const Wanted *, const Plan *,
+const char *decode_jpeg(Call *, Bytes file, const Header *, const Wanted *, Plan *,
                         Pixels *part, const char **warning);
 // png.c: only the first `rows` are sure to be right.
 const char *decode_png(Call *, Bytes file, const Wanted *, int64_t rows, Pixels *whole);

@@ -52,6 +52,23 @@ void blend_with_level(Frame frame, int level, float factor, uint8_t *out) {
     blend_levels(bases, frame.data + start, factor, MIN(4 * BLOCK, total - start), out + start);
 }
 
+// `out` is the frame itself or lies apart, which a compiler cannot know.
+#define EACH_LEVEL(result)                                         \
+  _Pragma("GCC ivdep") for (int64_t i = 0, count = count_of(frame); i < count; i++) { \
+    int16_t level = frame.data[i];                                 \
+    out[i] = result;                                               \
+  }
+
+VECTORISED void solarize(Frame frame, int16_t threshold, uint8_t *out) {
+  EACH_LEVEL(level < threshold ? level : 255 - level)
+}
+
+VECTORISED void add_to_dark(Frame frame, int16_t amount, uint8_t *out) {
+  EACH_LEVEL(level < 128 ? CLAMP((int16_t)(level + amount), 0, 255) : level)
+}
+
+VECTORISED void keep_bits(Frame frame, uint8_t mask, uint8_t *out) { EACH_LEVEL(level & mask) }
+
 typedef struct {
   uint8_t red[BLOCK], green[BLOCK], blue[BLOCK];
 } Planes;

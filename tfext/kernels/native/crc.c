@@ -8,7 +8,11 @@
 
 static uint32_t table[8][256];  // What a byte adds, when so many bytes follow it.
 
-__attribute__((constructor)) static void fill_table(void) {
+// The instruction takes three cycles, so three lanes of so many bytes are summed side by side.
+enum { LANE = 512 };
+static uint32_t past_a_lane[4][256];  // What each byte of a sum becomes, after a lane of zeros.
+
+__attribute__((constructor)) static void fill_tables(void) {
   for (uint32_t byte = 0; byte < 256; byte++) {
     uint32_t crc = byte;
     for (int bit = 1; bit <= 64; bit++) {
@@ -16,13 +20,36 @@ __attribute__((constructor)) static void fill_table(void) {
       if (bit % 8 == 0) table[bit / 8 - 1][byte] = crc;
     }
   }
+  for (uint32_t byte = 0; byte < 256; byte++)
+    for (uint32_t zeros = 1, crc = byte; zeros <= LANE; zeros++) {
+      crc = crc >> 8 ^ table[0][crc & 255];
+      if (LANE - zeros < 4) past_a_lane[LANE - zeros][byte] = crc;
+    }
 }
 
 #ifdef X86_VARIANTS
-__attribute__((target("sse4.2"))) static uint32_t add_words_in_hardware(uint64_t crc,
-                                                                        const uint8_t *data,
-                                                                        size_t words) {
-  for (uint64_t word; words--; data += 8) crc = __builtin_ia32_crc32di(crc, (memcpy(&word, data, 8), word));
+#define SSE4 __attribute__((target("sse4.2")))
+
+SSE4 INLINE uint64_t add_word(uint64_t crc, const uint8_t *data) {
+  uint64_t word;
+  memcpy(&word, data, 8);
+  return __builtin_ia32_crc32di(crc, word);
+}
+
+static uint32_t joined(uint32_t crc, uint32_t of_next_lane) {
+  for (int byte = 0; byte < 4; byte++) of_next_lane ^= past_a_lane[byte][crc >> 8 * byte & 255];
+  return of_next_lane;
+}
+
+SSE4 static uint32_t add_words_in_hardware(uint64_t crc, const uint8_t *data, size_t words) {
+  for (; words >= 3 * LANE / 8; words -= 3 * LANE / 8, data += 3 * LANE) {
+    uint64_t sums[3] = {crc};
+    for (int at = 0; at < LANE; at += 8)
+      for (int lane = 0; lane < 3; lane++)
+        sums[lane] = add_word(sums[lane], data + lane * LANE + at);
+    crc = joined(joined(sums[0], sums[1]), sums[2]);
+  }
+  for (; words--; data += 8) crc = add_word(crc, data);
   return crc;
 }
 #endif

@@ -2,6 +2,7 @@
 // wrong with a file is a value in their outputs.
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "codecs.h"
 
@@ -68,8 +69,10 @@ static const char *decode(Call *call) {
   const Tensor *data = &call->inputs[0], *options = &call->inputs[2];
   const Tensor *fill = &call->inputs[3], *tone = &call->inputs[4];
   REQUIRE(data->count == 1, "it takes one file");
-  REQUIRE(options->count * sizeof(int32_t) == sizeof(Wanted), "the options have the wrong length");
-  const Wanted *wanted = options->data;
+  size_t given = options->count * sizeof(int32_t);
+  REQUIRE(given == sizeof(Wanted) || given == offsetof(Wanted, may_resize),
+          "the options have the wrong length");
+  const Wanted *wanted = memcpy(&(Wanted){0}, options->data, given);
   int32_t reduction = wanted->reduction;
   REQUIRE((uint32_t)wanted->channels <= 4 && (uint32_t)wanted->wide <= 1 &&
               !(wanted->stored && wanted->flattens) &&

@@ -20,7 +20,8 @@ void sharpen(Frame frame, float factor, float rounding, uint8_t *out) {
   int64_t stride = frame.width * frame.channels;
   memcpy(out, frame.data, count_of(frame));  // The outermost pixels stay.
   for (int64_t y = 1; frame.width > 2 && y < frame.height - 1; y++)
-    sharpen_row(frame.data + y * stride, stride, frame.channels, factor, rounding, out + y * stride);
+    sharpen_row(frame.data + y * stride, stride, frame.channels, factor, rounding,
+                out + y * stride);
 }
 
 // The place within `size` that `at` mirrors, with the edge pixel counted twice.
@@ -30,38 +31,49 @@ static int64_t reflected(int64_t at, int64_t size) {
   return at < size ? at : 2 * size - 1 - at;
 }
 
-VECTORISED static void add_byte_pair(const uint8_t *restrict a, const uint8_t *restrict b,
-                                     float weight, int64_t length, float *restrict sum) {
-  for (int64_t i = 0; i < length; i++) sum[i] += weight * (uint16_t)(a[i] + b[i]);
-}
+typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
 
-VECTORISED static void blur_across(const float *restrict row, const float *weights, int radius,
-                                   int64_t step, int64_t length, float *restrict sum) {
-  for (int64_t i = 0; i < length; i++) sum[i] = 2 * weights[0] * row[i];
-  for (int tap = 1; tap <= radius; tap++) {
-    const float *left = row - tap * step, *right = row + tap * step, weight = weights[tap];
-    for (int64_t i = 0; i < length; i++) sum[i] += weight * (left[i] + right[i]);
+enum { VECTORS = 4, AT_ONCE = 8 * VECTORS };  // Rows are padded to a multiple of it.
+
+// The weighted sum of so many pairs of rows.
+VECTORISED static void blend_pairs(const float **pairs, const float *weights, int count,
+                                   int64_t length, float *out) {
+  for (int64_t i = 0; i < length; i += AT_ONCE) {
+    Floats sums[VECTORS] = {0};
+    for (int tap = 0; tap < count; tap++) {
+      const Floats *a = (const Floats *)(pairs[2 * tap] + i),
+                   *b = (const Floats *)(pairs[2 * tap + 1] + i);
+      for (int k = 0; k < VECTORS; k++) sums[k] += weights[tap] * (a[k] + b[k]);
+    }
+    for (int k = 0; k < VECTORS; k++) ((Floats *)(out + i))[k] = sums[k];
   }
 }
 
 bool blur(Call *call, Frame frame, double sigma, uint8_t *out) {
   int radius = 3.5 * sigma + 0.5;  // What lies further out weighs under a tenth of a level.
-  int64_t step = frame.channels, length = frame.width * step;
+  int64_t step = frame.channels, length = frame.width * step,
+          padded = (length + AT_ONCE - 1) & -AT_ONCE;
+  int64_t kept = MIN(2 * radius + 1, frame.height);  // The last rows, as floats.
   float *weights = call_buffer(call, radius + 1, sizeof(float)), total = 0;
-  float *padded = call_buffer(call, length + 2 * radius * step, sizeof(float));
-  float *sum = call_buffer(call, length, sizeof(float));
-  if (!weights || !padded || !sum) return false;
+  const float **down = call_buffer(call, 4 * (radius + 1), sizeof(float *));
+  float *rows = call_scratch(call, (kept + 2) * padded + 2 * radius * step, sizeof(float));
+  if (!weights || !down || !rows) return false;
+  const float **across = down + 2 * (radius + 1);
+  float *sum = rows + kept * padded, *row = sum + padded + radius * step;
   // Taps come in pairs, and the middle one is its own other half.
-  for (int tap = 0; tap <= radius; tap++)
+  for (int tap = 0; tap <= radius; tap++) {
     total += 2 * (weights[tap] = tap ? exp(-0.5 * tap * tap / (sigma * sigma)) : 0.5);
+    across[2 * tap] = row - tap * step, across[2 * tap + 1] = row + tap * step;
+  }
   for (int tap = 0; tap <= radius; tap++) weights[tap] /= total;
 
-  float *row = padded + radius * step;
-  for (int64_t y = 0; y < frame.height; y++) {
-    memset(row, 0, length * sizeof(float));
-    for (int tap = 0; tap <= radius; tap++)
-      add_byte_pair(frame.data + reflected(y - tap, frame.height) * length,
-                    frame.data + reflected(y + tap, frame.height) * length, weights[tap], length, row);
+  for (int64_t y = 0, converted = 0; y < frame.height; y++) {
+    for (; converted < MIN(y + radius + 1, frame.height); converted++)
+      bytes_to_floats(frame.data + converted * length, length, rows + converted % kept * padded);
+    for (int i = 0; i < 2 * (radius + 1); i++)
+      down[i] = rows + (uint32_t)reflected(y + (i % 2 ? i / 2 : -i / 2), frame.height) %
+                           (uint32_t)kept * padded;
+    blend_pairs(down, weights, radius + 1, length, row);
     for (int64_t beyond = 1; beyond <= radius; beyond++) {
       int64_t left = -beyond, right = frame.width - 1 + beyond;
       for (int k = 0; k < step; k++) {
@@ -69,7 +81,7 @@ bool blur(Call *call, Frame frame, double sigma, uint8_t *out) {
         row[right * step + k] = row[reflected(right, frame.width) * step + k];
       }
     }
-    blur_across(row, weights, radius, step, length, sum);
+    blend_pairs(across, weights, radius + 1, length, sum);
     round_to_bytes(sum, length, out + y * length);
   }
   return true;

@@ -1,6 +1,7 @@
 // TfextFinish: tones, erases and mixes a batch, and writes each of its values once.
 #include <string.h>
 
+#include "avx2.h"
 #include "render.h"
 #include "rows.h"
 
@@ -74,20 +75,27 @@ static const char *finish(Call *call) {
   Batch self = {images, values, erasures->count ? erasures->data : NULL, tones ? &tone : NULL,
                 images->count / count / length, dims[0], dims[1], dims[2]};
   float *other = call_buffer(call, length, sizeof(float));
-  REQUIRE(other, OUT_OF_MEMORY);
+  float *own = call_buffer(call, length, sizeof(float));
+  REQUIRE(other && own, OUT_OF_MEMORY);
+  size_t row_bytes = length * values->item_bytes;
+  bool streams = count * self.rows * row_bytes >= MIN_STREAMED_BYTES;
   for (int64_t example = 0; example < count; example++) {
     const Mixing *mixing = mixes ? (const Mixing *)mixings->data + example : NULL;
     float share = mixes ? ((const float *)shares->data)[example] : 0;
     REQUIRE(!mixes || (mixing->partner >= 0 && mixing->partner < count), "no such partner");
-    for (int64_t row = 0; row < self.rows; row++, out += length * values->item_bytes) {
-      make_row(&self, example, row, out);
-      if (!mixes) continue;
-      span(&self, mixing->box, row, &start, &end);
-      if (share || start < end) make_row(&self, mixing->partner, row, (uint8_t *)other);
-      if (share) blend_in(other, share, length, (float *)out);
-      memcpy((float *)out + start, other + start, (end - start) * sizeof(float));
+    for (int64_t row = 0; row < self.rows; row++, out += row_bytes) {
+      void *made = streams ? (void *)own : out;
+      make_row(&self, example, row, made);
+      if (mixes) {
+        span(&self, mixing->box, row, &start, &end);
+        if (share || start < end) make_row(&self, mixing->partner, row, (uint8_t *)other);
+        if (share) blend_in(other, share, length, made);
+        memcpy((float *)made + start, other + start, (end - start) * sizeof(float));
+      }
+      if (streams) stream_out(out, made, row_bytes);
     }
   }
+  end_streaming();
   return NULL;
 }
 

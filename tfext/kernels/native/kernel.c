@@ -7,11 +7,6 @@
 
 const char OUT_OF_MEMORY[] = "not enough memory";
 
-// Comes before each piece of scratch memory, and chains a call's pieces.
-typedef struct {
-  _Alignas(max_align_t) void *earlier;
-} Link;
-
 Bytes string_at(const Tensor *strings, int64_t index) {
   const TF_TString *string = (const TF_TString *)strings->data + index;
   return (Bytes){(const uint8_t *)TF_StringGetDataPointer(string), TF_StringGetSize(string)};
@@ -46,21 +41,6 @@ void *call_output(Call *call, TF_DataType type, int rank, const int64_t *dims) {
   if (!tensor) return NULL;
   call->outputs[call->num_outputs++] = tensor;
   return bytes ? TF_TensorData(tensor) : (void *)call;  // An empty tensor has no address.
-}
-
-void *call_buffer(Call *call, size_t count, size_t item_bytes) {
-  size_t bytes;
-  if (__builtin_mul_overflow(count, item_bytes, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
-  Link *link = malloc(sizeof(Link) + bytes);
-  if (!link) return NULL;
-  link->earlier = call->scratch;
-  call->scratch = link;
-  return link + 1;
-}
-
-void *call_scratch(Call *call, size_t count, size_t item_bytes) {
-  void *data = call_buffer(call, count, item_bytes);
-  return data ? memset(data, 0, count * item_bytes) : NULL;
 }
 
 const char *call_verdict(Call *call, bool sound, const char *note) {
@@ -101,10 +81,7 @@ void call_kernel(Kernel *kernel, TF_OpKernelContext *context) {
 
   for (int i = 0; i < call.num_outputs; i++) TF_DeleteTensor(call.outputs[i]);
   for (int i = 0; i < MAX_INPUTS && handles[i]; i++) TF_DeleteTensor(handles[i]);
-  for (Link *link = call.scratch, *earlier; link; link = earlier) {
-    earlier = link->earlier;
-    free(link);
-  }
+  release_scratch(&call.scratch);
   TF_DeleteStatus(call.status);
 }
 

@@ -35,6 +35,12 @@ typedef struct {
 } Bytes;
 
 typedef struct {
+  char *block;
+  size_t used;
+  void *pieces;
+} Scratch;
+
+typedef struct {
   int num_inputs;
   Tensor inputs[MAX_INPUTS];
   // The rest belongs to kernel.c.
@@ -42,7 +48,7 @@ typedef struct {
   TF_Status *status;
   TF_Tensor *outputs[MAX_OUTPUTS];
   int num_outputs;
-  void *scratch;
+  Scratch scratch;
 } Call;
 
 // A kernel returns NULL, or what is wrong with how it was called. That throws. What is wrong with
@@ -67,6 +73,7 @@ void *call_output(Call *, TF_DataType, int rank, const int64_t *dims);
 // Both last until the kernel returns, and only scratch is zeroed.
 void *call_scratch(Call *, size_t count, size_t item_bytes);
 void *call_buffer(Call *, size_t count, size_t item_bytes);
+void release_scratch(Scratch *);
 
 // Makes the next two outputs: whether the data is sound, and a note on it, which may be NULL.
 const char *call_verdict(Call *, bool sound, const char *note);

@@ -96,12 +96,13 @@ static const void *resample_row(const Renderer *self, int64_t y, void *space) {
   else
     blend_float_rows((const float *)row, image->stride / sizeof(float), weights, count, length,
                      self->blended);
-  int64_t done = self->rgb_weights ? blend_rgb(self->blended, across, self->rgb_weights, space) : 0;
-  Taps rest = *across;
-  rest.count -= done, rest.first += done, rest.weights += done * rest.width;
-  blend_pixels(self->blended, &rest, image->channels, bytes, self->resized);
+  if (self->rgb_weights) {
+    blend_rgb(self->blended, across, self->rgb_weights, space);
+    return space;
+  }
+  blend_pixels(self->blended, across, image->channels, bytes, self->resized);
   if (!bytes) return self->resized;
-  round_to_bytes(self->resized, rest.count * image->channels, (uint8_t *)space + 3 * done);
+  round_to_bytes(self->resized, across->count * image->channels, space);
   return space;
 }
 
@@ -166,15 +167,16 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   if (blends && image.type == TF_UINT8 && channels == 3)
     self.rgb_weights = spread_rgb_weights(call, &plan->across);
   size_t pixel_bytes = channels * fill->item_bytes, row_bytes = width * pixel_bytes;
-  uint8_t *padding = call_buffer(call, row_bytes, 1), *column = call_buffer(call, row_bytes, 1);
-  REQUIRE(self.blended && self.resized && self.pixels && padding && column, OUT_OF_MEMORY);
+  uint8_t *padding = call_buffer(call, row_bytes, 1), *spare = call_buffer(call, row_bytes, 1);
+  REQUIRE(self.blended && self.resized && self.pixels && padding && spare, OUT_OF_MEMORY);
   repeat_pixel(fill->data, fill->count * fill->item_bytes, width * channels / fill->count, padding);
 
   size_t left = plan->across.before * pixel_bytes, right = left + plan->across.count * pixel_bytes;
+  bool streams = !transposed && frames * height * row_bytes >= MIN_STREAMED_BYTES;
   for (int64_t done = 0; done < frames * height; done++) {
     int64_t y = done % height;
     if (done && !y) out += height * row_bytes, self.image.data += clip->dims[1] * image.stride;
-    uint8_t *row = transposed ? column : out + y * row_bytes;
+    uint8_t *row = transposed || streams ? spare : out + y * row_bytes;
     int64_t shown = y - plan->down.before;
     if (shown >= 0 && shown < plan->down.count && plan->across.count) {
       memcpy(row, padding, left);
@@ -184,7 +186,9 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
       memcpy(row, padding, row_bytes);
     }
     if (transposed) spread_pixels(row, width, pixel_bytes, height, out + y * pixel_bytes);
+    if (streams) stream_out(out + y * row_bytes, row, row_bytes);
   }
+  end_streaming();
   return NULL;
 }
 

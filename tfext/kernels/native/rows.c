@@ -19,8 +19,7 @@ INLINE void blend_bytes(const uint8_t *restrict rows, int64_t stride,
 
 void blend_byte_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
                      int64_t length, float *out) {
-  int64_t most = blend_most_rows(rows, stride, weights, count, length, out);
-  rows += most, length -= most, out += most;
+  if (blended_rows(rows, stride, weights, count, length, out)) return;
   int done = (count - 1) % 4 + 1;
   switch (done) {
     case 1: blend_bytes(rows, stride, weights, 1, false, length, out); break;

@@ -10,20 +10,20 @@ typedef struct {
   float centre, stretch;
 } Span;
 
-static float triangle(float x) { return MAX(1 - fabsf(x), 0); }
+INLINE float triangle(float x) { return MAX(1 - fabsf(x), 0); }
 
-static float keys_cubic(float x) {
+INLINE float keys_cubic(float x) {
   x = fabsf(x);
   if (x >= 2) return 0;
   return x >= 1 ? ((-0.5f * x + 2.5f) * x - 4) * x + 2 : (1.5f * x - 2.5f) * x * x + 1;
 }
 
-static Span around(float centre, float radius, float stretch) {
+INLINE Span around(float centre, float radius, float stretch) {
   float reach = radius * stretch;
   return (Span){floorf(centre - reach) + 1, ceilf(centre + reach) - 1, centre, stretch};
 }
 
-static Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out) {
+INLINE Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out) {
   bool aligned = (filter == NEAREST_ALIGNED || filter == BILINEAR_ALIGNED) && out > 1;
   float scale = aligned ? (in - 1) / (float)(out - 1) : in / (float)out;
   float middle = (pixel + 0.5f) * scale;
@@ -51,14 +51,14 @@ static Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out
   }
 }
 
-static Span span_of(const Axis *axis, Filter filter, int64_t pixel) {
+INLINE Span span_of(const Axis *axis, Filter filter, int64_t pixel) {
   Span span = unclipped_span(filter, pixel, axis->window_size, axis->scaled);
   span.first = CLAMP(span.first, 0, axis->window_size - 1);
   span.last = CLAMP(span.last, span.first, axis->window_size - 1);
   return span;
 }
 
-static float weight_of(Filter filter, Span span, int64_t pixel) {
+INLINE float weight_of(Filter filter, Span span, int64_t pixel) {
   if (span.first == span.last) return 1;
   if (filter == AREA) return MIN(pixel + 1, span.centre + span.stretch) - MAX(pixel, span.centre);
   float distance = (pixel - span.centre) / span.stretch;
@@ -66,16 +66,16 @@ static float weight_of(Filter filter, Span span, int64_t pixel) {
   return cubic ? keys_cubic(distance) : triangle(distance);
 }
 
-static int64_t stored_position(const Axis *axis, int64_t pixel) {
+INLINE int64_t stored_position(const Axis *axis, int64_t pixel) {
   pixel = axis->window_start + (axis->flip_before ? axis->window_size - 1 - pixel : pixel);
   return axis->source_reversed ? axis->source_size - 1 - pixel : pixel;
 }
 
-static int64_t first_stored(const Axis *axis, Span span) {
+INLINE int64_t first_stored(const Axis *axis, Span span) {
   return MIN(stored_position(axis, span.first), stored_position(axis, span.last));
 }
 
-const char *find_taps(Call *call, const Axis *axis, Filter filter, Taps *taps) {
+VECTORISED const char *find_taps(Call *call, const Axis *axis, Filter filter, Taps *taps) {
   *taps = (Taps){.before = axis->size, .width = 1};
   if (axis->high <= axis->low) return NULL;
   REQUIRE(axis->window_size > 0, "the image is empty");

@@ -8,6 +8,7 @@
 
 typedef enum {
   TF_FLOAT = 1,
+  TF_DOUBLE = 2,
   TF_INT32 = 3,
   TF_UINT8 = 4,
   TF_STRING = 7,

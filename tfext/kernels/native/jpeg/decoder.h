@@ -10,7 +10,7 @@
 //              reaches an MCU that the scout saw start too. So no guess can change the result.
 //   memory.c   keeps those places under the file's hash (hash.c), which spares the next survey.
 //   planes.c   decodes the window's blocks alone, from several places at once, through idct.h.
-//   rgb.c      upsamples and converts colours.
+//   rgb.c      upsamples and converts colours. resize.c stands in for it where that may be less exact.
 //
 // huffman.c makes the tables with which scouts and decoders take a step without a branch, so that
 // the processor can overlap their steps. libjpeg.c reads the header, and decodes whatever a step
@@ -24,7 +24,7 @@
 
 #define MODERN __attribute__((target("avx2,bmi,bmi2,pclmul")))
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 enum { MAX_BLOCKS = 10, MCUS_A_PLACE = 8 };
 enum { SLACK = 64 };  // Bytes that vector loops may touch beyond a buffer's content.
@@ -97,5 +97,6 @@ Tables *make_tables(Call *, const Scan *);
 bool survey(Call *, const Scan *, const Bits *, Tables *, Place *places);
 bool fill_planes(const Scan *, const Bits *, const Tables *, const Place *, Box mcus, const Plane *);
 bool planes_to_rgb(Call *, const Scan *, const Plane *, Box window, Pixels *);
+bool resize_planes(Call *, const Scan *, const Plane *, const Plan *, Pixels *);
 
 #endif

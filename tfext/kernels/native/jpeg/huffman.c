@@ -100,7 +100,8 @@ enum { TOO_FAR = 0x3000 | (0xFF & ~LONGEST_LEAP), LAST_FOR_SEVERAL = 48 };
 
 // The leap for each pattern of `width` bits. With `then`, more symbols may follow the first: the
 // leaps for the n bits that it leaves are at `then + (1 << n)`.
-MODERN static void list_leaps(const Table *table, int width, const Packed *then, Packed *restrict out) {
+MODERN static void list_leaps(const Table *table, int width, const Packed *then,
+                              Packed *restrict out) {
   Packed *end = out + (1 << width);
   for (int length = 1, code = 0; length <= width; length++, code *= 2) {
     for (int left = table->code.counts[length]; left; left--, code++) {
@@ -145,7 +146,9 @@ MODERN bool add_leaps(Call *call, const Scan *scan, Tables *self) {
     const Leaps *next = leaps[scan->component_of[(block + 1) % scan->num_blocks]];
     const Leap **states = self->leaps + block * STATES_A_BLOCK;
     for (int k = 0; k < 64; k++) {
-      states[k] = (const Leap *)(!k ? own->from_dc : k <= LAST_FOR_SEVERAL ? own->several : own->single);
+      states[k] = (const Leap *)(!k                      ? own->from_dc
+                                 : k <= LAST_FOR_SEVERAL ? own->several
+                                                         : own->single);
       states[k + 64] = (const Leap *)next->from_dc;
     }
   }

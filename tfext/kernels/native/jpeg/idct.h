@@ -51,7 +51,8 @@ MODERN INLINE void store_two_rows(__m128i rows, uint8_t *out, int64_t stride) {
 MODERN INLINE void idct(const Block *block, const Block *quantisers, uint8_t *out, int64_t stride,
                         __m256i *magnitudes) {
   __m256i in[4], rows[4], columns[4];
-  UNROLLED for (int i = 0; i < 4; i++) in[i] = _mm256_mullo_epi16(block->pairs[i], quantisers->pairs[i]);
+  UNROLLED for (int i = 0; i < 4; i++)
+    in[i] = _mm256_mullo_epi16(block->pairs[i], quantisers->pairs[i]);
   idct_pass(in, 1 << 10, 11, rows);
   UNROLLED for (int i = 0; i < 4; i++) *magnitudes |= _mm256_abs_epi16(rows[i]);
 

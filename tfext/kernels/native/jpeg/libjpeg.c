@@ -7,7 +7,7 @@
 EXPORTED const bool tfext_has_jpeg = false;
 
 const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Wanted *wanted,
-                        const Plan *plan, Pixels *part, const char **warning) {
+                        Plan *plan, Pixels *part, const char **warning) {
   (void)call, (void)file, (void)header, (void)wanted, (void)plan, (void)part, (void)warning;
   return "is a JPEG, but tfext was built here without libjpeg-turbo";
 }
@@ -72,10 +72,11 @@ static bool describe_component(j_decompress_ptr jpeg, int c, Scan *scan) {
   const JQUANT_TBL *quantisers = jpeg->quant_tbl_ptrs[info->quant_tbl_no];
   bool is_grey = scan->num_components == 1;  // Its MCU is one block, whatever it states.
   int across = is_grey ? 1 : info->h_samp_factor, down = is_grey ? 1 : info->v_samp_factor;
-  if (!dc || !ac || !quantisers || across > 2 || down > 2 || scan->num_blocks + across * down > MAX_BLOCKS)
+  if (!dc || !ac || !quantisers || across > 2 || down > 2 ||
+      scan->num_blocks + across * down > MAX_BLOCKS)
     return false;
-  scan->components[c] =
-      (Component){across, down, {dc->bits, dc->huffval}, {ac->bits, ac->huffval}, quantisers->quantval};
+  scan->components[c] = (Component){
+      across, down, {dc->bits, dc->huffval}, {ac->bits, ac->huffval}, quantisers->quantval};
   for (int i = 0; i < across * down; i++) scan->component_of[scan->num_blocks++] = c;
   return true;
 }
@@ -93,23 +94,43 @@ static bool describe_scan(j_decompress_ptr jpeg, Bytes file, Scan *scan) {
   const Component *y = scan->components, *cb = y + scan->num_components / 2, *cr = cb + (cb > y);
   scan->rows = (scan->height - 1) / (8 * y->down) + 1;
   scan->columns = (scan->width - 1) / (8 * y->across) + 1;
-  scan->interval = jpeg->restart_interval ? (int)jpeg->restart_interval : scan->rows * scan->columns;
+  scan->interval =
+      jpeg->restart_interval ? (int)jpeg->restart_interval : scan->rows * scan->columns;
   // libjpeg upsamples the very narrowest pictures in another way.
   return cb->across == cr->across && cb->down == cr->down && cb->across <= y->across &&
          cb->down <= y->down && chroma_shift_y(scan) <= chroma_shift_x(scan) && scan->width > 4;
 }
 
-static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file, const Plan *plan,
-                                  Pixels *part) {
+// Leaves only the padding, turning and toning to do.
+static void mark_resized(Plan *plan) {
+  plan->view.filter = NEAREST;
+  for (int axis = 0; axis < 2; axis++) {
+    Taps *taps = axis ? &plan->across : &plan->down;
+    taps->start = 0, taps->end = taps->count, taps->width = 1;
+    for (int64_t i = 0; i < taps->count; i++) taps->first[i] = i;
+  }
+}
+
+static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file, bool may_resize,
+                                  Plan *plan, Pixels *part) {
   Box window = {plan->down.start, plan->across.start, plan->down.end, plan->across.end};
   Scan scan;
   Plane planes[3];
   if (window.top == window.bottom || window.left == window.right || jpeg->scale_denom > 1 ||
       !describe_scan(jpeg, file, &scan) || !decode_planes(call, &scan, window, planes))
     return false;
+  if (may_resize && plan->view.filter > NEAREST_ALIGNED && scan.num_components == 3 &&
+      resize_planes(call, &scan, planes, plan, part)) {
+    mark_resized(plan);
+    return true;
+  }
   if (jpeg->out_color_space == JCS_RGB) return planes_to_rgb(call, &scan, planes, window, part);
-  *part = (Pixels){sample_at(planes, window.top, window.left), window.bottom - window.top,
-                   window.right - window.left, 1, planes->stride, TF_UINT8};
+  *part = (Pixels){sample_at(planes, window.top, window.left),
+                   window.bottom - window.top,
+                   window.right - window.left,
+                   1,
+                   planes->stride,
+                   TF_UINT8};
   return true;
 }
 
@@ -118,14 +139,14 @@ static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file,
 #endif
 
 static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, const Header *header,
-                               const Wanted *wanted, const Plan *plan, Pixels *part) {
+                               const Wanted *wanted, Plan *plan, Pixels *part) {
   jpeg_mem_src(jpeg, file.data, file.size);
   jpeg_read_header(jpeg, TRUE);
   REQUIRE((int)jpeg->image_height == header->height && (int)jpeg->image_width == header->width,
           DAMAGED_HEADER);
   jpeg->out_color_space = header->channels == 1 && wanted->channels != 3 ? JCS_GRAYSCALE : JCS_RGB;
   jpeg->scale_denom = wanted->reduction;
-  if (read_window_ourselves(call, jpeg, file, plan, part)) return NULL;
+  if (read_window_ourselves(call, jpeg, file, wanted->may_resize, plan, part)) return NULL;
   jpeg_start_decompress(jpeg);
 
   const Taps *down = &plan->down, *across = &plan->across;
@@ -155,7 +176,7 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
 }
 
 const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Wanted *wanted,
-                        const Plan *plan, Pixels *part, const char **warning) {
+                        Plan *plan, Pixels *part, const char **warning) {
   Decoder *self = call_scratch(call, 1, sizeof(Decoder));
   REQUIRE(self, OUT_OF_MEMORY);
   self->jpeg.err = jpeg_std_error(&self->errors);

@@ -29,18 +29,23 @@ static struct {
   size_t num_buckets, room, newcomers, next_to_forget;
 } memory;
 
-static size_t bytes_for(size_t count) { return MALLOC_OVERHEAD + sizeof(Entry) + count * sizeof(Place); }
+static size_t bytes_for(size_t count) {
+  return MALLOC_OVERHEAD + sizeof(Entry) + count * sizeof(Place);
+}
 
-static bool has_room_for(size_t bytes) { return tfext_jpeg_counts.bytes_kept + bytes <= memory.room; }
+static bool has_room_for(size_t bytes) {
+  return tfext_jpeg_counts.bytes_kept + bytes <= memory.room;
+}
 
 // The keys are random, and so is whatever this forgets.
 static void make_room(size_t bytes) {
   while (!has_room_for(bytes)) {
-    Entry **bucket = &memory.buckets[memory.next_to_forget++ % memory.num_buckets];
-    for (Entry *entry; (entry = *bucket); free(entry)) {
-      *bucket = entry->next;
-      tfext_jpeg_counts.bytes_kept -= bytes_for(entry->count);
-    }
+    Entry **bucket = &memory.buckets[memory.next_to_forget++ % memory.num_buckets],
+          *entry = *bucket;
+    if (!entry) continue;
+    *bucket = entry->next;
+    tfext_jpeg_counts.bytes_kept -= bytes_for(entry->count);
+    free(entry);
   }
 }
 

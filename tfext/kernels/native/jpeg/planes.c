@@ -57,7 +57,8 @@ MODERN INLINE void decode_together(const Decoder *self, Run *runs, const int cou
   uint64_t ahead[STREAMS];
   size_t states[STREAMS];
   int16_t *blocks[STREAMS];
-  UNROLLED for (int i = 0; i < count; i++) ahead[i] = 1, states[i] = runs[i].state, blocks[i] = runs[i].block;
+  UNROLLED for (int i = 0; i < count; i++)
+    ahead[i] = 1, states[i] = runs[i].state, blocks[i] = runs[i].block;
   for (;;) {
     UNROLLED for (int i = 0; i < count; i++) ahead[i] = refill(&bits, &runs[i], ahead[i]);
     UNROLLED for (int i = 0; i < count; i++)

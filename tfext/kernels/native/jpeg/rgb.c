@@ -15,7 +15,8 @@ MODERN INLINE void blend_down(const Scan *scan, const Plane *plane, int y, int f
                               int16_t *sums) {
   int shift = chroma_shift_y(scan), near = y >> shift;
   int far = CLAMP(near + (y % 2 ? shift : -shift), 0, (scan->height - 1) >> shift);
-  const uint8_t *nearer = sample_at(plane, near, first - 1), *farther = sample_at(plane, far, first - 1);
+  const uint8_t *nearer = sample_at(plane, near, first - 1),
+                *farther = sample_at(plane, far, first - 1);
   for (int i = 0; i <= last - first + 2; i += 16)
     *(Words *)(sums + i) = 3 * widened(nearer + i) + widened(farther + i);
   if (!first) sums[0] = sums[1];
@@ -29,14 +30,16 @@ MODERN INLINE Samples blend_across(const int16_t *sums, int16_t even_bias, int16
                    (nearest + *(const Words *)(sums + 2) + odd_bias) >> 4};
 }
 
-MODERN bool planes_to_rgb(Call *call, const Scan *scan, const Plane *planes, Box window, Pixels *rgb) {
+MODERN bool planes_to_rgb(Call *call, const Scan *scan, const Plane *planes, Box window,
+                          Pixels *rgb) {
   int left = window.left & -2, width = window.right - left, padded = (width + 31) & -32;
   int64_t height = window.bottom - window.top, stride = 3 * padded;
   uint8_t *out = call_buffer(call, height, stride);
   int16_t *cb = call_scratch(call, padded + 2 * SLACK, sizeof(int16_t));
   if (!out || !cb) return false;
   int16_t *cr = cb + padded / 2 + SLACK;
-  *rgb = (Pixels){out + 3 * (window.left - left), height, window.right - window.left, 3, stride, TF_UINT8};
+  *rgb = (Pixels){
+      out + 3 * (window.left - left), height, window.right - window.left, 3, stride, TF_UINT8};
 
   const int16_t even_bias = (chroma_shift_y(scan) ? 8 : 4) - 128 * 16;
   const int16_t odd_bias = (chroma_shift_y(scan) ? 7 : 8) - 128 * 16;
@@ -48,8 +51,8 @@ MODERN bool planes_to_rgb(Call *call, const Scan *scan, const Plane *planes, Box
     } else if (!chroma_shift_x(scan)) {
       const uint8_t *blue = sample_at(&planes[1], y, left), *red = sample_at(&planes[2], y, left);
       for (int x = 0; x < width; x += 32)
-        store_rgb(load_samples(luma + x, 0), load_samples(blue + x, 128), load_samples(red + x, 128),
-                  out + 3 * x);
+        store_rgb(load_samples(luma + x, 0), load_samples(blue + x, 128),
+                  load_samples(red + x, 128), out + 3 * x);
     } else {
       blend_down(scan, &planes[1], y, left / 2, (window.right - 1) / 2, cb);
       blend_down(scan, &planes[2], y, left / 2, (window.right - 1) / 2, cr);

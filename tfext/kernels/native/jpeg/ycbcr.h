@@ -43,9 +43,10 @@ MODERN INLINE void store_rgb(Samples y, Samples cb, Samples cr, uint8_t *out) {
 #define PIXEL_AT(i, channel) FROM(((i) + 16 * (((channel) + 18 - (i)) % 3)) / 3)
 #define FOUR(f, i, x) f(i, x), f(i + 1, x), f(i + 2, x), f(i + 3, x)
 #define SIXTEEN(f, x) {FOUR(f, 0, x), FOUR(f, 4, x), FOUR(f, 8, x), FOUR(f, 12, x)}
+#define THREE(f) {SIXTEEN(f, 0), SIXTEEN(f, 1), SIXTEEN(f, 2)}
 #define IS_THIRD(i, rest) -((i) % 3 == (rest))
-  static const int8_t orders[3][16] = {SIXTEEN(PIXEL_AT, 0), SIXTEEN(PIXEL_AT, 1), SIXTEEN(PIXEL_AT, 2)};
-  static const int8_t thirds[3][16] = {SIXTEEN(IS_THIRD, 0), SIXTEEN(IS_THIRD, 1), SIXTEEN(IS_THIRD, 2)};
+  static const int8_t orders[3][16] = THREE(PIXEL_AT);
+  static const int8_t thirds[3][16] = THREE(IS_THIRD);
 #define TWICE(bytes) _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(bytes)))
   __m256i even[3], odd[3], channels[3];
   to_rgb(y.even, cb.even, cr.even, even);

@@ -1,0 +1,192 @@
+"""Our JPEG decoder against Pillow's libjpeg-turbo. `make fuzz-jpeg` tries far odder files."""
+
+import ctypes
+import io
+import os
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from PIL import Image
+
+import tfext
+from tests import support
+from tfext.kernels import jpeg_memory, library
+
+CPU = Path("/proc/cpuinfo")
+HAS_DECODER = CPU.exists() and {"avx2", "bmi2", "pclmulqdq"} <= set(CPU.read_text().split())
+
+
+def compiled():
+    library.load_kernels()
+    return ctypes.CDLL(library.path())
+
+
+def counts():
+    """Of the windows that our decoder made, the files it recalled, and the bytes it keeps."""
+    return np.array((ctypes.c_int64 * 3).in_dll(compiled(), "tfext_jpeg_counts"))
+
+
+def picture(random, height, width):
+    """Smooth shapes, with any amount of noise."""
+    coarse = Image.fromarray(random.integers(256, size=(5, 5, 3), dtype=np.uint8))
+    grain = random.normal(0, random.choice([0, 3, 30, 300]), (height, width, 3))
+    return np.clip(np.asarray(coarse.resize((width, height))) + grain, 0, 255).astype(np.uint8)
+
+
+def random_jpeg(random):
+    pixels = picture(random, *random.integers(5, random.choice([20, 90, 400]), 2))
+    options = {
+        "quality": int(random.choice([1, 30, 75, 95, 100])),
+        "subsampling": int(random.integers(3)),
+        "optimize": bool(random.integers(2)) and pixels.size < 9000,
+        "restart_marker_blocks": int(random.choice([0, 0, 1, 3, 50])),
+    }
+    return support.encode(pixels[..., 0] if random.random() < 0.15 else pixels, **options)
+
+
+def window_of(data, start, size):
+    view = np.int32([start, size, size, [0, 0], size, [0, 0], size, [0, 0], [0, 0], [1, 0]])
+    options = np.int32([3, 0, 0, 1, 0, 0, 0, 0, 0])
+    pixels, _, note = library.kernels(True).tfext_decode(data, view, options, np.uint8(0), [])
+    return pixels.numpy(), note.numpy().decode()
+
+
+@unittest.skipUnless(HAS_DECODER, "libjpeg-turbo decodes everything on this processor")
+class DecoderTest(support.TestCase):
+    def remember(self, megabytes):
+        self.addCleanup(jpeg_memory.connect, compiled())
+        with mock.patch.dict(os.environ, {jpeg_memory.VARIABLE: str(megabytes)}):
+            jpeg_memory.connect(compiled())
+
+    def check_windows(self, data, random, count=3):
+        whole = support.pillow(data)
+        for _ in range(count):
+            start = random.integers(whole.shape[:2]) * random.integers(2, size=2)
+            most = whole.shape[:2] - start
+            size = np.where(random.integers(2, size=2), most, 1 + random.integers(most))
+            (y, x), (bottom, right) = start, start + size
+            pixels, note = window_of(data, start, size)
+            self.assertEqual(note, "")
+            self.assertTrue(np.array_equal(pixels, whole[y:bottom, x:right]), (start, size))
+
+    def test_windows_equal_pillow_when_first_seen_and_when_recalled(self):
+        self.remember(64)
+        random, before = np.random.default_rng(0), counts()
+        for _ in range(300):
+            self.check_windows(random_jpeg(random), random)
+        self.assertSame((counts() - before)[:2], [900, 600])
+
+    def test_real_files_equal_pillow(self):
+        random, before = np.random.default_rng(0), counts()
+        paths = sorted(self.real("flowers102/jpg").iterdir())[::10]
+        for folder in ("coco", "voc", "mot17_frames"):
+            paths += self.real(folder).rglob("*.jpg")
+        for path in paths:
+            self.check_windows(path.read_bytes(), random)
+        self.assertEqual((counts() - before)[0], 3 * len(paths))
+
+    def test_extreme_coefficients_equal_pillow(self):
+        random, before = np.random.default_rng(0), counts()
+        for _ in range(60):
+            data = bytearray(support.encode(picture(random, 40, 50), quality=98))
+            table = data.index(b"\xff\xdb") + 5
+            data[table : table + 64] = random.integers(1, random.choice([9, 256]), 64).tolist()
+            self.check_windows(bytes(data), random, 1)
+        self.assertBetween((counts() - before)[0], 10, 59)  # The rest are left to libjpeg.
+
+    def test_other_kinds_are_left_to_libjpeg(self):
+        random, before = np.random.default_rng(0), counts()
+        pixels = picture(random, 40, 50)
+        for options in ({"progressive": True}, {"keep_rgb": True}):
+            self.check_windows(support.encode(pixels, **options), random)
+        self.check_windows(support.encode(pixels[:, :4]), random)
+        self.assertEqual(counts()[0], before[0])
+
+    def test_damage_is_noticed_in_a_file_that_was_seen_whole(self):
+        random = np.random.default_rng(0)
+        for restarts in (0, 4):
+            data = support.encode(support.noise(96, 96, 3), restart_marker_blocks=restarts)
+            self.check_windows(data, random)
+            for at in (800, len(data) // 2, len(data) - 500):  # Above, inside and below.
+                for _ in range(2):
+                    _, note = window_of(data[:at] + data[at + 400 :], [40, 40], [16, 16])
+                    self.assertIn("damaged", note)
+
+    def test_any_changed_byte_makes_another_file(self):
+        self.remember(1)
+        random, before = np.random.default_rng(0), counts()
+        data = support.encode(picture(random, 8, 8), comment=bytes(600))
+        first = data.index(bytes(600))
+        for at in range(first, first + 600):
+            window_of(data[:at] + b"\1" + data[at + 1 :], [0, 0], [8, 8])
+        for more in range(20):
+            window_of(data + bytes(more), [0, 0], [8, 8])
+        self.assertSame((counts() - before)[:2], [620, 0])
+
+    def test_a_memory_for_half_the_files_recalls_nearly_half_on_any_thread(self):
+        random = np.random.default_rng(0)
+        files = [support.encode(support.noise(64, 64, 3, seed=n)) for n in range(400)]
+
+        def epoch():
+            with ThreadPoolExecutor(4) as pool:
+                before, order = counts(), random.permutation(400)
+                made = pool.map(lambda n: (n, window_of(files[n], [0, 0], [64, 64])[0]), order)
+                for n, pixels in made:
+                    self.assertTrue(np.array_equal(pixels, support.pillow(files[n])))
+            return (counts() - before)[1], counts()[2]
+
+        self.remember(1)
+        half = epoch()[1] / 2
+        self.remember(half / 2**20)
+        epoch()
+        for recalled, kept in (epoch(), epoch()):
+            self.assertBetween(recalled, 170, 200)
+            self.assertLessEqual(kept, half)
+        self.remember(0)
+        self.assertEqual([epoch(), epoch()], [(0, 0), (0, 0)])
+
+    def test_a_bad_size_is_refused_by_name(self):
+        for stated in ("-1", "1 GB", "nan"):
+            with self.assertRaisesRegex(ValueError, f"TFEXT_JPEG_CACHE_MB must be.*{stated}"):
+                self.remember(stated)
+
+    def test_imprecise_views_are_close_in_any_orientation_and_layout(self):
+        random, exif, differences = np.random.default_rng(0), Image.Exif(), []
+        pixels = Image.fromarray(support.noise(7, 9, 3) // 2 + 64).resize((131, 97), Image.BICUBIC)
+        for orientation in range(1, 9):
+            exif[0x0112] = orientation
+            pixels.save(file := io.BytesIO(), "JPEG", exif=exif, subsampling=orientation % 3)
+            for method in ("bilinear", "bicubic", "area", "nearest"):
+                size, antialias = tuple(random.integers(3, 150, 2).tolist()), orientation % 2 == 0
+                spec = (
+                    f"random_crop(80)|resize({size}, {method!r}, {antialias})|flip_lr"
+                    "|pad_to(160, 7, 'random')|value_range(0, 255)"
+                )
+                given = {"image": file.getvalue(), "_seed": [orientation, 0]}
+                exact, fast = (
+                    tfext.pipeline(f"decode(precise={precise})|{spec}")(given)["image"]
+                    for precise in (True, False)
+                )
+                # Both round Y and Cb twice, and blue is Y plus 1.772 Cb.
+                self.assertWithin(fast, exact, 0 if method == "nearest" else 5, spec)
+                differences.append(np.any(fast != exact))
+        self.assertGreater(sum(differences), 20)
+
+    def test_real_imprecise_photos_have_the_stated_error(self):
+        photos = tfext.Folder(self.real("flowers102/jpg"))[::8]
+        exact, fast = (
+            np.int16([row["image"] for row in tfext.load(photos, preprocess=spec, seed=0)])
+            for spec in (
+                f"decode(precise={precise})|inception_crop(224, antialias=True)"
+                for precise in (True, False)
+            )
+        )
+        self.assertBetween(np.abs(fast - exact).mean(), 0.1, 0.4)
+        self.assertLess((np.abs(fast - exact) > 2).mean(), 0.005)
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,150 @@
+// For `precise=False`: resizes Y, Cb and Cr as they are, in 16 bits, and converts the result's
+// colours alone. Each plane is blended down its rows and transposed, twice. Between the steps its
+// bytes are signed.
+#include "decoder.h"
+
+#ifdef OWN_DECODER
+#include <math.h>
+
+#include "ycbcr.h"
+
+enum { MAX_TAPS = 32, ONE = 1 << 14 };
+
+// Taps in 16384ths. Row `i` of the result is made of `width` rows from `first[i]` on.
+typedef struct {
+  int count, width, start, end;
+  int32_t *first;  // Counted from `start`.
+  int16_t *weights;
+} Blends;
+
+MODERN static bool in_integers(Call *call, const Taps *taps, Blends *self) {
+  int16_t *weights = call_buffer(call, taps->count * taps->width, sizeof(int16_t));
+  *self = (Blends){taps->count, taps->width, taps->start, taps->end, taps->first, weights};
+  if (!weights || taps->width > MAX_TAPS) return false;
+  for (int64_t i = 0, count = taps->count * taps->width; i < count; i++)
+    weights[i] = (int32_t)rintf(taps->weights[i] * ONE);
+  return true;
+}
+
+// The same for a plane of half the picture's `size`, with the upsampling as part of the weights.
+MODERN static bool halve(Call *call, int size, Blends *self) {
+  const Blends whole = *self;
+  self->start = MAX(whole.start - 1, 0) / 2, self->end = MIN(whole.end, size - 1) / 2 + 1;
+  self->width = MIN(whole.width / 2 + 2, self->end - self->start);
+  self->first = call_buffer(call, self->count, sizeof(int32_t));
+  self->weights = call_scratch(call, self->count * self->width, sizeof(int16_t));
+  if (!self->first || !self->weights) return false;
+  for (int i = 0; i < whole.count; i++) {
+    int pixel = whole.start + whole.first[i],
+        first = MIN(MAX(pixel - 1, 0) / 2, self->end - self->width);
+    int16_t *weights = self->weights + i * self->width;
+    self->first[i] = first - self->start;
+    for (int tap = 0; tap < whole.width; tap++, pixel++) {
+      int weight = whole.weights[i * whole.width + tap];
+      int other = CLAMP(pixel + 2 * (pixel & 1) - 1, 0, size - 1);
+      weights[(pixel >> 1) - first] += weight - (weight >> 2);
+      weights[(other >> 1) - first] += weight >> 2;
+    }
+  }
+  return true;
+}
+
+MODERN INLINE void blend_row(const uint8_t *rows, int64_t stride, const int16_t *weights, int count,
+                             char sign, int length, uint8_t *out) {
+  const __m256i zero = {0};
+  Words spread[MAX_TAPS];
+  for (int tap = 0; tap < count; tap++) spread[tap] = (Words){0} + weights[tap];
+  for (int x = 0; x < length; x += 32) {
+    Words low = (Words){0} + 64, high = low;  // In 128ths of a level.
+    for (int tap = 0; tap < count; tap++) {
+      __m256i bytes =
+          _mm256_loadu_si256((const __m256i *)(rows + tap * stride + x)) ^ _mm256_set1_epi8(sign);
+      low += (Words)_mm256_mulhrs_epi16(_mm256_unpacklo_epi8(zero, bytes), (__m256i)spread[tap]);
+      high += (Words)_mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, bytes), (__m256i)spread[tap]);
+    }
+    _mm256_storeu_si256((__m256i *)(out + x),
+                        _mm256_packs_epi16((__m256i)(low >> 7), (__m256i)(high >> 7)));
+  }
+}
+
+// `rows` starts at the first that is read. A `sign` of -128 takes them as unsigned.
+MODERN INLINE void blend_rows(const uint8_t *rows, int64_t stride, const Blends *self, char sign,
+                              int length, uint8_t *out, int64_t out_stride) {
+  for (int i = 0; i < self->count; i++, out += out_stride) {
+    const uint8_t *first = rows + self->first[i] * stride;
+    const int16_t *weights = self->weights + i * self->width;
+    switch (self->width) {
+      case 2: blend_row(first, stride, weights, 2, sign, length, out); break;
+      case 3: blend_row(first, stride, weights, 3, sign, length, out); break;
+      case 4: blend_row(first, stride, weights, 4, sign, length, out); break;
+      case 5: blend_row(first, stride, weights, 5, sign, length, out); break;
+      default: blend_row(first, stride, weights, self->width, sign, length, out);
+    }
+  }
+}
+
+// In tiles of 32 rows and 16 columns. Three rounds of interleaving turn eight rows.
+MODERN static void transpose(const uint8_t *in, int64_t stride, int height, int width, uint8_t *out,
+                             int64_t out_stride) {
+  for (int y = 0; y < height; y += 32)
+    for (int x = 0; x < width; x += 16) {
+      __m256i halves[2][8];
+      UNROLLED for (int half = 0; half < 2; half++) {
+        __m256i *tile = halves[half], next[8];
+        UNROLLED for (int i = 0; i < 8; i++) {
+          const uint8_t *row = in + (y + 8 * half + i) * stride + x;
+          tile[i] = _mm256_loadu2_m128i((const __m128i *)(row + 16 * stride), (const __m128i *)row);
+        }
+        UNROLLED for (int round = 0; round < 3; round++) {
+          UNROLLED for (int i = 0; i < 4; i++) {
+            next[2 * i] = _mm256_unpacklo_epi8(tile[i], tile[i + 4]);
+            next[2 * i + 1] = _mm256_unpackhi_epi8(tile[i], tile[i + 4]);
+          }
+          UNROLLED for (int i = 0; i < 8; i++) tile[i] = next[i];
+        }
+      }
+      UNROLLED for (int i = 0; i < 8; i++) {
+        uint8_t *column = out + (x + 2 * i) * out_stride + y;
+        _mm256_storeu_si256((__m256i *)column, _mm256_unpacklo_epi64(halves[0][i], halves[1][i]));
+        _mm256_storeu_si256((__m256i *)(column + out_stride),
+                            _mm256_unpackhi_epi64(halves[0][i], halves[1][i]));
+      }
+    }
+}
+
+static int64_t in_tiles(int64_t length) { return (length + 31) & -32; }
+
+MODERN INLINE Samples load_signed(const uint8_t *bytes, int16_t more) {
+  Words both = *(const Words *)bytes;
+  return (Samples){((Words)_mm256_slli_epi16((__m256i)both, 8) >> 8) + more, (both >> 8) + more};
+}
+
+MODERN bool resize_planes(Call *call, const Scan *scan, const Plane *planes, const Plan *plan,
+                          Pixels *rgb) {
+  int64_t height = in_tiles(plan->down.count), width = in_tiles(plan->across.count);
+  int64_t widest = MAX(in_tiles(plan->across.end - plan->across.start + 2), width);
+  uint8_t *resized = call_buffer(call, 3 * height, width),
+          *out = call_buffer(call, 3 * height, width);
+  uint8_t *blended = call_buffer(call, height, widest), *turned = call_buffer(call, height, widest);
+  Blends down, across;
+  if (!resized || !out || !blended || !turned || !in_integers(call, &plan->down, &down) ||
+      !in_integers(call, &plan->across, &across))
+    return false;
+  for (int c = 0; c < 3; c++) {
+    if (c == 1 && chroma_shift_y(scan) && !halve(call, scan->height, &down)) return false;
+    if (c == 1 && chroma_shift_x(scan) && !halve(call, scan->width, &across)) return false;
+    int length = across.end - across.start;
+    blend_rows(sample_at(&planes[c], down.start, across.start), planes[c].stride, &down, -128,
+               length, blended, in_tiles(length));
+    transpose(blended, in_tiles(length), height, length, turned, height);
+    blend_rows(turned, height, &across, 0, height, blended, height);
+    transpose(blended, height, width, height, resized + c * height * width, width);
+  }
+  for (int64_t i = 0, area = height * width; i < plan->down.count * width; i += 32)
+    store_rgb(load_signed(resized + i, 128), load_signed(resized + area + i, 0),
+              load_signed(resized + 2 * area + i, 0), out + 3 * i);
+  *rgb = (Pixels){out, plan->down.count, plan->across.count, 3, 3 * width, TF_UINT8};
+  return true;
+}
+
+#endif

@@ -1,0 +1,61 @@
+// A call's scratch memory. Most of it comes from a block that the thread keeps, which is still in
+// its cache, where malloc would often give fresh pages.
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+#ifdef __SANITIZE_ADDRESS__
+enum { BLOCK_BYTES = 0, ALIGNMENT = 64 };  // So that the sanitizer knows each piece's bounds.
+#else
+enum { BLOCK_BYTES = 4 << 20, ALIGNMENT = 64 };
+#endif
+
+// Comes before each piece that is an allocation of its own, and chains a call's pieces.
+typedef struct {
+  _Alignas(max_align_t) void *earlier;
+} Link;
+
+static pthread_key_t idle_block;
+
+__attribute__((constructor)) static void make_key(void) { pthread_key_create(&idle_block, free); }
+
+static void *from_block(Scratch *self, size_t bytes) {
+  if (self->used + bytes >= BLOCK_BYTES) return NULL;
+  if (!self->block) {
+    self->block = pthread_getspecific(idle_block);
+    pthread_setspecific(idle_block, NULL);
+    if (!self->block && !(self->block = aligned_alloc(ALIGNMENT, BLOCK_BYTES))) return NULL;
+  }
+  void *piece = self->block + self->used;
+  self->used += (bytes + ALIGNMENT - 1) & -ALIGNMENT;
+  return piece;
+}
+
+void *call_buffer(Call *call, size_t count, size_t item_bytes) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, item_bytes, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
+  void *piece = from_block(&call->scratch, bytes);
+  if (piece) return piece;
+  Link *link = malloc(sizeof(Link) + bytes);
+  if (!link) return NULL;
+  link->earlier = call->scratch.pieces;
+  call->scratch.pieces = link;
+  return link + 1;
+}
+
+void *call_scratch(Call *call, size_t count, size_t item_bytes) {
+  void *data = call_buffer(call, count, item_bytes);
+  return data ? memset(data, 0, count * item_bytes) : NULL;
+}
+
+void release_scratch(Scratch *self) {
+  for (Link *link = self->pieces, *earlier; link; link = earlier) {
+    earlier = link->earlier;
+    free(link);
+  }
+  if (self->block &&
+      (pthread_getspecific(idle_block) || pthread_setspecific(idle_block, self->block)))
+    free(self->block);
+}
