@@ -1,4 +1,4 @@
-"""Measures the loader on its own: indexing, shuffling, resuming, memory, and downscale's PSNR."""
+"""Measures the loader on its own: indexing, shuffling, resuming, memory, and inexact decoding."""
 
 import os
 import statistics
@@ -102,13 +102,26 @@ def psnr(flowers: Any) -> None:
     print(f"downscale to 224: median PSNR {np.median(values):.1f} dB, worst {min(values):.1f} dB")
 
 
+def imprecision(flowers: Any) -> None:
+    spec = "decode(precise={})|inception_crop(224, antialias=True)"
+    pairs = zip(
+        *(tfext.load(flowers, preprocess=spec.format(flag), seed=0) for flag in (True, False))
+    )
+    errors = (np.abs(np.subtract(a["image"], b["image"], dtype=np.int16)) for a, b in pairs)
+    mean, over, worst = np.transpose([(e.mean(), (e > 2).mean(), e.max()) for e in errors])
+    print(
+        f"precise=False: {mean.mean():.2f} levels on average, {over.mean():.2%} of values by "
+        f"over 2, {worst.max():.0f} at worst"
+    )
+
+
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TFEXT_CACHE_DIR"] = folder
         flowers = tfext.source(
             "flowers102", "train", data_dir=folder, manual_dir=Path(_DATA.value, "flowers102")
         )
-        for measure in (memory, shuffling, starting, psnr):
+        for measure in (memory, shuffling, starting, psnr, imprecision):
             measure(flowers)
         indexing(Path(folder))
 

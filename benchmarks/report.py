@@ -6,6 +6,8 @@ import work
 
 NAMES = {
     "ours": "tfext",
+    "first": "tfext, first epoch",
+    "dataio": "dataio-rs",
     "stock": "tf.data",
     "plain_tfds": "tfds.load",
     "dali": "DALI",
@@ -49,28 +51,32 @@ def details(key: str, results: dict[str, Result]) -> str:
 
 def summary(results: Results) -> str:
     lines = [
-        "| Work | Fastest peer | tfext's speed | Least peer's CPU time over tfext's |",
-        "|---|---|--:|--:|",
+        "| Work | Fastest peer | First epoch: speed | CPU time | Later epochs: speed | CPU time |",
+        "|---|---|--:|--:|--:|--:|",
     ]
-    for key, (peer, ratio) in _ratios(results).items():
+    for key, (peer, *speeds) in _ratios(results).items():
         row = work.ROWS[key]
         least = min(filter(None, (results[key][name].cpu_ms for name in row.peers)))
-        cpu = least / results[key]["ours"].cpu_ms
-        lines.append(f"| {row.title} | {NAMES[peer]} | {ratio:.2f}x | {cpu:.2f}x |")
+        cpus = (least / results[key][name].cpu_ms for name in (row.ours[-1], "ours"))
+        cells = " | ".join(f"{ratio:.1f}x" for pair in zip(speeds, cpus) for ratio in pair)
+        lines.append(f"| {row.title} | {NAMES[peer]} | {cells} |")
     return "\n".join(lines)
 
 
 def draw_chart(results: Results, path: str) -> None:
     from matplotlib.figure import Figure
 
-    ratios = _ratios(results)
-    lengths = [ratio for _, ratio in ratios.values()]
+    # A row that saves work is not the same work as its peer's.
+    ratios = {key: each for key, each in _ratios(results).items() if not work.ROWS[key].saves_work}
+    titles, (peers, first, later) = [work.ROWS[key].title for key in ratios], zip(*ratios.values())
+    lengths = first + later
     figure = Figure((8.5, 0.3 * len(ratios) + 0.9), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([work.ROWS[key].title for key in ratios], lengths, color="#2a7ab0")
-    axes.bar_label(
-        bars, [f"{ratio:.1f}x {NAMES[peer]}" for peer, ratio in ratios.values()], padding=3
-    )
+    bars = axes.barh(titles, list(map(max, first, later)), color="#9cc7e4", label="Later epochs")
+    axes.barh(titles, first, color="#2a7ab0", label="First epoch")
+    shown = (dict.fromkeys(f"{ratio:.1f}x" for ratio in pair) for pair in zip(first, later))
+    axes.bar_label(bars, [f"{', '.join(s)} {NAMES[p]}" for s, p in zip(shown, peers)], padding=3)
+    axes.legend(loc="upper right", reverse=True, frameon=False)
     axes.set(
         xlabel="tfext's examples a second, over the fastest peer's (log scale)",
         xscale="log",
@@ -88,11 +94,12 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _ratios(results: Results) -> dict[str, tuple[str, float]]:
-    """For each row that a peer ran: the fastest one, and tfext's speed over its."""
+def _ratios(results: Results) -> dict[str, tuple[str, float, float]]:
+    """For each row that a peer ran: the fastest, and tfext's first and later speeds over its."""
     ratios = {}
     for key, row in results.items():
         speed, peer = max((row[name].speed, name) for name in work.ROWS[key].peers)
-        if speed and row["ours"].speed:
-            ratios[key] = peer, row["ours"].speed / speed
+        first, later = row[work.ROWS[key].ours[-1]].speed, row["ours"].speed
+        if speed and first and later:
+            ratios[key] = peer, first / speed, later / speed
     return ratios

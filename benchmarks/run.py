@@ -36,9 +36,12 @@ flags.register_validator(
 
 
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_ALBUMENTATIONS_UPDATE": "1", "NO_GCE_CHECK": "true"}
+# In a first epoch each file is hashed and looked up in vain. This leaves room for none to be kept.
+_FORGETFUL = {"TFEXT_JPEG_CACHE_MB": "0.0001"}
 _WITHOUT_TENSORFLOW = (
     "albumentations",
     "dali",
+    "dataio",
     "grain",
     "mindspore",
     "timm",
@@ -53,9 +56,10 @@ class Worker:
         # DeepLab2's checkout is itself the package; vit_jax lies within its own.
         checkouts = [Path(folder).resolve() for folder in _CHECKOUTS.value]
         paths = [str(path.parent if path.name == "deeplab2" else path) for path in checkouts]
+        settings = _QUIET | (_FORGETFUL if name == "first" else {})
         self._process = subprocess.Popen(
             [python, Path(__file__).with_name("worker.py"), name, files.real, files.made],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **_QUIET},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **settings},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -98,7 +102,7 @@ def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | N
 
 def measure(key: str, workers: dict[str, Worker], files: work.Files) -> dict[str, report.Result]:
     row = work.ROWS[key]
-    names = ["ours", *row.peers]
+    names = [*row.ours, *row.peers]
     problems = {}
     for name in names:
         if name not in workers:

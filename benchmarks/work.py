@@ -26,26 +26,53 @@ class Row:
     antialias: bool = True
     uint8: bool = False
     downscale: bool = False
+    precise: bool = True
     photos: str = "flowers"  # Or "imagenet" or "large", which are made from those.
     form: str = "records"  # What tfext reads: these, "memory", "pixels", "tar" or "table".
     batch: int = BATCH
     two_frames: bool = False
+    filter: str = "bilinear"
+    tones_within: bool = False  # Whether each view's own spec has the value range.
+
+    @property
+    def saves_work(self) -> bool:
+        return self.downscale or not self.precise or self.form == "pixels"
+
+    @property
+    def ours(self) -> tuple[str, ...]:
+        """tfext remembers places in JPEGs, so on those it runs as in a first epoch too."""
+        kinds = "photos", "vit", "deit", "dino", "detection", "segmentation"
+        remembers = self.kind in kinds and self.form != "pixels" and not self.downscale
+        return ("ours", "first") if remembers else ("ours",)
 
 
-_FAST = ("torchvision", "albumentations", "stock")
+_PLAIN = ("torchvision", "albumentations", "stock")
+_FAST = (*_PLAIN, "dataio")
 _ALL = (*_FAST, "grain", "dali", "plain_tfds", "mindspore")
-_FASTEST = ("torchvision", "dali")
+_FASTEST = ("torchvision", "dataio")
 _DEEPLAB2 = ("deeplab2",)
 _TRAINING: dict[str, Any] = {"training": True, "uint8": True}
+_PLAIN_DINO: dict[str, Any] = {
+    "training": True,
+    "batch": 16,
+    "filter": "bicubic",
+    "antialias": False,
+}
 ROWS = {
     "eval_uint8": Row("Flowers102 evaluation, uint8", "photos", (*_FAST, "dali"), uint8=True),
     "train_uint8": Row("Training, uint8", "photos", _ALL, **_TRAINING),
+    "imprecise": Row(
+        "The same, with precise=False", "photos", _FASTEST, **_TRAINING, precise=False
+    ),
     "eval": Row("Evaluation, float32", "photos", _FAST),
     "train": Row("Training, float32", "photos", (*_FAST, "dali"), training=True),
     "train_plain": Row(
-        "Training, float32, no antialiasing", "photos", _FAST, True, antialias=False
+        "Training, float32, no antialiasing", "photos", _PLAIN, True, antialias=False
     ),
     "bare": Row("Evaluation in a bare map, float32", "photos", ("stock",), form="memory"),
+    "imagenet_eval": Row(
+        "Evaluation on 110 KB photos", "photos", _FAST, uint8=True, photos="imagenet"
+    ),
     "imagenet": Row("Training on 110 KB photos", "photos", _FAST, **_TRAINING, photos="imagenet"),
     "large": Row(
         "Training on 12 megapixels", "photos", _FAST, **_TRAINING, photos="large", batch=4
@@ -66,7 +93,15 @@ ROWS = {
     "table": Row("Training from a table of paths", "photos", _FASTEST, **_TRAINING, form="table"),
     "vit": Row("ViT: RandAugment", "vit", ("big_vision", "torchvision", "dali"), True),
     "deit": Row("DeiT: also erasing and mixing", "deit", ("torchvision", "timm"), True),
-    "dino": Row("DINO: ten views", "dino", (*_FAST[:2], "dali"), True, batch=16),
+    "dino": Row("DINO: ten views, antialiased", "dino", (*_FAST[:2], "dali"), True, batch=16),
+    "dino_plain": Row("DINO, plain bicubic", "dino", ("albumentations",), **_PLAIN_DINO),
+    "dino_within": Row(
+        "The same, value range in each view",
+        "dino",
+        ("albumentations",),
+        **_PLAIN_DINO,
+        tones_within=True,
+    ),
     "detection": Row("COCO large-scale jitter", "detection", _FAST[:2], True, batch=16),
     "segmentation": Row("VOC segmentation", "segmentation", _FAST[:2], True, batch=16),
     "step": Row("KITTI-STEP training, one frame", "step_training", _DEEPLAB2, training=True),

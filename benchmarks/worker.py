@@ -65,10 +65,14 @@ def main(name: str, real: str, made: str) -> None:
         try:
             if "row" in request:
                 row, steps = work.ROWS[request["row"]], iter(())
-                start = getattr(importlib.import_module(f"contenders.{name}"), row.kind)
+                module = "ours" if name == "first" else name
+                start = getattr(importlib.import_module(f"contenders.{module}"), row.kind)
                 gc.collect()
                 steps = start(row, files)
                 np.save(files.made / f"{name}.npy", np.asarray(next(steps)[1]))
+                seen = 0
+                while name == "ours" and "first" in row.ours and seen < len(files.paths(row)):
+                    seen += next(steps)[0]  # Its first epoch.
             else:
                 answer = timed(steps, request["seconds"])
         except Exception as error:

@@ -32,7 +32,8 @@ def photos(row: work.Row, files: work.Files) -> work.Steps:
 
 def dino(row: work.Row, files: work.Files) -> work.Steps:
     def view(size: int, scale: tuple[float, float], *more: Any) -> Any:
-        crop = A.RandomResizedCrop((size, size), scale, interpolation=cv2.INTER_AREA)
+        filter = cv2.INTER_AREA if row.antialias else cv2.INTER_CUBIC
+        crop = A.RandomResizedCrop((size, size), scale, interpolation=filter)
         colours = [A.ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8), A.ToGray(p=0.2)]
         blur = A.GaussianBlur(0, (0.1, 2))
         transform = A.Compose([crop, A.HorizontalFlip(), *colours, blur, *more])

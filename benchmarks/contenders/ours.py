@@ -15,7 +15,8 @@ def photos_spec(row: work.Row) -> str:
     )
     if row.training:
         geometry = f"inception_crop({work.CROP}, antialias={row.antialias})|flip_lr"
-    return f"decode(downscale={row.downscale})|{geometry}" + "|value_range(-1, 1)" * (not row.uint8)
+    decode = f"decode(precise={row.precise}, downscale={row.downscale})"
+    return f"{decode}|{geometry}" + "|value_range(-1, 1)" * (not row.uint8)
 
 
 def batches(row: work.Row, source: Any, preprocess: Any) -> tf.data.Dataset:
@@ -44,9 +45,9 @@ def vit(row: work.Row, files: work.Files) -> work.Steps:
 
 def deit(row: work.Row, files: work.Files) -> work.Steps:
     spec = (
-        "decode|inception_crop(224, 8, antialias=True)|flip_lr|randaug(2, 9, 'torchvision')"
-        f"|onehot({work.CLASSES}, 'label', 'labels')|value_range(-1, 1)"
-        "|random_erasing(0.25, value='random')|mixup(0.8, 1.0)"
+        "decode|inception_crop(224, 8, antialias=True, style='torchvision')|flip_lr"
+        f"|randaug(2, 9, 'torchvision')|onehot({work.CLASSES}, 'label', 'labels')"
+        "|value_range(-1, 1)|random_erasing(0.25, value='random')|mixup(0.8, 1.0)"
     )
     return common.images(batches(row, files.records(row.photos), spec))
 
@@ -54,9 +55,11 @@ def deit(row: work.Row, files: work.Files) -> work.Steps:
 def dino(row: work.Row, files: work.Files) -> work.Steps:
     colours = "flip_lr|color_jitter(0.4, 0.4, 0.2, 0.1, p=0.8)|grayscale(0.2)"
     blur = "gaussian_blur((0.1, 2), 0.5)"
-    large = f"inception_crop(224, 40, antialias=True)|{colours}|{blur}|solarize(p=0.1)"
-    small = f"inception_crop(96, 5, 40, antialias=True)|{colours}|{blur}"
-    spec = f"views(large=(2, {large!r}), small=(8, {small!r}))|value_range(-1, 1)"
+    how = f"{row.filter!r}, {row.antialias}, style='torchvision'"
+    within, after = ("|value_range", "") if row.tones_within else ("", "|value_range")
+    large = f"inception_crop(224, 40, 100, {how})|{colours}|{blur}|solarize(p=0.1){within}"
+    small = f"inception_crop(96, 5, 40, {how})|{colours}|{blur}{within}"
+    spec = f"views(large=(2, {large!r}), small=(8, {small!r})){after}"
     return common.images(batches(row, files.records(row.photos), spec), "large")
 
 
