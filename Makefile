@@ -4,6 +4,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
 KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_test \
+  tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
   tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
 
@@ -22,7 +23,7 @@ test-slow: .venv/installed
 	$(PYTEST) -m slow
 
 test-frameworks: .venv-frameworks/installed
-	.venv-frameworks/bin/pytest -q tests/frameworks_test.py
+	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -89,7 +90,8 @@ bench: .venv/installed .venv-peers/installed
 
 .venv-frameworks/installed: setup.py
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --editable '.[hf]' pytest datasets jax 'torch==2.13.*' webdataset
+	.venv-frameworks/bin/pip install --quiet --editable '.[hf]' pytest datasets jax sentencepiece timm \
+	  torch==2.14.1 torchvision==0.29.1 transformers webdataset
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it.

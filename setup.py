@@ -71,7 +71,7 @@ setup(
     extras_require={
         "cloud": ["obstore>=0.12"],
         "coco": ["pycocotools"],
-        "hf": ["tokenizers<1"],
+        "hf": ["huggingface_hub>=0.25", "tokenizers<1"],
         "dev": [
             "auditwheel; sys_platform == 'linux'",
             "build",
@@ -81,6 +81,7 @@ setup(
             "mypy",
             "obstore>=0.12",
             "patchelf; sys_platform == 'linux'",
+            "pillow>=13",  # The oracle of resizing, whose order of passes changed then.
             "pycocotools",
             "pytest",
             "pytest-xdist",

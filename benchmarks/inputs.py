@@ -1,6 +1,7 @@
 """Makes what the rows read, from the real data."""
 
 import io
+import json
 import os
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -46,6 +47,9 @@ def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
             tfext.step.convert_dataset(
                 files.step_tree, "train", files.step_records(row), row.two_frames
             )
+        if row.processor:
+            config = files.config(row) / "preprocessor_config.json"
+            storage.write(str(config), json.dumps(row.processor).encode())
         if row.kind == "tiny_records":
             write_records(files.tiny, map(_tiny_record, range(100_000)))
 

@@ -19,6 +19,7 @@ NAMES = {
     "grain": "Grain",
     "big_vision": "big_vision",
     "timm": "timm",
+    "transformers": "transformers",
     "webdataset": "webdataset",
 }
 DETAILS_HEAD = "| Work | Contender | Examples/s | Range | CPU ms |\n|---|---|--:|--:|--:|"

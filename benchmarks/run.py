@@ -46,6 +46,7 @@ _WITHOUT_TENSORFLOW = (
     "mindspore",
     "timm",
     "torchvision",
+    "transformers",
     "webdataset",
 )
 
@@ -83,6 +84,8 @@ def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | N
         return f"gives {theirs.dtype} {theirs.shape}, not {ours.dtype} {ours.shape}"
     if row.kind in ("tiny_records", "vit"):  # big_vision's RandAugment brightens, and no other.
         return None
+    if row.kind == "processor":  # A deviation is 57 levels at least.
+        return None if np.allclose(ours, theirs, 0, 2.05 / 57) else "differs by over 2 levels"
     if row.kind != "photos" and not row.training:
         same = (
             np.allclose(ours, theirs, 0, 1e-6)

@@ -31,6 +31,7 @@ class Row:
     form: str = "records"  # What tfext reads: these, "memory", "pixels", "tar" or "table".
     batch: int = BATCH
     two_frames: bool = False
+    processor: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its config.
     filter: str = "bilinear"
     tones_within: bool = False  # Whether each view's own spec has the value range.
 
@@ -41,7 +42,7 @@ class Row:
     @property
     def ours(self) -> tuple[str, ...]:
         """tfext remembers places in JPEGs, so on those it runs as in a first epoch too."""
-        kinds = "photos", "vit", "deit", "dino", "detection", "segmentation"
+        kinds = "photos", "vit", "deit", "dino", "detection", "segmentation", "processor"
         remembers = self.kind in kinds and self.form != "pixels" and not self.downscale
         return ("ours", "first") if remembers else ("ours",)
 
@@ -58,6 +59,13 @@ _PLAIN_DINO: dict[str, Any] = {
     "filter": "bicubic",
     "antialias": False,
 }
+
+
+def _processor(title: str, name: str, batch: int = 16, **settings: Any) -> Row:
+    config = {"image_processor_type": f"{name}ImageProcessor", **settings}
+    return Row(f"Processor: {title}", "processor", ("transformers",), batch=batch, processor=config)
+
+
 ROWS = {
     "eval_uint8": Row("Flowers102 evaluation, uint8", "photos", (*_FAST, "dali"), uint8=True),
     "train_uint8": Row("Training, uint8", "photos", _ALL, **_TRAINING),
@@ -102,6 +110,13 @@ ROWS = {
         **_PLAIN_DINO,
         tones_within=True,
     ),
+    "hf_resnet": _processor("ResNet", "ConvNext", size=224),
+    "hf_vit": _processor("ViT", "ViT"),
+    "hf_clip": _processor("CLIP", "CLIP"),
+    "hf_naflex": _processor("SigLIP 2 NaFlex", "Siglip2"),
+    "hf_qwen": _processor("Qwen2-VL", "Qwen2VL", 4),
+    "hf_llava": _processor("LLaVA-NeXT", "LlavaNext", 4, size=336, crop_size=336),
+    "hf_detr": _processor("DETR", "Detr", 4),
     "detection": Row("COCO large-scale jitter", "detection", _FAST[:2], True, batch=16),
     "segmentation": Row("VOC segmentation", "segmentation", _FAST[:2], True, batch=16),
     "step": Row("KITTI-STEP training, one frame", "step_training", _DEEPLAB2, training=True),
@@ -134,6 +149,9 @@ class Files:
 
     def records(self, photos: str) -> Path:
         return self.made / f"{photos}_records"
+
+    def config(self, row: Row) -> Path:
+        return self.made / row.processor["image_processor_type"]
 
     @property
     def tiny(self) -> str:

@@ -99,6 +99,13 @@ def _manuals_folder():
         path.with_suffix(".txt").write_text("a red flower")
     shutil.copy(vocabulary("red"), home / "vocab.txt")
     shutil.copy(tokenizer_json(), home)
+    shutil.copy(sentencepiece_model(), home / "tokenizer.model")
+    (home / "clip").mkdir()
+    (home / "clip/preprocessor_config.json").write_text(
+        '{"image_processor_type": "CLIPImageProcessor"}'
+    )
+    turns = [{"role": "user", "content": "a flower"}, {"role": "assistant", "content": "red"}]
+    (home / "talks.jsonl").write_text(json.dumps({"messages": turns}))
     names = sorted(path.name for path in home.glob("flowers/jpg/*"))
     (home / "photos.csv").write_text("path\n" + "".join(f"flowers/jpg/{n}\n" for n in names))
     for place in ("coco/images", "voc/JPEGImages", "voc/SegmentationClass"):

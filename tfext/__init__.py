@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfext import ops, preprocess, roles, samplers, step, vision
     from tfext.compat.mindspore import Flowers102Dataset, TFRecordDataset
+    from tfext.compat.pretrained.configs import pretrained
     from tfext.engine.pipeline import pipeline
     from tfext.engine.restoring import to_original
     from tfext.engine.seeds import with_seeds
@@ -47,6 +48,7 @@ __all__ = [
     "ops",
     "pipeline",
     "preprocess",
+    "pretrained",
     "roles",
     "samplers",
     "source",
@@ -72,6 +74,7 @@ _HOMES = {
     "Tar": "sources.tar.webdataset",
     "load": "loader.load",
     "pipeline": "engine.pipeline",
+    "pretrained": "compat.pretrained.configs",
     "source": "loader.opening",
     "to_original": "engine.restoring",
     "with_seeds": "engine.seeds",

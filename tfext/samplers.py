@@ -1,5 +1,6 @@
-"""Which records `tfext.load` reads, and in what order. Arguments are MindSpore's."""
+"""Which records `tfext.load` reads, and in what order. Most take MindSpore's arguments."""
 
+from tfext.loader.batch_samplers import BucketSampler, BudgetSampler
 from tfext.loader.samplers import (
     DistributedSampler,
     RandomSampler,
@@ -12,6 +13,8 @@ from tfext.loader.samplers import (
 )
 
 __all__ = [
+    "BucketSampler",
+    "BudgetSampler",
     "DistributedSampler",
     "RandomSampler",
     "RepeatedSampler",

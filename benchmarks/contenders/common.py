@@ -34,7 +34,7 @@ def conversions(convert: Callable[[str], Any], files: work.Files) -> work.Steps:
     for turn in itertools.count():
         with tempfile.TemporaryDirectory() as folder:
             convert(folder)
-            yield frames, None if turn else _digests(sorted(map(str, Path(folder).iterdir())))
+            yield frames, None if turn else _digests(sorted(map(str, Path(folder).glob("train-*"))))
 
 
 def scores(metric: Callable[[], Any], files: work.Files) -> work.Steps:

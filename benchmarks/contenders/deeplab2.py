@@ -28,7 +28,7 @@ def step_training(row: work.Row, files: work.Files) -> work.Steps:
     decoder = data_utils.SegmentationDecoder(is_video_dataset=True, use_two_frames=row.two_frames)
     input_reader._SHUFFLE_BUFFER_SIZE = 21  # All the frames there are, rather than 5 GB of copies.
     reader = input_reader.InputReader(
-        f"{files.step_records(row)}/*", decoder, generator, is_training=True
+        f"{files.step_records(row)}/train-*", decoder, generator, is_training=True
     )
     return common.images(reader(work.STEP_BATCH))
 

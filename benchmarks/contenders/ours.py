@@ -63,6 +63,11 @@ def dino(row: work.Row, files: work.Files) -> work.Steps:
     return common.images(batches(row, files.records(row.photos), spec), "large")
 
 
+def processor(row: work.Row, files: work.Files) -> work.Steps:
+    made = batches(row, files.records(row.photos), tfext.pretrained(files.config(row)))
+    return ((row.batch, batch["pixel_values"]) for batch in made)
+
+
 def detection(row: work.Row, files: work.Files) -> work.Steps:
     spec = "decode|scale_jitter(640)|pad_to(640)|random_crop(640)|flip_lr|pad_objects(100)"
     photos = tfext.Coco(*files.coco)[list(range(6)) * 160]

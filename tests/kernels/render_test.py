@@ -120,7 +120,7 @@ class RenderTest(support.TestCase):
         jpeg = support.encode(support.noise(7, 9, 3))
         for trial in range(3000):
             flips = random.integers(2, size=(1 + trial % 2, 2))  # SavedModels hold the short form.
-            view = np.int32([*geometry, *flips, [random.integers(1, 9), random.integers(8)]])
+            view = np.int32([*geometry, *flips, [random.integers(1, 9), random.integers(17)]])
             for place in random.integers(view.size, size=random.integers(3)):
                 view.flat[place] = random.choice(numbers)
             dtype, tones = random.choice([np.uint8, np.float32]), random.integers(2)

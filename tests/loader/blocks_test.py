@@ -52,6 +52,7 @@ class BlocksTest(support.TestCase):
         self.assertSame(column(load(epochs=2, batch_size=100, start_step=350)), order[34_901:])
 
     @parameterized.parameters(None, 2)
+    @support.slow
     def test_shards_are_exact_and_read_runs(self, epochs):
         shards = [
             load(num_shards=3, shard_id=n, epochs=epochs).repeat(1 if epochs else 2)

@@ -47,6 +47,7 @@ def source_with(count, unreadable, unfit, compression):
 
 class PromiseTest(support.TestCase):
     @parameterized.parameters(range(3))
+    @support.slow
     def test_each_sound_record_comes_once_an_epoch(self, trial):
         self.check_promise(trial)
 

@@ -227,7 +227,7 @@ class ViewsTest(support.TestCase):
             for steps in (within, views(""))
         )
         self.assertSame(toned, {"a": plain["a"].numpy() / np.float32(255), "b": plain["b"]})
-        with self.assertFails("65535|65,535|uint16"):
+        with self.assertRaisesRegex(ValueError, "is uint16"):
             within({"image": np.full((5, 5, 3), 60_000, np.uint16)})
 
     def test_repeated_augmentation_with_shards_and_resume(self):

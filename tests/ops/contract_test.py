@@ -35,9 +35,15 @@ SPECS = [
     "|strip_punctuation|hf_tokenize(JSON, 7)|lookup(VOCABULARY, inkey='text', outkey='row')"
     "|setdefault('weight', 0.5)|reshape([1, 1], key='label')|squeeze_last_dim(key='label')"
     "|pad_to_shape([3], key='label')|copy('texts', 'captions/text')|flatten|coco_captions",
+    "decode|resize_to_fit(50)|resize_to_pixels(400, 900, 4)|resize_to_bucket([(20, 30), 9])"
+    "|resize_to_canvas([(24, 40)], 'bicubic', 'pillow')|tiles(16, 12)|channels_first",
+    "decode|resize_to_patches(12, 4)|pixel_mask|patches(4, 12, grid_key='g', positions_key='at')",
+    "majority(inkey='text', outkey='a')|copy('text', 'b')|strjoin(' ', key='b')|setdefault('at', 1)"
+    "|getidx('text', 'at')|tok(MODEL, key='a', bos='yes')|tok(MODEL, 5, key='b')"
+    "|masked_concat(['a', 'b'], mask_loss=[0, 1])|tolen(30, pad_value=0)|keep('text')",
 ]
-# They need a batch or objects, and have the same checks in their own tests.
-APART = {"mixup", "pad_objects"}
+# They need a batch, objects, turns or epochs, and have their own tests.
+APART = {"choice_no_replacement", "concat_batch", "conversation", "mixup", "pack", "pad_objects"}
 
 
 @functools.cache

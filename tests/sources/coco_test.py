@@ -128,6 +128,7 @@ class KeypointsTest(support.TestCase):
             self.assertEqual(only(source, spec)["keypoints"][:2, :3, :2].tolist(), expected)
         self.assertEqual(only(source)["boxes"][0].tolist(), [3, 4, 7, 8])
 
+    @support.slow
     def test_unknown_pairs_refuse_a_mirror_also_once_stored(self):
         notes, spec = [{"keypoints": [3, 4, 2, 5, 6, 2]}], "decode|flip_lr(1)"
         self.assertLen(only(coco(notes), "decode|rot90(1)")["keypoints"], 1)

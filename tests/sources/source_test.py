@@ -52,6 +52,7 @@ class OwnSourceTest(support.TestCase):
         self.assertIn("skipped Numbers, record 3: Numbers.read raised an error", log.read_text())
         self.assertIn("an error in Numbers, record 3", log.read_text())
 
+    @support.slow
     def test_a_wrapper_gets_the_same_fields_or_an_error(self):
         class OnlyRead(tfext.Source):
             def __init__(self, source):

@@ -143,6 +143,7 @@ class ClipsTest(support.TestCase):
             (root / kind / "train/0001/000002.png").unlink()
         cls.frames = tfext.source(tfext.Records(tfext.step.convert_dataset(root, "train", root)))
 
+    @support.slow
     def test_no_clip_crosses_a_sequence_or_a_gap(self):
         clips = tfext.Clips(self.frames, 2, stride=2)
         self.assertEqual(

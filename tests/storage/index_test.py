@@ -50,6 +50,7 @@ class IndexTest(support.TestCase):
             self.assertEmpty(fnmatch.filter([path.name for path in copy.rglob("*.index")], pattern))
 
     @parameterized.product(write=[records, tar], native=[True, False])
+    @support.slow
     def test_a_stale_index_never_gives_wrong_rows(self, write, native):
         path = write(root := support.folder(), b"a", b"bbb")
         support.run_command("index", root)

@@ -99,6 +99,7 @@ class WebTest(support.TestCase):
         self.assertLen(server.sent, 2)
 
     @parameterized.product(mishap=[503, 429, "cut", "stall"], etags=[True, False])
+    @support.slow
     def test_a_passing_failure_is_retried_and_a_lasting_one_never_skipped(self, mishap, etags):
         server = self.serve(root := large_records(3), etags=etags)
         mishaps = itertools.cycle([mishap, None, None])
@@ -109,6 +110,7 @@ class WebTest(support.TestCase):
         with self.assertFails("127.0.0.1.*a.tfrecord, record . is unreadable.*cannot be skipped"):
             stored(source, on_error="skip")
 
+    @support.slow
     def test_what_each_refusal_says(self):
         server = self.serve(root := large_records(3))
         source = tfext.Records(url := f"{server.url}/a.tfrecord")
@@ -138,6 +140,7 @@ class WebTest(support.TestCase):
             cloud._library.cache_clear()
             tfext.load(url)
 
+    @support.slow
     def test_a_signature_is_used_and_never_shown(self):
         root = support.tree({"a.png": None})
         support.write_tar(root / "a.tar", [("a.png", b"broken")])

@@ -11,7 +11,7 @@ import time
 import uuid
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
 import numpy as np
@@ -31,9 +31,15 @@ def place(kind: str, path: str) -> str:
     return os.path.join(folder, f"{name}.npz")
 
 
-def arrays(kind: str, path: str, stat: storage.Stat, make: Callable[[], Arrays]) -> Arrays:
-    """What `make` gives, made anew only once the file has changed."""
-    where, identity = place(kind, path), _identity(path, stat)
+def arrays(
+    kind: str,
+    path: str,
+    stat: storage.Stat,
+    make: Callable[[], Arrays],
+    others: Sequence[storage.Stat] = (),
+) -> Arrays:
+    """What `make` gives, made anew only once the file has changed, or any of the `others`."""
+    where, identity = place(kind, path), _identity(path, stat, others)
     if (kept := _kept(where, identity)) is None:
         kept = made = make()
         try:
@@ -76,11 +82,13 @@ def _array(member: IO[bytes]) -> np.ndarray:
     return array
 
 
-def _identity(path: str, stat: storage.Stat) -> np.ndarray:
+def _identity(path: str, stat: storage.Stat, others: Sequence[storage.Stat] = ()) -> np.ndarray:
     # A disk's clock is coarse, and a server may tell no version at all.
     start = storage.read(path, 0, 4096) if stat.history else b""
     unknown = b"" if stat.stamp.version else uuid.uuid4().bytes
-    return np.array(hashlib.sha256(repr(stat).encode() + start + unknown).hexdigest())
+    return np.array(
+        hashlib.sha256("".join(map(repr, [stat, *others])).encode() + start + unknown).hexdigest()
+    )
 
 
 def _kept(where: str, identity: np.ndarray) -> Arrays | None:

@@ -30,6 +30,7 @@ class Context(Checks):
     seed: tf.Tensor | None = None
     draws: int = 0  # From that seed so far.
     wanted: Any = True  # In a batch, false for each row of padding.
+    visit: tuple[tf.Tensor, tf.Tensor] | None = None  # Under `load`, the record and the epoch.
     scene: Scene = dataclasses.field(default_factory=Scene)
     _CARRIED: ClassVar[tuple[str, ...]] = ("seed", "draws", "scene")
 

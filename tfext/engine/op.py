@@ -12,7 +12,7 @@ class Negate(tfext.ops.Op):            # "negate" or "negate(top=1.0)" in a spec
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context, run_alone
 from tfext.engine.fields import Example, MissingKey, keys_present
-from tfext.engine.roles import Image
+from tfext.engine.roles import Image, Role
 from tfext.storage.paths import as_path, is_web
 
 OpClass = TypeVar("OpClass", bound="type[Op]")
@@ -154,6 +154,29 @@ class BatchOp(Op):
         return run_alone(self.apply, example, batched=True)
 
 
+@dataclasses.dataclass(frozen=True)
+class ClosingOp(Op):
+    """An op whose result no longer has a row for each example.
+
+    So it ends a pipeline, and `load` runs it last of all, once bad examples have been dealt with.
+    """
+
+    def prepare(self, example: Example, context: Context) -> Example:
+        """What it does to each example that is about to be batched."""
+        raise NotImplementedError
+
+    def close(self, batch: Example, valid: tf.Tensor, names: Callable[[], tf.Tensor]) -> Example:
+        """`valid` is false for each row of padding, and `names` gives how errors name each."""
+        raise NotImplementedError
+
+    def apply(self, example: Example, context: Context) -> Example:
+        raise ValueError(f"{self} needs a batch. Give it to tfext.load, with a batch_size.")
+
+    def check_before(self, later: Any) -> None:
+        if not isinstance(later, ClosingOp):
+            raise ValueError(f"{self} ends a pipeline. Put {later} before it.")
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FieldOp(Op):
     """An op that `key=`, or `inkey=` and `outkey=`, can aim at one field."""
@@ -192,8 +215,22 @@ class FieldOp(Op):
             raise self.no_image(example, context)
         return [(key, key) for key in images]
 
+    def moved_in(self, example: Example, context: Context) -> list[tuple[str, str, Role]]:
+        """The key of each field that it moves, the key of its result, and its role."""
+        if self.aim is None:
+            roles = context.roles_in(example)
+            present = {key: fields.get(example, key) for key in roles}
+            images = [present[key] for key in context.roles_in(example, Image)]
+            return [(key, key, role.among(present[key], images)) for key, role in roles.items()]
+        self.read(example, self.aim[0])
+        named = [context.scene.roles.get(key, Role()) for key in self.aim]
+        chosen = (role for role in named if type(role) not in (Role, Image))
+        return [(*self.aim, next(chosen, Image()))]
+
     def no_image(self, example: Example, context: Context) -> MissingKey:
         wanted = [key for key, role in context.scene.roles.items() if isinstance(role, Image)]
+        if "image" in example and type(context.scene.added_roles.get("image")) is Role:
+            return MissingKey(f'{self}: "image" is no longer laid out as one. Put this op earlier.')
         return MissingKey(
             f"{self}: there is no {' or '.join(wanted) or 'image'}. {keys_present(example)} "
             "Name yours with key=, images=, masks= or roles=."

@@ -16,7 +16,7 @@ from tfext.engine.context import Context
 from tfext.engine.fields import Example, MissingKey
 from tfext.engine.op import FieldOp, Op, path_name
 from tfext.engine.picture import MAX_MADE_PIXELS, Picture
-from tfext.engine.roles import Image, Role
+from tfext.engine.roles import Image
 from tfext.engine.units import LEVELS
 from tfext.kernels.library import kernels
 from tfext.kernels.view import View
@@ -50,18 +50,6 @@ class FusingOp(FieldOp):
 
     def runs_as(self, native: bool) -> str:
         return path_name(kernels(native) is not None)
-
-    def moved_in(self, example: Example, context: Context) -> list[tuple[str, str, Role]]:
-        """The key of each field that it moves, the key of its result, and its role."""
-        if self.aim is None:
-            roles = context.roles_in(example)
-            present = {key: fields.get(example, key) for key in roles}
-            images = [present[key] for key in context.roles_in(example, Image)]
-            return [(key, key, role.among(present[key], images)) for key, role in roles.items()]
-        self.read(example, self.aim[0])
-        named = [context.scene.roles.get(key, Role()) for key in self.aim]
-        chosen = (role for role in named if type(role) not in (Role, Image))
-        return [(*self.aim, next(chosen, Image()))]
 
 
 @dataclasses.dataclass(frozen=True)

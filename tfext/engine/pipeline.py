@@ -82,7 +82,24 @@ class Pipeline:
                 "examples. Give the pipeline to tfext.load with a batch_size, or map its two parts "
                 "before and after batch()."
             )
-        return run_alone(functools.partial(run, self), example, batched)
+        return run_alone(self._applied, example, batched)
+
+    def _applied(self, example: Example, context: Context) -> Example:
+        files: Any = example.get("image")
+        is_vector = tf.is_tensor(files) and files.dtype == tf.string and files.shape.rank == 1
+        if is_vector and len(example) == 1 and not context.batched and self._serves_batches:
+            return context.each(lambda inner, file: run(self, {"image": file}, inner), files)
+        return run(self, example, context)
+
+    @functools.cached_property
+    def _serves_batches(self) -> bool:
+        """Whether it is stock, draws nothing and gives one size. A clip is then just a batch."""
+        if self.native or any(map(may_throw, self.steps)):
+            return False
+        context = Context(native=False)
+        trial = tf.function(lambda file: run(self, {"image": file}, context), autograph=False)
+        made = trial.get_concrete_function(tf.TensorSpec([], tf.string)).outputs
+        return not context.draws and all(each.shape.is_fully_defined() for each in made)
 
     def __str__(self) -> str:
         return "|".join(map(name_of, self.steps))

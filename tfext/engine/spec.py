@@ -6,6 +6,7 @@ import difflib
 import inspect
 import re
 import warnings
+from typing import Any
 
 import tensorflow as tf
 
@@ -23,7 +24,8 @@ def parse(spec: str) -> list[Op]:
     return [_parse_step(step.strip()) for step in _STEP.findall(spec) if step.strip()]
 
 
-def _parse_step(step: str) -> Op:
+def parse_call(step: str) -> tuple[str, list[Any], dict[str, Any]]:
+    """The name, and the arguments by position and by keyword."""
     try:
         with warnings.catch_warnings(action="error"):  # "C:\data" is a mistake, not an escape.
             node = ast.parse(step, mode="eval").body
@@ -39,8 +41,11 @@ def _parse_step(step: str) -> Op:
             f"Cannot read the step {step[:200]!r}. A step is a name with literal arguments, such "
             'as resize(224, method="area"), and steps are joined by |.'
         ) from None
+    return call.func.id, arguments, keywords
 
-    name, known = call.func.id, BUILT_IN | REGISTERED
+
+def _parse_step(step: str) -> Op:
+    (name, arguments, keywords), known = parse_call(step), BUILT_IN | REGISTERED
     if name not in known:
         guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
         raise ValueError(f'There is no op "{name}".{guess} The ops: {", ".join(sorted(known))}.')

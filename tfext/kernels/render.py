@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfext.kernels.library import kernels
 from tfext.kernels.stock import render as stock
 from tfext.kernels.tone import Tone
-from tfext.kernels.view import Filter, View
+from tfext.kernels.view import PEERS_METHODS, Filter, View
 
 # In the order of Filter in taps.h.
 _FILTERS = (
@@ -20,6 +20,7 @@ _FILTERS = (
     Filter("bicubic"),
     Filter("bicubic", antialias=True),
     Filter("area"),
+    *(Filter(method, peer) for peer, methods in PEERS_METHODS.items() for method in methods),
 )
 
 

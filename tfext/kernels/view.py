@@ -12,6 +12,11 @@ from typing import Any, NamedTuple, Self
 import tensorflow as tf
 
 Channelwise = float | Sequence[float]
+# Values of `antialias` for filters that round between their two passes, and each one's methods.
+PEERS_METHODS = {
+    "pillow": ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos3"),
+    "torchvision": ("bilinear", "bicubic", "lanczos3"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,11 +24,12 @@ class Filter:
     """How to resize, in the terms of `tf.image.resize`."""
 
     method: str = "nearest"
-    antialias: bool = False
+    antialias: bool | str = False  # Or one of PEERS_METHODS.
     align_corners: bool = False
 
     def for_masks(self) -> "Filter":
-        return Filter("nearest", align_corners=self.align_corners)
+        """It takes the pixels that a picture's nearest neighbours would."""
+        return Filter("nearest", self.antialias == "pillow" and "pillow", self.align_corners)
 
 
 class Warp(NamedTuple):
@@ -89,7 +95,7 @@ class View:
         self,
         size: Any,
         method: str = "bilinear",
-        antialias: bool = False,
+        antialias: bool | str = False,
         align_corners: bool = False,
     ) -> Self:
         if self.scaled is not None:
@@ -97,7 +103,8 @@ class View:
                 "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
                 "one."
             )
-        filter = Filter(method, antialias and method not in ("area", "nearest"), align_corners)
+        is_moot = method in ("area", "nearest") and antialias not in PEERS_METHODS
+        filter = Filter(method, not is_moot and antialias, align_corners)
         size = _pair(size)
         return self.replace(filter=filter, scaled=size, size=size, corner=tf.zeros([2], tf.int32))
 

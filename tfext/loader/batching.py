@@ -1,6 +1,6 @@
 """Stacks examples, names a field whose shapes differ, and gives batches their last form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -86,7 +86,9 @@ def gathered(batch: Any, places: tf.Tensor) -> Any:
     return tf.nest.map_structure(gather, batch)
 
 
-def finished(element: Any, valid: tf.Tensor | None, size: int | None, keys: Any) -> Any:
+def finished(
+    element: Any, valid: tf.Tensor | None, size: int | None, keys: Any, close: Callable[..., Any]
+) -> Any:
     """With `valid` if it pads, a static batch size if it has one, and by the supervised `keys`."""
     if valid is not None:
         if not isinstance(element, Mapping) or VALID in element:
@@ -97,7 +99,7 @@ def finished(element: Any, valid: tf.Tensor | None, size: int | None, keys: Any)
         is_dense = isinstance(leaf, tf.Tensor) and leaf.shape.rank
         return tf.ensure_shape(leaf, [size, *leaf.shape[1:]]) if is_dense else leaf
 
-    element = tf.nest.map_structure(sized, element) if size else element
+    element = close(tf.nest.map_structure(sized, element) if size else element)
     return element if keys is None else _supervised(element, keys, pads=valid is not None)
 
 

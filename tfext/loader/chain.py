@@ -1,6 +1,7 @@
 """The way of the data: steps, read, each example, each batch, decide."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -44,7 +45,7 @@ class Chain:
             )
         if not maker.batched:
             return rows if maker.is_idle else examples
-        size, has_fillers = order.full_batch, order.rows % order.full_batch > 0
+        size, has_fillers = order.full_batch, order.has_fillers
         batches = (
             chunks.rebatch(size) if maker.is_idle else batching.stacked(examples, size, maker.fills)
         )
@@ -56,12 +57,14 @@ class Chain:
     def dataset(self, order: Order, remainder: str, replayed: int, keys: Any) -> Dataset:
         """With each problem raised or skipped, and in its last form."""
         size, pads = order.batch_size if self.maker.batched else None, remainder == "pad"
-        is_full = order.rows % order.batch_size == 0 and not self.skips and order.replicas == 1
+        is_full = order.rows % order.batch_size == 0 and not order.has_fillers
+        is_full &= not self.skips and order.replicas == 1
         static_size = size if is_full or remainder != "keep" else None
 
         def finish(element: Any, row: Row | None = None) -> Any:
             valid = row.valid & row.sound if row and pads else None
-            return batching.finished(element, valid, static_size, keys)
+            close = functools.partial(self.maker.closed, valid=valid, row=row)
+            return batching.finished(element, valid, static_size, keys, close)
 
         elements, problems = self.elements(order), Problems(self.maker.source)
         if not self.skips:
@@ -91,7 +94,6 @@ class Chain:
         """Elements from all over the source, a few at a time."""
         sampler = (RandomSampler if order.facts.seeks else SequentialSampler)(num_samples=MAX_TRIES)
         facts = order.facts.replace(record_bytes=max(order.facts.record_bytes, 2**20))
-        few = Order(
-            Selection(sampler), order.size, facts, order.seed, 4 if self.maker.batched else 1
-        )
+        may_stack = self.maker.batched and not order.selection.makes_batches
+        few = Order(Selection(sampler), order.size, facts, order.seed, 4 if may_stack else 1)
         return dataclasses.replace(self, workers=1, reads_in_turn=True).elements(few)

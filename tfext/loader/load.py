@@ -16,6 +16,7 @@ from tfext.loader import batching, opening
 from tfext.loader.chain import Chain
 from tfext.loader.making import Maker
 from tfext.loader.order import Order
+from tfext.loader.seated_order import SeatedOrder
 from tfext.loader.selection import Selection
 from tfext.sources.reading import READS_IN_FLIGHT
 from tfext.sources.source import Source
@@ -97,6 +98,11 @@ def load(
             'on_error="skip" with remainder="drop" makes the number of steps unknown, so it can '
             'be neither sharded nor resumed. Use remainder="pad".'
         )
+    if selection.makes_batches and (batch_size is None or (skips and remainder == "drop")):
+        raise ValueError(
+            f'sampler={sampler} needs a batch_size, and with on_error="skip" the remainder "keep" '
+            'or "pad".'
+        )
     if batch_size is not None:
         arguments.integer("batch_size", batch_size, 1, MAX_BATCH)
     if epochs is not None:
@@ -121,7 +127,10 @@ def load(
         # Dropping before skipping would lose rows that could have filled the last batch.
         ending = "keep" if skips and remainder == "drop" else remainder
         schedule = batch_size or 1, ending, epochs, start_epoch, start_step, replicas
-        order = Order(selection.fitted(source), len(source), source.facts, seed, *schedule)
+        given = selection.fitted(source), len(source), source.facts, seed, *schedule
+        if selection.makes_batches:
+            seating = sampler.seating(source, batch_size, selection.num_shards, remainder, seed)
+        order = SeatedOrder(*given, seating=seating) if selection.makes_batches else Order(*given)
         replayed = _steps_to_replay(order) if skips and remainder != "pad" else 0
         order = dataclasses.replace(order, start_step=start_step - replayed)
 

@@ -14,6 +14,7 @@ from tfext.engine import fields, plan
 from tfext.engine.checks import Verdict, may_throw, raise_unless
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.op import ClosingOp
 from tfext.engine.pipeline import Pipeline, name_of, pipeline, run
 from tfext.engine.roles import Image, Mask
 from tfext.engine.scene import Scene
@@ -49,7 +50,12 @@ class Maker:
         if preprocess is not None and not callable(preprocess):
             shown = arguments.shown(preprocess)
             raise TypeError(f"preprocess must be a spec, a function or None, not {shown}.")
-        self._preprocess, self.fills = preprocess, plan.batch_fills([preprocess])
+        self.fills, self._closing = plan.batch_fills([preprocess]), list[ClosingOp]()
+        if batched and isinstance(preprocess, Pipeline):
+            self._closing = [step for step in preprocess.steps if isinstance(step, ClosingOp)]
+            others = preprocess.steps[: len(preprocess.steps) - len(self._closing)]
+            preprocess = dataclasses.replace(preprocess, steps=others)
+        self._preprocess = preprocess
         # A program that asks for no kernel may hand its graph to a process that has none.
         is_stock = isinstance(preprocess, Pipeline) and not preprocess.native
         reads_natively = not is_stock if native is None else native
@@ -74,6 +80,19 @@ class Maker:
         wanted = row.valid & row.sound
         context = Context(self._may_use_c, True, seed=row.seed, wanted=wanted, scene=self._scene)
         return run(self.tail, batch, context, is_start=False), row.after(context)
+
+    def closed(self, batch: Any, valid: tf.Tensor | None, row: Row | None) -> Any:
+        """After the ops that end the pipeline. Once examples are skipped, `row` may have more."""
+
+        def names() -> tf.Tensor:
+            if row is None:
+                return tf.fill(tf.shape(rows), "An example")
+            return self.source.name(row.record[row.sound] if valid is None else row.record)
+
+        for op in self._closing:
+            rows = tf.ones(tf.shape(fields.get(batch, next(iter(op.reads() or ()))))[:1], tf.bool)
+            batch = op.close(batch, rows if valid is None else valid, names)
+        return batch
 
     def with_mixed_target(self, keys: Any, as_supervised: Any) -> Any:
         """Mixed pictures go with the mixed labels, which stand in for the source's own."""
@@ -116,6 +135,7 @@ class Maker:
     def _example(self, stored: Example, row: Row) -> tuple[Any, Row]:
         source, scene = self.source, Scene(self.source.roles, pictures=self.source.facts.pictures)
         context = Context(self._reading.native, seed=row.seed, scene=scene)
+        context.visit = row.record, row.epoch
         context.name = lambda: source.name(row.record[None])[0]
         context.adopt(Verdict(row.sound, row.note))
         example, adopted = stored, len(context.conditions)
@@ -126,6 +146,8 @@ class Maker:
         require_finished(example, source)
         context.native, context.scene = self._may_use_c, scene.replace(given=frozenset(example))
         example = self._preprocessed(example, context)
+        for op in self._closing:
+            example = op.prepare(example, context)
 
         self.hazards, self._scene = context.hazards, context.scene.replace(later=())
         self._graphs += [tf.compat.v1.get_default_graph()] * bool(self.hazards)
@@ -133,7 +155,8 @@ class Maker:
         self.is_idle = fields.is_same(example, stored) and is_static and not self.hazards
         self.is_idle &= len(context.conditions) == adopted
         shapes = batching.varying_shapes(example) if self.batched else ()
-        return example, Row(row.record, context.next_seed(), row.valid, *context.verdict(), shapes)
+        seed, verdict = context.next_seed(), context.verdict()
+        return example, Row(row.record, row.epoch, seed, row.valid, *verdict, shapes)
 
     def _preprocessed(self, example: Example, context: Context) -> Any:
         steps = self._preprocess
@@ -153,7 +176,9 @@ class Maker:
             return dataclasses.replace(steps, steps=steps.steps[start:stop])
 
         can, must = plan.batch_starts(steps.steps)
-        if not self.batched:
+        if self._closing and must < len(steps.steps):
+            raise ValueError(f"{self._closing[0]} cannot follow {steps.steps[must]}.")
+        if not self.batched or self._closing:
             return run(steps, example, context)
         context.scene = context.scene.replace(later=steps.steps[can:])
         example = run(part(0, can), example, context)

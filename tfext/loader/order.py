@@ -5,7 +5,7 @@ A step stands for a chunk: a whole number of batches of one epoch of one shard.
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -19,6 +19,15 @@ from tfext.loader.rows import Row
 from tfext.loader.selection import Selection
 from tfext.sources.facts import Facts
 from tfext.sources.reading import piece_size
+
+
+class Places(NamedTuple):
+    """What is in some rows of an epoch."""
+
+    records: tf.Tensor
+    draws: Any  # What tells the repeats of one record apart.
+    valid: tf.Tensor  # Whether it is neither padding nor a filler.
+    is_made: tf.Tensor  # Whether it is no filler.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +78,15 @@ class Order:
         return max(min(self.batch_size, self.rows), 1)
 
     @property
+    def has_fillers(self) -> bool:
+        return self.rows % self.full_batch > 0
+
+    @property
+    def is_planned(self) -> bool:
+        key = tf.constant(0, tf.int64)
+        return bool(self.blocks) or self.selection.sampler.plan(self.size, key) is not None
+
+    @property
     def length(self) -> int:
         if self.epochs == -1:
             return tf.data.INFINITE_CARDINALITY if self.batches else 0
@@ -97,10 +115,7 @@ class Order:
         steps = Dataset.range(first, end if self.rows else 0)
         if self.epochs is None:
             steps = Dataset.zip(steps, self.iterations.epoch())
-        if (
-            self.blocks
-            or self.selection.sampler.plan(self.size, tf.constant(0, tf.int64)) is not None
-        ):
+        if self.is_planned:
             steps = steps.scan((tf.constant(0, tf.int64), tf.zeros([0], tf.int64)), self._planned)
         return steps
 
@@ -116,13 +131,22 @@ class Order:
             rows = tf.cond(
                 is_own := step < self._end, lambda: rows, lambda: tf.range(size, dtype=tf.int64)
             )
-        valid = (rows < self._valid_rows(self.selection.shard_id)) & is_own
-        records, draws = self._drawn(key, plan, tf.minimum(rows, self.rows - 1))
+        records, draws, valid, is_made = self.places(key, plan, rows)
         seed = seeds.fold(self.seed, key, records, draws)
         if self.facts.records_in:
             shuffle_seed = self.seed if self.selection.sampler.shuffles else None
             records = self.facts.records_in(number, records, shuffle_seed)
-        return Row(records, seed, valid, rows < self.rows, tf.fill(tf.shape(rows), ""))
+        epochs, notes = (tf.fill(tf.shape(rows), each) for each in (number, ""))
+        return Row(records, epochs, seed, valid & is_own, is_made, notes)
+
+    def places(self, key: tf.Tensor, plan: Any, rows: tf.Tensor) -> Places:
+        drawn = self._drawn(key, plan, tf.minimum(rows, self.rows - 1))
+        return Places(*drawn, rows < self._valid_rows(self.selection.shard_id), rows < self.rows)
+
+    def plan(self, key: tf.Tensor) -> tf.Tensor:
+        """What is too dear to work out for each chunk of the epoch."""
+        key = self.sampler_key(key)
+        return self.blocks.plan(key) if self.blocks else self.selection.sampler.plan(self.size, key)
 
     def _drawn(self, key: tf.Tensor, plan: Any, rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """The records, and what tells the repeats of one apart."""
@@ -131,13 +155,11 @@ class Order:
         turns = rows % dealt  # Padding repeats the first rows.
         if self.blocks:
             own = seeds.mix(self.seed, key, shard), turns, (shard, selection.num_shards)
-            return self.blocks.records(plan, *own, anew=self._keeps_its_rows), 0
-        if self._keeps_its_rows and sampler.shuffles:
+            return self.blocks.records(plan, *own, anew=self.keeps_its_rows), 0
+        if self.keeps_its_rows and sampler.shuffles:
             turns = permute(turns, dealt, seeds.mix(self.seed, key, shard))
         draws = (turns * selection.num_shards + shard) % max(self.draws, 1)
-        records = sampler.records(
-            self.size, self._sampler_key(key) if plan is None else plan, draws
-        )
+        records = sampler.records(self.size, self.sampler_key(key) if plan is None else plan, draws)
         if may_throw(sampler):
             records = tf.reshape(tf.cast(records, tf.int64), tf.shape(rows))
             inside = tf.reduce_all((records >= 0) & (records < self.size))
@@ -147,13 +169,11 @@ class Order:
         return tf.ensure_shape(records, [None]), draws if sampler.may_repeat else 0
 
     def _planned(self, memo: tuple[tf.Tensor, tf.Tensor], arguments: Any) -> Any:
-        """Adds the epoch's plan, which is too dear to work out for each chunk."""
+        """Adds the epoch's plan."""
         step, epoch = arguments if self.epochs is None else (arguments, None)
         (known, plan), (_, key) = memo, self._epoch(step, epoch)
-        make = functools.partial(self.selection.sampler.plan, self.size)
-        make = self.blocks.plan if self.blocks else make  # type: ignore[assignment]
         is_known = (key == known) & (tf.size(plan) > 0)
-        plan = tf.cond(is_known, lambda: plan, lambda: make(self._sampler_key(key)))
+        plan = tf.cond(is_known, lambda: plan, lambda: self.plan(key))
         return (key, plan), (step, epoch, plan)
 
     def _epoch(self, step: tf.Tensor, epoch: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
@@ -162,11 +182,11 @@ class Order:
             return epoch[0], epoch[1]
         return (number := self.start_epoch + step // self._chunks), number
 
-    def _sampler_key(self, key: tf.Tensor) -> tf.Tensor:
-        return seeds.mix(self.seed, 0 if self._keeps_its_rows else key)
+    def sampler_key(self, key: tf.Tensor) -> tf.Tensor:
+        return seeds.mix(self.seed, 0 if self.keeps_its_rows else key)
 
     @property
-    def _keeps_its_rows(self) -> bool:
+    def keeps_its_rows(self) -> bool:
         """Whether a shard has the same rows in each epoch, as workers in different epochs need.
 
         Independent draws cannot collide, and the order of a user's sampler is its own.

@@ -11,6 +11,7 @@ class Row(NamedTuple):
     """Of one example, or with a leading axis of several."""
 
     record: tf.Tensor
+    epoch: tf.Tensor
     seed: tf.Tensor
     valid: tf.Tensor  # False where the row is padding.
     sound: tf.Tensor

@@ -165,7 +165,7 @@ class SubsetSampler(_BuiltIn):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "indices", _vector("indices", self.indices, np.int64))
+        object.__setattr__(self, "indices", vector("indices", self.indices, np.int64))
 
     def length(self, size: int) -> int:
         if len(self.indices) and (largest := np.max(self.indices)) >= size:
@@ -185,7 +185,7 @@ class SubsetSampler(_BuiltIn):
 
     @functools.cached_property
     def _table(self) -> tf.Tensor:
-        return _captured(self.indices)
+        return captured(self.indices)
 
 
 class SubsetRandomSampler(SubsetSampler):
@@ -210,7 +210,7 @@ class WeightedRandomSampler(_BuiltIn):
     def __post_init__(self) -> None:
         super().__post_init__()
         arguments.boolean("replacement", self.replacement)
-        object.__setattr__(self, "weights", _vector("weights", self.weights, np.float64))
+        object.__setattr__(self, "weights", vector("weights", self.weights, np.float64))
         if not np.any(self.weights):
             raise ValueError("weights are all zero; at least one must be positive.")
 
@@ -227,8 +227,8 @@ class WeightedRandomSampler(_BuiltIn):
         # Each record waits an exponential time at its own rate; they come in order of arrival.
         candidates = np.flatnonzero(self.weights)
         rates, candidates = (
-            _captured(np.log(np.take(self.weights, candidates))),
-            _captured(candidates),
+            captured(np.log(np.take(self.weights, candidates))),
+            captured(candidates),
         )
         arrivals = tf.math.log(-tf.math.log(seeds.uniform(seeds.mix(key, candidates)))) - rates
         return tf.gather(candidates, tf.argsort(arrivals, stable=True))
@@ -246,16 +246,16 @@ class WeightedRandomSampler(_BuiltIn):
     @functools.cached_property
     def _shares(self) -> tf.Tensor:
         totals = np.cumsum(np.divide(self.weights, np.max(self.weights)))
-        return _captured(totals / totals[-1])
+        return captured(totals / totals[-1])
 
 
-def _captured(values: Any) -> tf.Tensor:
+def captured(values: Any) -> tf.Tensor:
     """A tensor that graphs refer to. An array would be copied into each, and at each rewrite."""
     with tf.init_scope():
         return tf.constant(values)
 
 
-def _vector(name: str, values: Any, dtype: type) -> np.ndarray:
+def vector(name: str, values: Any, dtype: type) -> np.ndarray:
     vector = np.array(values)
     kinds, noun = ("iu", "ints") if dtype is np.int64 else ("iuf", "numbers")
     if vector.ndim != 1 or (vector.size and vector.dtype.kind not in kinds):

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from tfext.common import arguments
+from tfext.loader.batch_samplers import BatchSampler
 from tfext.loader.samplers import (
     DistributedSampler,
     RandomSampler,
@@ -21,7 +22,7 @@ from tfext.sources.source import Source
 class Selection:
     """The sampler, and the share of its draws that one shard takes."""
 
-    sampler: Sampler
+    sampler: Any  # A Sampler or a BatchSampler.
     num_shards: int = 1
     shard_id: int = 0
     limit: int | None = None  # On the rows of each shard.
@@ -53,6 +54,9 @@ class Selection:
             return dataclasses.replace(plain, wraps=True)
         if sampler is None:
             sampler = RandomSampler() if shuffle else SequentialSampler()
+        elif isinstance(sampler, BatchSampler):
+            if num_samples:
+                raise ValueError(f"sampler={sampler} seats every record. Slice the source instead.")
         elif not isinstance(sampler, Sampler):
             if isinstance(sampler, str) or not hasattr(sampler, "__len__"):
                 shown = arguments.shown(sampler)
@@ -63,6 +67,10 @@ class Selection:
         num_shards = arguments.integer("num_shards", num_shards, 1)
         shard_id = arguments.integer("shard_id", shard_id, 0, num_shards - 1)
         return cls(sampler, num_shards, shard_id, num_samples, in_blocks=shuffle == "buffer")
+
+    @property
+    def makes_batches(self) -> bool:
+        return isinstance(self.sampler, BatchSampler)
 
     def fitted(self, source: Source) -> "Selection":
         """As this source can be read."""

@@ -14,6 +14,13 @@ from tfext.engine.pipeline import Pipeline
 from tfext.kernels.library import load_kernels
 from tfext.kernels.view import View
 from tfext.ops.branching import OneOf, Views
+from tfext.ops.budgets import (
+    ResizeToBucket,
+    ResizeToCanvas,
+    ResizeToFit,
+    ResizeToPatches,
+    ResizeToPixels,
+)
 from tfext.ops.colour import (
     Autocontrast,
     Brightness,
@@ -55,10 +62,22 @@ from tfext.ops.keys import (
     Setdefault,
     SizeOf,
 )
+from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask, Tiles
 from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
 from tfext.ops.mixup import Mixup
 from tfext.ops.objects import PadObjects
+from tfext.ops.packing import ConcatBatch, Pack
 from tfext.ops.panoptic import PanopticTargets
+from tfext.ops.prompts import (
+    ChoiceNoReplacement,
+    Conversation,
+    Getidx,
+    Majority,
+    MaskedConcat,
+    Strjoin,
+    Tok,
+    Tolen,
+)
 from tfext.ops.randaug import Randaug
 from tfext.ops.shapes import Choice, Lookup, PadToShape, Reshape, SqueezeLastDim
 from tfext.ops.text import BertTokenize, HfTokenize, Lower, Strfmt, StripPunctuation, Tokenize
@@ -72,7 +91,9 @@ __all__ = [
     "BertTokenize",
     "Brightness",
     "CentralCrop",
+    "ChannelsFirst",
     "Choice",
+    "ChoiceNoReplacement",
     "ClassBalancedCrop",
     "ClipValueRange",
     "CocoCaptions",
@@ -80,8 +101,10 @@ __all__ = [
     "ColorsToIds",
     "ColourOp",
     "Concat",
+    "ConcatBatch",
     "Context",
     "Contrast",
+    "Conversation",
     "Copy",
     "Decode",
     "DecodeJpegAndInceptionCrop",
@@ -92,6 +115,7 @@ __all__ = [
     "FlipUd",
     "GaussianBlur",
     "GeometricOp",
+    "Getidx",
     "Grayscale",
     "HfTokenize",
     "Hue",
@@ -101,17 +125,22 @@ __all__ = [
     "Keep",
     "Lookup",
     "Lower",
+    "Majority",
+    "MaskedConcat",
     "Mixup",
     "OneOf",
     "Onehot",
     "Op",
+    "Pack",
     "PadBatch",
     "PadObjects",
     "PadTo",
     "PadToMultiple",
     "PadToShape",
     "PanopticTargets",
+    "Patches",
     "Pipeline",
+    "PixelMask",
     "Posterize",
     "Randaug",
     "RandomCrop",
@@ -123,6 +152,11 @@ __all__ = [
     "Resize",
     "ResizeLong",
     "ResizeSmall",
+    "ResizeToBucket",
+    "ResizeToCanvas",
+    "ResizeToFit",
+    "ResizeToPatches",
+    "ResizeToPixels",
     "Rot90",
     "Rotate",
     "Saturation",
@@ -134,7 +168,11 @@ __all__ = [
     "SqueezeLastDim",
     "Strfmt",
     "StripPunctuation",
+    "Strjoin",
+    "Tiles",
+    "Tok",
     "Tokenize",
+    "Tolen",
     "ValueRange",
     "VggValueRange",
     "View",

@@ -121,13 +121,13 @@ class Views(Op):
 
     def stands_for(self) -> tuple[Op, ...]:
         """A value range that ends a spec comes after the views, where it can wait for the batch."""
-        views, tones = dict(self.views), []
+        views, tones = dict(self.views), list[Any]()
         for (name, (count, _)), each in zip(self.views, self._pipelines):
             *before, last = each.steps or [None]
             if _phase(last) == Phase.TONE and all(_phase(op) < Phase.TONE for op in before):
                 views[name] = count, "|".join(map(str, before))
                 tones.append(dataclasses.replace(last, key=name))  # type: ignore[type-var]
-        return (Views(**views), *tones) if tones else (self,)  # type: ignore[return-value]
+        return (Views(**views), *tones) if tones else (self,)
 
     def apply(self, example: Example, context: Context) -> Example:
         image = self.read(Decode(key="image").apply(example, context), "image")

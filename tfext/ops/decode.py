@@ -17,7 +17,7 @@ from tfext.engine.plan import fuse
 from tfext.engine.roles import Image, Mask, Masks
 from tfext.kernels.decoding import Decoding
 from tfext.kernels.library import codecs, missing_codecs
-from tfext.ops.geometry import InceptionCrop, Size
+from tfext.ops.geometry import Antialias, InceptionCrop, Size
 
 MAX_PIXELS = 2**29  # 537 million; the largest cameras reach 400 million.
 _ANY_MASK = tf.TensorSpec([None, None, None], tf.int32)
@@ -141,7 +141,7 @@ class DecodeJpegAndInceptionCrop(FieldOp):
     ratio_min: float = 0.75
     ratio_max: float = 1.33
     method: str = "bilinear"
-    antialias: bool = False
+    antialias: Antialias = False
     printed_by_position: ClassVar[int] = 1
 
     def check(self) -> None:

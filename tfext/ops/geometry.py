@@ -15,9 +15,10 @@ from tfext.engine.op import built_in, path_name
 from tfext.engine.passes import GeometricOp
 from tfext.engine.picture import MAX_MADE_PIXELS
 from tfext.kernels.render import runs_in_c
-from tfext.kernels.view import Filter, View
+from tfext.kernels.view import PEERS_METHODS, Filter, View
 
 Size = int | tuple[int, int]
+Antialias = bool | str  # Or "pillow" or "torchvision".
 
 MAX_SIDE = 65_535
 _METHODS = (
@@ -33,7 +34,7 @@ _METHODS = (
 
 
 @dataclasses.dataclass(frozen=True)
-class _Resizing(GeometricOp):
+class Resizing(GeometricOp):
     """Subclasses have the fields `method` and `antialias`, where big_vision puts them."""
 
     align_corners: bool = dataclasses.field(default=False, kw_only=True)
@@ -41,86 +42,121 @@ class _Resizing(GeometricOp):
 
     def check(self) -> None:
         super().check()
-        method = arguments.one_of("method", vars(self)["method"], _METHODS)
-        antialias = arguments.boolean("antialias", vars(self)["antialias"])
+        if isinstance(antialias := vars(self)["antialias"], str):
+            arguments.one_of("antialias", antialias, (False, True, *PEERS_METHODS))
+        else:
+            arguments.boolean("antialias", antialias)
+        methods = PEERS_METHODS.get(antialias, _METHODS)
+        method = arguments.one_of("method", vars(self)["method"], methods)
         aligned = arguments.boolean("align_corners", self.align_corners)
         if aligned and (antialias or method not in ("bilinear", "nearest")):
             raise ValueError("align_corners needs bilinear or nearest, without antialias.")
 
     def runs_as(self, native: bool) -> str:
-        filter = Filter(vars(self)["method"]) if self.resizes else None
+        method, antialias = vars(self)["method"], vars(self)["antialias"]
+        filter = Filter(method, antialias in PEERS_METHODS and antialias) if self.resizes else None
         return path_name(runs_in_c(filter, tf.uint8, None, native))
 
-    def _resize(self, view: View, size: Any) -> View:
+    def resized(self, view: View, size: Any) -> View:
         return view.resize(size, vars(self)["method"], vars(self)["antialias"], self.align_corners)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Resize(_Resizing):
+class Resize(Resizing):
     """Resizes to a square or to (height, width)."""
 
     size: Size
     method: str = "bilinear"
-    antialias: bool = False
+    antialias: Antialias = False
 
     def check(self) -> None:
         super().check()
         sides("size", self.size)
 
     def move(self, view: View, context: Context) -> View:
-        return self._resize(view, sides("size", self.size))
+        return self.resized(view, sides("size", self.size))
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ResizeSmall(_Resizing):
-    """Resizes the shorter side to `smaller_size`, keeping the aspect ratio."""
+class ResizeSmall(Resizing):
+    """Resizes the shorter side to `smaller_size`, keeping the aspect ratio.
+
+    The style "big_vision" rounds the longer side. "torchvision" and "transformers" truncate it,
+    and differ in how they keep to `max_size`.
+    """
 
     smaller_size: int
     method: str = "area"
-    antialias: bool = False
+    antialias: Antialias = False
     max_size: int | None = dataclasses.field(default=None, kw_only=True)  # For the longer side.
+    style: str = dataclasses.field(default="big_vision", kw_only=True)
 
     def check(self) -> None:
         super().check()
         arguments.integer("smaller_size", self.smaller_size, 1, MAX_SIDE)
         if self.max_size is not None:
             arguments.integer("max_size", self.max_size, 1, MAX_SIDE)
+        arguments.one_of("style", self.style, ("big_vision", "torchvision", "transformers"))
 
     def move(self, view: View, context: Context) -> View:
-        return self._resize(
+        if self.style != "big_vision":
+            return self.resized(view, _folded(self._truncated, view.size))
+        return self.resized(
             view, _with_side(view.size, tf.reduce_min, self.smaller_size, self.max_size)
         )
+
+    def _truncated(self, size: tf.Tensor) -> tf.Tensor:
+        own, side, most = tf.reduce_min(size), self.smaller_size, self.max_size
+        scaled = size // own * side + size % own * side // own  # The plain product may overflow.
+        if most is None:
+            return scaled
+        longer = tf.reduce_max(scaled)
+        if self.style == "torchvision":
+            return tf.where(
+                longer > most,
+                tf.maximum(tf.where(scaled < longer, side * most // longer, most), 1),
+                scaled,
+            )
+        # Its float64 leaves some long sides a pixel short, and some pictures as they are.
+        short, long = tf.cast(own, tf.float64), tf.cast(tf.reduce_max(size), tf.float64)
+        exact = tf.math.divide_no_nan(most * short, long)
+        limited = tf.cast(
+            tf.where(size > own, tf.math.divide_no_nan(exact * long, short), tf.round(exact)),
+            tf.int32,
+        )
+        limited = tf.where(tf.equal(tf.round(exact), short), size, tf.maximum(limited, 1))
+        return tf.where(tf.math.divide_no_nan(long, short) * side > most, limited, scaled)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ResizeLong(_Resizing):
+class ResizeLong(Resizing):
     """Resizes the longer side to `longer_size`, keeping the aspect ratio."""
 
     longer_size: int
     method: str = "area"
-    antialias: bool = True
+    antialias: Antialias = True
 
     def check(self) -> None:
         super().check()
         arguments.integer("longer_size", self.longer_size, 1, MAX_SIDE)
 
     def move(self, view: View, context: Context) -> View:
-        return self._resize(view, _with_side(view.size, tf.reduce_max, self.longer_size))
+        return self.resized(view, _with_side(view.size, tf.reduce_max, self.longer_size))
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class RandomScale(_Resizing):
+class RandomScale(Resizing):
     """Scales by a factor drawn from evenly spaced values, or from the range if `step` is 0."""
 
     min_scale: float = 0.5
     max_scale: float = 2.0
     step: float = 0.0
     method: str = "bilinear"
-    antialias: bool = False
+    antialias: Antialias = False
     printed_by_position: ClassVar[int] = 2
 
     def check(self) -> None:
@@ -139,18 +175,18 @@ class RandomScale(_Resizing):
         else:
             scale = tf.cast(low + (high - low) * seeds.uniform(word), tf.float32)
         size = tf.cast(tf.cast(view.size, tf.float32) * scale, tf.int32)
-        return self._resize(view, tf.maximum(size, 1))
+        return self.resized(view, tf.maximum(size, 1))
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ScaleJitter(_Resizing):
+class ScaleJitter(Resizing):
     """Large-scale jitter: fits the picture into `size` times a factor drawn from `scale`."""
 
     size: Size
     scale: float | tuple[float, float] = (0.1, 2.0)
     method: str = "bilinear"
-    antialias: bool = False
+    antialias: Antialias = False
 
     def check(self) -> None:
         super().check()
@@ -162,12 +198,12 @@ class ScaleJitter(_Resizing):
         size = tf.cast(view.size, tf.float64)
         fit = tf.reduce_min(np.array(sides("size", self.size), np.float64) / size)
         scaled = tf.round(size * fit * (low + (high - low) * context.draw_uniform(1)))
-        return self._resize(view, tf.maximum(tf.cast(scaled, tf.int32), 1))
+        return self.resized(view, tf.maximum(tf.cast(scaled, tf.int32), 1))
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class InceptionCrop(_Resizing):
+class InceptionCrop(Resizing):
     """Crops a random share of the area, in percent, and resizes it if `size` is given.
 
     The style "torchvision" draws as its RandomResizedCrop does, and "big_vision" as TensorFlow.
@@ -177,7 +213,7 @@ class InceptionCrop(_Resizing):
     area_min: float = 5
     area_max: float = 100
     method: str = "bilinear"
-    antialias: bool = False
+    antialias: Antialias = False
     ratio_min: float = dataclasses.field(default=0.75, kw_only=True)
     ratio_max: float = dataclasses.field(default=1.33, kw_only=True)
     style: str = dataclasses.field(default="big_vision", kw_only=True)
@@ -204,7 +240,7 @@ class InceptionCrop(_Resizing):
     def move(self, view: View, context: Context) -> View:
         draw = self._as_torchvision if self.style == "torchvision" else self._as_tensorflow
         view = view.crop(*draw(view, context))
-        return self._resize(view, sides("size", self.size)) if self.size else view
+        return self.resized(view, sides("size", self.size)) if self.size else view
 
     def _as_torchvision(self, view: View, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
         """The first of ten tries that fits, or else the middle, at the nearest allowed aspect."""
@@ -236,20 +272,28 @@ class InceptionCrop(_Resizing):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class CentralCrop(GeometricOp):
-    """Crops the centre; without a size, the largest square."""
+    """Crops the centre; without a size, the largest square.
+
+    Half a pixel of offset is dropped, or in the style "torchvision" rounded to an even offset.
+    """
 
     crop_size: Size | None = None
+    style: str = dataclasses.field(default="big_vision", kw_only=True)
 
     def check(self) -> None:
         super().check()
+        arguments.one_of("style", self.style, ("big_vision", "torchvision"))
         if self.crop_size is not None:
             sides("crop_size", self.crop_size)
 
     def move(self, view: View, context: Context) -> View:
         if self.crop_size is None:
             size = _folded(lambda size: tf.minimum(size, tf.reverse(size, [0])), view.size)
-            return view.crop((view.size - size) // 2, size)
-        size, margin = crop_and_margin(self, self.crop_size, view, context)
+            margin = view.size - size
+        else:
+            size, margin = crop_and_margin(self, self.crop_size, view, context)
+        if self.style == "torchvision":
+            margin += margin % 4 // 3
         return view.crop(margin // 2, size)
 
 

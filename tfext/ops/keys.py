@@ -151,8 +151,10 @@ class SizeOf(Op):
 
     inkey: str
     outkey: str
+    dtype: str = "int32"
 
     def check(self) -> None:
+        arguments.one_of("dtype", self.dtype, ("int32", "int64"))
         arguments.text("inkey", self.inkey)
         arguments.text("outkey", self.outkey)
 
@@ -166,7 +168,7 @@ class SizeOf(Op):
         field = self.read(example, self.inkey)
         if field.shape.rank not in (2, 3):
             raise ValueError(f'{self}: "{self.inkey}" has shape {field.shape}. Decode it first.')
-        return {**example, self.outkey: tf.shape(field)[:2]}
+        return {**example, self.outkey: tf.shape(field, self.dtype)[:2]}
 
 
 @built_in

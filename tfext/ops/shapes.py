@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import io
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from tfext.engine.op import FieldOp, Op, built_in
 
 
 @dataclasses.dataclass(frozen=True)
-class _OnOneField(FieldOp):
+class OnOneField(FieldOp):
     def reads(self) -> Collection[str]:
         return self.in_and_out()[:1]
 
@@ -41,7 +41,7 @@ class _OnOneField(FieldOp):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Reshape(_OnOneField):
+class Reshape(OnOneField):
     new_shape: tuple[int, ...]
 
     def check(self) -> None:
@@ -62,7 +62,7 @@ class Reshape(_OnOneField):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class SqueezeLastDim(_OnOneField):
+class SqueezeLastDim(OnOneField):
     def fit(self, field: tf.Tensor, subject: str, context: Context) -> None:
         shape = tf.shape(field)
         context.require(
@@ -75,7 +75,7 @@ class SqueezeLastDim(_OnOneField):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class PadToShape(_OnOneField):
+class PadToShape(OnOneField):
     """Pads each axis to its length in `shape`, but for those that are None there."""
 
     shape: tuple[int | None, ...]
@@ -113,7 +113,7 @@ class PadToShape(_OnOneField):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Lookup(_OnOneField):
+class Lookup(OnOneField):
     """From strings to numbers, or to -1 for one that is not listed.
 
     `mapping` has a name on each line, which gets that line's number; with `sep`, a name and its
@@ -187,6 +187,10 @@ class Choice(Op):
         return [outkey for _, outkey in self._pairs()]
 
     def apply(self, example: Example, context: Context) -> Example:
+        return self.chosen(example, context, None)
+
+    def chosen(self, example: Example, context: Context, row: Callable[..., Any] | None) -> Example:
+        """In place of a draw, `row` may tell which of so many rows is the single one."""
         given = {outkey: self.read(example, inkey) for inkey, outkey in self._pairs()}
         if not all(field.shape.rank for field in given.values()):
             raise ValueError(f"{self}: a single value has no rows to choose from.")
@@ -200,7 +204,8 @@ class Choice(Op):
 
         def chosen(_: Context) -> Example:
             if self.n == "single":
-                return {key: field[seeds.below(word[0], count)] for key, field in given.items()}
+                place = row(count) if row else seeds.below(word[0], count)
+                return {key: field[place] for key, field in given.items()}
             order = tf.argsort(tf.random.stateless_uniform([count], seed))
             rows = tf.sort(order[: low + seeds.below(word[0], high - low + 1)])
             rows.set_shape([low if low == high and not self.fewer_ok else None])

@@ -48,17 +48,24 @@ def wordpieces(path: str) -> "WordPieces":
     return _parsed(WordPieces, path, _read(path))
 
 
-def sentencepiece(path: str) -> "SentencePieceModel":
-    return _parsed(SentencePieceModel, path, _read(path))
+def sentencepiece(path: str, more: tuple[str, ...] = ()) -> "SentencePieceModel":
+    """With any of `more`, which are short, that it lacks as user-defined pieces after its own."""
+    model = _parsed(SentencePieceModel, path, content := _read(path))
+    names = [name.encode() for name in more if name not in model.pieces]
+    pieces = (b"\x0a%c\x0a%c%s\x18\x04" % (len(name) + 4, len(name), name) for name in names)
+    return _parsed(SentencePieceModel, path, content + b"".join(pieces)) if names else model
 
 
 def huggingface(path: str) -> Any:
     try:
         import tokenizers
+
+        if not tokenizers.__version__.startswith("0."):  # 1.0 has another API.
+            raise ImportError
     except ImportError:
-        tokenizers = None
-    if tokenizers is None or not tokenizers.__version__.startswith("0."):  # 1.0 has another API.
-        raise ImportError("hf_tokenize needs the library tokenizers<1: pip install 'tfext[hf]'.")
+        raise ImportError(
+            "hf_tokenize needs the library tokenizers<1: pip install 'tfext[hf]'."
+        ) from None
     text = storage.as_text(_read(path), path)
     try:
         return tokenizers.Tokenizer.from_str(text)

@@ -21,7 +21,7 @@ from tfext.ops.decode import MAX_PIXELS
 from tfext.ops.panoptic import DIVISOR, PANOPTIC, VOID, VOID_CLASS
 from tfext.sources import coco_index, frames, skeletons
 from tfext.sources.listed import Listed
-from tfext.sources.reading import unfinished
+from tfext.sources.reading import STATED_SIZE, unfinished
 
 _PARTNERS = "keypoint_partners"
 _OWN_KEYS = ("image", "file_name", "boxes", "masks", "mask", "text", "segmentation", PANOPTIC)
@@ -101,7 +101,7 @@ class Coco(Listed):
             "file_name": tf.constant(names, tf.string),
         }
         if "boxes" in arrays:
-            columns[unfinished("size")] = tf.constant(arrays["size"])
+            columns[STATED_SIZE] = tf.constant(arrays["size"])
         if "masks" in arrays:
             columns[unfinished("masks")] = tf.range(len(names))
         super().__init__(columns, files, supervised_keys=None, problems=list(self._problems()))
@@ -112,8 +112,8 @@ class Coco(Listed):
 
     def example(self, row: Example, context: Checks) -> Example:
         row = dict(row)
-        if unfinished("size") in row:
-            row["image"], size = frames.of_size(row["image"], row.pop(unfinished("size")), context)
+        if STATED_SIZE in row:
+            row["image"], size = frames.of_size(row["image"], row.pop(STATED_SIZE), context)
         if unfinished("masks") in row:
             inputs, reason = (
                 [row.pop(unfinished("masks")), size],

@@ -24,6 +24,7 @@ class Facts:
       panoptic: Of its panoptic ids, where it knows them: "things", "void_label" and "divisor".
       columns: Fields that are in memory for all records, so that `filter` need read nothing.
       files: Those that hold its records, for `tfext index`, and to be kept from overwriting.
+      paths: If each record has files of its own: from (key, records) to their paths, or to None.
       problems: For `tfext check`: what is wrong, beyond what reading each record shows.
       runs: The bounds of the runs of records that are stored as one, such as row groups.
       seeks: False if each run can only be read from its start, as a compressed file.
@@ -38,6 +39,7 @@ class Facts:
     panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     files: Sequence[str] = ()
+    paths: Callable[[str, tf.Tensor], tf.Tensor | None] | None = None
     problems: Sequence[str] = ()
     runs: np.ndarray | None = None
     seeks: bool = True
@@ -50,4 +52,6 @@ class Facts:
 
     def renumbered(self, **changes: Any) -> Self:
         """Those that still hold for a source which numbers the records otherwise."""
-        return self.replace(**{"columns": {}, "runs": None, "uncapped": None} | changes)
+        return self.replace(
+            **{"columns": {}, "paths": None, "runs": None, "uncapped": None} | changes
+        )

@@ -39,7 +39,9 @@ class Listed(Source):
         self._prefix = os.fsencode(os.path.join(root, ""))
         urls = (tf.strings.regex_full_match(paths, _URL) for paths in self._paths.values())
         self._are_local = not (storage.is_url(root) or any(map(tf.reduce_any, urls)))
-        self.facts = Facts(columns=self._columns, pictures={}).replace(**facts)
+        self.facts = Facts(columns=self._columns, pictures={}, paths=self._files_of).replace(
+            **facts
+        )
 
     def __len__(self) -> int:
         return next(iter((self._paths | self._columns).values())).shape[0]
@@ -66,6 +68,9 @@ class Listed(Source):
                 )
             rows |= zip(self._paths, tf.unstack(contents))
         return rows
+
+    def _files_of(self, key: str, records: tf.Tensor) -> tf.Tensor | None:
+        return self._addresses(key, records) if key in self._paths else None
 
     def _addresses(self, key: str, records: tf.Tensor) -> tf.Tensor:
         paths = tf.gather(self._paths[key], records)

@@ -13,6 +13,7 @@ from tfext.sources.facts import Facts
 READS_IN_FLIGHT = 256
 _PIECE_BYTES, _MAX_PIECE = 2**22, 1024
 _UNFINISHED = " (unfinished)"
+STATED_SIZE = f"size{_UNFINISHED}"  # A column of the (height, width) that annotations state.
 
 
 @dataclasses.dataclass

@@ -16,6 +16,7 @@ from tfext.engine.fields import Example, MissingKey, keys_present
 from tfext.engine.roles import Role
 from tfext.sources.facts import NO_SEEKING, Facts
 from tfext.sources.reading import Reading, piece_size, require_finished
+from tfext.sources.sizes import sizes
 
 
 class Source(abc.ABC):
@@ -82,6 +83,14 @@ class Source(abc.ABC):
         at_hand = self.facts.columns.get(key)
         return at_hand.numpy() if at_hand is not None else _collected(self, field)
 
+    def sizes(self, key: str = "image") -> np.ndarray:
+        """The upright (height, width) of each record's picture, from annotations or headers.
+
+        For pictures in files they are cached, until a file changes.
+        """
+        _require_fixed_rows(self)
+        return sizes(self, arguments.text("key", key), lambda: stored_examples(self))
+
     def shard_by(self, key: str, num_shards: int, shard_id: int) -> "Source":
         """One of several parts of about one size, which keep together the records of each `key`."""
         last = arguments.integer("num_shards", num_shards, 1) - 1
@@ -116,6 +125,10 @@ class Subset(IndexMap):
         self._records, facts = tf.constant(records, tf.int64), source.facts
         columns = {key: tf.gather(each, self._records) for key, each in facts.columns.items()}
         self.facts = self.facts.replace(columns=columns)
+        if paths := facts.paths:
+            self.facts = self.facts.replace(
+                paths=lambda k, own: paths(k, tf.gather(self._records, own))
+            )
         if facts.runs is not None and np.all(np.diff(records) > 0):
             self.facts = self.facts.replace(runs=np.unique(np.searchsorted(records, facts.runs)))
         elif not facts.seeks:

@@ -15,6 +15,9 @@ typedef struct {
   const float *rgb_weights;  // Or NULL.
   float *blended, *resized;
   uint8_t *pixels;
+  // Room for Pillow's rounding between the passes: for all rows if the one across is the first, and
+  // otherwise for one blend of them.
+  uint8_t *narrowed, *rounded;
 } Renderer;
 
 const char *unpack_view(const Tensor *packed, View *view) {
@@ -74,36 +77,62 @@ static bool consecutive(const Taps *taps) {
   return true;
 }
 
+// Resizes the row in `blended`.
+static const void *resample_across(const Renderer *self, void *space) {
+  bool bytes = self->image.type == TF_UINT8;
+  if (self->rgb_weights) {
+    blend_rgb(self->blended, self->across, self->rgb_weights, space);
+    return space;
+  }
+  blend_pixels(self->blended, self->across, self->image.channels, bytes, self->resized);
+  if (!bytes) return self->resized;
+  round_to_bytes(self->resized, self->across->count * self->image.channels, space);
+  return space;
+}
+
+static void narrow(const Renderer *self) {
+  const Pixels *image = &self->image;
+  for (int64_t y = 0; y < image->height; y++) {
+    blend_byte_rows(image->data + y * image->stride, 0, &(float){1}, 1,
+                    image->width * image->channels, self->blended);
+    resample_across(self, self->narrowed + y * self->across->count * image->channels);
+  }
+}
+
 // Gives row `y` of the picture in the image's own type. It is in `space` unless it lies elsewhere.
 static const void *resample_row(const Renderer *self, int64_t y, void *space) {
-  const Pixels *image = &self->image;
   const Taps *down = self->down, *across = self->across;
-  const uint8_t *row = image->data + down->first[y] * image->stride;
+  Pixels image = self->image;
+  if (self->narrowed)
+    image.data = self->narrowed, image.width = across->count,
+    image.stride = image.width * image.channels;
+  const uint8_t *row = image.data + down->first[y] * image.stride;
   if (!self->blends) {
     if (self->copies) return row;
-    pick_pixels(row, across, image->channels * self->item_bytes, space);
+    pick_pixels(row, across, image.channels * self->item_bytes, space);
     return space;
   }
 
   const float *weights = down->weights + y * down->width;
   int count = down->width;
-  for (; count > 1 && weights[0] == 0; count--) weights++, row += image->stride;
+  for (; count > 1 && weights[0] == 0; count--) weights++, row += image.stride;
   while (count > 1 && weights[count - 1] == 0) count--;
-  int64_t length = image->width * image->channels;
-  bool bytes = image->type == TF_UINT8;
-  if (bytes)
-    blend_byte_rows(row, image->stride, weights, count, length, self->blended);
-  else
-    blend_float_rows((const float *)row, image->stride / sizeof(float), weights, count, length,
-                     self->blended);
-  if (self->rgb_weights) {
-    blend_rgb(self->blended, across, self->rgb_weights, space);
+  int64_t length = image.width * image.channels;
+  if (self->narrowed) {
+    blend_byte_rows(row, image.stride, weights, count, length, self->resized);
+    round_to_bytes(self->resized, length, space);
     return space;
   }
-  blend_pixels(self->blended, across, image->channels, bytes, self->resized);
-  if (!bytes) return self->resized;
-  round_to_bytes(self->resized, across->count * image->channels, space);
-  return space;
+  if (image.type == TF_UINT8)
+    blend_byte_rows(row, image.stride, weights, count, length, self->blended);
+  else
+    blend_float_rows((const float *)row, image.stride / sizeof(float), weights, count, length,
+                     self->blended);
+  if (self->rounded) {
+    round_to_bytes(self->blended, length, self->rounded);
+    blend_byte_rows(self->rounded, 0, &(float){1}, 1, length, self->blended);
+  }
+  return resample_across(self, space);
 }
 
 static void render_row(const Renderer *self, int64_t y, void *out) {
@@ -128,24 +157,37 @@ const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int6
   const float *given = values->data;
   repeat_pixel(given, columns * sizeof(float), length / columns, rows);
   repeat_pixel(given + columns, columns * sizeof(float), length / columns, rows + length);
-  *tone = (Tone){rows, rows + length, given[2 * columns], given[3 * columns], given[4 * columns],
+  *tone = (Tone){rows,
+                 rows + length,
+                 given[2 * columns],
+                 given[3 * columns],
+                 given[4 * columns],
                  given[5 * columns]};
   return NULL;
+}
+
+// As Pillow does from version 13 on, where the upright picture loses far more rows than columns.
+static bool goes_down_first(const View *view) {
+  int64_t rows = (int64_t)view->window_size[0] - view->scaled[0];
+  int64_t columns = (int64_t)view->window_size[1] - view->scaled[1];
+  return view->filter <= PILLOW_LANCZOS && rows > MAX(2 * columns, 0);
 }
 
 // `clip` is NULL for one image. Otherwise `image` is the same part of the first of its frames.
 static const char *render_frames(Call *call, const Plan *plan, Pixels image, const Tensor *clip,
                                  const Tensor *fill, const Tensor *tone_values) {
   const View *view = &plan->view;
-  bool blends = view->filter > NEAREST_ALIGNED, tones = tone_values->count > 0;
+  bool blends = mixes_pixels(view->filter), tones = tone_values->count > 0;
   bool transposed = view->orientation > 4;
-  int64_t channels = image.channels, height = view->size[transposed], width = view->size[!transposed];
+  int64_t channels = image.channels, height = view->size[transposed],
+          width = view->size[!transposed];
   REQUIRE(image.type == TF_UINT8 || image.type == TF_FLOAT || !(blends || tones),
           "only uint8 and float32 can be filtered or toned");
   REQUIRE(fill->type == (tones ? TF_FLOAT : image.type) && fill->item_bytes,
           "the fill must have the output's type, which must be numeric");
   REQUIRE(fill->count == 1 || fill->count == channels, "the fill does not fit the channels");
-  int64_t frames = clip ? clip->dims[0] : 1, dims[] = {frames, view->size[0], view->size[1], channels};
+  int64_t frames = clip ? clip->dims[0] : 1,
+          dims[] = {frames, view->size[0], view->size[1], channels};
   uint8_t *out = call_output(call, fill->type, clip ? 4 : 3, dims + !clip);
   REQUIRE(out, OUT_OF_MEMORY);
   if (!frames || !height || !width || !channels) return NULL;
@@ -166,6 +208,12 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   };
   if (blends && image.type == TF_UINT8 && channels == 3)
     self.rgb_weights = spread_rgb_weights(call, &plan->across);
+  if (view->filter > PILLOW_NEAREST && image.type == TF_UINT8 && plan->across.count) {
+    bool narrows = goes_down_first(view) == transposed;
+    int64_t count = narrows ? image.height * plan->across.count : image.width;
+    REQUIRE(*(narrows ? &self.narrowed : &self.rounded) = call_buffer(call, count, channels),
+            OUT_OF_MEMORY);
+  }
   size_t pixel_bytes = channels * fill->item_bytes, row_bytes = width * pixel_bytes;
   uint8_t *padding = call_buffer(call, row_bytes, 1), *spare = call_buffer(call, row_bytes, 1);
   REQUIRE(self.blended && self.resized && self.pixels && padding && spare, OUT_OF_MEMORY);
@@ -176,6 +224,7 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   for (int64_t done = 0; done < frames * height; done++) {
     int64_t y = done % height;
     if (done && !y) out += height * row_bytes, self.image.data += clip->dims[1] * image.stride;
+    if (!y && self.narrowed) narrow(&self);
     uint8_t *row = transposed || streams ? spare : out + y * row_bytes;
     int64_t shown = y - plan->down.before;
     if (shown >= 0 && shown < plan->down.count && plan->across.count) {
@@ -192,20 +241,23 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   return NULL;
 }
 
-const char *render(Call *call, const Plan *plan, Pixels part, const Tensor *fill, const Tensor *tone) {
+const char *render(Call *call, const Plan *plan, Pixels part, const Tensor *fill,
+                   const Tensor *tone) {
   return render_frames(call, plan, part, NULL, fill, tone);
 }
 
 static const char *render_tensor(Call *call) {
   const Tensor *image = &call->inputs[0], *clip = image->rank == 4 ? image : NULL;
-  REQUIRE((image->rank == 3 || clip) && image->item_bytes, "the image must be numeric, HxWxC or TxHxWxC");
+  REQUIRE((image->rank == 3 || clip) && image->item_bytes,
+          "the image must be numeric, HxWxC or TxHxWxC");
   const int64_t *dims = image->dims + image->rank - 3;
   Pixels whole = {image->data, dims[0], dims[1], dims[2], dims[1] * dims[2] * image->item_bytes,
                   image->type};
   Plan plan;
   TRY(unpack_view(&call->inputs[1], &plan.view));
   TRY(plan_view(call, whole.height, whole.width, &plan));
-  return render_frames(call, &plan, part_read(whole, &plan), clip, &call->inputs[2], &call->inputs[3]);
+  return render_frames(call, &plan, part_read(whole, &plan), clip, &call->inputs[2],
+                       &call->inputs[3]);
 }
 
 REGISTER(render_tensor, .name = "TfextRender", .attrs = {"T: type", "Out: type"},

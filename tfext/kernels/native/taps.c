@@ -7,7 +7,7 @@
 // The window pixels `first` to `last` that make one resized pixel.
 typedef struct {
   int64_t first, last;
-  float centre, stretch;
+  double centre, stretch;  // Only Pillow's filters need more than a float holds.
 } Span;
 
 INLINE float triangle(float x) { return MAX(1 - fabsf(x), 0); }
@@ -18,12 +18,45 @@ INLINE float keys_cubic(float x) {
   return x >= 1 ? ((-0.5f * x + 2.5f) * x - 4) * x + 2 : (1.5f * x - 2.5f) * x * x + 1;
 }
 
+INLINE double sinc(double x) { return x ? sin(x * M_PI) / (x * M_PI) : 1; }
+
+INLINE double pillows_weight(Filter filter, double x) {
+  switch (filter) {
+    case PILLOW_BOX: return x > -0.5 && x <= 0.5;
+    case TORCHVISION_BILINEAR:
+    case PILLOW_BILINEAR: return triangle(x);
+    case PILLOW_HAMMING: return fabs(x) < 1 ? sinc(x) * (0.54 + 0.46 * cos(x * M_PI)) : 0;
+    case TORCHVISION_BICUBIC:
+    case PILLOW_BICUBIC: return keys_cubic(x);
+    default: return fabs(x) < 3 ? sinc(x) * sinc(x / 3) : 0;
+  }
+}
+
+INLINE Span pillows_span(Filter filter, int64_t pixel, int64_t in, int64_t out) {
+  static const double radii[] = {0.5, 1, 1, 2, 3, 1, 2, 3};
+  double scale = in / (double)out, centre = (pixel + 0.5) * scale, stretch = MAX(scale, 1);
+  double reach = radii[filter - PILLOW_BOX] * stretch;
+  return (Span){centre - reach + 0.5, (int64_t)(centre + reach + 0.5) - 1, centre, stretch};
+}
+
+// Pillow adds up its steps, whose rounding settles each tie.
+static void pick_as_pillow(const Axis *axis, Span *spans) {
+  double step = axis->window_size / (double)axis->scaled, place = step / 2;
+  for (int64_t pixel = 0; pixel < axis->high; pixel++, place += step) {
+    int64_t nearest = MIN(place, axis->window_size - 1);
+    if (pixel >= axis->low)
+      spans[axis->flip_after ? axis->high - 1 - pixel : pixel - axis->low] =
+          (Span){nearest, nearest, 0, 1};
+  }
+}
+
 INLINE Span around(float centre, float radius, float stretch) {
   float reach = radius * stretch;
   return (Span){floorf(centre - reach) + 1, ceilf(centre + reach) - 1, centre, stretch};
 }
 
 INLINE Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out) {
+  if (filter > PILLOW_NEAREST) return pillows_span(filter, pixel, in, out);
   bool aligned = (filter == NEAREST_ALIGNED || filter == BILINEAR_ALIGNED) && out > 1;
   float scale = aligned ? (in - 1) / (float)(out - 1) : in / (float)out;
   float middle = (pixel + 0.5f) * scale;
@@ -36,10 +69,8 @@ INLINE Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out
                                             : (int64_t)roundf(pixel * scale);
       return (Span){nearest, nearest, nearest, 1};
     }
-    case BILINEAR:
-      return around(middle - 0.5f, 1, 1);
-    case BILINEAR_ALIGNED:
-      return around(pixel * scale, 1, 1);
+    case BILINEAR: return around(middle - 0.5f, 1, 1);
+    case BILINEAR_ALIGNED: return around(pixel * scale, 1, 1);
     case BICUBIC:  // TensorFlow looks these weights up in steps of 1/1024.
       return around(rintf((middle - 0.5f) * 1024) / 1024, 2, 1);
     case AREA:
@@ -60,8 +91,11 @@ INLINE Span span_of(const Axis *axis, Filter filter, int64_t pixel) {
 
 INLINE float weight_of(Filter filter, Span span, int64_t pixel) {
   if (span.first == span.last) return 1;
-  if (filter == AREA) return MIN(pixel + 1, span.centre + span.stretch) - MAX(pixel, span.centre);
-  float distance = (pixel - span.centre) / span.stretch;
+  if (filter > PILLOW_NEAREST)
+    return pillows_weight(filter, (pixel - span.centre + 0.5) * (1 / span.stretch));
+  float centre = span.centre, stretch = span.stretch;
+  if (filter == AREA) return MIN(pixel + 1, centre + stretch) - MAX(pixel, centre);
+  float distance = (pixel - centre) / stretch;
   bool cubic = filter == BICUBIC || filter == BICUBIC_ANTIALIASED;
   return cubic ? keys_cubic(distance) : triangle(distance);
 }
@@ -89,8 +123,10 @@ VECTORISED const char *find_taps(Call *call, const Axis *axis, Filter filter, Ta
   Span *spans = call_buffer(call, taps->count, sizeof(Span));
   REQUIRE(spans, OUT_OF_MEMORY);
   taps->start = INT64_MAX;
+  if (filter == PILLOW_NEAREST) pick_as_pillow(axis, spans);
   for (int64_t i = 0; i < taps->count; i++) {
-    spans[i] = span_of(axis, filter, axis->flip_after ? axis->high - 1 - i : axis->low + i);
+    if (filter != PILLOW_NEAREST)
+      spans[i] = span_of(axis, filter, axis->flip_after ? axis->high - 1 - i : axis->low + i);
     int64_t first = first_stored(axis, spans[i]), width = spans[i].last - spans[i].first + 1;
     taps->start = MIN(taps->start, first);
     taps->end = MAX(taps->end, first + width);
@@ -106,6 +142,7 @@ VECTORISED const char *find_taps(Call *call, const Axis *axis, Filter filter, Ta
     float *weights = taps->weights + i * taps->width, total = 0;
     for (int64_t pixel = spans[i].first; pixel <= spans[i].last; pixel++)
       total += weights[stored_position(axis, pixel) - first] = weight_of(filter, spans[i], pixel);
+    if (filter > PILLOW_NEAREST) total *= 1 - 0x1p-21f;  // Pillow rounds a half up.
     for (int tap = 0; tap < taps->width; tap++) weights[tap] /= total;
     taps->first[i] = first - taps->start;
   }

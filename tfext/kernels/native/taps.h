@@ -13,8 +13,23 @@ typedef enum {
   BICUBIC,
   BICUBIC_ANTIALIASED,
   AREA,
+  // Pillow's. On bytes they round between the passes, and so their order matters.
+  PILLOW_NEAREST,
+  PILLOW_BOX,
+  PILLOW_BILINEAR,
+  PILLOW_HAMMING,
+  PILLOW_BICUBIC,
+  PILLOW_LANCZOS,
+  // The same, but always across first.
+  TORCHVISION_BILINEAR,
+  TORCHVISION_BICUBIC,
+  TORCHVISION_LANCZOS,
   NUM_FILTERS
 } Filter;
+
+static inline bool mixes_pixels(Filter filter) {
+  return filter > NEAREST_ALIGNED && filter != PILLOW_NEAREST;
+}
 
 // One axis of a View (view.py).
 typedef struct {

@@ -119,7 +119,7 @@ static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file,
   if (window.top == window.bottom || window.left == window.right || jpeg->scale_denom > 1 ||
       !describe_scan(jpeg, file, &scan) || !decode_planes(call, &scan, window, planes))
     return false;
-  if (may_resize && plan->view.filter > NEAREST_ALIGNED && scan.num_components == 3 &&
+  if (may_resize && mixes_pixels(plan->view.filter) && scan.num_components == 3 &&
       resize_planes(call, &scan, planes, plan, part)) {
     mark_resized(plan);
     return true;

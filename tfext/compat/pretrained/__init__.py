@@ -1,0 +1,1 @@
+"""A pretrained model's own preprocessing, from its config."""

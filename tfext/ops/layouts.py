@@ -1,0 +1,206 @@
+"""From a picture to the form that a model takes: planes, patches and tiles."""
+
+import dataclasses
+import functools
+from collections.abc import Collection
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.engine import fields, passes
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.op import Batchable, FieldOp, built_in, path_name
+from tfext.engine.roles import Image, Mask, Role
+from tfext.kernels import patches
+from tfext.kernels.library import kernels
+from tfext.ops.geometry import Size, sides
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout(FieldOp):
+    def may_move(self, key: str) -> bool:
+        return self.aim is None or self.aim[1] == key
+
+    def runs_as(self, native: bool) -> str:
+        return path_name(kernels(native) is not None)
+
+    def pixels(self, example: Example, key: str, ranks: Collection[int]) -> tf.Tensor:
+        if (image := self.read(example, key)).dtype == tf.string:
+            raise ValueError(f'{self}: "{key}" is still encoded. Put decode before it.')
+        if image.shape.rank not in ranks:
+            raise ValueError(f'{self}: "{key}" is {image.shape}, not (height, width, channels).')
+        return image
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ChannelsFirst(Batchable, _Layout):
+    """Puts the channels before the height and width. No later op takes the result for an image."""
+
+    def may_move(self, key: str) -> bool:
+        return False
+
+    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+        for inkey, outkey in self.images_in(example, context):
+            image = self.pixels(example, inkey, range(3 + axes, 7))
+            example = fields.put(example, outkey, patches.channels_first(image, context.native))
+            context.scene = context.scene.with_roles({outkey: Role()})
+        return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Patches(_Layout):
+    """Replaces `image` by a row of values for each patch, in reading order.
+
+    Attributes:
+      max_patches: Pads with zeros to so many rows. More patches are an error.
+      merge: Keeps squares of so many patches a side together.
+      channels_first: The order within a patch.
+      frames: Repeats each channel so often, for a model whose patches also span time.
+      mask_key: Where to put an int32 1 for each patch, and 0 for padding.
+      positions_key: Where to put each patch's int32 (row, column).
+      grid_key: Where to put the int64 (rows, columns), after a 1 for time if `frames` is given.
+    """
+
+    size: int
+    max_patches: int | None = None
+    merge: int = 1
+    channels_first: bool = False
+    frames: int | None = None
+    mask_key: str | None = None
+    positions_key: str | None = None
+    grid_key: str | None = None
+
+    def check(self) -> None:
+        super().check()
+        for name, most in {"size": 1024, "merge": 64, "frames": 64, "max_patches": 2**20}.items():
+            if getattr(self, name) is not None or name in ("size", "merge"):
+                arguments.integer(name, getattr(self, name), 1, most)
+        arguments.boolean("channels_first", self.channels_first)
+        for key in self.writes():
+            arguments.text("each key", key)
+
+    def reads(self) -> Collection[str]:
+        return self.in_and_out()[:1]
+
+    def writes(self) -> Collection[str]:
+        keys = self.in_and_out()[1], self.mask_key, self.positions_key, self.grid_key
+        return [key for key in keys if key is not None]
+
+    def apply(self, example: Example, context: Context) -> Example:
+        (inkey, outkey), side = self.in_and_out(), self.size * self.merge
+        image = self.pixels(example, inkey, [3])
+        size, subject = tf.shape(image)[:2], f'{self}: "{inkey}" '
+        context.require(
+            tf.reduce_all(tf.equal(size % side, 0) & (size > 0)),
+            *(f"{subject}is ", size, f", which {side} does not divide. Resize or pad it first."),
+        )
+        if self.max_patches:
+            count = tf.reduce_prod(size // self.size)
+            context.require(count <= self.max_patches, f"{subject}has ", count, " patches.")
+        context.scene = context.scene.with_roles({outkey: Role()})
+        made = context.unless_failed(functools.partial(self._made, image))
+        return functools.reduce(lambda done, item: fields.put(done, *item), made.items(), example)
+
+    def _made(self, image: tf.Tensor, context: Context) -> Example:
+        grid, merge = tf.shape(image)[:2] // self.size, self.merge
+        how = self.size, merge, self.channels_first, self.frames or 1
+        square, within = _divmod(tf.range(tf.reduce_prod(grid)), merge**2)
+        corners = tf.stack(_divmod(square, grid[1] // merge), axis=1) * merge
+        rows = {
+            self.in_and_out()[1]: patches.patches(image, *how, context.native),
+            self.mask_key: tf.ones_like(within),
+            self.positions_key: corners + tf.stack(_divmod(within, merge), axis=1),
+        }
+        made = {key: self._padded(each, image.shape) for key, each in rows.items() if key}
+        if self.grid_key:
+            made[self.grid_key] = tf.pad(
+                tf.cast(grid, tf.int64), [[int(bool(self.frames)), 0]], constant_values=1
+            )
+        return made
+
+    def _padded(self, rows: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+        count = (pixels := shape[:2].num_elements()) and pixels // self.size**2
+        if self.max_patches:
+            more = [[0, self.max_patches - tf.shape(rows)[0]], [0, 0]]
+            rows, count = tf.pad(rows, more[: rows.shape.rank]), self.max_patches
+        return tf.ensure_shape(rows, [count, *rows.shape[1:]])
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Tiles(_Layout):
+    """Cuts images and masks into a leading axis of tiles, in reading order.
+
+    They start `stride` apart, by default their own size. The last of each axis ends at the edge.
+    """
+
+    size: Size
+    stride: Size | None = None
+    printed_by_position: ClassVar[int] = 1
+
+    def check(self) -> None:
+        super().check()
+        size, stride = sides("size", self.size), sides("stride", self.stride or self.size)
+        if stride[0] > size[0] or stride[1] > size[1]:
+            raise ValueError(f"stride={self.stride} would leave gaps between tiles of {self.size}.")
+
+    def apply(self, example: Example, context: Context) -> Example:
+        moved = [each for each in self.moved_in(example, context) if type(each[2]) is not Role]
+        for key, _, role in moved:
+            if not isinstance(role, Image | Mask) or role.is_of_objects:
+                raise ValueError(f'{self} cannot cut "{key}" into tiles. Drop it, or aim the op.')
+            self.pixels(example, key, [3] if isinstance(role, Image) else [2, 3])
+        view = passes.whole_view(self, moved, example, context)
+        size, stride = sides("size", self.size), sides("stride", self.stride or self.size)
+        message = f'{self}: "{view.key}" is ', view.size, f". Put pad_to({self.size}) before it."
+        context.require(tf.reduce_min(margins := view.size - size) >= 0, *message)
+
+        def tile(inner: Context, corner: tf.Tensor) -> list[tf.Tensor]:
+            part = view.crop(corner, size)
+            shown = (role.move(self.read(example, key), part, inner) for key, _, role in moved)
+            return [passes.made(each, inner) for each in shown]
+
+        def every_tile(inner: Context) -> list[tf.Tensor]:
+            starts = [
+                tf.minimum(tf.range(0, margin + step, step), margin)
+                for margin, step in zip(tf.unstack(margins), stride)
+            ]
+            corners = tf.stack(tf.meshgrid(*starts, indexing="ij"), axis=-1)
+            return inner.each(tile, tf.reshape(corners, [-1, 2]))
+
+        for (_, outkey, _), tiles in zip(moved, context.unless_failed(every_tile)):
+            example = fields.put(example, outkey, tiles)
+        return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PixelMask(_Layout):
+    """Adds an int64 map of ones, of the size of `image`. Later padding gives it zeros."""
+
+    def may_move(self, key: str) -> bool:
+        return False
+
+    def runs_as(self, native: bool) -> str:
+        return path_name(in_c=False)
+
+    def reads(self) -> Collection[str]:
+        return self.in_and_out()[:1]
+
+    def writes(self) -> Collection[str]:
+        return self.in_and_out(outkey="pixel_mask")[1:]
+
+    def apply(self, example: Example, context: Context) -> Example:
+        inkey, outkey = self.in_and_out(outkey="pixel_mask")
+        image = self.pixels(example, inkey, [3])
+        context.scene = context.scene.with_roles({outkey: Mask()})
+        ones = tf.ensure_shape(tf.ones(tf.shape(image)[:2], tf.int64), image.shape[:2])
+        return fields.put(example, outkey, ones)
+
+
+def _divmod(values: tf.Tensor, divisor: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+    return values // divisor, values % divisor
