@@ -51,7 +51,8 @@ fuzz-jpeg:
 	mkdir -p .build
 	$(CC) -Wall -Wextra -Werror -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
 	  -DTFEXT_JPEG -Itfext/kernels/native tests/kernels/jpeg_fuzz.c \
-	  $(wildcard tfext/kernels/native/jpeg/*.c) tfext/kernels/native/taps.c -ljpeg -lm -o .build/jpeg_fuzz
+	  $(wildcard tfext/kernels/native/jpeg/*.c) tfext/kernels/native/avx2.c \
+	  tfext/kernels/native/taps.c -ljpeg -lm -o .build/jpeg_fuzz
 	@.build/jpeg_fuzz $(SEED) $(TRIALS) $(PHOTOS)
 
 # Compiles the kernels for aarch64, with and without its CRC instructions. JPEG is the folder of

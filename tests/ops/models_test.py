@@ -125,6 +125,14 @@ class LayoutTest(support.TestCase):
                 planes = np.moveaxis(part, -1, 0) if planar else part[None]
                 self.assertSame(patch, np.repeat(planes, frames or 1, axis=0).ravel())
 
+    def test_a_value_range_on_the_way_changes_nothing(self, native):
+        given = {"image": support.encode(support.noise(12, 18, 3)), "_seed": [0, 0]}
+        for start in ("decode|pad_to(18, 7)", "decode|pad_to(18, 7.5)", "decode|random_erasing(1)"):
+            toned = tfext.pipeline(f"{start}|vgg_value_range", native=native)
+            for layout in ("channels_first", "patches(3, 40, 2, True, 2)"):
+                whole = support.traced(tfext.pipeline([toned, layout]), given)
+                self.assertSame(whole(given), tfext.pipeline(layout, native=False)(toned(given)))
+
     def test_what_does_not_fit_is_refused(self, native):
         given = {"image": support.noise(12, 18, 3)}
         for spec, message in {

@@ -31,11 +31,13 @@ class Phase(enum.IntEnum):
     TONE = 3
     ERASE = 4
     MIX = 5
+    LAYOUT = 6
 
 
 @dataclasses.dataclass(frozen=True)
 class FusingOp(FieldOp):
     phase: ClassVar[Phase]
+    takes_batches: ClassVar[bool] = True  # If its phase does.
 
     def describe(self, example: Example, context: Context) -> Example:
         """`apply`, where an image may come as a `Picture` and be left as one."""

@@ -55,5 +55,5 @@ def batch_fills(steps: Iterable[Any]) -> dict[str, float]:
 
 def _takes_batches(step: Step) -> bool:
     if isinstance(step, FusingOp):
-        return step.phase >= Phase.TONE
+        return step.phase >= Phase.TONE and step.takes_batches
     return isinstance(step, Batchable) and type(step).apply is Batchable.apply

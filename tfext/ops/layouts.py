@@ -11,10 +11,13 @@ from tfext.common import arguments
 from tfext.engine import fields, passes
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.op import Batchable, FieldOp, built_in, path_name
+from tfext.engine.op import FieldOp, built_in, path_name
+from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.picture import Picture
 from tfext.engine.roles import Image, Mask, Role
 from tfext.kernels import patches
 from tfext.kernels.library import kernels
+from tfext.kernels.tone import Tone
 from tfext.ops.geometry import Size, sides
 
 
@@ -26,33 +29,48 @@ class _Layout(FieldOp):
     def runs_as(self, native: bool) -> str:
         return path_name(kernels(native) is not None)
 
-    def pixels(self, example: Example, key: str, ranks: Collection[int]) -> tf.Tensor:
-        if (image := self.read(example, key)).dtype == tf.string:
+    def picture(self, example: Example, key: str, ranks: Collection[int]) -> Picture:
+        picture = Picture.of(self.read(example, key))
+        if picture.source.dtype == tf.string:
             raise ValueError(f'{self}: "{key}" is still encoded. Put decode before it.')
-        if image.shape.rank not in ranks:
-            raise ValueError(f'{self}: "{key}" is {image.shape}, not (height, width, channels).')
-        return image
+        if (shape := picture.source.shape).rank not in ranks:
+            raise ValueError(f'{self}: "{key}" is {shape}, not (height, width, channels).')
+        return picture
+
+
+@dataclasses.dataclass(frozen=True)
+class _Toning(_Layout, FusingOp):
+    """Takes over the value range before it, so that the floats are written once."""
+
+    phase: ClassVar[Phase] = Phase.LAYOUT
+
+    def untoned(self, picture: Picture, context: Context) -> tuple[tf.Tensor, Tone | None]:
+        plain = picture.replace(tone=None)
+        if plain.dtype == tf.uint8 and not (picture.erasure or picture.mixing):
+            return plain.made(context), picture.tone
+        return picture.made(context), None
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ChannelsFirst(Batchable, _Layout):
+class ChannelsFirst(_Toning):
     """Puts the channels before the height and width. No later op takes the result for an image."""
 
     def may_move(self, key: str) -> bool:
         return False
 
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+    def describe(self, example: Example, context: Context) -> Example:
         for inkey, outkey in self.images_in(example, context):
-            image = self.pixels(example, inkey, range(3 + axes, 7))
-            example = fields.put(example, outkey, patches.channels_first(image, context.native))
+            picture = self.picture(example, inkey, range(3 + context.batched, 7))
+            planes = patches.channels_first(*self.untoned(picture, context), context.native)
+            example = fields.put(example, outkey, planes)
             context.scene = context.scene.with_roles({outkey: Role()})
         return example
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Patches(_Layout):
+class Patches(_Toning):
     """Replaces `image` by a row of values for each patch, in reading order.
 
     Attributes:
@@ -73,6 +91,7 @@ class Patches(_Layout):
     mask_key: str | None = None
     positions_key: str | None = None
     grid_key: str | None = None
+    takes_batches: ClassVar[bool] = False
 
     def check(self) -> None:
         super().check()
@@ -90,9 +109,9 @@ class Patches(_Layout):
         keys = self.in_and_out()[1], self.mask_key, self.positions_key, self.grid_key
         return [key for key in keys if key is not None]
 
-    def apply(self, example: Example, context: Context) -> Example:
+    def describe(self, example: Example, context: Context) -> Example:
         (inkey, outkey), side = self.in_and_out(), self.size * self.merge
-        image = self.pixels(example, inkey, [3])
+        image, tone = self.untoned(self.picture(example, inkey, [3]), context)
         size, subject = tf.shape(image)[:2], f'{self}: "{inkey}" '
         context.require(
             tf.reduce_all(tf.equal(size % side, 0) & (size > 0)),
@@ -102,16 +121,16 @@ class Patches(_Layout):
             count = tf.reduce_prod(size // self.size)
             context.require(count <= self.max_patches, f"{subject}has ", count, " patches.")
         context.scene = context.scene.with_roles({outkey: Role()})
-        made = context.unless_failed(functools.partial(self._made, image))
+        made = context.unless_failed(functools.partial(self._made, image, tone))
         return functools.reduce(lambda done, item: fields.put(done, *item), made.items(), example)
 
-    def _made(self, image: tf.Tensor, context: Context) -> Example:
+    def _made(self, image: tf.Tensor, tone: Tone | None, context: Context) -> Example:
         grid, merge = tf.shape(image)[:2] // self.size, self.merge
         how = self.size, merge, self.channels_first, self.frames or 1
         square, within = _divmod(tf.range(tf.reduce_prod(grid)), merge**2)
         corners = tf.stack(_divmod(square, grid[1] // merge), axis=1) * merge
         rows = {
-            self.in_and_out()[1]: patches.patches(image, *how, context.native),
+            self.in_and_out()[1]: patches.patches(image, tone, *how, context.native),
             self.mask_key: tf.ones_like(within),
             self.positions_key: corners + tf.stack(_divmod(within, merge), axis=1),
         }
@@ -153,7 +172,7 @@ class Tiles(_Layout):
         for key, _, role in moved:
             if not isinstance(role, Image | Mask) or role.is_of_objects:
                 raise ValueError(f'{self} cannot cut "{key}" into tiles. Drop it, or aim the op.')
-            self.pixels(example, key, [3] if isinstance(role, Image) else [2, 3])
+            self.picture(example, key, [3] if isinstance(role, Image) else [2, 3])
         view = passes.whole_view(self, moved, example, context)
         size, stride = sides("size", self.size), sides("stride", self.stride or self.size)
         message = f'{self}: "{view.key}" is ', view.size, f". Put pad_to({self.size}) before it."
@@ -196,7 +215,7 @@ class PixelMask(_Layout):
 
     def apply(self, example: Example, context: Context) -> Example:
         inkey, outkey = self.in_and_out(outkey="pixel_mask")
-        image = self.pixels(example, inkey, [3])
+        image = self.picture(example, inkey, [3]).made(context)
         context.scene = context.scene.with_roles({outkey: Mask()})
         ones = tf.ensure_shape(tf.ones(tf.shape(image)[:2], tf.int64), image.shape[:2])
         return fields.put(example, outkey, ones)

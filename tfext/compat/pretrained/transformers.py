@@ -65,7 +65,7 @@ def _detr(own: Settings) -> Steps:
         own.size = {"shortest_edge": own.size, "longest_edge": own.max_size}
     if not (own.do_pad and own.pad_and_return_pixel_mask):
         return _plain(own)
-    masked = [*_sized(own), *own.tone, ops.PixelMask()]
+    masked = [*_sized(own), ops.PixelMask(), *own.tone]
     if own.pad_size:
         return [*masked, ops.PadTo(_pair("pad_size", own.pad_size), exact=True), *own.layout]
     return [*masked, *own.layout, ops.PadBatch(PIXELS), ops.PadBatch("pixel_mask")]

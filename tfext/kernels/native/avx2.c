@@ -146,13 +146,81 @@ int64_t blend_most_levels(const uint8_t *bases, const uint8_t *values, float fac
   return length & -32;
 }
 
-void stream_out(void *out, const void *in, size_t bytes) {
+AVX2 static void blend_signed(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
+                              int64_t length, int8_t *out) {
+  enum { VECTORS = BLENDED_AT_ONCE / 32 };
+  const __m256i zero = _mm256_setzero_si256();
+  for (int64_t x = 0; x < length; x += BLENDED_AT_ONCE) {
+    __m256i low[VECTORS], high[VECTORS];
+    for (int i = 0; i < VECTORS; i++) low[i] = high[i] = _mm256_set1_epi16(64);
+    for (int tap = 0; tap < count; tap++) {
+      __m256i weight = _mm256_set1_epi16(weights[tap]);
+      for (int i = 0; i < VECTORS; i++) {
+        __m256i bytes = _mm256_loadu_si256((const __m256i *)(rows + tap * stride + x) + i);
+        low[i] = _mm256_add_epi16(low[i],
+                                  _mm256_mulhrs_epi16(_mm256_unpacklo_epi8(zero, bytes), weight));
+        high[i] = _mm256_add_epi16(high[i],
+                                   _mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, bytes), weight));
+      }
+    }
+    for (int i = 0; i < VECTORS; i++)
+      _mm256_storeu_si256(
+          (__m256i *)(out + x) + i,
+          _mm256_packs_epi16(_mm256_srai_epi16(low[i], 7), _mm256_srai_epi16(high[i], 7)));
+  }
+}
+
+bool blended_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
+                         int64_t length, int8_t *out) {
+  if (!__builtin_cpu_supports("avx2")) return false;
+  blend_signed(rows, stride, weights, count, length, out);
+  return true;
+}
+
+// Three rounds of interleaving turn eight rows.
+AVX2 static void transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
+                           uint8_t *out, int64_t out_stride) {
+  for (int64_t y = 0; y < height; y += 32)
+    for (int64_t x = 0; x < width; x += 16) {
+      __m256i halves[2][8];
+      UNROLLED for (int half = 0; half < 2; half++) {
+        __m256i *tile = halves[half], next[8];
+        UNROLLED for (int i = 0; i < 8; i++) {
+          const uint8_t *row = in + (y + 8 * half + i) * stride + x;
+          tile[i] = _mm256_loadu2_m128i((const __m128i *)(row + 16 * stride), (const __m128i *)row);
+        }
+        UNROLLED for (int round = 0; round < 3; round++) {
+          UNROLLED for (int i = 0; i < 4; i++) {
+            next[2 * i] = _mm256_unpacklo_epi8(tile[i], tile[i + 4]);
+            next[2 * i + 1] = _mm256_unpackhi_epi8(tile[i], tile[i + 4]);
+          }
+          UNROLLED for (int i = 0; i < 8; i++) tile[i] = next[i];
+        }
+      }
+      UNROLLED for (int i = 0; i < 8; i++) {
+        uint8_t *column = out + (x + 2 * i) * out_stride + y;
+        _mm256_storeu_si256((__m256i *)column, _mm256_unpacklo_epi64(halves[0][i], halves[1][i]));
+        _mm256_storeu_si256((__m256i *)(column + out_stride),
+                            _mm256_unpackhi_epi64(halves[0][i], halves[1][i]));
+      }
+    }
+}
+
+bool transposed_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
+                      uint8_t *out, int64_t out_stride) {
+  if (!__builtin_cpu_supports("avx2")) return false;
+  transpose(in, stride, height, width, out, out_stride);
+  return true;
+}
+
+void *stream_out(void *out, const void *in, size_t bytes) {
   size_t done = MIN(-(uintptr_t)out % 16, bytes);
   memcpy(out, in, done);
   for (; done + 16 <= bytes; done += 16)
     _mm_stream_si128((__m128i *)((char *)out + done),
                      _mm_loadu_si128((const __m128i *)((const char *)in + done)));
   memcpy((char *)out + done, (const char *)in + done, bytes - done);
+  return out;
 }
 
 #endif

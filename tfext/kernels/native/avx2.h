@@ -4,6 +4,7 @@
 
 #include "taps.h"
 
+enum { BLENDED_AT_ONCE = 96 };
 enum { MIN_STREAMED_BYTES = 16 << 20 };  // No cache would hold such an output until it is read.
 
 #ifdef X86_VARIANTS
@@ -17,8 +18,14 @@ bool blended_rows(const uint8_t *rows, int64_t stride, const float *weights, int
 // Tells how much it has done of that of `blend_levels`.
 int64_t blend_most_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
                           uint8_t *out);
+// These two tell whether they have done the work. The first goes on to a multiple of
+// BLENDED_AT_ONCE bytes, and the second to whole tiles of 32 rows and 16 columns.
+bool blended_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
+                         int64_t length, int8_t *out);
+bool transposed_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width, uint8_t *out,
+                      int64_t out_stride);
 // A `memcpy` that does not first read `out` into the cache. Call `end_streaming` after the last.
-void stream_out(void *out, const void *in, size_t bytes);
+void *stream_out(void *out, const void *in, size_t bytes);
 #define end_streaming() __builtin_ia32_sfence()
 
 #else
@@ -27,6 +34,8 @@ void stream_out(void *out, const void *in, size_t bytes);
 #define blend_rgb(...) (void)0
 #define blended_rows(...) false
 #define blend_most_levels(...) 0
+#define blended_signed_rows(...) false
+#define transposed_tiles(...) false
 #define stream_out memcpy
 #define end_streaming() (void)0
 

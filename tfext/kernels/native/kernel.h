@@ -9,6 +9,7 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CLAMP(x, low, high) MIN(MAX(x, low), high)
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 #define EXPORTED __attribute__((visibility("default")))
 
 // Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run.

@@ -1,8 +1,9 @@
-// TfextPatches: cuts images into patches, and may put each one's channels first. With one patch an
-// image that is a change of layout, which tf.transpose does a value at a time.
+// TfextPatches: tones images, cuts them into patches, and may put each one's channels first. With
+// one patch an image that is a change of layout, which tf.transpose does a value at a time.
 #include <string.h>
 
-#include "kernel.h"
+#include "avx2.h"
+#include "render.h"
 
 // As patches.py packs it.
 typedef struct {
@@ -36,13 +37,17 @@ static void split_row(const uint8_t *row, int64_t width, int64_t channels, size_
 }
 
 static const char *patches(Call *call) {
-  const Tensor *images = &call->inputs[0], *packed = &call->inputs[1];
+  const Tensor *images = &call->inputs[0], *packed = &call->inputs[1], *values = &call->inputs[2];
   REQUIRE(images->rank == 4 && images->item_bytes, "the images must be numeric, and NxHxWxC");
   REQUIRE(packed->count * sizeof(int32_t) == sizeof(Cut), "the cut has the wrong length");
   const Cut cut = *(const Cut *)packed->data;
   int64_t height = images->dims[1], width = images->dims[2], channels = images->dims[3];
   REQUIRE(cut.copies > 0 && cut.merge > 0, "no such cut");
-  uint8_t *out = call_output(call, images->type, 2, (int64_t[]){images->count, cut.copies});
+  bool tones = values->count > 0;
+  TF_DataType type = tones ? TF_FLOAT : images->type;
+  REQUIRE(call->inputs[3].type == type && (!tones || images->type == TF_UINT8),
+          "only uint8 is toned, to float32");
+  uint8_t *out = call_output(call, type, 2, (int64_t[]){images->count, cut.copies});
   REQUIRE(out, OUT_OF_MEMORY);
   if (!images->count) return NULL;
   REQUIRE(cut.height > 0 && cut.width > 0 && height % ((int64_t)cut.height * cut.merge) == 0 &&
@@ -50,12 +55,17 @@ static const char *patches(Call *call) {
           "the patches do not fit");
 
   int64_t planes = cut.planar ? channels : 1, columns = width / cut.width, merge = cut.merge;
-  size_t row_bytes = width * channels * images->item_bytes, piece = row_bytes / planes / columns;
-  uint8_t *apart = call_buffer(call, row_bytes, 1);
-  REQUIRE(apart, OUT_OF_MEMORY);
+  size_t bytes = TF_DataTypeSize(type), row_bytes = width * channels * bytes;
+  size_t piece = row_bytes / planes / columns;
+  bool streams = columns == 1 && images->count * bytes >= MIN_STREAMED_BYTES;
+  uint8_t *toned = call_buffer(call, row_bytes, 1), *apart = call_buffer(call, row_bytes, 1);
+  REQUIRE(toned && apart, OUT_OF_MEMORY);
+  Tone tone;
+  if (tones) TRY(spread_tone(call, values, channels, width, &tone));
   for (int64_t y = 0; y < images->dims[0] * height; y++) {
-    const uint8_t *row = (const uint8_t *)images->data + y * row_bytes;
-    if (planes > 1) split_row(row, width, channels, images->item_bytes, apart), row = apart;
+    const uint8_t *row = (const uint8_t *)images->data + y * width * channels * images->item_bytes;
+    if (tones) tone_bytes(row, &tone, width * channels, (float *)toned), row = toned;
+    if (planes > 1) split_row(row, width, channels, bytes, apart), row = apart;
     int64_t down = y / cut.height, first = down / merge * merge * columns + down % merge * merge;
     for (int64_t plane = 0; plane < planes; plane++)
       for (int64_t square = 0; square < columns / merge; square++)
@@ -63,11 +73,13 @@ static const char *patches(Call *call) {
           int64_t patch = first + square * merge * merge + across;
           int64_t line = (patch * planes + plane) * cut.copies * cut.height + y - down * cut.height;
           for (int64_t copy = 0; copy < cut.copies; copy++)
-            memcpy(out + (line + copy * cut.height) * piece, row, piece);
+            (streams ? stream_out : memcpy)(out + (line + copy * cut.height) * piece, row, piece);
         }
   }
+  end_streaming();
   return NULL;
 }
 
-REGISTER(patches, .name = "TfextPatches", .attrs = {"T: type"},
-         .inputs = {"images: T", "cut: int32"}, .outputs = {"patches: T"})
+REGISTER(patches, .name = "TfextPatches", .attrs = {"T: type", "Out: type"},
+         .inputs = {"images: T", "cut: int32", "tone: float", "like: Out"},
+         .outputs = {"patches: Out"})

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "avx2.h"
+#include "passes.h"
 #include "rows.h"
 
 typedef struct {
@@ -13,11 +14,9 @@ typedef struct {
   bool blends, copies;  // Whether the filter mixes pixels; if not, whether they are consecutive.
   const Tone *tone;     // Or NULL.
   const float *rgb_weights;  // Or NULL.
+  Pixels made;               // The whole picture, if passes.c has resized it.
   float *blended, *resized;
   uint8_t *pixels;
-  // Room for Pillow's rounding between the passes: for all rows if the one across is the first, and
-  // otherwise for one blend of them.
-  uint8_t *narrowed, *rounded;
 } Renderer;
 
 const char *unpack_view(const Tensor *packed, View *view) {
@@ -77,62 +76,37 @@ static bool consecutive(const Taps *taps) {
   return true;
 }
 
-// Resizes the row in `blended`.
-static const void *resample_across(const Renderer *self, void *space) {
-  bool bytes = self->image.type == TF_UINT8;
-  if (self->rgb_weights) {
-    blend_rgb(self->blended, self->across, self->rgb_weights, space);
-    return space;
-  }
-  blend_pixels(self->blended, self->across, self->image.channels, bytes, self->resized);
-  if (!bytes) return self->resized;
-  round_to_bytes(self->resized, self->across->count * self->image.channels, space);
-  return space;
-}
-
-static void narrow(const Renderer *self) {
-  const Pixels *image = &self->image;
-  for (int64_t y = 0; y < image->height; y++) {
-    blend_byte_rows(image->data + y * image->stride, 0, &(float){1}, 1,
-                    image->width * image->channels, self->blended);
-    resample_across(self, self->narrowed + y * self->across->count * image->channels);
-  }
-}
-
 // Gives row `y` of the picture in the image's own type. It is in `space` unless it lies elsewhere.
 static const void *resample_row(const Renderer *self, int64_t y, void *space) {
+  if (self->made.data) return self->made.data + y * self->made.stride;
+  const Pixels *image = &self->image;
   const Taps *down = self->down, *across = self->across;
-  Pixels image = self->image;
-  if (self->narrowed)
-    image.data = self->narrowed, image.width = across->count,
-    image.stride = image.width * image.channels;
-  const uint8_t *row = image.data + down->first[y] * image.stride;
+  const uint8_t *row = image->data + down->first[y] * image->stride;
   if (!self->blends) {
     if (self->copies) return row;
-    pick_pixels(row, across, image.channels * self->item_bytes, space);
+    pick_pixels(row, across, image->channels * self->item_bytes, space);
     return space;
   }
 
   const float *weights = down->weights + y * down->width;
   int count = down->width;
-  for (; count > 1 && weights[0] == 0; count--) weights++, row += image.stride;
+  for (; count > 1 && weights[0] == 0; count--) weights++, row += image->stride;
   while (count > 1 && weights[count - 1] == 0) count--;
-  int64_t length = image.width * image.channels;
-  if (self->narrowed) {
-    blend_byte_rows(row, image.stride, weights, count, length, self->resized);
-    round_to_bytes(self->resized, length, space);
+  int64_t length = image->width * image->channels;
+  bool bytes = image->type == TF_UINT8;
+  if (bytes)
+    blend_byte_rows(row, image->stride, weights, count, length, self->blended);
+  else
+    blend_float_rows((const float *)row, image->stride / sizeof(float), weights, count, length,
+                     self->blended);
+  if (self->rgb_weights) {
+    blend_rgb(self->blended, across, self->rgb_weights, space);
     return space;
   }
-  if (image.type == TF_UINT8)
-    blend_byte_rows(row, image.stride, weights, count, length, self->blended);
-  else
-    blend_float_rows((const float *)row, image.stride / sizeof(float), weights, count, length,
-                     self->blended);
-  if (self->rounded) {
-    round_to_bytes(self->blended, length, self->rounded);
-    blend_byte_rows(self->rounded, 0, &(float){1}, 1, length, self->blended);
-  }
-  return resample_across(self, space);
+  blend_pixels(self->blended, across, image->channels, bytes, self->resized);
+  if (!bytes) return self->resized;
+  round_to_bytes(self->resized, across->count * image->channels, space);
+  return space;
 }
 
 static void render_row(const Renderer *self, int64_t y, void *out) {
@@ -164,13 +138,6 @@ const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int6
                  given[4 * columns],
                  given[5 * columns]};
   return NULL;
-}
-
-// As Pillow does from version 13 on, where the upright picture loses far more rows than columns.
-static bool goes_down_first(const View *view) {
-  int64_t rows = (int64_t)view->window_size[0] - view->scaled[0];
-  int64_t columns = (int64_t)view->window_size[1] - view->scaled[1];
-  return view->filter <= PILLOW_LANCZOS && rows > MAX(2 * columns, 0);
 }
 
 // `clip` is NULL for one image. Otherwise `image` is the same part of the first of its frames.
@@ -206,14 +173,9 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
       .resized = call_buffer(call, blends * width * channels + ROW_SLACK, sizeof(float)),
       .pixels = call_buffer(call, width * channels, TF_DataTypeSize(image.type)),
   };
-  if (blends && image.type == TF_UINT8 && channels == 3)
+  bool in_passes = view->filter > PILLOW_NEAREST && image.type == TF_UINT8;
+  if (blends && !in_passes && image.type == TF_UINT8 && channels == 3)
     self.rgb_weights = spread_rgb_weights(call, &plan->across);
-  if (view->filter > PILLOW_NEAREST && image.type == TF_UINT8 && plan->across.count) {
-    bool narrows = goes_down_first(view) == transposed;
-    int64_t count = narrows ? image.height * plan->across.count : image.width;
-    REQUIRE(*(narrows ? &self.narrowed : &self.rounded) = call_buffer(call, count, channels),
-            OUT_OF_MEMORY);
-  }
   size_t pixel_bytes = channels * fill->item_bytes, row_bytes = width * pixel_bytes;
   uint8_t *padding = call_buffer(call, row_bytes, 1), *spare = call_buffer(call, row_bytes, 1);
   REQUIRE(self.blended && self.resized && self.pixels && padding && spare, OUT_OF_MEMORY);
@@ -224,10 +186,13 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   for (int64_t done = 0; done < frames * height; done++) {
     int64_t y = done % height;
     if (done && !y) out += height * row_bytes, self.image.data += clip->dims[1] * image.stride;
-    if (!y && self.narrowed) narrow(&self);
     uint8_t *row = transposed || streams ? spare : out + y * row_bytes;
     int64_t shown = y - plan->down.before;
     if (shown >= 0 && shown < plan->down.count && plan->across.count) {
+      if (in_passes && !shown) {
+        self.made = self.image;
+        REQUIRE(resize_in_passes(call, plan, &self.made), OUT_OF_MEMORY);
+      }
       memcpy(row, padding, left);
       render_row(&self, shown, row + left);
       memcpy(row + right, padding, row_bytes - right);

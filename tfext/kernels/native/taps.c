@@ -142,7 +142,6 @@ VECTORISED const char *find_taps(Call *call, const Axis *axis, Filter filter, Ta
     float *weights = taps->weights + i * taps->width, total = 0;
     for (int64_t pixel = spans[i].first; pixel <= spans[i].last; pixel++)
       total += weights[stored_position(axis, pixel) - first] = weight_of(filter, spans[i], pixel);
-    if (filter > PILLOW_NEAREST) total *= 1 - 0x1p-21f;  // Pillow rounds a half up.
     for (int tap = 0; tap < taps->width; tap++) weights[tap] /= total;
     taps->first[i] = first - taps->start;
   }

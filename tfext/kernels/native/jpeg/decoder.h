@@ -24,7 +24,6 @@
 
 #define MODERN __attribute__((target("avx2,bmi,bmi2,pclmul")))
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
-#define UNROLLED _Pragma("GCC unroll 16")
 
 enum { MAX_BLOCKS = 10, MCUS_A_PLACE = 8 };
 enum { SLACK = 64 };  // Bytes that vector loops may touch beyond a buffer's content.

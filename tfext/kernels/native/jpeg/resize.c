@@ -6,6 +6,7 @@
 #ifdef OWN_DECODER
 #include <math.h>
 
+#include "../avx2.h"
 #include "ycbcr.h"
 
 enum { MAX_TAPS = 32, ONE = 1 << 14 };
@@ -83,35 +84,6 @@ MODERN INLINE void blend_rows(const uint8_t *rows, int64_t stride, const Blends 
   }
 }
 
-// In tiles of 32 rows and 16 columns. Three rounds of interleaving turn eight rows.
-MODERN static void transpose(const uint8_t *in, int64_t stride, int height, int width, uint8_t *out,
-                             int64_t out_stride) {
-  for (int y = 0; y < height; y += 32)
-    for (int x = 0; x < width; x += 16) {
-      __m256i halves[2][8];
-      UNROLLED for (int half = 0; half < 2; half++) {
-        __m256i *tile = halves[half], next[8];
-        UNROLLED for (int i = 0; i < 8; i++) {
-          const uint8_t *row = in + (y + 8 * half + i) * stride + x;
-          tile[i] = _mm256_loadu2_m128i((const __m128i *)(row + 16 * stride), (const __m128i *)row);
-        }
-        UNROLLED for (int round = 0; round < 3; round++) {
-          UNROLLED for (int i = 0; i < 4; i++) {
-            next[2 * i] = _mm256_unpacklo_epi8(tile[i], tile[i + 4]);
-            next[2 * i + 1] = _mm256_unpackhi_epi8(tile[i], tile[i + 4]);
-          }
-          UNROLLED for (int i = 0; i < 8; i++) tile[i] = next[i];
-        }
-      }
-      UNROLLED for (int i = 0; i < 8; i++) {
-        uint8_t *column = out + (x + 2 * i) * out_stride + y;
-        _mm256_storeu_si256((__m256i *)column, _mm256_unpacklo_epi64(halves[0][i], halves[1][i]));
-        _mm256_storeu_si256((__m256i *)(column + out_stride),
-                            _mm256_unpackhi_epi64(halves[0][i], halves[1][i]));
-      }
-    }
-}
-
 static int64_t in_tiles(int64_t length) { return (length + 31) & -32; }
 
 MODERN INLINE Samples load_signed(const uint8_t *bytes, int16_t more) {
@@ -136,9 +108,9 @@ MODERN bool resize_planes(Call *call, const Scan *scan, const Plane *planes, con
     int length = across.end - across.start;
     blend_rows(sample_at(&planes[c], down.start, across.start), planes[c].stride, &down, -128,
                length, blended, in_tiles(length));
-    transpose(blended, in_tiles(length), height, length, turned, height);
+    transposed_tiles(blended, in_tiles(length), height, length, turned, height);
     blend_rows(turned, height, &across, 0, height, blended, height);
-    transpose(blended, height, width, height, resized + c * height * width, width);
+    transposed_tiles(blended, height, width, height, resized + c * height * width, width);
   }
   for (int64_t i = 0, area = height * width; i < plan->down.count * width; i += 32)
     store_rgb(load_signed(resized + i, 128), load_signed(resized + area + i, 0),
