@@ -32,7 +32,6 @@ _FILES = {"records": "records/{00..09}.tfrecord", "tar": "tars/{00..09}.tar", "f
 _CASES = [
     *(("tfext, exact", form, "mount") for form in _FILES),
     ("tf.data, buffer", "records", "mount"),
-    ("WebDataset, buffer", "tar", "mount"),
     *(("tfext, exact", form, "HTTP") for form in ("records", "tar")),
     *(("tfext, blocks", form, "HTTP") for form in ("records", "tar")),
     ("WebDataset, buffer", "tar", "HTTP"),
@@ -114,7 +113,7 @@ def compare(root: Path, url: str) -> None:
         python = _PEERS_PYTHON.value if arguments[0].startswith("WebDataset") else sys.executable
         case = f"--case={json.dumps([function, *arguments])}", f"--rounds={_ROUNDS.value}"
         variables: dict[str, Any] = {"LD_PRELOAD": root / "slow.so", "SLOW_FOLDER": root / "mount"}
-        variables |= {"GOPEN_BUFFER": str(2**23)}  # WebDataset would read 8 KB a call.
+        variables |= {"GOPEN_BUFFER": str(2**23)}  # For WebDataset's pipe from curl.
         variables["TFEXT_CACHE_DIR"] = Path(tempfile.mkdtemp(dir=root))
         result = subprocess.run(
             [python, __file__, *case], env=os.environ | variables, capture_output=True, text=True
