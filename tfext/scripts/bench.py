@@ -18,7 +18,7 @@ _SECONDS = flags.DEFINE_float(
 
 _ADVICE = {
     "read": 'Store the records on a local disk, or stream them with shuffle="buffer".',
-    "decode": "Try decode(downscale=True), or store resized images with `tfext preprocess`.",
+    "decode": "Try decode(precise=False), or store resized images with `tfext preprocess`.",
     "batch": "Give uint8 batches, and normalise them on the accelerator.",
 }
 
