@@ -6,10 +6,12 @@
 
 #include "kernel.h"
 
-#ifdef __SANITIZE_ADDRESS__
-enum { BLOCK_BYTES = 0, ALIGNMENT = 64 };  // So that the sanitizer knows each piece's bounds.
-#else
 enum { BLOCK_BYTES = 4 << 20, ALIGNMENT = 64 };
+
+#ifdef __SANITIZE_ADDRESS__
+static const bool KEEPS_BLOCKS = false;  // So that the sanitizer knows each piece's bounds.
+#else
+static const bool KEEPS_BLOCKS = true;
 #endif
 
 // Comes before each piece that is an allocation of its own, and chains a call's pieces.
@@ -22,7 +24,7 @@ static pthread_key_t idle_block;
 __attribute__((constructor)) static void make_key(void) { pthread_key_create(&idle_block, free); }
 
 static void *from_block(Scratch *self, size_t bytes) {
-  if (self->used + bytes >= BLOCK_BYTES) return NULL;
+  if (!KEEPS_BLOCKS || self->used + bytes >= BLOCK_BYTES) return NULL;
   if (!self->block) {
     self->block = pthread_getspecific(idle_block);
     pthread_setspecific(idle_block, NULL);
