@@ -1,6 +1,7 @@
 """With libraries that tfext does not install. `make test-frameworks` does."""
 
 import importlib.util
+import json
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ class FrameworksTest(support.ManualTestCase):
         for row, sample in zip(ours, theirs, strict=True):
             sample["__key__"] = sample["__key__"].encode()
             expected = {"label": int(sample["cls"]), "seg.bin": sample["seg.bin"]}
+            expected |= json.loads(sample["json"])
             self.assertEqual(row, expected | {own: sample[key] for own, key in names.items()})
 
 
