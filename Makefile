@@ -5,7 +5,7 @@ KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[c
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_test \
   tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
-  tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
+  tests.ops.boxes_test.WarpAndColourTest tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
 
 .PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg cross wheel bazel bench
@@ -23,7 +23,8 @@ test-slow: .venv/installed
 	$(PYTEST) -m slow
 
 test-frameworks: .venv-frameworks/installed
-	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py
+	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
+	  tests/compat/detectors_test.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -89,10 +90,11 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# KerasHub 0.32 does not import with Keras 3.16.
 .venv-frameworks/installed: setup.py
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --editable '.[hf]' pytest datasets jax sentencepiece timm \
-	  torch==2.14.1 torchvision==0.29.1 transformers webdataset
+	.venv-frameworks/bin/pip install --quiet --editable '.[coco,hf]' pytest datasets jax sentencepiece timm \
+	  'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it.
@@ -100,6 +102,7 @@ bench: .venv/installed .venv-peers/installed
 	$(PYTHON) -m venv .venv-peers
 	-.venv-peers/bin/pip install --quiet numpy torch==2.14.1 torchvision==0.29.1
 	-.venv-peers/bin/pip install --quiet absl-py albumentations dataio-rs grain timm transformers webdataset
+	-.venv-peers/bin/pip install --quiet ultralytics-opencv-headless
 	-.venv-peers/bin/pip install --quiet nvidia-dali-cuda120
 	-.venv-peers/bin/pip install --quiet mindspore
 	touch $@

@@ -50,6 +50,8 @@ def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
         if row.processor:
             config = files.config(row) / "preprocessor_config.json"
             storage.write(str(config), json.dumps(row.processor).encode())
+        if row.kind == "yolo":
+            _write_yolo(files)
         if row.kind == "tiny_records":
             write_records(files.tiny, map(_tiny_record, range(100_000)))
 
@@ -73,6 +75,21 @@ def _mosaics(jpegs: list[bytes]) -> Iterator[bytes]:
 def _encoded(photo: Image.Image, **options: int) -> bytes:
     photo.save(buffer := io.BytesIO(), "JPEG", **options)
     return buffer.getvalue()
+
+
+def _write_yolo(files: work.Files) -> None:
+    """Each photo many times, since Ultralytics keeps the last 128 decoded."""
+    coco = tfext.Coco(
+        files.real / "coco50/instances.json", files.real / "coco50/images", contiguous=True
+    )
+    spec = "decode|drop_objects|convert_boxes('cxcywh', True)"
+    (files.yolo / "images").mkdir(parents=True)
+    for each in tfext.load(coco, preprocess=spec).as_numpy_iterator():
+        name, rows = each["file_name"].decode(), zip(each["labels"], each["boxes"])
+        text = "".join(f"{label} {' '.join(map(str, box))}\n" for label, box in rows)
+        for copy in range(40):
+            (files.yolo / f"images/{copy}_{name}").symlink_to(files.real / "coco50/images" / name)
+            storage.write(str(files.yolo / f"labels/{copy}_{name[:-4]}.txt"), text.encode())
 
 
 def _tiny_record(number: int) -> bytes:

@@ -20,6 +20,7 @@ NAMES = {
     "big_vision": "big_vision",
     "timm": "timm",
     "transformers": "transformers",
+    "ultralytics": "Ultralytics",
     "webdataset": "webdataset",
 }
 DETAILS_HEAD = "| Work | Contender | Examples/s | Range | CPU ms |\n|---|---|--:|--:|--:|"

@@ -35,7 +35,12 @@ flags.register_validator(
 )
 
 
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "NO_ALBUMENTATIONS_UPDATE": "1", "NO_GCE_CHECK": "true"}
+_QUIET = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "NO_GCE_CHECK": "true",
+    "YOLO_OFFLINE": "true",
+}
 # In a first epoch each file is hashed and looked up in vain. This leaves room for none to be kept.
 _FORGETFUL = {"TFEXT_JPEG_CACHE_MB": "0.0001"}
 _WITHOUT_TENSORFLOW = (
@@ -47,6 +52,7 @@ _WITHOUT_TENSORFLOW = (
     "timm",
     "torchvision",
     "transformers",
+    "ultralytics",
     "webdataset",
 )
 

@@ -42,7 +42,7 @@ class Row:
     @property
     def ours(self) -> tuple[str, ...]:
         """tfext remembers places in JPEGs, so on those it runs as in a first epoch too."""
-        kinds = "photos", "vit", "deit", "dino", "detection", "segmentation", "processor"
+        kinds = "photos", "vit", "deit", "dino", "detection", "segmentation", "processor", "yolo"
         remembers = self.kind in kinds and self.form != "pixels" and not self.downscale
         return ("ours", "first") if remembers else ("ours",)
 
@@ -118,6 +118,9 @@ ROWS = {
     "hf_llava": _processor("LLaVA-NeXT", "LlavaNext", 4, size=336, crop_size=336),
     "hf_detr": _processor("DETR", "Detr", 4),
     "detection": Row("COCO large-scale jitter", "detection", _FAST[:2], True, batch=16),
+    "yolo": Row(
+        "YOLO: mosaic, warp and HSV at 640", "yolo", ("ultralytics",), **_TRAINING, batch=16
+    ),
     "segmentation": Row("VOC segmentation", "segmentation", _FAST[:2], True, batch=16),
     "step": Row("KITTI-STEP training, one frame", "step_training", _DEEPLAB2, training=True),
     "step_two": Row(
@@ -187,6 +190,10 @@ class Files:
             )
             for each in content["images"]
         ]
+
+    @property
+    def yolo(self) -> Path:
+        return self.made / "yolo"
 
     @property
     def voc(self) -> tuple[Path, Path]:

@@ -35,6 +35,19 @@ class DocsTest(support.ManualTestCase):
             batches = tfext.load("flowers102", "train", preprocess=names[name], batch_size=2)
             self.assertEqual(next(iter(batches))[key].shape[-3:], (224, 224, 3))
 
+    @support.slow
+    def test_true_boxes_through_the_recipe_score_an_ap_of_1(self):
+        from pycocotools import coco, cocoeval
+
+        file, names = self.real("coco50/instances.json"), {"tfext": tfext}
+        exec(re.search(r"(?s)def coco_results.*?(?=assert)", text("docs/recipes.md"))[0], names)
+        source, truth = tfext.Coco(file, file.with_name("images"), contiguous=True), coco.COCO(file)
+        results = truth.loadRes(list(names["coco_results"](source, names["perfect"])))
+        scores = cocoeval.COCOeval(truth, results, "bbox")
+        for step in (scores.evaluate, scores.accumulate, scores.summarize):
+            step()
+        self.assertWithin(scores.stats[:3], [1, 1, 1], 1e-9)
+
     def test_the_mindspore_table(self):
         rows = re.findall(
             r"^\| `[^`]+` \| `([^`]+)` \| `([^`]+)` \|$", text("docs/migrating.md"), re.MULTILINE

@@ -120,6 +120,10 @@ def _manuals_folder():
         "categories": [{"id": 1, "name": "car"}],
     }
     (home / "coco/instances.json").write_text(json.dumps(coco))
+    shutil.copytree(home / "coco/images", home / "yolo/images/train")
+    (home / "yolo/labels/train").mkdir(parents=True)
+    (home / "yolo/labels/train/0.txt").write_text("0 0.4 0.4 0.5 0.3")
+    (home / "yolo/data.yaml").write_text("train: images/train\nnames: [car]")
     shutil.copytree(numbered_files(5, 5), home / "records")
     for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
         tfext.load(name, "train", manual_dir=home / files)

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from tfext.loader.load import load
     from tfext.loader.opening import source
     from tfext.sources.clips import Clips
-    from tfext.sources.coco import Coco
+    from tfext.sources.detection.coco import Coco
+    from tfext.sources.detection.labelme import LabelMe
+    from tfext.sources.detection.voc import Voc
+    from tfext.sources.detection.yolo import Yolo
     from tfext.sources.facts import Facts
     from tfext.sources.folder import Folder
     from tfext.sources.mask_folder import MaskFolder
@@ -36,6 +39,7 @@ __all__ = [
     "Facts",
     "Flowers102Dataset",
     "Folder",
+    "LabelMe",
     "MaskFolder",
     "Mix",
     "Records",
@@ -44,6 +48,8 @@ __all__ = [
     "TFRecordDataset",
     "Table",
     "Tar",
+    "Voc",
+    "Yolo",
     "load",
     "ops",
     "pipeline",
@@ -60,10 +66,11 @@ __all__ = [
 
 _HOMES = {
     "Clips": "sources.clips",
-    "Coco": "sources.coco",
+    "Coco": "sources.detection.coco",
     "Facts": "sources.facts",
     "Flowers102Dataset": "compat.mindspore",
     "Folder": "sources.folder",
+    "LabelMe": "sources.detection.labelme",
     "MaskFolder": "sources.mask_folder",
     "Mix": "sources.mix",
     "Records": "sources.tfrecord.records",
@@ -72,6 +79,8 @@ _HOMES = {
     "TFRecordDataset": "compat.mindspore",
     "Table": "sources.table.rows",
     "Tar": "sources.tar.webdataset",
+    "Voc": "sources.detection.voc",
+    "Yolo": "sources.detection.yolo",
     "load": "loader.load",
     "pipeline": "engine.pipeline",
     "pretrained": "compat.pretrained.configs",

@@ -74,6 +74,15 @@ def detection(row: work.Row, files: work.Files) -> work.Steps:
     return common.images(batches(row, photos, f"{spec}|value_range(-1, 1)"))
 
 
+def yolo(row: work.Row, files: work.Files) -> work.Steps:
+    spec = (
+        "decode|resize_to_fit(640)|mosaic(1280, 114)|min_visible(0.1)"
+        "|affine(translate=(-0.05, 0.05), scale=(0.5, 1.5), fill=114)|central_crop(640)"
+        "|flip_lr|hsv_jitter|convert_boxes('cxcywh', True)|pad_objects(300)"
+    )
+    return common.images(batches(row, tfext.Yolo(files.yolo), spec))
+
+
 def segmentation(row: work.Row, files: work.Files) -> work.Steps:
     spec = "decode|random_scale(0.5, 2)|pad_to(512)|random_crop(512)|flip_lr"
     spec += "|color_jitter(0.4, 0.4, 0.4, 0.1)|value_range(-1, 1)"

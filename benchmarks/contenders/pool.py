@@ -18,7 +18,7 @@ torch.set_num_threads(1)  # The batches are what runs in parallel.
 Make = Callable[[list[Any]], Any]
 
 
-def steps(make: Make, items: Sequence[Any], row: work.Row) -> work.Steps:
+def steps(make: Make, items: Sequence[Any], row: work.Row, ways: Any = None) -> work.Steps:
     def groups() -> Iterator[list[Any]]:
         if row.training:
             return (random.choices(items, k=row.batch) for _ in itertools.count())
@@ -32,7 +32,7 @@ def steps(make: Make, items: Sequence[Any], row: work.Row) -> work.Steps:
         collections.deque(itertools.islice(batches, 2 * CORES), 0)
         return time.perf_counter() - start
 
-    best = min((in_processes, in_threads), key=seconds)
+    best = min(ways or (in_processes, in_threads), key=seconds)
     batches = best(make, groups())
     return ((row.batch, each if torch.is_tensor(each) else each[0]) for each in batches)
 

@@ -23,9 +23,10 @@ SPECS = [
     "|concat(['center_loss_weight', 'instance_center_gt'])",
     "decode|size_of('image', 'size')|copy('label', 'labels')|onehot(5)|drop('text')"
     "|remap({301: 7}, key='panoptic')|colors_to_ids([(0, 0, 0)], 1, inkey='image', outkey='ids')",
-    "decode|central_crop(30)|brightness((0.5, 1.5))|contrast(1.2)|saturation(0.3)|sharpness(2)"
-    "|hue(0.1)|solarize|posterize((4, 7))|autocontrast|equalize|invert(0.5)"
-    "|color_jitter(0.4, 0.4, 0.4, 0.1)|grayscale(0.5)|gaussian_blur((0.1, 2))|clip_value_range",
+    "decode|central_crop(30)|hsv_jitter(p=0.9)|brightness((0.5, 1.5))|contrast(1.2)"
+    "|saturation(0.3)|sharpness(2)|hue(0.1)|solarize|posterize((4, 7))|autocontrast|equalize"
+    "|invert(0.5)|color_jitter(0.4, 0.4, 0.4, 0.1)|grayscale(0.5)|gaussian_blur((0.1, 2))"
+    "|clip_value_range",
     "decode|random_crop(32)|rotate((-9, 9), method='nearest')|randaug(4, 9)"
     "|one_of('invert', 'flip_ud')|value_range|random_erasing(1, value='random')",
     "drop('panoptic')|views(a=(2, 'random_crop(9)|invert(0.5)'), b=(1, 'resize(4, \"nearest\")'))",
@@ -37,6 +38,7 @@ SPECS = [
     "|pad_to_shape([3], key='label')|copy('texts', 'captions/text')|flatten|coco_captions",
     "decode|resize_to_fit(50)|resize_to_pixels(400, 900, 4)|resize_to_bucket([(20, 30), 9])"
     "|resize_to_canvas([(24, 40)], 'bicubic', 'pillow')|tiles(16, 12)|channels_first",
+    "decode|random_short_side([40, 50], 66)|perspective|random_size_crop(30, 40)|letterbox(36)",
     "decode|resize_to_patches(12, 4)|pixel_mask|patches(4, 12, grid_key='g', positions_key='at')",
     "majority(inkey='text', outkey='a')|copy('text', 'b')|strjoin(' ', key='b')|setdefault('at', 1)"
     "|getidx('text', 'at')|tok(MODEL, key='a', bos='yes')|tok(MODEL, 5, key='b')"
@@ -44,6 +46,8 @@ SPECS = [
 ]
 # They need a batch, objects, turns or epochs, and have their own tests.
 APART = {"choice_no_replacement", "concat_batch", "conversation", "mixup", "pack", "pad_objects"}
+APART |= {"convert_boxes", "drop_objects", "fit_boxes", "min_visible", "ragged_objects"}
+APART |= {"copy_paste", "mixup_objects", "mosaic"}
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from PIL import Image
 
 import tfext
 from tests import support
-from tfext.sources import skeletons
+from tfext.sources.detection import skeletons
 
 SQUARE = [2, 3, 12, 3, 12, 11, 2, 11]
 NOTE = {"id": 7, "image_id": 1, "category_id": 1, "bbox": [2, 3, 10, 8]}

@@ -110,8 +110,6 @@ class ShardsTest(support.TestCase):
 
 class KindsTest(support.TestCase):
     @parameterized.parameters(
-        ({"a/1.jpg": None, "a/1.txt": b"0 0.5 0.5 0.2 0.1\n"}, "", "YOLO's boxes"),
-        ({"images/1.jpg": None, "labels/1.txt": b"0 0.5 0.5 0.2 0.1\n"}, "", "YOLO's boxes"),
         ({"data.yaml": b"names: [a]"}, "data.yaml", "a YAML file"),
         ({"a.mp4": b"\0\0\0 ftypisom"}, "a.mp4", "a video"),
         ({"a.mp4": b"\0\0\0 ftypisom"}, "", "a video"),

@@ -54,6 +54,18 @@ def arrays(
     return kept
 
 
+def of_files(kind: str, paths: Sequence[str], make: Callable[[], Arrays]) -> Arrays:
+    """`arrays`, for what is made of many files."""
+    if not paths:
+        return make()
+    stats = storage.overlapped(storage.stat, paths)
+    return arrays(f"{kind} {digest(paths)}", paths[0], stats[0], make, others=stats)
+
+
+def digest(names: Iterable[str | bytes]) -> str:
+    return hashlib.sha256(b"\0".join(map(os.fsencode, names))).hexdigest()
+
+
 def copied(
     kind: str, path: str, stat: storage.Stat, values: Iterable[bytes]
 ) -> tuple[str, np.ndarray]:

@@ -57,7 +57,7 @@ class ColourOp(FusingOp):
                     f'{self}: "{inkey}" is {dtype.name} {shape}, but must be uint8 or float32, '
                     "with one channel or three."
                 )
-            if not picture.program.recolours:
+            if not picture.program.parts:
                 units.require(self, inkey, picture, units.LEVELS, context)
             context.scene = context.scene.with_spans({outkey: units.LEVELS})
             example = fields.put(example, outkey, picture.replace(program=extend(picture.program)))

@@ -3,7 +3,7 @@
 import contextvars
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +23,14 @@ _caller: contextvars.ContextVar[tuple["Context", tf.Graph] | None]
 _caller = contextvars.ContextVar("caller", default=None)
 
 
+class Company(NamedTuple):
+    op: Any
+    partners: list[Example]
+    is_alone: (
+        tf.Tensor
+    )  # Whether its batch has no other sound example, so that it is its own partner.
+
+
 @dataclasses.dataclass
 class Context(Checks):
     """Ops use `draw_seed`, `roles_in`, `require` and `native`, and on a batch `valid`."""
@@ -31,6 +39,7 @@ class Context(Checks):
     draws: int = 0  # From that seed so far.
     wanted: Any = True  # In a batch, false for each row of padding.
     visit: tuple[tf.Tensor, tf.Tensor] | None = None  # Under `load`, the record and the epoch.
+    company: Company | None = None  # For the joining op that is next.
     scene: Scene = dataclasses.field(default_factory=Scene)
     _CARRIED: ClassVar[tuple[str, ...]] = ("seed", "draws", "scene")
 

@@ -1,5 +1,6 @@
 """An example's fields by key. A key such as "objects/bbox" also reaches into nested dicts."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,6 +27,11 @@ def put(example: Mapping[str, Any], key: str, field: Any) -> Example:
     if key not in example and isinstance(example.get(outer), Mapping):
         return {**example, outer: put(example[outer], inner, field)}
     return {**example, key: field}
+
+
+def updated(example: Mapping[str, Any], changes: Mapping[str, Any]) -> Example:
+    """`put`, for each of several."""
+    return functools.reduce(lambda done, item: put(done, *item), changes.items(), dict(example))
 
 
 def without(example: Mapping[str, Any], key: str) -> Example:

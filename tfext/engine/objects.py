@@ -11,10 +11,11 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.engine.roles import Role
+from tfext.engine.roles import Masks, Role
 from tfext.kernels.view import View
 
 OBJECTS_VALID = "objects_valid"  # The key of what tells objects from their padding.
+VISIBLE = "visible_share"  # The key of how much of each box the geometry has left in view.
 _FORMATS = ("xyxy", "xywh", "yxyx", "cxcywh")
 
 
@@ -62,30 +63,49 @@ class Boxes(Role):
 
     def corners(self, boxes: tf.Tensor, size: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The low and the high (y, x) of each, in pixels of a picture of this size."""
-        first, second = tf.split(tf.cast(boxes, tf.float32), 2, axis=-1)
-        if self.format != "yxyx":
-            first, second = first[..., ::-1], second[..., ::-1]
+        boxes = tf.cast(boxes, tf.float32)
+        first, second = (tf.gather(boxes, pair, axis=-1) for pair in self._order.reshape(2, 2))
         if self.format.endswith("wh"):
             first -= second / 2 * (self.format == "cxcywh")
             second += first
-        scale = tf.cast(size, tf.float32) if self.normalized else 1.0
-        return first * scale, second * scale
+        if self.normalized:
+            return first * tf.cast(size, tf.float32), second * tf.cast(size, tf.float32)
+        return first, second
+
+    def of_corners(self, low: tf.Tensor, high: tf.Tensor, size: Any) -> tf.Tensor:
+        """The reverse of `corners`."""
+        first, second = low, high
+        if self.normalized:
+            first, second = low / tf.cast(size, tf.float32), high / tf.cast(size, tf.float32)
+        if self.format.endswith("wh"):
+            second -= first
+            first += second / 2 * (self.format == "cxcywh")
+        return tf.gather(tf.concat([first, second], axis=-1), self._order, axis=-1)
+
+    @property
+    def _order(self) -> np.ndarray:
+        """From its own order to y before x, and back."""
+        return np.array([0, 1, 2, 3] if self.format == "yxyx" else [1, 0, 3, 2])
+
+    def prepare(self, example: Example, key: str, view: View, context: Checks) -> Example:
+        if VISIBLE not in self.linked or VISIBLE not in example:
+            return example
+
+        def left(boxes: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
+            return shares * view.shares_seen(*self.corners(boxes, view.source_size))
+
+        boxes = _with_last_axis(fields.get(example, key), (4,))
+        return {**example, VISIBLE: tf.ragged.map_flat_values(left, boxes, example[VISIBLE])}
 
     def move(self, field: Any, view: View, context: Checks) -> Any:
         def moved(boxes: tf.Tensor) -> tf.Tensor:
-            scale = tf.cast(view.size, tf.float32) if self.normalized else 1.0
-            first, second = (c / scale for c in view.boxes(*self.corners(boxes, view.source_size)))
-            if self.format.endswith("wh"):
-                second -= first
-                first += second / 2 * (self.format == "cxcywh")
-            step = 1 if self.format == "yxyx" else -1
-            return tf.concat([first[..., ::step], second[..., ::step]], axis=-1)
+            return self.of_corners(*view.boxes(*self.corners(boxes, view.source_size)), view.size)
 
         return tf.ragged.map_flat_values(moved, _with_last_axis(field, (4,)))
 
     def settle(self, example: Example, key: str, view: View, context: Any) -> Example:
-        boxes, valid = fields.get(example, key), example.get(OBJECTS_VALID)
-        if isinstance(boxes, tf.Tensor) and boxes.shape.rank != 2 and valid is None:
+        boxes = fields.get(example, key)
+        if isinstance(boxes, tf.Tensor) and boxes.shape.rank != 2 and OBJECTS_VALID not in example:
             return example  # There are no rows to drop.
 
         def is_large(boxes: tf.Tensor) -> tf.Tensor:
@@ -93,15 +113,29 @@ class Boxes(Role):
             return tf.reduce_all(high - low >= self.min_size - 1e-3, axis=-1)
 
         kept = tf.ragged.map_flat_values(is_large, boxes)
+        if VISIBLE in self.linked and VISIBLE in example:
+            kept &= example[VISIBLE] >= context.scene.min_visible - 1e-6
+        return self.keeping(kept, example, key, context)
+
+    def rows(self, example: Example, key: str, context: Checks) -> Example:
+        """The boxes at `key` and the fields that are linked to them, which must be as long."""
         rows = {k: v for k in (key, *self.linked) if (v := fields.get(example, k)) is not None}
-        for other, field in rows.items():
+        for other, field in list(rows.items())[1:]:
             if not field.shape.rank:
                 raise ValueError(f'is linked to "{other}", which has no row for each box.')
-            counts = _count(boxes, boxes), _count(field, boxes)
+            counts = _count(rows[key], rows[key]), _count(field, rows[key])
             message = f'"{key}" has ', counts[0], f' boxes, but "{other}" has ', counts[1], " rows."
             context.require(tf.equal(*counts), *message)
+        return rows
+
+    def keeping(self, kept: Any, example: Example, key: str, context: Any) -> Example:
+        """With those of the `rows` alone that are `kept`. Padded ones stay padded."""
+        rows, valid = self.rows(example, key, context), example.get(OBJECTS_VALID)
 
         def remaining(_: Checks) -> Example:
+            if valid is None and isinstance(kept, tf.Tensor):
+                places = tf.reshape(tf.where(kept), [-1])
+                return {k: tf.gather(field, places) for k, field in rows.items()}
             if valid is None:
                 return {k: tf.ragged.boolean_mask(field, kept) for k, field in rows.items()}
             fills = context.scene.object_fills
@@ -112,9 +146,7 @@ class Boxes(Role):
                 for k, field in (rows | {OBJECTS_VALID: valid}).items()
             }
 
-        for other, field in context.unless_failed(remaining).items():
-            example = fields.put(example, other, field)
-        return example
+        return fields.updated(example, context.unless_failed(remaining))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,7 +195,7 @@ class Keypoints(Role):
 
     def settle(self, example: Example, key: str, view: View, context: Checks) -> Example:
         points = fields.get(example, key)
-        if view.flip_before is None and view.flip_after is None and view.transposed is None:
+        if not view.flips:
             return example
         unknown = (
             f'It is not known which of "{key}" a mirror swaps. Give flip_pairs=, or () for none.'
@@ -191,6 +223,13 @@ class Keypoints(Role):
         order = np.arange(points.shape[-2])
         order[pairs] = pairs[:, ::-1]
         return tf.where(view.mirrors(), tf.gather(points, order, axis=-2), points)
+
+
+def object_rows(example: Example, context: Any) -> Example:
+    """The fields with a row for each object: by the boxes' links, or else masks and keypoints."""
+    roles = context.roles_in(example, Boxes) or context.roles_in(example, Masks | Keypoints)
+    keys = [key for own, role in roles.items() for key in (own, *role.companions)]
+    return {key: field for key in keys if (field := fields.get(example, key)) is not None}
 
 
 def padded(rows: tf.Tensor | tf.RaggedTensor, count: int, fill: Any = None) -> tf.Tensor:

@@ -18,6 +18,7 @@ from tfext.engine.op import FieldOp, Op, path_name
 from tfext.engine.picture import MAX_MADE_PIXELS, Picture
 from tfext.engine.roles import Image
 from tfext.engine.units import LEVELS
+from tfext.kernels.canvas import Canvas
 from tfext.kernels.library import kernels
 from tfext.kernels.view import View
 
@@ -61,7 +62,8 @@ class GeometricOp(FusingOp):
     Attributes:
       resizes: Whether `move` resizes. A view can do so once, and before it pads.
       pads: Whether `move` pads. A view can do so once.
-      warps: Whether `move` warps, which ends a view.
+      warps: Whether `move` warps. Only an op that `follows_warps` can then share the view.
+      follows_warps: Whether `move` does nothing but crop and flip.
     """
 
     phase: ClassVar[Phase] = Phase.GEOMETRY
@@ -69,6 +71,7 @@ class GeometricOp(FusingOp):
     resizes: ClassVar[Any] = False
     pads: ClassVar[Any] = False
     warps: ClassVar[bool] = False
+    follows_warps: ClassVar[bool] = False
 
     def move(self, view: View, context: Context) -> View:
         """The view after this op. It touches no pixel."""
@@ -84,7 +87,7 @@ class GeometricOp(FusingOp):
     def joins(self, peers: list[Any]) -> bool:
         return not any(
             op.aim != self.aim
-            or op.warps
+            or (op.warps and not self.follows_warps)
             or (self.resizes and (op.resizes or op.pads))
             or (self.pads and op.pads)
             for op in peers
@@ -103,6 +106,9 @@ class Pass(Op):
 
     def reads(self) -> Collection[str] | None:
         return uses.joined(op.reads() for op in self.ops)
+
+    def may_move(self, key: str) -> bool:
+        return any(op.may_move(key) for op in self.ops)
 
     def takes(self, op: FusingOp) -> bool:
         if op.phase < self.ops[-1].phase or (op.aim and op.aim[0] != op.aim[1]):
@@ -181,14 +187,25 @@ def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context
         with _blaming(op, inkey):
             role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
     context.scene = context.scene.replace(moved=context.scene.moved | {m[1] for m in moved})
-    known, is_file = tf.get_static_value(size), isinstance(fields.get(example, key), Picture)
-    if not is_file and size is not its_size and (known is None or not known.all()):
+    known, is_lazy = (
+        tf.get_static_value(size),
+        isinstance(fields.get(example, key), Picture | Canvas),
+    )
+    if not is_lazy and size is not its_size and (known is None or not known.all()):
         context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")
         size = tf.maximum(size, 1)
     return View.whole(size, key)
 
 
 def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: Context) -> Example:
+    return settled(op, moved, view, shown(op, moved, view, example, context), context)
+
+
+def shown(op: FieldOp, moved: list[Any], view: View, example: Example, context: Context) -> Example:
+    """The first half of `move`, which keeps every row."""
+    for inkey, _, role in moved:
+        with _blaming(op, inkey):
+            example = role.prepare(example, inkey, view, context)
     for inkey, outkey, role in moved:
         field = fields.get(example, inkey)
         if may_throw(role):  # The user's role gets pixels, and not tfext's promise of them.
@@ -196,6 +213,10 @@ def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: C
             field = made(field, context)
         with _blaming(op, inkey):
             example = fields.put(example, outkey, role.move(field, view, context))
+    return example
+
+
+def settled(op: Op, moved: list[Any], view: View, example: Example, context: Context) -> Example:
     for _, outkey, role in moved:
         with _blaming(op, outkey):
             example = role.settle(example, outkey, view, context)
@@ -203,7 +224,7 @@ def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: C
 
 
 def made(field: Any, context: Context) -> Any:
-    return field.made(context) if isinstance(field, Picture) else field
+    return Picture.of(field).made(context) if isinstance(field, Picture | Canvas) else field
 
 
 @contextlib.contextmanager

@@ -11,12 +11,14 @@ import tensorflow as tf
 from tfext.engine.checks import Checks, Verdict
 from tfext.engine.program import Program
 from tfext.kernels import codecs, render
+from tfext.kernels.canvas import Canvas
 from tfext.kernels.decoding import Decoded, Decoding, Header
 from tfext.kernels.finish import Erasure, Mixing, finish
 from tfext.kernels.library import codecs as native_codecs
 from tfext.kernels.stock.render import MAX_RESIZED_PIXELS
 from tfext.kernels.tone import Tone
 from tfext.kernels.view import Channelwise, View
+from tfext.kernels.warp import warped
 
 MAX_MADE_PIXELS = 2**28  # By enlarging or padding.
 
@@ -41,6 +43,10 @@ class ImageFile:
     @property
     def dtype(self) -> tf.DType:
         return self.decoding.dtype
+
+    @property
+    def size(self) -> tf.Tensor:
+        return self.header.size
 
     @property
     def shape(self) -> tf.TensorShape:
@@ -75,9 +81,9 @@ class ImageFile:
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """An image or a clip, as pixels or a file, and in this order what is to be done to it."""
+    """An image or a clip, as pixels, a file or a canvas, and in order what is to be done to it."""
 
-    source: tf.Tensor | ImageFile
+    source: tf.Tensor | ImageFile | Canvas
     view: View | None = None
     program: Program = dataclasses.field(default_factory=Program)
     tone: Tone | None = None
@@ -92,13 +98,12 @@ class Picture:
         return dataclasses.replace(self, **changes)
 
     def through(self, view: View) -> Self:
-        program = self.program.warped(view.warp) if view.warp else self.program
-        return self.replace(view=view, program=program)
+        return self.replace(view=view)
 
     @property
     def size(self) -> tf.Tensor:
-        if self.view or isinstance(self.source, ImageFile):
-            return self.view.size if self.view else self.source.header.size
+        if self.view or isinstance(self.source, ImageFile | Canvas):
+            return (self.view or self.source).size
         known = self.source.shape[-3:-1]
         return (
             tf.constant(known.as_list())
@@ -117,28 +122,36 @@ class Picture:
         if view and view.filter and view.size is not view.scaled:
             self._refuse_vast_resizes(view, checks)
         by_channel = (view and np.size(view.fill) > 1) or (tone and tone.table().shape[1] > 1)
-        if (by_channel or self.program.recolours) and not self.source.shape[-1:].is_fully_defined():
+        if (by_channel or self.program.parts) and not self.source.shape[-1:].is_fully_defined():
             reason = "an image does not have the channels that a later op needs."
             return checks.attempt(lambda: checks.unless_failed(self._make), reason)
         return checks.unless_failed(self._make)
 
     def _make(self, checks: Checks) -> tf.Tensor:
         source, view, tone, native = self.source, self.view, self.tone, checks.native
-        tones_last = bool(self.program.parts or self.erasure or self.mixing)
+        tones_last = bool((view and view.warp) or self.program.parts or self.erasure or self.mixing)
         first_tone = None if tones_last else tone
         if not first_tone and self.replace(tone=None).dtype != source.dtype:
             first_tone = Tone()
-        if isinstance(source, ImageFile):
-            pixels = source.decoded(view, first_tone, checks)
-        elif view:
-            pixels = render.render(source, view, first_tone, native)
+        if view and view.warp:
+            pixels = warped(lambda part: self._shown(part, first_tone, checks), view, native)
         else:
-            pixels = render.apply_tone(source, first_tone, native) if first_tone else source
+            pixels = self._shown(view, first_tone, checks)
         if self.program.parts:
             pixels = self.program.run(pixels, self.size, native)
         if self.erasure or self.mixing:
             return finish(pixels, tone, self.erasure, self.mixing, native)
         return render.apply_tone(pixels, tone, native) if tone and tones_last else pixels
+
+    def _shown(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
+        source = self.source
+        if isinstance(source, ImageFile):
+            return source.decoded(view, tone, checks)
+        if isinstance(source, Canvas):
+            source, view = source.under(view or View.whole(source.size), checks.native)
+        if view and not view.is_whole:
+            return render.render(source, view, tone, checks.native)
+        return render.apply_tone(source, tone, checks.native) if tone else source
 
     def _refuse_vast_resizes(self, view: View, checks: Checks) -> None:
         if not render.runs_in_c(view.filter, self.source.dtype, self.tone, checks.native):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tfext.engine.joining import JoiningOp
 from tfext.engine.op import Batchable, BatchOp, Op
 from tfext.engine.passes import FusingOp, Pass, Phase
 
@@ -42,6 +43,11 @@ def batch_starts(steps: Sequence[Step]) -> tuple[int, int]:
     while can and _takes_batches(steps[can - 1]):
         can -= 1
     return can, must
+
+
+def join_places(steps: Sequence[Step]) -> list[int]:
+    """Of the steps before which examples have to meet their partners."""
+    return [place for place, step in enumerate(steps) if isinstance(step, JoiningOp)]
 
 
 def batch_fills(steps: Iterable[Any]) -> dict[str, float]:

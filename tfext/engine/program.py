@@ -11,7 +11,6 @@ import tensorflow as tf
 from tfext.engine import seeds
 from tfext.kernels.augment import augment, draw_steps
 from tfext.kernels.instructions import WIDTH, Code, Term, step
-from tfext.kernels.view import Warp
 
 
 def linear(constant: np.ndarray, **slopes: Sequence[float]) -> np.ndarray:
@@ -40,21 +39,13 @@ class Drawn(NamedTuple):
 class Program:
     parts: tuple[Drawn | tf.Tensor, ...] = ()  # A tensor holds steps that are drawn already.
     tables: tuple[tf.Tensor, ...] = ()
-    recolours: bool = False
-    blends: bool = False
 
     def then(self, *parts: Drawn | tf.Tensor) -> Self:
-        return dataclasses.replace(self, parts=(*self.parts, *parts), recolours=True, blends=True)
+        return dataclasses.replace(self, parts=(*self.parts, *parts))
 
     def looked_up(self, table: tf.Tensor) -> Self:
         program = self.then(tf.constant([step(Code.TABLE, len(self.tables))]))
         return dataclasses.replace(program, tables=(*self.tables, table))
-
-    def warped(self, warp: Warp) -> Self:
-        fixed = step(Code.WARP, *[0] * 6, warp.bilinear, fill=warp.fill)
-        steps = tf.concat([fixed[:1], tf.reshape(warp.matrix, [6]), fixed[7:]], 0)
-        parts = *self.parts, steps[None] * tf.cast(warp.applies, tf.float64)
-        return dataclasses.replace(self, parts=parts, blends=self.blends or warp.bilinear)
 
     def run(self, pixels: tf.Tensor, size: tf.Tensor, native: bool) -> tf.Tensor:
         runs = itertools.groupby(self.parts, lambda part: isinstance(part, Drawn))
@@ -62,7 +53,7 @@ class Program:
             drawn_steps(list(run), size, native) if is_open else tf.concat(list(run), 0)
             for is_open, run in runs
         ]
-        return augment(pixels, tf.concat(steps, 0), self.tables, self.blends, native)
+        return augment(pixels, tf.concat(steps, 0), self.tables, native)
 
 
 def drawn_steps(draws: Sequence[Any], size: tf.Tensor, native: bool) -> tf.Tensor:

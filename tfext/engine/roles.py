@@ -31,6 +31,10 @@ class Role:
         """The (height, width) of a field that has one. All such fields must agree."""
         return None
 
+    def prepare(self, example: Example, key: str, view: View, context: Checks) -> Example:
+        """The example before any field has moved."""
+        return example
+
     def move(self, field: Any, view: View, context: Checks) -> Any:
         """The field as `view` shows it."""
         return field
@@ -127,7 +131,9 @@ class Flow(Mask):
     def move(self, field: Any, view: View, context: Checks) -> Any:
         if field.shape[-1] != 2:
             raise ValueError(f"has shape {field.shape}, but a flow has two channels.")
-        vectors, scale = super().move(tf.cast(field, tf.float32), view, context), 1024.0
+        if view.warp and view.warp.is_projective:
+            raise ValueError("is a flow, which cannot follow a change of perspective.")
+        vectors, scale = tf.cast(super().move(field, view, context), tf.float32), 1024.0
         origin, across, down = tf.unstack(
             view.points(scale * tf.constant([[0.0, 0], [0, 1], [1, 0]]))
         )

@@ -20,6 +20,7 @@ class Scene:
     moved: frozenset[str] = frozenset()  # Those that a geometric op has been at.
     spans: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Of images' values.
     object_fills: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # By `pad_objects`.
+    min_visible: float = 0  # Of a box, by the op of that name.
     # An image that is known not to be empty, and its size.
     measured: tuple[tf.Tensor, tf.Tensor] | None = None
     later: tuple[Any, ...] = ()  # The steps after this one.

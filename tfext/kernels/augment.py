@@ -10,16 +10,13 @@ from tfext.kernels.library import kernels
 from tfext.kernels.stock import augment as stock
 from tfext.kernels.stock import lottery
 
-_IN_C = "bool uint8 int8 uint16 int16 uint32 int32 int64 float32".split()  # noqa: SIM905
-
 
 def augment(
-    frames: tf.Tensor, program: tf.Tensor, tables: Sequence[tf.Tensor], blends: bool, native: bool
+    frames: tf.Tensor, program: tf.Tensor, tables: Sequence[tf.Tensor], native: bool
 ) -> tf.Tensor:
-    """`tables` are uint8 3x256. `blends` says whether any step may do more than copy pixels."""
+    """`tables` are uint8 3x256."""
     stacked = tf.stack(tables) if tables else tf.zeros([1, 3, 256], tf.uint8)
-    fits = frames.dtype in (tf.uint8, tf.float32) or (not blends and frames.dtype.name in _IN_C)
-    compiled = kernels(native and fits)
+    compiled = kernels(native)
     result = (compiled.tfext_augment if compiled else stock.augment)(frames, program, stacked)
     result.set_shape(frames.shape)
     return result

@@ -28,6 +28,7 @@ class Code(enum.IntEnum):
     BLUR = 12  # (sigma)
     CUTOUT = 13  # (top, left, bottom, right), with a fill.
     WARP = 14  # (2x3 matrix from output to input in (y, x), whether bilinear), with a fill.
+    HSV = 15  # (the value's factor, the hue's turns, the saturation's factor)
 
 
 class Term(enum.IntEnum):
@@ -46,5 +47,8 @@ class Term(enum.IntEnum):
 
 def step(code: Code, *values: float, fill: Any = 0) -> np.ndarray:
     """The last four values are the fill's channels, of which the last serves for any more."""
-    fills = np.pad(np.ravel(fill), (0, 4 - np.size(fill)), "edge")
-    return np.array([code, *values, *[0] * (WIDTH - 5 - len(values)), *fills], np.float64)
+    return np.array([code, *values, *[0] * (WIDTH - 5 - len(values)), *four(fill)], np.float64)
+
+
+def four(fill: Any) -> np.ndarray:
+    return np.pad(np.ravel(fill).astype(np.float64), (0, 4 - np.size(fill)), "edge")

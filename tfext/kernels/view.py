@@ -1,14 +1,15 @@
 """Geometry without pixels: what to show of a picture, at what size and which way round.
 
 In order, a view turns the stored pixels upright, transposes them, cuts a window, flips it, resizes
-it, crops or pads the result, flips that, and warps it. Any chain of crops, flips and quarter turns
-around one resize and one pad, with a warp at its end, comes to this.
+it, crops or pads the result, flips that, warps it, and crops and flips again. Any chain of crops,
+flips and quarter turns around one resize and one pad, with a warp near its end, comes to this.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import tensorflow as tf
 
 Channelwise = float | Sequence[float]
@@ -33,18 +34,45 @@ class Filter:
 
 
 class Warp(NamedTuple):
-    """An affine map that keeps the picture's size."""
+    """An affine or projective map that keeps the picture's size."""
 
-    matrix: tf.Tensor  # float64 2x3, from a (y, x) of the output to where it is taken from.
+    matrix: tf.Tensor  # float64 2x3 or 3x3, from a (y, x) of the output to where it is taken from.
     applies: Any = True
     bilinear: bool = False
     fill: Channelwise = 0
+    after: "View | None" = None  # Crops and flips of the warped picture.
+
+    @property
+    def is_projective(self) -> bool:
+        return self.matrix.shape[0] == 3
+
+    @property
+    def square(self) -> tf.Tensor:
+        """The 3x3 matrix that holds, whether it applies or not."""
+        full = self.matrix if self.is_projective else tf.concat([self.matrix, np.eye(3)[2:]], 0)
+        return full if self.applies is True else tf.where(self.applies, full, np.eye(3))
 
     def points(self, points: tf.Tensor) -> tf.Tensor:
-        (a, b, y), (c, d, x) = map(tf.unstack, tf.unstack(self.matrix))
-        inverse = tf.math.divide_no_nan(tf.stack([[d, -b], [-c, a]]), a * d - b * c)
-        moved = tf.reduce_sum(inverse * (tf.cast(points, tf.float64) - [y, x])[..., None, :], -1)
-        return tf.where(self.applies, _real(moved), points)
+        # An inverse would throw where there is none. But for a factor, these are its columns.
+        square = self.square
+        columns = tf.linalg.cross(tf.gather(square, [1, 2, 0]), tf.gather(square, [2, 0, 1]))
+        moved = tf.reduce_sum(tf.cast(points, tf.float64)[..., None] * columns[:2], -2) + columns[2]
+        moved = _real(tf.math.divide_no_nan(*tf.split(moved, [2, 1], axis=-1)))
+        return self.after.points(moved) if self.after else moved
+
+    def reads(self) -> tuple[tf.Tensor, tf.Tensor] | None:
+        """The start and size of the part that a crop after it needs, if that can be told."""
+        after = self.after
+        if after is None or after.window_size is after.source_size or self.is_projective:
+            return None
+        slopes, shift = tf.split(self.square[:2], [2, 1], axis=1)
+        half = tf.cast(after.window_size, tf.float64) / 2
+        middle = tf.reduce_sum(slopes * (tf.cast(after.window_start, tf.float64) + half), 1)
+        reach = tf.reduce_sum(tf.abs(slopes) * half, 1) + 2
+        ends = middle + tf.squeeze(shift, 1) + reach * [[-1], [1]]
+        last = tf.cast(after.source_size - 1, tf.float64)
+        low, high = tf.unstack(tf.cast(tf.minimum(tf.maximum(ends, 0), last), tf.int32))
+        return low, high - low + 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +106,8 @@ class View:
     def crop(self, offset: Any, size: Any) -> Self:
         """The part of that `size` at `offset`, which must lie within the view."""
         offset, size = _pair(offset), _pair(size)
+        if self.warp:
+            return self._after_warp(self.warp, lambda after: after.crop(offset, size))
         if self.scaled is None:
             start = self.window_start + self._unflipped(offset, size, self.flip_before)
             return self.replace(window_start=start, window_size=size, size=size)
@@ -110,6 +140,8 @@ class View:
 
     def flip(self, axes: Any) -> Self:
         """Mirrored along each of the (y, x) `axes` that is 1."""
+        if self.warp:
+            return self._after_warp(self.warp, lambda after: after.flip(axes))
         name = "flip_before" if self.scaled is None else "flip_after"
         flipped = getattr(self, name)
         return self.replace(**{name: _pair(axes) if flipped is None else flipped ^ _pair(axes)})
@@ -127,7 +159,7 @@ class View:
     def points(self, points: tf.Tensor) -> tf.Tensor:
         """Where float32 (y, x) places of the picture end up. Pixel (0, 0) covers [0, 1) twice."""
         if self.warp:
-            return self.warp.points(self.replace(warp=None).points(points))
+            return self.warp.points(self.unwarped().points(points))
         if self.transposed is not None:
             points = swap_if(self.transposed, points)
         window = _real(self.window_size)
@@ -141,18 +173,27 @@ class View:
 
     def boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The corners of the bounds of what can still be seen of boxes with these corners."""
-        plain = self.replace(warp=None)
-        low, high = _bounds(plain.points(tf.stack([low, high])), *self._visible())
+        return self._seen(low, high)[:2]
+
+    def shares_seen(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        """How much of each such box that is."""
+        return self._seen(low, high)[2]
+
+    def _seen(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        plain = self.unwarped()
+        low, high, share = _clipped(plain.points(tf.stack([low, high])), *plain._visible())
         if not self.warp:
-            return low, high
+            return low, high, share
         others = tf.where([True, False], low, high), tf.where([True, False], high, low)
         is_seen = tf.reduce_all(high > low, axis=-1, keepdims=True)
-        low, high = _bounds(self.warp.points(tf.stack([low, high, *others])), 0.0, _real(self.size))
-        return low, tf.where(is_seen, high, low)
+        corners = self.warp.points(tf.stack([low, high, *others]))
+        low, high, later_share = _clipped(corners, 0.0, _real(self.size))
+        return low, tf.where(is_seen, high, low), share * later_share
 
     def sees(self, points: tf.Tensor) -> tf.Tensor:
         """Whether each of these places of the picture is still in it."""
-        moved, (low, high) = self.replace(warp=None).points(points), self._visible()
+        plain = self.unwarped()
+        moved, (low, high) = plain.points(points), plain._visible()
         inside = (moved >= low) & (moved <= high)
         if self.warp:
             moved = self.warp.points(moved)
@@ -160,8 +201,29 @@ class View:
         return tf.reduce_all(inside, axis=-1)
 
     def mirrors(self) -> tf.Tensor:
-        origin, down, across = tf.unstack(self.points(tf.constant([[0.0, 0], [64, 0], [0, 64]])))
-        return tf.linalg.det(tf.stack([down - origin, across - origin])) < 0
+        turns = tf.stack([tf.reduce_sum(tf.cast(each, tf.int32)) for each in (0, *self.flips)])
+        mirrors = tf.equal(tf.reduce_sum(turns) % 2, 1)
+        return mirrors ^ (tf.linalg.det(self.warp.square) < 0) if self.warp else mirrors
+
+    @property
+    def flips(self) -> list[tf.Tensor]:
+        # Whatever may mirror it, but for a warp's matrix.
+        later = self.warp.after.flips if self.warp and self.warp.after else []
+        own = self.transposed, self.flip_before, self.flip_after
+        return [each for each in own if each is not None] + later
+
+    @property
+    def is_whole(self) -> bool:
+        is_plain = self.filter is None and not (self.warp or self.flips)
+        return is_plain and self.window_size is self.source_size
+
+    def unwarped(self) -> Self:
+        after = self.warp and self.warp.after
+        return self.replace(warp=None, size=after.source_size if after else self.size)
+
+    def _after_warp(self, warp: Warp, step: Callable[["View"], "View"]) -> Self:
+        after = step(warp.after or View.whole(self.size))
+        return self.replace(warp=warp._replace(after=after), size=after.size)
 
     def _visible(self) -> tuple[Any, tf.Tensor]:
         """The corners of the output's part that is no padding, before any warp."""
@@ -170,7 +232,7 @@ class View:
         low, high = self.shown()
         corners = _real(tf.stack([low, tf.maximum(low, high)]) - self.corner)
         size = _real(self.size)
-        return _bounds(_mirrored(corners, size, self.flip_after), 0.0, size)
+        return _clipped(_mirrored(corners, size, self.flip_after), 0.0, size)[:2]
 
     def completed(self) -> Self:
         """The same view with the fields of a resize filled in."""
@@ -218,9 +280,11 @@ def swap_if(flag: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
     return tf.where(flag, tf.reverse(pairs, [-1]), pairs)
 
 
-def _bounds(points: tf.Tensor, low: Any, high: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    points = tf.minimum(tf.maximum(points, low), high)
-    return tf.reduce_min(points, axis=0), tf.reduce_max(points, axis=0)
+def _clipped(points: tf.Tensor, low: Any, high: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The bounds of points along their first axis, cut to those limits, and the share left."""
+    least, most = tf.reduce_min(points, axis=0), tf.reduce_max(points, axis=0)
+    first, last = (tf.minimum(tf.maximum(each, low), high) for each in (least, most))
+    return first, last, tf.reduce_prod(tf.math.divide_no_nan(last - first, most - least), -1)
 
 
 def _pair(values: Any) -> tf.Tensor:

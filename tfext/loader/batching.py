@@ -31,7 +31,7 @@ def stacked(examples: Dataset, size: int, fills: Mapping[str, float]) -> Dataset
     def stack(key: str, column: Dataset) -> Dataset:
         if not _varies(column.element_spec):
             return column.batch(size)
-        fill = tf.cast(fills[key], column.element_spec.dtype) if key in fills else None
+        fill = tf.cast(fills[key], column.element_spec.dtype) if fills.get(key) else None
         return column.padded_batch(size, padding_values=fill)
 
     def stack_each(columns: Any, row: Row) -> Dataset:
@@ -40,6 +40,12 @@ def stacked(examples: Dataset, size: int, fills: Mapping[str, float]) -> Dataset
         return Dataset.zip((tf.nest.pack_sequence_as(columns, batches), rows))
 
     return examples.window(size).flat_map(stack_each)
+
+
+def refilled(batches: Dataset, size: int, fills: Mapping[str, float]) -> Dataset:
+    """Full batches, of those that have lost their failed examples."""
+    examples = batches.map(lambda batch, row: (batch, chosen(row, row.sound))).unbatch()
+    return stacked(examples, size, fills).filter(lambda _, row: tf.size(row.record) == size)
 
 
 def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -> tuple[Any, Row]:
@@ -57,7 +63,8 @@ def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -
                 f'keep or drop, or pad it with pad_batch("{key}").',
             )
 
-        checks = [] if key in fills else [raise_unless(~tf.reduce_any(differs), message)]
+        may_vary = any(fields.within(key, each) for each in fills)
+        checks = [] if may_vary else [raise_unless(~tf.reduce_any(differs), message)]
         with tf.control_dependencies(checks):
             largest = tf.reduce_max(tf.where(row.sound[:, None], shapes, shapes[first]), axis=0)
             size = tf.concat([[-1], largest], axis=0)

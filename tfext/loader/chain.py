@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfext.common import lean
 from tfext.common.datasets import Dataset
-from tfext.loader import batching, guards
-from tfext.loader.making import Maker
+from tfext.loader import batching, guards, partners
+from tfext.loader.making import Maker, Stage
 from tfext.loader.order import Order
 from tfext.loader.problems import MAX_TRIES, Problems
 from tfext.loader.rows import Row
@@ -38,14 +38,15 @@ class Chain:
 
         chunks = lean.waiting_map(order.steps(), read, ahead)
         rows = chunks.unbatch()
-        examples = rows.map(maker.example, self.workers if self.workers > 1 else None)
-        if maker.hazards:
-            examples = guards.examples(
-                rows, maker.example, maker.hazards, maker.source, self.skips, self.workers
-            )
+        examples, size, has_fillers = (
+            self._made(rows, maker.first),
+            order.full_batch,
+            order.has_fillers,
+        )
+        for count, stage in maker.after_joins:
+            examples = self._made(partners.met(examples, size, count), stage)
         if not maker.batched:
             return rows if maker.is_idle else examples
-        size, has_fillers = order.full_batch, order.has_fillers
         batches = (
             chunks.rebatch(size) if maker.is_idle else batching.stacked(examples, size, maker.fills)
         )
@@ -61,8 +62,8 @@ class Chain:
         is_full &= not self.skips and order.replicas == 1
         static_size = size if is_full or remainder != "keep" else None
 
-        def finish(element: Any, row: Row | None = None) -> Any:
-            valid = row.valid & row.sound if row and pads else None
+        def finish(element: Any, row: Row) -> Any:
+            valid = row.valid & row.sound if pads else None
             close = functools.partial(self.maker.closed, valid=valid, row=row)
             return batching.finished(element, valid, static_size, keys, close)
 
@@ -74,13 +75,19 @@ class Chain:
                 patience = max(2 * order.rows, 1000) if order.epochs == -1 and not pads else None
                 elements = problems.skipped(elements, self._sample(order), pads, patience)
             if remainder == "drop" and size:
-                examples = elements.map(lambda batch, _: (batch,)).unbatch()
-                elements = examples.batch(size, drop_remainder=True)
+                elements = batching.refilled(elements, size, self.maker.fills)
             dataset = elements.skip(replayed).map(finish)
         is_known = not self.skips or pads or order.length == tf.data.INFINITE_CARDINALITY
         length = order.length if is_known else tf.data.UNKNOWN_CARDINALITY
         anchor = order.iterations.anchor() if order.epochs is None else Dataset.range(tf.int64.max)
         return lean.with_length(dataset.prefetch(2), length, anchor)
+
+    def _made(self, rows: Dataset, stage: Stage) -> Dataset:
+        examples = rows.map(stage.make, self.workers if self.workers > 1 else None)
+        if not stage.hazards:
+            return examples
+        source = self.maker.source
+        return guards.examples(rows, stage.make, stage.hazards, source, self.skips, self.workers)
 
     def _chunks_ahead(self, order: Order) -> int:
         """Enough for the reads that are to be in flight, within a bound on their memory."""

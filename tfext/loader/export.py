@@ -33,7 +33,7 @@ def export(source: Source, folder: str, num_shards: int, shard_id: int, **option
     if not len(source):
         raise ValueError("The dataset has no records.")
     _check_folder(source, folder := arguments.path("output_dir", folder))
-    noted, spec = _NotesRoles(), options.pop("preprocess", "decode")
+    noted, spec = NotesRoles(), options.pop("preprocess", "decode")
     run = manifest.run_of(source, num_shards, spec, options.get("seed", 0))
     if storage.is_folder(folder) and any(map(shards.parse, storage.children(folder))):
         _require_same_run(folder, run)
@@ -72,7 +72,7 @@ def export(source: Source, folder: str, num_shards: int, shard_id: int, **option
 
 
 @dataclasses.dataclass(frozen=True)
-class _NotesRoles(ops.Op):
+class NotesRoles(ops.Op):
     """A last step, which sees what roles the others leave."""
 
     roles: dict[str, Role] = dataclasses.field(default_factory=dict, init=False)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 _VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg")
 _BY_ENDING = {
     _VIDEOS: "a video. Extract its frames",
-    (".yaml", ".yml"): "a YAML file, such as YOLO's. Export the dataset as COCO",
     (".zip", ".7z", ".rar"): "an archive. Unpack it",
     (".npy", ".npz", ".h5", ".hdf5", ".mat", ".pkl", ".pt"): "stored arrays. Load them into a dict",
     (".xlsx", ".xls", ".ods"): "a spreadsheet. Save it as a CSV",
-    (".xml",): "an XML file, such as VOC's. Export the dataset as COCO",
+    (".xml",): "XML without its pictures. For VOC's, name the folder that holds both",
     (".arrow", ".feather"): "an Arrow file. Save it as Parquet",
 }
 

@@ -13,8 +13,10 @@ from tfext import storage
 from tfext.flowers102 import layout as flowers
 from tfext.flowers102.source import FlowersSource
 from tfext.loader import foreign
-from tfext.sources import coco_index, pictures, shards, splits
-from tfext.sources.coco import Coco
+from tfext.sources import pictures, shards, splits
+from tfext.sources.detection import coco_index, labelme, object_table, voc, yolo_tree
+from tfext.sources.detection.coco import Coco
+from tfext.sources.detection.yolo import Yolo
 from tfext.sources.folder import Folder
 from tfext.sources.mask_folder import MaskFolder
 from tfext.sources.source import Source
@@ -26,6 +28,7 @@ from tfext.step import tree
 
 TFDS_INFO_FILE = "dataset_info.json"
 _TRIED = 16  # Of files without a telling name, so many are looked into.
+_GLIMPSED = 32  # Folders at each depth.
 
 
 class Hints(NamedTuple):
@@ -57,6 +60,11 @@ class Place:
         """Those in the folder, or else its own, in lower case."""
         names = storage.children(self.path) if self.is_folder else [os.path.basename(self.path)]
         return [name.lower() for name in names]
+
+    @functools.cached_property
+    def glimpse(self) -> list[str]:
+        """The names of some files below the folder, with no walk through all of a large one."""
+        return storage.below(self.path, breadth=_GLIMPSED) if self.is_folder else []
 
     @functools.cached_property
     def kind(self) -> "Kind":
@@ -112,7 +120,7 @@ def _tars(at: Place) -> Any:
 
 def _is_table(at: Place) -> bool:
     if not at.is_folder and at.names[0].endswith(".json") and storage.exists(at.path):
-        return _start_of(at.path).lstrip().startswith("[")
+        return storage.start_of(at.path).lstrip().startswith("[")
     return any(name.endswith(EXTENSIONS) for name in at.names)
 
 
@@ -175,7 +183,7 @@ def _pictures(at: Place) -> Source:
     return Folder(at.path, metadata=metadata, unpaired=unpaired)
 
 
-def _voc(at: Place) -> Source:
+def _voc_masks(at: Place) -> Source:
     """It has masks for some of its photos only."""
     names = {name.lower(): storage.join(at.path, name) for name in storage.subfolders(at.path)}
     return MaskFolder(names["jpegimages"], names["segmentationclass"], unpaired="drop")
@@ -189,23 +197,57 @@ def _annotations(at: Place) -> str | None:
     if len(found) != 1 or at.hints.metadata:
         return None
     path = storage.join(at.path, found[0])
-    return path if re.search(r'(?s)"images"\s*:\s*\[.*"file_name"', _start_of(path)) else None
+    return (
+        path if re.search(r'(?s)"images"\s*:\s*\[.*"file_name"', storage.start_of(path)) else None
+    )
 
 
 def _coco(at: Place) -> Source:
     path, images = _annotations(at) or at.path, at.hints.images
     if images is None and at.is_folder:
-        first = os.fsdecode(coco_index.rows(coco_index.load(path, False), "file_name")[0])
+        first = os.fsdecode(object_table.rows(coco_index.load(path, False), "file_name")[0])
         folders = at.path, *(storage.join(at.path, name) for name in storage.subfolders(at.path))
         images = next((each for each in folders if storage.holds(each, first)), None)
     if images is None:
         raise ValueError(f"{path}: name its pictures' folder, with tfext.Coco or --images.")
-    return Coco(path, images, masks=at.hints.masks not in (None, "false"))
+    return Coco(path, images, masks=_draws_masks(at))
 
 
-def _start_of(path: str) -> str:
-    with storage.open_file(path) as file:
-        return file.read(2**20).replace(b"\0", b"").decode("ascii", "ignore")
+def _draws_masks(at: Place) -> bool:
+    return at.hints.masks not in (None, "false")
+
+
+def _may_have_objects(at: Place) -> bool:
+    """Unless flags say that it is pictures with masks, or with a table."""
+    return at.is_folder and not at.hints.metadata and at.hints.masks in (None, "true", "false")
+
+
+def _is_yolo(at: Place) -> bool:
+    if not at.is_folder:
+        return at.names[0].endswith((".yaml", ".yml"))
+    return _may_have_objects(at) and yolo_tree.has_labels(at.path, at.glimpse)
+
+
+def _labelled(names: Any, at: Place, open: Callable[..., Source], **options: Any) -> Any:
+    """For kinds whose own class takes a split."""
+    return splits.chosen(
+        {name: name or None for name in names},
+        at.split,
+        at.path,
+        lambda split: open(at.path, split, unpaired=at.hints.unpaired, **options),
+    )
+
+
+def _yolo(at: Place) -> Any:
+    return _labelled(yolo_tree.Tree(at.path).splits, at, Yolo, masks=_draws_masks(at))
+
+
+def _voc(at: Place) -> Any:
+    return _labelled(voc.splits_in(at.path), at, voc.Voc)
+
+
+def _labelme(at: Place) -> Source:
+    return labelme.LabelMe(at.path, masks=_draws_masks(at), unpaired=at.hints.unpaired)
 
 
 def _refuse(at: Place) -> None:
@@ -226,8 +268,19 @@ KINDS = (
     Kind("records", lambda at: at.is_folder and _are_records(at), _records),
     Kind("step", lambda at: at.is_folder and tree.splits_in(at.path), _step_tree),
     Kind("flowers", _are_flowers, _flowers),
+    Kind("objects", _is_yolo, _yolo),
+    Kind("objects", lambda at: _may_have_objects(at) and voc.is_among(at.path, at.glimpse), _voc),
     Kind("splits", _split_folders, _splits),
-    Kind("pictures", lambda at: {"jpegimages", "segmentationclass"} <= {*at.names}, _whole(_voc)),
+    Kind(
+        "pictures",
+        lambda at: {"jpegimages", "segmentationclass"} <= {*at.names},
+        _whole(_voc_masks),
+    ),
+    Kind(
+        "objects",
+        lambda at: _may_have_objects(at) and labelme.is_among(at.path, at.glimpse),
+        _whole(_labelme),
+    ),
     Kind("coco", lambda at: at.is_folder and _annotations(at), _whole(_coco)),
     Kind("pictures", _has_pictures, _whole(_pictures)),
     Kind("tar", lambda at: any(map(is_tar, at.names)), _tars),

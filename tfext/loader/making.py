@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfext import ops
 from tfext.common import arguments
 from tfext.engine import fields, plan
 from tfext.engine.checks import Verdict, may_throw, raise_unless
-from tfext.engine.context import Context
+from tfext.engine.context import Company, Context
 from tfext.engine.fields import Example
 from tfext.engine.op import ClosingOp
 from tfext.engine.pipeline import Pipeline, name_of, pipeline, run
@@ -27,16 +27,24 @@ from tfext.sources.source import Source
 _DRAWING_OPS = re.compile("Random|Rng|Multinomial|TruncatedNormal|SampleDistorted")
 
 
+class Stage:
+    """What is done to each example, up to its next meeting with others."""
+
+    def __init__(self, make: Callable[[Any, Row, list[str]], tuple[Any, Row]]) -> None:
+        self.hazards: list[str] = []  # Once it is traced: what may throw, and so needs a guard.
+        self.make = tf.function(lambda given, row: make(given, row, self.hazards), autograph=False)
+
+
 class Maker:
-    """The attributes are known once `example` is traced.
+    """The last two attributes are known once its stages are traced.
 
     Attributes:
-      hazards: What may throw, for which an example needs a guard.
+      first: The stage that takes what was read.
+      after_joins: For each joining op, how many examples it takes, and the stage that it starts.
       is_idle: Whether it leaves rows as they are, and so need not be run.
       tail: The steps that wait for the batch.
     """
 
-    hazards: list[str]
     is_idle: bool
     tail: Pipeline | None = None
 
@@ -51,17 +59,25 @@ class Maker:
             shown = arguments.shown(preprocess)
             raise TypeError(f"preprocess must be a spec, a function or None, not {shown}.")
         self.fills, self._closing = plan.batch_fills([preprocess]), list[ClosingOp]()
+        self._joins: list[int] = []
         if batched and isinstance(preprocess, Pipeline):
             self._closing = [step for step in preprocess.steps if isinstance(step, ClosingOp)]
-            others = preprocess.steps[: len(preprocess.steps) - len(self._closing)]
-            preprocess = dataclasses.replace(preprocess, steps=others)
+            others = plan.expanded(preprocess.steps[: len(preprocess.steps) - len(self._closing)])
+            preprocess, self._joins = (
+                dataclasses.replace(preprocess, steps=others),
+                plan.join_places(others),
+            )
         self._preprocess = preprocess
         # A program that asks for no kernel may hand its graph to a process that has none.
         is_stock = isinstance(preprocess, Pipeline) and not preprocess.native
         reads_natively = not is_stock if native is None else native
         self._reading = Reading(reads_natively, facts=source.facts, in_runs=in_runs)
         self._graphs: list[tf.Graph] = []  # Those that may hold the user's code.
-        self.example = tf.function(self._example, autograph=False)
+        self.first = Stage(self._example)
+        self.after_joins = [
+            (preprocess.steps[place].count, Stage(functools.partial(self._joined, place)))
+            for place in self._joins
+        ]
 
     def read(self, row: Row, in_flight: int, skips: bool) -> tuple[Example, Row]:
         if may_throw(self.source):
@@ -81,17 +97,12 @@ class Maker:
         context = Context(self._may_use_c, True, seed=row.seed, wanted=wanted, scene=self._scene)
         return run(self.tail, batch, context, is_start=False), row.after(context)
 
-    def closed(self, batch: Any, valid: tf.Tensor | None, row: Row | None) -> Any:
+    def closed(self, batch: Any, valid: tf.Tensor | None, row: Row) -> Any:
         """After the ops that end the pipeline. Once examples are skipped, `row` may have more."""
-
-        def names() -> tf.Tensor:
-            if row is None:
-                return tf.fill(tf.shape(rows), "An example")
-            return self.source.name(row.record[row.sound] if valid is None else row.record)
-
         for op in self._closing:
-            rows = tf.ones(tf.shape(fields.get(batch, next(iter(op.reads() or ()))))[:1], tf.bool)
-            batch = op.close(batch, rows if valid is None else valid, names)
+            records = row.record[row.sound] if valid is None else row.record
+            counted = tf.ones_like(records, tf.bool) if valid is None else valid
+            batch = op.close(batch, counted, functools.partial(self.source.name, records))
         return batch
 
     def with_mixed_target(self, keys: Any, as_supervised: Any) -> Any:
@@ -132,13 +143,17 @@ class Maker:
         raise_unless(tf.reduce_all(lengths == tf.size(records)), lambda: f"{rule}.")
         return stored, reading.verdict()
 
-    def _example(self, stored: Example, row: Row) -> tuple[Any, Row]:
-        source, scene = self.source, Scene(self.source.roles, pictures=self.source.facts.pictures)
-        context = Context(self._reading.native, seed=row.seed, scene=scene)
+    def _context(self, row: Row, scene: Scene, hazards: list[str]) -> Context:
+        context = Context(self._may_use_c, hazards=hazards, seed=row.seed, scene=scene)
         context.visit = row.record, row.epoch
-        context.name = lambda: source.name(row.record[None])[0]
+        context.name = lambda: self.source.name(row.record[None])[0]
         context.adopt(Verdict(row.sound, row.note))
-        example, adopted = stored, len(context.conditions)
+        return context
+
+    def _example(self, stored: Example, row: Row, hazards: list[str]) -> tuple[Any, Row]:
+        source, scene = self.source, Scene(self.source.roles, pictures=self.source.facts.pictures)
+        context = self._context(row, scene, hazards)
+        example, adopted, context.native = stored, len(context.conditions), self._reading.native
         if type(source).example is not Source.example:
             example = context.unless_failed(lambda inner: source.example(dict(stored), inner))
             if may_throw(source) and not fields.is_same(example, stored):
@@ -146,15 +161,27 @@ class Maker:
         require_finished(example, source)
         context.native, context.scene = self._may_use_c, scene.replace(given=frozenset(example))
         example = self._preprocessed(example, context)
-        for op in self._closing:
-            example = op.prepare(example, context)
+        example, row = self._handed_on(example, row, context, is_last=not self._joins)
+        self.is_idle = fields.is_same(example, stored) and not hazards
+        self.is_idle &= len(context.conditions) == adopted and not self._joins
+        self.is_idle &= all(map(batching.is_static, tf.nest.flatten(example))) or not self.batched
+        return example, row
 
-        self.hazards, self._scene = context.hazards, context.scene.replace(later=())
-        self._graphs += [tf.compat.v1.get_default_graph()] * bool(self.hazards)
-        is_static = all(map(batching.is_static, tf.nest.flatten(example))) or not self.batched
-        self.is_idle = fields.is_same(example, stored) and is_static and not self.hazards
-        self.is_idle &= len(context.conditions) == adopted
-        shapes = batching.varying_shapes(example) if self.batched else ()
+    def _joined(self, place: int, met: Any, row: Row, hazards: list[str]) -> tuple[Any, Row]:
+        (own, *others), is_alone = met
+        context = self._context(row, self._scene, hazards)
+        context.company = Company(self._preprocess.steps[place], others, is_alone)
+        example = context.unless_failed(functools.partial(self._from_step, place, own))
+        return self._handed_on(example, row, context, is_last=place == self._joins[-1])
+
+    def _handed_on(
+        self, example: Any, row: Row, context: Context, is_last: bool
+    ) -> tuple[Any, Row]:
+        for op in self._closing if is_last else ():
+            example = op.prepare(example, context)
+        self._scene = context.scene.replace(later=())
+        self._graphs += [tf.compat.v1.get_default_graph()] * bool(context.hazards)
+        shapes = batching.varying_shapes(example) if self.batched and is_last else ()
         seed, verdict = context.next_seed(), context.verdict()
         return example, Row(row.record, row.epoch, seed, row.valid, *verdict, shapes)
 
@@ -163,28 +190,37 @@ class Maker:
         has_pictures = context.roles_in(example, Image | Mask) or context.scene.pictures
         if steps is None or (self._only_decodes and not has_pictures):
             return example
-        if not isinstance(steps, Pipeline):
-            context.note_foreign(name_of(steps))
-            result = context.unless_failed(lambda inner: inner.call(steps, example))
-            if isinstance(result, Mapping):
-                return {key: value for key, value in result.items() if key != SEED}
-            return tuple(result) if isinstance(result, list) else result
+        if isinstance(steps, Pipeline):
+            return (
+                self._from_step(0, example, context)
+                if self.batched
+                else run(steps, example, context)
+            )
+        context.note_foreign(name_of(steps))
+        result = context.unless_failed(lambda inner: inner.call(steps, example))
+        if isinstance(result, Mapping):
+            return {key: value for key, value in result.items() if key != SEED}
+        return tuple(result) if isinstance(result, list) else result
 
-        steps = dataclasses.replace(steps, steps=plan.expanded(steps.steps))
+    def _from_step(self, start: int, example: Example, context: Context) -> Example:
+        """Up to the next join, or else to the steps that wait for the batch."""
+        steps = self._preprocess.steps
 
-        def part(start: int, stop: int | None = None) -> Pipeline:
-            return dataclasses.replace(steps, steps=steps.steps[start:stop])
+        def ran(start: int, stop: int) -> Example:
+            scene = {"later": steps[stop:], "declaration": self._preprocess.declaration}
+            context.scene = context.scene.replace(**scene)
+            part = dataclasses.replace(self._preprocess, steps=steps[start:stop])
+            return run(part, example, context, is_start=not start and not context.company)
 
-        can, must = plan.batch_starts(steps.steps)
-        if self._closing and must < len(steps.steps):
-            raise ValueError(f"{self._closing[0]} cannot follow {steps.steps[must]}.")
-        if not self.batched or self._closing:
-            return run(steps, example, context)
-        context.scene = context.scene.replace(later=steps.steps[can:])
-        example = run(part(0, can), example, context)
-        if not all(map(batching.is_static, tf.nest.flatten(example))):
-            # They may drop or reshape what cannot be batched.
-            context.scene = context.scene.replace(later=steps.steps[must:])
-            example, can = run(part(can, must), example, context, is_start=False), must
-        self.tail = part(can) if can < len(steps.steps) else None
+        for join in (place for place in self._joins if place > start or not context.company):
+            return steps[join].prepare(ran(start, join), context)
+        can, must = plan.batch_starts(steps)
+        if self._closing and must < len(steps):
+            raise ValueError(f"{self._closing[0]} cannot follow {steps[must]}.")
+        example = ran(start, can := must if self._closing else can)
+        if can < must and not all(map(batching.is_static, tf.nest.flatten(example))):
+            example, can = ran(can, must), must  # They may drop or reshape what cannot be batched.
+        self.tail = (
+            dataclasses.replace(self._preprocess, steps=steps[can:]) if steps[can:] else None
+        )
         return example

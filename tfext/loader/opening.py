@@ -54,7 +54,7 @@ def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
     """A word that is both a TFDS name and a folder here is the name, unless that holds a build."""
     if not isinstance(what, str) or storage.is_url(what) or ".tfrec" in what.lower():
         return True
-    if is_tar(what) or what.lower().endswith((*EXTENSIONS, ".json")):
+    if is_tar(what) or what.lower().endswith((*EXTENSIONS, ".json", ".yaml", ".yml")):
         return True
     if not re.fullmatch(r"\w[^*?\[{]*?(:[\d.*]+)?", what):
         return True

@@ -8,13 +8,16 @@ Ops write `tf.equal`, never `==`: in a graph that a session runs, `==` compares 
 
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
+from tfext.engine.joining import JoiningOp
 from tfext.engine.op import BatchOp, ImageOp, Op, register
 from tfext.engine.passes import GeometricOp
 from tfext.engine.pipeline import Pipeline
 from tfext.kernels.library import load_kernels
 from tfext.kernels.view import View
+from tfext.ops.boxes import ConvertBoxes, DropObjects, FitBoxes, MinVisible
 from tfext.ops.branching import OneOf, Views
 from tfext.ops.budgets import (
+    Letterbox,
     ResizeToBucket,
     ResizeToCanvas,
     ResizeToFit,
@@ -29,6 +32,7 @@ from tfext.ops.colour import (
     Equalize,
     GaussianBlur,
     Grayscale,
+    HsvJitter,
     Hue,
     Invert,
     Posterize,
@@ -38,18 +42,8 @@ from tfext.ops.colour import (
 )
 from tfext.ops.decode import Decode, DecodeJpegAndInceptionCrop
 from tfext.ops.erasing import RandomErasing
-from tfext.ops.geometry import (
-    CentralCrop,
-    InceptionCrop,
-    PadTo,
-    PadToMultiple,
-    RandomCrop,
-    RandomScale,
-    Resize,
-    ResizeLong,
-    ResizeSmall,
-    ScaleJitter,
-)
+from tfext.ops.geometry import CentralCrop, PadTo, PadToMultiple, RandomCrop, RandomSizeCrop
+from tfext.ops.joins import CopyPaste, MixupObjects, Mosaic
 from tfext.ops.keys import (
     CocoCaptions,
     Concat,
@@ -62,10 +56,10 @@ from tfext.ops.keys import (
     Setdefault,
     SizeOf,
 )
-from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask, Tiles
+from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask
 from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
 from tfext.ops.mixup import Mixup
-from tfext.ops.objects import PadObjects
+from tfext.ops.objects import PadObjects, RaggedObjects
 from tfext.ops.packing import ConcatBatch, Pack
 from tfext.ops.panoptic import PanopticTargets
 from tfext.ops.prompts import (
@@ -79,10 +73,20 @@ from tfext.ops.prompts import (
     Tolen,
 )
 from tfext.ops.randaug import Randaug
+from tfext.ops.resizes import (
+    InceptionCrop,
+    RandomScale,
+    RandomShortSide,
+    Resize,
+    ResizeLong,
+    ResizeSmall,
+    ScaleJitter,
+)
 from tfext.ops.shapes import Choice, Lookup, PadToShape, Reshape, SqueezeLastDim
 from tfext.ops.text import BertTokenize, HfTokenize, Lower, Strfmt, StripPunctuation, Tokenize
+from tfext.ops.tiles import Tiles
 from tfext.ops.values import ClipValueRange, Onehot, ValueRange, VggValueRange
-from tfext.ops.warps import Affine, FlipLr, FlipUd, Rot90, Rotate
+from tfext.ops.warps import Affine, FlipLr, FlipUd, Perspective, Rot90, Rotate
 
 __all__ = [
     "Affine",
@@ -105,11 +109,15 @@ __all__ = [
     "Context",
     "Contrast",
     "Conversation",
+    "ConvertBoxes",
     "Copy",
+    "CopyPaste",
     "Decode",
     "DecodeJpegAndInceptionCrop",
     "Drop",
+    "DropObjects",
     "Equalize",
+    "FitBoxes",
     "Flatten",
     "FlipLr",
     "FlipUd",
@@ -118,16 +126,22 @@ __all__ = [
     "Getidx",
     "Grayscale",
     "HfTokenize",
+    "HsvJitter",
     "Hue",
     "ImageOp",
     "InceptionCrop",
     "Invert",
+    "JoiningOp",
     "Keep",
+    "Letterbox",
     "Lookup",
     "Lower",
     "Majority",
     "MaskedConcat",
+    "MinVisible",
     "Mixup",
+    "MixupObjects",
+    "Mosaic",
     "OneOf",
     "Onehot",
     "Op",
@@ -139,13 +153,17 @@ __all__ = [
     "PadToShape",
     "PanopticTargets",
     "Patches",
+    "Perspective",
     "Pipeline",
     "PixelMask",
     "Posterize",
+    "RaggedObjects",
     "Randaug",
     "RandomCrop",
     "RandomErasing",
     "RandomScale",
+    "RandomShortSide",
+    "RandomSizeCrop",
     "Remap",
     "Rename",
     "Reshape",

@@ -11,7 +11,8 @@ from tfext.engine.context import Context
 from tfext.engine.op import built_in
 from tfext.engine.picture import MAX_MADE_PIXELS
 from tfext.kernels.view import View
-from tfext.ops.geometry import MAX_SIDE, Antialias, Resizing, Size, sides
+from tfext.ops.geometry import MAX_SIDE, Size, sides
+from tfext.ops.resizes import Antialias, Resizing
 
 Shapes = tuple[Size, ...]
 
@@ -36,6 +37,32 @@ class ResizeToFit(Resizing):
 
     def move(self, view: View, context: Context) -> View:
         return self.resized(view, _fitted(view.size, sides("size", self.size), self.cover))
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Letterbox(Resizing):
+    """Just fits the picture into `size`, and centres it there, as Ultralytics does."""
+
+    size: Size
+    pad_value: float | tuple[float, ...] = 114
+    method: str = "bilinear"
+    antialias: Antialias = False
+    enlarge: bool = True
+    pads: ClassVar[Any] = True
+
+    def check(self) -> None:
+        super().check()
+        sides("size", self.size)
+        arguments.channelwise("pad_value", self.pad_value)
+        arguments.boolean("enlarge", self.enlarge)
+
+    def move(self, view: View, context: Context) -> View:
+        frame, own = sides("size", self.size), tf.cast(view.size, tf.float64)
+        factor = tf.reduce_min(_divide(tf.cast(frame, tf.float64), own))
+        size = tf.round(own * (factor if self.enlarge else tf.minimum(factor, 1)))
+        size = tf.maximum(tf.cast(size, tf.int32), 1)
+        return self.resized(view, size).pad((frame - size) // 2, frame, self.pad_value)
 
 
 @built_in

@@ -5,12 +5,15 @@ import itertools
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine.colour import ColourOp
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
 from tfext.engine.op import built_in
 from tfext.engine.program import Lottery, linear
-from tfext.kernels.instructions import MAX_SIGMA, PILLOWS_LUMA, Code, step
+from tfext.kernels.instructions import MAX_SIGMA, PILLOWS_LUMA, WIDTH, Code, step
 
 Span = float | tuple[float, float]
 
@@ -196,3 +199,40 @@ class ColorJitter(ColourOp):
                 ends = (-spread, spread) if kind == "hue" else (max(1 - spread, 0), 1 + spread)
             steps += [change(kind, ends, kind)] * (getattr(self, kind) != 0)
         return Lottery(list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class HsvJitter(ColourOp):
+    """Ultralytics': shifts the hue by a share of a turn, and scales HSV's other two.
+
+    A number is the spread to either side, and a pair the range of the shift or the factor.
+    """
+
+    hue: Span = 0.015
+    saturation: Span = 0.7
+    value: Span = 0.4
+    p: float = 1
+
+    def check(self) -> None:
+        super().check()
+        self._spans()
+
+    def describe(self, example: Example, context: Context) -> Example:
+        chance, draws = tf.split(context.draw_uniform(4), [1, 3])
+        low, high = np.transpose(self._spans())
+        values = tf.pad(low + (high - low) * draws, [[1, WIDTH - 4]]) + step(Code.HSV)
+        steps = values[None] if self.p == 1 else values[None] * tf.cast(chance < self.p, tf.float64)
+        return self.with_steps(lambda program: program.then(steps), example, context)
+
+    def _spans(self) -> list[tuple[float, float]]:
+        spans = []
+        for name, middle, reach, most in [
+            ("value", 1, 1, 3),
+            ("hue", 0, 0.5, 0.5),
+            ("saturation", 1, 1, 3),
+        ]:
+            if not isinstance(ends := getattr(self, name), tuple):
+                ends = middle - arguments.number(name, ends, 0, reach), middle + ends
+            spans.append(arguments.span(name, ends, middle - reach, most))
+        return spans

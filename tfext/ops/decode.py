@@ -17,7 +17,8 @@ from tfext.engine.plan import fuse
 from tfext.engine.roles import Image, Mask, Masks
 from tfext.kernels.decoding import Decoding
 from tfext.kernels.library import codecs, missing_codecs
-from tfext.ops.geometry import Antialias, InceptionCrop, Size
+from tfext.ops.geometry import Size
+from tfext.ops.resizes import Antialias, InceptionCrop
 
 MAX_PIXELS = 2**29  # 537 million; the largest cameras reach 400 million.
 _ANY_MASK = tf.TensorSpec([None, None, None], tf.int32)

@@ -1,4 +1,4 @@
-"""From a picture to the form that a model takes: planes, patches and tiles."""
+"""From a picture to the form that a model takes: planes and patches."""
 
 import dataclasses
 import functools
@@ -8,17 +8,16 @@ from typing import ClassVar
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import fields, passes
+from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import FieldOp, built_in, path_name
 from tfext.engine.passes import FusingOp, Phase
 from tfext.engine.picture import Picture
-from tfext.engine.roles import Image, Mask, Role
+from tfext.engine.roles import Mask, Role
 from tfext.kernels import patches
 from tfext.kernels.library import kernels
 from tfext.kernels.tone import Tone
-from tfext.ops.geometry import Size, sides
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,8 +120,9 @@ class Patches(_Toning):
             count = tf.reduce_prod(size // self.size)
             context.require(count <= self.max_patches, f"{subject}has ", count, " patches.")
         context.scene = context.scene.with_roles({outkey: Role()})
-        made = context.unless_failed(functools.partial(self._made, image, tone))
-        return functools.reduce(lambda done, item: fields.put(done, *item), made.items(), example)
+        return fields.updated(
+            example, context.unless_failed(functools.partial(self._made, image, tone))
+        )
 
     def _made(self, image: tf.Tensor, tone: Tone | None, context: Context) -> Example:
         grid, merge = tf.shape(image)[:2] // self.size, self.merge
@@ -147,53 +147,6 @@ class Patches(_Toning):
             more = [[0, self.max_patches - tf.shape(rows)[0]], [0, 0]]
             rows, count = tf.pad(rows, more[: rows.shape.rank]), self.max_patches
         return tf.ensure_shape(rows, [count, *rows.shape[1:]])
-
-
-@built_in
-@dataclasses.dataclass(frozen=True)
-class Tiles(_Layout):
-    """Cuts images and masks into a leading axis of tiles, in reading order.
-
-    They start `stride` apart, by default their own size. The last of each axis ends at the edge.
-    """
-
-    size: Size
-    stride: Size | None = None
-    printed_by_position: ClassVar[int] = 1
-
-    def check(self) -> None:
-        super().check()
-        size, stride = sides("size", self.size), sides("stride", self.stride or self.size)
-        if stride[0] > size[0] or stride[1] > size[1]:
-            raise ValueError(f"stride={self.stride} would leave gaps between tiles of {self.size}.")
-
-    def apply(self, example: Example, context: Context) -> Example:
-        moved = [each for each in self.moved_in(example, context) if type(each[2]) is not Role]
-        for key, _, role in moved:
-            if not isinstance(role, Image | Mask) or role.is_of_objects:
-                raise ValueError(f'{self} cannot cut "{key}" into tiles. Drop it, or aim the op.')
-            self.picture(example, key, [3] if isinstance(role, Image) else [2, 3])
-        view = passes.whole_view(self, moved, example, context)
-        size, stride = sides("size", self.size), sides("stride", self.stride or self.size)
-        message = f'{self}: "{view.key}" is ', view.size, f". Put pad_to({self.size}) before it."
-        context.require(tf.reduce_min(margins := view.size - size) >= 0, *message)
-
-        def tile(inner: Context, corner: tf.Tensor) -> list[tf.Tensor]:
-            part = view.crop(corner, size)
-            shown = (role.move(self.read(example, key), part, inner) for key, _, role in moved)
-            return [passes.made(each, inner) for each in shown]
-
-        def every_tile(inner: Context) -> list[tf.Tensor]:
-            starts = [
-                tf.minimum(tf.range(0, margin + step, step), margin)
-                for margin, step in zip(tf.unstack(margins), stride)
-            ]
-            corners = tf.stack(tf.meshgrid(*starts, indexing="ij"), axis=-1)
-            return inner.each(tile, tf.reshape(corners, [-1, 2]))
-
-        for (_, outkey, _), tiles in zip(moved, context.unless_failed(every_tile)):
-            example = fields.put(example, outkey, tiles)
-        return example
 
 
 @built_in

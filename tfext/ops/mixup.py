@@ -87,7 +87,10 @@ class Mixup(FusingOp, BatchOp):
             raise ValueError(f'{self}: "{self.key}" is {labels.dtype.name}. Put onehot before it.')
         for key, role in context.roles_in(batch).items():
             if not isinstance(role, Image) and type(role) is not Role:
-                raise ValueError(f'{self} cannot mix "{key}", and would leave it behind. Drop it.')
+                raise ValueError(
+                    f'{self} cannot mix "{key}", and would leave it behind. Drop it, or for '
+                    "objects use mixup_objects."
+                )
 
     def _draw(self, seed: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The partner's share in a blend, and the box to paste. One of them is empty."""

@@ -1,7 +1,8 @@
-"""Gives the fields that have a row for each object one length."""
+"""Lets the fields that have a row for each object be batched: padded, or ragged."""
 
 import dataclasses
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from typing import Any
 
 import tensorflow as tf
@@ -10,9 +11,11 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.objects import OBJECTS_VALID, Boxes, Keypoints, padded
-from tfext.engine.op import Op, built_in
+from tfext.engine.objects import OBJECTS_VALID, Boxes, Keypoints, object_rows, padded
+from tfext.engine.op import ClosingOp, Op, built_in
 from tfext.engine.roles import Masks
+
+_ASIDE = "ragged objects"  # Under this key they wait for the batch, which pads them.
 
 
 @built_in
@@ -45,12 +48,7 @@ class PadObjects(Op):
 
     def apply(self, example: Example, context: Context) -> Example:
         roles = context.roles_in(example, Boxes) or context.roles_in(example, Masks | Keypoints)
-        keys = [key for own, role in roles.items() for key in (own, *role.companions)]
-        rows = {key: field for key in keys if (field := fields.get(example, key)) is not None}
-        if not rows:
-            raise ValueError(
-                f"{self}: no field has the role Boxes, Masks or Keypoints. Use roles=."
-            )
+        rows = _rows(self, example, context)
         counts = {key: self._counts(field) for key, field in rows.items()}
         (first, count), *others = counts.items()
         for key, other in others:
@@ -86,3 +84,38 @@ class PadObjects(Op):
         """In a clip, where they are ragged, for each frame."""
         is_clip = isinstance(rows, tf.RaggedTensor)
         return tf.cast(rows.row_lengths(), tf.int32) if is_clip else tf.shape(rows)[0]
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class RaggedObjects(ClosingOp):
+    """Lets `load` batch boxes and their linked fields as ragged tensors."""
+
+    def reads(self) -> Collection[str]:
+        return ()
+
+    def writes(self) -> Collection[str]:
+        return ()
+
+    def batch_fills(self) -> dict[str, float]:
+        return {_ASIDE: 0}
+
+    def prepare(self, example: Example, context: Context) -> Example:
+        rows = _rows(self, example, context)
+        if OBJECTS_VALID in example or not all(isinstance(f, tf.Tensor) for f in rows.values()):
+            raise ValueError(f"{self}: the objects are padded or ragged already.")
+        aside = {key: {"rows": field, "count": tf.shape(field)[0]} for key, field in rows.items()}
+        return {**functools.reduce(fields.without, rows, example), _ASIDE: aside}
+
+    def close(self, batch: Example, valid: tf.Tensor, names: Callable[[], tf.Tensor]) -> Example:
+        ragged = {
+            key: tf.RaggedTensor.from_tensor(each["rows"], tf.cast(each["count"], tf.int64))
+            for key, each in batch[_ASIDE].items()
+        }
+        return fields.updated(fields.without(batch, _ASIDE), ragged)
+
+
+def _rows(op: Op, example: Example, context: Context) -> Example:
+    if not (rows := object_rows(example, context)):
+        raise ValueError(f"{op}: no field has the role Boxes, Masks or Keypoints. Use roles=.")
+    return rows

@@ -1,7 +1,6 @@
 """Ops that lay the examples of a batch end to end."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -48,8 +47,7 @@ class _EndToEnd(ClosingOp):
     def _joined(self, batch: Example, counted: tf.Tensor, change: Callable[..., Any]) -> Example:
         places = tf.where(counted)
         joined = {key: change(tf.gather_nd(fields.get(batch, key), places)) for key in self._keys}
-        batch = fields.without(batch, self._counted)
-        return functools.reduce(lambda done, item: fields.put(done, *item), joined.items(), batch)
+        return fields.updated(fields.without(batch, self._counted), joined)
 
     @property
     def _keys(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Flips, quarter turns and affine warps. A number is exact, and a pair is a uniform range."""
+"""Flips, quarter turns and warps. A number is exact, and a pair is a uniform range."""
 
 import dataclasses
 import math
@@ -33,6 +33,7 @@ class FlipLr(_Sometimes):
     """Mirrors left and right."""
 
     p: float = 0.5
+    follows_warps: ClassVar[bool] = True
 
     def move(self, view: View, context: Context) -> View:
         return view.flip(_flips(context, (0, self.p)))
@@ -44,6 +45,7 @@ class FlipUd(_Sometimes):
     """Mirrors top and bottom."""
 
     p: float = 0.5
+    follows_warps: ClassVar[bool] = True
 
     def move(self, view: View, context: Context) -> View:
         return view.flip(_flips(context, (self.p, 0)))
@@ -88,6 +90,16 @@ class _Warping(_Sometimes):
         arguments.channelwise("fill", self.fill)
         if np.size(self.fill) > 4:
             raise ValueError(f"fill may have four channels at most, not {self.fill}.")
+
+    def warped(self, view: View, matrix: tf.Tensor, chance: tf.Tensor) -> View:
+        applies = vars(self)["p"] == 1 or chance < vars(self)["p"]
+        return view.replace(warp=Warp(matrix, applies, self.method == "bilinear", self.fill))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Affine(_Warping):
+    def check(self) -> None:
+        super().check()
         self._spans()
 
     def _spans(self) -> list[tuple[float, float]]:
@@ -113,13 +125,12 @@ class _Warping(_Sometimes):
         # From the output back: about the middle, undo the shift, the turn and then the shear.
         back = tf.stack([[cos, sin], [slant * cos - sin, slant * sin + cos]])
         shift = size / 2 - tf.linalg.matvec(back, size * (tf.stack([down, across]) + 0.5))
-        matrix, bilinear = tf.concat([back, shift[:, None]], axis=1), self.method == "bilinear"
-        return view.replace(warp=Warp(matrix, chance < vars(self)["p"], bilinear, self.fill))
+        return self.warped(view, tf.concat([back, shift[:, None]], axis=1), chance)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Rotate(_Warping):
+class Rotate(_Affine):
     """Turns about the middle, against the clock."""
 
     degrees: Span
@@ -128,7 +139,7 @@ class Rotate(_Warping):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Affine(_Warping):
+class Affine(_Affine):
     """Shears along x by degrees, turns and scales about the middle, and shifts.
 
     `translate` is a share of each side, drawn anew for each.
@@ -139,6 +150,34 @@ class Affine(_Warping):
     scale: Span = 1
     shear: Span = 0
     p: float = 1
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Perspective(_Warping):
+    """torchvision's: each corner moves inwards, by up to `distortion` of half of each side."""
+
+    distortion: float = 0.5
+    p: float = 1
+
+    def check(self) -> None:
+        super().check()
+        arguments.number("distortion", self.distortion, 0, 0.66)  # More could fold the picture.
+
+    def move(self, view: View, context: Context) -> View:
+        chance, draws = tf.split(context.draw_uniform(9), [1, 8])
+        corners, size = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), tf.cast(view.size, tf.float64)
+        moved = corners + tf.reshape(draws, [4, 2]) * (0.5 - corners) * self.distortion
+        matrix = _from_basis(corners * size) @ tf.linalg.inv(_from_basis(moved * size))
+        return self.warped(view, matrix, chance[0])
+
+
+def _from_basis(points: tf.Tensor) -> tf.Tensor:
+    """The projective map that takes the three axes, and their sum, to four points."""
+    first, last = tf.split(
+        tf.transpose(tf.pad(points, [[0, 0], [0, 1]], constant_values=1)), [3, 1], 1
+    )
+    return first * tf.transpose(tf.linalg.solve(first, last))
 
 
 def _flips(context: Context, chances: tuple[float, float]) -> tf.Tensor:

@@ -46,6 +46,7 @@ def main(dataset: str) -> None:
 
 def _drawn(dataset: str) -> Iterator[Any]:
     """Each example's tiles."""
+    from tfext.loader.export import NotesRoles
     from tfext.scripts.support import predictions
     from tfext.scripts.support.tiles import Painter
     from tfext.step import benchmarks
@@ -58,23 +59,30 @@ def _drawn(dataset: str) -> Iterator[Any]:
 
     source = _DATASET.open(dataset)
     facts = {**source.facts.panoptic, **(benchmarks.metadata(benchmark) if named else {})}
-    examples = _examples(source)
+    noted = NotesRoles()
+    examples = _examples(source, noted)
     if _PREDICTIONS.value:
         maps = predictions.Maps(_PREDICTIONS.value, benchmarks.or_unknown(named))
         divisor, facts = facts.get("divisor", benchmark.divisor), facts | wide
         examples = (maps.beside(example, divisor) for example in examples)
-    return map(Painter(source.class_names, source.roles, facts).tiles, examples)
+    return map(Painter(source.class_names, {**source.roles, **noted.roles}, facts).tiles, examples)
 
 
-def _examples(source: Any) -> Iterator[Any]:
+def _examples(source: Any, noted: Any) -> Iterator[Any]:
     import tfext
+    from tfext.engine import plan
+    from tfext.engine.op import ClosingOp
 
     if _SEQUENCE.value is not None:
         source = source[source.column("sequence_id") == _SEQUENCE.value.encode()]
     if _CLIP.value:
         source = tfext.Clips(source, _CLIP.value, shift=_CLIP.value)
-    steps = tfext.pipeline(_DATASET.preprocess.value)
-    mixes = any(isinstance(step, tfext.ops.BatchOp) for step in steps.steps)
+    # What would end the pipeline only lays out a batch.
+    steps = [
+        s for s in tfext.pipeline(_DATASET.preprocess.value).steps if not isinstance(s, ClosingOp)
+    ]
+    mixes = any(isinstance(step, tfext.ops.BatchOp | tfext.ops.JoiningOp) for step in steps)
+    steps.insert(plan.batch_starts(steps)[1], noted)
     examples = tfext.load(
         source,
         preprocess=steps,

@@ -12,6 +12,7 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.fields import Example
 from tfext.sources import classes, pictures, splits
+from tfext.sources.detection import yolo_tree
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import Reading
 from tfext.sources.table import arrow
@@ -22,8 +23,6 @@ _METADATA = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
 _NO_CLASS = re.compile(
     r"(?i)(jpeg)?images?|imgs?|jpe?g|photos|data|masks?|labels?|annotations?|segmim|segmentation\w*"
 )
-_YOLO_ROW = re.compile(r"\s*\d+(\.0)?([ \t]+[\d.eE+-]+){4,}\s*")
-_CAPTIONS_TRIED = 8
 
 
 class Folder(Listed):
@@ -58,8 +57,7 @@ class Folder(Listed):
         storage.require_folder(self._root)
         endings = [ignore] if isinstance(ignore, str) else ignore
         ignored = tuple(arguments.text("each of ignore", each).lower() for each in endings)
-        every = [p.removeprefix(os.path.join(self._root, "")) for p in storage.walk(self._root)]
-        every = [name for name in every if not name.lower().endswith(ignored)]
+        every = [name for name in storage.below(self._root) if not name.lower().endswith(ignored)]
         names = self._pictures(every)
         if class_names is None and metadata in (None, False):
             advice = " If they are classes, give class_names=."
@@ -129,15 +127,10 @@ class Folder(Listed):
     def _captions(self, every: list[str], names: list[str]) -> dict[str, str]:
         texts = {name[:-4]: name for name in every if name.lower().endswith(".txt")}
         found = {n: text for n in names if (text := texts.get(_stem(n)) or texts.get(n))}
-        apart = [name for name in texts.values() if "labels" in name.split(os.sep)[:-1]]
-        tried = [*found.values(), *apart]
-        tried = tried[:: len(tried) // _CAPTIONS_TRIED + 1]
-        contents = storage.overlapped(storage.read, list(map(self._path, tried)))
-        lines = [line for each in contents for line in each.decode("latin-1").strip().splitlines()]
-        if lines and all(map(_YOLO_ROW.fullmatch, lines)):
+        if yolo_tree.has_labels(self._root, every):
             raise ValueError(
-                f"{self._root}: its .txt files are YOLO's boxes, which Folder does not read. For "
-                "the pictures alone, give tfext.Folder ignore='.txt'."
+                f"{self._root}: its .txt files are YOLO's boxes, which tfext.Yolo reads. For the "
+                "pictures alone, give tfext.Folder ignore='.txt'."
             )
         return found
 

@@ -1,6 +1,5 @@
 """The size of each record's picture, with no pixel decoded."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +34,7 @@ def sizes(source: Any, key: str, examples: Callable[[], Dataset]) -> np.ndarray:
         stats = []
     if not stats or not all(stat.stamp.version for stat in stats):
         return measured()["sizes"]
-    names = hashlib.sha256(b"\0".join(source.name(records).numpy())).hexdigest()
+    names = cache.digest(source.name(records).numpy())
     kind = f"sizes of {key} in {type(source).__name__} {names}"
     return cache.arrays(kind, files[0], stats[0], measured, others=stats)["sizes"]
 

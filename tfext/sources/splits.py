@@ -35,6 +35,10 @@ def of_folders(names: Sequence[str]) -> dict[str, str]:
     return max(families.values(), key=len, default={})
 
 
+def meaning(name: str) -> str:
+    return _MEANINGS.get(name, name)
+
+
 def chosen(parts: Mapping[str, Part], split: Any, path: str, open: Callable[[Part], Any]) -> Any:
     """What `split` asks for. None gives a dict of them all, or the only one as it is."""
     if split is None:
@@ -48,13 +52,26 @@ def chosen(parts: Mapping[str, Part], split: Any, path: str, open: Callable[[Par
     if not isinstance(split, str):
         return type(split)(chosen(parts, each, path, open) for each in split)
     for name in sorted(parts, key=lambda name: name != split):
-        if name and _MEANINGS.get(name, name) == _MEANINGS.get(split, split):
+        if name and meaning(name) == meaning(split):
             return open(parts[name])
     names = ", ".join(filter(None, parts)) or "none"
     raise ValueError(
         f"{path}: it has no split {split!r}; its splits are: {names}. For a part of one, slice "
         "what tfext.source gives."
     )
+
+
+def one(parts: Mapping[str, Part], split: Any, path: str) -> tuple[str, Part]:
+    """For a source's own class, which is a single split: its name and its part."""
+    if split is None:
+        require_one(path, parts)
+    elif not isinstance(split, str):
+        raise TypeError(f"split must be a name or None, not {split!r}.")
+    return chosen({name: (name, part) for name, part in parts.items()}, split, path, lambda p: p)
+
+
+def is_test(name: str) -> bool:
+    return bool(re.search("(?<![a-z])test", name.lower()))
 
 
 def require_one(folder: str, names: Mapping[str, Any], advice: str = "") -> None:

@@ -4,6 +4,7 @@ A name is never taken as a pattern, but by `expand`.
 """
 
 from tfext.storage.listing import (
+    below,
     children,
     exists,
     expand,
@@ -24,10 +25,11 @@ from tfext.storage.paths import (
     is_web,
     join,
     real,
+    resolved,
     spelled,
 )
 from tfext.storage.ranges import Request, read_ranges
-from tfext.storage.reading import as_text, open_file, read, read_text
+from tfext.storage.reading import as_text, open_file, read, read_text, start_of
 from tfext.storage.store import Stamp, Stat, StoreError
 from tfext.storage.threads import cores, map_in_order, overlapped
 from tfext.storage.unpacking import open_unpacked, packing_of
@@ -41,6 +43,7 @@ __all__ = [
     "address",
     "as_path",
     "as_text",
+    "below",
     "beside",
     "children",
     "cores",
@@ -65,8 +68,10 @@ __all__ = [
     "remove",
     "require_folder",
     "require_writable",
+    "resolved",
     "spelled",
     "staged",
+    "start_of",
     "stat",
     "subfolders",
     "upload",

@@ -55,19 +55,27 @@ def subfolders(folder: str) -> list[str]:
     return [each.name for each in _entries(folder) if each.is_folder]
 
 
-def walk(folder: str) -> list[str]:
-    """Every file below a folder, in sorted order. Links are followed, but not round in circles."""
+def walk(folder: str, breadth: int | None = None) -> list[str]:
+    """Every file below a folder, in sorted order. Links are followed, but not round in circles.
+
+    With a `breadth`, it looks into about so many folders of each depth, spread over them all.
+    """
     level, files = [(folder, [paths.real(folder)])], []
     while level:
-        listings, below = overlapped(_entries, [path for path, _ in level]), []
+        listings, deeper = overlapped(_entries, [path for path, _ in level]), []
         for (path, above), entries in zip(level, listings):
             prefix = os.path.join(path, "")
             files += [prefix + each.name for each in entries if not each.is_folder]
             for name, _, is_link in (each for each in entries if each.is_folder):
                 real = paths.real(prefix + name) if is_link else os.path.join(above[-1], name)
-                below += [(prefix + name, [*above, real])] * (real not in above)
-        level = below
+                deeper += [(prefix + name, [*above, real])] * (real not in above)
+        level = deeper[:: len(deeper) // breadth + 1] if breadth else deeper
     return sorted(files, key=lambda path: path.replace("/", "\0"))
+
+
+def below(folder: str, breadth: int | None = None) -> list[str]:
+    """The same files, by their names within the folder."""
+    return [path.removeprefix(os.path.join(folder, "")) for path in walk(folder, breadth)]
 
 
 def expand(names: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:

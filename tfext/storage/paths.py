@@ -61,6 +61,15 @@ def join(folder: str, name: str) -> str:
     return as_path(f"{base.rstrip('/')}/{spelled(folder, name)}{mark}{query}")
 
 
+def resolved(folder: str, name: str) -> str:
+    """`join`, with any ../ taken out."""
+    name = os.path.normpath(name)
+    while is_url(folder) and f"{name}/".startswith("../"):
+        folder, name = os.path.dirname(folder.rstrip("/")), name[3:] or "."
+    path = folder if name == "." else join(folder, name)
+    return path if is_url(path) else os.path.normpath(path)
+
+
 def beside(path: str, name: str) -> str:
     """Another file of the same folder."""
     base, mark, query = address(path).partition("?") if is_web(path) else (path, "", "")

@@ -18,6 +18,12 @@ def read_text(path: str) -> str:
     return as_text(read(path), path)
 
 
+def start_of(path: str) -> str:
+    """The ASCII in its first MiB, whatever its encoding, by which to tell what it is."""
+    with open_file(path) as file:
+        return file.read(2**20).replace(b"\0", b"").decode("ascii", "ignore")
+
+
 def as_text(content: bytes, name: str) -> str:
     """UTF-8, or UTF-16 if a byte order mark says so. Nothing else is guessed at."""
     is_wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")

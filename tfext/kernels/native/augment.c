@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "rows.h"
+#include "warp.h"
 
 typedef struct {
   Call *call;
@@ -84,18 +85,6 @@ static void compose_table(Machine *self, Code code, const uint8_t *given) {
   self->has_tables = true;
 }
 
-// A pixel of the frame's type from up to four values, of which the last serves for any more.
-static uint8_t *pixel_of(Machine *self, const double *values) {
-  size_t bytes = TF_DataTypeSize(self->frame.type);
-  uint8_t *pixel = call_buffer(self->call, self->frame.channels, bytes);
-  for (int64_t k = 0; pixel && k < self->frame.channels; k++) {
-    float real = values[MIN(k, 3)];
-    int64_t whole = values[MIN(k, 3)];
-    memcpy(pixel + k * bytes, self->frame.type == TF_FLOAT ? (void *)&real : &whole, bytes);
-  }
-  return pixel;
-}
-
 static void cut_out(Frame frame, const double *box, const uint8_t *fill, uint8_t *out) {
   size_t bytes = frame.channels * TF_DataTypeSize(frame.type);
   int64_t left = CLAMP(round(box[1]), 0, frame.width), right = CLAMP(round(box[3]), left, frame.width);
@@ -105,16 +94,16 @@ static void cut_out(Frame frame, const double *box, const uint8_t *fill, uint8_t
 }
 
 static const char *move_pixels(Machine *self, Code code, const double *values) {
-  bool blends = code == WARP && values[6];
-  REQUIRE(!blends || self->frame.type == TF_UINT8 || self->frame.type == TF_FLOAT,
-          "only uint8 and float32 can be filtered");
-  flush_tables(self);
-  const uint8_t *fill = pixel_of(self, values + 7);
+  Frame frame = self->frame;
+  if (code == WARP) {
+    Warp how = {.size = {frame.height, frame.width}, .bilinear = values[6] != 0};
+    memcpy(how.matrix, values, 6 * sizeof(double));
+    STEP(false, TRY(warp(self->call, frame, &how, values + 7, out)));
+    return NULL;
+  }
+  const uint8_t *fill = pixel_of(self->call, frame, values + 7);
   REQUIRE(fill, OUT_OF_MEMORY);
-  if (code == WARP)
-    STEP(false, warp(self->frame, values, blends, fill, out));
-  else
-    STEP(true, cut_out(self->frame, values, fill, out));
+  STEP(true, cut_out(frame, values, fill, out));
   return NULL;
 }
 
@@ -123,7 +112,7 @@ static const char *recolour(Machine *self, Code code, const double *values, cons
               (self->frame.channels == 1 || self->frame.channels == 3),
           "colours are changed in grey or RGB, of uint8 or float32");
   REQUIRE(fabs(values[0]) <= (code == BLUR ? MAX_SIGMA : code == HUE ? 1 : 1e4) &&
-              (code == BLEND || fabs(values[1]) + fabs(values[2]) + fabs(values[3]) + fabs(values[4]) <= 2) &&
+              (code == BLEND || fabs(values[1]) + fabs(values[2]) + fabs(values[3]) + fabs(values[4]) <= 4) &&
               (code != BLUR || values[0] >= 0) &&
               (code != TABLE || (values[0] >= 0 && (values[0] + 1) * sizeof(Tables) <= tables->count)),
           "a colour step has a value out of range");
@@ -149,6 +138,7 @@ static const char *recolour(Machine *self, Code code, const double *values, cons
   if (code == CONTRAST) STEP(true, blend_with_level(frame, mean_luma(frame), values[0], out));
   if (code == SATURATION && frame.channels == 3) STEP(true, saturate(frame, values[0], values + 1, out));
   if (code == HUE && frame.channels == 3) STEP(true, shift_hue(frame, values[0], out));
+  if (code == HSV) STEP(true, scale_hsv(frame, values[0], values[1], values[2], out));
   if (code == SHARPNESS) STEP(false, sharpen(frame, values[0], values[1], out));
   if (code == BLUR) STEP(false, REQUIRE(blur(self->call, frame, values[0], out), OUT_OF_MEMORY));
   return NULL;
@@ -184,9 +174,12 @@ static const char *augment(Call *call) {
     for (const Instruction *step = first; step < end; step++) {
       REQUIRE(step->code >= 0 && step->code < NUM_CODES, "no such step");
       Code code = step->code;
-      if (code >= CUTOUT) restore_type(&self, frames->type);
-      if (code >= CUTOUT) TRY(move_pixels(&self, code, step->values));
-      if (code > NOTHING && code < CUTOUT) TRY(recolour(&self, code, step->values, tables));
+      if (code == CUTOUT || code == WARP) {
+        restore_type(&self, frames->type);
+        TRY(move_pixels(&self, code, step->values));
+      } else if (code != NOTHING) {
+        TRY(recolour(&self, code, step->values, tables));
+      }
     }
     restore_type(&self, frames->type);
     if (self.frame.data != result + at) memcpy(result + at, self.frame.data, frame_bytes);
@@ -194,6 +187,5 @@ static const char *augment(Call *call) {
   return NULL;
 }
 
-REGISTER(augment, .name = "TfextAugment",
-         .attrs = {"T: {bool, uint8, int8, uint16, int16, uint32, int32, int64, float}"},
+REGISTER(augment, .name = "TfextAugment", .attrs = {FRAME_TYPES},
          .inputs = {"frames: T", "program: double", "tables: uint8"}, .outputs = {"augmented: T"})

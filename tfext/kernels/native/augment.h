@@ -20,10 +20,13 @@ typedef enum {
   BLUR,
   CUTOUT,
   WARP,
+  HSV,
   NUM_CODES
 } Code;
 
 enum { NUM_VALUES = 11, MAX_SIGMA = 100 };
+
+#define FRAME_TYPES "T: {bool, uint8, int8, uint16, int16, uint32, int32, int64, float}"
 
 typedef struct {
   double code, values[NUM_VALUES];
@@ -56,10 +59,10 @@ void add_to_dark(Frame, int16_t amount, uint8_t *out);
 void keep_bits(Frame, uint8_t mask, uint8_t *out);
 void saturate(Frame, float factor, const double *luma_weights, uint8_t *out);
 void shift_hue(Frame, float shift, uint8_t *out);
+void scale_hsv(Frame, float value, float shift, float saturation, uint8_t *out);
 void floats_to_bytes(const float *, int64_t count, uint8_t *out);
 void bytes_to_floats(const uint8_t *, int64_t count, float *out);
 
-// filters.c and warp.c: here `out` is another frame's. Blurring fails when memory is short.
+// filters.c: here `out` is another frame's. Blurring fails when memory is short.
 void sharpen(Frame, float factor, float rounding, uint8_t *out);
 bool blur(Call *, Frame, double sigma, uint8_t *out);
-void warp(Frame, const double *matrix, bool bilinear, const uint8_t *fill, uint8_t *out);

@@ -103,10 +103,24 @@ INLINE int16_t within_a_turn(int16_t hue, int16_t turn) {
   return MIN(own, lower);
 }
 
-INLINE uint8_t level_at(int16_t hue, int16_t top, int16_t chroma) {
+typedef struct {
+  int16_t hue, top, chroma;
+} Shade;
+
+INLINE Shade shade_of(int16_t red, int16_t green, int16_t blue) {
+  int16_t top = MAX(red, green), bottom = MIN(red, green);
+  top = MAX(top, blue), bottom = MIN(bottom, blue);
+  int16_t chroma = top - bottom, turn = 6 * chroma;
+  int16_t of_red = within_a_turn(green - blue + turn, turn);
+  int16_t of_green = blue - red + 2 * chroma, of_blue = red - green + 4 * chroma;
+  return (Shade){top == red ? of_red : top == green ? of_green : of_blue, top, chroma};
+}
+
+// How far a channel lies below the top one.
+INLINE int16_t drop_at(int16_t hue, int16_t chroma) {
   int16_t rise = within_a_turn(hue, 6 * chroma), fall = 4 * chroma - rise, drop = MIN(rise, fall);
   drop = MIN(drop, chroma);
-  return top - MAX(drop, 0);
+  return MAX(drop, 0);
 }
 
 VECTORISED void shift_hue(Frame frame, float shift, uint8_t *out) {
@@ -116,18 +130,56 @@ VECTORISED void shift_hue(Frame frame, float shift, uint8_t *out) {
     int count = MIN(BLOCK, total - start);
     split(frame.data + 3 * start, count, &p);
     for (int i = 0; i < count; i++) {
-      int16_t red = p.red[i], green = p.green[i], blue = p.blue[i];
-      int16_t top = MAX(red, green), bottom = MIN(red, green);
-      top = MAX(top, blue), bottom = MIN(bottom, blue);
-      int16_t chroma = top - bottom, turn = 6 * chroma;
-      int16_t of_red = within_a_turn(green - blue + turn, turn);
-      int16_t of_green = blue - red + 2 * chroma, of_blue = red - green + 4 * chroma;
-      int16_t hue = top == red ? of_red : top == green ? of_green : of_blue;
-      hue = within_a_turn(hue + (int16_t)(int32_t)(sixths * chroma + 0.5f), turn);
-      p.red[i] = level_at(hue + 5 * chroma, top, chroma);
-      p.green[i] = level_at(hue + 3 * chroma, top, chroma);
-      p.blue[i] = level_at(hue + chroma, top, chroma);
+      Shade shade = shade_of(p.red[i], p.green[i], p.blue[i]);
+      int16_t top = shade.top, chroma = shade.chroma;
+      int16_t hue = within_a_turn(shade.hue + (int16_t)(int32_t)(sixths * chroma + 0.5f), 6 * chroma);
+      p.red[i] = top - drop_at(hue + 5 * chroma, chroma);
+      p.green[i] = top - drop_at(hue + 3 * chroma, chroma);
+      p.blue[i] = top - drop_at(hue + chroma, chroma);
     }
+    merge(&p, count, out + 3 * start);
+  }
+}
+
+// Here a hue is in such parts of a sixth, the new top in quarters of a level, and its chroma in 16ths.
+enum { SIXTH = 4096 };
+
+// In two loops, since compilers then find the multiplication that keeps a product's high half.
+INLINE void fill_plane(const int16_t *hues, int16_t ahead, const int16_t *tops, const uint16_t *chromas,
+                       int count, uint8_t *restrict out) {
+  uint16_t drops[BLOCK];
+  for (int i = 0; i < count; i++) drops[i] = 4 * drop_at(hues[i] + ahead, SIXTH);
+  for (int i = 0; i < count; i++)
+    out[i] = (uint16_t)(tops[i] + 2 - ((uint32_t)chromas[i] * drops[i] >> 16)) >> 2;
+}
+
+// The hue is shifted, and value and saturation are scaled, each up to its limit.
+VECTORISED void scale_hsv(Frame frame, float value, float shift, float saturation, uint8_t *out) {
+  if (frame.channels == 1) return blend_with_level(frame, 0, value, out);
+  const int16_t turned = (int32_t)(6 * SIXTH * (shift + 4) + 0.5f) % (6 * SIXTH);
+  Planes p;
+  int16_t hues[BLOCK], tops[BLOCK];
+  uint16_t chromas[BLOCK];
+  for (int64_t start = 0, total = frame.height * frame.width; start < total; start += BLOCK) {
+    int count = MIN(BLOCK, total - start);
+    split(frame.data + 3 * start, count, &p);
+    // In several loops, so that all but one can stay in 16 bits.
+    for (int i = 0; i < count; i++) {
+      Shade shade = shade_of(p.red[i], p.green[i], p.blue[i]);
+      hues[i] = shade.hue, tops[i] = shade.top, chromas[i] = shade.chroma;
+    }
+    for (int i = 0; i < count; i++) {
+      const float own = tops[i], chroma = chromas[i], tiny = 1e-30f;  // It keeps 0 / 0 at 0.
+      int32_t top = own * (4 * value) + 0.5f;
+      top = MIN(top, 4 * 255);
+      int32_t depth = top * chroma * saturation / (own + tiny) + 0.5f;
+      hues[i] = (int32_t)(hues[i] * (float)SIXTH / (chroma + tiny));
+      tops[i] = top, chromas[i] = 4 * MIN(depth, top);
+    }
+    for (int i = 0; i < count; i++) hues[i] = within_a_turn(hues[i] + turned, 6 * SIXTH);
+    fill_plane(hues, 5 * SIXTH, tops, chromas, count, p.red);
+    fill_plane(hues, 3 * SIXTH, tops, chromas, count, p.green);
+    fill_plane(hues, SIXTH, tops, chromas, count, p.blue);
     merge(&p, count, out + 3 * start);
   }
 }

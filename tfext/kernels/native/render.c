@@ -55,7 +55,9 @@ static Axis axis_of(const View *view, int axis, int64_t source_size) {
 
 const char *plan_view(Call *call, int64_t height, int64_t width, Plan *plan) {
   REQUIRE(height <= INT32_MAX && width <= INT32_MAX, "the image is too large");
-  const View *view = &plan->view;
+  View *view = &plan->view;
+  // At its own size, each filter gives the pixels as they are.
+  if (!memcmp(view->scaled, view->window_size, sizeof(view->scaled))) view->filter = NEAREST;
   bool transposed = view->orientation > 4;
   Axis down = axis_of(view, transposed, height), across = axis_of(view, !transposed, width);
   TRY(find_taps(call, &down, view->filter, &plan->down));

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.kernels.instructions import PILLOWS_LUMA, Code
+from tfext.kernels.stock import warp
 
 
 def augment(frames: tf.Tensor, program: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:
@@ -20,10 +21,7 @@ def augment(frames: tf.Tensor, program: tf.Tensor, tables: tf.Tensor) -> tf.Tens
             extra = [tables] if change is _table else []
             return tf.cast(change(levels, tf.cast(values, tf.float32), *extra), clip.dtype)
 
-        recolours = clip.dtype in (tf.uint8, tf.float32) and clip.shape[-1] in (1, 3, None)
-        branches: dict[int, Any] = {
-            code: functools.partial(in_levels, f) for code, f in _COLOURS.items() if recolours
-        }
+        branches: dict[int, Any] = {c: functools.partial(in_levels, f) for c, f in _COLOURS.items()}
         branches[Code.CUTOUT] = lambda: _cut_out(clip, values)
         branches[Code.WARP] = lambda: _warp(clip, values)
         chosen = [branches.get(code, lambda: clip) for code in Code]
@@ -42,10 +40,11 @@ def _grey(levels: tf.Tensor, weights: Any) -> tf.Tensor:
     return tf.floor(red * weights[0] + green * weights[1] + blue * weights[2] + weights[3])
 
 
-def _if_rgb(levels: tf.Tensor, change: Any) -> tf.Tensor:
+def _if_rgb(levels: tf.Tensor, change: Any, of_grey: Any = None) -> tf.Tensor:
+    of_grey = of_grey or (lambda: levels)
     if levels.shape[-1] is not None:
-        return change() if levels.shape[-1] == 3 else levels
-    return tf.cond(tf.equal(tf.shape(levels)[-1], 3), change, lambda: levels)
+        return change() if levels.shape[-1] == 3 else of_grey()
+    return tf.cond(tf.equal(tf.shape(levels)[-1], 3), change, of_grey)
 
 
 def _posterize(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -84,15 +83,36 @@ def _contrast(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return _blended(tf.cast(mean, tf.float32), levels, values[0])
 
 
-def _hue(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+def _shade(levels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The hue in sixths of a turn times the chroma, the top level, and the chroma."""
     red, green, blue = (levels[..., k : k + 1] for k in range(3))
     top = tf.reduce_max(levels, -1, keepdims=True)
     chroma = top - tf.reduce_min(levels, -1, keepdims=True)
     hue = tf.where(tf.equal(top, green), blue - red + 2 * chroma, red - green + 4 * chroma)
-    hue = tf.where(tf.equal(top, red), green - blue, hue)
+    return tf.where(tf.equal(top, red), green - blue, hue) % tf.maximum(6 * chroma, 1), top, chroma
+
+
+def _drops(hue: tf.Tensor, chroma: Any) -> tf.Tensor:
+    hues = (hue + chroma * tf.constant([5.0, 3.0, 1.0])) % tf.maximum(6 * chroma, 1)
+    return tf.clip_by_value(tf.minimum(hues, 4 * chroma - hues), 0, chroma + 0 * hues)
+
+
+def _hue(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    hue, top, chroma = _shade(levels)
     hue += tf.floor(6 * tf.where(values[0] < 0, values[0] + 1, values[0]) * chroma + 0.5)
-    hues = (hue + chroma * [5.0, 3.0, 1.0]) % tf.maximum(6 * chroma, 1)
-    return top - tf.clip_by_value(tf.minimum(hues, 4 * chroma - hues), 0, chroma + 0 * hues)
+    return top - _drops(hue, chroma)
+
+
+def _hsv(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    def scaled() -> tf.Tensor:
+        (hue, own, chroma), sixth = _shade(levels), 4096.0
+        hue = tf.floor(tf.math.divide_no_nan(hue * sixth, chroma))
+        hue += tf.floor(6 * sixth * (values[1] + 4) + 0.5)
+        top = tf.minimum(tf.floor(own * (4 * values[0]) + 0.5), 4 * 255)
+        depth = tf.floor(tf.math.divide_no_nan(top * chroma * values[2], own) + 0.5)
+        return (top + 2 - tf.minimum(depth, top) * _drops(hue, sixth) // sixth) // 4
+
+    return _if_rgb(levels, scaled, lambda: _blended(0, levels, values[0]))
 
 
 def _sharpness(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -120,47 +140,15 @@ def _filtered(levels: tf.Tensor, weights: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.nn.depthwise_conv2d(padded, kernel, [1, 1, 1, 1], "VALID")
 
 
-def _fill(clip: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.gather(values, 7 + tf.minimum(tf.range(tf.shape(clip)[-1]), 3)), clip.dtype)
-
-
-def _middles(clip: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    y, x = (tf.cast(tf.range(tf.shape(clip)[axis]), tf.float64) + 0.5 for axis in (1, 2))
-    return y[:, None], x
-
-
 def _cut_out(clip: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    y, x = _middles(clip)
-    inside = (y > values[0]) & (y <= values[2]) & (x > values[1]) & (x <= values[3])
-    return tf.where(inside[..., None], _fill(clip, values), clip)
+    y, x = (tf.cast(tf.range(tf.shape(clip)[axis]), tf.float64) + 0.5 for axis in (1, 2))
+    inside = ((y > values[0]) & (y <= values[2]))[:, None] & (x > values[1]) & (x <= values[3])
+    return tf.where(inside[..., None], warp.pixel_of(clip, values[7:]), clip)
 
 
 def _warp(clip: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    (row, column), shape = _middles(clip), tf.shape(clip)
-    places = tf.stack(
-        [values[k] * row + values[k + 2] + values[k + 1] * column for k in (0, 3)], -1
-    )
-    size, pixels = (
-        tf.cast(shape[1:3], tf.float64),
-        tf.reshape(clip, [shape[0], shape[1] * shape[2], shape[3]]),
-    )
-    inside = tf.reduce_all((places >= 0) & (places < size), -1, keepdims=True)
-
-    def at(places: tf.Tensor) -> tf.Tensor:
-        whole = tf.cast(tf.minimum(tf.maximum(places, 0), size - 1), tf.int32)
-        return tf.gather(pixels, whole[..., 0] * shape[2] + whole[..., 1], axis=1)
-
-    def bilinear() -> tf.Tensor:
-        near = tf.minimum(tf.maximum(places - 0.5, 0), size - 1)
-        down, across = tf.split(tf.cast(near % 1, tf.float32), 2, axis=-1)
-        a, b, c, d = (tf.cast(at(near // 1 + step), tf.float32) for step in np.ndindex(2, 2))
-        top, bottom = a + across * (b - a), c + across * (d - c)
-        blend = top + down * (bottom - top)
-        return tf.cast(blend if clip.dtype.is_floating else tf.floor(blend + 0.5), clip.dtype)
-
-    return tf.where(
-        inside, tf.cond(values[6] > 0, bilinear, lambda: at(places)), _fill(clip, values)
-    )
+    window = [tf.shape(clip)[1:3], *[[0, 0]] * 3, [tf.cast(values[6] > 0, tf.int32), 0]]
+    return warp.warp(clip, tf.reshape(values[:6], [2, 3]), tf.stack(window), values[7:])
 
 
 _COLOURS = {
@@ -176,4 +164,5 @@ _COLOURS = {
     Code.HUE: lambda x, v: _if_rgb(x, lambda: _hue(x, v)),
     Code.SHARPNESS: _sharpness,
     Code.BLUR: _blur,
+    Code.HSV: _hsv,
 }

@@ -8,8 +8,8 @@ from absl import flags
 
 HELP = """
 DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of pictures,
-which may have --masks or --metadata; tar files; a table; a STEP tree; or a COCO file with --images.
-Any path may be an s3://, gs://, az:// or http(s):// URL.
+which may have --masks or --metadata; tar files; a table; a STEP tree; a COCO file with --images;
+or YOLO, VOC or LabelMe files. Any path may be an s3://, gs://, az:// or http(s):// URL.
 """
 BENCHMARK_HELP = "Whose classes STEP maps have: kitti_step, motchallenge_step, or a JSON file."
 
@@ -21,7 +21,7 @@ class HintFlags:
         helps = {
             "schema": "The JSON schema of TFRecord files.",
             "images": "The folder of a COCO file's pictures.",
-            "masks": "The folder of the pictures' masks. For a COCO file, true draws its objects'.",
+            "masks": "The folder of the pictures' masks. For objects, true draws theirs.",
             "metadata": "A table to join to the pictures by its column file_name.",
             "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
             "benchmark": BENCHMARK_HELP,

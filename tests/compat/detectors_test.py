@@ -1,0 +1,180 @@
+"""Detection against Ultralytics, torchvision, DETR and KerasHub, by `make test-frameworks`."""
+
+import importlib.util
+import os
+import random
+from unittest import mock
+
+import numpy as np
+import pytest
+from absl.testing import parameterized
+
+import tfext
+from tests import support
+from tfext.roles import Boxes, Keypoints
+
+pytestmark = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ("keras_hub", "transformers", "ultralytics"))),
+    reason="run by make test-frameworks",
+)
+os.environ |= {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(support.folder())}
+RGB = support.noise(45, 70, 3)
+
+
+class DetectorsTest(support.TestCase):
+    def coco(self, **options):
+        files = self.real("coco50/instances.json"), self.real("coco50/images")
+        return tfext.Coco(*files, contiguous=True, **options)
+
+    def converted(self, **options):
+        """coco50 as Ultralytics' own converter writes it, and as its own reader reads that."""
+        from ultralytics.data.converter import convert_coco
+        from ultralytics.data.dataset import YOLODataset
+
+        root = support.folder() / "yolo"
+        convert_coco(str(self.real("coco50")), str(root), **options)
+        (root / "images/instances").mkdir()
+        for photo in self.real("coco50/images").iterdir():
+            (root / "images/instances" / photo.name).write_bytes(photo.read_bytes())
+        data = {"names": {n: str(n) for n in range(80)}, "channels": 3}
+        task = "segment" if options else "detect"
+        return root, YOLODataset(str(root / "images"), data=data, augment=False, task=task)
+
+    @parameterized.parameters({}, {"use_segments": True})
+    def test_yolo_equals_ultralytics_reader(self, **options):
+        from ultralytics.data.utils import polygon2mask
+
+        root, theirs = self.converted(**options)
+        source = tfext.Yolo(root, masks=bool(options))
+        ours = tfext.load(source, preprocess="decode|convert_boxes('cxcywh', True)")
+        for row, label in zip(ours.as_numpy_iterator(), theirs.labels, strict=True):
+            self.assertEqual(row["image"].shape[:2], tuple(label["shape"]))
+            self.assertSame(row["labels"], label["cls"][:, 0])
+            self.assertWithin(row["boxes"], label["bboxes"], 1e-6)
+            for mask, outline in zip(row.get("masks", ()), label["segments"], strict=True):
+                drawn = polygon2mask(mask.shape, [(outline * mask.shape[::-1]).ravel()])
+                rim = np.abs((outline - np.roll(outline, 1, 0)) * mask.shape[::-1]).sum()
+                self.assertLess(np.sum(drawn != mask), rim + 9)
+
+    def test_letterbox_equals_ultralytics(self):
+        from ultralytics.data.augment import LetterBox
+
+        for size, enlarge in [(96, True), (96, False), ((33, 64), True), ((50, 51), True)]:
+            ours = tfext.ops.Letterbox(size, enlarge=enlarge)({"image": RGB})["image"]
+            self.assertWithin(ours, LetterBox(size, scaleup=enlarge)(image=RGB), 1)
+
+    def test_hsv_jitter_is_near_ultralytics(self):
+        """OpenCV rounds the hue to 180 steps, and its tables truncate."""
+        from ultralytics.data.augment import RandomHSV
+
+        photo = next(iter(tfext.load(self.coco())))["image"].numpy()
+        for hue, saturation, value in [(2 / 180, 0.6, -0.3), (-1 / 180, -0.5, 0.4)]:
+            with mock.patch(
+                "numpy.random.uniform", return_value=np.array([hue, saturation, value])
+            ):
+                theirs = RandomHSV(1, 1, 1).apply_image({"img": photo[..., ::-1].copy()})["img"]
+            exact = tfext.ops.HsvJitter((hue, hue), (1 + saturation,) * 2, (1 + value,) * 2)
+            errors = np.abs(
+                exact({"image": photo})["image"].numpy() - theirs[..., ::-1].astype(int)
+            )
+            self.assertLess(errors.mean(), 1)
+            self.assertLessEqual(errors.max(), 7)
+
+    def test_yolos_recipe_draws_objects_as_ultralytics_does(self):
+        from ultralytics.cfg import get_cfg
+
+        root, theirs = self.converted()
+        theirs.augment, theirs.max_buffer_length, theirs.cache = True, 50, "ram"
+        theirs.transforms = theirs.build_transforms(get_cfg())
+        random.seed(0)
+        expected = [theirs[n % 50]["bboxes"].numpy() for n in range(3000)]
+        spec = (
+            "decode|resize_to_fit(640)|mosaic(1280, 114)|min_visible(0.1)"
+            "|affine(translate=(-0.05, 0.05), scale=(0.5, 1.5), fill=114)|central_crop(640)"
+            "|flip_lr|convert_boxes('cxcywh', True)|ragged_objects"
+        )
+        batches = tfext.load(root, preprocess=spec, batch_size=25, shuffle=True, epochs=60)
+        ours = [boxes.numpy() for batch in batches for boxes in batch["boxes"]]
+        self.assertBetween(sum(map(len, ours)) / sum(map(len, expected)), 0.9, 1.1)
+        quartiles = (
+            np.quantile(np.vstack(each), [0.25, 0.5, 0.75], 0) for each in (ours, expected)
+        )
+        self.assertWithin(*quartiles, 0.02)
+
+    def test_voc_equals_torchvisions_reader(self):
+        from xml.etree import ElementTree
+
+        from torchvision.datasets import VOCDetection
+
+        source = tfext.Voc(root := self.real("detection/voc_labelme"))
+        for row, file in zip(tfext.load(source), sorted(root.glob("*/*.xml")), strict=True):
+            objects = VOCDetection.parse_voc_xml(ElementTree.parse(file).getroot())["annotation"][
+                "object"
+            ]
+            self.assertEqual(
+                [source.class_names[n] for n in row["labels"]], [o["name"] for o in objects]
+            )
+            self.assertWithin(
+                row["boxes"], [list(map(float, o["bndbox"].values())) for o in objects], 1e-4
+            )
+
+    def test_perspective_and_formats_equal_torchvision(self):
+        import torch
+        from torchvision import ops, tv_tensors
+        from torchvision.transforms.v2 import functional
+
+        corners, boxes = (
+            [[0, 0], [70, 0], [70, 45], [0, 45]],
+            np.float32([[10, 5, 40, 30], [3, 20, 68, 44]]),
+        )
+        given = {"image": RGB, "boxes": boxes, "corners": np.float32(corners), "_seed": [1, 2]}
+        roles = {"boxes": Boxes("xyxy"), "corners": Keypoints()}
+        made = tfext.pipeline("perspective|convert_boxes('cxcywh')", roles=roles)(given)
+        ends = corners, made["corners"].numpy().tolist()
+        moved = functional.perspective_bounding_boxes(
+            torch.tensor(boxes), tv_tensors.BoundingBoxFormat.XYXY, (45, 70), *ends
+        )
+        self.assertWithin(made["boxes"], ops.box_convert(moved, "xyxy", "cxcywh"), 1e-2)
+
+    def test_detr_takes_its_recipes_batches(self):
+        import torch
+        import transformers
+
+        spec = (
+            "decode|drop_objects|random_short_side([64, 96], 128)|convert_boxes('cxcywh', True)"
+            "|pixel_mask|vgg_value_range|channels_first|pad_batch('image')|pad_batch('pixel_mask')"
+            "|ragged_objects"
+        )
+        batch = next(iter(tfext.load(self.coco(), preprocess=spec, batch_size=3)))
+        backbone = transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"]
+        )
+        config = transformers.DetrConfig(
+            backbone_config=backbone, num_labels=80, encoder_layers=1, decoder_layers=1
+        )
+        labels = [
+            {"class_labels": torch.tensor(own.numpy()), "boxes": torch.tensor(boxes.numpy())}
+            for own, boxes in zip(batch["labels"], batch["boxes"])
+        ]
+        inputs = (torch.tensor(batch[key].numpy()) for key in ("image", "pixel_mask"))
+        loss = transformers.DetrForObjectDetection(config)(*inputs, labels=labels).loss
+        self.assertTrue(0 < loss.item() < np.inf)
+
+    def test_keras_hubs_retinanet_takes_padded_batches(self):
+        from keras_hub import models
+
+        spec = (
+            "decode|letterbox(64)|convert_boxes('yxyx')|value_range"
+            "|pad_objects(60, fill={'boxes': -1, 'labels': -1})"
+        )
+        keys = "image", {"boxes": "boxes", "labels": "labels"}
+        batches = tfext.load(self.coco()[:4], preprocess=spec, batch_size=2, as_supervised=keys)
+        encoder = models.ResNetBackbone([64], [7], [64] * 4, [1] * 4, [1, 2, 2, 2], "basic_block")
+        backbone = models.RetinaNetBackbone(encoder, 3, 5, use_p5=True)
+        model = models.RetinaNetObjectDetector(backbone, 80, "yxyx", preprocessor=None)
+        model.compile(jit_compile=False)
+        self.assertTrue(0 < model.fit(batches, verbose=0).history["loss"][0] < np.inf)
+
+
+if __name__ == "__main__":
+    support.main()

@@ -1,0 +1,204 @@
+"""The ops of detection that take one example, and the way back from tiles."""
+
+import colorsys
+
+import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
+from PIL import Image
+
+import tfext
+from tests import support
+from tests.ops.joins_test import ROLES, Scenes, scene
+from tfext.kernels.library import kernels
+from tfext.roles import Boxes, Flow, Keypoints, Masks
+from tfext.roles import Image as Logits
+
+RGB = support.noise(45, 70, 3)
+BOXES = np.float32([[10, 5, 40, 30], [50, 20, 68, 44], [0, 0, 7, 9]])
+GIVEN = {"image": RGB, "boxes": BOXES, "labels": [4, 5, 6], "is_crowd": [False, True, False]}
+LINKED = {"boxes": Boxes("xyxy", linked=["labels", "is_crowd"])}
+
+
+def run(spec, given=GIVEN, seed=0, roles=LINKED, **options):
+    return tfext.pipeline(spec, roles=roles, **options)(given | {"_seed": [seed, 0]})
+
+
+class WarpAndColourTest(support.TestCase):
+    @parameterized.parameters(True, False)
+    def test_perspective_equals_pillow_between_the_corners_that_it_reports(self, native):
+        corners = np.float32([[0, 0], [70, 0], [0, 45], [70, 45]])
+        for seed in range(4):
+            given, roles = {"image": RGB, "at": corners}, {"at": Keypoints()}
+            made = run("perspective(0.6, fill=(1, 2, 3))", given, seed, roles, native=native)
+            moved = made["at"].numpy().astype(float)
+            inwards = (moved - corners) / ([35, 22.5] - corners)
+            self.assertTrue(((inwards > 0) & (inwards < 0.6)).all())
+            rows = [
+                [*np.roll([x, y, 1, 0, 0, 0], 3 * axis), -end[axis] * x, -end[axis] * y]
+                for (x, y), end in zip(moved, corners)
+                for axis in (0, 1)
+            ]
+            terms = np.linalg.solve(rows, corners.ravel()).tolist()
+            how = (70, 45), Image.PERSPECTIVE, terms, Image.BILINEAR
+            self.assertWithin(
+                made["image"], Image.fromarray(RGB).transform(*how, fillcolor=(1, 2, 3)), 1
+            )
+        with self.assertRaisesRegex(ValueError, "cannot follow a change of perspective"):
+            run("perspective", {"image": RGB, "flow": RGB[..., :2]}, roles={"flow": Flow()})
+
+    @parameterized.parameters(
+        "affine(0, (-0.6, 0.6), (0.3, 3))",
+        "affine((-40, 40), (-0.3, 0.3), (0.5, 2), p=0.7)",
+        "affine(0, (-0.3, 0.3), shear=20, method='nearest')",
+        "perspective",
+    )
+    def test_crops_and_flips_after_a_warp_fuse_with_the_same_bits(self, warp):
+        steps = tfext.pipeline(f"flip_ud|{warp}|flip_lr|random_crop((21, 283))|flip_ud").steps
+        for seed in range(5):
+            image = support.noise(30, 290, 3, seed=seed)
+            given = {"image": image, "mask": image[..., 0], "_seed": [seed, 1]}
+            fused, apart = tfext.pipeline(steps)(given), given
+            for step in steps:
+                apart = step(apart)
+            self.assertSame(fused, apart)
+            self.assertSame(tfext.pipeline(steps, native=False)(given), fused)
+
+    def test_any_warp_or_paste_is_done_or_refused(self):
+        draw, compiled, done = np.random.default_rng(0), kernels(True), 0
+        for trial in range(600):
+            frames = support.noise(*draw.integers(1, 12, 2), draw.choice([1, 3, 3]))
+            far = draw.choice([1, 1, 2**31 - 1])
+            window = np.int32([draw.integers(0, 40, 2), *draw.integers(-far, far + 1, (4, 2))])
+            matrix = draw.normal(size=9) * draw.choice([0, 0.1, 1, 1e9], 9)
+            matrix[[1, 3, 4]] = (0, 0, 1) if trial % 2 else matrix[[1, 3, 4]]
+            window[4] = draw.integers(0, 2, 2)
+            warped = compiled.tfext_warp(frames, matrix, window, np.zeros(4))
+            pasted = compiled.tfext_paste(window[1:3], window[0], np.uint8([0]), [frames, frames])
+            self.assertEqual(warped.shape, pasted.shape)
+            done += bool(np.any(warped)) + bool(np.any(pasted))
+        self.assertGreater(done, 300)
+        with self.assertFails("holds no number"):
+            compiled.tfext_warp(frames, matrix * np.nan, window, np.zeros(4))
+        with self.assertFails("height and width alone"):
+            compiled.tfext_paste(window[1:3], window[0], np.uint8([0]), [RGB, RGB[..., :1]])
+
+    @parameterized.parameters((0.1, 1.6, 0.7), (-0.3, 0.4, 1.4), (0, 1, 1))
+    def test_hsv_equals_colorsys(self, hue, saturation, value):
+        def changed(pixel):
+            h, s, v = colorsys.rgb_to_hsv(*pixel / 255)
+            return colorsys.hsv_to_rgb((h + hue) % 1, min(s * saturation, 1), min(v * value, 1))
+
+        image = np.concatenate([RGB[:9], RGB[:2] // 60, RGB[:1, :, [0, 0, 0]]])
+        spec = f"hsv_jitter({(hue,) * 2}, {(saturation,) * 2}, {(value,) * 2})"
+        made, twin = (
+            run(spec, {"image": image}, roles={}, native=n)["image"] for n in (True, False)
+        )
+        self.assertWithin(made, 255 * np.apply_along_axis(changed, 2, image), 1)
+        self.assertSame(made, twin)
+
+
+class BoxesTest(support.TestCase):
+    def test_formats_convert_and_later_geometry_follows(self):
+        middles = np.hstack([(BOXES[:, :2] + BOXES[:, 2:]) / 2, BOXES[:, 2:] - BOXES[:, :2]])
+        shares = run("convert_boxes('cxcywh', True)")["boxes"]
+        self.assertWithin(shares, middles / [70, 45, 70, 45], 1e-6)
+        self.assertSame(run("convert_boxes('yxyx')")["boxes"], BOXES[:, [1, 0, 3, 2]])
+        there = run("convert_boxes('xywh', True)|central_crop(30)|flip_lr(1)|convert_boxes('xyxy')")
+        self.assertWithin(there["boxes"], run("central_crop(30)|flip_lr(1)")["boxes"], 1e-4)
+        padded = run("pad_objects(4, fill={'boxes': -1})|convert_boxes('cxcywh')")["boxes"]
+        self.assertSame(padded, np.vstack([middles, [-1] * 4]))
+
+    def test_crowds_are_dropped_with_their_rows(self):
+        made = run("drop_objects")
+        self.assertSame((made["boxes"], made["labels"]), (BOXES[[0, 2]], np.int32([4, 6])))
+        self.assertSame(run("pad_objects(3, fill=-1)|drop_objects")["labels"], [4, 6, -1])
+        with self.assertRaisesRegex(ValueError, '"image" is no value of each box'):
+            run("drop_objects('image')")
+
+    def test_the_visible_share_adds_up_over_passes(self):
+        spec = "central_crop((45, 50))|resize((90, 100))|invert|central_crop((50, 100))"
+        made = run(f"min_visible(0)|{spec}")
+        self.assertWithin(made["visible_share"], [20 / 25, 10 / 18 * 15 / 24], 1e-6)
+        self.assertSame(run(f"min_visible(0.4)|{spec}")["labels"], [4])
+        with self.assertRaisesRegex(ValueError, "Put it earlier"):
+            run(f"{spec}|min_visible(0.4)")
+
+    def test_boxes_are_refitted_after_a_turn(self):
+        y, x = np.indices((45, 70))
+        masks = np.uint8([np.hypot(y - 22, x - 35) < 12, x < 0])
+        given = {"image": RGB, "masks": masks, "boxes": np.float32([support.bounds(masks[0])] * 2)}
+        roles = {"masks": Masks(), "boxes": Boxes("xyxy", linked="masks")}
+        made = run("rotate(45)|fit_boxes", given, roles=roles)
+        self.assertSame(made["boxes"], [support.bounds(made["masks"][0])])
+
+    def test_letterboxing(self):
+        made = run("letterbox(140)")
+        self.assertSame(made["boxes"], BOXES * 2 + [0, 25, 0, 25])
+        self.assertSame(
+            np.flatnonzero((made["image"].numpy() != 114).any(axis=(1, 2))), np.arange(25, 115)
+        )
+        self.assertSame(run("letterbox(140, enlarge=False)")["image"][47:92, 35:105], RGB)
+
+    def test_detrs_sizes(self):
+        def sizes(spec):
+            return {tuple(run(spec, {"image": RGB}, n, {})["image"].shape[:2]) for n in range(40)}
+
+        self.assertEqual(
+            sizes("random_short_side([20, 30, 60], 80)"), {(20, 31), (30, 46), (51, 80)}
+        )
+        self.assertEqual(
+            sizes("random_size_crop(44, 46)"), {(h, w) for h in (44, 45) for w in (44, 45, 46)}
+        )
+        self.assertEqual(sizes("random_size_crop(99, 200)"), {(45, 70)})
+
+    @parameterized.parameters("keep", "drop")
+    def test_ragged_batches_beside_padded_pictures(self, remainder):
+        spec = "decode|keep('image', 'boxes', 'labels')|pad_batch('image')|ragged_objects"
+        options = {"batch_size": 3, "on_error": "skip", "remainder": remainder}
+        batches = list(tfext.load(Scenes(8, bad=[1]), preprocess=spec, **options))
+        self.assertEqual(
+            [len(batch["image"]) for batch in batches],
+            {"keep": [2, 3, 2], "drop": [3, 3]}[remainder],
+        )
+        rows = [row for batch in batches for row in batch["boxes"].to_list()]
+        self.assertEqual(
+            rows, [scene(n)["boxes"].tolist() for n in (0, 2, 3, 4, 5, 6, 7)][: len(rows)]
+        )
+
+
+class TilesTest(support.TestCase):
+    @parameterized.parameters("tiles(20, 13)", "pad_to(64)|flip_ud(1)|tiles((32, 16))|rot90(1)")
+    def test_maps_and_logits_are_stitched(self, spec):
+        made = run(spec, {"image": RGB, "mask": RGB[..., :1]}, roles={})
+        self.assertSame(tfext.to_original(made["mask"][..., 0], spec, (45, 70)), RGB[..., 0])
+        logits = tf.cast(made["image"], tf.float32)
+        back = tf.function(lambda x, size: tfext.to_original(x, spec, size, Logits()))
+        self.assertWithin(back(logits, tf.constant([45, 70])), RGB, 1e-3)
+
+    def test_overlaps_take_the_mean_or_the_nearest_middle(self):
+        tiles = np.ones((2, 2, 4, 1), np.float32) * np.float32([1, 3])[:, None, None, None]
+        spec = "tiles((4, 8), 4)"  # The predictions have half of their resolution.
+        means = tfext.to_original(tiles, spec, (4, 12), Logits())
+        self.assertSame(means[0, :, 0], [1] * 4 + [2] * 4 + [3] * 4)
+        self.assertSame(tfext.to_original(tiles, spec, (4, 12))[0, :, 0], [1] * 6 + [3] * 6)
+        with self.assertFails("makes 3 tiles of this size, but the prediction has 2"):
+            tfext.to_original(tiles, spec, (4, 13))
+
+    @parameterized.parameters("", "pad_objects(5)|")
+    def test_objects_go_into_tiles_and_come_back(self, start):
+        given, spec = scene(2, (30, 40)), f"decode|resize((60, 80), 'nearest')|{start}tiles(40, 30)"
+        made = support.traced(tfext.pipeline(spec, roles=ROLES), given)(given)
+        back = tfext.to_original(made["boxes"], spec, (30, 40), Boxes("xyxy"))
+        corners = [(x, y) for y in (0, 10) for x in (0, 15, 20)]
+        for tile, corner in enumerate(corners):
+            cut = np.clip(given["boxes"], corner * 2, np.add(corner * 2, 20))
+            kept = (cut[:, 2:] > cut[:, :2]).all(axis=1)
+            self.assertSame(made["labels"][tile][: kept.sum()], given["labels"][kept])
+            self.assertWithin(back[tile][: kept.sum()], cut[kept], 1e-4)
+            for box, mask in zip(made["boxes"][tile][: kept.sum()], made["masks"][tile]):
+                self.assertSame(box, support.bounds(mask))
+
+
+if __name__ == "__main__":
+    support.main()
