@@ -102,7 +102,7 @@ bench: .venv/installed .venv-peers/installed
 	$(PYTHON) -m venv .venv-peers
 	-.venv-peers/bin/pip install --quiet numpy torch==2.14.1 torchvision==0.29.1
 	-.venv-peers/bin/pip install --quiet absl-py albumentations dataio-rs grain timm transformers webdataset
-	-.venv-peers/bin/pip install --quiet ultralytics-opencv-headless
+	-.venv-peers/bin/pip install --quiet torchcodec ultralytics-opencv-headless
 	-.venv-peers/bin/pip install --quiet nvidia-dali-cuda120
 	-.venv-peers/bin/pip install --quiet mindspore
 	touch $@

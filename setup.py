@@ -74,8 +74,10 @@ setup(
         "cloud": ["obstore>=0.12"],
         "coco": ["pycocotools"],
         "hf": ["huggingface_hub>=0.25", "tokenizers<1"],
+        "video": ["av>=18.1"],
         "dev": [
             "auditwheel; sys_platform == 'linux'",
+            "av>=18.1",
             "build",
             "dill",
             "import-linter",
@@ -84,6 +86,7 @@ setup(
             "obstore>=0.12",
             "patchelf; sys_platform == 'linux'",
             "pillow>=13",  # The oracle of resizing, whose order of passes changed then.
+            "psutil",
             "pycocotools",
             "pytest",
             "pytest-xdist",

@@ -20,6 +20,7 @@ NAMES = {
     "big_vision": "big_vision",
     "timm": "timm",
     "transformers": "transformers",
+    "torchcodec": "TorchCodec",
     "ultralytics": "Ultralytics",
     "webdataset": "webdataset",
 }

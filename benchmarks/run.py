@@ -50,6 +50,7 @@ _WITHOUT_TENSORFLOW = (
     "grain",
     "mindspore",
     "timm",
+    "torchcodec",
     "torchvision",
     "transformers",
     "ultralytics",

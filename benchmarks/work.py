@@ -12,6 +12,7 @@ import numpy as np
 CROP, SHORT_SIDE = 224, 256
 BATCH, CLASSES = 64, 102
 STEP_BATCH = 4
+CLIP_FRAMES, CLIP_STRIDE = 16, 4
 
 # Endlessly: how many examples were just made, and for the first at least, an array of them.
 Steps = Iterator[tuple[int, Any]]
@@ -122,6 +123,7 @@ ROWS = {
         "YOLO: mosaic, warp and HSV at 640", "yolo", ("ultralytics",), **_TRAINING, batch=16
     ),
     "segmentation": Row("VOC segmentation", "segmentation", _FAST[:2], True, batch=16),
+    "video": Row("Video clips: 16 frames at 224", "video", ("torchcodec",), **_TRAINING, batch=4),
     "step": Row("KITTI-STEP training, one frame", "step_training", _DEEPLAB2, training=True),
     "step_two": Row(
         "KITTI-STEP training, two frames", "step_training", _DEEPLAB2, True, two_frames=True
@@ -201,6 +203,10 @@ class Files:
 
     def masked(self) -> list[tuple[str, ...]]:
         return list(zip(*(sorted(map(str, folder.iterdir())) for folder in self.voc)))
+
+    @property
+    def video(self) -> str:
+        return str(self.real / "video/nasa_256p.mp4")
 
     @property
     def step_tree(self) -> Path:

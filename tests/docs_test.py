@@ -1,5 +1,6 @@
 """The manual's examples run, and its tables agree with the code."""
 
+import contextlib
 import inspect
 import re
 import runpy
@@ -25,7 +26,9 @@ class DocsTest(support.ManualTestCase):
     @parameterized.parameters(p for p in PAGES if "```python" in text(p) and p not in APART)
     def test_examples(self, page):
         self.run_examples(text(page), page)
-        for line in re.findall(r"^tfext (stq .*|show .*gif)", text(page), re.MULTILINE):
+        for line in re.findall(
+            r"^tfext (stq .*|submission .*|show .*gif)", text(page), re.MULTILINE
+        ):
             self.assertIsNone(support.run_command(*shlex.split(line))[1], line)
 
     @support.slow
@@ -47,6 +50,15 @@ class DocsTest(support.ManualTestCase):
         for step in (scores.evaluate, scores.accumulate, scores.summarize):
             step()
         self.assertWithin(scores.stats[:3], [1, 1, 1], 1e-9)
+
+    def test_the_step_pages_scores_hold_on_real_frames(self):
+        root = self.real("kitti_step")
+        (code,) = re.findall(r"(?s)```python\n(stq, pq = .*?)```", text("docs/step.md"))
+        with contextlib.chdir(support.folder()):
+            exec(
+                code.replace('"kitti", "val"', f'{str(root)!r}, "train"'), names := {"tfext": tfext}
+            )
+        self.assertGreater(min(names["stq"].result()["STQ_per_seq"]), 0.9)
 
     def test_the_mindspore_table(self):
         rows = re.findall(

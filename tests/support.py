@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import functools
 import gc
-import importlib
+import importlib.util
 import io
 import json
 import os
@@ -124,6 +124,11 @@ def _manuals_folder():
     (home / "yolo/labels/train").mkdir(parents=True)
     (home / "yolo/labels/train/0.txt").write_text("0 0.4 0.4 0.5 0.3")
     (home / "yolo/data.yaml").write_text("train: images/train\nnames: [car]")
+    if importlib.util.find_spec("av"):  # The frameworks' environment does without.
+        from tests.videos import write
+
+        for name in ("run", "walk"):
+            write(home / "videos" / name / "a.mp4")
     shutil.copytree(numbered_files(5, 5), home / "records")
     for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
         tfext.load(name, "train", manual_dir=home / files)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tfext.sources.tar.webdataset import Tar
     from tfext.sources.tfrecord.records import Records
     from tfext.sources.tfrecord.schema import Schema
+    from tfext.sources.video.videos import Videos
 
 __all__ = [
     "Clips",
@@ -48,6 +49,7 @@ __all__ = [
     "TFRecordDataset",
     "Table",
     "Tar",
+    "Videos",
     "Voc",
     "Yolo",
     "load",
@@ -79,6 +81,7 @@ _HOMES = {
     "TFRecordDataset": "compat.mindspore",
     "Table": "sources.table.rows",
     "Tar": "sources.tar.webdataset",
+    "Videos": "sources.video.videos",
     "Voc": "sources.detection.voc",
     "Yolo": "sources.detection.yolo",
     "load": "loader.load",

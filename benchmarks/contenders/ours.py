@@ -90,6 +90,11 @@ def segmentation(row: work.Row, files: work.Files) -> work.Steps:
     return common.images(batches(row, photos, tfext.pipeline(spec, masks={"mask": 255})))
 
 
+def video(row: work.Row, files: work.Files) -> work.Steps:
+    clips = tfext.Videos(files.video, work.CLIP_FRAMES, stride=work.CLIP_STRIDE)[[0] * 960]
+    return common.images(batches(row, clips, "inception_crop(224, 30, antialias=True)|flip_lr"))
+
+
 def tiny_records(row: work.Row, files: work.Files) -> work.Steps:
     columns = {"id": {"type": "int64", "rank": 0}, "values": {"type": "float32", "shape": [4]}}
     records = tfext.Records(files.tiny, {"columns": columns})

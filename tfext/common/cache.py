@@ -14,6 +14,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO
 
+import google_crc32c
 import numpy as np
 
 from tfext import storage
@@ -39,7 +40,17 @@ def arrays(
     others: Sequence[storage.Stat] = (),
 ) -> Arrays:
     """What `make` gives, made anew only once the file has changed, or any of the `others`."""
-    where, identity = place(kind, path), _identity(path, stat, others)
+    return _made_once(place(kind, path), _identity(path, stat, others), make)
+
+
+def of_content(kind: str, path: str, content: bytes, make: Callable[[], Arrays]) -> Arrays:
+    """`arrays`, for a file whose bytes are at hand."""
+    return _made_once(
+        place(kind, path), np.array([len(content), google_crc32c.value(content)]), make
+    )
+
+
+def _made_once(where: str, identity: np.ndarray, make: Callable[[], Arrays]) -> Arrays:
     if (kept := _kept(where, identity)) is None:
         kept = made = make()
         try:

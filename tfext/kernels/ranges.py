@@ -55,8 +55,16 @@ def fetched(
     try:
         results = storage.read_ranges(requests, in_flight)
     except Exception as error:  # Raised from here, it would be lost or taken for one record's.
-        return [f"is unreadable ({str(error).rstrip('.')}). {UNSKIPPABLE}"] * len(requests)
-    return [r if isinstance(r, bytes) else f"is unreadable ({r.strerror})" for r in results]
+        return [_fatal(error)] * len(requests)
+    return [each if isinstance(each, bytes) else note_on(each) for each in results]
+
+
+def note_on(error: OSError) -> str:
+    return f"is unreadable ({error.strerror})" if storage.is_own_fault(error) else _fatal(error)
+
+
+def _fatal(error: Exception) -> str:
+    return f"is unreadable ({str(error).rstrip('.')}). {UNSKIPPABLE}"
 
 
 @ctypes.CFUNCTYPE(None, _ADDRESS)

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-_VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg")
 _BY_ENDING = {
-    _VIDEOS: "a video. Extract its frames",
     (".zip", ".7z", ".rar"): "an archive. Unpack it",
     (".npy", ".npz", ".h5", ".hdf5", ".mat", ".pkl", ".pt"): "stored arrays. Load them into a dict",
     (".xlsx", ".xls", ".ods"): "a spreadsheet. Save it as a CSV",

@@ -24,6 +24,8 @@ from tfext.sources.table.arrow import EXTENSIONS
 from tfext.sources.table.rows import Table
 from tfext.sources.tar.webdataset import Tar, is_tar
 from tfext.sources.tfrecord.records import SCHEMA_FILE, Records
+from tfext.sources.video import catalogue
+from tfext.sources.video.videos import Videos
 from tfext.step import tree
 
 TFDS_INFO_FILE = "dataset_info.json"
@@ -41,6 +43,7 @@ class Hints(NamedTuple):
     files: str | None = None  # Such as "image=file_name,mask=mask_file".
     benchmark: str | None = None
     unpaired: str = "error"
+    clip: int | None = None  # The frames of a clip, if it is of videos.
 
 
 @dataclasses.dataclass
@@ -250,6 +253,29 @@ def _labelme(at: Place) -> Source:
     return labelme.LabelMe(at.path, masks=_draws_masks(at), unpaired=at.hints.unpaired)
 
 
+def _are_videos(at: Place) -> bool:
+    """Without a clip's length, a tar file or a table of them is read as any other."""
+    if not at.is_folder:
+        return (
+            catalogue.lies_in_file(at.path)
+            if at.hints.clip and storage.exists(at.path)
+            else catalogue.is_video(at.names[0])
+        )
+    videos, stills = (
+        sum(map(test, at.glimpse)) for test in (catalogue.is_video, pictures.is_picture)
+    )
+    if not at.hints.clip:
+        return videos > stills == 0
+    tars = [storage.join(at.path, name) for name in storage.children(at.path) if is_tar(name)]
+    return videos >= max(stills, 1) or any(map(catalogue.lies_in_file, tars[:1]))
+
+
+def _videos(at: Place) -> Source:
+    if at.hints.clip is None:
+        raise ValueError(f"{at.path}: a video is read in clips. Use tfext.Videos(path, length).")
+    return Videos(at.path, at.hints.clip, repeat_last=True)
+
+
 def _refuse(at: Place) -> None:
     raise ValueError(
         f"{at.path}: tfext does not read what it holds, which is {foreign.described(at.names)}."
@@ -282,6 +308,7 @@ KINDS = (
         _whole(_labelme),
     ),
     Kind("coco", lambda at: at.is_folder and _annotations(at), _whole(_coco)),
+    Kind("videos", _are_videos, _whole(_videos)),
     Kind("pictures", _has_pictures, _whole(_pictures)),
     Kind("tar", lambda at: any(map(is_tar, at.names)), _tars),
     Kind("table", _is_table, _tables),

@@ -15,6 +15,7 @@ from tfext.sources.table.arrow import EXTENSIONS
 from tfext.sources.table.rows import Table
 from tfext.sources.tar.webdataset import is_tar
 from tfext.sources.tfrecord.records import SCHEMA_FILE
+from tfext.sources.video.catalogue import is_video
 from tfext.step import tree
 
 
@@ -54,7 +55,11 @@ def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
     """A word that is both a TFDS name and a folder here is the name, unless that holds a build."""
     if not isinstance(what, str) or storage.is_url(what) or ".tfrec" in what.lower():
         return True
-    if is_tar(what) or what.lower().endswith((*EXTENSIONS, ".json", ".yaml", ".yml")):
+    if (
+        is_tar(what)
+        or is_video(what)
+        or what.lower().endswith((*EXTENSIONS, ".json", ".yaml", ".yml"))
+    ):
         return True
     if not re.fullmatch(r"\w[^*?\[{]*?(:[\d.*]+)?", what):
         return True

@@ -12,6 +12,7 @@ COMMANDS = {
     "bench": "Time a pipeline stage by stage, and name its bottleneck.",
     "build_step_data": "Convert STEP data to DeepLab2's records.",
     "stq": "Score predicted panoptic PNGs against the true ones.",
+    "submission": "Check predicted panoptic PNGs against a split's frames, and pack them.",
 }
 
 

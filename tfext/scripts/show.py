@@ -9,7 +9,9 @@ from absl import flags
 from tfext.scripts.support.command import Command
 from tfext.scripts.support.dataset import HELP, DatasetFlags
 
-COMMAND = Command("show", f"{__doc__}{HELP}It may also be a folder of panoptic maps.\n", "DATASET")
+COMMAND = Command(
+    "show", f"{__doc__}{HELP}It may also be a folder of panoptic maps, or videos.\n", "DATASET"
+)
 _DATASET = DatasetFlags(COMMAND.flags, __name__)
 _OUTPUT = flags.DEFINE_string(
     "output", "sheet.png", "The picture to write. A .gif is an animation.", COMMAND.flags
@@ -22,6 +24,7 @@ _SEED = flags.DEFINE_integer(
 _WIDTH = flags.DEFINE_integer("width", 1200, "Of the picture.", 100, 8000, COMMAND.flags)
 _COLUMNS = flags.DEFINE_integer("columns", None, "Tiles in a row.", 1, 100, COMMAND.flags)
 _SEQUENCE = flags.DEFINE_string("sequence", None, "The one sequence_id to draw.", COMMAND.flags)
+_VIDEO_FRAMES = 6
 _CLIP = flags.DEFINE_integer("clip", None, "Draw clips of so many frames.", 1, 100, COMMAND.flags)
 _PREDICTIONS = flags.DEFINE_string(
     "predictions", None, "<sequence>/<frame>.png maps to put beside the truth.", COMMAND.flags
@@ -49,15 +52,20 @@ def _drawn(dataset: str) -> Iterator[Any]:
     from tfext.loader.export import NotesRoles
     from tfext.scripts.support import predictions
     from tfext.scripts.support.tiles import Painter
-    from tfext.step import benchmarks
+    from tfext.sources.folder import Folder
+    from tfext.sources.frame_folder import FrameFolder
+    from tfext.step import benchmarks, ids
+    from tfext.storage import as_path
 
-    named, wide = _DATASET.hints.given().benchmark, {"divisor": benchmarks.PNG_INSTANCES}
+    named, wide = _DATASET.hints.given().benchmark, {"divisor": ids.PNG_INSTANCES}
     benchmark = benchmarks.Benchmark.of(named or benchmarks.KITTI)
     if predictions.holds_maps(dataset, benchmark):
         painter = Painter(facts=benchmarks.metadata(benchmark) | wide)
         return map(painter.tiles, predictions.Maps(dataset, benchmark).alone(_SEQUENCE.value))
 
-    source = _DATASET.open(dataset)
+    source = _DATASET.open(dataset, _CLIP.value or _VIDEO_FRAMES)
+    if _CLIP.value and isinstance(source, Folder):
+        source = FrameFolder(as_path(dataset))
     facts = {**source.facts.panoptic, **(benchmarks.metadata(benchmark) if named else {})}
     noted = NotesRoles()
     examples = _examples(source, noted)
@@ -75,7 +83,7 @@ def _examples(source: Any, noted: Any) -> Iterator[Any]:
 
     if _SEQUENCE.value is not None:
         source = source[source.column("sequence_id") == _SEQUENCE.value.encode()]
-    if _CLIP.value:
+    if _CLIP.value and not isinstance(source, tfext.Videos):
         source = tfext.Clips(source, _CLIP.value, shift=_CLIP.value)
     # What would end the pipeline only lays out a batch.
     steps = [

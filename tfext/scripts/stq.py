@@ -1,6 +1,5 @@
 """Scores predicted panoptic PNGs against the true ones. Both are <sequence>/<frame>.png."""
 
-import dataclasses
 import json
 import warnings
 from typing import Any
@@ -24,8 +23,9 @@ _JSON = flags.DEFINE_string("json", None, "A file to write every score to.", COM
 @COMMAND.main
 def main() -> None:
     from tfext import storage
+    from tfext.step import benchmarks
 
-    benchmark = _benchmark()
+    benchmark = benchmarks.widened(benchmarks.Benchmark.of(_BENCHMARK.value))
     result = _scores(benchmark)
     columns = [result[f"{name}_per_seq"] for name in ("ID", "Length", "STQ", "AQ", "IoU")]
     print(f"{'sequence':<12} {'frames':>6} {'STQ':>9} {'AQ':>9} {'IoU':>9}")
@@ -43,14 +43,6 @@ def main() -> None:
     if _JSON.value:
         result["class_names"] = benchmark.class_names
         storage.write(_JSON.value, f"{json.dumps(result, indent=2)}\n".encode())
-
-
-def _benchmark() -> Any:
-    """With a divisor that holds any track id which a PNG can."""
-    from tfext.step import benchmarks
-
-    known = benchmarks.Benchmark.of(_BENCHMARK.value)
-    return dataclasses.replace(known, divisor=benchmarks.PNG_INSTANCES)
 
 
 def _scores(benchmark: Any) -> dict[str, Any]:

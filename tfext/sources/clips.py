@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfext.engine.checks import Checks, Verdict, named, worst
 from tfext.engine.fields import Example, is_same
 from tfext.engine.roles import DEFAULTS, Image, Mask
 from tfext.sources.facts import NO_SEEKING
+from tfext.sources.frame_folder import FrameFolder
 from tfext.sources.reading import Reading
 from tfext.sources.source import IndexMap, Source
 
@@ -21,16 +23,19 @@ class Clips(IndexMap):
     """Every field of `source` gains a time axis. No clip crosses a sequence or a missing frame.
 
     Args:
-      source: Frames with a `sequence_id`, and a `frame_id` that is their number.
+      source: Frames with a `sequence_id`, and a `frame_id` that is their number. Or a folder
+        with a subfolder of numbered frames for each video, and perhaps one for each class above.
       length: The frames of a clip.
       stride: From one frame of a clip to its next.
       shift: From one clip's first frame to the next clip's.
     """
 
-    def __init__(self, source: Source, length: int, stride: int = 1, *, shift: int = 1) -> None:
+    def __init__(self, source: Any, length: int, stride: int = 1, *, shift: int = 1) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = FrameFolder(arguments.path("source", source))
         if not isinstance(source, Source):
             raise TypeError(
-                f"source must be what tfext.source gives, not {arguments.shown(source)}."
+                f"source must be a folder or a tfext.Source, not {arguments.shown(source)}."
             )
         super().__init__(source)
         self._length = arguments.integer("length", length, 1, 10_000)

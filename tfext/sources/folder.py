@@ -20,9 +20,6 @@ from tfext.sources.texts import as_texts
 from tfext.sources.unpaired import allow
 
 _METADATA = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
-_NO_CLASS = re.compile(
-    r"(?i)(jpeg)?images?|imgs?|jpe?g|photos|data|masks?|labels?|annotations?|segmim|segmentation\w*"
-)
 
 
 class Folder(Listed):
@@ -87,12 +84,8 @@ class Folder(Listed):
         files = {"image": strings(kept)}
         self.class_names = list(class_names or (table.class_names if table else ()))
         if "label" not in columns and not (table and any(os.sep not in name for name in names)):
-            start = (
-                0 if names[0].split(os.sep)[0] in self.class_names else len(self._wrapping(names))
-            )
-            if class_names is None:
-                self.class_names = self._classes(names, start)
-            columns |= {"label": self._labels(kept, start)} if self.class_names else {}
+            self.class_names, labels = classes.by_subfolders(self._root, names, kept, class_names)
+            columns |= labels
         self._has_captions = bool(captions)
         if captions:
             files["text"] = strings(captions.get(name, "") for name in kept)
@@ -152,42 +145,6 @@ class Folder(Listed):
             if rows.setdefault(os.path.normpath(name), row) != row:
                 raise ValueError(f"{table.name}: {name} has two rows.")
         return rows
-
-    def _wrapping(self, names: list[str]) -> str:
-        """The folders, such as train/images/, that hold every picture and are no class."""
-        start = ""
-        for part in os.path.commonpath([os.path.dirname(n) for n in (names[0], names[-1])]).split(
-            os.sep
-        ):
-            if not (_NO_CLASS.fullmatch(part) or splits.of_folders([part])):
-                break
-            start += part + os.sep
-        return start
-
-    def _classes(self, names: list[str], start: int) -> list[str]:
-        root = self._path(names[0][:start]).rstrip(os.sep) or os.sep
-        splits.require_one(root, splits.of_folders(storage.subfolders(root)) if start else {})
-        found = classes.of_folder(root, [name[start:] for name in names])
-        if sum(bool(_NO_CLASS.fullmatch(name)) for name in found) > max(len(found) / 2, 1):
-            raise ValueError(
-                f"{root}: its subfolders {', '.join(found)} do not look like classes. Name one of "
-                "them, use tfext.MaskFolder for pictures with masks, or give class_names=."
-            )
-        return found
-
-    def _labels(self, names: list[str], start: int) -> tf.Tensor:
-        labels = {
-            arguments.text("each of class_names", n): i for i, n in enumerate(self.class_names)
-        }
-        folders = [name[start:].split(os.sep)[0] for name in names]
-        for name in (name for name, folder in zip(names, folders) if folder not in labels):
-            if os.sep in name[start:]:
-                raise ValueError(f"{self._root}: the folder of {name} is not in class_names.")
-            raise ValueError(
-                f"{self._root}: {name} lies beside the class subfolders, so it has no label. "
-                "Move it into one, or away."
-            )
-        return tf.constant([labels[folder] for folder in folders], tf.int64)
 
 
 def _stem(name: str) -> str:

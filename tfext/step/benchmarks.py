@@ -6,12 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfext import storage
 from tfext.common import arguments
 from tfext.ops.geometry import sides
 from tfext.ops.panoptic import DIVISOR, VOID_CLASS
-
-PNG_INSTANCES = 2**16
+from tfext.step import ids
 
 # Cityscapes' classes and colours, which both benchmarks take theirs from.
 COLOURS = {
@@ -89,6 +90,10 @@ class Benchmark:
             keys = ", ".join(field.name for field in dataclasses.fields(Benchmark))
             raise ValueError(f"{path}: not a JSON object of {keys}. {error}") from None
 
+    def split(self, panoptic: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The class and the instance of each id, also of a tracker's long ones."""
+        return ids.split(panoptic, self.divisor)
+
     @property
     def void_id(self) -> int:
         return self.void_label * self.divisor
@@ -137,6 +142,11 @@ MOTCHALLENGE = Official(
 OFFICIAL = {benchmark.name: benchmark for benchmark in (KITTI, MOTCHALLENGE)}
 # Where none is named, any class will do. Class 0 is stuff nearly everywhere.
 UNKNOWN = Benchmark("any", [f"class {n}" for n in range(VOID_CLASS)], range(1, VOID_CLASS), 1)
+
+
+def widened(benchmark: Benchmark) -> Benchmark:
+    """With a divisor that holds any instance which a PNG can."""
+    return dataclasses.replace(benchmark, divisor=ids.PNG_INSTANCES)
 
 
 def or_unknown(benchmark: Any) -> Benchmark:

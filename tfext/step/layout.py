@@ -97,17 +97,17 @@ class Frames:
         self.splits |= {"train": train, "val": val}
 
 
-def find_frames(root: str, scratch: str) -> Frames:
-    """The frames below `root`, of any benchmark or of none."""
-    names = [name for benchmark in OFFICIAL.values() for name in benchmark.archive_names]
-    return Frames(archives.scan(root, names, scratch), root)
+def find_frames(root: str, scratch: str, benchmark: Benchmark | None = None) -> Frames:
+    """The frames below `root`; by default of any benchmark or of none."""
+    names = [name for official in OFFICIAL.values() for name in official.archive_names]
+    return Frames(archives.scan(root, names, scratch), root, benchmark)
 
 
-def read_frames(root: str, scratch: str) -> Frames:
+def read_frames(root: str, scratch: str, benchmark: Benchmark | None = None) -> Frames:
     """`find_frames`, where there must be frames."""
     if not storage.exists(root):
         raise ValueError(f"{root}: there is no such folder.")
-    tree = find_frames(root, scratch)
+    tree = find_frames(root, scratch, benchmark)
     if not tree.splits:
         raise ValueError(
             f"{root}: there are no frames in it. Expected images/<split>/<sequence>/<frame>.png, "

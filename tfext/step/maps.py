@@ -17,15 +17,20 @@ from tfext.kernels import codecs, library
 from tfext.kernels.decoding import Decoding
 from tfext.ops.panoptic import LIKELY_CAUSES
 from tfext.step import benchmarks
-from tfext.step.benchmarks import PNG_INSTANCES, Benchmark
+from tfext.step.benchmarks import Benchmark
+from tfext.step.ids import PNG_INSTANCES, joined
 from tfext.step.layout import Frame
 
 Doubt = Callable[[str], Any]
 
 
 def read_panoptic_png(path: str | os.PathLike[str], benchmark: Any = None) -> np.ndarray:
-    """The map as HxW int32 ids: class x 1000, or the benchmark's divisor, + instance."""
-    return read_map(Entry(arguments.path("path", path)), benchmarks.or_unknown(benchmark))
+    """The map as HxW int32 ids: class x 1000, or the benchmark's divisor, + instance.
+
+    With a benchmark, an instance from the divisor up gets the long id that its tracker would give.
+    """
+    entry, known = Entry(arguments.path("path", path)), benchmarks.or_unknown(benchmark)
+    return read_map(entry, known, long_ids=benchmark is not None)
 
 
 def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any, benchmark: Any = None) -> None:
@@ -34,7 +39,7 @@ def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any, benchmark: A
     ids = ids[..., 0] if ids.ndim == 3 and ids.shape[2] == 1 else ids
     if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
         raise ValueError(f"{path}: panoptic must be integer HxW, not {ids.dtype} {ids.shape}.")
-    classes, instances = np.divmod(ids.astype(np.int64), benchmarks.or_unknown(benchmark).divisor)
+    classes, instances = benchmarks.or_unknown(benchmark).split(ids)
     if (wrong := ids[(classes < 0) | (classes > 255)]).size:
         raise ValueError(f"{path}: the id {wrong[0]} has no class from 0 to 255.")
     if instances.max() >= PNG_INSTANCES:
@@ -44,7 +49,9 @@ def write_panoptic_png(path: str | os.PathLike[str], panoptic: Any, benchmark: A
     storage.write(path, png.getvalue())
 
 
-def read_map(entry: Entry, benchmark: Benchmark, doubt: Doubt | None = None) -> np.ndarray:
+def read_map(
+    entry: Entry, benchmark: Benchmark, doubt: Doubt | None = None, long_ids: bool = False
+) -> np.ndarray:
     """It refuses ids that the benchmark cannot have, and tells `doubt` of unlikely ones."""
     data, divisor, void = entry.read(), benchmark.divisor, benchmark.void_label
     with image_files.opened(entry, data) as image:
@@ -54,7 +61,7 @@ def read_map(entry: Entry, benchmark: Benchmark, doubt: Doubt | None = None) -> 
                 f"instance in green and blue. This is a {image.format} in mode {image.mode}."
             )
         classes, instances, lengths = _runs(_colours(data, image))
-    if (largest := instances.max()) >= divisor:
+    if (largest := instances.max()) >= divisor and not long_ids:
         raise ValueError(
             f"{entry.path}: instance id {largest} does not fit below the divisor {divisor}. Give a "
             "Benchmark with a larger one."
@@ -73,7 +80,9 @@ def read_map(entry: Entry, benchmark: Benchmark, doubt: Doubt | None = None) -> 
             f"{os.path.dirname(entry.path)}: in its maps, class {odd[0]} has instance ids but is "
             f"not a thing. {LIKELY_CAUSES}"
         )
-    return np.repeat(classes * divisor + instances, lengths).reshape(image.height, image.width)
+    return np.repeat(joined(classes, instances, divisor), lengths).reshape(
+        image.height, image.width
+    )
 
 
 def _colours(data: bytes, image: Image.Image) -> np.ndarray:

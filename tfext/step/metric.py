@@ -11,12 +11,18 @@ import numpy as np
 from tfext.common import arguments
 from tfext.ops.panoptic import DIVISOR, VOID_CLASS
 from tfext.step.benchmarks import Benchmark
+from tfext.step.ids import split
 
 Overlaps = collections.Counter[tuple[int, int]]
 
+_ID_COUNT = 2**31
+
 
 class Metric:
-    """Ids are class x `divisor` + instance. Frames can come in any order and on any worker."""
+    """Ids are class x `divisor` + instance, or a tracker's long ones.
+
+    Frames can come in any order and on any worker.
+    """
 
     def __init__(
         self,
@@ -30,7 +36,7 @@ class Metric:
         self._void = arguments.integer("ignore_label", ignore_label, 0)
         self._divisor = arguments.integer("divisor", divisor, 1)
         self._id_count = (max(num_classes - 1, ignore_label) + 1) * self._divisor
-        if self._id_count > 2**31:
+        if self._id_count > _ID_COUNT:
             raise ValueError(f"With divisor={divisor}, ids would not fit in an int32.")
         self.reset_state()
 
@@ -83,21 +89,29 @@ class Metric:
         starts[1:] |= prediction[1:] != prediction[:-1]
         runs = np.flatnonzero(starts)
         true_ids = self._checked("y_true", truth[runs])
-        pairs = true_ids * self._id_count + self._checked("y_pred", prediction[runs])
+        pairs = true_ids * _ID_COUNT + self._checked("y_pred", prediction[runs])
         distinct, inverse = np.unique(pairs, return_inverse=True)
         sizes = (
             np.diff(runs, append=truth.size) if weights is None else np.add.reduceat(weights, runs)
         )
-        keys = (divmod(pair, self._id_count) for pair in distinct.tolist())
+        keys = (divmod(pair, _ID_COUNT) for pair in distinct.tolist())
         return +collections.Counter(dict(zip(keys, np.bincount(inverse, sizes).tolist())))
+
+    def _split(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
+        return split(ids, self._divisor, self._id_count // self._divisor)
+
+    def _classes(self, overlaps: Overlaps) -> dict[int, int]:
+        """Of each id."""
+        ids = list({id for pair in overlaps for id in pair})
+        return dict(zip(ids, self._split(ids)[0].tolist()))
 
     def _checked(self, name: str, ids: np.ndarray) -> np.ndarray:
         ids = ids.astype(np.int64)
-        classes = ids // self._divisor
+        classes = self._split(ids)[0]
         wrong = ids[(ids < 0) | ((classes >= self._num_classes) & (classes != self._void))]
         if wrong.size:
             raise ValueError(
-                f"{name} holds the id {wrong[0]}, of class {wrong[0] // self._divisor}. Ids are "
+                f"{name} holds the id {wrong[0]}, of class {self._split(wrong[0])[0]}. Ids are "
                 f"class x {self._divisor} + instance, with a class below {self._num_classes} or "
                 f"{self._void} for void."
             )

@@ -40,19 +40,20 @@ class PQ(Metric):
 
     def _add(self, sequence: Hashable, overlaps: Overlaps) -> None:
         true_sizes, predicted_sizes = totals(overlaps)
-        divisor, void = self._divisor, self._void * self._divisor
+        classes, void = self._classes(overlaps), self._void * self._divisor
         missed = set(true_sizes)
         # A prediction that lies mostly on void is not held against the model.
         invented = {id for id, size in predicted_sizes.items() if overlaps[void, id] <= size / 2}
         for (true, predicted), shared in overlaps.items():
-            if true // divisor == predicted // divisor != self._void:
+            if classes[true] == classes[predicted] != self._void:
                 seen = predicted_sizes[predicted] - overlaps[void, predicted]
                 if (iou := shared / (true_sizes[true] + seen - shared)) > 0.5:
-                    self._matches[true // divisor].append(iou)
+                    self._matches[classes[true]].append(iou)
                     missed.remove(true)
                     invented.discard(predicted)
-        classes = (id // divisor for id in (*missed, *invented))
-        self._misses.update(c for c in classes if c != self._void)
+        self._misses.update(
+            c for c in map(classes.__getitem__, (*missed, *invented)) if c != self._void
+        )
 
     def _merge(self, other: Self) -> None:
         self._misses.update(other._misses)

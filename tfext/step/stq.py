@@ -45,11 +45,13 @@ class STQ(Metric):
         return {"STQ": math.sqrt(aq * iou), "AQ": aq, "IoU": iou}
 
     def _track_scores(self, overlaps: Overlaps) -> list[float]:
+        classes = self._classes(overlaps)
+
         def is_thing(id: int) -> bool:
-            return id // self._divisor in self._things
+            return classes[id] in self._things
 
         def is_crowd(id: int) -> bool:
-            return is_thing(id) and id % self._divisor == 0
+            return is_thing(id) and id == classes[id] * self._divisor
 
         counted = {pair: pixels for pair, pixels in overlaps.items() if not is_crowd(pair[0])}
         true_sizes, predicted_sizes = totals(counted)
@@ -63,9 +65,10 @@ class STQ(Metric):
     def _class_ious(self, sequences: list[Overlaps]) -> dict[int, float]:
         confusion: Overlaps = collections.Counter()
         for overlaps in sequences:
+            classes = self._classes(overlaps)
             for (true, predicted), pixels in overlaps.items():
-                if true // self._divisor != self._void:
-                    confusion[true // self._divisor, predicted // self._divisor] += pixels
+                if classes[true] != self._void:
+                    confusion[classes[true], classes[predicted]] += pixels
         true_sizes, predicted_sizes = totals(confusion)
         sizes = true_sizes + predicted_sizes
         return {c: confusion[c, c] / (size - confusion[c, c]) for c, size in sorted(sizes.items())}

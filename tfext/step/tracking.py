@@ -12,12 +12,14 @@ import tensorflow as tf
 from tfext.common import arguments
 from tfext.ops.panoptic import DIVISOR, heatmap
 from tfext.step.benchmarks import Benchmark
+from tfext.step.ids import PNG_INSTANCES, joined, split
 from tfext.step.metric import as_ids, plain
 
 
 @dataclasses.dataclass(eq=False)
 class _Instance:
     id: int
+    label: int  # Its class.
     pixels: np.ndarray  # Places in the flattened frame.
     width: int  # Of that frame.
     missed: int = 0  # As a track: in how many frames since.
@@ -71,14 +73,21 @@ class Tracker:
         self._sigma = arguments.number("sigma", sigma, 0.1, 256)
         self._nearest_first = arguments.boolean("nearest_first", nearest_first)
         self._sequence: Hashable = None
+        self._id_limit = self._divisor
         self._size: tuple[int, ...] = (1, 1)
         self.reset()
 
     @classmethod
     def of(cls, benchmark: Any, **options: Any) -> Self:
-        """For a `Benchmark`, its name or its JSON file."""
+        """For a `Benchmark`, its name or its JSON file. It follows up to 65,535 tracks.
+
+        From the divisor up they get long ids, which the metrics, the PNG writer and
+        `Benchmark.split` know.
+        """
         known = Benchmark.of(benchmark)
-        return cls(known.things, divisor=known.divisor, **options)
+        tracker = cls(known.things, divisor=known.divisor, **options)
+        tracker._id_limit = max(known.divisor, PNG_INSTANCES)
+        return tracker
 
     def reset(self) -> None:
         self._tracks: list[_Instance] = []
@@ -117,14 +126,19 @@ class Tracker:
             matches = list(self._by_overlap(instances, ids.size))
         else:
             matches = list(self._by_motion(instances, np.asarray(motion, np.float32)))
-        if self._count + sum(track is None for _, track in matches) >= self._divisor:
+        if self._count + sum(track is None for _, track in matches) >= self._id_limit:
+            holder, advice = "the divisor", "Use Tracker.of(benchmark), and reset()"
+            if self._id_limit > self._divisor:
+                holder, advice = "a PNG", "Call reset()"
             raise ValueError(
-                f"This sequence needs a track id of {self._divisor}, which the divisor cannot "
-                "hold. Use a larger one, and reset() between sequences."
+                f"This sequence needs a track id of {self._id_limit}, which {holder} cannot hold. "
+                f"{advice} between sequences."
             )
         for instance, track in matches:
             self._count += track is None
-            instance.id = track.id if track else self._class(instance) * self._divisor + self._count
+            instance.id = (
+                track.id if track else int(joined(instance.label, self._count, self._divisor))
+            )
             ids[instance.pixels] = instance.id
         self._size = size
         self._age(
@@ -145,44 +159,42 @@ class Tracker:
             )
         return size
 
-    def _class(self, instance: _Instance) -> int:
-        return instance.id // self._divisor
-
     def _instances(self, ids: np.ndarray, width: int) -> list[_Instance]:
+        """In the order of their first pixels."""
         starts = np.flatnonzero(np.diff(ids, prepend=-1))
-        return [
-            _Instance(id, np.flatnonzero(ids == id), width)
-            for id in dict.fromkeys(ids[starts].tolist())
-            if id // self._divisor in self._things and id % self._divisor
-        ]
+        classes, numbers = split(ids[starts], self._divisor, max(self._things, default=0) + 1)
+        chosen = np.isin(classes, self._things) & (numbers > 0)
+        pixels = np.flatnonzero(np.repeat(chosen, np.diff(starts, append=ids.size)))
+        pixels = pixels[np.argsort(ids[pixels], kind="stable")]
+        distinct, firsts = np.unique(ids[pixels], return_index=True)
+        labels = dict(zip(ids[starts[chosen]].tolist(), classes[chosen].tolist()))
+        own = dict(zip(distinct.tolist(), np.split(pixels, firsts[1:])))
+        return [_Instance(id, label, own[id].copy(), width) for id, label in labels.items()]
 
     def _by_motion(self, instances: list[_Instance], motion: np.ndarray) -> Iterator[Match]:
         """Each in turn takes the free track nearest to where it came from, if near enough."""
-        free = list(self._tracks)
-
-        def nearest(instance: _Instance) -> tuple[float, _Instance | None]:
-            origin = instance.centre.astype(np.float32) + motion[*instance.centre]
-            peers = (track for track in free if self._class(track) == self._class(instance))
-            pairs = (
-                (np.square(each.centre.astype(np.float32) - origin).sum(), each) for each in peers
-            )
-            return min(pairs, key=lambda pair: pair[0], default=(np.inf, None))
-
-        for instance in sorted(
-            instances, key=lambda i: nearest(i)[0] if self._nearest_first else 0
-        ):
-            square, track = nearest(instance)
-            if track and square < track.box_area:
-                free.remove(track)
-                yield instance, track
-            else:
-                yield instance, None
+        tracks = self._tracks
+        now, before = (
+            np.array([e.centre for e in group], int).reshape(-1, 2) for group in (instances, tracks)
+        )
+        origins = now.astype(np.float32) + motion[now[:, 0], now[:, 1]]
+        squares = np.square(before.astype(np.float32) - origins[:, None]).sum(axis=2)
+        squares[
+            np.not_equal.outer(*([each.label for each in group] for group in (instances, tracks)))
+        ] = np.inf
+        nearest = squares.min(axis=1, initial=np.inf)
+        for row in np.argsort(nearest, kind="stable") if self._nearest_first else range(len(now)):
+            column = squares[row].argmin() if tracks else 0
+            goes_on = bool(tracks) and squares[row, column] < tracks[column].box_area
+            if goes_on:
+                squares[:, column] = np.inf
+            yield instances[row], tracks[column] if goes_on else None
 
     def _by_overlap(self, instances: list[_Instance], area: int) -> Iterator[Match]:
         """Within each class, the pairing whose IoUs have the largest sum."""
         for thing in self._things:
             found, tracks = (
-                sorted((each for each in group if self._class(each) == thing), key=lambda i: i.id)
+                sorted((each for each in group if each.label == thing), key=lambda i: i.id)
                 for group in (instances, self._tracks)
             )
             owners, ious = np.full(area, len(found)), np.zeros((len(found), len(tracks)))

@@ -28,7 +28,7 @@ from tfext.storage.paths import (
     resolved,
     spelled,
 )
-from tfext.storage.ranges import Request, read_ranges
+from tfext.storage.ranges import Request, is_own_fault, read_ranges
 from tfext.storage.reading import as_text, open_file, read, read_text, start_of
 from tfext.storage.store import Stamp, Stat, StoreError
 from tfext.storage.threads import cores, map_in_order, overlapped
@@ -52,6 +52,7 @@ __all__ = [
     "file_name",
     "holds",
     "is_folder",
+    "is_own_fault",
     "is_stray",
     "is_url",
     "is_web",

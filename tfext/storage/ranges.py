@@ -44,6 +44,10 @@ def read_ranges(requests: Sequence[Request], in_flight: int) -> list[bytes | OSE
     return results
 
 
+def is_own_fault(error: OSError) -> bool:
+    return not isinstance(error, StoreError) and error.errno in _OWN_FAULTS
+
+
 def _joins(first: Request, last: Request, following: Request) -> bool:
     if following[:2] != first[:2] or not first.stamp:
         return False
@@ -63,7 +67,7 @@ def _fetched(run: list[Request]) -> Sequence[bytes | OSError]:
         except ValueError:  # A NUL in its name.
             return [OSError(errno.EINVAL, "Invalid argument")]
         except OSError as error:
-            if isinstance(error, StoreError) or error.errno not in _OWN_FAULTS:
+            if not is_own_fault(error):
                 raise
             return [error]
     if packing.startswith(parquet.PACKING):

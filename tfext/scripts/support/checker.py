@@ -26,6 +26,7 @@ from tfext.sources.source import Source
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.records import SCHEMA_FILE, Records
 from tfext.sources.unpaired import Unpaired
+from tfext.sources.video.videos import Videos
 from tfext.step import benchmarks, maps
 from tfext.step import layout as step_layout
 
@@ -34,7 +35,7 @@ class Checker:
     def __init__(self, hints: kinds.Hints) -> None:
         self.counts: collections.Counter[str] = collections.Counter()
         self.problems = 0
-        self._hints = hints
+        self._hints = hints._replace(clip=1)
 
     def check(self, path: str) -> None:
         with self._reporting(), tempfile.TemporaryDirectory() as scratch:
@@ -63,7 +64,7 @@ class Checker:
             for problem in error.problems:
                 self._report(problem)
             found = place.kind.open(kinds.Place(path, self._hints._replace(unpaired="drop")))
-        noun = "pictures" if place.kind.name == "pictures" else "records"
+        noun = place.kind.name if place.kind.name in ("pictures", "videos") else "records"
         for split, source in found.items() if isinstance(found, dict) else [("", found)]:
             self._source(source, f"{split} {noun}".strip())
 
@@ -165,6 +166,8 @@ class Checker:
         for problem in source.facts.problems:
             self._report(problem)
         self.counts[noun] += len(source)
+        if isinstance(source, Videos):
+            source.decodes_all = True
         elements = iter(load(source, preprocess=_DecodeEveryPicture(), epochs=1))
         for _ in tqdm.trange(len(source), delay=1, leave=False):
             with self._reporting():

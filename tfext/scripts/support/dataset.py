@@ -35,7 +35,8 @@ class HintFlags:
     def given(self) -> Any:
         from tfext.loader.kinds import Hints
 
-        return Hints(**{holder.name: holder.value for holder in self._holders if holder.value})
+        given: Any = {holder.name: holder.value for holder in self._holders if holder.value}
+        return Hints(**given)
 
 
 class DatasetFlags:
@@ -51,7 +52,7 @@ class DatasetFlags:
         self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
         self.hints = HintFlags(values, module)
 
-    def open(self, dataset: str) -> Any:
+    def open(self, dataset: str, clip: int | None = None) -> Any:
         """The `Source` that a user's words stand for."""
         from tfext.loader import kinds, opening
 
@@ -61,7 +62,7 @@ class DatasetFlags:
         if is_path and split and dataset.isidentifier():
             is_path = kinds.Place(dataset).kind.name in ("build", "step")
         what = Path(dataset) if is_path else dataset
-        found = opening.find(what, split, *folders, self.hints.given())
+        found = opening.find(what, split, *folders, self.hints.given()._replace(clip=clip))
         if isinstance(found, dict):
             found = found["train" if "train" in found else next(iter(found))]
         return found

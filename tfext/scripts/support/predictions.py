@@ -14,6 +14,7 @@ from tfext.engine.fields import Example
 from tfext.ops.panoptic import PANOPTIC
 from tfext.scripts.support.tiles import PREDICTION
 from tfext.step import benchmarks, layout, maps, tree
+from tfext.step.ids import PNG_INSTANCES
 
 
 @dataclasses.dataclass
@@ -29,7 +30,7 @@ class Maps:
     def alone(self, sequence: str | None) -> Iterator[Example]:
         for (own, number), entry in self._entries.items():
             if sequence in (None, own):
-                ids = maps.read_map(entry, _widened(self.benchmark))
+                ids = maps.read_map(entry, benchmarks.widened(self.benchmark))
                 names = {"sequence_id": os.fsencode(own), "frame_id": b"%d" % number}
                 yield {"image": np.full((*ids.shape, 3), 160, np.uint8), PANOPTIC: ids, **names}
 
@@ -40,13 +41,11 @@ class Maps:
         sequence, frame = (os.fsdecode(example[key]) for key in ("sequence_id", "frame_id"))
         if (entry := self._entries.get((sequence, int(frame)))) is None:
             raise ValueError(f"{self.folder}: there is no {sequence}/{frame}.png in it.")
-        ids = maps.read_map(entry, _widened(self.benchmark))
+        ids = maps.read_map(entry, benchmarks.widened(self.benchmark))
         if ids.shape != np.shape(example.get("image", ()))[:2]:
             raise ValueError(f"{entry.path}: its size is not the frame's. Do not resize or crop.")
         widened = {
-            key: np.dot(
-                np.stack(np.divmod(example[key], divisor), -1), [benchmarks.PNG_INSTANCES, 1]
-            )
+            key: np.dot(np.stack(np.divmod(example[key], divisor), -1), [PNG_INSTANCES, 1])
             for key in example.keys() & {PANOPTIC, "panoptic_gt"}
         }
         return example | widened | {PREDICTION: ids}
@@ -59,12 +58,8 @@ def holds_maps(folder: str, benchmark: Any) -> bool:
     pngs = (path for path in storage.walk(folder) if path.lower().endswith(".png"))
     for path in itertools.islice(pngs, 1):
         try:
-            ids = maps.read_map(archives.Entry(path), _widened(benchmark))
+            ids = maps.read_map(archives.Entry(path), benchmarks.widened(benchmark))
         except ValueError:
             return False
         return os.path.basename(path)[:-4].isdecimal() and len(np.unique(ids)) < 1000
     return False
-
-
-def _widened(benchmark: Any) -> benchmarks.Benchmark:
-    return dataclasses.replace(benchmark, divisor=benchmarks.PNG_INSTANCES)

@@ -32,7 +32,7 @@ def kind_of(end: str) -> str:
 def grouped(
     indexes: Sequence[Index], named: Mapping[str, str]
 ) -> tuple[list[Grouped], dict[str, str]]:
-    """Each file's records, and the kind of each field.
+    """Each file's records, and the kind of each field. `named` gives some endings their fields.
 
     WebDataset's rule goes first. If it gives no whole records, members may lie in any order, and
     then a key may have dots.
@@ -119,18 +119,18 @@ def _require_few(ends: Collection[Any], path: str) -> None:
 def _fields(ends: Collection[str], named: Mapping[str, str], path: str) -> dict[str, str]:
     """By ending. A kind's name goes to its bare extension, or else to its only ending."""
     fields = {end: end for end in ends}
-    for kind in {"image", "text", "label"} - named.keys():
-        own = [end for end in ends if kind_of(end) == kind and end not in named.values()]
+    for kind in {"image", "text", "label"} - {*named.values()}:
+        own = [end for end in ends if kind_of(end) == kind and end not in named]
         stems = {end.rpartition(".")[0] for end in own if kind != "image" or not names_a_map(end)}
         stems = (stems & {""}) or (stems & {kind}) or stems
         if (
             kind == "image"
             and len(stems) > 1
-            and not any(map(is_picture, map(".{}".format, named.values())))
+            and not any(map(is_picture, map(".{}".format, named)))
         ):
             raise ValueError(_two_could_be(path, kind, sorted(own)))
         fields |= {end: kind for end in own if stems == {end.rpartition(".")[0]}}
-    return fields | {end: field for field, end in named.items() if end in ends}
+    return fields | {end: field for end, field in named.items() if end in ends}
 
 
 def _by_field(group: Grouped, fields: Mapping[str, str], path: str) -> Grouped:

@@ -38,6 +38,7 @@ class Tar(Source):
     Args:
       files: A tar file, a pattern, a folder or a list of them. "{000..012}" is a range.
       fields: The ending for a field, where that is in doubt, as {"image": "webp", "mask": "png"}.
+        A list gives several, of which each record has one.
       unpaired: For a record that lacks a file: "error", "drop", or "keep" to leave it empty.
       parse: False gives .json and .npy files as their bytes alone, and so calls no Python.
     """
@@ -48,7 +49,7 @@ class Tar(Source):
         self,
         files: Path | Iterable[Path],
         *,
-        fields: Mapping[str, str] | None = None,
+        fields: Mapping[str, str | Sequence[str]] | None = None,
         unpaired: str = "error",
         parse: bool = True,
     ) -> None:
@@ -56,12 +57,13 @@ class Tar(Source):
         self._paths = shards.expand(arguments.paths("files", files), is_tar)
         indexes = members.TAR.indexes(self._paths)
         named = {
-            k: arguments.text("each of fields", v).lstrip(".").lower()
-            for k, v in (fields or {}).items()
+            arguments.text("each of fields", end).lstrip(".").lower(): field
+            for field, ends in (fields or {}).items()
+            for end in (ends if isinstance(ends, list | tuple) else [ends])
         }
         groups, self._kinds = grouping.grouped(indexes, named)
-        for field in named.keys() - self._kinds.keys():
-            raise ValueError(f"{self._paths[0]}: no file in it ends in .{named[field]}.")
+        for end in (end for end, field in named.items() if field not in self._kinds):
+            raise ValueError(f"{self._paths[0]}: no file in it ends in .{end}.")
         self._fields = sorted(self._kinds)
         tables = [self._table(group) for group in groups]
         allow(

@@ -1,0 +1,55 @@
+"""Checks predicted panoptic PNGs against a split's frames, and packs them for its benchmark.
+
+Both the predictions and the archive's members are <sequence>/<frame>.png.
+"""
+
+import tempfile
+import warnings
+
+from absl import flags
+
+from tfext.scripts.support.command import Command
+from tfext.scripts.support.dataset import BENCHMARK_HELP
+
+COMMAND = Command("submission", __doc__)
+_ROOT = flags.DEFINE_string(
+    "root",
+    None,
+    "A STEP tree, or a folder with the official archives.",
+    COMMAND.flags,
+    required=True,
+)
+_PREDICTIONS = flags.DEFINE_string(
+    "predictions", None, "The predicted maps.", COMMAND.flags, required=True
+)
+_SPLIT = flags.DEFINE_string("split", "test", "The split that they are of.", COMMAND.flags)
+_BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", BENCHMARK_HELP, COMMAND.flags)
+_OUTPUT = flags.DEFINE_string("output", "submission.zip", "The archive to write.", COMMAND.flags)
+
+
+@COMMAND.main
+def main() -> None:
+    from tfext import storage
+    from tfext.step import benchmarks, layout, submission
+
+    benchmark, split = benchmarks.Benchmark.of(_BENCHMARK.value), layout.split_key(_SPLIT.value)
+    root, predictions, output = (
+        storage.as_path(each.value) for each in (_ROOT, _PREDICTIONS, _OUTPUT)
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        splits = layout.read_frames(root, scratch, benchmark).splits
+        if split not in splits:
+            raise ValueError(
+                f"{root}: it has no split {split!r}; its splits are: {', '.join(splits)}."
+            )
+        submission.pack(frames := splits[split], predictions, benchmark, output, print)
+    official = (
+        benchmark.official_frames.get(split) if isinstance(benchmark, benchmarks.Official) else None
+    )
+    if official not in (None, len(frames)):
+        warnings.warn(f"the official {split} split has {official:,} frames.", stacklevel=1)
+    print(f"{output}: {len(frames):,} frames of {len({f.sequence for f in frames}):,} sequences")
+
+
+if __name__ == "__main__":
+    COMMAND.run()
