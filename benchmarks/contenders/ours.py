@@ -76,7 +76,7 @@ def detection(row: work.Row, files: work.Files) -> work.Steps:
 
 def yolo(row: work.Row, files: work.Files) -> work.Steps:
     spec = (
-        "decode|resize_to_fit(640)|mosaic(1280, 114)|min_visible(0.1)"
+        "min_visible(0.1)|decode|resize_to_fit(640)|mosaic(1280, 114)"
         "|affine(translate=(-0.05, 0.05), scale=(0.5, 1.5), fill=114)|central_crop(640)"
         "|flip_lr|hsv_jitter|convert_boxes('cxcywh', True)|pad_objects(300)"
     )

@@ -89,7 +89,7 @@ class DetectorsTest(support.TestCase):
         random.seed(0)
         expected = [theirs[n % 50]["bboxes"].numpy() for n in range(3000)]
         spec = (
-            "decode|resize_to_fit(640)|mosaic(1280, 114)|min_visible(0.1)"
+            "min_visible(0.1)|decode|resize_to_fit(640)|mosaic(1280, 114)"
             "|affine(translate=(-0.05, 0.05), scale=(0.5, 1.5), fill=114)|central_crop(640)"
             "|flip_lr|convert_boxes('cxcywh', True)|ragged_objects"
         )

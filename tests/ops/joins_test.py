@@ -272,6 +272,10 @@ class JoinsTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, problem):
             tfext.load(Scenes(2), preprocess=spec, batch_size=batch_size)
 
+    def test_a_crop_that_looks_at_the_mask_gets_it_drawn(self):
+        for each in examples(Scenes(4), "decode|mosaic(60)|class_balanced_crop(40)"):
+            self.assertOnTheirPixels(each, tight=True)
+
     def test_partners_of_another_size_are_named(self):
         with self.assertFails(r"record 0: copy_paste.*: it is \d+x\d+, but its partner"):
             examples(Scenes(2), "decode|copy_paste(1)")

@@ -53,6 +53,13 @@ def coco():
     return path, f"--images={pictures()}"
 
 
+def labelled(ending, content):
+    root = pictures()
+    for name in NAMES:
+        (root / name).with_suffix(ending).write_text(content)
+    return [root]
+
+
 def tree():
     root = pictures("images/train/0000/")
     for name in NAMES:
@@ -74,6 +81,9 @@ SOURCES = {
     "masks": (mask_folder, lambda path, masks: tfext.MaskFolder(path, flag(masks)), "4.png"),
     "coco": (coco, lambda path, images: tfext.Coco(path, flag(images)), "4.png"),
     "tree": (tree, lambda root: step.Tree(root, "train"), "4.png"),
+    "yolo": (lambda: labelled(".txt", "0 .5 .5 .5 .5"), tfext.Yolo, "4.png"),
+    "voc": (lambda: labelled(".xml", "<annotation></annotation>"), tfext.Voc, "4.png"),
+    "labelme": (lambda: labelled(".json", '{"shapes": []}'), tfext.LabelMe, "4.png"),
     "dict": (list, lambda: tfext.Table({"image": FILES}), "the table, record 4"),
     "list": (list, lambda: [{"image": file} for file in FILES], "list, item 4"),
     "mix": (tar, lambda path: tfext.Mix([tfext.Tar(path)[:3], tfext.Tar(path)[3:]]), "a.tar, 4"),
@@ -87,6 +97,7 @@ def levels(batches):
 
 class ContractTest(support.TestCase):
     @parameterized.parameters(list(SOURCES))
+    @support.slow
     def test_the_whole_promise(self, kind):
         write, make, name = SOURCES[kind]
         source = tfext.source(make(*write()))
@@ -107,7 +118,7 @@ class ContractTest(support.TestCase):
         self.assertSame(resumed, first[1:])
         self.assertRegex(log.read_text(), f'skipped .*{name}: decode: "image" is truncated')
 
-    @parameterized.parameters(list(SOURCES)[:8])
+    @parameterized.parameters(list(SOURCES)[:11])
     @support.slow
     def test_every_command_takes_it(self, kind):
         write, _, name = SOURCES[kind]

@@ -116,6 +116,11 @@ class YoloTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "tfext.Yolo reads"):
             tfext.Folder(root)
 
+    def test_a_picture_that_is_listed_twice_comes_twice(self):
+        files = {"data.yaml": b"train: t.txt", "t.txt": b"a.png\n./a.png", "a.png": None}
+        source = tfext.Yolo(support.tree(files | {"a.txt": ROW}))
+        self.assertEqual(source.column("labels").tolist(), [[1], [1]])
+
     def test_shares_are_of_the_upright_picture(self):
         photo = support.encode(
             support.noise(30, 20, 3),
@@ -165,6 +170,11 @@ class YoloTest(support.TestCase):
         (
             {"data.yaml": b"names: !!python/object/apply:os.getcwd []"},
             "data.yaml: not plain YAML.*line 1",
+        ),
+        ({"data.yaml": b"train: [images, x/images]\n" + NAMES}, "not there"),
+        (
+            {"data.yaml": b"train: [images/a, gone/images/a]", "images/a/b.png": None},
+            "both come to",
         ),
         ({"data.yaml": b"nc: 3\n" + NAMES}, "nc is 3, but there are 2 names"),
         ({"data.yaml": b"names: [[a], b]"}, "names must be a list"),

@@ -110,9 +110,9 @@ class ShardsTest(support.TestCase):
 
 class KindsTest(support.TestCase):
     @parameterized.parameters(
-        ({"data.yaml": b"names: [a]"}, "data.yaml", "a YAML file"),
-        ({"a.mp4": b"\0\0\0 ftypisom"}, "a.mp4", "a video"),
-        ({"a.mp4": b"\0\0\0 ftypisom"}, "", "a video"),
+        ({"data.yaml": b"names: [a]"}, "data.yaml", "no picture"),
+        ({"a.mp4": b"\0\0\0 ftypisom"}, "a.mp4", "video"),
+        ({"a.mp4": b"\0\0\0 ftypisom"}, "", "video"),
         (dict.fromkeys(["state.json", "dataset_info.json", "a.arrow"], b"{}"), "", "save_to_disk"),
         ({"images/1.png": None, "masks/1.png": None}, "", "use tfext.MaskFolder"),
     )

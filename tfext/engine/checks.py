@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -95,14 +95,11 @@ class Checks:
             return function(inner, element), () if inner.is_empty else inner.verdict()
 
         if tf.executing_eagerly():
-            return tf.nest.map_structure(
-                lambda *parts: tf.stack(parts), *(step(e)[0] for e in elements)
-            )
+            return _stacked(step(element)[0] for element in elements)
         spec = tf.TensorSpec(elements.shape[1:], elements.dtype)
         traced = tf.function(step, autograph=False).get_concrete_function(spec)
         if (elements.shape[0] or math.inf) <= _MAX_UNROLLED:
-            made = map(traced, tf.unstack(elements))
-            results, verdicts = tf.nest.map_structure(lambda *parts: tf.stack(parts), *made)
+            results, verdicts = _stacked(map(traced, tf.unstack(elements)))
         else:
             kinds = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
             results, verdicts = tf.map_fn(
@@ -222,6 +219,10 @@ def join(*parts: Any, axes: int = 0) -> tf.Tensor:
         return tf.strings.reduce_join(part, -1, separator="x") if part.shape.rank > axes else part
 
     return tf.strings.join(list(map(text, parts)))
+
+
+def _stacked(results: Iterable[Any]) -> Any:
+    return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)
 
 
 def _all(checks: tuple[_Check, ...]) -> tf.Tensor:

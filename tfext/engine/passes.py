@@ -72,6 +72,7 @@ class GeometricOp(FusingOp):
     pads: ClassVar[Any] = False
     warps: ClassVar[bool] = False
     follows_warps: ClassVar[bool] = False
+    frames_canvases: ClassVar[bool] = False  # Whether its fields are not drawn yet.
 
     def move(self, view: View, context: Context) -> View:
         """The view after this op. It touches no pixel."""
@@ -85,8 +86,10 @@ class GeometricOp(FusingOp):
         return self.aim is None or self.aim[1] == key
 
     def joins(self, peers: list[Any]) -> bool:
+        looks = type(self).move_over is not GeometricOp.move_over
         return not any(
             op.aim != self.aim
+            or (looks and op.frames_canvases)
             or (op.warps and not self.follows_warps)
             or (self.resizes and (op.resizes or op.pads))
             or (self.pads and op.pads)

@@ -61,6 +61,7 @@ def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -
                 *(f'"{key}" is ', shapes[first], " in ", names[first], ", but ", shapes[other]),
                 *(" in ", names[other], ", so it cannot be batched. Resize it, leave it out with "),
                 f'keep or drop, or pad it with pad_batch("{key}").',
+                " Objects take pad_objects or ragged_objects.",
             )
 
         may_vary = any(fields.within(key, each) for each in fills)

@@ -136,6 +136,7 @@ class _Frame(GeometricOp):
 
     size: Size
     never_throws: ClassVar[bool] = True
+    frames_canvases: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return "the mosaic's frame"

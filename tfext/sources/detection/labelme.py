@@ -131,7 +131,7 @@ def _shape(shape: Any, where: str) -> Any:
     """Without `polygon` if it encloses nothing."""
     kind, points = shape.get("shape_type") or "polygon", np.array(shape.get("points"), np.float64)
     if (
-        not isinstance(shape.get("label"), str)
+        not (isinstance(shape.get("label"), str) and shape["label"])
         or points.shape[1:] != (2,)
         or not (abs(points) < 2**24).all()
     ):

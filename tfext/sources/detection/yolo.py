@@ -50,24 +50,24 @@ class Yolo(Annotated):
         if len(self._points) != 2 or self._points[1] not in (2, 3):
             raise ValueError(f"{tree.file}: kpt_shape must be [points, 2] or [points, 3].")
 
-        labels, orphans = tree.files(name)
+        paths, labels, orphans = tree.files(name)
         allow(unpaired, [f"{file}, line 1: these labels match no picture." for file in orphans])
-        files = list(filter(None, labels.values()))
+        files = list(filter(None, dict(zip(paths, labels)).values()))
         for file, count in collections.Counter(files).most_common(1):
             if count > 1:
                 raise ValueError(f"{file}: several pictures have its name, so it may be of either.")
-        if not (files or splits.is_test(name) or has_folder_of_labels(next(iter(labels)))):
+        if not (files or splits.is_test(name) or has_folder_of_labels(paths[0])):
             raise ValueError(
-                f"{tree.path}: {next(iter(labels))} and its like have no label files, neither "
+                f"{tree.path}: {paths[0]} and its like have no label files, neither "
                 "beside them nor under labels/. For pictures alone, use tfext.Folder."
             )
 
-        names = [picture.removeprefix(os.path.join(tree.root, "")) for picture in labels]
+        names = [picture.removeprefix(os.path.join(tree.root, "")) for picture in paths]
         kind = f"yolo {masks, self._points, len(self.class_names)} {cache.digest(names)}"
-        table = cache.of_files(kind, files, lambda: self._table_of(names, list(labels.values())))
+        table = cache.of_files(kind, files, lambda: self._table_of(names, labels))
         pairs = self._flip_pairs() if flip_pairs is None else flip_pairs
         roles = {"keypoints": Keypoints(pairs)} if self._points[0] else {}
-        super().__init__(tree.path, tree.root, table, {}, roles, {"image": list(labels)}, True)
+        super().__init__(tree.path, tree.root, table, {}, roles, {"image": paths}, True)
 
     def _table_of(self, names: list[str], files: list[str | None]) -> cache.Arrays:
         groups = storage.overlapped(lambda file: self._objects_in(file) if file else [], files)

@@ -81,16 +81,18 @@ class Tree:
             raise ValueError(f"{self.file}: nc is {count}, but there are {len(names)} names.")
         return list(names)
 
-    def files(self, split: str) -> tuple[dict[str, str | None], list[str]]:
-        """Each picture of a split with its label file, and the label files that have no picture."""
+    def files(self, split: str) -> tuple[list[str], list[str | None], list[str]]:
+        """The pictures of a split, the label file of each, and those that have no picture."""
         entries = self.splits[split]
-        paths, folders = list[str](), list[str]()
+        paths, folders, meant = list[str](), list[str](), dict[str, str]()
         for entry in entries if isinstance(entries, list) else [entries]:
             if not isinstance(entry, str) or not (place := self._found(entry, split)):
                 raise ValueError(
                     f"{self.path}: its {split} split names {entry!r:.200}, which is not there. "
                     "tfext runs no download script."
                 )
+            if meant.setdefault(place, entry) != entry:
+                raise ValueError(f"{self.path}: {meant[place]} and {entry} both come to {place}.")
             if storage.is_folder(place):
                 folders.append(place)
                 paths += [
@@ -112,10 +114,10 @@ class Tree:
                 return next((s + ".txt" for s in stems if storage.exists(s + ".txt")), None)
             return next(filter(None, map(texts.get, stems)), None)
 
-        owned = {label(file) for file in {*there, *paths} if pictures.is_picture(file)}
-        labels = {picture: label(picture) for picture in paths}
-        others = sorted({*texts.values()} - owned - {*labels.values()})
-        return labels, [file for file in others if _are_rows([file])]
+        owned = {label(file) for file in there if pictures.is_picture(file)}
+        labels = list(map(label, paths))
+        others = sorted({*texts.values()} - owned - {*labels})
+        return paths, labels, [file for file in others if _are_rows([file])]
 
     @functools.cached_property
     def _folders(self) -> dict[str, str]:

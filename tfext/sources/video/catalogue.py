@@ -137,7 +137,12 @@ def _of_table(rows: Any) -> Catalogue:
             columns[k].dtype == tf.string or columns[k].shape.rank != 1 for k in keys
         ):
             raise ValueError(f"{table.name}: {' and '.join(keys)} must be one column of seconds.")
-        return columns[keys[0]].numpy().astype(float) if keys else np.full(len(names), np.nan)
+        # By way of its digits, a float32 gives back the time that was written.
+        return (
+            columns[keys[0]].numpy().astype(str).astype(float)
+            if keys
+            else np.full(len(names), np.nan)
+        )
 
     spans = np.column_stack([seconds("start"), seconds("end")])
     for row in np.flatnonzero((spans[:, 0] < 0) | (spans[:, 1] <= np.nan_to_num(spans[:, 0]))):
