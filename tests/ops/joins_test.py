@@ -119,7 +119,8 @@ class JoinsTest(support.TestCase):
                 # At the very edge of what is pasted over it, its own pixels may be farther.
                 near = np.hypot(*(np.argwhere(labels) + 0.5 - point[1::-1]).T) < 1.5
                 self.assertTrue(near.any())
-                self.assertIn(labels[tuple(np.int32(point[1::-1]))], (0, label))
+                pixel = np.minimum(np.int32(point[1::-1]), np.subtract(labels.shape, 1))
+                self.assertIn(labels[tuple(pixel)], (0, label))
 
     def test_objects_stay_on_their_pixels(self):
         spec = random_chain(0)

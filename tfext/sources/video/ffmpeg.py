@@ -10,7 +10,7 @@ from tfext.ops.decode import MAX_PIXELS
 # A playlist opens its parts through a protocol, and there is none of this name.
 _CONFINED = {"protocol_whitelist": "none"}
 _LIMITED = {"max_pixels": str(MAX_PIXELS), "threads": "1"}  # The clips are what runs in parallel.
-_TOLD = ("width", "height", "colorspace", "color_range")
+_TOLD = ("width", "height", "colorspace", "color_range", "reorder_depth")
 
 
 class Unusable(ValueError):

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from tfext.sources.video.ffmpeg import Unusable
 from tfext.sources.video.timeline import Timeline
 
 Numbered = Iterator[tuple[int, Any]]
-Read = Callable[[int, int], Iterator[Any]]  # The packets from a key frame's number up to a place.
+# From a key frame's number, and some places from its own on, to the packets there.
+Read = Callable[[int, np.ndarray], Iterator[Any]]
 
 _INTRA = 1  # FFmpeg's number for that type of picture.
 
@@ -53,15 +54,12 @@ def _reading(file: IO[bytes], timeline: Timeline) -> Iterator[tuple[Any, Read]]:
         return
     make = ffmpeg.library().Packet
 
-    def read(key: int, end: int) -> Iterator[Any]:
-        own = slice(timeline.keys[key], end)
-        for stamp, (start, stop) in zip(
-            timeline.packets[own].tolist(), timeline.spans[own].tolist()
-        ):
+    def read(key: int, own: np.ndarray) -> Iterator[Any]:
+        stamps, spans = timeline.packets[own].tolist(), timeline.spans[own].tolist()
+        for stamp, (start, stop) in zip(stamps, spans):
+            packet = make(stop - start)  # Made by its size, it has the padding that FFmpeg needs.
             file.seek(start)
-            (packet := make(stop - start)).update(
-                file.read(stop - start)
-            )  # That pads it, as FFmpeg needs.
+            packet.update(file.read(stop - start))
             packet.pts = stamp
             yield packet
 
@@ -71,18 +69,13 @@ def _reading(file: IO[bytes], timeline: Timeline) -> Iterator[tuple[Any, Read]]:
 
 def _sought(decoder: Any, read: Read, timeline: Timeline, numbers: np.ndarray) -> Numbered:
     wanted = dict(zip(timeline.stamps[numbers].tolist(), numbers.tolist()))
-
-    def marked(packets: Iterable[Any]) -> Iterator[Any]:
-        for packet in packets:
-            decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
-            yield packet
-
-    # H.265's frames that count as unreferenced may yet serve a higher layer.
-    skipping: Any = marked if decoder.name == "h264" else iter
+    is_needed = np.ones(len(timeline.packets), bool)
+    is_needed[timeline.spare] = np.isin(timeline.packets[timeline.spare], list(wanted))
     for key, last in _runs(timeline, list(wanted)):
         # A stream that refreshes bit by bit marks key frames, but what follows them is not exact.
         start, is_exact = timeline.packets[timeline.keys[key]], not timeline.keys[key]
-        for frame in ffmpeg.frames_of(decoder, skipping(read(key, last + 1))):
+        places = np.arange(timeline.keys[key], last + 1)
+        for frame in ffmpeg.frames_of(decoder, read(key, places[is_needed[places]])):
             is_exact = is_exact or (frame.pts == start and frame.pict_type == _INTRA)
             if is_exact and frame.pts in wanted:
                 yield wanted[frame.pts], frame
@@ -104,7 +97,9 @@ def _runs(timeline: Timeline, stamps: list[int]) -> list[list[int]]:
     return runs
 
 
-def _demuxed(container: Any, stream: Any, timeline: Timeline, key: int, end: int) -> Iterator[Any]:
+def _demuxed(
+    container: Any, stream: Any, timeline: Timeline, key: int, own: np.ndarray
+) -> Iterator[Any]:
     """Some containers seek by the time of decoding, and then land too late."""
     keys = timeline.packets[timeline.keys[max(key - 1, 0) : key + 1]].tolist()
     for target in keys[-1], keys[0], keys[0] - round(10 / stream.time_base):
@@ -112,7 +107,10 @@ def _demuxed(container: Any, stream: Any, timeline: Timeline, key: int, end: int
         packets = (packet for packet in container.demux(stream) if packet.size)
         starts = (p for p in packets if p.is_keyframe and p.pts is not None and p.pts >= keys[-1])
         if (start := next(starts, None)) is not None and start.pts == keys[-1]:
-            return itertools.islice(itertools.chain([start], packets), end - timeline.keys[key])
+            is_own = np.isin(np.arange(timeline.keys[key], own[-1] + 1), own)
+            return (
+                packet for keeps, packet in zip(is_own, itertools.chain([start], packets)) if keeps
+            )
     raise Unusable("it cannot seek")
 
 

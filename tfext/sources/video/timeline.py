@@ -20,6 +20,7 @@ class _Packet(NamedTuple):
     stamp: int | None
     is_key: bool
     is_hidden: bool  # By an edit list.
+    is_spare: bool
     duration: int
     span: tuple[int, int] | None  # Where its bytes start and end, if it needs nothing else.
 
@@ -29,6 +30,7 @@ class Timeline(NamedTuple):
     stamps: np.ndarray  # Each frame's in the file. There are none, unless it can seek by them.
     packets: np.ndarray  # Their stamps, in the order of decoding.
     keys: np.ndarray  # The places of those at which decoding can start.
+    spare: np.ndarray  # Those of the packets that no other frame needs.
     spans: np.ndarray  # Of the packets' bytes, if they can be decoded without the container.
     decoder: list[Any]  # Its settings, for that.
     slack: float  # By how much the file may have rounded a time.
@@ -37,15 +39,16 @@ class Timeline(NamedTuple):
 
     def packed(self) -> Arrays:
         """As two arrays, since each takes its time to load."""
-        arrays = self.times.view(np.int64), self.stamps, self.packets, self.keys, self.spans.ravel()
+        places = self.stamps, self.packets, self.keys, self.spare
+        arrays = self.times.view(np.int64), *places, self.spans.ravel()
         rest = json.dumps([list(map(len, arrays)), *self[len(arrays) :]])
         return {"numbers": np.concatenate(arrays), "rest": np.array(rest.encode())}
 
     @classmethod
     def unpacked(cls, arrays: Arrays) -> Self:
         lengths, *rest = json.loads(arrays["rest"].item())
-        times, stamps, packets, keys, spans = np.split(arrays["numbers"], np.cumsum(lengths)[:-1])
-        return cls(times.view(np.float64), stamps, packets, keys, spans.reshape(-1, 2), *rest)
+        times, *places, spans = np.split(arrays["numbers"], np.cumsum(lengths)[:-1])
+        return cls._make([times.view(np.float64), *places, spans.reshape(-1, 2), *rest])
 
     @classmethod
     def of(cls, file: IO[bytes]) -> Self:
@@ -76,6 +79,7 @@ class Timeline(NamedTuple):
             np.array(stamps if can_seek else [], np.int64),
             np.array(stored if can_seek else [], np.int64),
             np.flatnonzero([packet.is_key for packet in packets]),
+            np.flatnonzero([packet.is_spare for packet in packets]),
             np.array(spans if is_plain and None not in spans else [], np.int64).reshape(-1, 2),
             decoder,
             0.999 * tick if tick == 1e-3 else 1e-9,
@@ -93,17 +97,27 @@ def _packets(container: Any, stream: Any, length: int) -> list[_Packet]:
         if packet.stream_index == stream.index:
             stands_alone = packet.pos is not None and not list(packet.iter_sidedata())
             span = (packet.pos, packet.pos + packet.size) if stands_alone else None
-            packets.append(
-                _Packet(
-                    packet.pts, packet.is_keyframe, packet.is_discard, packet.duration or 0, span
-                )
-            )
+            kinds = packet.is_keyframe, packet.is_discard, _is_spare(packet, stream.codec_context)
+            packets.append(_Packet(packet.pts, *kinds, packet.duration or 0, span))
     # Matroska's reader stops quietly.
-    if is_cut or (
-        "matroska" in container.format.name and end < (container.duration or 0) / 1e6 - 0.25
-    ):
+    is_cut |= "matroska" in container.format.name and end < (container.duration or 0) / 1e6 - 0.25
+    if is_cut:
         raise Unusable("it is truncated, or lacks some of its data")
     return packets
+
+
+def _is_spare(packet: Any, decoder: Any) -> bool:
+    """Whether it is H.264 whose units all say that nothing refers to them.
+
+    H.265's frames that say so may yet serve a higher layer.
+    """
+    header = decoder.extradata or b""
+    if decoder.name != "h264" or len(header) < 5 or header[0] != 1:  # Its units have no lengths.
+        return False
+    data, place, width = memoryview(packet), 0, header[4] % 4 + 1
+    while place + width < len(data) and data[place + width] < 0x20:
+        place += width + int.from_bytes(data[place : place + width])
+    return place == len(data)
 
 
 def _is_regular(container: Any, stream: Any, packets: list[_Packet]) -> bool:

@@ -50,11 +50,10 @@ class _Sampling:
             count = high - low - steps[-1]
         if high <= low or (count < 1 and not self.repeat_last):
             needed = f"{steps[-1] / self.fps:.3g} s" if self.fps else f"{steps[-1] + 1} frames"
+            advice = ". repeat_last=True repeats its last" if high > low else ""
             raise Unusable(
                 f"it is too short: a clip spans {needed}, and from {start:g} s to {end:.5g} s it "
-                f"has {max(high - low, 0)} frames"
-                + ". repeat_last=True repeats its last"
-                * bool(high > low)
+                f"has {max(high - low, 0)} frames{advice}"
             )
         last = max(count - 1, 0)
         first = low + (round(where * last) if spaced else min(int(where * (last + 1)), last))
