@@ -121,6 +121,12 @@ class YoloTest(support.TestCase):
         source = tfext.Yolo(support.tree(files | {"a.txt": ROW}))
         self.assertEqual(source.column("labels").tolist(), [[1], [1]])
 
+    def test_a_lone_folder_that_sounds_like_a_split_hides_no_other(self):
+        for note, content in [("txt", ROW), ("xml", xml("cat"))]:
+            places = "day/a", "test_site/a"
+            files = {f"{p}.png": None for p in places} | {f"{p}.{note}": content for p in places}
+            self.assertLen(tfext.source(support.tree(files)), 2)
+
     def test_shares_are_of_the_upright_picture(self):
         photo = support.encode(
             support.noise(30, 20, 3),

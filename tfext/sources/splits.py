@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tfext import storage
+from tfext.sources import pictures
 
 Part = TypeVar("Part")
 
@@ -33,6 +34,13 @@ def of_folders(names: Sequence[str]) -> dict[str, str]:
         if match := _WORD.search(name.lower()):
             families[_WORD.sub("*", name.lower(), 1)][match[1]] = name
     return max(families.values(), key=len, default={})
+
+
+def of_pictures(folder: str) -> dict[str, str]:
+    """Among its subfolders. A lone one such as test_site/ is no split, beside other pictures."""
+    family = of_folders(storage.subfolders(folder))
+    names = filter(pictures.is_picture, storage.below(folder)) if len(family) == 1 else ()
+    return family if all(name.partition("/")[0] in family.values() for name in names) else {}
 
 
 def meaning(name: str) -> str:
@@ -71,7 +79,7 @@ def one(parts: Mapping[str, Part], split: Any, path: str) -> tuple[str, Part]:
 
 
 def is_test(name: str) -> bool:
-    return bool(re.search("(?<![a-z])test", name.lower()))
+    return bool(re.fullmatch(r"(?i)test(ing)?([-_]?(dev|\d+))?", name))
 
 
 def require_one(folder: str, names: Mapping[str, Any], advice: str = "") -> None:

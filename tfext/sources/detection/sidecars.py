@@ -15,6 +15,7 @@ from tfext.sources.unpaired import allow
 
 IGNORED = "__ignore__"  # LabelMe's name for a region to leave out of the loss.
 _NAMES_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
+_CVATS_EXTRAS = re.compile(r"(?m)^#.*|:(\d+,\d+,\d+)?:[^:\n]*:[^:\n]*$")
 
 
 class Note(NamedTuple):
@@ -49,19 +50,11 @@ def class_names(
         name.lower(): storage.join(h, name) for h in homes[::-1] for name in storage.children(h)
     }
     if file := next(filter(None, map(there.get, _NAMES_FILES)), None):
-        text = re.sub(
-            r"(?m)^#.*|:(\d+,\d+,\d+)?:[^:\n]*:[^:\n]*$", "", storage.read_text(file)
-        )  # CVAT's.
+        text = _CVATS_EXTRAS.sub("", storage.read_text(file))
         names = list(filter(None, map(str.strip, text.splitlines())))
     else:
-        names = sorted(
-            {
-                each["name"]
-                for f in folders
-                for note in notes_in(f).values()
-                for each in note.objects
-            }
-        )
+        every = (note for folder in folders for note in notes_in(folder).values())
+        names = sorted({each["name"] for note in every for each in note.objects})
     return sorted(names, key=lambda name: name == IGNORED)
 
 
@@ -102,13 +95,10 @@ def paired(
         if picture and files.setdefault(picture, file) != file:
             raise ValueError(f"{picture}: both {files[picture]} and {file} are of it.")
     lost = [f"{file}: it matches no picture, or several." for file, picture in found if not picture]
-    bare, keeps = (
-        [path for path in every if path not in files],
-        unpaired == "keep" or splits.is_test(split),
-    )
-    allow(
-        unpaired, lost + [f"{path}: it has no annotations." for path in bare if not keeps], not lost
-    )
+    bare = [path for path in every if path not in files]
+    keeps = unpaired == "keep" or splits.is_test(split)
+    unannotated = [] if keeps else [f"{path}: it has no annotations." for path in bare]
+    allow(unpaired, lost + unannotated, can_keep=not lost)
     return dict(sorted((files | dict.fromkeys(bare if keeps else ())).items()))
 
 

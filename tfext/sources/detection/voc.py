@@ -92,7 +92,7 @@ def splits_in(root: str) -> dict[str, Part]:
         for name, path in lists.items()
         if name.partition("_")[2] not in lists and "/" not in name
     }
-    outer, inner = (splits.of_folders(storage.subfolders(each)) for each in (root, _pictures(root)))
+    outer, inner = map(splits.of_pictures, (root, _pictures(root)))
     parts = {name: Part(root, start=f"{each}/") for name, each in inner.items()}
     parts |= {name: Part(storage.join(root, each)) for name, each in outer.items()}
     return own or parts or {"": Part(root)}

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from tfext import storage
+from tfext.common import arguments
 from tfext.sources import pictures, splits
 from tfext.sources.classes import MAX_CLASSES
 
@@ -67,7 +68,9 @@ class Tree:
                 if _NAMES_FILE.fullmatch(name)
             )
             names = lines(file) if (file := next(files, None)) else None
-        if count is not None and not (str(count)[:9].isdecimal() and int(count) <= MAX_CLASSES):
+        if count is not None and not (
+            isinstance(count, str) and count.isdecimal() and float(count) <= MAX_CLASSES
+        ):
             raise ValueError(f"{self.file}: nc must be a number up to {MAX_CLASSES:,}.")
         if names is None:
             return list(map(str, range(int(count or 0))))
@@ -88,8 +91,8 @@ class Tree:
         for entry in entries if isinstance(entries, list) else [entries]:
             if not isinstance(entry, str) or not (place := self._found(entry, split)):
                 raise ValueError(
-                    f"{self.path}: its {split} split names {entry!r:.200}, which is not there. "
-                    "tfext runs no download script."
+                    f"{self.path}: its {split} split names {arguments.shown(entry)}, which is not "
+                    "there. tfext runs no download script."
                 )
             if meant.setdefault(place, entry) != entry:
                 raise ValueError(f"{self.path}: {meant[place]} and {entry} both come to {place}.")
@@ -124,20 +127,16 @@ class Tree:
         """The splits of a bare tree: images/train, or train/images."""
         names = storage.subfolders(self.root) if storage.is_folder(self.root) else []
         for name in (name for name in names if _FOLDER_OF_PICTURES.fullmatch(name)):
-            inner = splits.of_folders(storage.subfolders(storage.join(self.root, name)))
+            inner = splits.of_pictures(storage.join(self.root, name))
             return {split: f"{name}/{each}" for split, each in inner.items()} or {"": name}
-        return splits.of_folders(names)
+        return splits.of_pictures(self.root) if names else {}
 
     def _found(self, entry: str, split: str) -> str | None:
         """Exports keep the paths of where they were made, and Roboflow's start with a stray ../."""
         entry, base = entry.replace("\\", "/"), self.settings.get("path")
-        bases = [
-            *[storage.resolved(self.root, str(base))] * (isinstance(base, str) and self._is_own),
-            self.root,
-        ]
-        written = next(
-            filter(storage.exists, (storage.resolved(each, entry) for each in bases)), None
-        )
+        bases = [storage.resolved(self.root, base)] if isinstance(base, str) else []
+        tried = (storage.resolved(each, entry) for each in [*bases * self._is_own, self.root])
+        written = next(filter(storage.exists, tried), None)
         within = next(filter(storage.exists, _tails(self.root, entry)), None)
         if (
             written
