@@ -21,36 +21,10 @@ from tfext.sources.tar.webdataset import Tar, is_tar
 
 CONTENT = "video"  # The key of a file's bytes.
 ENDINGS = (
-    *(
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".qt",
-        ".3gp",
-        ".3g2",
-        ".f4v",
-        ".mj2",
-        ".mkv",
-        ".webm",
-        ".avi",
-        ".divx",
-    ),
-    *(
-        ".mpg",
-        ".mpeg",
-        ".m1v",
-        ".m2v",
-        ".vob",
-        ".ts",
-        ".mts",
-        ".m2ts",
-        ".flv",
-        ".wmv",
-        ".asf",
-        ".ogv",
-    ),
-    *(".mxf", ".dv", ".nut", ".ivf", ".y4m", ".rm", ".rmvb", ".mjpeg", ".mjpg", ".obu"),
-    *(".h264", ".264", ".h265", ".265", ".hevc"),
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mj2", ".mkv", ".webm"),
+    *(".mpg", ".mpeg", ".m1v", ".m2v", ".vob", ".ts", ".mts", ".m2ts"),
+    *(".avi", ".divx", ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".rm", ".rmvb"),
+    *(".ivf", ".y4m", ".mjpeg", ".mjpg", ".obu", ".h264", ".264", ".h265", ".265", ".hevc"),
 )
 _TABLES = (*arrow.EXTENSIONS, ".json")
 
