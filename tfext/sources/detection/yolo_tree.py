@@ -134,8 +134,9 @@ class Tree:
     def _found(self, entry: str, split: str) -> str | None:
         """Exports keep the paths of where they were made, and Roboflow's start with a stray ../."""
         entry, base = entry.replace("\\", "/"), self.settings.get("path")
-        bases = [storage.resolved(self.root, base)] if isinstance(base, str) else []
-        tried = (storage.resolved(each, entry) for each in [*bases * self._is_own, self.root])
+        has_base = self._is_own and isinstance(base, str)
+        bases = [storage.resolved(self.root, str(base)), self.root] if has_base else [self.root]
+        tried = (storage.resolved(each, entry) for each in bases)
         written = next(filter(storage.exists, tried), None)
         within = next(filter(storage.exists, _tails(self.root, entry)), None)
         if (
