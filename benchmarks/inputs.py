@@ -12,7 +12,7 @@ from PIL import Image
 
 import tfext
 from tfext import storage
-from tfext.loader.export import export
+from tfext.scripts.support.export import export
 from tfext.sources.tfrecord.writing import write_records
 
 _IMAGENET_BYTES = 110_000

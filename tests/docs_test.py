@@ -2,11 +2,13 @@
 
 import contextlib
 import inspect
+import json
 import re
 import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import tensorflow_datasets as tfds
 from absl.testing import parameterized
 
@@ -50,6 +52,16 @@ class DocsTest(support.ManualTestCase):
         for step in (scores.evaluate, scores.accumulate, scores.summarize):
             step()
         self.assertWithin(scores.stats[:3], [1, 1, 1], 1e-9)
+
+    @parameterized.parameters("ViTImageProcessor", "CLIPImageProcessor")  # ViT has no crop.
+    def test_the_fine_tuning_recipe_keeps_the_normalization(self, processor):
+        config = json.dumps({"image_processor_type": processor}).encode()
+        model = support.tree({"preprocessor_config.json": config})
+        (code,) = re.findall(r"(?s)```python\n(pretrained = .*?)```", text("docs/recipes.md"))
+        exec(code.replace('"clip"', repr(str(model))), names := {"tfext": tfext})
+        grey = {"image": np.full((300, 400, 3), 99, np.uint8)}
+        training, evaluation = (names[name](grey) for name in ("tuning", "pretrained"))
+        self.assertSame(training, evaluation)
 
     def test_the_step_pages_scores_hold_on_real_frames(self):
         root = self.real("kitti_step")

@@ -4,7 +4,7 @@ import json
 import os
 
 import tfext
-import tfext.loader.export
+import tfext.scripts.support.export
 from tests import support
 from tfext.common import cache
 from tfext.scripts.support import synthetic
@@ -14,7 +14,7 @@ from tfext.sources.tfrecord.framing import TFRECORD
 # default kills the process there and then. The children fork before TensorFlow starts any thread.
 PROGRAM = """
 import json, os, resource, signal, sys
-import tfext.builders, tfext.loader.built, tfext.loader.export
+import tfext.builders, tfext.opening.built, tfext.scripts.support.export
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
 for code, limit, killed in json.loads(sys.argv[1]):
@@ -48,7 +48,7 @@ class WritersTest(support.TestCase):
         folders = f"data_dir='{built}', manual_dir='{root}'"
         writers = [
             f"tfext.step.convert_dataset('{root}', 'train', '{converted}', True)",
-            f"tfext.loader.export.export(tfext.Folder('{root}/jpg'), '{stored}', 1, 0)",
+            f"tfext.scripts.support.export.export(tfext.Folder('{root}/jpg'), '{stored}', 1, 0)",
             f"tfext.source('kitti_step/two_frames', 'train', {folders})",
             f"tfext.source('flowers102', 'train', {folders})",
             f"tfext.sources.tfrecord.framing.TFRECORD.index('{records}')",

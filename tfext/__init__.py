@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tfext.engine.restoring import to_original
     from tfext.engine.seeds import with_seeds
     from tfext.loader.load import load
-    from tfext.loader.opening import source
+    from tfext.opening.find import source
     from tfext.sources.clips import Clips
     from tfext.sources.detection.coco import Coco
     from tfext.sources.detection.labelme import LabelMe
@@ -87,7 +87,7 @@ _HOMES = {
     "load": "loader.load",
     "pipeline": "engine.pipeline",
     "pretrained": "compat.pretrained.configs",
-    "source": "loader.opening",
+    "source": "opening.find",
     "to_original": "engine.restoring",
     "with_seeds": "engine.seeds",
 }

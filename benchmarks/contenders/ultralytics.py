@@ -25,5 +25,5 @@ def yolo(row: work.Row, files: work.Files) -> work.Steps:
         batch = dataset.collate_fn([dataset[record] for record in records])
         return batch["img"].permute(0, 2, 3, 1), batch["bboxes"]
 
-    # Its buffer of decoded pictures is not safe for threads.
+    # Its buffer of decoded images is not safe for threads.
     return pool.steps(make, range(len(dataset)), row, ways=[pool.in_processes])

@@ -24,7 +24,7 @@ class Flowers102(tfds_builder.Builder):
     BUILDER_CONFIGS: ClassVar = [
         tfds.core.BuilderConfig("classification", description="Photos and labels."),
         tfds.core.BuilderConfig(
-            "segmentation", description="Also the published segmentation picture, and a mask."
+            "segmentation", description="Also the published segmentation image, and a mask."
         ),
     ]
     MANUAL_DOWNLOAD_INSTRUCTIONS = f"""

@@ -15,7 +15,7 @@ from tfext.kernels import codecs, features, render
 from tfext.kernels.features import Wanted
 from tfext.kernels.library import kernels
 from tfext.kernels.ranges import Framing
-from tfext.kernels.reader import Effort, Files
+from tfext.kernels.reader import ReadOptions, StampedFiles
 from tfext.kernels.stock.reader import checksum
 from tfext.kernels.view import View
 
@@ -122,12 +122,12 @@ class FuzzTest(support.TestCase):
         heads = [12 if tuple(span) in whole else random.choice([12, *numbers]) for span in spans]
         places = np.column_stack([np.int64(spans), np.int64(heads), checks])
         files, first = (
-            Files([path], [storage.stat(path).stamp], [""]),
+            StampedFiles([path], [storage.stat(path).stamp], [""]),
             tf.zeros(len(spans), tf.int64),
         )
         for in_flight in (1, 8):
-            files.read(first, places, Framing.MEMBER, Effort(True, in_flight))
-            found, notes = files.read(first, places, Framing.RECORD, Effort(True, in_flight))
+            files.read(first, places, Framing.MEMBER, ReadOptions(True, in_flight))
+            found, notes = files.read(first, places, Framing.RECORD, ReadOptions(True, in_flight))
             for span, payload, note in zip(spans, found.numpy(), notes.numpy()):
                 self.assertEqual(None if note else payload, whole.get(tuple(span)))
 

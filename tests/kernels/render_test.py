@@ -11,8 +11,8 @@ import tfext
 from tests import support
 from tfext import ops
 from tfext.kernels.library import kernels
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.render import render
-from tfext.kernels.tone import Tone
 from tfext.kernels.view import View
 
 METHODS = ["nearest", "bilinear", "bicubic", "area"]
@@ -93,7 +93,7 @@ class RenderTest(support.TestCase):
         )
         view = view.resize(tf.constant([4, 11]), "bilinear", True)
         view = view.pad(tf.constant([1, 3]), [6, 15], (1, 2, 3)).flip([1, 1])
-        native, twin = (render(image, view, Tone(), flag) for flag in (True, False))
+        native, twin = (render(image, view, Normalization(), flag) for flag in (True, False))
         self.assertWithin(native, twin, 1)
 
     @parameterized.parameters(METHODS)
@@ -125,7 +125,7 @@ class RenderTest(support.TestCase):
                 view.flat[place] = random.choice(numbers)
             dtype, tones = random.choice([np.uint8, np.float32]), random.integers(2)
             shape = (2,) * random.integers(2) + (7, 9, random.choice([1, 3, 3, 4, 5]))
-            tone = Tone().table() if tones else np.float32([])
+            tone = Normalization().table() if tones else np.float32([])
             try:
                 if trial % 3:
                     image, fill = support.noise(*shape).astype(dtype), [dtype, np.float32][tones](0)

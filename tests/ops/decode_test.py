@@ -194,8 +194,8 @@ class DecodeTest(support.TestCase):
                 self.assertIn("Invalid JPEG", error.message)  # libjpeg's verdict, and only that.
                 continue
             self.assertBetween(int(header.orientation), 1, 8)
-            self.assertTrue(header.note != "" or min(header.size) > 0)
-            sound += int(header.note == "")
+            self.assertTrue(header.message != "" or min(header.size) > 0)
+            sound += int(header.message == "")
         self.assertGreater(sound, 500)
 
 

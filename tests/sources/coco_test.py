@@ -99,7 +99,7 @@ class FramesTest(support.TestCase):
         self.assertEqual(row["boxes"][0].tolist(), support.bounds(row["image"][..., 0] > 127))
 
     def test_a_picture_of_another_size(self):
-        with self.assertFails("1.jpg: its picture is 20x30, but was annotated at 40x60"):
+        with self.assertFails("1.jpg: its image is 20x30, but was annotated at 40x60"):
             only(coco(image={"height": 40, "width": 60}))
 
 

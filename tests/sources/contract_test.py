@@ -12,7 +12,7 @@ from tests import support
 from tfext import step
 
 COUNT, BAD = 7, 4
-# Each picture is of one level, which tells its record. One is cut short.
+# Each image is of one level, which tells its record. One is cut short.
 FILES = [support.encode(np.full((9, 9, 3), n, np.uint8), "PNG") for n in range(COUNT)]
 FILES[BAD] = FILES[BAD][:45]
 NAMES = [f"{n}.png" for n in range(COUNT)]

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 import tfext
 from tests import support
 
-ROW, BOX = b"1 0.5 0.5 0.2 0.4\n", [[12, 6, 18, 14]]  # In a picture that is 30 wide and 20 high.
+ROW, BOX = b"1 0.5 0.5 0.2 0.4\n", [[12, 6, 18, 14]]  # In an image that is 30 wide and 20 high.
 NAMES = b"names: [cat, dog]\n"
 
 
@@ -166,8 +166,8 @@ class YoloTest(support.TestCase):
         ({"labels/a.txt": b"2 .5 .5 .2 .2"}, "a.txt, line 1: the class 2 is unknown"),
         ({"labels/a.txt": b"0 15 10 6 8"}, "a.txt, line 1: 15 is no share"),
         ({"labels/a.txt": b"0 .5 nan .2 .2"}, "a.txt, line 1: nan is no share"),
-        ({"labels/b.txt": ROW}, "b.txt, line 1: these labels match no picture"),
-        ({"images/a.jpg": None, "labels/a.txt": ROW}, "several pictures have its name"),
+        ({"labels/b.txt": ROW}, "b.txt, line 1: these labels match no image"),
+        ({"images/a.jpg": None, "labels/a.txt": ROW}, "several images have its name"),
         ({"label/a.txt": ROW}, "no label files"),
         (
             {"data.yaml": b"train: elsewhere\ndownload: x.sh\n" + NAMES},
@@ -244,7 +244,7 @@ class VocTest(support.TestCase):
         ({"a.xml": xml("cat", box=".1 .2 .3 .4")}, "a.xml, line 2: .*shares"),
         ({"a.xml": xml("cat")[:-3]}, "a.xml: not plain, well-formed XML.*line 2"),
         ({"a.xml": b'<!DOCTYPE a [<!ENTITY e "x">]>' + xml("&e;")}, "a.xml: not plain.*Entit"),
-        ({"a.xml": xml(), "b.xml": xml()}, "b.xml: it matches no picture"),
+        ({"a.xml": xml(), "b.xml": xml()}, "b.xml: it matches no image"),
     )
     def test_errors(self, files, problem):
         with self.assertRaisesRegex(ValueError, problem):

@@ -1,4 +1,4 @@
-"""Folders of pictures, and the extracted Flowers102 folder."""
+"""Folders of images, and the extracted Flowers102 folder."""
 
 import functools
 import shutil
@@ -63,7 +63,7 @@ class FolderTest(support.TestCase):
     def test_mistakes(self):
         with self.assertRaisesRegex(ValueError, "loose.jpg lies beside the class subfolders"):
             tfext.Folder(tree({"cat/a.jpg": None, "loose.jpg": None}))
-        with self.assertRaisesRegex(ValueError, "there is no picture"):
+        with self.assertRaisesRegex(ValueError, "there is no image"):
             tfext.Folder(tree({"a.txt": b"x"}))
         with self.assertFails("bad.jpg: decode: .* is not a JPEG"):
             support.rows(tfext.load(tfext.Folder(tree({"bad.jpg": b"<html>"}))))

@@ -111,7 +111,7 @@ class MaskFolderTest(support.TestCase):
             tfext.MaskFolder(root, root)
         self.assertLen(tfext.MaskFolder(root, root, suffixes=("_sat", "_mask")), 1)
         root = support.tree({"i/a/1.jpg": None, "m/b/1.png": PNG})
-        with self.assertRaisesRegex(ValueError, "No picture in .* has a mask"):
+        with self.assertRaisesRegex(ValueError, "No image in .* has a mask"):
             tfext.MaskFolder(root / "i", root / "m")
 
     def test_a_file_without_its_partner_is_named(self):

@@ -110,7 +110,7 @@ class ShardsTest(support.TestCase):
 
 class KindsTest(support.TestCase):
     @parameterized.parameters(
-        ({"data.yaml": b"names: [a]"}, "data.yaml", "no picture"),
+        ({"data.yaml": b"names: [a]"}, "data.yaml", "no image"),
         ({"a.mp4": b"\0\0\0 ftypisom"}, "a.mp4", "video"),
         ({"a.mp4": b"\0\0\0 ftypisom"}, "", "video"),
         (dict.fromkeys(["state.json", "dataset_info.json", "a.arrow"], b"{}"), "", "save_to_disk"),

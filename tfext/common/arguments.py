@@ -52,7 +52,7 @@ def path(name: str, value: Any) -> str:
 def paths(name: str, value: Any) -> list[str]:
     """One path, or a list of at least one."""
     if not isinstance(value, str | os.PathLike | Iterable):
-        raise TypeError(f"{name} must be a path or a list of paths, not {shown(value)}.")
+        raise TypeError(f"{name} must be a path or a list of paths, not {short_repr(value)}.")
     names = [value] if isinstance(value, str | os.PathLike) else list(value)
     if not names:
         raise ValueError(f"{name} is empty; name at least one.")
@@ -85,7 +85,7 @@ def span(
     return check(name, first, low, high), check(name, last, first, high)
 
 
-def shown(value: Any) -> str:
+def short_repr(value: Any) -> str:
     """`repr(value)`, kept short: it may be a whole dataset."""
     short = reprlib.Repr()
     short.maxlevel, short.maxstring, short.maxother = 2, 200, 80
@@ -99,4 +99,4 @@ def _within(name: str, value: Any, low: float, high: float) -> None:
 
 
 def _typed(value: Any) -> str:
-    return f"{shown(value)} ({type(value).__name__})"
+    return f"{short_repr(value)} ({type(value).__name__})"

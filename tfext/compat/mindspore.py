@@ -38,7 +38,7 @@ class _Loaded(tf.data.Dataset):
 
 class Flowers102Dataset(_Loaded):
     """The extracted Flowers102 folder: `image`, a uint32 `label`, and for the task
-    "Segmentation" the published `segmentation` picture.
+    "Segmentation" the published `segmentation` image.
 
     `shuffle=None` shuffles unless there is a sampler. Shards are made equal by wrapping round.
     """

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfext import ops, storage
 from tfext.common import arguments
-from tfext.engine.fields import MissingKey
+from tfext.engine.fields import MissingKeyError
 from tfext.engine.pipeline import pipeline
 from tfext.ops import vocabularies
 from tfext.ops.token_layout import Layout
@@ -99,7 +99,7 @@ class PreprocessImages:
 def get_tokenizer(tokenizer_name: str) -> type[BertTokenizer | SentencepieceTokenizer]:
     """The class for "bert" or "sentencepiece"."""
     if tokenizer_name not in ("bert", "sentencepiece"):
-        raise MissingKey(
+        raise MissingKeyError(
             f'tokenizer_name must be "bert" or "sentencepiece", not {tokenizer_name!r}.'
         )
     return BertTokenizer if tokenizer_name == "bert" else SentencepieceTokenizer

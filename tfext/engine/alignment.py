@@ -16,7 +16,7 @@ from tfext.engine.roles import Flow, Image, Mask
 from tfext.engine.uses import is_discarded
 
 _PICTURE_STARTS = [b"\xff\xd8\xff", b"\x89PN"]
-_SMALLEST_SIDE = 8  # Of an array that is taken for a picture by its shape alone.
+_SMALLEST_SIDE = 8  # Of an array that is taken for an image by its shape alone.
 # Words in a field's key.
 _BOX = "(b|bounding|gt)?box(es)?"
 _POINTS = "(key ?)?points|keypoint|landmarks?|joints|kpts?|polygons?"
@@ -46,12 +46,12 @@ def check_nothing_is_left_behind(
 
         if key in scene.roles:
             _check_flow(op, key, field, scene.roles[key])
-        elif key in (scene.pictures or ()):
+        elif key in (scene.encoded_images or ()):
             raise ValueError(problem())
         elif not tf.is_tensor(field) or field.shape.rank is None:
             continue
         elif field.dtype == tf.string:
-            if field.shape.rank == 0 and scene.pictures is None:
+            if field.shape.rank == 0 and scene.encoded_images is None:
                 start = tf.strings.substr(field, 0, 3)
                 context.require(tf.reduce_all(tf.not_equal(start, _PICTURE_STARTS)), problem())
         elif key in linked:

@@ -19,9 +19,9 @@ THROWN = 'raised an error, which on_error="raise" shows'
 _MAX_UNROLLED = 8  # A graph's loop is slower than copies of its body, but starts sooner.
 
 
-class Verdict(NamedTuple):
-    sound: tf.Tensor
-    note: tf.Tensor  # The first problem. Of a sound example, a warning or empty.
+class Status(NamedTuple):
+    ok: tf.Tensor
+    message: tf.Tensor  # The first problem. Of a sound example, a warning or empty.
 
 
 class _Check(NamedTuple):
@@ -56,11 +56,11 @@ class Checks:
             if tf.executing_eagerly():
                 self.checked(None)
 
-    def adopt(self, verdict: Verdict, subject: str = "") -> None:
+    def adopt(self, verdict: Status, subject: str = "") -> None:
         """Takes over an earlier verdict, or a kernel's on `subject`."""
-        message = (f"{subject} ", verdict.note, ".") if subject else (verdict.note,)
-        self.require(verdict.sound, *message)
-        self._note_unless(tf.equal(verdict.note, ""), message)
+        message = (f"{subject} ", verdict.message, ".") if subject else (verdict.message,)
+        self.require(verdict.ok, *message)
+        self._note_unless(tf.equal(verdict.message, ""), message)
 
     def _note_unless(self, condition: tf.Tensor, message: tuple[Any, ...]) -> None:
         if not _surely(condition):
@@ -83,16 +83,16 @@ class Checks:
             self.require(False, reason)
             raise
 
-    def apart(self, **changes: Any) -> Self:
+    def fork(self, **changes: Any) -> Self:
         """A copy with no problems yet, for a branch or a loop of the graph."""
         return dataclasses.replace(self, _failures=(), _warnings=(), **changes)
 
     def each(self, function: Callable[[Self, tf.Tensor], Result], elements: tf.Tensor) -> Result:
         """`function(checks, element)` for each of at least one, stacked."""
 
-        def step(element: tf.Tensor) -> tuple[Result, Verdict | tuple[()]]:
-            inner = self.apart()
-            return function(inner, element), () if inner.is_empty else inner.verdict()
+        def step(element: tf.Tensor) -> tuple[Result, Status | tuple[()]]:
+            inner = self.fork()
+            return function(inner, element), () if inner.is_empty else inner.status()
 
         if tf.executing_eagerly():
             return _stacked(step(element)[0] for element in elements)
@@ -116,7 +116,7 @@ class Checks:
         made: list[Any] = []  # The structure, its leaves, and which of those the branch computes.
 
         def run() -> list[Any]:
-            inner = self.apart()
+            inner = self.fork()
             result = function(inner)
             carried = [getattr(inner, name) for name in self._CARRIED]
             structure = result, inner._failures, inner._warnings, carried
@@ -127,7 +127,7 @@ class Checks:
         def zeros() -> list[Any]:
             return [blank(tf.type_spec_from_value(made[1][i])) for i in made[2]]
 
-        computed = tf.cond(self.sound, run, zeros)
+        computed = tf.cond(self.ok, run, zeros)
         structure, leaves, places = made
         for place, value in zip(places, computed):
             leaves[place] = value
@@ -137,7 +137,7 @@ class Checks:
         return result
 
     @property
-    def sound(self) -> tf.Tensor:
+    def ok(self) -> tf.Tensor:
         return _all(self._failures)
 
     @property
@@ -148,22 +148,22 @@ class Checks:
     def is_empty(self) -> bool:
         return not self.conditions
 
-    def verdict(self) -> Verdict:
+    def status(self) -> Status:
         checks = self.conditions
         if self.is_empty:
-            return Verdict(tf.constant(True), tf.constant(""))
+            return Status(tf.constant(True), tf.constant(""))
         quiet = _all(checks)
         # A branch spares sound examples the making of messages.
         note = tf.cond(
             tf.reduce_all(quiet), lambda: tf.fill(tf.shape(quiet), ""), lambda: self._note(checks)
         )
-        return Verdict(self.sound, note)
+        return Status(self.ok, note)
 
     def checked(self, result: Result) -> Result:
         """Gives `result`, or raises InvalidArgumentError with the first problem."""
         if not self._failures:
             return result
-        done = raise_unless(tf.reduce_all(self.sound), lambda: self._told(self._failures))
+        done = raise_unless(tf.reduce_all(self.ok), lambda: self._told(self._failures))
         with tf.control_dependencies([done]):
             return tf.nest.map_structure(lambda x: tf.identity(x) if tf.is_tensor(x) else x, result)
 
@@ -179,11 +179,11 @@ class Checks:
         return tf.reshape(told, [-1])[tf.argmin(tf.cast(tf.reshape(_all(checks), [-1]), tf.int32))]
 
 
-def worst(verdicts: Verdict) -> Verdict:
+def worst(verdicts: Status) -> Status:
     """Along the last axis: the first that fails, or else the first with a warning."""
-    ranks = 2 * tf.cast(~verdicts.sound, tf.int32) + tf.cast(verdicts.note != "", tf.int32)
-    place, axes = tf.argmax(ranks, axis=-1), verdicts.sound.shape.rank - 1
-    return Verdict(*(tf.gather(part, place, axis=-1, batch_dims=axes) for part in verdicts))
+    ranks = 2 * tf.cast(~verdicts.ok, tf.int32) + tf.cast(verdicts.message != "", tf.int32)
+    place, axes = tf.argmax(ranks, axis=-1), verdicts.ok.shape.rank - 1
+    return Status(*(tf.gather(part, place, axis=-1, batch_dims=axes) for part in verdicts))
 
 
 def may_throw(thing: Any) -> bool:

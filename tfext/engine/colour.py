@@ -9,9 +9,9 @@ from tfext.common import arguments
 from tfext.engine import fields, units
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import Picture
-from tfext.engine.program import Drawn, Lottery
+from tfext.engine.program import Drawn, RandomChoice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ColourOp(FusingOp):
         """What each level becomes: 256 values, or so many for each of red, green and blue."""
         raise NotImplementedError(f"{type(self).__name__} must define table(seed).")
 
-    def lottery(self) -> Lottery | None:
+    def lottery(self) -> RandomChoice | None:
         """In place of a table: the kernel's steps. It checks the arguments that they take."""
         return None
 
@@ -47,7 +47,7 @@ class ColourOp(FusingOp):
     def with_steps(self, extend: Any, example: Example, context: Context) -> Example:
         """With each image's `Program` put through `extend`."""
         for inkey, outkey in self.images_in(example, context):
-            picture = Picture.of(fields.get(example, inkey))
+            picture = LazyImage.of(fields.get(example, inkey))
             dtype, shape = picture.dtype, picture.source.shape
             if dtype == tf.string:
                 raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')

@@ -12,8 +12,8 @@ from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.roles import Role
-from tfext.engine.scene import Scene
 from tfext.engine.seeds import SEED
+from tfext.engine.state import TraceState
 from tfext.storage.paths import SECRETS
 
 VALID = "valid"  # The key of what tells rows of padding from the others.
@@ -23,7 +23,7 @@ _caller: contextvars.ContextVar[tuple["Context", tf.Graph] | None]
 _caller = contextvars.ContextVar("caller", default=None)
 
 
-class Company(NamedTuple):
+class Partners(NamedTuple):
     op: Any
     partners: list[Example]
     is_alone: (
@@ -39,14 +39,14 @@ class Context(Checks):
     draws: int = 0  # From that seed so far.
     wanted: Any = True  # In a batch, false for each row of padding.
     visit: tuple[tf.Tensor, tf.Tensor] | None = None  # Under `load`, the record and the epoch.
-    company: Company | None = None  # For the joining op that is next.
-    scene: Scene = dataclasses.field(default_factory=Scene)
+    company: Partners | None = None  # For the joining op that is next.
+    scene: TraceState = dataclasses.field(default_factory=TraceState)
     _CARRIED: ClassVar[tuple[str, ...]] = ("seed", "draws", "scene")
 
     @property
     def valid(self) -> tf.Tensor:
         """For each row of a batch, whether it is neither padding nor an example that has failed."""
-        return tf.logical_and(self.wanted, self.sound)
+        return tf.logical_and(self.wanted, self.ok)
 
     def roles_in(self, example: Example, kind: Any = Role) -> dict[str, Any]:
         """The keys of the example's fields whose role is of this kind, each with that role."""
@@ -98,7 +98,7 @@ def run_alone(
         raise TypeError(f"A pipeline takes a dict of tensors, not {type(example).__name__}.")
     given = _as_tensors(example)
     seed = _checked_seed(given.pop(SEED), batched) if SEED in given else None
-    context = Context(True, batched, seed=seed, scene=Scene(given=frozenset(given)))
+    context = Context(True, batched, seed=seed, scene=TraceState(given=frozenset(given)))
     if seed is not None and (repeats := _earlier_draws(example)):
         context.seed = seeds.fold(*tf.unstack(seed, 2, axis=-1), len(repeats))
     if batched and (seed is None or seed.shape.rank == 1) and (rows := _rows(given)) is not None:
@@ -110,7 +110,7 @@ def run_alone(
         context.name = lambda: tf.strings.regex_replace(name, SECRETS, r"\1\2")
     if caller := _caller.get():
         outer, graph = caller
-        known = {name: getattr(outer.scene, name) for name in ("source_roles", "pictures")}
+        known = {name: getattr(outer.scene, name) for name in ("source_roles", "encoded_images")}
         context.scene = context.scene.replace(**known)
         # A tf.function of the user's own outlives this example, and so must not hold its name.
         if outer.name and graph is tf.compat.v1.get_default_graph():

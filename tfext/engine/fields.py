@@ -7,7 +7,7 @@ from typing import Any
 Example = dict[str, Any]
 
 
-class MissingKey(KeyError, ValueError):
+class MissingKeyError(KeyError, ValueError):
     """Prints its message as it is, where KeyError would quote it."""
 
     __str__ = Exception.__str__

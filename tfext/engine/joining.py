@@ -56,7 +56,7 @@ class JoiningOp(FieldOp):
             raise ValueError(f"{self} joins objects that are not padded. Put pad_objects after it.")
         for key in context.roles_in(example, Image):
             if fields.get(example, key).shape.rank != 3:
-                raise ValueError(f'{self} joins single pictures, but "{key}" is a clip.')
+                raise ValueError(f'{self} joins single images, but "{key}" is a clip.')
         rows = object_rows(example, context)
         for key, role in context.roles_in(example).items():
             rank = fields.get(example, key).shape.rank
@@ -82,8 +82,8 @@ class JoiningOp(FieldOp):
         seed = context.draw_seed()
 
         def branch(function: Any) -> Any:
-            inner = context.apart(seed=seed, draws=0)
-            return function(inner), inner.verdict()
+            inner = context.fork(seed=seed, draws=0)
+            return function(inner), inner.status()
 
         joined = functools.partial(self.join, examples)
         result, verdict = tf.cond(

@@ -25,7 +25,7 @@ class Boxes(Role):
 
     Attributes:
       format: "xyxy", "xywh", "yxyx" or "cxcywh".
-      normalized: Whether they are shares of the picture's sides, and not pixels.
+      normalized: Whether they are shares of the image's sides, and not pixels.
       linked: The keys of fields with a row for each box, which is dropped with it.
     """
 
@@ -62,7 +62,7 @@ class Boxes(Role):
             context.require(~_are_shares(values), f"{subject} {problem}")
 
     def corners(self, boxes: tf.Tensor, size: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """The low and the high (y, x) of each, in pixels of a picture of this size."""
+        """The low and the high (y, x) of each, in pixels of an image of this size."""
         boxes = tf.cast(boxes, tf.float32)
         first, second = (tf.gather(boxes, pair, axis=-1) for pair in self._order.reshape(2, 2))
         if self.format.endswith("wh"):
@@ -92,7 +92,7 @@ class Boxes(Role):
             return example
 
         def left(boxes: tf.Tensor, shares: tf.Tensor) -> tf.Tensor:
-            return shares * view.shares_seen(*self.corners(boxes, view.source_size))
+            return shares * view.visible_fractions(*self.corners(boxes, view.source_size))
 
         boxes = _with_last_axis(fields.get(example, key), (4,))
         return {**example, VISIBLE: tf.ragged.map_flat_values(left, boxes, example[VISIBLE])}
@@ -153,7 +153,7 @@ class Boxes(Role):
 class Keypoints(Role):
     """...xKx2 of (x, y) or ...xKx3 of (x, y, visible), as float32.
 
-    A point that leaves the picture is no longer visible.
+    A point that leaves the image is no longer visible.
 
     Attributes:
       flip_pairs: The points that a mirror swaps. None if they are not known: it is then refused.
@@ -180,7 +180,7 @@ class Keypoints(Role):
 
     def check(self, field: Any, subject: str, context: Checks) -> None:
         places = tf.cast(_with_last_axis(field, (2, 3))[..., :2], tf.float32)
-        problem = "has shares of 1, and not pixels. Multiply it by the picture's size."
+        problem = "has shares of 1, and not pixels. Multiply it by the image's size."
         context.require(~_are_shares(places), f"{subject} {problem}")
 
     def move(self, field: Any, view: View, context: Checks) -> Any:

@@ -21,7 +21,7 @@ import tensorflow as tf
 from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context, run_alone
-from tfext.engine.fields import Example, MissingKey, keys_present
+from tfext.engine.fields import Example, MissingKeyError, keys_present
 from tfext.engine.roles import Image, Role
 from tfext.storage.paths import as_path, is_web
 
@@ -60,7 +60,7 @@ class Op:
     def read(self, example: Example, key: str) -> Any:
         """`example[key]`, or an error that lists the keys there are."""
         if (field := fields.get(example, key)) is None and key not in example:
-            raise MissingKey(f'{self}: there is no "{key}". {keys_present(example)}')
+            raise MissingKeyError(f'{self}: there is no "{key}". {keys_present(example)}')
         return field
 
     @tf.autograph.experimental.do_not_convert
@@ -227,11 +227,13 @@ class FieldOp(Op):
         chosen = (role for role in named if type(role) not in (Role, Image))
         return [(*self.aim, next(chosen, Image()))]
 
-    def no_image(self, example: Example, context: Context) -> MissingKey:
+    def no_image(self, example: Example, context: Context) -> MissingKeyError:
         wanted = [key for key, role in context.scene.roles.items() if isinstance(role, Image)]
         if "image" in example and type(context.scene.added_roles.get("image")) is Role:
-            return MissingKey(f'{self}: "image" is no longer laid out as one. Put this op earlier.')
-        return MissingKey(
+            return MissingKeyError(
+                f'{self}: "image" is no longer laid out as one. Put this op earlier.'
+            )
+        return MissingKeyError(
             f"{self}: there is no {' or '.join(wanted) or 'image'}. {keys_present(example)} "
             "Name yours with key=, images=, masks= or roles=."
         )

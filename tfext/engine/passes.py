@@ -13,9 +13,9 @@ from tfext.engine import fields, uses
 from tfext.engine.alignment import check_nothing_is_left_behind
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
-from tfext.engine.fields import Example, MissingKey
+from tfext.engine.fields import Example, MissingKeyError
+from tfext.engine.lazy_image import MAX_OUTPUT_PIXELS, LazyImage
 from tfext.engine.op import FieldOp, Op, path_name
-from tfext.engine.picture import MAX_MADE_PIXELS, Picture
 from tfext.engine.roles import Image
 from tfext.engine.units import LEVELS
 from tfext.kernels.canvas import Canvas
@@ -41,7 +41,7 @@ class FusingOp(FieldOp):
     takes_batches: ClassVar[bool] = True  # If its phase does.
 
     def describe(self, example: Example, context: Context) -> Example:
-        """`apply`, where an image may come as a `Picture` and be left as one."""
+        """`apply`, where an image may come as a `LazyImage` and be left as one."""
         raise NotImplementedError
 
     def joins(self, peers: list[Any]) -> bool:
@@ -131,7 +131,7 @@ class Pass(Op):
         for op in self._of(Phase.DECODE):
             example = op.describe(example, context)
         images = {key: fields.get(example, key) for key in context.roles_in(example, Image)}
-        levels = [key for key, image in images.items() if Picture.of(image).dtype == tf.uint8]
+        levels = [key for key, image in images.items() if LazyImage.of(image).dtype == tf.uint8]
         context.scene = context.scene.with_spans(dict.fromkeys(levels, LEVELS))
         geometry = self._of(Phase.GEOMETRY)
         moved = geometry[0].moved_in(example, context) if geometry else []
@@ -155,14 +155,14 @@ class Pass(Op):
         for op in geometry:
             view = op.move_over(example, view, context)
         known = tf.get_static_value(view.size)
-        if view.filter and (known is None or math.prod(known.tolist()) > MAX_MADE_PIXELS):
+        if view.filter and (known is None or math.prod(known.tolist()) > MAX_OUTPUT_PIXELS):
             made, given = (
                 tf.reduce_prod(tf.cast(s, tf.int64)) for s in (view.size, view.source_size)
             )
             context.require(
-                made <= tf.maximum(2 * given, MAX_MADE_PIXELS),
+                made <= tf.maximum(2 * given, MAX_OUTPUT_PIXELS),
                 *(f'{geometry[-1]} would make "{view.key}" ', view.size),
-                f", which is more than the limit of {MAX_MADE_PIXELS:,} pixels.",
+                f", which is more than the limit of {MAX_OUTPUT_PIXELS:,} pixels.",
             )
         return view
 
@@ -192,7 +192,7 @@ def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context
     context.scene = context.scene.replace(moved=context.scene.moved | {m[1] for m in moved})
     known, is_lazy = (
         tf.get_static_value(size),
-        isinstance(fields.get(example, key), Picture | Canvas),
+        isinstance(fields.get(example, key), LazyImage | Canvas),
     )
     if not is_lazy and size is not its_size and (known is None or not known.all()):
         context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")
@@ -227,14 +227,14 @@ def settled(op: Op, moved: list[Any], view: View, example: Example, context: Con
 
 
 def made(field: Any, context: Context) -> Any:
-    return Picture.of(field).made(context) if isinstance(field, Picture | Canvas) else field
+    return LazyImage.of(field).made(context) if isinstance(field, LazyImage | Canvas) else field
 
 
 @contextlib.contextmanager
 def _blaming(op: Op, key: str) -> Iterator[None]:
     try:
         yield
-    except MissingKey:
+    except MissingKeyError:
         raise
     except ValueError as error:
         raise ValueError(f'{op}: "{key}" {error}') from None

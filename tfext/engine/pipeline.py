@@ -17,7 +17,7 @@ from tfext.common import arguments
 from tfext.engine import fields, plan, spec, uses
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context, run_alone
-from tfext.engine.fields import Example, MissingKey, keys_present
+from tfext.engine.fields import Example, MissingKeyError, keys_present
 from tfext.engine.op import Batchable, Op
 from tfext.engine.plan import Step
 from tfext.engine.roles import Declaration, Role
@@ -52,7 +52,7 @@ def pipeline(
         elif callable(step) and not isinstance(step, type):
             flat.append(step)
         else:
-            shown = arguments.shown(step)
+            shown = arguments.short_repr(step)
             raise TypeError(f"A step must be a spec, an op or a function, not {shown}.")
     return Pipeline(tuple(flat), declaration, native)
 
@@ -131,7 +131,7 @@ def run(steps: Pipeline, example: Example, context: Context, is_start: bool = Tr
     declared = [key for own, role in steps.declaration.roles for key in (own, *role.companions)]
     for key in declared if is_start else ():
         if fields.get(example, key) is None and not uses.may_be_written(key, steps.steps):
-            raise MissingKey(f'"{key}" is declared, but absent. {keys_present(example)}')
+            raise MissingKeyError(f'"{key}" is declared, but absent. {keys_present(example)}')
     outer, native, stages = context.scene, context.native, plan.fuse(steps.steps)
     context.native = native and steps.native
     for done, stage in enumerate(stages, start=1):

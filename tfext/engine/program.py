@@ -22,7 +22,7 @@ def linear(constant: np.ndarray, **slopes: Sequence[float]) -> np.ndarray:
     return form
 
 
-class Lottery(NamedTuple):
+class RandomChoice(NamedTuple):
     """With the probability `p`, one of several equally likely runs of `linear` steps."""
 
     options: Sequence[Sequence[np.ndarray]] | np.ndarray
@@ -30,7 +30,7 @@ class Lottery(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    lottery: Lottery
+    lottery: RandomChoice
     seed: tf.Tensor
     number: int  # Of the draw from that seed.
 
@@ -57,7 +57,7 @@ class Program:
 
 
 def drawn_steps(draws: Sequence[Any], size: tf.Tensor, native: bool) -> tf.Tensor:
-    """The steps that some `Drawn` of one seed come to, on a picture of this size."""
+    """The steps that some `Drawn` of one seed come to, on an image of this size."""
     table, places, choices = [np.zeros((1, WIDTH, len(Term)))], [], []  # Row 0 does nothing.
     for lottery, _, number in draws:
         start, (count, length) = sum(map(len, table)), np.shape(lottery.options)[:2]

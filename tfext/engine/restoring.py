@@ -48,7 +48,7 @@ def to_original(prediction: Any, steps: Any, size: Any, role: Role | None = None
 
 
 class _Way(NamedTuple):
-    """What some geometry has made of a picture."""
+    """What some geometry has made of an image."""
 
     original: tf.Tensor
     size: tf.Tensor

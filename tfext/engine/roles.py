@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.engine.picture import Picture, holds
+from tfext.engine.lazy_image import LazyImage, holds
 from tfext.kernels.view import View
 
 
@@ -67,7 +67,7 @@ class Image(Role):
         return _size(field)
 
     def move(self, field: Any, view: View, context: Checks) -> Any:
-        picture = Picture.of(field)
+        picture = LazyImage.of(field)
         if np.size(view.fill) > 1 and picture.source.shape[-1] not in (np.size(view.fill), None):
             raise ValueError(
                 f"has {picture.source.shape[-1]} channels, but its fill is {view.fill}."
@@ -98,12 +98,12 @@ class Mask(Role):
         warp = view.warp and view.warp._replace(bilinear=False, fill=fill)
         view = view.replace(filter=view.filter and view.filter.for_masks(), fill=fill, warp=warp)
         if self._lacks_channels(field):
-            return tf.squeeze(Picture(field[..., None]).through(view).made(context), -1)
-        return Picture(field).through(view).made(context)
+            return tf.squeeze(LazyImage(field[..., None]).through(view).made(context), -1)
+        return LazyImage(field).through(view).made(context)
 
     def among(self, field: Any, others: list[Any]) -> Role:
         """Beside a clip, three axes of which the last is too long for channels are TxHxW."""
-        is_in_clip = any(Picture.of(other).source.shape.rank == 4 for other in others)
+        is_in_clip = any(LazyImage.of(other).source.shape.rank == 4 for other in others)
         is_stack = is_in_clip and field.shape.rank == 3 and field.shape[-1] not in (1, 2, 3, 4)
         return Masks(self.fill) if is_stack else self
 
@@ -124,7 +124,7 @@ class Masks(Mask):
 
 @dataclasses.dataclass(frozen=True)
 class Flow(Mask):
-    """HxWx2 or a clip of that: (x, y) vectors in pixels, which turn and scale with the picture."""
+    """HxWx2 or a clip of that: (x, y) vectors in pixels, which turn and scale with the image."""
 
     never_throws: ClassVar[bool] = True
 
@@ -184,7 +184,7 @@ class Declaration:
 
 
 def _size(field: Any) -> tf.Tensor:
-    picture = Picture.of(field)
+    picture = LazyImage.of(field)
     if picture.source.dtype == tf.string:
         raise ValueError("is still encoded. Put decode before it.")
     if picture.source.shape.rank not in (3, 4):

@@ -1,4 +1,4 @@
-"""Where the tiles of a picture lie, and how they come together again."""
+"""Where the tiles of an image lie, and how they come together again."""
 
 import dataclasses
 from typing import Any
@@ -49,7 +49,7 @@ class Grid:
 
 @dataclasses.dataclass(frozen=True)
 class Tiling(FieldOp):
-    """An op that cuts a picture into tiles, which `to_original` can undo."""
+    """An op that cuts an image into tiles, which `to_original` can undo."""
 
     def grid(self, whole: Any) -> Grid:
         raise NotImplementedError

@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfext.engine.context import Context
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import Op
-from tfext.engine.picture import Picture
 
 LEVELS = 255
 _OTHER_UNIT = 20  # Spans that differ by such a factor are not of one unit.
@@ -16,7 +16,7 @@ def differ(span: float, other: float) -> bool:
     return max(span, other) > _OTHER_UNIT * min(span, other)
 
 
-def require(op: Op, key: str, picture: Picture, span: float, context: Context) -> None:
+def require(op: Op, key: str, picture: LazyImage, span: float, context: Context) -> None:
     """`op` takes values that cover about `span`. Floats of no known unit are looked at."""
     source = picture.source
     known = LEVELS if source.dtype == tf.uint8 else context.scene.spans.get(key)

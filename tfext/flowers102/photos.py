@@ -1,4 +1,4 @@
-"""A photo's files as an example, with the mask that its segmentation picture implies."""
+"""A photo's files as an example, with the mask that its segmentation image implies."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def example(photo: Photo) -> dict[str, Any]:
 
 
 def flower_mask(photo: np.ndarray, painted: np.ndarray) -> np.ndarray:
-    """1 where the painted picture is at least as near to the photo as to the background's blue.
+    """1 where the painted image is at least as near to the photo as to the background's blue.
 
     A threshold on the distance from that blue alone would erase blue flowers.
     """

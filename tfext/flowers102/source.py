@@ -27,5 +27,5 @@ class FlowersSource(Listed):
             paths["segmentation"] = [photo.entries[1].path for photo in photos]
         labels = tf.constant([photo.label for photo in photos], tf.uint32)
         pictures = {key: tf.TensorSpec([None, None, 3], tf.uint8) for key in paths}
-        super().__init__({"label": labels}, paths, pictures=pictures)
+        super().__init__({"label": labels}, paths, encoded_images=pictures)
         self.class_names = layout.class_names()

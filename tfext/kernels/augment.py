@@ -25,7 +25,7 @@ def augment(
 def draw_steps(
     words: tf.Tensor, forms: np.ndarray, choices: np.ndarray, size: tf.Tensor, native: bool
 ) -> tf.Tensor:
-    """A program for a picture of this size, with a step for each Choice of lottery.c."""
+    """A program for an image of this size, with a step for each Choice of lottery.c."""
     compiled = kernels(native)
     draw = compiled.tfext_draw_steps if compiled else lottery.draw_steps
     steps = draw(words, forms, choices, size)

@@ -1,4 +1,4 @@
-"""Pictures on a canvas, of which only the part that a view shows is ever drawn."""
+"""Images on a canvas, of which only the part that a view shows is ever drawn."""
 
 import dataclasses
 from collections.abc import Sequence

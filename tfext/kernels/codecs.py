@@ -6,8 +6,8 @@ import tensorflow as tf
 from tfext.kernels import render
 from tfext.kernels.decoding import Decoded, Decoding, Header
 from tfext.kernels.library import codecs
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock import codecs as stock
-from tfext.kernels.tone import Tone
 from tfext.kernels.view import View, reversed_axes, swap_if
 
 
@@ -26,10 +26,10 @@ def decode(
     header: Header,
     decoding: Decoding,
     view: View | None,
-    tone: Tone | None,
+    tone: Normalization | None,
     native: bool,
 ) -> Decoded:
-    """The upright picture of a file whose header is sound, or a view of it."""
+    """The upright image of a file whose header is sound, or a view of it."""
     compiled = codecs(native)
     view = (view or View.whole(header.size)).replace(orientation=header.orientation)
     size = header.size if view.transposed is None else swap_if(view.transposed, header.size)
@@ -39,7 +39,7 @@ def decode(
     if compiled is None:
         return Decoded(render.render(stock.pixels(data, decoding, reduction), view, tone, native))
 
-    def run(view: View, tone: Tone | None) -> Decoded:
+    def run(view: View, tone: Normalization | None) -> Decoded:
         flags = decoding.channels, decoding.stored, decoding.dtype == tf.uint16
         backdrop = decoding.background is not None, *(decoding.background or (0, 0, 0))
         options = [*map(int, flags), 1 if reduction is None else reduction, *map(int, backdrop)]
@@ -67,10 +67,10 @@ def inflate(data: tf.Tensor, shape: tf.Tensor, dtype: tf.DType, native: bool) ->
     return Decoded(tf.reshape(values, shape))
 
 
-def _decoded(values: tf.Tensor, sound: tf.Tensor, note: tf.Tensor) -> Decoded:
-    sound.set_shape([])
-    note.set_shape([])
-    return Decoded(values, sound, note)
+def _decoded(values: tf.Tensor, ok: tf.Tensor, message: tf.Tensor) -> Decoded:
+    ok.set_shape([])
+    message.set_shape([])
+    return Decoded(values, ok, message)
 
 
 def _reduced(

@@ -15,7 +15,7 @@ class Decoding:
     downscale: bool = False
     background: tuple[int, ...] | None = None  # RGB.
     stored: bool = False  # The numbers in the file, with no colour converted.
-    strict: bool = True  # Whether damage is a failure even if it leaves a picture.
+    strict: bool = True  # Whether damage is a failure even if it leaves an image.
     precise: bool = True  # Whether colours must be converted before a resize.
 
 
@@ -23,12 +23,12 @@ class Header(NamedTuple):
     size: tf.Tensor  # Upright.
     orientation: tf.Tensor
     reducible: tf.Tensor  # Whether libjpeg can shrink it.
-    sound: tf.Tensor
-    note: tf.Tensor  # If it is not, why.
+    ok: tf.Tensor
+    message: tf.Tensor  # If it is not, why.
 
 
 class Decoded(NamedTuple):
     values: tf.Tensor
     # None from TensorFlow's decoders, which throw instead.
-    sound: tf.Tensor | None = None
-    note: tf.Tensor | None = None  # On sound values, a warning or empty.
+    ok: tf.Tensor | None = None
+    message: tf.Tensor | None = None  # On sound values, a warning or empty.

@@ -4,17 +4,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.kernels.library import kernels
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.render import table_of
 from tfext.kernels.stock import finish as stock
 from tfext.kernels.stock.finish import Erasure, Mixing
-from tfext.kernels.tone import Tone
 
 __all__ = ["Erasure", "Mixing", "finish"]
 
 
 def finish(
     images: tf.Tensor,
-    tone: Tone | None,
+    tone: Normalization | None,
     erasure: Erasure | None,
     mixing: Mixing | None,
     native: bool,

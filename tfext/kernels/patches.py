@@ -5,11 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfext.kernels.library import kernels
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.render import table_of
-from tfext.kernels.tone import Tone
 
 
-def channels_first(images: tf.Tensor, tone: Tone | None, native: bool) -> tf.Tensor:
+def channels_first(images: tf.Tensor, tone: Normalization | None, native: bool) -> tf.Tensor:
     """From ...xHxWxC to ...xCxHxW."""
     *leading, y, x, channel = range(images.shape.rank)
     order = [*leading, channel, y, x]
@@ -24,7 +24,7 @@ def channels_first(images: tf.Tensor, tone: Tone | None, native: bool) -> tf.Ten
 
 def patches(
     image: tf.Tensor,
-    tone: Tone | None,
+    tone: Normalization | None,
     size: int,
     merge: int,
     planar: bool,
@@ -46,7 +46,7 @@ def patches(
     return tf.ensure_shape(values, [None, image.shape[-1] and size**2 * copies * image.shape[-1]])
 
 
-def _in_c(images: tf.Tensor, cut: Any, tone: Tone | None) -> tf.Tensor:
+def _in_c(images: tf.Tensor, cut: Any, tone: Normalization | None) -> tf.Tensor:
     compiled: Any = kernels(True)
     like = tf.zeros([0], tf.float32 if tone else images.dtype)
     return compiled.tfext_patches(images, cut, table_of(tone), like)

@@ -10,17 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfext import storage
+from tfext.common.python_calls import call_python
 from tfext.kernels.library import kernels
 from tfext.kernels.ranges import Framing
 from tfext.kernels.stock import reader as stock
 
 
-class Effort(NamedTuple):
+class ReadOptions(NamedTuple):
     native: bool
     in_flight: int
 
 
-class Files:
+class StampedFiles:
     """Files that must stay as they were when they were stamped."""
 
     def __init__(
@@ -34,7 +35,7 @@ class Files:
             self._packings = tf.constant(packings, tf.string)
 
     def read(
-        self, files: tf.Tensor, places: tf.Tensor, framing: Framing, effort: Effort
+        self, files: tf.Tensor, places: tf.Tensor, framing: Framing, effort: ReadOptions
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The contents and notes of ranges. A place is (start, length, head, check)."""
         ranges = tf.concat([places, tf.gather(self._stamps, files)], axis=-1)
@@ -42,7 +43,9 @@ class Files:
         return _read(paths, packings, ranges, framing, effort)
 
 
-def whole_files(paths: tf.Tensor, are_local: bool, effort: Effort) -> tuple[tf.Tensor, tf.Tensor]:
+def read_files(
+    paths: tf.Tensor, are_local: bool, effort: ReadOptions
+) -> tuple[tf.Tensor, tf.Tensor]:
     """The contents and notes of files. "" is an empty one."""
     if are_local and not kernels(effort.native):
         return stock.local_files(paths, effort.in_flight)
@@ -51,7 +54,7 @@ def whole_files(paths: tf.Tensor, are_local: bool, effort: Effort) -> tuple[tf.T
 
 
 def _read(
-    paths: tf.Tensor, packings: tf.Tensor, ranges: tf.Tensor, framing: Framing, effort: Effort
+    paths: tf.Tensor, packings: tf.Tensor, ranges: tf.Tensor, framing: Framing, effort: ReadOptions
 ) -> tuple[tf.Tensor, tf.Tensor]:
     results: Any
     if compiled := kernels(effort.native):
@@ -59,7 +62,7 @@ def _read(
         results = compiled.tfext_read(paths, packings, ranges, socket.gethostname(), options)
     else:
         read = functools.partial(stock.read, framing=framing, in_flight=effort.in_flight)
-        results = tf.numpy_function(read, [paths, packings, ranges], [tf.string] * 2, False)
+        results = call_python(read, [paths, packings, ranges], [tf.string] * 2)
     for result in results:
         result.set_shape(paths.shape)
     return results[0], results[1]

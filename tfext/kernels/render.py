@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.kernels.library import kernels
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock import render as stock
-from tfext.kernels.tone import Tone
-from tfext.kernels.view import PEERS_METHODS, Filter, View
+from tfext.kernels.view import TWO_PASS_METHODS, Filter, View
 
 # In the order of Filter in taps.h.
 _FILTERS = (
@@ -20,18 +20,20 @@ _FILTERS = (
     Filter("bicubic"),
     Filter("bicubic", antialias=True),
     Filter("area"),
-    *(Filter(method, peer) for peer, methods in PEERS_METHODS.items() for method in methods),
+    *(Filter(method, peer) for peer, methods in TWO_PASS_METHODS.items() for method in methods),
 )
 
 
-def runs_in_c(filter: Filter | None, dtype: tf.DType, tone: Tone | None, native: bool) -> bool:
+def runs_in_c(
+    filter: Filter | None, dtype: tf.DType, tone: Normalization | None, native: bool
+) -> bool:
     filter = filter or Filter()
     copies = tone is None and filter.method == "nearest"
     fits = filter in _FILTERS and (copies or dtype in (tf.uint8, tf.float32))
     return fits and kernels(native) is not None
 
 
-def render(image: tf.Tensor, view: View, tone: Tone | None, native: bool) -> tf.Tensor:
+def render(image: tf.Tensor, view: View, tone: Normalization | None, native: bool) -> tf.Tensor:
     """Shows an image, or each frame of a clip, through `view`. Padding is toned like any pixel."""
     compiled, padding = kernels(native), padding_of(view, image.dtype, tone)
     if compiled and runs_in_c(view.filter, image.dtype, tone, native):
@@ -41,7 +43,7 @@ def render(image: tf.Tensor, view: View, tone: Tone | None, native: bool) -> tf.
     return shaped(rendered, view, image.shape[-1], image.shape[:-3])
 
 
-def apply_tone(values: tf.Tensor, tone: Tone, native: bool) -> tf.Tensor:
+def normalize(values: tf.Tensor, tone: Normalization, native: bool) -> tf.Tensor:
     """Tones an image, a batch of them, or any other tensor whose last axis is its channels."""
     if kernels(native) is None or (values.shape.rank or 0) < 3:
         return tone(values)
@@ -62,13 +64,13 @@ def packed(view: View) -> tf.Tensor:
     )
 
 
-def padding_of(view: View, dtype: tf.DType, tone: Tone | None) -> tf.Tensor:
+def padding_of(view: View, dtype: tf.DType, tone: Normalization | None) -> tf.Tensor:
     if tone:
         return tone(tf.constant(view.fill, tf.float32))
     return tf.constant(np.asarray(view.fill).astype(dtype.as_numpy_dtype))
 
 
-def table_of(tone: Tone | None) -> np.ndarray:
+def table_of(tone: Normalization | None) -> np.ndarray:
     return tone.table() if tone else np.zeros([0], np.float32)
 
 

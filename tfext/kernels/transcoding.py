@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext import storage
+from tfext.common.python_calls import call_python
 
 _ADDRESS, _INT = ctypes.c_void_p, ctypes.c_int64
 
@@ -46,11 +47,10 @@ def transcode(files: tf.Tensor, array: str, columns: Mapping[str, Any], compiled
     if compiled:
         results = compiled.tfext_transcode(files, wanted)
     else:
-        results = tf.numpy_function(
+        results = call_python(
             lambda each: [np.array(part, object) for part in _transcoded(each, wanted)],
             [files],
             [tf.string] * 2,
-            stateful=False,
         )
     return [tf.ensure_shape(part, files.shape) for part in results]
 

@@ -1,4 +1,4 @@
-"""Geometry without pixels: what to show of a picture, at what size and which way round.
+"""Geometry without pixels: what to show of an image, at what size and which way round.
 
 In order, a view turns the stored pixels upright, transposes them, cuts a window, flips it, resizes
 it, crops or pads the result, flips that, warps it, and crops and flips again. Any chain of crops,
@@ -14,7 +14,7 @@ import tensorflow as tf
 
 Channelwise = float | Sequence[float]
 # Values of `antialias` for filters that round between their two passes, and each one's methods.
-PEERS_METHODS = {
+TWO_PASS_METHODS = {
     "pillow": ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos3"),
     "torchvision": ("bilinear", "bicubic", "lanczos3"),
 }
@@ -25,22 +25,22 @@ class Filter:
     """How to resize, in the terms of `tf.image.resize`."""
 
     method: str = "nearest"
-    antialias: bool | str = False  # Or one of PEERS_METHODS.
+    antialias: bool | str = False  # Or one of TWO_PASS_METHODS.
     align_corners: bool = False
 
     def for_masks(self) -> "Filter":
-        """It takes the pixels that a picture's nearest neighbours would."""
+        """It takes the pixels that an image's nearest neighbours would."""
         return Filter("nearest", self.antialias == "pillow" and "pillow", self.align_corners)
 
 
 class Warp(NamedTuple):
-    """An affine or projective map that keeps the picture's size."""
+    """An affine or projective map that keeps the image's size."""
 
     matrix: tf.Tensor  # float64 2x3 or 3x3, from a (y, x) of the output to where it is taken from.
     applies: Any = True
     bilinear: bool = False
     fill: Channelwise = 0
-    after: "View | None" = None  # Crops and flips of the warped picture.
+    after: "View | None" = None  # Crops and flips of the warped image.
 
     @property
     def is_projective(self) -> bool:
@@ -80,7 +80,7 @@ class View:
     """Each method gives the view after one more step. Sizes and places are int32 (y, x) pairs."""
 
     size: tf.Tensor  # Of the output.
-    source_size: tf.Tensor  # Of the upright picture.
+    source_size: tf.Tensor  # Of the upright image.
     window_start: tf.Tensor
     window_size: tf.Tensor
     key: str = "image"  # The field that errors name.
@@ -133,7 +133,7 @@ class View:
                 "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
                 "one."
             )
-        is_moot = method in ("area", "nearest") and antialias not in PEERS_METHODS
+        is_moot = method in ("area", "nearest") and antialias not in TWO_PASS_METHODS
         filter = Filter(method, not is_moot and antialias, align_corners)
         size = _pair(size)
         return self.replace(filter=filter, scaled=size, size=size, corner=tf.zeros([2], tf.int32))
@@ -157,7 +157,7 @@ class View:
         )
 
     def points(self, points: tf.Tensor) -> tf.Tensor:
-        """Where float32 (y, x) places of the picture end up. Pixel (0, 0) covers [0, 1) twice."""
+        """Where float32 (y, x) places of the image end up. Pixel (0, 0) covers [0, 1) twice."""
         if self.warp:
             return self.warp.points(self.unwarped().points(points))
         if self.transposed is not None:
@@ -175,7 +175,7 @@ class View:
         """The corners of the bounds of what can still be seen of boxes with these corners."""
         return self._seen(low, high)[:2]
 
-    def shares_seen(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    def visible_fractions(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         """How much of each such box that is."""
         return self._seen(low, high)[2]
 
@@ -191,7 +191,7 @@ class View:
         return low, tf.where(is_seen, high, low), share * later_share
 
     def sees(self, points: tf.Tensor) -> tf.Tensor:
-        """Whether each of these places of the picture is still in it."""
+        """Whether each of these places of the image is still in it."""
         plain = self.unwarped()
         moved, (low, high) = plain.points(points), plain._visible()
         inside = (moved >= low) & (moved <= high)

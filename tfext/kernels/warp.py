@@ -13,7 +13,7 @@ from tfext.kernels.view import View
 _IN_C = "bool uint8 int8 uint16 int16 uint32 int32 int64 float32".split()  # noqa: SIM905
 
 
-def warped(show: Callable[[View], tf.Tensor], view: View, native: bool) -> tf.Tensor:
+def render_warp(show: Callable[[View], tf.Tensor], view: View, native: bool) -> tf.Tensor:
     """`show` renders a view that has no warp. It is asked for no more than is needed."""
     warp = view.warp
     assert warp

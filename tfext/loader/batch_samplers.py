@@ -26,7 +26,7 @@ EMPTY = -1
 _CLASS_RATIO = 1.02  # Costs within a class differ by less.
 
 
-class Seating(NamedTuple):
+class BatchPlan(NamedTuple):
     classes: np.ndarray  # Of each record, from 0.
     seats: np.ndarray  # Steps x shards x rows: a class or EMPTY. A batch's empty seats come last.
 
@@ -39,7 +39,9 @@ class BatchSampler(abc.ABC):
         return self.shuffle
 
     @abc.abstractmethod
-    def seating(self, source: Source, rows: int, shards: int, remainder: str, seed: int) -> Seating:
+    def seating(
+        self, source: Source, rows: int, shards: int, remainder: str, seed: int
+    ) -> BatchPlan:
         """Raises if the sampler does not fit."""
 
 
@@ -60,14 +62,16 @@ class BucketSampler(BatchSampler):
 
     @classmethod
     def by_aspect(cls, sizes: Any, shapes: Sequence[Size], shuffle: bool = True) -> "BucketSampler":
-        """The buckets that `resize_to_bucket(shapes)` puts pictures of these `sizes` in."""
+        """The buckets that `resize_to_bucket(shapes)` puts images of these `sizes` in."""
         if np.shape(sizes)[1:] != (2,):
             raise ValueError(f"sizes must be rows of (height, width), not {np.shape(sizes)}.")
         distinct, places = np.unique(sizes, axis=0, return_inverse=True)
         listed = tuple(tuple(each) if np.ndim(each) else each for each in shapes)  # type: ignore[arg-type]
         return cls(nearest_shape(distinct, listed).numpy()[places.ravel()], shuffle)
 
-    def seating(self, source: Source, rows: int, shards: int, remainder: str, seed: int) -> Seating:
+    def seating(
+        self, source: Source, rows: int, shards: int, remainder: str, seed: int
+    ) -> BatchPlan:
         _require_one_each("buckets", self.buckets, source)
         buckets, classes, counts = np.unique(self.buckets, return_inverse=True, return_counts=True)
         steps = []
@@ -84,7 +88,7 @@ class BucketSampler(BatchSampler):
             steps += [(number, size) for size in sizes]
         owners, filled = np.array(steps, np.int64).reshape(-1, 2).T[..., None, None]
         turns = np.arange(rows) * shards + np.arange(shards)[:, None]
-        return Seating(classes, np.where(turns < filled, owners, EMPTY))
+        return BatchPlan(classes, np.where(turns < filled, owners, EMPTY))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -106,7 +110,9 @@ class BudgetSampler(BatchSampler):
             raise ValueError("budget must be positive.")
         arguments.boolean("shuffle", self.shuffle)
 
-    def seating(self, source: Source, rows: int, shards: int, remainder: str, seed: int) -> Seating:
+    def seating(
+        self, source: Source, rows: int, shards: int, remainder: str, seed: int
+    ) -> BatchPlan:
         _require_one_each("costs", costs := np.asarray(self.costs), source)
         for record in np.flatnonzero(costs > self.budget)[:1]:
             name = source.name(tf.constant([record], tf.int64))[0].numpy().decode(errors="replace")
@@ -136,7 +142,7 @@ class BudgetSampler(BatchSampler):
         width = rows if remainder == "pad" else lengths.max(initial=1)
         seats = np.full((len(batches), width), EMPTY)
         seats[np.arange(width) < lengths[:, None]] = list(itertools.chain.from_iterable(batches))
-        return Seating(classes, seats.reshape(-1, shards, width))
+        return BatchPlan(classes, seats.reshape(-1, shards, width))
 
 
 def _filled(

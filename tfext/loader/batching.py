@@ -9,7 +9,7 @@ from tfext.common.datasets import Dataset
 from tfext.engine import fields
 from tfext.engine.checks import join, raise_unless
 from tfext.engine.context import VALID
-from tfext.engine.fields import MissingKey, keys_present
+from tfext.engine.fields import MissingKeyError, keys_present
 from tfext.loader.rows import Row
 from tfext.sources.source import Source
 
@@ -44,7 +44,7 @@ def stacked(examples: Dataset, size: int, fills: Mapping[str, float]) -> Dataset
 
 def refilled(batches: Dataset, size: int, fills: Mapping[str, float]) -> Dataset:
     """Full batches, of those that have lost their failed examples."""
-    examples = batches.map(lambda batch, row: (batch, chosen(row, row.sound))).unbatch()
+    examples = batches.map(lambda batch, row: (batch, chosen(row, row.ok))).unbatch()
     return stacked(examples, size, fills).filter(lambda _, row: tf.size(row.record) == size)
 
 
@@ -52,8 +52,8 @@ def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -
     """Undoes that padding. The sound examples must agree in shape, unless a field has a fill."""
 
     def fitted(key: str, padded: tf.Tensor, shapes: tf.Tensor) -> tf.Tensor:
-        first = tf.argmax(row.sound)
-        differs = row.sound & tf.reduce_any(shapes != shapes[first], axis=1)
+        first = tf.argmax(row.ok)
+        differs = row.ok & tf.reduce_any(shapes != shapes[first], axis=1)
 
         def message() -> tf.Tensor:
             other, names = tf.argmax(differs), source.name(row.record)
@@ -67,7 +67,7 @@ def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -
         may_vary = any(fields.within(key, each) for each in fills)
         checks = [] if may_vary else [raise_unless(~tf.reduce_any(differs), message)]
         with tf.control_dependencies(checks):
-            largest = tf.reduce_max(tf.where(row.sound[:, None], shapes, shapes[first]), axis=0)
+            largest = tf.reduce_max(tf.where(row.ok[:, None], shapes, shapes[first]), axis=0)
             size = tf.concat([[-1], largest], axis=0)
             return tf.ensure_shape(tf.slice(padded, size * 0, size), padded.shape)
 
@@ -128,7 +128,7 @@ def supervised_keys(source: Source, as_supervised: Any) -> Any:
 def _supervised(example: Any, keys: Any, pads: bool) -> Any:
     def field(key: str) -> Any:
         if (found := fields.get(example, key)) is None:
-            raise MissingKey(
+            raise MissingKeyError(
                 f'as_supervised needs "{key}". {keys_present(example)} Name other fields with '
                 'as_supervised=("input", "target").'
             )

@@ -31,7 +31,8 @@ class Blocks:
     @classmethod
     def of(cls, size: int, facts: Facts) -> Self:
         budget = _WINDOW_BYTES * (1 if facts.runs is None else 2)
-        window = 2 ** int(math.log2(min(max(budget / max(facts.record_bytes, 1), 16), _MAX_WINDOW)))
+        record_bytes = max(facts.block_record_bytes or facts.record_bytes, 1)
+        window = 2 ** int(math.log2(min(max(budget / record_bytes, 16), _MAX_WINDOW)))
         if facts.runs is None:
             whole, longest = np.array([0, size]), min(window // _RUNS_A_WINDOW, size // _LEAST_RUNS)
         else:  # A part of one costs as much to read as all of it, so they are cut less.

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext.common import lean
+from tfext.common import tf_internals
 from tfext.common.datasets import Dataset
 from tfext.loader import batching, guards, partners
 from tfext.loader.making import Maker, Stage
@@ -36,7 +36,7 @@ class Chain:
         def read(*step: Any) -> Any:
             return maker.read(order.chunk(*step), self.reads // ahead, self.skips)
 
-        chunks = lean.waiting_map(order.steps(), read, ahead)
+        chunks = tf_internals.waiting_map(order.steps(), read, ahead)
         rows = chunks.unbatch()
         examples, size, has_fillers = (
             self._made(rows, maker.first),
@@ -63,7 +63,7 @@ class Chain:
         static_size = size if is_full or remainder != "keep" else None
 
         def finish(element: Any, row: Row) -> Any:
-            valid = row.valid & row.sound if pads else None
+            valid = row.valid & row.ok if pads else None
             close = functools.partial(self.maker.closed, valid=valid, row=row)
             return batching.finished(element, valid, static_size, keys, close)
 
@@ -80,7 +80,7 @@ class Chain:
         is_known = not self.skips or pads or order.length == tf.data.INFINITE_CARDINALITY
         length = order.length if is_known else tf.data.UNKNOWN_CARDINALITY
         anchor = order.iterations.anchor() if order.epochs is None else Dataset.range(tf.int64.max)
-        return lean.with_length(dataset.prefetch(2), length, anchor)
+        return tf_internals.with_length(dataset.prefetch(2), length, anchor)
 
     def _made(self, rows: Dataset, stage: Stage) -> Dataset:
         examples = rows.map(stage.make, self.workers if self.workers > 1 else None)

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext.common import datasets, lean
+from tfext.common import datasets, tf_internals
 from tfext.common.datasets import Dataset
 from tfext.engine.checks import THROWN, join
 from tfext.engine.fields import Example
@@ -35,7 +35,7 @@ def chunk(
         survived = tf.ones_like(survived)
     stored, (sound, note) = result
     note = tf.where(survived, note, f"{type(source).__name__}.read {THROWN}.")
-    return stored, row._replace(sound=row.sound & survived & sound, note=note)
+    return stored, row._replace(ok=row.ok & survived & sound, message=note)
 
 
 def examples(
@@ -54,7 +54,7 @@ def examples(
         if not skips and THROWN in reason:
             return _again(source, row.record, make, stored, row)
         shapes = tuple(tf.ones(spec.shape, tf.int32) for spec in row_specs.shapes)
-        row = row._replace(sound=tf.constant(False), note=tf.where(row.sound, reason, row.note))
+        row = row._replace(ok=tf.constant(False), message=tf.where(row.ok, reason, row.message))
         return tf.nest.map_structure(datasets.blank, specs), row._replace(shapes=shapes)
 
     def piece(*columns: Any) -> Dataset:
@@ -77,7 +77,7 @@ def examples(
     if workers == 1:
         return rows.window(size).flat_map(piece)
     # A block that is longer than any piece finds each one's end in its own turn.
-    return lean.interleave(rows.window(size), piece, workers, size + 1)
+    return tf_internals.interleave(rows.window(size), piece, workers, size + 1)
 
 
 def _again(source: Source, record: tf.Tensor, code: Callable[..., Any], *inputs: Any) -> Any:

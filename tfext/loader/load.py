@@ -12,12 +12,13 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.common.datasets import Dataset
 from tfext.engine import seeds
-from tfext.loader import batching, opening
+from tfext.loader import batching
 from tfext.loader.chain import Chain
 from tfext.loader.making import Maker
 from tfext.loader.order import Order
 from tfext.loader.seated_order import SeatedOrder
 from tfext.loader.selection import Selection
+from tfext.opening import find
 from tfext.sources.reading import READS_IN_FLIGHT
 from tfext.sources.source import Source
 from tfext.storage.threads import MAX_IN_FLIGHT
@@ -149,7 +150,7 @@ def load(
             seeds.RESUMED.add(dataset)
         return dataset
 
-    found = opening.source(source, split, data_dir=data_dir, manual_dir=manual_dir)
+    found = find.source(source, split, data_dir=data_dir, manual_dir=manual_dir)
     return tf.nest.map_structure(dataset_of, found)
 
 

@@ -11,17 +11,17 @@ import tensorflow as tf
 from tfext import ops
 from tfext.common import arguments
 from tfext.engine import fields, plan
-from tfext.engine.checks import Verdict, may_throw, raise_unless
-from tfext.engine.context import Company, Context
+from tfext.engine.checks import Status, may_throw, raise_unless
+from tfext.engine.context import Context, Partners
 from tfext.engine.fields import Example
 from tfext.engine.op import ClosingOp
 from tfext.engine.pipeline import Pipeline, name_of, pipeline, run
 from tfext.engine.roles import Image, Mask
-from tfext.engine.scene import Scene
 from tfext.engine.seeds import SEED
+from tfext.engine.state import TraceState
 from tfext.loader import batching, guards
 from tfext.loader.rows import Row
-from tfext.sources.reading import Reading, require_finished
+from tfext.sources.reading import ReadContext, require_finished
 from tfext.sources.source import Source
 
 _DRAWING_OPS = re.compile("Random|Rng|Multinomial|TruncatedNormal|SampleDistorted")
@@ -56,7 +56,7 @@ class Maker:
         if isinstance(preprocess, str | ops.Op | list | tuple):
             preprocess = pipeline(preprocess)
         if preprocess is not None and not callable(preprocess):
-            shown = arguments.shown(preprocess)
+            shown = arguments.short_repr(preprocess)
             raise TypeError(f"preprocess must be a spec, a function or None, not {shown}.")
         self.fills, self._closing = plan.batch_fills([preprocess]), list[ClosingOp]()
         self._joins: list[int] = []
@@ -71,7 +71,7 @@ class Maker:
         # A program that asks for no kernel may hand its graph to a process that has none.
         is_stock = isinstance(preprocess, Pipeline) and not preprocess.native
         reads_natively = not is_stock if native is None else native
-        self._reading = Reading(reads_natively, facts=source.facts, in_runs=in_runs)
+        self._reading = ReadContext(reads_natively, facts=source.facts, in_runs=in_runs)
         self._graphs: list[tf.Graph] = []  # Those that may hold the user's code.
         self.first = Stage(self._example)
         self.after_joins = [
@@ -83,7 +83,7 @@ class Maker:
         if may_throw(self.source):
             read = functools.partial(self._own_read, in_flight=in_flight)
             return guards.chunk(read, row, self.source, skips)
-        reading = self._reading.apart(in_flight=in_flight)
+        reading = self._reading.fork(in_flight=in_flight)
         return self.source.read(row.record, reading), row.after(reading)
 
     def batch(self, batch: Any, row: Row, has_fillers: bool) -> tuple[Any, Row]:
@@ -93,20 +93,20 @@ class Maker:
         if self.tail is None:
             return batch, row
         self._graphs.append(tf.compat.v1.get_default_graph())
-        wanted = row.valid & row.sound
+        wanted = row.valid & row.ok
         context = Context(self._may_use_c, True, seed=row.seed, wanted=wanted, scene=self._scene)
         return run(self.tail, batch, context, is_start=False), row.after(context)
 
     def closed(self, batch: Any, valid: tf.Tensor | None, row: Row) -> Any:
         """After the ops that end the pipeline. Once examples are skipped, `row` may have more."""
         for op in self._closing:
-            records = row.record[row.sound] if valid is None else row.record
+            records = row.record[row.ok] if valid is None else row.record
             counted = tf.ones_like(records, tf.bool) if valid is None else valid
             batch = op.close(batch, counted, functools.partial(self.source.name, records))
         return batch
 
     def with_mixed_target(self, keys: Any, as_supervised: Any) -> Any:
-        """Mixed pictures go with the mixed labels, which stand in for the source's own."""
+        """Mixed images go with the mixed labels, which stand in for the source's own."""
         steps = self._preprocess.steps if keys and isinstance(self._preprocess, Pipeline) else ()
         for mixup in (step for step in steps if isinstance(step, ops.Mixup)):
             made_from = [
@@ -128,9 +128,9 @@ class Maker:
         names = sorted({node.op for body in bodies for node in body})
         return next((op for op in names if _DRAWING_OPS.search(op) and "Stateless" not in op), None)
 
-    def _own_read(self, records: tf.Tensor, in_flight: int) -> tuple[Example, Verdict]:
+    def _own_read(self, records: tf.Tensor, in_flight: int) -> tuple[Example, Status]:
         self._graphs.append(tf.compat.v1.get_default_graph())
-        reading = self._reading.apart(in_flight=in_flight)
+        reading = self._reading.fork(in_flight=in_flight)
         reading.require(records >= 0, "")  # So that the verdict has a row for each.
         stored = self.source.read(records, reading)
         leaves = tf.nest.flatten(stored)
@@ -141,17 +141,20 @@ class Maker:
             raise TypeError(f"{rule}, not {stored!r:.300}.")
         lengths = tf.stack([tf.cast(tf.shape(leaf)[0], tf.int32) for leaf in leaves])
         raise_unless(tf.reduce_all(lengths == tf.size(records)), lambda: f"{rule}.")
-        return stored, reading.verdict()
+        return stored, reading.status()
 
-    def _context(self, row: Row, scene: Scene, hazards: list[str]) -> Context:
+    def _context(self, row: Row, scene: TraceState, hazards: list[str]) -> Context:
         context = Context(self._may_use_c, hazards=hazards, seed=row.seed, scene=scene)
         context.visit = row.record, row.epoch
         context.name = lambda: self.source.name(row.record[None])[0]
-        context.adopt(Verdict(row.sound, row.note))
+        context.adopt(Status(row.ok, row.message))
         return context
 
     def _example(self, stored: Example, row: Row, hazards: list[str]) -> tuple[Any, Row]:
-        source, scene = self.source, Scene(self.source.roles, pictures=self.source.facts.pictures)
+        source, scene = (
+            self.source,
+            TraceState(self.source.roles, encoded_images=self.source.facts.encoded_images),
+        )
         context = self._context(row, scene, hazards)
         example, adopted, context.native = stored, len(context.conditions), self._reading.native
         if type(source).example is not Source.example:
@@ -170,7 +173,7 @@ class Maker:
     def _joined(self, place: int, met: Any, row: Row, hazards: list[str]) -> tuple[Any, Row]:
         (own, *others), is_alone = met
         context = self._context(row, self._scene, hazards)
-        context.company = Company(self._preprocess.steps[place], others, is_alone)
+        context.company = Partners(self._preprocess.steps[place], others, is_alone)
         example = context.unless_failed(functools.partial(self._from_step, place, own))
         return self._handed_on(example, row, context, is_last=place == self._joins[-1])
 
@@ -182,12 +185,12 @@ class Maker:
         self._scene = context.scene.replace(later=())
         self._graphs += [tf.compat.v1.get_default_graph()] * bool(context.hazards)
         shapes = batching.varying_shapes(example) if self.batched and is_last else ()
-        seed, verdict = context.next_seed(), context.verdict()
+        seed, verdict = context.next_seed(), context.status()
         return example, Row(row.record, row.epoch, seed, row.valid, *verdict, shapes)
 
     def _preprocessed(self, example: Example, context: Context) -> Any:
         steps = self._preprocess
-        has_pictures = context.roles_in(example, Image | Mask) or context.scene.pictures
+        has_pictures = context.roles_in(example, Image | Mask) or context.scene.encoded_images
         if steps is None or (self._only_decodes and not has_pictures):
             return example
         if isinstance(steps, Pipeline):

@@ -18,7 +18,7 @@ from tfext.loader.iterations import Iterations
 from tfext.loader.rows import Row
 from tfext.loader.selection import Selection
 from tfext.sources.facts import Facts
-from tfext.sources.reading import piece_size
+from tfext.sources.reading import records_per_chunk
 
 
 class Places(NamedTuple):
@@ -104,7 +104,7 @@ class Order:
     def chunk_rows(self) -> int:
         """On average, since a chunk ends with a batch."""
         size = self.full_batch
-        wanted = self.blocks.window if self.blocks else piece_size(self.facts) // size * size
+        wanted = self.blocks.window if self.blocks else records_per_chunk(self.facts) // size * size
         return max(wanted, size)
 
     def steps(self) -> Dataset:

@@ -26,7 +26,7 @@ def met(examples: Dataset, size: int, count: int) -> Dataset:
         return tf.nest.pack_sequence_as(specs, made, expand_composites=True)
 
     def seated(optionals: tf.Tensor, row: Row) -> Any:
-        places = _places(row.valid & row.sound, seeds.words(row.seed, [(0, 0)])[:, 0], count)
+        places = _places(row.valid & row.ok, seeds.words(row.seed, [(0, 0)])[:, 0], count)
         is_alone = tf.reduce_all(places == places[:, :1], axis=1)
         return (
             tf.gather(optionals, places),

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfext.common import datasets, lean
+from tfext.common import datasets, tf_internals
 from tfext.common.datasets import Dataset
 from tfext.engine.checks import join, named, raise_unless
 from tfext.kernels.ranges import UNSKIPPABLE
@@ -28,7 +28,7 @@ class Problems:
         def step(told: tf.Tensor, element: tuple[Any, Row]) -> Any:
             return self._told(told, element[1], skips=False), finish(*element)
 
-        return lean.scan(elements, tf.constant(0, tf.int64), step)
+        return tf_internals.scan(elements, tf.constant(0, tf.int64), step)
 
     def skipped(
         self, elements: Dataset, sample: Dataset, pads: bool, patience: int | None
@@ -43,7 +43,7 @@ class Problems:
         def step(counts: tuple[tf.Tensor, tf.Tensor], pair: Any) -> Any:
             (told, streak), (spare, (element, row)) = counts, pair
             told = self._told(told, row, skips=True)
-            streak = tf.where(tf.reduce_any(row.sound), 0, streak + tf.size(row.sound))
+            streak = tf.where(tf.reduce_any(row.ok), 0, streak + tf.size(row.ok))
             if patience:
                 start = f"The last {patience:,} examples have all failed, so this would never end. "
                 raise_unless(streak < patience, lambda: start + self._first(row))
@@ -52,7 +52,7 @@ class Problems:
 
         pairs = Dataset.zip(datasets.endlessly(self._first_sound(sample)), elements)
         mended = pairs.scan((tf.constant(0, tf.int64), 0), step)
-        return mended if pads else mended.filter(lambda _, row: tf.reduce_any(row.sound))
+        return mended if pads else mended.filter(lambda _, row: tf.reduce_any(row.ok))
 
     def _first_sound(self, sample: Dataset) -> Dataset:
         count = len(self.source)
@@ -65,71 +65,71 @@ class Problems:
                 with tf.control_dependencies([self._told(tf.constant(0, tf.int64), row, True)]):
                     return start + self._first(row)
 
-            raise_unless(tf.reduce_any(row.sound), reason)
+            raise_unless(tf.reduce_any(row.ok), reason)
             return element, row
 
-        ends = sample.filter(lambda _, row: tf.reduce_any(row.sound | ~_is_skippable(row)))
+        ends = sample.filter(lambda _, row: tf.reduce_any(row.ok | ~_is_skippable(row)))
         return ends.concatenate(sample).take(1).map(give_up)
 
     def _named(self, row: Row) -> tf.Tensor:
-        return named(self.source.name(_flat(row.record)), _flat(row.note))
+        return named(self.source.name(_flat(row.record)), _flat(row.message))
 
     def _first(self, row: Row) -> tf.Tensor:
-        return self._named(row)[tf.argmax(~_flat(row.sound))]
+        return self._named(row)[tf.argmax(~_flat(row.ok))]
 
     def _told(self, told: tf.Tensor, row: Row, skips: bool) -> tf.Tensor:
         """Raises the first problem that is not to be skipped, or else logs the notes."""
 
         def tell() -> tf.Tensor:
-            passes, lines = _flat(_is_skippable(row) if skips else row.sound), self._named(row)
+            passes, lines = _flat(_is_skippable(row) if skips else row.ok), self._named(row)
             passed = raise_unless(tf.reduce_all(passes), lambda: lines[tf.argmax(~passes)])
             with tf.control_dependencies([passed]):
                 return self._logged(told, row, lines)
 
-        return tf.cond(tf.reduce_all(row.note == ""), lambda: told, tell)
+        return tf.cond(tf.reduce_all(row.message == ""), lambda: told, tell)
 
     def _logged(self, told: tf.Tensor, row: Row, named: tf.Tensor) -> tf.Tensor:
         """Logs the notes, and gives how many there have been."""
-        noted = _flat((row.note != "") & row.valid)
+        noted = _flat((row.message != "") & row.valid)
         counts = told + tf.cumsum(tf.cast(noted, tf.int64))
         is_early = counts < _LOGGED_IN_FULL
         shown = noted & (is_early | (counts == _LOGGED_IN_FULL) | (counts & (counts - 1) == 0))
         tally = join(" That makes ", counts, "; only some are logged now.", axes=1)
-        start = tf.where(_flat(row.sound), "tfext: warning: ", "tfext: skipped ")
+        start = tf.where(_flat(row.ok), "tfext: warning: ", "tfext: skipped ")
         lines = start + named + tf.where(is_early, "", tally) + "\n"
         with tf.control_dependencies([log(tf.strings.reduce_join(lines[shown]))]):
             return tf.identity(counts[-1])
 
 
 def _is_skippable(row: Row) -> tf.Tensor:
-    return ~tf.strings.regex_full_match(row.note, rf"\C*{UNSKIPPABLE}\C*")
+    return ~tf.strings.regex_full_match(row.message, rf"\C*{UNSKIPPABLE}\C*")
 
 
 def _sound_part(element: Any, row: Row) -> Any:
-    return batching.chosen(element, row.sound) if row.sound.shape.rank else element
+    return batching.chosen(element, row.ok) if row.ok.shape.rank else element
 
 
 def _filled(element: Any, row: Row, spare: Any, spare_row: Row) -> Any:
-    if row.sound.shape.rank == 0:
+    if row.ok.shape.rank == 0:
         return _unless_all_sound(element, row, lambda: spare)
 
-    def filled_from(batch: Any, sound: tf.Tensor) -> Any:
+    def filled_from(batch: Any, ok: tf.Tensor) -> Any:
         return batching.gathered(
-            batch, tf.where(row.sound, tf.range(tf.size(row.sound, tf.int64)), tf.argmax(sound))
+            batch, tf.where(row.ok, tf.range(tf.size(row.ok, tf.int64)), tf.argmax(ok))
         )
 
     def mended() -> Any:
         return tf.cond(
-            tf.reduce_any(row.sound),
-            lambda: filled_from(element, row.sound),
-            lambda: filled_from(spare, spare_row.sound),
+            tf.reduce_any(row.ok),
+            lambda: filled_from(element, row.ok),
+            lambda: filled_from(spare, spare_row.ok),
         )
 
     return _unless_all_sound(element, row, mended)
 
 
 def _unless_all_sound(element: Any, row: Row, mended: Callable[[], Any]) -> Any:
-    return tf.cond(tf.reduce_all(row.sound), lambda: element, mended)
+    return tf.cond(tf.reduce_all(row.ok), lambda: element, mended)
 
 
 def _flat(values: tf.Tensor) -> tf.Tensor:

@@ -14,14 +14,14 @@ class Row(NamedTuple):
     epoch: tf.Tensor
     seed: tf.Tensor
     valid: tf.Tensor  # False where the row is padding.
-    sound: tf.Tensor
-    note: tf.Tensor  # Why it is not sound; if it is, a warning or empty.
+    ok: tf.Tensor
+    message: tf.Tensor  # Why it is not sound; if it is, a warning or empty.
     shapes: tuple[tf.Tensor, ...] = ()  # On the way into a batch: of the fields whose shape varies.
 
     def after(self, checks: Checks) -> Self:
         """With the problems that later work has found."""
         if checks.is_empty:
             return self
-        sound, note = checks.verdict()
-        is_news = self.sound & (note != "")
-        return self._replace(sound=self.sound & sound, note=tf.where(is_news, note, self.note))
+        sound, note = checks.status()
+        is_news = self.ok & (note != "")
+        return self._replace(ok=self.ok & sound, message=tf.where(is_news, note, self.message))

@@ -259,7 +259,7 @@ def vector(name: str, values: Any, dtype: type) -> np.ndarray:
     vector = np.array(values)
     kinds, noun = ("iu", "ints") if dtype is np.int64 else ("iuf", "numbers")
     if vector.ndim != 1 or (vector.size and vector.dtype.kind not in kinds):
-        raise TypeError(f"{name} must be a list of {noun}, not {arguments.shown(values)}.")
+        raise TypeError(f"{name} must be a list of {noun}, not {arguments.short_repr(values)}.")
     if (wrong := vector[~np.isfinite(vector) | (vector < 0)]).size:
         raise ValueError(f"{name} must be finite and not negative, but holds {wrong[0]}.")
     return vector.astype(dtype)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.engine import seeds
-from tfext.loader.batch_samplers import EMPTY, Seating
+from tfext.loader.batch_samplers import EMPTY, BatchPlan
 from tfext.loader.order import Order, Places
 from tfext.loader.samplers import captured
 
@@ -17,7 +17,7 @@ from tfext.loader.samplers import captured
 class SeatedOrder(Order):
     """Its plan has a record for each of this shard's seats, and for an empty one ~record."""
 
-    seating: Seating
+    seating: BatchPlan
 
     @property
     def batches(self) -> int:

@@ -59,7 +59,7 @@ class Selection:
                 raise ValueError(f"sampler={sampler} seats every record. Slice the source instead.")
         elif not isinstance(sampler, Sampler):
             if isinstance(sampler, str) or not hasattr(sampler, "__len__"):
-                shown = arguments.shown(sampler)
+                shown = arguments.short_repr(sampler)
                 raise TypeError(f"sampler must be one of tfext.samplers or a list, not {shown}.")
             sampler = SubsetSampler(sampler)
         if num_shards is None:

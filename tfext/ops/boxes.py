@@ -33,7 +33,7 @@ class _OnBoxes(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ConvertBoxes(_OnBoxes):
-    """To "xyxy", "xywh", "yxyx" or "cxcywh", in pixels or in shares of the picture's sides."""
+    """To "xyxy", "xywh", "yxyx" or "cxcywh", in pixels or in shares of the image's sides."""
 
     format: str
     normalized: bool = False
@@ -67,7 +67,7 @@ class ConvertBoxes(_OnBoxes):
             if fields.get(example, key).dtype != tf.string:
                 return role.size(fields.get(example, key))
         raise ValueError(
-            f"{self} needs the picture's size. Put it after decode, and before any layout."
+            f"{self} needs the image's size. Put it after decode, and before any layout."
         )
 
 

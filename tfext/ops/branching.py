@@ -13,9 +13,9 @@ from tfext.engine import plan, seeds, uses
 from tfext.engine.alignment import check_nothing_is_left_behind
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import Op, as_source, built_in
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import Picture
 from tfext.engine.pipeline import Pipeline, pipeline, run
 from tfext.engine.roles import Declaration, Image, Role
 from tfext.ops.decode import Decode
@@ -60,14 +60,14 @@ class OneOf(Op):
         kinds, scenes = [], []
 
         def branch(steps: Pipeline) -> Any:
-            inner = context.apart(seed=seed, draws=0)
+            inner = context.fork(seed=seed, draws=0)
             declared = dataclasses.replace(steps, declaration=context.scene.declaration)
             result = run(declared, example, inner, is_start=False)
             scenes.append(inner.scene)
             kinds.append(tf.nest.map_structure(lambda field: field.dtype.name, result))
             if kinds[-1] != kinds[0]:
                 raise ValueError(f"{self}: each spec must give the same fields and types: {kinds}.")
-            return result, inner.verdict()
+            return result, inner.status()
 
         branches = [functools.partial(branch, steps) for steps in self._pipelines]
         result, verdict = tf.switch_case(seeds.below(word[0], len(branches)), branches)
@@ -105,7 +105,7 @@ class Views(Op):
             raise ValueError('name at least one, as in views(crops=(2, "inception_crop(224)")).')
         for name, view in self.views:
             if not isinstance(view, tuple) or len(view) != 2:
-                raise TypeError(f"{name} must be (count, spec), not {arguments.shown(view)}.")
+                raise TypeError(f"{name} must be (count, spec), not {arguments.short_repr(view)}.")
             arguments.integer(f"the count of {name}", view[0], 1, 1000)
         self.holds_steps()
 
@@ -134,7 +134,7 @@ class Views(Op):
         if self.may_move("image"):
             self._refuse_what_would_not_follow(example, image, context)
         context.scene = context.scene.with_roles({name: Image() for name, _ in self.views})
-        size = Picture(image).size  # Checked once here, so that a view need not branch.
+        size = LazyImage(image).size  # Checked once here, so that a view need not branch.
         context.require(tf.reduce_min(size) > 0, f'{self}: "image" is ', size, ", and so empty.")
         made = context.unless_failed(functools.partial(self._made, image, size))
         return {key: field for key, field in example.items() if key != "image"} | made

@@ -1,4 +1,4 @@
-"""Resizes that keep about the picture's own shape, within what a model can take."""
+"""Resizes that keep about the image's own shape, within what a model can take."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine.context import Context
+from tfext.engine.lazy_image import MAX_OUTPUT_PIXELS
 from tfext.engine.op import built_in
-from tfext.engine.picture import MAX_MADE_PIXELS
 from tfext.kernels.view import View
 from tfext.ops.geometry import MAX_SIDE, Size, sides
 from tfext.ops.resizes import Antialias, Resizing
@@ -42,7 +42,7 @@ class ResizeToFit(Resizing):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Letterbox(Resizing):
-    """Just fits the picture into `size`, and centres it there, as Ultralytics does."""
+    """Just fits the image into `size`, and centres it there, as Ultralytics does."""
 
     size: Size
     pad_value: float | tuple[float, ...] = 114
@@ -106,7 +106,7 @@ class ResizeToPixels(Resizing):
 
     def check(self) -> None:
         super().check()
-        least = arguments.integer("min_pixels", self.min_pixels, 1, MAX_MADE_PIXELS)
+        least = arguments.integer("min_pixels", self.min_pixels, 1, MAX_OUTPUT_PIXELS)
         arguments.integer("max_pixels", self.max_pixels, least, 2**53)
         arguments.integer("multiple", self.multiple, 1, MAX_SIDE)
 
@@ -169,7 +169,9 @@ def nearest_shape(sizes: Any, shapes: Any) -> tf.Tensor:
 
 def _table(shapes: Shapes) -> np.ndarray:
     if not isinstance(shapes, tuple) or not shapes:
-        raise TypeError(f"shapes must be a list of (height, width), not {arguments.shown(shapes)}.")
+        raise TypeError(
+            f"shapes must be a list of (height, width), not {arguments.short_repr(shapes)}."
+        )
     return np.array([sides("each of shapes", shape) for shape in shapes], np.int32)
 
 

@@ -12,7 +12,7 @@ from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import built_in
-from tfext.engine.program import Lottery, linear
+from tfext.engine.program import RandomChoice, linear
 from tfext.kernels.instructions import MAX_SIGMA, PILLOWS_LUMA, WIDTH, Code, step
 
 Span = float | tuple[float, float]
@@ -45,8 +45,8 @@ class Brightness(ColourOp):
     factor: Span
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("brightness", self.factor)]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("brightness", self.factor)]], self.p)
 
 
 @built_in
@@ -57,8 +57,8 @@ class Contrast(ColourOp):
     factor: Span
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("contrast", self.factor)]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("contrast", self.factor)]], self.p)
 
 
 @built_in
@@ -69,8 +69,8 @@ class Saturation(ColourOp):
     factor: Span
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("saturation", self.factor)]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("saturation", self.factor)]], self.p)
 
 
 @built_in
@@ -81,8 +81,8 @@ class Sharpness(ColourOp):
     factor: Span
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("sharpness", self.factor)]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("sharpness", self.factor)]], self.p)
 
 
 @built_in
@@ -93,8 +93,8 @@ class Hue(ColourOp):
     shift: Span
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("hue", self.shift, "shift")]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("hue", self.shift, "shift")]], self.p)
 
 
 @built_in
@@ -105,11 +105,11 @@ class Solarize(ColourOp):
     threshold: Span = 128
     p: float = 1
 
-    def lottery(self) -> Lottery:
+    def lottery(self) -> RandomChoice:
         outcome = change("solarize", self.threshold, "threshold")
         if 0 < np.max(self.threshold) < 1:
             raise ValueError(f"threshold is a level from 0 to 255, not a share: {self.threshold}.")
-        return Lottery([[outcome]], self.p)
+        return RandomChoice([[outcome]], self.p)
 
 
 @built_in
@@ -120,9 +120,11 @@ class Posterize(ColourOp):
     bits: int | tuple[int, int]
     p: float = 1
 
-    def lottery(self) -> Lottery:
+    def lottery(self) -> RandomChoice:
         low, high = map(int, arguments.span("bits", self.bits, 0, 8, arguments.integer))
-        return Lottery([[linear(step(Code.POSTERIZE, b))] for b in range(low, high + 1)], self.p)
+        return RandomChoice(
+            [[linear(step(Code.POSTERIZE, b))] for b in range(low, high + 1)], self.p
+        )
 
 
 @built_in
@@ -132,8 +134,8 @@ class Autocontrast(ColourOp):
 
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[linear(step(Code.AUTOCONTRAST))]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[linear(step(Code.AUTOCONTRAST))]], self.p)
 
 
 @built_in
@@ -143,8 +145,8 @@ class Equalize(ColourOp):
 
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[linear(step(Code.EQUALIZE))]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[linear(step(Code.EQUALIZE))]], self.p)
 
 
 @built_in
@@ -152,8 +154,8 @@ class Equalize(ColourOp):
 class Invert(ColourOp):
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("solarize", 0)]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("solarize", 0)]], self.p)
 
 
 @built_in
@@ -163,8 +165,8 @@ class Grayscale(ColourOp):
 
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("saturation", 0)]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("saturation", 0)]], self.p)
 
 
 @built_in
@@ -175,8 +177,8 @@ class GaussianBlur(ColourOp):
     sigma: Span
     p: float = 1
 
-    def lottery(self) -> Lottery:
-        return Lottery([[change("blur", self.sigma, "sigma")]], self.p)
+    def lottery(self) -> RandomChoice:
+        return RandomChoice([[change("blur", self.sigma, "sigma")]], self.p)
 
 
 @built_in
@@ -190,7 +192,7 @@ class ColorJitter(ColourOp):
     hue: Span = 0
     p: float = 1
 
-    def lottery(self) -> Lottery:
+    def lottery(self) -> RandomChoice:
         steps = []
         for kind in ("brightness", "contrast", "saturation", "hue"):
             ends, limit = getattr(self, kind), 0.5 if kind == "hue" else _MAX_FACTOR - 1
@@ -198,7 +200,9 @@ class ColorJitter(ColourOp):
                 spread = arguments.number(kind, ends, 0, limit)
                 ends = (-spread, spread) if kind == "hue" else (max(1 - spread, 0), 1 + spread)
             steps += [change(kind, ends, kind)] * (getattr(self, kind) != 0)
-        return Lottery(list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p)
+        return RandomChoice(
+            list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p
+        )
 
 
 @built_in

@@ -10,9 +10,9 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import ImageFile, LazyImage
 from tfext.engine.op import FieldOp, Op, built_in, path_name
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import ImageFile, Picture
 from tfext.engine.plan import fuse
 from tfext.engine.roles import Image, Mask, Masks
 from tfext.kernels.decoding import Decoding
@@ -39,7 +39,7 @@ class Decode(FusingOp):
       max_pixels: A header that declares more is refused.
       background: A grey level or (red, green, blue), from 0 to 255, to show through transparency.
       dtype: "uint8", or "uint16" for all the bits of a 16-bit file.
-      strict: False lets a JPEG by that is damaged inside but still gives a picture.
+      strict: False lets a JPEG by that is damaged inside but still gives an image.
     """
 
     channels: int = 3
@@ -78,7 +78,9 @@ class Decode(FusingOp):
             # The file is not left behind: its pixels go on.
             context.scene = context.scene.replace(given=context.scene.given - {self.aim[0]})
         else:
-            stored = [k for k in context.scene.pictures or () if fields.get(example, k) is not None]
+            stored = [
+                k for k in context.scene.encoded_images or () if fields.get(example, k) is not None
+            ]
             keys = dict.fromkeys([*context.roles_in(example, Image | Mask), *stored])
             if not (pairs := [(key, key) for key in keys]):
                 raise self.no_image(example, context)
@@ -98,17 +100,17 @@ class Decode(FusingOp):
             f'{self}: "{inkey}"',
             [context.scene.roles.get(key) for key in (inkey, outkey)],
         )
-        spec = (context.scene.pictures or {}).get(inkey, _ANY_MASK)
+        spec = (context.scene.encoded_images or {}).get(inkey, _ANY_MASK)
         is_clip = field.shape.rank == 1 and (field.shape != [1] or spec.shape.rank == 4)
         data = field if is_clip or field.shape.rank == 0 else tf.reshape(field, [])
         is_mask = any(isinstance(role, Mask) for role in roles)
         if not is_mask and (self.aim or isinstance(roles[0], Image)):
-            return Picture(ImageFile.open(data, self._decoding(), subject, context))
-        if not is_mask and spec.shape[-1] in (3, 4):  # A picture without a role, as TFDS gives it.
+            return LazyImage(ImageFile.open(data, self._decoding(), subject, context))
+        if not is_mask and spec.shape[-1] in (3, 4):  # An image without a role, as TFDS gives it.
             decoding = Decoding(self.max_pixels, spec.shape[-1], spec.dtype, strict=self.strict)
-            return Picture(ImageFile.open(data, decoding, subject, context))
+            return LazyImage(ImageFile.open(data, decoding, subject, context))
         decoding = Decoding(self.max_pixels, dtype=tf.uint16, stored=True, strict=self.strict)
-        values = Picture(ImageFile.open(data, decoding, subject, context)).made(context)
+        values = LazyImage(ImageFile.open(data, decoding, subject, context)).made(context)
         if spec.dtype == tf.int32 and spec.shape[-1] == 1:  # Found by a look at another file.
             is_map = tf.equal(tf.shape(values)[-1], 1)
             context.require(is_map, f"{subject} is in colour, unlike the source's first mask.")

@@ -11,9 +11,9 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import LazyImage, holds
 from tfext.engine.op import built_in
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import Picture, holds
 from tfext.kernels.finish import Erasure
 
 _TRIES = 10
@@ -47,7 +47,7 @@ class RandomErasing(FusingOp):
     def describe(self, example: Example, context: Context) -> Example:
         draws = context.draw_uniform(4 + 2 * _TRIES)
         for inkey, outkey in self.images_in(example, context):
-            picture = Picture.of(fields.get(example, inkey))
+            picture = LazyImage.of(fields.get(example, inkey))
             if picture.dtype == tf.string:
                 raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
             erasure = Erasure(*self._places(draws, picture.size), self._values(inkey, picture))
@@ -73,7 +73,7 @@ class RandomErasing(FusingOp):
             offset, tf.int32
         )
 
-    def _values(self, key: str, picture: Picture) -> np.ndarray:
+    def _values(self, key: str, picture: LazyImage) -> np.ndarray:
         if isinstance(self.value, str):
             return _noise(picture.dtype.is_floating)
         channels = picture.source.shape[-1]

@@ -10,9 +10,9 @@ import tensorflow as tf
 from tfext.common import arguments
 from tfext.engine import seeds
 from tfext.engine.context import Context
+from tfext.engine.lazy_image import MAX_OUTPUT_PIXELS
 from tfext.engine.op import built_in
 from tfext.engine.passes import GeometricOp
-from tfext.engine.picture import MAX_MADE_PIXELS
 from tfext.kernels.view import View
 
 Size = int | tuple[int, int]
@@ -69,7 +69,7 @@ class RandomCrop(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomSizeCrop(GeometricOp):
-    """DETR's crop: each side is drawn from `min_size` to `max_size`, and up to the picture's."""
+    """DETR's crop: each side is drawn from `min_size` to `max_size`, and up to the image's."""
 
     min_size: int
     max_size: int
@@ -146,8 +146,8 @@ def sides(name: str, size: Any) -> tuple[int, int]:
         raise ValueError(f"{name} must be one int or (height, width), not {size}.")
     height, width = size if isinstance(size, tuple) else (size, size)
     pair = arguments.integer(name, height, 1, MAX_SIDE), arguments.integer(name, width, 1, MAX_SIDE)
-    if math.prod(pair) > MAX_MADE_PIXELS:
-        raise ValueError(f"{name}={size} has more than the limit of {MAX_MADE_PIXELS:,} pixels.")
+    if math.prod(pair) > MAX_OUTPUT_PIXELS:
+        raise ValueError(f"{name}={size} has more than the limit of {MAX_OUTPUT_PIXELS:,} pixels.")
     return pair
 
 

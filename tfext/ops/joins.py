@@ -13,10 +13,10 @@ from tfext.engine import fields, passes, seeds
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.joining import JoiningOp
+from tfext.engine.lazy_image import holds
 from tfext.engine.objects import VISIBLE, Keypoints, object_rows
 from tfext.engine.op import Op, built_in
 from tfext.engine.passes import GeometricOp
-from tfext.engine.picture import holds
 from tfext.engine.roles import Flow, Image, Mask, Masks, Role
 from tfext.kernels.canvas import Canvas
 from tfext.kernels.view import View
@@ -83,7 +83,7 @@ class _Quarters(Mosaic):
         return (self,)
 
     def prepare(self, example: Example, context: Context) -> Example:
-        """What sticks out of a picture is cut off, since it would lie on the next one."""
+        """What sticks out of an image is cut off, since it would lie on the next one."""
         places = self._places(example, context)
         unmoved = [
             (key, key, role) for key, role in places.items() if key not in context.scene.moved
@@ -154,7 +154,7 @@ class CopyPaste(_Join):
     """Pastes some of a partner's objects by their masks, each where it lies (Ghiasi et al., 2021).
 
     It takes from one to all of them, but no crowd. An object that is partly covered gets the box of
-    what is left, and one that is hidden is dropped. Both pictures must be of one size.
+    what is left, and one that is hidden is dropped. Both images must be of one size.
     """
 
     p: float = 0.5
@@ -162,7 +162,7 @@ class CopyPaste(_Join):
     def prepare(self, example: Example, context: Context) -> Example:
         boxes.masks_of(self, example, context)
         for key in context.roles_in(example, Flow):
-            raise ValueError(f'{self} cannot paste "{key}", whose vectors lead to another picture.')
+            raise ValueError(f'{self} cannot paste "{key}", whose vectors lead to another image.')
         return super().prepare(example, context)
 
     def join(self, examples: Sequence[Example], context: Context) -> Example:
@@ -211,7 +211,7 @@ class CopyPaste(_Join):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class MixupObjects(_Join):
-    """Blends the picture with a partner's of the same size, and keeps the objects of both.
+    """Blends the image with a partner's of the same size, and keeps the objects of both.
 
     Attributes:
       alpha: Of the Beta distribution of the blend.

@@ -1,4 +1,4 @@
-"""From a picture to the form that a model takes: planes and patches."""
+"""From an image to the form that a model takes: planes and patches."""
 
 import dataclasses
 import functools
@@ -11,13 +11,13 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import FieldOp, built_in, path_name
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import Picture
 from tfext.engine.roles import Mask, Role
 from tfext.kernels import patches
 from tfext.kernels.library import kernels
-from tfext.kernels.tone import Tone
+from tfext.kernels.normalization import Normalization
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +28,8 @@ class _Layout(FieldOp):
     def runs_as(self, native: bool) -> str:
         return path_name(kernels(native) is not None)
 
-    def picture(self, example: Example, key: str, ranks: Collection[int]) -> Picture:
-        picture = Picture.of(self.read(example, key))
+    def picture(self, example: Example, key: str, ranks: Collection[int]) -> LazyImage:
+        picture = LazyImage.of(self.read(example, key))
         if picture.source.dtype == tf.string:
             raise ValueError(f'{self}: "{key}" is still encoded. Put decode before it.')
         if (shape := picture.source.shape).rank not in ranks:
@@ -43,7 +43,9 @@ class _Toning(_Layout, FusingOp):
 
     phase: ClassVar[Phase] = Phase.LAYOUT
 
-    def untoned(self, picture: Picture, context: Context) -> tuple[tf.Tensor, Tone | None]:
+    def untoned(
+        self, picture: LazyImage, context: Context
+    ) -> tuple[tf.Tensor, Normalization | None]:
         plain = picture.replace(tone=None)
         if plain.dtype == tf.uint8 and not (picture.erasure or picture.mixing):
             return plain.made(context), picture.tone
@@ -124,7 +126,7 @@ class Patches(_Toning):
             example, context.unless_failed(functools.partial(self._made, image, tone))
         )
 
-    def _made(self, image: tf.Tensor, tone: Tone | None, context: Context) -> Example:
+    def _made(self, image: tf.Tensor, tone: Normalization | None, context: Context) -> Example:
         grid, merge = tf.shape(image)[:2] // self.size, self.merge
         how = self.size, merge, self.channels_first, self.frames or 1
         square, within = _divmod(tf.range(tf.reduce_prod(grid)), merge**2)

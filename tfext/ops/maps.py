@@ -11,9 +11,9 @@ from tfext.common import arguments
 from tfext.engine import fields, seeds
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import holds
 from tfext.engine.op import FieldOp, built_in
 from tfext.engine.passes import GeometricOp
-from tfext.engine.picture import holds
 from tfext.engine.roles import Mask
 from tfext.kernels.view import View
 from tfext.ops.geometry import Size, crop_and_margin, sides

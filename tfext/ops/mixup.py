@@ -10,12 +10,12 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import BatchOp, built_in
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import Picture
 from tfext.engine.roles import Image, Role
 from tfext.kernels.finish import Mixing
-from tfext.kernels.tone import Tone
+from tfext.kernels.normalization import Normalization
 
 
 @built_in
@@ -53,7 +53,7 @@ class Mixup(FusingOp, BatchOp):
     def describe(self, example: Example, context: Context) -> Example:
         labels, (seed, valid) = self.read(example, self.key), self.seed_and_valid(example, context)
         pictures = {
-            k: Picture.of(fields.get(example, k)) for k, _ in self.images_in(example, context)
+            k: LazyImage.of(fields.get(example, k)) for k, _ in self.images_in(example, context)
         }
         self._check(example, labels, pictures, context)
         rows = tf.range(tf.size(valid))
@@ -67,7 +67,7 @@ class Mixup(FusingOp, BatchOp):
             partners, box * tf.cast(mixes, tf.int32)[:, None], tf.where(mixes, share, 0)
         )
         for key, picture in pictures.items():
-            tone = picture.tone or (None if picture.dtype == tf.float32 else Tone())
+            tone = picture.tone or (None if picture.dtype == tf.float32 else Normalization())
             example = fields.put(example, key, picture.replace(tone=tone, mixing=mixing))
         pasted = tf.cast(tf.reduce_prod(box[2:] - box[:2]) / tf.reduce_prod(size), tf.float32)
         weight = tf.cast(share + pasted, labels.dtype)
@@ -76,7 +76,7 @@ class Mixup(FusingOp, BatchOp):
         )
 
     def _check(
-        self, batch: Example, labels: tf.Tensor, pictures: dict[str, Picture], context: Context
+        self, batch: Example, labels: tf.Tensor, pictures: dict[str, LazyImage], context: Context
     ) -> None:
         if any((picture.source.shape.rank or 0) < 4 for picture in pictures.values()):
             raise ValueError(

@@ -16,7 +16,7 @@ from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import built_in
-from tfext.engine.program import Drawn, Lottery, drawn_steps, linear
+from tfext.engine.program import Drawn, RandomChoice, drawn_steps, linear
 from tfext.engine.roles import Image
 from tfext.kernels.instructions import Code, step
 from tfext.kernels.view import Warp
@@ -37,12 +37,14 @@ class Randaug(ColourOp):
     p: float = 1
     printed_by_position: ClassVar[int] = 2
 
-    def lottery(self) -> Lottery:
+    def lottery(self) -> RandomChoice:
         arguments.integer("num_layers", self.num_layers, 0, 100)
         arguments.one_of("style", self.style, _STYLES)
         check = arguments.integer if self.style == "torchvision" else arguments.number
         check("magnitude", self.magnitude, 0, 30)
-        return Lottery(_outcomes(self.style, self.magnitude), 0.5 if self.style == "timm" else 1)
+        return RandomChoice(
+            _outcomes(self.style, self.magnitude), 0.5 if self.style == "timm" else 1
+        )
 
     def may_move(self, key: str) -> bool:
         return self.num_layers > 0

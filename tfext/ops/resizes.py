@@ -14,7 +14,7 @@ from tfext.engine.context import Context
 from tfext.engine.op import built_in, path_name
 from tfext.engine.passes import GeometricOp
 from tfext.kernels.render import runs_in_c
-from tfext.kernels.view import PEERS_METHODS, Filter, View
+from tfext.kernels.view import TWO_PASS_METHODS, Filter, View
 from tfext.ops.geometry import MAX_SIDE, Size, folded, sides
 
 Antialias = bool | str  # Or "pillow" or "torchvision".
@@ -41,10 +41,10 @@ class Resizing(GeometricOp):
     def check(self) -> None:
         super().check()
         if isinstance(antialias := vars(self)["antialias"], str):
-            arguments.one_of("antialias", antialias, (False, True, *PEERS_METHODS))
+            arguments.one_of("antialias", antialias, (False, True, *TWO_PASS_METHODS))
         else:
             arguments.boolean("antialias", antialias)
-        methods = PEERS_METHODS.get(antialias, _METHODS)
+        methods = TWO_PASS_METHODS.get(antialias, _METHODS)
         method = arguments.one_of("method", vars(self)["method"], methods)
         aligned = arguments.boolean("align_corners", self.align_corners)
         if aligned and (antialias or method not in ("bilinear", "nearest")):
@@ -52,7 +52,9 @@ class Resizing(GeometricOp):
 
     def runs_as(self, native: bool) -> str:
         method, antialias = vars(self)["method"], vars(self)["antialias"]
-        filter = Filter(method, antialias in PEERS_METHODS and antialias) if self.resizes else None
+        filter = (
+            Filter(method, antialias in TWO_PASS_METHODS and antialias) if self.resizes else None
+        )
         return path_name(runs_in_c(filter, tf.uint8, None, native))
 
     def resized(self, view: View, size: Any) -> View:
@@ -183,7 +185,7 @@ class RandomScale(Resizing):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ScaleJitter(Resizing):
-    """Large-scale jitter: fits the picture into `size` times a factor drawn from `scale`."""
+    """Large-scale jitter: fits the image into `size` times a factor drawn from `scale`."""
 
     size: Size
     scale: float | tuple[float, float] = (0.1, 2.0)
@@ -298,7 +300,7 @@ def _truncated(size: tf.Tensor, side: Any, most: int | None, style: str) -> tf.T
             tf.maximum(tf.where(scaled < longer, side * most // longer, most), 1),
             scaled,
         )
-    # Its float64 leaves some long sides a pixel short, and some pictures as they are.
+    # Its float64 leaves some long sides a pixel short, and some images as they are.
     short, long = tf.cast(own, tf.float64), tf.cast(tf.reduce_max(size), tf.float64)
     exact = tf.math.divide_no_nan(most * short, long)
     limited = tf.cast(

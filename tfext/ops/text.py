@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments
+from tfext.common.python_calls import call_python
 from tfext.engine import fields, seeds
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
@@ -288,7 +289,7 @@ class HfTokenize(_Tokenizer):
             ids = np.array([id for row in rows for id in row.ids], np.int32)
             return ids, np.cumsum([0, *map(len, rows)], dtype=np.int64)
 
-        ids, bounds = tf.numpy_function(encode, [texts], [tf.int32, tf.int64], stateful=False)
+        ids, bounds = call_python(encode, [texts], [tf.int32, tf.int64])
         return tf.ensure_shape(ids, [None]), tf.ensure_shape(bounds, [None])
 
 

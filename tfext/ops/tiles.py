@@ -1,4 +1,4 @@
-"""Cuts a large picture into tiles."""
+"""Cuts a large image into tiles."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -50,7 +50,7 @@ class Tiles(Tiling):
             if (isinstance(role, Image | Mask) and shape.rank > 3) or (
                 isinstance(role, Boxes) and shape.rank != 2
             ):
-                raise ValueError(f'{self}: "{key}" is {shape}, and not of a single picture.')
+                raise ValueError(f'{self}: "{key}" is {shape}, and not of a single image.')
         grid = self.grid(view.size)
         message = f'{self}: "{view.key}" is ', view.size, f". Put pad_to({self.size}) before it."
         context.require(tf.reduce_min(view.size - grid.size) >= 0, *message)

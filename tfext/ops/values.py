@@ -13,21 +13,21 @@ from tfext.engine import fields, units
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import Batchable, built_in
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.picture import Picture
-from tfext.kernels.tone import Tone
+from tfext.kernels.normalization import Normalization
 
 _NORMALISED = 4  # How far values spread once they are divided by their deviation.
 
 
 @dataclasses.dataclass(frozen=True)
-class ToneOp(FusingOp):
+class NormalizeOp(FusingOp):
     """Maps each value of an image to a float32. Masks are left alone."""
 
     phase: ClassVar[Phase] = Phase.TONE
 
-    def tone(self) -> Tone:
+    def tone(self) -> Normalization:
         raise NotImplementedError
 
     def spans(self) -> tuple[float, float]:
@@ -49,7 +49,7 @@ class ToneOp(FusingOp):
 
     def describe(self, example: Example, context: Context) -> Example:
         for inkey, outkey in self.images_in(example, context):
-            picture = Picture.of(fields.get(example, inkey))
+            picture = LazyImage.of(fields.get(example, inkey))
             dtype, shape = picture.dtype, picture.source.shape
             if dtype == tf.string:
                 raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
@@ -67,7 +67,7 @@ class ToneOp(FusingOp):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ValueRange(ToneOp):
+class ValueRange(NormalizeOp):
     """Maps `in_min` to `vmin` and `in_max` to `vmax`. The input bounds may be per channel."""
 
     vmin: float = -1
@@ -89,15 +89,15 @@ class ValueRange(ToneOp):
     def spans(self) -> tuple[float, float]:
         return np.abs(np.subtract(self.in_max, self.in_min)).max(), abs(self.vmax - self.vmin)
 
-    def tone(self) -> Tone:
+    def tone(self) -> Normalization:
         span = np.subtract(self.in_max, self.in_min, dtype=np.float32).tolist()
         low, high = sorted([self.vmin, self.vmax]) if self.clip_values else (-math.inf, math.inf)
-        return Tone(self.in_min, span, self.vmax - self.vmin, self.vmin, low, high)
+        return Normalization(self.in_min, span, self.vmax - self.vmin, self.vmin, low, high)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class VggValueRange(ToneOp):
+class VggValueRange(NormalizeOp):
     """Subtracts `mean` and divides by `std`; by default ImageNet's, on a scale of 0 to 255."""
 
     mean: float | tuple[float, ...] = (0.485 * 255, 0.456 * 255, 0.406 * 255)
@@ -114,18 +114,18 @@ class VggValueRange(ToneOp):
         taken = max(2 * np.abs(self.mean).max(), np.abs(self.std).max())
         return taken, taken / np.abs(self.std).max()
 
-    def tone(self) -> Tone:
-        return Tone(self.mean, self.std)
+    def tone(self) -> Normalization:
+        return Normalization(self.mean, self.std)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ClipValueRange(ToneOp):
+class ClipValueRange(NormalizeOp):
     """Normalises as OpenAI's CLIP does."""
 
-    def tone(self) -> Tone:
+    def tone(self) -> Normalization:
         mean, std = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-        return Tone([255 * each for each in mean], [255 * each for each in std])
+        return Normalization([255 * each for each in mean], [255 * each for each in std])
 
 
 @built_in

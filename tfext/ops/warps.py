@@ -162,7 +162,7 @@ class Perspective(_Warping):
 
     def check(self) -> None:
         super().check()
-        arguments.number("distortion", self.distortion, 0, 0.66)  # More could fold the picture.
+        arguments.number("distortion", self.distortion, 0, 0.66)  # More could fold the image.
 
     def move(self, view: View, context: Context) -> View:
         chance, draws = tf.split(context.draw_uniform(9), [1, 8])

@@ -20,7 +20,7 @@ _ON_ERROR = flags.DEFINE_enum(
 
 @COMMAND.main
 def main(dataset: str) -> None:
-    from tfext.loader.export import export
+    from tfext.scripts.support.export import export
 
     shard_id = _SHARD_ID.value
     if (shard_id is None and _NUM_SHARDS.value > 1) or (shard_id or 0) >= _NUM_SHARDS.value:

@@ -14,14 +14,14 @@ COMMAND = Command(
 )
 _DATASET = DatasetFlags(COMMAND.flags, __name__)
 _OUTPUT = flags.DEFINE_string(
-    "output", "sheet.png", "The picture to write. A .gif is an animation.", COMMAND.flags
+    "output", "sheet.png", "The image to write. A .gif is an animation.", COMMAND.flags
 )
 _COUNT = flags.DEFINE_integer("num_examples", 12, "How many to draw.", 1, 2000, COMMAND.flags)
 _SHUFFLE = flags.DEFINE_bool("shuffle", False, "Draw random ones, not the first.", COMMAND.flags)
 _SEED = flags.DEFINE_integer(
     "seed", 0, "For the shuffle and random ops.", flag_values=COMMAND.flags
 )
-_WIDTH = flags.DEFINE_integer("width", 1200, "Of the picture.", 100, 8000, COMMAND.flags)
+_WIDTH = flags.DEFINE_integer("width", 1200, "Of the image.", 100, 8000, COMMAND.flags)
 _COLUMNS = flags.DEFINE_integer("columns", None, "Tiles in a row.", 1, 100, COMMAND.flags)
 _SEQUENCE = flags.DEFINE_string("sequence", None, "The one sequence_id to draw.", COMMAND.flags)
 _VIDEO_FRAMES = 6
@@ -49,8 +49,8 @@ def main(dataset: str) -> None:
 
 def _drawn(dataset: str) -> Iterator[Any]:
     """Each example's tiles."""
-    from tfext.loader.export import NotesRoles
     from tfext.scripts.support import predictions
+    from tfext.scripts.support.export import NotesRoles
     from tfext.scripts.support.tiles import Painter
     from tfext.sources.folder import Folder
     from tfext.sources.frame_folder import FrameFolder

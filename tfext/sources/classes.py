@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common import arguments
 from tfext.sources import splits
-from tfext.sources.pictures import is_any_picture
+from tfext.sources.image_formats import is_any_image
 
 MAX_CLASSES = 2**20
 _NO_CLASS = re.compile(
@@ -24,7 +24,7 @@ def by_subfolders(
     names: Sequence[str],
     kept: Sequence[str],
     given: Sequence[str] | None,
-    is_member: Callable[[str], bool] = is_any_picture,
+    is_member: Callable[[str], bool] = is_any_image,
 ) -> tuple[list[str], dict[str, tf.Tensor]]:
     """The classes of a folder's files, and if any, the `label` of those that are `kept`."""
     start = 0 if names[0].split(os.sep)[0] in (given or ()) else len(_wrapping(names))
@@ -60,7 +60,7 @@ def _classes(top: str, names: Sequence[str], start: int, is_member: Any) -> list
     if sum(bool(_NO_CLASS.fullmatch(name)) for name in found) > max(len(found) / 2, 1):
         raise ValueError(
             f"{root}: its subfolders {', '.join(found)} do not look like classes. Name one of "
-            "them, use tfext.MaskFolder for pictures with masks, or give class_names=."
+            "them, use tfext.MaskFolder for images with masks, or give class_names=."
         )
     return found
 

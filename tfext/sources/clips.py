@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import fields
-from tfext.engine.checks import Checks, Verdict, named, worst
+from tfext.engine.checks import Checks, Status, named, worst
 from tfext.engine.fields import Example, is_same
 from tfext.engine.roles import DEFAULTS, Image, Mask
 from tfext.sources.facts import NO_SEEKING
 from tfext.sources.frame_folder import FrameFolder
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.source import IndexMap, Source
 
 
@@ -35,7 +35,7 @@ class Clips(IndexMap):
             source = FrameFolder(arguments.path("source", source))
         if not isinstance(source, Source):
             raise TypeError(
-                f"source must be a folder or a tfext.Source, not {arguments.shown(source)}."
+                f"source must be a folder or a tfext.Source, not {arguments.short_repr(source)}."
             )
         super().__init__(source)
         self._length = arguments.integer("length", length, 1, 10_000)
@@ -60,10 +60,10 @@ class Clips(IndexMap):
         specs = {key: tf.TensorSpec([None] * 3, tf.int32) for key in self._pictures}
         pictures = {
             key: tf.TensorSpec([length, *spec.shape], spec.dtype)
-            for key, spec in {**specs, **(source.facts.pictures or {})}.items()
+            for key, spec in {**specs, **(source.facts.encoded_images or {})}.items()
         }
         size = source.facts.record_bytes * length
-        self.facts = self.facts.replace(pictures=pictures, record_bytes=size)
+        self.facts = self.facts.replace(encoded_images=pictures, record_bytes=size)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -74,13 +74,13 @@ class Clips(IndexMap):
     def name(self, records: tf.Tensor) -> tf.Tensor:
         return "the clip from " + self.source.name(self._frames(records)[:, 0])
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
-        frames, inner = tf.reshape(self._frames(records), [-1]), context.apart()
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
+        frames, inner = tf.reshape(self._frames(records), [-1]), context.fork()
         rows = self.source.read(frames, inner)
         if not inner.is_empty:
-            sound, note = inner.verdict()
+            sound, note = inner.status()
             note = tf.where(note == "", note, named(self.source.name(frames), note))
-            context.adopt(worst(Verdict(self._by_clip(sound), self._by_clip(note))))
+            context.adopt(worst(Status(self._by_clip(sound), self._by_clip(note))))
         return tf.nest.map_structure(self._by_clip, rows)
 
     def example(self, row: Example, context: Checks) -> Example:

@@ -20,7 +20,7 @@ class Facts:
       supervised_keys: What `as_supervised=True` gives.
       labels: The fields whose numbers `class_names` names.
       record_bytes: About how large a stored record is, which sets how many are read at once.
-      pictures: The fields that stay encoded, and what each decodes to. None if it cannot tell.
+      encoded_images: The fields that stay encoded, and what each decodes to. None if unknown.
       panoptic: Of its panoptic ids, where it knows them: "things", "void_label" and "divisor".
       columns: Fields that are in memory for all records, so that `filter` need read nothing.
       files: Those that hold its records, for `tfext index`, and to be kept from overwriting.
@@ -30,12 +30,14 @@ class Facts:
       seeks: False if each run can only be read from its start, as a compressed file.
       records_in: If its rows depend on the epoch: from (epoch, rows, seed or None) to records.
       uncapped: If a schema limits its rows, what makes the source without that limit.
+      block_record_bytes: The record size from which the block shuffle lays out its windows, and
+        so its order. By default `record_bytes`.
     """
 
     supervised_keys: Any = ("image", "label")
     labels: Sequence[str] = ("label", "labels")
     record_bytes: float = 2**17
-    pictures: Mapping[str, tf.TensorSpec] | None = None
+    encoded_images: Mapping[str, tf.TensorSpec] | None = None
     panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     files: Sequence[str] = ()
@@ -45,6 +47,7 @@ class Facts:
     seeks: bool = True
     records_in: Callable[[tf.Tensor, tf.Tensor, Any], tf.Tensor] | None = None
     uncapped: Callable[[], Any] | None = None
+    block_record_bytes: float | None = None
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other values."""

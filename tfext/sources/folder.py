@@ -1,4 +1,4 @@
-"""A plain folder of pictures, with classes as subfolders and captions as .txt files."""
+"""A plain folder of images, with classes as subfolders and captions as .txt files."""
 
 import os
 import re
@@ -11,10 +11,10 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common import arguments
 from tfext.engine.fields import Example
-from tfext.sources import classes, pictures, splits
+from tfext.sources import classes, image_formats, splits
 from tfext.sources.detection import yolo_tree
 from tfext.sources.listed import Listed, strings
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
 from tfext.sources.texts import as_texts
 from tfext.sources.unpaired import allow
@@ -23,18 +23,18 @@ _METADATA = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
 
 
 class Folder(Listed):
-    """Pictures as a source for `tfext.load`, in sorted order.
+    """Images as a source for `tfext.load`, in sorted order.
 
     Each gives `image` and `file_name`; `label` if they are in class subfolders; and `text` if
     they have a .txt of the same name beside them.
 
     Args:
       path: The folder.
-      class_names: In the order of their labels. By default the subfolders that hold pictures or
+      class_names: In the order of their labels. By default the subfolders that hold images or
         are empty, sorted; beside other splits, the training split's and then the others'.
       metadata: A table, as `Table` takes it, whose columns are joined by `file_name`. By default
         the folder's own metadata.csv, .tsv, .jsonl or .parquet; False for none.
-      unpaired: For a picture without its caption or row, or a row without its picture: "error" or
+      unpaired: For an image without its caption or row, or a row without its image: "error" or
         "drop". "keep" gives an empty caption.
       ignore: The endings of files to leave out, such as ".heic" or ".txt".
     """
@@ -94,7 +94,7 @@ class Folder(Listed):
     def __repr__(self) -> str:
         return f"<tfext.Folder {self._root}>"
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         rows = super().read(records, context)
         if self._has_captions:
             rows["text"] = as_texts(rows["text"], self.paths("text", records), context)
@@ -104,17 +104,17 @@ class Folder(Listed):
         return os.path.join(self._root, name)
 
     def _pictures(self, every: list[str]) -> list[str]:
-        found = pictures.among(self._root, every)
-        names = [name for name in found if not pictures.is_unreadable(name)]
+        found = image_formats.among(self._root, every)
+        names = [name for name in found if not image_formats.is_unreadable(name)]
         stems = {_stem(name) for name in names} if len(names) < len(found) else set()
         # A camera may keep a raw file beside each JPEG.
-        for name in (n for n in found if pictures.is_unreadable(n) and _stem(n) not in stems):
+        for name in (n for n in found if image_formats.is_unreadable(n) and _stem(n) not in stems):
             raise ValueError(
                 f"{self._path(name)}: its format cannot be decoded. Convert it, or leave such "
                 f"files out with ignore={os.path.splitext(name)[1]!r}."
             )
         if not names:
-            raise ValueError(f"{self._root}: there is no picture (such as .jpg or .png) in it.")
+            raise ValueError(f"{self._root}: there is no image (such as .jpg or .png) in it.")
         return names
 
     def _captions(self, every: list[str], names: list[str]) -> dict[str, str]:
@@ -123,7 +123,7 @@ class Folder(Listed):
         if yolo_tree.has_labels(self._root, every):
             raise ValueError(
                 f"{self._root}: its .txt files are YOLO's boxes, which tfext.Yolo reads. For the "
-                "pictures alone, give tfext.Folder ignore='.txt'."
+                "images alone, give tfext.Folder ignore='.txt'."
             )
         return found
 

@@ -6,7 +6,7 @@ import re
 import tensorflow as tf
 
 from tfext import storage
-from tfext.sources import classes, pictures, splits
+from tfext.sources import classes, image_formats, splits
 from tfext.sources.listed import Listed, strings
 
 
@@ -25,7 +25,7 @@ class FrameFolder(Listed):
                 if s == n.lower()
             },
         )
-        self._root, names = root, pictures.among(root, storage.below(root))
+        self._root, names = root, image_formats.among(root, storage.below(root))
         if not names:
             raise ValueError(f"{root}: there is no frame (such as .jpg or .png) in it.")
         sequences = list(map(os.path.dirname, names))

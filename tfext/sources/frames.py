@@ -5,17 +5,17 @@ from typing import Any
 import tensorflow as tf
 
 from tfext.engine.checks import Checks
-from tfext.engine.picture import header_of
+from tfext.engine.lazy_image import read_header
 from tfext.kernels.decoding import Decoding, Header
 from tfext.kernels.view import is_transposed, swap_if
 
-_SUBJECT = "its picture"
+_SUBJECT = "its image"
 
 
 def as_stored(data: tf.Tensor, context: Checks) -> tf.Tensor:
     """The file, such that it decodes as it is stored."""
     header = _header(data, context)
-    return _unturned_if(header.sound & (header.orientation != 1), data, context)
+    return _unturned_if(header.ok & (header.orientation != 1), data, context)
 
 
 def of_size(data: tf.Tensor, size: tf.Tensor, context: Checks) -> tuple[tf.Tensor, tf.Tensor]:
@@ -23,7 +23,7 @@ def of_size(data: tf.Tensor, size: tf.Tensor, context: Checks) -> tuple[tf.Tenso
     header = _header(data, context)
     stored = swap_if(is_transposed(header.orientation), header.size)
     # What is wrong with a file is for `decode` to say.
-    is_upright = ~header.sound | (tf.reduce_min(size) <= 0) | tf.reduce_all(size == header.size)
+    is_upright = ~header.ok | (tf.reduce_min(size) <= 0) | tf.reduce_all(size == header.size)
     is_stored = ~is_upright & tf.reduce_all(size == stored)
     context.require(
         is_upright | is_stored,
@@ -34,7 +34,7 @@ def of_size(data: tf.Tensor, size: tf.Tensor, context: Checks) -> tuple[tf.Tenso
 
 
 def _header(data: tf.Tensor, context: Checks) -> Header:
-    return header_of(data, Decoding(max_pixels=2**62, exif=True), _SUBJECT, context)
+    return read_header(data, Decoding(max_pixels=2**62, exif=True), _SUBJECT, context)
 
 
 def _unturned_if(condition: Any, data: tf.Tensor, context: Checks) -> tf.Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
-from tfext.sources.pictures import names_a_map
+from tfext.sources.image_formats import names_a_map
 
 
 class Described(NamedTuple):

@@ -18,7 +18,7 @@ import numpy as np
 from tfext import storage
 from tfext.common import cache
 from tfext.common.cache import Arrays
-from tfext.kernels.reader import Files
+from tfext.kernels.reader import StampedFiles
 
 
 class Index(NamedTuple):
@@ -70,5 +70,7 @@ def place(path: str) -> str:
     return storage.beside(path, f".tfext-{digest[:24]}.index")
 
 
-def files_of(indexes: Sequence[Index]) -> Files:
-    return Files(*([getattr(i, name) for i in indexes] for name in ("path", "stamp", "packing")))
+def files_of(indexes: Sequence[Index]) -> StampedFiles:
+    return StampedFiles(
+        *([getattr(i, name) for i in indexes] for name in ("path", "stamp", "packing"))
+    )

@@ -10,7 +10,7 @@ from tfext import storage
 from tfext.engine.fields import Example
 from tfext.kernels import reader
 from tfext.sources.facts import Facts
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
 from tfext.storage.paths import SECRETS
 
@@ -39,7 +39,7 @@ class Listed(Source):
         self._prefix = os.fsencode(os.path.join(root, ""))
         urls = (tf.strings.regex_full_match(paths, _URL) for paths in self._paths.values())
         self._are_local = not (storage.is_url(root) or any(map(tf.reduce_any, urls)))
-        self.facts = Facts(columns=self._columns, pictures={}, paths=self._files_of).replace(
+        self.facts = Facts(columns=self._columns, encoded_images={}, paths=self._files_of).replace(
             **facts
         )
 
@@ -57,11 +57,11 @@ class Listed(Source):
         paths = self.paths(next(iter(self._paths)), records)
         return tf.where(paths == "", super().name(records), paths)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         rows = {key: tf.gather(column, records) for key, column in self._columns.items()}
         if self._paths:
             paths = tf.stack([self._addresses(key, records) for key in self._paths])
-            contents, notes = reader.whole_files(paths, self._are_local, context.effort)
+            contents, notes = reader.read_files(paths, self._are_local, context.read_options)
             for place, (key, note) in enumerate(zip(self._paths, tf.unstack(notes))):
                 context.require_read(
                     note, *[lambda key=key: self.paths(key, records), " "] * (place > 0)

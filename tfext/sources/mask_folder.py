@@ -1,4 +1,4 @@
-"""Pictures and their masks, paired by name."""
+"""Images and their masks, paired by name."""
 
 import collections
 import os
@@ -12,8 +12,8 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.kernels import pillow
 from tfext.sources import splits
+from tfext.sources.image_formats import among
 from tfext.sources.listed import Listed, strings
-from tfext.sources.pictures import among
 from tfext.sources.unpaired import allow
 
 _IMAGE_SUFFIX = "_leftimg8bit"
@@ -29,9 +29,9 @@ class MaskFolder(Listed):
     """Gives `image`, `mask` and `file_name`. The two folders may be nested, or be one.
 
     Args:
-      images: The folder of the pictures.
+      images: The folder of the images.
       masks: That of their masks.
-      suffixes: How a picture's name and its mask's end, before the extension, as ("_sat", "_mask").
+      suffixes: How an image's name and its mask's end, before the extension, as ("_sat", "_mask").
         By default those of VOC, ADE20K and Cityscapes.
       unpaired: For a file without its partner: "error" or "drop".
     """
@@ -52,7 +52,7 @@ class MaskFolder(Listed):
         own, ends, other_maps = _IMAGE_SUFFIX, _MASK_SUFFIXES, _OTHER_MAPS
         if suffixes is not None:
             if isinstance(suffixes, str) or len(suffixes) != 2:
-                raise ValueError(f"suffixes must be a picture's and a mask's, not {suffixes!r}.")
+                raise ValueError(f"suffixes must be an image's and a mask's, not {suffixes!r}.")
             own, end = (arguments.text("each of suffixes", each).lower() for each in suffixes)
             ends, other_maps = (end,), re.compile(f"{re.escape(end)}$")
         if storage.real(self._root) == storage.real(mask_root):
@@ -65,7 +65,7 @@ class MaskFolder(Listed):
         pairs = _paired(pictures, maps, mask_root, own, ends)
         if not pairs:
             raise ValueError(
-                f"No picture in {self._root} ({', '.join(pictures[:1])}) has a mask of its name in "
+                f"No image in {self._root} ({', '.join(pictures[:1])}) has a mask of its name in "
                 f"{mask_root} ({', '.join(maps[:1])}). For other endings, give suffixes=."
             )
         used = {other_maps.sub("", _stem(name)) for name in pairs.values()}
@@ -73,9 +73,7 @@ class MaskFolder(Listed):
             f"{os.path.join(self._root, n)}: it has no mask." for n in pictures if n not in pairs
         ]
         unused = [name for name in maps if other_maps.sub("", _stem(name)) not in used]
-        allow(
-            unpaired, lone + [f"{os.path.join(mask_root, n)}: it has no picture." for n in unused]
-        )
+        allow(unpaired, lone + [f"{os.path.join(mask_root, n)}: it has no image." for n in unused])
 
         files = {
             "image": [os.path.join(self._root, name) for name in pairs],
@@ -85,7 +83,9 @@ class MaskFolder(Listed):
             {"file_name": strings(list(pairs))},
             files,
             supervised_keys=("image", "mask"),
-            pictures={"mask": tf.TensorSpec([None, None, _channels(files["mask"][0])], tf.int32)},
+            encoded_images={
+                "mask": tf.TensorSpec([None, None, _channels(files["mask"][0])], tf.int32)
+            },
         )
 
     def __repr__(self) -> str:

@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import fields, seeds
-from tfext.engine.checks import Checks, Verdict, may_throw
+from tfext.engine.checks import Checks, Status, may_throw
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
 from tfext.engine.permutation import permute
 from tfext.engine.roles import Role
 from tfext.sources import classes
 from tfext.sources.facts import NO_SEEKING
-from tfext.sources.reading import Reading, unfinished
+from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.source import Source, stored_examples
 
 
@@ -46,7 +46,7 @@ class Mix(Source):
             or not all(isinstance(s, Source) for s in sources)
         ):
             raise TypeError(
-                f"sources must be a list of tfext.Source, not {arguments.shown(sources)}."
+                f"sources must be a list of tfext.Source, not {arguments.short_repr(sources)}."
             )
         self._sources, self._keys = list(sources), keys
         for source in self._sources:
@@ -65,7 +65,10 @@ class Mix(Source):
         self._check_fields()
         every = [source.facts for source in self._sources]
         self.facts = first.facts.renumbered(
-            pictures=next((each.pictures for each in every if each.pictures), first.facts.pictures),
+            encoded_images=next(
+                (each.encoded_images for each in every if each.encoded_images),
+                first.facts.encoded_images,
+            ),
             record_bytes=max(each.record_bytes for each in every),
             files=[path for each in every for path in each.files],
             records_in=self._records_in,
@@ -98,7 +101,7 @@ class Mix(Source):
             )
         return names
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         context.require_order_for(self.facts)
         owners = self._owners(records)
         rows = {"source_id": owners}
@@ -108,22 +111,22 @@ class Mix(Source):
             own = records[is_own] - self._bounds[number]
             own, inner = (
                 tf.cond(tf.size(own) > 0, lambda own=own: own, lambda: tf.zeros([1], tf.int64)),
-                context.apart(),
+                context.fork(),
             )
             spread = functools.partial(_spread, places)
             rows[unfinished(str(number))] = tf.nest.map_structure(spread, source.read(own, inner))
             if not inner.is_empty:
                 sound, note = (
-                    spread(tf.broadcast_to(part, tf.shape(own))) for part in inner.verdict()
+                    spread(tf.broadcast_to(part, tf.shape(own))) for part in inner.status()
                 )
-                context.adopt(Verdict(sound | ~is_own, note))
+                context.adopt(Status(sound | ~is_own, note))
         return rows
 
     def example(self, row: Example, context: Checks) -> Example:
-        def finish(number: int) -> tuple[Example, Verdict]:
-            inner = context.apart()
+        def finish(number: int) -> tuple[Example, Status]:
+            inner = context.fork()
             example = self._kept(self._sources[number].example(row[unfinished(str(number))], inner))
-            return self._relabelled(example, number, inner), inner.verdict()
+            return self._relabelled(example, number, inner), inner.status()
 
         branches = [functools.partial(finish, number) for number in range(len(self._sources))]
         example, verdict = tf.switch_case(tf.cast(row["source_id"], tf.int32), branches)

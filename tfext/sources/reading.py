@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfext.engine import fields
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.kernels.reader import Effort
+from tfext.kernels.reader import ReadOptions
 from tfext.sources.facts import Facts
 
 READS_IN_FLIGHT = 256
@@ -17,7 +17,7 @@ STATED_SIZE = f"size{_UNFINISHED}"  # A column of the (height, width) that annot
 
 
 @dataclasses.dataclass
-class Reading(Checks):
+class ReadContext(Checks):
     """The context of `read`.
 
     Attributes:
@@ -32,8 +32,8 @@ class Reading(Checks):
     in_runs: bool = False
 
     @property
-    def effort(self) -> Effort:
-        return Effort(self.native, self.in_flight)
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.native, self.in_flight)
 
     def require_read(self, notes: tf.Tensor, *subject: object) -> None:
         """Takes over the reader's notes."""
@@ -47,7 +47,7 @@ class Reading(Checks):
             raise TypeError("A source that wraps a mix or compressed files must pass `facts` on.")
 
 
-def piece_size(facts: Facts) -> int:
+def records_per_chunk(facts: Facts) -> int:
     """How many records to read at once."""
     return int(min(_PIECE_BYTES // max(facts.record_bytes, 1) + 1, _MAX_PIECE))
 

@@ -11,13 +11,14 @@ from PIL import Image
 
 from tfext import storage
 from tfext.common import arguments
+from tfext.common.python_calls import call_python
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
 from tfext.engine.roles import DEFAULTS, Mask
 from tfext.sources import hugging_face
 from tfext.sources.facts import Facts
-from tfext.sources.reading import Reading, unfinished
+from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.source import Source
 
 _SAMPLES = 32
@@ -73,9 +74,9 @@ class PythonSequence(Source):
     def name(self, records: tf.Tensor) -> tf.Tensor:
         return join(f"{type(self._items).__name__}, item ", records, axes=1)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         kinds = [tf.string, *(k for spec in self._specs.values() for k in (spec.dtype, tf.int64))]
-        notes, *parts = tf.numpy_function(self._chunk, [records], kinds, stateful=False)
+        notes, *parts = call_python(self._chunk, [records], kinds)
         notes = tf.ensure_shape(notes, records.shape)
         context.require(notes == "", notes)
         rows = {}
@@ -101,7 +102,7 @@ class PythonSequence(Source):
         item = self._items[record]
         item = _parsed(item) if isinstance(item, bytes) else item
         if not isinstance(item, Mapping):
-            raise TypeError(f"it is {arguments.shown(item)}, and not a dict")
+            raise TypeError(f"it is {arguments.short_repr(item)}, and not a dict")
         roles, arrays = {**DEFAULTS, **self.roles}, {}
         for key, value in fields.flatten(dict(_with_files(item))):
             value = -1 if value is None and key in self._class_keys else value
@@ -199,7 +200,9 @@ def _array(key: str, value: Any, role: Any) -> np.ndarray:
     if array.dtype.kind in "OSU":
         texts = np.array(value, object)
         if not all(isinstance(text, bytes | str) for text in texts.flat):
-            raise TypeError(f'"{key}" is {arguments.shown(value)}, which has no form as a tensor')
+            raise TypeError(
+                f'"{key}" is {arguments.short_repr(value)}, which has no form as a tensor'
+            )
         encoded = [text if isinstance(text, bytes) else text.encode() for text in texts.flat]
         return np.array(encoded, object).reshape(texts.shape)
     is_python_float = array.dtype == np.float64 and not hasattr(value, "dtype")

@@ -1,4 +1,4 @@
-"""The size of each record's picture, with no pixel decoded."""
+"""The size of each record's image, with no pixel decoded."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from tfext.common import cache
 from tfext.common.datasets import Dataset
 from tfext.engine.context import Context
 from tfext.engine.fields import Example, get
-from tfext.engine.picture import Picture
+from tfext.engine.lazy_image import LazyImage
 from tfext.ops.decode import Decode
 from tfext.sources.reading import STATED_SIZE
 
@@ -43,9 +43,9 @@ def _from_headers(source: Any, key: str, examples: Dataset) -> np.ndarray:
     @tf.autograph.experimental.do_not_convert
     def size(record: tf.Tensor, example: Example) -> tf.Tensor:
         context = Context(True, name=lambda: source.name(record[None])[0])
-        picture = Picture.of(get(Decode(key=key).describe(example, context), key))
+        picture = LazyImage.of(get(Decode(key=key).describe(example, context), key))
         if picture.source.shape.rank not in (3, 4):
-            raise ValueError(f'"{key}" has shape {picture.source.shape}, and so is no picture.')
+            raise ValueError(f'"{key}" has shape {picture.source.shape}, and so is no image.')
         return context.checked(picture.size)
 
     found = examples.enumerate().map(size, storage.cores()).batch(1024).as_numpy_iterator()

@@ -12,10 +12,10 @@ from tfext.common import arguments
 from tfext.common.datasets import Dataset
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join, may_throw
-from tfext.engine.fields import Example, MissingKey, keys_present
+from tfext.engine.fields import Example, MissingKeyError, keys_present
 from tfext.engine.roles import Role
 from tfext.sources.facts import NO_SEEKING, Facts
-from tfext.sources.reading import Reading, piece_size, require_finished
+from tfext.sources.reading import ReadContext, records_per_chunk, require_finished
 from tfext.sources.sizes import sizes
 
 
@@ -39,7 +39,7 @@ class Source(abc.ABC):
         """How many records there are."""
 
     @abc.abstractmethod
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         """The fields of an int64 vector of records, each with a row for every record.
 
         It runs in a graph, on threads that may wait. A ragged field gives rows of varying length.
@@ -58,7 +58,9 @@ class Source(abc.ABC):
         """The records in a slice, or in a list of numbers or of a bool for each."""
         _require_fixed_rows(self)
         if not isinstance(records, slice) and np.ndim(records) != 1:
-            raise TypeError(f"A source takes a slice or a list, not {arguments.shown(records)}.")
+            raise TypeError(
+                f"A source takes a slice or a list, not {arguments.short_repr(records)}."
+            )
         chosen = records if isinstance(records, slice) or not len(records) else np.asarray(records)
         return Subset(self, np.arange(len(self))[chosen])
 
@@ -77,16 +79,16 @@ class Source(abc.ABC):
         @tf.autograph.experimental.do_not_convert
         def field(example: Example) -> Any:
             if (found := fields.get(example, key)) is None:
-                raise MissingKey(f'There is no column "{key}". {keys_present(example)}')
+                raise MissingKeyError(f'There is no column "{key}". {keys_present(example)}')
             return found
 
         at_hand = self.facts.columns.get(key)
         return at_hand.numpy() if at_hand is not None else _collected(self, field)
 
     def sizes(self, key: str = "image") -> np.ndarray:
-        """The upright (height, width) of each record's picture, from annotations or headers.
+        """The upright (height, width) of each record's image, from annotations or headers.
 
-        For pictures in files they are cached, until a file changes.
+        For images in files they are cached, until a file changes.
         """
         _require_fixed_rows(self)
         return sizes(self, arguments.text("key", key), lambda: stored_examples(self))
@@ -140,7 +142,7 @@ class Subset(IndexMap):
     def __repr__(self) -> str:
         return f"<{len(self):,} records of {self.source!r}>"
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         return self.source.read(tf.gather(self._records, records), context)
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
@@ -152,7 +154,7 @@ def stored_examples(source: Source) -> Dataset:
 
     @tf.autograph.experimental.do_not_convert
     def read(records: tf.Tensor) -> Any:
-        reading = Reading(True, name=lambda: source.name(records), facts=source.facts)
+        reading = ReadContext(True, name=lambda: source.name(records), facts=source.facts)
         return records, reading.checked(source.read(records, reading))
 
     @tf.autograph.experimental.do_not_convert
@@ -161,7 +163,7 @@ def stored_examples(source: Source) -> Dataset:
         require_finished(example := source.example(row, checks), source)
         return checks.checked(example)
 
-    pieces = Dataset.range(len(source)).batch(piece_size(source.facts))
+    pieces = Dataset.range(len(source)).batch(records_per_chunk(source.facts))
     return pieces.map(read).unbatch().map(finish)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tfext import storage
-from tfext.sources import pictures
+from tfext.sources import image_formats
 
 Part = TypeVar("Part")
 
@@ -37,9 +37,9 @@ def of_folders(names: Sequence[str]) -> dict[str, str]:
 
 
 def of_pictures(folder: str) -> dict[str, str]:
-    """Among its subfolders. A lone one such as test_site/ is no split, beside other pictures."""
+    """Among its subfolders. A lone one such as test_site/ is no split, beside other images."""
     family = of_folders(storage.subfolders(folder))
-    names = filter(pictures.is_picture, storage.below(folder)) if len(family) == 1 else ()
+    names = filter(image_formats.is_image, storage.below(folder)) if len(family) == 1 else ()
     return family if all(name.partition("/")[0] in family.values() for name in names) else {}
 
 

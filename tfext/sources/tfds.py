@@ -18,15 +18,15 @@ from tfext import storage
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import run_decoder
 from tfext.engine.objects import Boxes
-from tfext.engine.picture import decoded_by
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.kernels import codecs
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
 from tfext.sources import frames
 from tfext.sources.facts import Facts
-from tfext.sources.pictures import names_a_map
-from tfext.sources.reading import Reading, unfinished
+from tfext.sources.image_formats import names_a_map
+from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.sequence import PythonSequence
 from tfext.sources.source import Source
 from tfext.sources.table.rows import Table
@@ -69,7 +69,7 @@ class TfdsSource(Source):
         self._packed: dict[str, tf.TensorSpec] = {}
         others = {}
         for key, feature in _named(info).items():
-            if key in (self.facts.pictures or ()):
+            if key in (self.facts.encoded_images or ()):
                 self._fixed[key] = tf.TensorSpec([], tf.string)
             elif _is_fixed(feature):
                 self._fixed[key] = _spec(feature)
@@ -94,7 +94,7 @@ class TfdsSource(Source):
             return join(f"{self._name}, record ", records, axes=1)
         return self._stored.name(records)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         (payloads,) = self._stored.read(records, context).values()
         rows = parsing.fixed(payloads, self._fixed, context, _MISFIT) if self._fixed else {}
         for key in self._packed:
@@ -110,7 +110,7 @@ class TfdsSource(Source):
             record = row.pop(_WHOLE_RECORD)
             row |= context.attempt(lambda: _deserialized(self._others, record), f"{_MISFIT}.")
         if any(isinstance(role, Boxes) for role in self.roles.values()):
-            for key in (key for key in self.facts.pictures or () if not names_a_map(key)):
+            for key in (key for key in self.facts.encoded_images or () if not names_a_map(key)):
                 row[key] = frames.as_stored(row[key], context)
         return row
 
@@ -179,7 +179,9 @@ def _declared_by(info: tfds.core.DatasetInfo, stored: Facts) -> tuple[Any, Any, 
         roles |= {key: void for key in (PANOPTIC, PREV_PANOPTIC) if key in named}
     labels = dict(sorted(_labels(named, ""), key=lambda each: not each[0].endswith("label")))
     class_names = next(iter(labels.values()), facts.get("class_names", ()))
-    known = stored.replace(supervised_keys=info.supervised_keys, pictures=pictures, panoptic=facts)
+    known = stored.replace(
+        supervised_keys=info.supervised_keys, encoded_images=pictures, panoptic=facts
+    )
     return roles, class_names, known.replace(labels=[k for k in labels if labels[k] == class_names])
 
 
@@ -274,7 +276,7 @@ def _inflated(key: str, data: Any, shape: Any, spec: tf.TensorSpec, context: Che
     shape = tf.stack(
         [shape[axis] if side is None else side for axis, side in enumerate(spec.shape)]
     )
-    values = decoded_by(
+    values = run_decoder(
         lambda: codecs.inflate(data, shape, spec.dtype, context.native), f'"{key}"', context
     )
     return context.unless_failed(lambda _: tf.ensure_shape(values, spec.shape))

@@ -60,7 +60,7 @@ class Benchmark:
         arguments.integer("void_label", self.void_label, 0, 255)
         arguments.integer("divisor", self.divisor, 2, 2**23)
         if isinstance(self.class_names, str) or not 1 <= len(self.class_names) <= 256:
-            shown = arguments.shown(self.class_names)
+            shown = arguments.short_repr(self.class_names)
             raise ValueError(f"class_names must be a list of 1 to 256 names, not {shown}.")
         names = tuple(arguments.text("each of class_names", name) for name in self.class_names)
 

@@ -51,8 +51,8 @@ class Frames:
     ) -> None:
         folders = collections.defaultdict(list)
         for entry in entries:
-            is_picture = entry.path.lower().endswith(_PICTURES)
-            if is_picture and (place := _place(entry, root, benchmark)):
+            is_image = entry.path.lower().endswith(_PICTURES)
+            if is_image and (place := _place(entry, root, benchmark)):
                 folders[place].append(entry)
         # Whoever has arranged a tree means that, even if the downloads are still around.
         source = "images" if any(place.kind == "images" for place in folders) else "official"
@@ -177,7 +177,7 @@ def _stem(entry: Entry) -> str:
 
 
 def _place(entry: Entry, root: str, benchmark: Benchmark | None) -> _Place | None:
-    """What a picture is, by the folders that it is in; None if it is no part of `benchmark`."""
+    """What an image is, by the folders that it is in; None if it is no part of `benchmark`."""
     name, path = benchmark.name if benchmark else "", "/".join(entry.parts[:-1]).lower()
     if len(folders := Entry(entry.path.removeprefix(root)).parts[:-1]) >= 3:
         *above, kind, split, sequence = folders

@@ -10,7 +10,7 @@ from tfext import storage
 from tfext.common import archives, arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.engine.picture import ImageFile, Picture
+from tfext.engine.lazy_image import ImageFile, LazyImage
 from tfext.engine.roles import Mask
 from tfext.kernels import paint
 from tfext.kernels.decoding import Decoding
@@ -116,7 +116,7 @@ def _decoded(png: tf.Tensor, benchmark: Benchmark, context: Checks) -> tf.Tensor
     is_colour = tf.reduce_any(tf.equal(tf.strings.substr(padded, 24, 2), _COLOUR_TYPES))
     is_png = tf.equal(tf.strings.substr(padded, 1, 3), "PNG")
     context.require(is_png & is_colour, "its map must be an 8-bit colour PNG.")
-    words = tf.bitcast(Picture(file).made(context), tf.int32)[None]
+    words = tf.bitcast(LazyImage(file).made(context), tf.int32)[None]
 
     def ids(context: Checks) -> tf.Tensor:
         starts = paint.find_runs(words, context.native)

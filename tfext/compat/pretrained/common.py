@@ -21,7 +21,7 @@ def settled(
     }
     for key in sorted(given.keys() - defaults.keys()):
         raise ValueError(
-            f"tfext does not know {owner}'s setting {key}={arguments.shown(given[key])}."
+            f"tfext does not know {owner}'s setting {key}={arguments.short_repr(given[key])}."
         )
     return {**defaults, **given}
 

@@ -8,7 +8,7 @@ from typing import Any
 from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained.common import IMAGENET, PIXELS, as_pixel_values, normalised, settled
-from tfext.kernels.view import PEERS_METHODS
+from tfext.kernels.view import TWO_PASS_METHODS
 
 Settings = types.SimpleNamespace
 Steps = list[ops.Op]
@@ -199,7 +199,7 @@ def steps(settings: Any, model_type: Any, channels_last: bool) -> Steps:
         arguments.one_of(key, getattr(own, key), [defaults[key]])
 
     method = _METHODS[arguments.one_of("resample", own.resample, _METHODS)]
-    own.how = method, "torchvision" if method in PEERS_METHODS["torchvision"] else "pillow"
+    own.how = method, "torchvision" if method in TWO_PASS_METHODS["torchvision"] else "pillow"
     scale = arguments.number("rescale_factor", own.rescale_factor, 1e-9) if own.do_rescale else 1
     own.tone = [
         normalised(own.image_mean, own.image_std, scale)

@@ -131,7 +131,7 @@ def _blur(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 
 def _filtered(levels: tf.Tensor, weights: tf.Tensor, axis: int) -> tf.Tensor:
-    """Along one axis, beyond whose ends the picture is mirrored."""
+    """Along one axis, beyond whose ends the image is mirrored."""
     size, radius = tf.shape(levels)[axis], tf.size(weights) // 2
     places = tf.range(-radius, size + radius) % (2 * size)
     padded = tf.gather(levels, tf.minimum(places, 2 * size - 1 - places), axis=axis)

@@ -1,4 +1,4 @@
-"""Pastes pictures on a canvas, as paste.c does."""
+"""Pastes images on a canvas, as paste.c does."""
 
 from collections.abc import Sequence
 from typing import Any

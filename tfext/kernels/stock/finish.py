@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext.kernels.tone import Tone
+from tfext.kernels.normalization import Normalization
 
 
 class Erasure(NamedTuple):
@@ -24,7 +24,7 @@ class Mixing(NamedTuple):
 
 
 def finish(
-    images: tf.Tensor, tone: Tone | None, erasure: Erasure | None, mixing: Mixing | None
+    images: tf.Tensor, tone: Normalization | None, erasure: Erasure | None, mixing: Mixing | None
 ) -> tf.Tensor:
     shape = tf.shape(images)
 

@@ -2,15 +2,17 @@
 
 import tensorflow as tf
 
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock import taps
-from tfext.kernels.tone import Tone
-from tfext.kernels.view import PEERS_METHODS, Filter, View, is_transposed, reversed_axes
+from tfext.kernels.view import TWO_PASS_METHODS, Filter, View, is_transposed, reversed_axes
 
 # The whole window is resized before any of it is cut away, and as float32.
 MAX_RESIZED_PIXELS = 2**28
 
 
-def render(image: tf.Tensor, view: View, padding: tf.Tensor, tone: Tone | None) -> tf.Tensor:
+def render(
+    image: tf.Tensor, view: View, padding: tf.Tensor, tone: Normalization | None
+) -> tf.Tensor:
     assert view.filter is not None
     clip = image if image.shape.rank == 4 else image[None]
     shape = [clip.shape[0], None, None, clip.shape[3]]
@@ -57,7 +59,7 @@ def _resize(clip: tf.Tensor, size: tf.Tensor, filter: Filter) -> tf.Tensor:
         numbers = tf.reshape(tf.range(height * width), [height, width, 1])
         picked = _resize_in_tensorflow(numbers, size, filter)[..., 0]
         return tf.gather(tf.reshape(clip, [frames, height * width, channels]), picked, axis=1)
-    if filter.antialias in PEERS_METHODS:
+    if filter.antialias in TWO_PASS_METHODS:
 
         def in_passes(*axes: int) -> tf.Tensor:
             result = clip

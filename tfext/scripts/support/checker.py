@@ -17,11 +17,11 @@ from tfext.engine.fields import Example
 from tfext.engine.roles import Image, Mask
 from tfext.flowers102 import layout as flower_layout
 from tfext.flowers102 import photos as flower_photos
-from tfext.loader import kinds, opening
 from tfext.loader.load import load
+from tfext.opening import find, kinds
 from tfext.scripts.support.command import one_line
 from tfext.sources import provenance, shards, splits
-from tfext.sources.pictures import is_picture
+from tfext.sources.image_formats import is_image
 from tfext.sources.source import Source
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.records import SCHEMA_FILE, Records
@@ -40,7 +40,7 @@ class Checker:
     def check(self, path: str) -> None:
         with self._reporting(), tempfile.TemporaryDirectory() as scratch:
             if not storage.is_folder(path):
-                return self._picture(path) if is_picture(path) else self._found(path)
+                return self._picture(path) if is_image(path) else self._found(path)
             files = storage.walk(path)
             names = {os.path.basename(file).lower() for file in files}
             built = [
@@ -64,7 +64,7 @@ class Checker:
             for problem in error.problems:
                 self._report(problem)
             found = place.kind.open(kinds.Place(path, self._hints._replace(unpaired="drop")))
-        noun = place.kind.name if place.kind.name in ("pictures", "videos") else "records"
+        noun = place.kind.name if place.kind.name in ("images", "videos") else "records"
         for split, source in found.items() if isinstance(found, dict) else [("", found)]:
             self._source(source, f"{split} {noun}".strip())
 
@@ -95,7 +95,7 @@ class Checker:
                 self._report(found)
 
     def _picture(self, path: str) -> None:
-        self.counts["pictures"] += 1
+        self.counts["images"] += 1
         _DecodeEveryPicture()({"image": storage.read(path), "file_name": path})
 
     def _step(self, tree: step_layout.Frames) -> None:
@@ -128,7 +128,7 @@ class Checker:
             with self._reporting():
                 provenance.require(folder, lambda: "")
             with self._reporting():
-                for split, source in opening.source(folder).items():
+                for split, source in find.source(folder).items():
                     if all([self._is_framed(path) for path in source.facts.files]):  # noqa: C419
                         self._source(source, f"{split} records")
 
@@ -183,7 +183,7 @@ class _DecodeEveryPicture(ops.Op):
         keys = {
             "image/encoded",
             *context.roles_in(example, Image | Mask),
-            *(context.scene.pictures or ()),
+            *(context.scene.encoded_images or ()),
         }
         for key in sorted(keys & example.keys()):
             example = ops.Decode(key=key).apply(example, context)

@@ -7,7 +7,7 @@ from typing import Any
 from absl import flags
 
 HELP = """
-DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of pictures,
+DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of images,
 which may have --masks or --metadata; tar files; a table; a STEP tree; a COCO file with --images;
 or YOLO, VOC or LabelMe files. Any path may be an s3://, gs://, az:// or http(s):// URL.
 """
@@ -20,12 +20,12 @@ class HintFlags:
     def __init__(self, values: flags.FlagValues, module: str) -> None:
         helps = {
             "schema": "The JSON schema of TFRecord files.",
-            "images": "The folder of a COCO file's pictures.",
-            "masks": "The folder of the pictures' masks. For objects, true draws theirs.",
-            "metadata": "A table to join to the pictures by its column file_name.",
+            "images": "The folder of a COCO file's images.",
+            "masks": "The folder of the images' masks. For objects, true draws theirs.",
+            "metadata": "A table to join to the images by its column file_name.",
             "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
             "benchmark": BENCHMARK_HELP,
-            "unpaired": "For a picture without its mask, caption or row: error, drop or keep.",
+            "unpaired": "For an image without its mask, caption or row: error, drop or keep.",
         }
         self._holders = [
             flags.DEFINE_string(name, None, help, values, module_name=module)
@@ -33,7 +33,7 @@ class HintFlags:
         ]
 
     def given(self) -> Any:
-        from tfext.loader.kinds import Hints
+        from tfext.opening.kinds import Hints
 
         given: Any = {holder.name: holder.value for holder in self._holders if holder.value}
         return Hints(**given)
@@ -54,7 +54,7 @@ class DatasetFlags:
 
     def open(self, dataset: str, clip: int | None = None) -> Any:
         """The `Source` that a user's words stand for."""
-        from tfext.loader import kinds, opening
+        from tfext.opening import find, kinds
 
         split, folders = self._split.value, (self._data_dir.value, self._manual_dir.value)
         # In a shell, a word that names a path means it, unless a flag asks for TFDS.
@@ -62,7 +62,7 @@ class DatasetFlags:
         if is_path and split and dataset.isidentifier():
             is_path = kinds.Place(dataset).kind.name in ("build", "step")
         what = Path(dataset) if is_path else dataset
-        found = opening.find(what, split, *folders, self.hints.given()._replace(clip=clip))
+        found = find.find(what, split, *folders, self.hints.given()._replace(clip=clip))
         if isinstance(found, dict):
             found = found["train" if "train" in found else next(iter(found))]
         return found

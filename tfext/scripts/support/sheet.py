@@ -51,7 +51,7 @@ def save(pictures: Sequence[Image.Image], path: str) -> None:
     """Several are an animation."""
     extension, content = os.path.splitext(path)[1].lower(), io.BytesIO()
     if extension not in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
-        raise ValueError(f"{path}: the picture's name must end in .png, .jpg, .webp or .gif.")
+        raise ValueError(f"{path}: the image's name must end in .png, .jpg, .webp or .gif.")
     first, *later = pictures
     options = {"save_all": True, "append_images": later, "duration": _FRAME_MS, "loop": 0}
     first.save(content, Image.registered_extensions()[extension], **(options if later else {}))

@@ -1,4 +1,4 @@
-"""Turns an example into tiles: its pictures, with whatever labels them."""
+"""Turns an example into tiles: its images, with whatever labels them."""
 
 import colorsys
 import dataclasses

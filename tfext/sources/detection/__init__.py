@@ -1,1 +1,1 @@
-"""Pictures with objects, in the formats of labelling tools. All share one table and one base."""
+"""Images with objects, in the formats of labelling tools. All share one table and one base."""

@@ -1,4 +1,4 @@
-"""The base of the sources whose pictures have objects."""
+"""The base of the sources whose images have objects."""
 
 import itertools
 import os
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfext import storage
 from tfext.common.cache import Arrays
+from tfext.common.python_calls import call_python
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints
@@ -24,15 +25,15 @@ _OWN_KEYS = ("image", "file_name", "boxes", "masks", "mask", "text", "segmentati
 
 
 class Annotated(Listed):
-    """The pictures and objects of an `object_table`.
+    """The images and objects of an `object_table`.
 
     Args:
       path: How messages name the annotations.
-      root: Where the names of the pictures start.
+      root: Where the names of the images start.
       objects: More fields with a row for each object, or others in place of the table's.
       roles: Those of such fields.
-      files: Likewise, more files of each picture.
-      in_shares: Whether the coordinates are shares of each picture's size, which its header tells.
+      files: Likewise, more files of each image.
+      in_shares: Whether the coordinates are shares of each image's size, which its header tells.
     """
 
     def __init__(
@@ -102,7 +103,7 @@ class Annotated(Listed):
 
             def drawn(checks: Checks) -> tf.Tensor:
                 masks = checks.attempt(
-                    lambda: tf.numpy_function(self._masks, inputs, tf.uint8, False),
+                    lambda: call_python(self._masks, inputs, tf.uint8),
                     "an object's segmentation is malformed.",
                 )
                 return tf.ensure_shape(masks, [None] * 3)
@@ -117,7 +118,7 @@ class Annotated(Listed):
         return outlines.drawn(packed, size.tolist(), size[::-1] if self._in_shares else np.ones(2))
 
     def _problems(self) -> Iterator[str]:
-        """A line for each box that reaches more than a pixel out of its picture."""
+        """A line for each box that reaches more than a pixel out of its image."""
         table, names = self._table, object_table.rows(self._table, "file_name")
         owners = np.repeat(np.arange(len(names)), np.diff(table["objects/bounds"]))
         if "boxes" in table:

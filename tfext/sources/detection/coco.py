@@ -13,8 +13,8 @@ from tfext.common import arguments
 from tfext.common.cache import Arrays
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import ImageFile, LazyImage
 from tfext.engine.objects import Keypoints
-from tfext.engine.picture import ImageFile, Picture
 from tfext.engine.roles import Role
 from tfext.kernels.decoding import Decoding
 from tfext.ops.decode import MAX_PIXELS
@@ -36,7 +36,7 @@ class Coco(Annotated):
 
     Args:
       annotations: The JSON file.
-      images: The folder of the pictures.
+      images: The folder of the images.
       masks: Whether to draw each object's mask. That takes pycocotools, and Python in the graph.
       flip_pairs: The keypoints that a mirror swaps, or a dict of them by category name. By default
         their names tell.
@@ -135,7 +135,7 @@ class Coco(Annotated):
         if labels.max(initial=0) >= VOID_CLASS or places.max(initial=0) >= DIVISOR:
             raise ValueError(
                 f"{self._path}: panoptic ids hold categories below {VOID_CLASS}, and fewer than "
-                f"{DIVISOR} segments a picture."
+                f"{DIVISOR} segments an image."
             )
         instances = places * (np.isin(labels, things) & ~self._table["is_crowd"])
         return np.array(
@@ -145,7 +145,7 @@ class Coco(Annotated):
 
 def _panoptic(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor:
     file = ImageFile.open(png, Decoding(MAX_PIXELS, channels=3), "its panoptic map", context)
-    colours = tf.cast(Picture(file).made(context), tf.int32)
+    colours = tf.cast(LazyImage(file).made(context), tf.int32)
     stored, places = tf.unique(tf.reshape(tf.reduce_sum(colours * [1, 2**8, 2**16], -1), [-1]))
     matches = tf.equal(stored[:, None], segments[:, 0])
     is_listed = tf.reduce_any(matches, axis=1)

@@ -1,4 +1,4 @@
-"""LabelMe's shapes: a JSON file for each picture, which may hold the picture too."""
+"""LabelMe's shapes: a JSON file for each image, which may hold the image too."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from tfext.sources.detection import object_table, outlines, sidecars
 from tfext.sources.detection.annotated import Annotated
 from tfext.sources.reading import unfinished
 
-_SPAN = unfinished("embedded picture")
+_SPAN = unfinished("embedded image")
 _CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64)[:, None].view(np.float64)
 
 
@@ -32,8 +32,8 @@ class LabelMe(Annotated):
       masks: Whether to draw each object's mask. That takes pycocotools, and Python in the graph.
       class_names: In the order of their labels. By default those of the folder's labels.txt, or
         else those in it and in the splits beside it, sorted.
-      unpaired: For a file without its picture, or the reverse: "error" or "drop". "keep" gives such
-        a picture no objects.
+      unpaired: For a file without its image, or the reverse: "error" or "drop". "keep" gives such
+        an image no objects.
       ignore: Kinds of shape to leave out, such as "point" or "line", which are otherwise an error.
     """
 
@@ -60,7 +60,7 @@ class LabelMe(Annotated):
                 if n.size
             }
 
-        shelf, read, found = sidecars.Shelf(root), notes_in(root), []
+        shelf, read, found = sidecars.ImageIndex(root), notes_in(root), []
         for stem, file in sidecars.stems(root, ".json").items():
             if note := read.get(file):
                 picture = shelf.named(stem, note.picture) or shelf.of_stem(stem)

@@ -1,4 +1,4 @@
-"""Pictures and their objects as flat arrays, from objects that are dicts in COCO's form.
+"""Images and their objects as flat arrays, from objects that are dicts in COCO's form.
 
 Each ragged column has its values, and under "<name>/bounds" where each row starts.
 """

@@ -1,4 +1,4 @@
-"""Formats with a file for each picture, whose classes go by their names."""
+"""Formats with a file for each image, whose classes go by their names."""
 
 import collections
 import json
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tfext import storage
 from tfext.common import arguments, cache
-from tfext.sources import pictures, splits
+from tfext.sources import image_formats, splits
 from tfext.sources.detection import object_table
 from tfext.sources.unpaired import allow
 
@@ -24,7 +24,7 @@ class Note(NamedTuple):
     picture: str  # As it names it.
     size: Sequence[int]
     objects: list[Any]  # In COCO's form, but with a `name`, and `where` in the file each stands.
-    span: Sequence[int] = (0, 0)  # The start and length of the picture, if that is within the file.
+    span: Sequence[int] = (0, 0)  # The start and length of the image, if that is within the file.
 
 
 def notes(paths: Sequence[str], parse: Callable[[str], Note]) -> dict[str, Note]:
@@ -58,12 +58,12 @@ def class_names(
     return sorted(names, key=lambda name: name == IGNORED)
 
 
-class Shelf:
-    """The pictures below a folder. A stem is a name within it, without its ending."""
+class ImageIndex:
+    """The images below a folder. A stem is a name within it, without its ending."""
 
     def __init__(self, folder: str) -> None:
         self._folder, self._stems = folder, collections.defaultdict[str, list[str]](list)
-        for name in pictures.among(folder, storage.below(folder)):
+        for name in image_formats.among(folder, storage.below(folder)):
             self._stems[os.path.splitext(name)[0]].append(os.path.join(folder, name))
         self._known = set(self.paths())
 
@@ -76,25 +76,25 @@ class Shelf:
         return own[0] if len(own := self._stems.get(stem, [])) == 1 else None
 
     def named(self, stem: str, name: str) -> str | None:
-        """The picture that a file of this stem names, from its own place."""
+        """The image that a file of this stem names, from its own place."""
         above, name = os.path.dirname(stem), name.replace("\\", "/")
         near, far = (
             storage.resolved(self._folder, os.path.join(above, n))
             for n in (os.path.basename(name), name)
         )
-        is_far = far != near and pictures.is_picture(far) and storage.exists(far)
+        is_far = far != near and image_formats.is_image(far) and storage.exists(far)
         return far if is_far else near if near in self._known else None
 
 
 def paired(
     found: Sequence[tuple[str, str | None]], every: Sequence[str], unpaired: str, split: str
 ) -> dict[str, str | None]:
-    """Each picture with its file, from each file with its picture. A test split needs no files."""
+    """Each image with its file, from each file with its image. A test split needs no files."""
     files: dict[str, str | None] = {}
     for file, picture in found:
         if picture and files.setdefault(picture, file) != file:
             raise ValueError(f"{picture}: both {files[picture]} and {file} are of it.")
-    lost = [f"{file}: it matches no picture, or several." for file, picture in found if not picture]
+    lost = [f"{file}: it matches no image, or several." for file, picture in found if not picture]
     bare = [path for path in every if path not in files]
     keeps = unpaired == "keep" or splits.is_test(split)
     unannotated = [] if keeps else [f"{path}: it has no annotations." for path in bare]
@@ -127,7 +127,7 @@ def table(
         if each["name"] not in labels:
             raise ValueError(
                 f"{file}, {each['where']}: the class {each['name']!r} is unknown. They are "
-                f"{arguments.shown(names)}; class_names= gives others."
+                f"{arguments.short_repr(names)}; class_names= gives others."
             )
         return each | {"category_id": labels[each["name"]], "iscrowd": each["name"] == IGNORED}
 

@@ -1,4 +1,4 @@
-"""PASCAL VOC's boxes: an XML file for each picture."""
+"""PASCAL VOC's boxes: an XML file for each image."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ import numpy as np
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.sources import pictures, splits
+from tfext.sources import image_formats, splits
 from tfext.sources.detection import sidecars
 from tfext.sources.detection.annotated import Annotated
 
@@ -22,12 +22,12 @@ class Voc(Annotated):
     """Gives `Coco`'s fields, and `difficult` and `truncated`. Boxes are as the files write them.
 
     Args:
-      root: The official tree with Annotations/, or a folder with XML files beside their pictures.
+      root: The official tree with Annotations/, or a folder with XML files beside their images.
       split: A list in ImageSets/Main, or a subfolder. It is needed where there are several.
       class_names: In the order of their labels. By default those of the root's labelmap.txt,
         class_names.txt, classes.txt or labels.txt, or else those of all splits, sorted.
-      unpaired: For a file without its picture, or the reverse: "error" or "drop". "keep" gives such
-        a picture no objects, as a test split does.
+      unpaired: For a file without its image, or the reverse: "error" or "drop". "keep" gives such
+        an image no objects, as a test split does.
     """
 
     never_throws = True
@@ -42,7 +42,7 @@ class Voc(Annotated):
     ) -> None:
         storage.require_folder(root := storage.resolved(arguments.path("root", root), "."))
         name, part = splits.one(splits_in(root), split, root)
-        shelf = sidecars.Shelf(_pictures(part.folder))
+        shelf = sidecars.ImageIndex(_pictures(part.folder))
         stems = {s: file for s, file in _stems(part.folder).items() if s.startswith(part.start)}
         listed = list(dict.fromkeys(_listed(part.list))) if part.list else list(stems)
         read = sidecars.notes(list(stems.values()), _note)
@@ -60,7 +60,7 @@ class Voc(Annotated):
         every = list(filter(None, map(picture, listed))) if part.list else shelf.paths(part.start)
         files = sidecars.paired(found, every, unpaired, name or os.path.basename(root))
         if not files:
-            raise ValueError(f"{part.list or part.folder}: it has no picture with an XML file.")
+            raise ValueError(f"{part.list or part.folder}: it has no image with an XML file.")
 
         folders = splits.beside(part.folder) or [part.folder]
         self.class_names = sidecars.class_names(
@@ -75,7 +75,7 @@ class Voc(Annotated):
 
 class Part(NamedTuple):
     folder: str
-    list: str | None = None  # The file that names its pictures.
+    list: str | None = None  # The file that names its images.
     start: str = ""  # The subfolder that they and their files are in, as in images/train/.
 
 
@@ -99,7 +99,7 @@ def splits_in(root: str) -> dict[str, Part]:
 
 
 def is_among(root: str, names: Sequence[str]) -> bool:
-    has_pictures = any(map(pictures.is_picture, names))
+    has_pictures = any(map(image_formats.is_image, names))
     return has_pictures and sidecars.starts_like(r"<annotation[\s>]", root, names, ".xml")
 
 

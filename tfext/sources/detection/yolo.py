@@ -1,4 +1,4 @@
-"""YOLO's labels: a text file for each picture, with a line for each object."""
+"""YOLO's labels: a text file for each image, with a line for each object."""
 
 import collections
 import os
@@ -22,14 +22,14 @@ _SLACK = 0.01  # By which a share may pass 0 or 1, as in Ultralytics.
 class Yolo(Annotated):
     """Boxes, polygons or keypoints as Ultralytics, Darknet, Roboflow and CVAT store them.
 
-    It gives `Coco`'s fields, in pixels. A picture without a label file has no objects.
+    It gives `Coco`'s fields, in pixels. An image without a label file has no objects.
 
     Args:
-      path: A data.yaml, or a root with images/ and labels/, or with labels beside the pictures.
+      path: A data.yaml, or a root with images/ and labels/, or with labels beside the images.
       split: Such as "train". It is needed where there are several.
       masks: Whether to draw each polygon. That takes pycocotools, and Python in the graph.
       flip_pairs: The keypoints that a mirror swaps, where the file has no `flip_idx`.
-      unpaired: For a label file without its picture: "error" or "drop".
+      unpaired: For a label file without its image: "error" or "drop".
     """
 
     never_throws = True
@@ -51,15 +51,15 @@ class Yolo(Annotated):
             raise ValueError(f"{tree.file}: kpt_shape must be [points, 2] or [points, 3].")
 
         paths, labels, orphans = tree.files(name)
-        allow(unpaired, [f"{file}, line 1: these labels match no picture." for file in orphans])
+        allow(unpaired, [f"{file}, line 1: these labels match no image." for file in orphans])
         files = list(filter(None, dict(zip(paths, labels)).values()))
         for file, count in collections.Counter(files).most_common(1):
             if count > 1:
-                raise ValueError(f"{file}: several pictures have its name, so it may be of either.")
+                raise ValueError(f"{file}: several images have its name, so it may be of either.")
         if not (files or splits.is_test(name) or has_folder_of_labels(paths[0])):
             raise ValueError(
                 f"{tree.path}: {paths[0]} and its like have no label files, neither "
-                "beside them nor under labels/. For pictures alone, use tfext.Folder."
+                "beside them nor under labels/. For images alone, use tfext.Folder."
             )
 
         names = [picture.removeprefix(os.path.join(tree.root, "")) for picture in paths]
@@ -136,5 +136,5 @@ class Yolo(Annotated):
 def _require_shares(values: Any) -> None:
     for value in (value for value in values if not -_SLACK <= value <= 1 + _SLACK):
         raise ValueError(
-            f"{value:g} is no share from 0 to 1. Divide pixels by the picture's width and height"
+            f"{value:g} is no share from 0 to 1. Divide pixels by the image's width and height"
         )

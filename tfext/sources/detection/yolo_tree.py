@@ -1,4 +1,4 @@
-"""Where a YOLO dataset keeps its settings, its splits' pictures, and their labels."""
+"""Where a YOLO dataset keeps its settings, its splits' images, and their labels."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ import yaml
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.sources import pictures, splits
+from tfext.sources import image_formats, splits
 from tfext.sources.classes import MAX_CLASSES
 
 _SPLITS = ("train", "val", "valid", "validation", "test", "minival")
@@ -85,14 +85,14 @@ class Tree:
         return list(names)
 
     def files(self, split: str) -> tuple[list[str], list[str | None], list[str]]:
-        """The pictures of a split, the label file of each, and those that have no picture."""
+        """The images of a split, the label file of each, and those that have no image."""
         entries = self.splits[split]
         paths, folders, meant = list[str](), list[str](), dict[str, str]()
         for entry in entries if isinstance(entries, list) else [entries]:
             if not isinstance(entry, str) or not (place := self._found(entry, split)):
                 raise ValueError(
-                    f"{self.path}: its {split} split names {arguments.shown(entry)}, which is not "
-                    "there. tfext runs no download script."
+                    f"{self.path}: its {split} split names {arguments.short_repr(entry)},"
+                    " which is not there. tfext runs no download script."
                 )
             if meant.setdefault(place, entry) != entry:
                 raise ValueError(f"{self.path}: {meant[place]} and {entry} both come to {place}.")
@@ -100,13 +100,13 @@ class Tree:
                 folders.append(place)
                 paths += [
                     os.path.join(place, name)
-                    for name in pictures.among(place, storage.below(place))
+                    for name in image_formats.among(place, storage.below(place))
                 ]
             else:
                 listed = list(self._listed(place))
                 paths, folders = paths + listed, [*folders, *map(os.path.dirname, listed)]
         if not paths:
-            raise ValueError(f"{self.path}: there is no picture in its {split or 'only'} split.")
+            raise ValueError(f"{self.path}: there is no image in its {split or 'only'} split.")
         near = filter(storage.is_folder, {*folders, *map(_mirrored, set(folders))})
         there = {file for folder in near for file in storage.walk(folder)}
         texts = {file[:-4]: file for file in there if file.lower().endswith(".txt")}
@@ -117,7 +117,7 @@ class Tree:
                 return next((s + ".txt" for s in stems if storage.exists(s + ".txt")), None)
             return next(filter(None, map(texts.get, stems)), None)
 
-        owned = {label(file) for file in there if pictures.is_picture(file)}
+        owned = {label(file) for file in there if image_formats.is_image(file)}
         labels = list(map(label, paths))
         others = sorted({*texts.values()} - owned - {*labels})
         return paths, labels, [file for file in others if _are_rows([file])]
@@ -167,8 +167,8 @@ class Tree:
 
 
 def has_labels(root: str, names: Sequence[str]) -> bool:
-    """Whether these files of a folder hold rows of numbers, beside pictures or under labels/."""
-    stems = {os.path.splitext(name)[0] for name in names if pictures.is_picture(name)}
+    """Whether these files of a folder hold rows of numbers, beside images or under labels/."""
+    stems = {os.path.splitext(name)[0] for name in names if image_formats.is_image(name)}
     texts = [name for name in names if name.lower().endswith(".txt")]
     own = [n for n in texts if n[:-4] in stems or "labels" in n.lower().split("/")[:-1]]
     own = [name for name in own if not _NAMES_FILE.fullmatch(os.path.basename(name))]

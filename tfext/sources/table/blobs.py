@@ -12,8 +12,8 @@ from tfext import storage
 from tfext.common import cache
 from tfext.engine.fields import Example
 from tfext.kernels.ranges import Framing
-from tfext.kernels.reader import Files
-from tfext.sources.reading import Reading
+from tfext.kernels.reader import StampedFiles
+from tfext.sources.reading import ReadContext
 from tfext.storage import parquet
 
 
@@ -41,25 +41,25 @@ class Blobs:
             "record_bytes": size / max(self.count, 1),
         }
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         parts = tf.searchsorted(self._starts[1:], records, side="right", out_type=tf.int64)
         rows = {}
         for key in self.keys:
             if context.in_runs:
                 paths, stamps = zip(*((path, stat.stamp) for path, stat in self._files))
-                files = Files(paths, stamps, [parquet.PACKING + key] * len(paths))
+                files = StampedFiles(paths, stamps, [parquet.PACKING + key] * len(paths))
                 starts, lengths = records - tf.gather(self._starts, parts), tf.ones_like(records)
             else:
                 files, bounds = self._copies[key]
                 starts = tf.gather(bounds, records + parts)
                 lengths = tf.gather(bounds, records + parts + 1) - starts
             places = tf.stack([starts, lengths, records * 0, records * 0], axis=1)
-            rows[key], notes = files.read(parts, places, Framing.PLAIN, context.effort)
+            rows[key], notes = files.read(parts, places, Framing.PLAIN, context.read_options)
             context.require_read(notes, f'its "{key}" ')
         return rows
 
     @functools.cached_property
-    def _copies(self) -> dict[str, tuple[Files, tf.Tensor]]:
+    def _copies(self) -> dict[str, tuple[StampedFiles, tf.Tensor]]:
         def copied(key: str, file: tuple[str, storage.Stat]) -> tuple[str, np.ndarray]:
             path, stat = file
             try:
@@ -81,5 +81,5 @@ class Blobs:
             stamps = [storage.stat(place).stamp._replace(version=0) for place in places]
             with tf.init_scope():
                 table = tf.constant(np.concatenate(bounds))
-            copies[key] = Files(places, stamps, [""] * len(places)), table
+            copies[key] = StampedFiles(places, stamps, [""] * len(places)), table
         return copies

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.sources.pictures import is_picture
+from tfext.sources.image_formats import is_image
 from tfext.sources.table.cells import NUMBER, Part
 
 _DELIMITERS, _NO_DELIMITER = "\t;,|", "\x1f"
@@ -206,7 +206,7 @@ def _header(rows: list[_Row], given: Any, known: Collection[str], path: str) -> 
 
 
 def _is_value(cell: str) -> bool:
-    return bool(re.fullmatch(NUMBER, cell.replace(",", "."))) or is_picture(cell) or "://" in cell
+    return bool(re.fullmatch(NUMBER, cell.replace(",", "."))) or is_image(cell) or "://" in cell
 
 
 def _lines(text: str, header: _Row, delimiter: str, quotes: bool) -> Iterator[tuple[int, str]]:

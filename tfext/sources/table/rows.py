@@ -12,7 +12,7 @@ from tfext.engine.checks import join
 from tfext.engine.fields import Example
 from tfext.sources import hugging_face
 from tfext.sources.listed import ABSOLUTE, Listed
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
 from tfext.sources.table.delimited import Dialect
 
@@ -52,7 +52,7 @@ class Table(Listed):
         if not isinstance(files or {}, Mapping):
             example = '{"image": "file_name"}'
             raise TypeError(
-                f"files must map fields to columns, as in {example}: {arguments.shown(files)}."
+                f"files must map fields to columns, as in {example}: {arguments.short_repr(files)}."
             )
         named = {key: arguments.text("each of files", name) for key, name in (files or {}).items()}
         types = None if columns is None else _types(columns)
@@ -62,7 +62,7 @@ class Table(Listed):
         paths = {key: _spelled(table.columns[name], root) for key, name in named.items()}
         self._name, self._blobs = table.name, table.blobs
         self.roles, self.class_names, facts, _ = hugging_face.described(table.features)
-        super().__init__(table.columns, paths, root, pictures=None, **facts)
+        super().__init__(table.columns, paths, root, encoded_images=None, **facts)
         if self._blobs:
             self.facts = self.facts.replace(**self._blobs.facts)
         elif not paths:
@@ -78,14 +78,14 @@ class Table(Listed):
         rows = join(f"{self._name}, record ", records, axes=1)
         return rows + ", " + super().name(records) if self._paths else rows
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         blobs = self._blobs.read(records, context) if self._blobs else {}
         return super().read(records, context) | blobs
 
 
 def _types(columns: Any) -> dict[str, str | None]:
     if not isinstance(columns, Mapping | list | tuple):
-        raise TypeError(f"columns must be a list or a dict, not {arguments.shown(columns)}.")
+        raise TypeError(f"columns must be a list or a dict, not {arguments.short_repr(columns)}.")
     stated = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
     return {
         arguments.text("each of columns", name): arguments.one_of(

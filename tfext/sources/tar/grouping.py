@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfext.sources.image_formats import is_image, names_a_map
 from tfext.sources.index import Index
-from tfext.sources.pictures import is_picture, names_a_map
 
 _FIRST_DOT = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<end>[^/]*)$"
 _LAST_DOT = r"(?s)^(?P<key>(?:.*/)?[^./][^/]*)\.(?P<end>[^./]*)$"
@@ -26,7 +26,7 @@ class Grouped(NamedTuple):
 
 def kind_of(end: str) -> str:
     """By the last extension, as in WebDataset."""
-    return "image" if is_picture(f".{end}") else _KINDS.get(end.rpartition(".")[2], "bytes")
+    return "image" if is_image(f".{end}") else _KINDS.get(end.rpartition(".")[2], "bytes")
 
 
 def grouped(
@@ -123,18 +123,14 @@ def _fields(ends: Collection[str], named: Mapping[str, str], path: str) -> dict[
         own = [end for end in ends if kind_of(end) == kind and end not in named]
         stems = {end.rpartition(".")[0] for end in own if kind != "image" or not names_a_map(end)}
         stems = (stems & {""}) or (stems & {kind}) or stems
-        if (
-            kind == "image"
-            and len(stems) > 1
-            and not any(map(is_picture, map(".{}".format, named)))
-        ):
+        if kind == "image" and len(stems) > 1 and not any(map(is_image, map(".{}".format, named))):
             raise ValueError(_two_could_be(path, kind, sorted(own)))
         fields |= {end: kind for end in own if stems == {end.rpartition(".")[0]}}
     return fields | {end: field for end, field in named.items() if end in ends}
 
 
 def _by_field(group: Grouped, fields: Mapping[str, str], path: str) -> Grouped:
-    """Records may differ in their picture's format."""
+    """Records may differ in their image's format."""
     merged: dict[str, np.ndarray] = {}
     for end, members in group.members.items():
         earlier = merged.get(fields[end], np.full(len(members), -1))

@@ -10,7 +10,7 @@ import numpy as np
 from tfext.engine.fields import Example
 from tfext.kernels import transcoding
 from tfext.kernels.library import kernels
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.tfrecord.columns import Columns
 from tfext.sources.tfrecord.schema import MAX_COLUMNS, TYPES, Schema
 
@@ -29,7 +29,7 @@ class Parsed:
             Columns(Schema({"columns": self.columns}), {}, None) if self.columns else None
         )
 
-    def read(self, rows: Example, context: Reading) -> Example:
+    def read(self, rows: Example, context: ReadContext) -> Example:
         if self._parser is None:
             return rows
         files = rows.pop(self.field) if self._array else rows[self.field]

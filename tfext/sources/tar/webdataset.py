@@ -14,9 +14,9 @@ from tfext.engine.roles import DEFAULTS, Mask
 from tfext.kernels.ranges import Framing
 from tfext.sources import index, shards
 from tfext.sources.facts import Facts
+from tfext.sources.image_formats import names_a_map
 from tfext.sources.listed import strings
-from tfext.sources.pictures import names_a_map
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
 from tfext.sources.tar import grouping, members
 from tfext.sources.tar.parsed import Parsed
@@ -32,7 +32,7 @@ Path = str | os.PathLike[str]
 class Tar(Source):
     """Files whose names agree up to the first dot are one record, and each ending is a field.
 
-    It gives `key`; `image` for its picture; `text` for .txt; `label` for .cls; the keys of a
+    It gives `key`; `image` for its image; `text` for .txt; `label` for .cls; the keys of a
     .json; and each other file under its ending, typed by the last extension or as bytes.
 
     Args:
@@ -100,7 +100,7 @@ class Tar(Source):
         self.roles = {field: Mask() for field in others if names_a_map(field)}
         self.facts = Facts(
             record_bytes=places[..., 1].sum() / sum(counts),
-            pictures=dict.fromkeys(others, tf.TensorSpec([None] * 3, tf.int32)),
+            encoded_images=dict.fromkeys(others, tf.TensorSpec([None] * 3, tf.int32)),
             columns=self._columns,
             files=self._paths,
         )
@@ -117,12 +117,12 @@ class Tar(Source):
         paths = tf.gather(self._names, tf.gather(self._shards, records))
         return paths + ", " + tf.gather(self._columns["key"], records)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         # A label is read too, so that one which has changed since it was indexed is noticed.
         context.require_order_for(self.facts)
         files = tf.stack([tf.gather(self._shards, records)] * len(self._fields))
         places = tf.gather(self._places, records, axis=1)
-        contents, notes = self._files.read(files, places, Framing.MEMBER, context.effort)
+        contents, notes = self._files.read(files, places, Framing.MEMBER, context.read_options)
         for note in tf.unstack(notes):
             context.require_read(note)
         rows = dict(zip(self._fields, tf.unstack(contents)))

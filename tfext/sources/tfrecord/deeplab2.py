@@ -51,7 +51,7 @@ class StoredFrames:
     """The records with the builders' keys, and any other features under their own."""
 
     def __init__(self, seen: Sample) -> None:
-        self.facts = {"supervised_keys": ("image", panoptic.PANOPTIC), "pictures": {}}
+        self.facts = {"supervised_keys": ("image", panoptic.PANOPTIC), "encoded_images": {}}
         self._two_frames = PREV_IMAGE in seen
         names = (
             {"sequence_id": SEQUENCE, "frame_id": FRAME}

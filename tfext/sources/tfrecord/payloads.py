@@ -10,11 +10,11 @@ import tensorflow as tf
 from tfext.engine.checks import join
 from tfext.engine.fields import Example
 from tfext.kernels.ranges import Framing
-from tfext.kernels.reader import Files
+from tfext.kernels.reader import StampedFiles
 from tfext.sources import index
 from tfext.sources.facts import Facts
 from tfext.sources.listed import strings
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
 from tfext.sources.tfrecord.framing import HEADER, TFRECORD
 
@@ -52,14 +52,14 @@ class Payloads(Source):
         numbers = records + tf.gather(self._shifts, parts)
         return join(tf.gather(self._paths, parts), ", record ", numbers, axes=1)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         context.require_order_for(self.facts)
         (files, offsets, checks), parts = self._index, self._parts_of(records)
         # In the offsets, each part has one more than its records.
         starts, ends = tf.unstack(tf.gather(offsets, (records + parts) + np.c_[[0, 1]]), 2)
         own = tf.cast(tf.gather(checks, records), tf.int64)
         places = tf.stack([starts, ends - starts, records * 0 + HEADER, own], axis=1)
-        payloads, notes = files.read(parts, places, Framing.RECORD, context.effort)
+        payloads, notes = files.read(parts, places, Framing.RECORD, context.read_options)
         context.require_read(notes)
         return {"payload": payloads}
 
@@ -67,7 +67,7 @@ class Payloads(Source):
         return tf.searchsorted(self._ends, records, side="right", out_type=tf.int64)
 
     @functools.cached_property
-    def _index(self) -> tuple[Files, tf.Tensor, tf.Tensor]:
+    def _index(self) -> tuple[StampedFiles, tf.Tensor, tf.Tensor]:
         indexes = self._indexes or TFRECORD.indexes(self.facts.files)
         offsets, checks = [np.zeros(0, np.int64)], [np.zeros(0, np.uint32)]
         for (path, skip, take), (_, _, arrays) in zip(self._parts, indexes):

@@ -12,7 +12,7 @@ from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.sources import shards
-from tfext.sources.reading import Reading
+from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
 from tfext.sources.tfrecord import deeplab2, manifest, sample
 from tfext.sources.tfrecord.columns import Columns
@@ -89,7 +89,7 @@ class Records(Source):
     def name(self, records: tf.Tensor) -> tf.Tensor:
         return self._payloads.name(records)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         return self._form.parse(self._payloads.read(records, context)["payload"], context)
 
     def example(self, row: Example, context: Checks) -> Example:

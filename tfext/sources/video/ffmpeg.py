@@ -26,13 +26,13 @@ def library() -> Any:
 
 @contextlib.contextmanager
 def opened(file: IO[bytes]) -> Iterator[tuple[Any, Any]]:
-    """The container, and the stream of pictures that FFmpeg takes for its best."""
+    """The container, and the stream of images that FFmpeg takes for its best."""
     file.seek(0)
     options = {"options": _LIMITED, "container_options": _CONFINED, "metadata_errors": "replace"}
     with explained(), library().open(file, "r", **options) as container:
         stream = container.streams.best("video")
         if stream is None or (decoder := stream.codec_context) is None:
-            raise Unusable("it has no pictures that FFmpeg decodes")
+            raise Unusable("it has no images that FFmpeg decodes")
         if decoder.width * decoder.height > MAX_PIXELS:
             raise Unusable(
                 f"its frames are {decoder.height}x{decoder.width}, which is more than the limit "

@@ -17,7 +17,7 @@ Numbered = Iterator[tuple[int, Any]]
 # From a key frame's number, and some places from its own on, to the packets there.
 Read = Callable[[int, np.ndarray], Iterator[Any]]
 
-_INTRA = 1  # FFmpeg's number for that type of picture.
+_INTRA = 1  # FFmpeg's number for that type of image.
 
 
 def decoded(file: IO[bytes], timeline: Timeline, numbers: np.ndarray) -> np.ndarray:

@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from tfext import storage
 from tfext.common import arguments, cache
+from tfext.common.python_calls import call_python
 from tfext.engine import seeds
 from tfext.engine.checks import Checks
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.kernels.ranges import note_on
 from tfext.sources.listed import strings
-from tfext.sources.reading import Reading, unfinished
+from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.source import IndexMap
 from tfext.sources.video import catalogue, ffmpeg, pixels
 from tfext.sources.video.catalogue import CONTENT
@@ -100,7 +101,7 @@ class Videos(IndexMap):
             arguments.boolean("repeat_last", repeat_last),
         )
         self._clips = clips if clips is None else arguments.integer("clips", clips, 1, 2**20)
-        self._each, self._shown = clips or 1, arguments.shown(path)
+        self._each, self._shown = clips or 1, arguments.short_repr(path)
         ffmpeg.library()
         source, self._paths, self._spans = catalogue.at(path, class_names)
         super().__init__(source)
@@ -122,7 +123,7 @@ class Videos(IndexMap):
         videos = records // self._each
         return tf.gather(self._names, videos) if self._paths else self.source.name(videos)
 
-    def read(self, records: tf.Tensor, context: Reading) -> Example:
+    def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         rows = self.source.read(videos := records // self._each, context) | {_RECORD: records}
         for key in {"image", "frame_id"} & rows.keys():
             raise ValueError(f'{self!r}: it has a field "{key}" of its own. Rename or remove that.')
@@ -132,7 +133,7 @@ class Videos(IndexMap):
         def fetched(videos: np.ndarray) -> np.ndarray:
             return np.array(storage.overlapped(self._fetched, videos, context.in_flight), object)
 
-        contents = tf.numpy_function(fetched, [videos], tf.string, False)
+        contents = call_python(fetched, [videos], tf.string)
         return rows | {_CONTENT: tf.ensure_shape(contents, records.shape)}
 
     def example(self, row: Example, context: Checks) -> Example:
@@ -140,9 +141,7 @@ class Videos(IndexMap):
         # It is none of the draws that ops make, and so needs no count of those.
         seed = context.seed if isinstance(context, Context) else tf.zeros([2], tf.int64)
         inputs = row.pop(_RECORD), row.pop(_CONTENT), seeds.uniform(seeds.mix(*tf.unstack(seed), 0))
-        image, numbers, note = tf.numpy_function(
-            self._clip, inputs, [tf.uint8, tf.int64, tf.string], False
-        )
+        image, numbers, note = call_python(self._clip, inputs, [tf.uint8, tf.int64, tf.string])
         context.require(tf.ensure_shape(note, []) == "", tf.ensure_shape(note, []))
         return self.source.example(row, context) | {
             "image": tf.ensure_shape(image, [length, None, None, 3]),

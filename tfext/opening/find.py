@@ -8,7 +8,7 @@ from typing import Any
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.loader.kinds import TFDS_INFO_FILE, Hints, Place
+from tfext.opening.kinds import TFDS_INFO_FILE, Hints, Place
 from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
 from tfext.sources.table.arrow import EXTENSIONS
@@ -43,7 +43,7 @@ def find(what: Any, split: Any, data_dir: Any, manual_dir: Any, hints: Hints) ->
     elif is_sequence(what):
         what = PythonSequence(what)
     if not isinstance(what, Source):
-        from tfext.loader import built
+        from tfext.opening import built
 
         return built.by_name(what, split, data_dir, manual_dir)
     for name in given:
@@ -67,6 +67,6 @@ def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
         return True
     if (has_tfds_arguments and not tree.splits_in(what)) or not glob.glob(what):
         return False
-    from tfext.loader import built
+    from tfext.opening import built
 
     return not built.is_known(what)

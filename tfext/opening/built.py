@@ -37,7 +37,7 @@ def by_name(what: Any, split: Any, data_dir: Any, manual_dir: Any) -> Any:
     if not isinstance(what, str | tfds.core.DatasetBuilder):
         raise TypeError(
             "source must be a tfext.Source, a path, a TFDS name or builder, or a sequence of "
-            f"dicts, not {arguments.shown(what)}."
+            f"dicts, not {arguments.short_repr(what)}."
         )
     importlib.import_module("tfext.builders")
     root = arguments.path("data_dir", data_dir or tfds.core.constants.DATA_DIR)

@@ -1,4 +1,4 @@
-"""Pictures whose pixels are not made yet, so that neighbouring ops can share one pass."""
+"""Images whose pixels are not made yet, so that neighbouring ops can share one pass."""
 
 import dataclasses
 import math
@@ -8,19 +8,19 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from tfext.engine.checks import Checks, Verdict
+from tfext.engine.checks import Checks, Status
 from tfext.engine.program import Program
 from tfext.kernels import codecs, render
 from tfext.kernels.canvas import Canvas
 from tfext.kernels.decoding import Decoded, Decoding, Header
 from tfext.kernels.finish import Erasure, Mixing, finish
 from tfext.kernels.library import codecs as native_codecs
+from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock.render import MAX_RESIZED_PIXELS
-from tfext.kernels.tone import Tone
 from tfext.kernels.view import Channelwise, View
-from tfext.kernels.warp import warped
+from tfext.kernels.warp import render_warp
 
-MAX_MADE_PIXELS = 2**28  # By enlarging or padding.
+MAX_OUTPUT_PIXELS = 2**28  # By enlarging or padding.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +36,8 @@ class ImageFile:
     def open(cls, data: tf.Tensor, decoding: Decoding, subject: str, checks: Checks) -> Self:
         """A vector of files is a clip, whose first frame gives the size."""
         first = data if data.shape.rank == 0 else tf.strings.reduce_join(data[:1])
-        header = header_of(first, decoding, subject, checks)
-        checks.require(header.sound, f"{subject} ", header.note, ".")
+        header = read_header(first, decoding, subject, checks)
+        checks.require(header.ok, f"{subject} ", header.message, ".")
         return cls(data, header, decoding, subject)
 
     @property
@@ -52,18 +52,18 @@ class ImageFile:
     def shape(self) -> tf.TensorShape:
         return self.data.shape + [None, None, self.decoding.channels or None]  # noqa: RUF005
 
-    def decoded(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
+    def decoded(self, view: View | None, tone: Normalization | None, checks: Checks) -> tf.Tensor:
         """Its header must be sound."""
         if self.data.shape.rank:
             return self._frames(view, tone, checks)
-        return decoded_by(
+        return run_decoder(
             lambda: codecs.decode(self.data, self.header, self.decoding, view, tone, checks.native),
             self.subject,
             checks,
             self.decoding.strict,
         )
 
-    def _frames(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
+    def _frames(self, view: View | None, tone: Normalization | None, checks: Checks) -> tf.Tensor:
         def frame(checks: Checks, data: tf.Tensor) -> ImageFile:
             return ImageFile.open(data, self.decoding, self.subject, checks)
 
@@ -80,13 +80,13 @@ class ImageFile:
 
 
 @dataclasses.dataclass(frozen=True)
-class Picture:
+class LazyImage:
     """An image or a clip, as pixels, a file or a canvas, and in order what is to be done to it."""
 
     source: tf.Tensor | ImageFile | Canvas
     view: View | None = None
     program: Program = dataclasses.field(default_factory=Program)
-    tone: Tone | None = None
+    tone: Normalization | None = None
     erasure: Erasure | None = None
     mixing: Mixing | None = None
 
@@ -132,18 +132,18 @@ class Picture:
         tones_last = bool((view and view.warp) or self.program.parts or self.erasure or self.mixing)
         first_tone = None if tones_last else tone
         if not first_tone and self.replace(tone=None).dtype != source.dtype:
-            first_tone = Tone()
+            first_tone = Normalization()
         if view and view.warp:
-            pixels = warped(lambda part: self._shown(part, first_tone, checks), view, native)
+            pixels = render_warp(lambda part: self._shown(part, first_tone, checks), view, native)
         else:
             pixels = self._shown(view, first_tone, checks)
         if self.program.parts:
             pixels = self.program.run(pixels, self.size, native)
         if self.erasure or self.mixing:
             return finish(pixels, tone, self.erasure, self.mixing, native)
-        return render.apply_tone(pixels, tone, native) if tone and tones_last else pixels
+        return render.normalize(pixels, tone, native) if tone and tones_last else pixels
 
-    def _shown(self, view: View | None, tone: Tone | None, checks: Checks) -> tf.Tensor:
+    def _shown(self, view: View | None, tone: Normalization | None, checks: Checks) -> tf.Tensor:
         source = self.source
         if isinstance(source, ImageFile):
             return source.decoded(view, tone, checks)
@@ -151,7 +151,7 @@ class Picture:
             source, view = source.under(view or View.whole(source.size), checks.native)
         if view and not view.is_whole:
             return render.render(source, view, tone, checks.native)
-        return render.apply_tone(source, tone, checks.native) if tone else source
+        return render.normalize(source, tone, checks.native) if tone else source
 
     def _refuse_vast_resizes(self, view: View, checks: Checks) -> None:
         if not render.runs_in_c(view.filter, self.source.dtype, self.tone, checks.native):
@@ -171,7 +171,7 @@ def holds(dtype: tf.DType, value: Channelwise) -> bool:
     )
 
 
-def header_of(data: tf.Tensor, decoding: Decoding, subject: str, checks: Checks) -> Header:
+def read_header(data: tf.Tensor, decoding: Decoding, subject: str, checks: Checks) -> Header:
     return _through_codec(lambda: codecs.inspect(data, decoding, checks.native), subject, checks)
 
 
@@ -181,7 +181,7 @@ def _through_codec(function: Callable[[], Any], subject: str, checks: Checks) ->
     return checks.attempt(function, f"{subject} is truncated or damaged, and cannot be decoded.")
 
 
-def decoded_by(
+def run_decoder(
     function: Callable[[], Decoded], subject: str, checks: Checks, strict: bool = False
 ) -> tf.Tensor:
     """A decoder's values. What it finds wrong with `subject` goes into `checks`."""
@@ -190,5 +190,5 @@ def decoded_by(
         advice = tf.where(sound, " decode(strict=False) lets it by.", "")
         checks.require(tf.equal(note, ""), f"{subject} ", note, ".", advice)
     elif sound is not None:
-        checks.adopt(Verdict(sound, note), subject)
+        checks.adopt(Status(sound, note), subject)
     return values

@@ -1,4 +1,4 @@
-"""Which files are pictures, and which pictures are maps."""
+"""Which files are images, and which images are maps."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _BY_CONTENT = "JPEG", "PNG", "WEBP", "GIF", "TIFF"
 _MAP_NAME = re.compile("mask|seg|label|annotation", re.IGNORECASE)
 
 
-def is_picture(name: str) -> bool:
+def is_image(name: str) -> bool:
     return name.lower().endswith(_READABLE)
 
 
@@ -32,9 +32,9 @@ def is_unreadable(name: str) -> bool:
     return name.lower().endswith(_UNREADABLE)
 
 
-def is_any_picture(path: str) -> bool:
+def is_any_image(path: str) -> bool:
     """By its extension, or where that says nothing by its first bytes."""
-    if is_picture(path) or is_unreadable(path) or path.lower().endswith(_NEVER):
+    if is_image(path) or is_unreadable(path) or path.lower().endswith(_NEVER):
         return not path.lower().endswith(_NEVER)
     Image.init()
     with storage.open_file(path) as file:
@@ -43,10 +43,10 @@ def is_any_picture(path: str) -> bool:
 
 
 def among(root: str, names: list[str]) -> list[str]:
-    odd = [name for name in names if not is_picture(name) and not name.lower().endswith(_NEVER)]
-    found = storage.overlapped(is_any_picture, [os.path.join(root, name) for name in odd])
+    odd = [name for name in names if not is_image(name) and not name.lower().endswith(_NEVER)]
+    found = storage.overlapped(is_any_image, [os.path.join(root, name) for name in odd])
     others = {name for name, is_one in zip(odd, found) if is_one}
-    return [name for name in names if is_picture(name) or name in others]
+    return [name for name in names if is_image(name) or name in others]
 
 
 def names_a_map(key: str) -> bool:

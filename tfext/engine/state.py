@@ -10,12 +10,12 @@ from tfext.engine.roles import Declaration, Role
 
 
 @dataclasses.dataclass(frozen=True)
-class Scene:
+class TraceState:
     source_roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)
     declaration: Declaration = dataclasses.field(default_factory=Declaration)
     added_roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)  # By ops, as they go.
     # The fields that the source leaves encoded, and what each decodes to. None if it cannot tell.
-    pictures: Mapping[str, tf.TensorSpec] | None = None
+    encoded_images: Mapping[str, tf.TensorSpec] | None = None
     given: frozenset[str] = frozenset()  # The keys of the input, as against those that ops made.
     moved: frozenset[str] = frozenset()  # Those that a geometric op has been at.
     spans: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Of images' values.

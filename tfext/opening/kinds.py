@@ -12,8 +12,8 @@ import tensorflow as tf
 from tfext import storage
 from tfext.flowers102 import layout as flowers
 from tfext.flowers102.source import FlowersSource
-from tfext.loader import foreign
-from tfext.sources import pictures, shards, splits
+from tfext.opening import foreign
+from tfext.sources import image_formats, shards, splits
 from tfext.sources.detection import coco_index, labelme, object_table, voc, yolo_tree
 from tfext.sources.detection.coco import Coco
 from tfext.sources.detection.yolo import Yolo
@@ -87,7 +87,7 @@ def _is_build(at: Place) -> bool:
 
 
 def _build(at: Place) -> Any:
-    from tfext.loader import built  # TFDS takes a second to import.
+    from tfext.opening import built  # TFDS takes a second to import.
 
     return built.in_folder(at.path, at.split)
 
@@ -176,7 +176,9 @@ def _splits(at: Place) -> Any:
 
 def _has_pictures(at: Place) -> bool:
     files = storage.walk(at.path) if at.is_folder else []
-    return any(map(pictures.is_picture, files)) or any(map(pictures.is_any_picture, files[:_TRIED]))
+    return any(map(image_formats.is_image, files)) or any(
+        map(image_formats.is_any_image, files[:_TRIED])
+    )
 
 
 def _pictures(at: Place) -> Source:
@@ -212,7 +214,7 @@ def _coco(at: Place) -> Source:
         folders = at.path, *(storage.join(at.path, name) for name in storage.subfolders(at.path))
         images = next((each for each in folders if storage.holds(each, first)), None)
     if images is None:
-        raise ValueError(f"{path}: name its pictures' folder, with tfext.Coco or --images.")
+        raise ValueError(f"{path}: name its images' folder, with tfext.Coco or --images.")
     return Coco(path, images, masks=_draws_masks(at))
 
 
@@ -221,7 +223,7 @@ def _draws_masks(at: Place) -> bool:
 
 
 def _may_have_objects(at: Place) -> bool:
-    """Unless flags say that it is pictures with masks, or with a table."""
+    """Unless flags say that it is images with masks, or with a table."""
     return at.is_folder and not at.hints.metadata and at.hints.masks in (None, "true", "false")
 
 
@@ -262,7 +264,7 @@ def _are_videos(at: Place) -> bool:
             else catalogue.is_video(at.names[0])
         )
     videos, stills = (
-        sum(map(test, at.glimpse)) for test in (catalogue.is_video, pictures.is_picture)
+        sum(map(test, at.glimpse)) for test in (catalogue.is_video, image_formats.is_image)
     )
     if not at.hints.clip:
         return videos > stills == 0
@@ -298,7 +300,7 @@ KINDS = (
     Kind("objects", lambda at: _may_have_objects(at) and voc.is_among(at.path, at.glimpse), _voc),
     Kind("splits", _split_folders, _splits),
     Kind(
-        "pictures",
+        "images",
         lambda at: {"jpegimages", "segmentationclass"} <= {*at.names},
         _whole(_voc_masks),
     ),
@@ -309,7 +311,7 @@ KINDS = (
     ),
     Kind("coco", lambda at: at.is_folder and _annotations(at), _whole(_coco)),
     Kind("videos", _are_videos, _whole(_videos)),
-    Kind("pictures", _has_pictures, _whole(_pictures)),
+    Kind("images", _has_pictures, _whole(_pictures)),
     Kind("tar", lambda at: any(map(is_tar, at.names)), _tars),
     Kind("table", _is_table, _tables),
     Kind("coco", _annotations, _whole(_coco)),

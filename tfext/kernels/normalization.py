@@ -10,7 +10,7 @@ from tfext.kernels.view import Channelwise
 
 
 @dataclasses.dataclass(frozen=True)
-class Tone:
+class Normalization:
     """The float32 value `(x - shift) / divisor * factor + bias`, clipped."""
 
     shift: Channelwise = 0.0

@@ -6,7 +6,7 @@ _BY_ENDING = {
     (".zip", ".7z", ".rar"): "an archive. Unpack it",
     (".npy", ".npz", ".h5", ".hdf5", ".mat", ".pkl", ".pt"): "stored arrays. Load them into a dict",
     (".xlsx", ".xls", ".ods"): "a spreadsheet. Save it as a CSV",
-    (".xml",): "XML without its pictures. For VOC's, name the folder that holds both",
+    (".xml",): "XML without its images. For VOC's, name the folder that holds both",
     (".arrow", ".feather"): "an Arrow file. Save it as Parquet",
 }
 
