@@ -62,10 +62,7 @@ py_library(
         name = test[len("tests/"):-len(".py")].replace("/", "_"),
         size = "medium",
         timeout = "long",
-        srcs = [test] + glob(
-            ["tests/**/*.py"],
-            exclude = ["tests/**/*_test.py"],
-        ),
+        srcs = glob(["tests/**/*.py"]),  # Some tests import others.
         data = ["CHANGELOG.md", "README.md", "docs/api.py"] + glob([
             "docs/*.md",
             "examples/*.py",

@@ -1,21 +1,15 @@
 """With libraries that tfext does not install. `make test-frameworks` does."""
 
-import importlib.util
 import json
 
 import numpy as np
-import pytest
 from PIL import Image
 
 import tfext
 from tests import support
 
-NEEDED = ("datasets", "jax", "torch", "webdataset")
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, NEEDED)), reason="run by make test-frameworks"
-)
 
-
+@support.needs_frameworks("datasets", "jax", "torch", "webdataset")
 class FrameworksTest(support.ManualTestCase):
     def test_the_manuals_loops_copy_nothing(self):
         page = (support.ROOT / "docs/frameworks.md").read_text(encoding="utf-8")

@@ -29,7 +29,6 @@ os.environ["TFEXT_CACHE_DIR"] = os.path.join(_SCRATCH, "cache")
 os.environ["TFDS_DATA_DIR"] = os.path.join(_SCRATCH, "tfds")
 
 import numpy as np  # noqa: E402
-import pytest  # noqa: E402
 import tensorflow as tf  # noqa: E402
 import tensorflow_datasets as tfds  # noqa: E402
 from absl.testing import absltest, parameterized  # noqa: E402
@@ -41,7 +40,6 @@ tfds.core.constants.DATA_DIR = os.environ["TFDS_DATA_DIR"]
 ROOT = Path(__file__).resolve().parent.parent
 _DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]).resolve()
 main = absltest.main
-slow = pytest.mark.slow  # For `make test-slow`. It goes below any `parameters`.
 
 # Tracing makes objects by the million, and each collection would walk all of TensorFlow's.
 gc.freeze()
@@ -59,6 +57,21 @@ def _refuse_the_network(event, arguments):
 
 
 sys.addaudithook(_refuse_the_network)
+
+
+def slow(test):
+    """Moves a test method or class from `make test` to `make test-slow`.
+
+    It goes below any `parameterized` decorator.
+    """
+    test.is_slow = True
+    return test
+
+
+def needs_frameworks(*modules):
+    """Returns a decorator that skips a test method or class unless the modules are installed."""
+    are_installed = all(map(importlib.util.find_spec, modules))
+    return absltest.skipUnless(are_installed, "run by make test-frameworks")
 
 
 def folder():

@@ -1,26 +1,21 @@
 """Detection against Ultralytics, torchvision, DETR and KerasHub, by `make test-frameworks`."""
 
-import importlib.util
 import os
 import random
 from unittest import mock
 
 import numpy as np
-import pytest
 from absl.testing import parameterized
 
 import tfext
 from tests import support
 from tfext.roles import Boxes, Keypoints
 
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("keras_hub", "transformers", "ultralytics"))),
-    reason="run by make test-frameworks",
-)
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(support.folder())}
 RGB = support.noise(45, 70, 3)
 
 
+@support.needs_frameworks("keras_hub", "transformers", "ultralytics")
 class DetectorsTest(support.TestCase):
     def coco(self, **options):
         files = self.real("coco50/instances.json"), self.real("coco50/images")

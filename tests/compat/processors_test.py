@@ -1,22 +1,15 @@
 """`tfext.pretrained` against transformers and timm. `make test-frameworks` installs them."""
 
 import functools
-import importlib.util
 import json
 import re
 
 import numpy as np
-import pytest
 from absl.testing import parameterized
 from PIL import Image
 
 import tfext
 from tests import support
-
-pytestmark = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("timm", "transformers"))),
-    reason="run by make test-frameworks",
-)
 
 HUB = [
     "facebook/detr-resnet-50",
@@ -37,6 +30,7 @@ def downloaded(model, *files):
     return re.search(r"^/.*(?=/)", support.python("-c", code)[0], re.MULTILINE)[0]
 
 
+@support.needs_frameworks("timm", "transformers")
 class ProcessorsTest(support.TestCase):
     def photos(self):
         paths = sorted(self.real("flowers102/jpg").iterdir())[::150]
