@@ -1,6 +1,7 @@
 // Our JPEG decoder against libjpeg-turbo: jpeg_fuzz SEED TRIALS [PHOTO...]. `make fuzz-jpeg` runs
 // it under ASan and UBSan. Whatever our decoder takes, libjpeg must find sound and decode to the
-// same pixels; and it must take every ordinary file.
+// same pixels; and it must take every ordinary file. A window that is left to libjpeg must equal
+// that part of libjpeg's whole image, at every reduction.
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,6 +59,25 @@ static void fill_block(JCOEF *block, int density, int magnitude) {
 
 static void say_nothing(j_common_ptr jpeg) { (void)jpeg; }
 
+// Gives each component any sampling factors that libjpeg can decode.
+static void sample_freely(j_compress_ptr jpeg) {
+  for (bool is_valid = false; !is_valid;) {
+    int most_across = 1, most_down = 1, blocks = 0;
+    for (int c = 0; c < jpeg->num_components; c++) {
+      jpeg_component_info *info = &jpeg->comp_info[c];
+      info->h_samp_factor = 1 + below(4), info->v_samp_factor = 1 + below(4);
+      most_across = MAX(most_across, info->h_samp_factor);
+      most_down = MAX(most_down, info->v_samp_factor);
+      blocks += info->h_samp_factor * info->v_samp_factor;
+    }
+    is_valid = blocks <= C_MAX_BLOCKS_IN_MCU;
+    for (int c = 0; c < jpeg->num_components; c++)
+      if (most_across % jpeg->comp_info[c].h_samp_factor ||
+          most_down % jpeg->comp_info[c].v_samp_factor)
+        is_valid = false;
+  }
+}
+
 // Any coefficients, in any layout. `*ordinary` tells whether our decoder must take it.
 static File made_up(bool *ordinary) {
   static const int layouts[][4] = {{1, 1, 1, 1}, {2, 1, 1, 1}, {2, 2, 1, 1},
@@ -87,14 +107,18 @@ static File made_up(bool *ordinary) {
     for (int c = 0; c < jpeg.num_components; c++)
       jpeg.comp_info[c].dc_tbl_no = below(4), jpeg.comp_info[c].ac_tbl_no = below(4);
   }
-  jvirt_barray_ptr arrays[3];
-  int columns = (jpeg.image_width + 7) / 8 + 4, rows = ((jpeg.image_height + 7) / 8 + 3) & -2;
   for (int c = 0; c < jpeg.num_components; c++) {
     jpeg.comp_info[c].h_samp_factor = layouts[layout][c ? 2 : 0];
     jpeg.comp_info[c].v_samp_factor = layouts[layout][c ? 3 : 1];
-    arrays[c] =
-        jpeg.mem->request_virt_barray((j_common_ptr)&jpeg, JPOOL_IMAGE, TRUE, columns, rows, 2);
   }
+  bool is_free = !below(3), is_progressive = !below(8);
+  if (is_free) sample_freely(&jpeg);
+  if (is_progressive) jpeg_simple_progression(&jpeg);
+  jvirt_barray_ptr arrays[3];
+  int columns = (jpeg.image_width + 7) / 8 + 4, rows = (jpeg.image_height + 7) / 8 + 4;
+  for (int c = 0; c < jpeg.num_components; c++)
+    arrays[c] =
+        jpeg.mem->request_virt_barray((j_common_ptr)&jpeg, JPOOL_IMAGE, TRUE, columns, rows, 4);
   jpeg_write_coefficients(&jpeg, arrays);
   int density = below(2) ? below(8) : below(65), magnitude = below(extreme ? 1024 : 64);
   for (int c = 0; c < jpeg.num_components; c++)
@@ -103,7 +127,7 @@ static File made_up(bool *ordinary) {
       for (int x = 0; x < columns; x++) fill_block(row[x], density, y % 16 < 3 ? 0 : magnitude);
     }
   jpeg_finish_compress(&jpeg);
-  *ordinary = !extreme && layout < 6 && jpeg.image_width > 4;
+  *ordinary = !extreme && !is_free && !is_progressive && layout < 6 && jpeg.image_width > 4;
   jpeg_destroy_compress(&jpeg);
   return file;
 }
@@ -138,6 +162,7 @@ typedef struct {
   struct jpeg_decompress_struct jpeg;
   jmp_buf way_out;
   uint8_t *pixels;
+  int reduction, height, width;  // The size is that after the reduction.
   bool is_sound;
 } Oracle;
 
@@ -151,9 +176,9 @@ static void listen(j_common_ptr jpeg, int level) {
 }
 
 // All of the picture. The header's size is 0 if libjpeg cannot read it, or it is very large.
-static void ask_libjpeg(Oracle *self, File file, bool rgb, Header *header) {
+static void ask_libjpeg(Oracle *self, File file, bool rgb, int reduction, Header *header) {
   struct jpeg_error_mgr errors;
-  *self = (Oracle){.jpeg.err = jpeg_std_error(&errors)};
+  *self = (Oracle){.jpeg.err = jpeg_std_error(&errors), .reduction = reduction};
   errors.error_exit = stop, errors.emit_message = listen;
   j_decompress_ptr jpeg = &self->jpeg;
   if (!setjmp(self->way_out)) {
@@ -162,6 +187,9 @@ static void ask_libjpeg(Oracle *self, File file, bool rgb, Header *header) {
     jpeg_read_header(jpeg, TRUE);
     if ((int64_t)jpeg->image_height * jpeg->image_width > 1 << 24) stop((j_common_ptr)jpeg);
     *header = (Header){JPEG, jpeg->image_height, jpeg->image_width, 1, jpeg->num_components};
+    self->height = (header->height + reduction - 1) / reduction;
+    self->width = (header->width + reduction - 1) / reduction;
+    jpeg->scale_denom = reduction;
     jpeg->out_color_space = rgb || jpeg->num_components > 1 ? JCS_RGB : JCS_GRAYSCALE;
     jpeg_start_decompress(jpeg);
     size_t stride = jpeg->output_width * jpeg->output_components;
@@ -180,19 +208,20 @@ static Taps stretch_of(int size) {
 
 // Decodes a random window.
 static const char *compare(File file, const Header *header, const Oracle *oracle, bool rgb,
-                           bool *took) {
-  Plan plan = {.down = stretch_of(header->height), .across = stretch_of(header->width)};
-  Wanted wanted = {.channels = rgb ? 3 : 0, .reduction = 1};
+                           bool damaged, bool *took) {
+  Plan plan = {.down = stretch_of(oracle->height), .across = stretch_of(oracle->width)};
+  Wanted wanted = {.channels = rgb ? 3 : 0, .reduction = oracle->reduction};
   Pixels part;
   const char *warning = NULL;
   int64_t before = tfext_jpeg_counts.decoded;
   const char *problem =
       decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &part, &warning);
   *took = tfext_jpeg_counts.decoded > before;
-  if (!*took) return NULL;
-  REQUIRE(oracle->is_sound && !problem && !warning, "damage went unnoticed");
+  if (!*took && (damaged || !oracle->is_sound)) return NULL;
+  REQUIRE(oracle->is_sound, "damage went unnoticed");
+  REQUIRE(!problem && !warning, "a valid file was taken for a damaged one");
   for (int y = 0; y < part.height; y++) {
-    int64_t first = ((plan.down.start + y) * header->width + plan.across.start) * part.channels;
+    int64_t first = ((plan.down.start + y) * oracle->width + plan.across.start) * part.channels;
     REQUIRE(
         !memcmp(part.data + y * part.stride, oracle->pixels + first, part.width * part.channels),
         "the pixels differ");
@@ -232,11 +261,12 @@ int main(int count, char **arguments) {
     file.data = realloc(file.data, file.size);
     Oracle oracle;
     Header header = {0};
-    ask_libjpeg(&oracle, file, rgb, &header);
+    int reduction = below(3) ? 1 : 2 << below(3);
+    ask_libjpeg(&oracle, file, rgb, reduction, &header);
     for (int window = 0; window < 2 && header.height; window++) {
-      const char *problem = compare(file, &header, &oracle, rgb, &took);
-      if (ordinary && !damaged && !took) problem = "an ordinary file was declined";
-      if (problem) return printf("Seed %ld, trial %ld: %s.\n", seed, trial, problem), 1;
+      const char *problem = compare(file, &header, &oracle, rgb, damaged, &took);
+      if (ordinary && !damaged && reduction == 1 && !took) problem = "an ordinary file was declined";
+      if (problem) return fprintf(stderr, "Seed %ld, trial %ld: %s.\n", seed, trial, problem), 1;
       if (window && took) resize(file, &header);
       while (num_buffers) free(buffers[--num_buffers]);
     }

@@ -2,13 +2,17 @@
 
 import ctypes
 import io
+import itertools
 import os
+import struct
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import tensorflow as tf
+from absl.testing import parameterized
 from PIL import Image
 
 import tfext
@@ -47,11 +51,79 @@ def random_jpeg(random):
     return support.encode(pixels[..., 0] if random.random() < 0.15 else pixels, **options)
 
 
-def window_of(data, start, size):
+def jpeg_with_sampling(factors, height, width, random):
+    """A baseline JPEG of random blocks. `factors` has each component's blocks (across, down)."""
+
+    def segment(marker, content):
+        return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + bytes(content)
+
+    def code_table(table_id, symbols):
+        """Every code has two bits, and they count from 00."""
+        return segment(0xC4, [table_id, 0, len(symbols), *[0] * 14, *symbols])
+
+    most_across, most_down = np.max(factors, axis=0)
+    mcus = -(-height // (8 * most_down)) * -(-width // (8 * most_across))
+    blocks = mcus * sum(across * down for across, down in factors)
+    # Each block has the DC of the last, five AC coefficients of three bits, and then its end.
+    bits = "".join(
+        "00" + "".join(f"00{value:03b}" for value in values) + "01"
+        for values in random.integers(8, size=(blocks, 5))
+    )
+    bits += "1" * (-len(bits) % 8)
+    scan = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+    frame = struct.pack(">BHHB", 8, height, width, 3)
+    for number, (across, down) in enumerate(factors, 1):
+        frame += bytes([number, 16 * across + down, 0])
+    parts = [
+        b"\xff\xd8",
+        segment(0xDB, [0, *[16] * 64]),
+        segment(0xC0, frame),
+        code_table(0x00, [0]),
+        code_table(0x10, [3, 0]),
+        segment(0xDA, [3, 1, 0, 2, 0, 3, 0, 0, 63, 0]),
+        scan,
+        b"\xff\xd9",
+    ]
+    return b"".join(parts)
+
+
+def decodable_samplings():
+    """All factors of Y, Cb and Cr with at most 10 blocks in an MCU, and whole ratios."""
+    pairs = list(itertools.product(range(1, 5), repeat=2))
+    for factors in np.array(list(itertools.product(pairs, repeat=3))):
+        if factors.prod(axis=1).sum() <= 10 and not (factors.max(axis=0) % factors).any():
+            yield factors.tolist()
+
+
+def window_of(data, start, size, reduction=1):
     view = np.int32([start, size, size, [0, 0], size, [0, 0], size, [0, 0], [0, 0], [1, 0]])
-    options = np.int32([3, 0, 0, 1, 0, 0, 0, 0, 0])
+    options = np.int32([3, 0, 0, reduction, 0, 0, 0, 0, 0])
     pixels, _, note = library.kernels(True).tfext_decode(data, view, options, np.uint8(0), [])
     return pixels.numpy(), note.numpy().decode()
+
+
+class SamplingTest(support.TestCase):
+    @parameterized.parameters(1, 2, 4, 8)
+    def test_windows_equal_a_whole_decode_with_any_sampling_factors(self, reduction):
+        random = np.random.default_rng(reduction)
+        for factors in decodable_samplings():
+            data = jpeg_with_sampling(factors, *random.integers(70, 140, 2), random)
+            whole = tf.io.decode_jpeg(data, 3, reduction, dct_method="INTEGER_ACCURATE").numpy()
+            for _ in range(4):
+                start = random.integers(whole.shape[:2])
+                size = 1 + random.integers(whole.shape[:2] - start)
+                (top, left), (bottom, right) = start, start + size
+                pixels, message = window_of(data, start, size, reduction)
+                self.assertEqual(message, "")
+                self.assertWithin(pixels, whole[top:bottom, left:right], 0, (factors, start, size))
+
+    @parameterized.parameters((4, 2), (2, 4))
+    def test_a_downscaled_crop_equals_the_fallback(self, across, down):
+        factors = [(across, down), (1, 1), (1, 1)]
+        given = {"image": jpeg_with_sampling(factors, 120, 160, np.random.default_rng(0))}
+        spec = "decode(downscale=True)|central_crop(100)|resize(50)"
+        ours, fallback = (tfext.pipeline(spec, native=flag)(given) for flag in (True, False))
+        self.assertSame(ours["image"], fallback["image"])
 
 
 @unittest.skipUnless(HAS_DECODER, "libjpeg-turbo decodes everything on this processor")

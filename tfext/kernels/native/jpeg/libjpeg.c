@@ -25,6 +25,15 @@ EXPORTED const bool tfext_has_jpeg = true;
 // libjpeg takes a window's side for the image's when it upsamples colour, so windows are wider.
 enum { MARGIN = 4, MAX_SCANS = 1000, ROWS_AT_ONCE = 16 };
 
+// How many samples wide a block is once it is reduced: that of one component, and the least of all.
+#if JPEG_LIB_VERSION >= 70
+#define BLOCK_WIDTH(component) (component)->DCT_h_scaled_size
+#define MIN_BLOCK_WIDTH(jpeg) (jpeg)->min_DCT_h_scaled_size
+#else
+#define BLOCK_WIDTH(component) (component)->DCT_scaled_size
+#define MIN_BLOCK_WIDTH(jpeg) (jpeg)->min_DCT_scaled_size
+#endif
+
 typedef struct {
   struct jpeg_decompress_struct jpeg;
   struct jpeg_error_mgr errors;
@@ -138,6 +147,35 @@ static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file,
 #define read_window_ourselves(...) false
 #endif
 
+// Makes libjpeg decode only these columns. It may move `*left` back to the start of an MCU.
+//
+// When libjpeg reduces an image, it reduces a subsampled component by less, which saves upsampling.
+// Older releases of jpeg_crop_scanline forget that when they set the component's new width. If the
+// component still has to be upsampled, as with 4x2 or 2x4 sampling, the upsampler then stops part
+// of the way along each row and leaves the rest unwritten. So the widths are set again here.
+static void crop_columns(j_decompress_ptr jpeg, JDIMENSION *left, JDIMENSION *width) {
+  if (*width == jpeg->output_width) return;
+  jpeg_crop_scanline(jpeg, left, width);
+  int64_t pixels_in_mcu = jpeg->max_h_samp_factor * MIN_BLOCK_WIDTH(jpeg);
+  for (int c = 0; c < jpeg->num_components; c++) {
+    jpeg_component_info *info = &jpeg->comp_info[c];
+    int64_t samples_in_mcu = info->h_samp_factor * BLOCK_WIDTH(info);
+    info->downsampled_width = (*width * samples_in_mcu + pixels_in_mcu - 1) / pixels_in_mcu;
+  }
+}
+
+// Goes on to the image's last row, since missing data shows only when that row comes short.
+static void read_last_row(j_decompress_ptr jpeg, JSAMPROW spare_row) {
+  // libjpeg upsamples `max_v_samp_factor` rows at a time. A skip from within such a group can lose
+  // count of the blocks that are decoded already, and then takes a valid file for a truncated one.
+  while (jpeg->output_scanline < jpeg->output_height &&
+         jpeg->output_scanline % jpeg->max_v_samp_factor)
+    jpeg_read_scanlines(jpeg, &spare_row, 1);
+  if (jpeg->output_scanline == jpeg->output_height) return;
+  jpeg_skip_scanlines(jpeg, jpeg->output_height - 1 - jpeg->output_scanline);
+  jpeg_read_scanlines(jpeg, &spare_row, 1);
+}
+
 static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, const Header *header,
                                const Wanted *wanted, Plan *plan, Pixels *part) {
   jpeg_mem_src(jpeg, file.data, file.size);
@@ -152,7 +190,7 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
   const Taps *down = &plan->down, *across = &plan->across;
   JDIMENSION left = MAX(across->start - MARGIN, 0);
   JDIMENSION width = MIN(across->end + MARGIN, jpeg->output_width) - left;
-  jpeg_crop_scanline(jpeg, &left, &width);
+  crop_columns(jpeg, &left, &width);
   int64_t channels = jpeg->output_components, stride = width * channels;
   int64_t height = down->end - down->start;
   uint8_t *pixels = call_buffer(call, height + 1, stride);
@@ -165,11 +203,7 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
     for (int i = 0; i < count; i++) rows[i] = pixels + (y + i) * stride;
     y += jpeg_read_scanlines(jpeg, rows, count);
   }
-  // Data that is missing above or in the window shows only when the last row comes short.
-  if (down->end < jpeg->output_height && !jpeg_has_multiple_scans(jpeg)) {
-    jpeg_skip_scanlines(jpeg, jpeg->output_height - 1 - down->end);
-    jpeg_read_scanlines(jpeg, &(JSAMPROW){pixels + height * stride}, 1);
-  }
+  if (!jpeg_has_multiple_scans(jpeg)) read_last_row(jpeg, pixels + height * stride);
   pixels += (across->start - left) * channels;
   *part = (Pixels){pixels, height, across->end - across->start, channels, stride, TF_UINT8};
   return NULL;
