@@ -11,6 +11,7 @@ import tfext
 from tests import support
 from tests.ops.joins_test import ROLES, Scenes, scene
 from tfext.kernels.library import kernels
+from tfext.kernels.view import View, Warp
 from tfext.roles import Boxes, Flow, Keypoints, Masks
 from tfext.roles import Image as Logits
 
@@ -165,6 +166,115 @@ class BoxesTest(support.TestCase):
         self.assertEqual(
             rows, [scene(n)["boxes"].tolist() for n in (0, 2, 3, 4, 5, 6, 7)][: len(rows)]
         )
+
+
+def clip_polygon(points, size):
+    """Sutherland and Hodgman's algorithm, for the rectangle from (0, 0) to `size`."""
+    for axis in (0, 1):
+        for limit, inwards in ((0, 1), (size[axis], -1)):
+            kept = []
+            for start, end in zip(points, np.roll(points, -1, axis=0)):
+                start_depth, end_depth = ((point[axis] - limit) * inwards for point in (start, end))
+                if start_depth >= 0:
+                    kept.append(start)
+                if start_depth * end_depth < 0:
+                    kept.append(start + (end - start) * start_depth / (start_depth - end_depth))
+            points = np.reshape(kept, (-1, 2))
+    return points
+
+
+def polygon_area(points):
+    y, x = points.T
+    return abs(y @ np.roll(x, 1) - x @ np.roll(y, 1)) / 2
+
+
+def random_boxes(random, count, size):
+    """Returns the low and the high (y, x) corners of boxes in an image of this size."""
+    return np.sort(random.uniform(0, size, (2, count, 2)), axis=0).astype(np.float32)
+
+
+def warped_view(forward, size, **options):
+    """`forward` is the 3x3 matrix that takes a (y, x, 1) of the image to the output."""
+    warp = Warp(tf.constant(np.linalg.inv(forward)), **options)
+    return View.whole(tf.constant(size)).replace(warp=warp)
+
+
+class WarpedBoxesTest(support.TestCase):
+    def test_a_box_that_is_rotated_out_of_view_is_dropped(self):
+        # The second box ends up beside a corner of the view, which its hull still covers.
+        boxes = np.float32([[280, 280, 360, 360], [560, 200, 640, 440]])
+        given = {"image": np.zeros((640, 640, 3), np.uint8), "boxes": boxes, "labels": [1, 2]}
+        roles = {"boxes": Boxes("xyxy", linked="labels")}
+        self.assertSame(run("affine(45, scale=2)", given, roles=roles)["labels"], [1])
+
+    @parameterized.product(degrees=[0, 17, 45, 90, 180, 250], perspective=[0, 0.003])
+    def test_boxes_and_fractions_equal_polygon_clipping(self, degrees, perspective):
+        random, size, offset, crop = np.random.default_rng(degrees), (90, 120), (9, 20), (70, 85)
+        cos, sin = 1.7 * np.cos(np.radians(degrees)), 1.7 * np.sin(np.radians(degrees))
+        forward = np.array([[cos, -sin, 0], [sin, cos, 0], [perspective, -perspective / 2, 1]])
+        forward[:2, 2] = np.divide(size, 2) - forward[:2, :2] @ np.divide(size, 2)
+        view = warped_view(forward, size).crop(offset, crop).flip([0, 1])
+        lows, highs = random_boxes(random, 300, size)
+        lows[0], highs[0] = 0, size
+        specs = [tf.TensorSpec([None, 2])] * 2
+        move = tf.function(lambda *box: (*view.boxes(*box), view.visible_fractions(*box)), specs)
+        self.assertEqual([len(part) for part in move(lows[:0], highs[:0])], [0, 0, 0])
+        results, missed = [part.numpy() for part in move(lows, highs)], 0
+        for (top, left), (bottom, right), low, high, fraction in zip(lows, highs, *results):
+            corners = [[top, left, 1], [top, right, 1], [bottom, right, 1], [bottom, left, 1]]
+            corners = corners @ forward.T
+            corners = (corners[:, :2] / corners[:, 2:] - offset) * [1, -1] + [0, crop[1]]
+            visible = clip_polygon(corners, crop)
+            self.assertWithin(fraction, polygon_area(visible) / polygon_area(corners), 1e-3)
+            if len(visible):
+                self.assertWithin([low, high], [visible.min(axis=0), visible.max(axis=0)], 1e-3)
+            else:
+                self.assertEqual(np.prod(high - low), 0)
+                missed += 1
+        self.assertBetween(missed, 10, 200)
+
+    @parameterized.parameters(
+        "affine((-180, 180), (-0.4, 0.4), (1, 3), (-30, 30), method='nearest')",
+        "perspective(0.6, method='nearest')|random_crop(60)",
+    )
+    def test_boxes_fit_their_warped_masks(self, spec):
+        random = np.random.default_rng(0)
+        lows = random.integers(0, 130, (40, 2))
+        boxes = np.hstack([lows, lows + random.integers(10, 30, (40, 2))])
+        masks = np.zeros((40, 160, 160), np.uint8)
+        for mask, (left, top, right, bottom) in zip(masks, boxes):
+            mask[top:bottom, left:right] = 1
+        given = {"image": masks[0, ..., None], "boxes": np.float32(boxes), "masks": masks}
+        roles = {"masks": Masks(), "boxes": Boxes("xyxy", linked="masks", min_size=3)}
+        for seed in range(8):
+            result = run(spec, given, seed, roles)
+            self.assertBetween(len(result["boxes"]), 1, 39)
+            for box, mask in zip(result["boxes"], result["masks"]):
+                # The box holds the mask. Its sharp corners may pass between a few pixels' middles.
+                margins = (box.numpy() - support.bounds(mask)) * [-1, -1, 1, 1]
+                self.assertBetween(margins.min(), -0.51, 4)
+                self.assertLess(margins.max(), 4)
+
+    def test_a_box_that_stays_in_view_is_exactly_the_hull_of_its_corners(self):
+        view = warped_view([[0.3, -0.2, 40], [0.25, 0.3, 20], [0.001, 0, 1]], (90, 120))
+        low, high = random_boxes(np.random.default_rng(0), 200, (90, 120))
+        others = [np.where(takes_low, low, high) for takes_low in ([1, 0], [0, 1])]
+        corners = view.points(np.stack([low, high, *others])).numpy()
+        self.assertSame(view.boxes(low, high), (corners.min(axis=0), corners.max(axis=0)))
+        self.assertSame(view.visible_fractions(low, high), np.ones(200))
+
+    @parameterized.parameters(True, False)
+    def test_a_scale_and_shift_clips_the_two_corners(self, promised):
+        forward = [[1.7, 0, -30], [0, 1.7, -50], [0, 0, 1]]
+        view = warped_view(forward, (90, 120), axis_aligned=promised)
+        low, high = random_boxes(np.random.default_rng(0), 200, (90, 120))
+        moved = view.points(np.stack([low, high])).numpy()
+        clipped = np.clip(moved, 0, np.float32([90, 120]))
+        self.assertSame(view.boxes(low, high), tuple(clipped))
+        fractions = ((clipped[1] - clipped[0]) / (moved[1] - moved[0])).prod(axis=-1)
+        self.assertWithin(view.visible_fractions(low, high), fractions, 1e-6)
+        graph = tf.function(view.boxes).get_concrete_function(low, high).graph
+        self.assertEqual(any("If" in op.type for op in graph.get_operations()), not promised)
 
 
 class TilesTest(support.TestCase):

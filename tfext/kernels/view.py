@@ -7,11 +7,14 @@ flips and quarter turns around one resize and one pad, with a warp near its end,
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from tfext.kernels import quadrilaterals
+
+_Result = TypeVar("_Result")
 Channelwise = float | Sequence[float]
 # Values of `antialias` for filters that round between their two passes, and each one's methods.
 TWO_PASS_METHODS = {
@@ -41,6 +44,7 @@ class Warp(NamedTuple):
     bilinear: bool = False
     fill: Channelwise = 0
     after: "View | None" = None  # Crops and flips of the warped image.
+    axis_aligned: bool = False  # True promises that it only scales and shifts.
 
     @property
     def is_projective(self) -> bool:
@@ -59,6 +63,22 @@ class Warp(NamedTuple):
         moved = tf.reduce_sum(tf.cast(points, tf.float64)[..., None] * columns[:2], -2) + columns[2]
         moved = _real(tf.math.divide_no_nan(*tf.split(moved, [2, 1], axis=-1)))
         return self.after.points(moved) if self.after else moved
+
+    def box_corners(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        """Returns where the four corners of each box end up, in order along a new first axis."""
+        top_right = tf.where([True, False], low, high)
+        bottom_left = tf.where([True, False], high, low)
+        return self.points(tf.stack([low, top_right, high, bottom_left]))
+
+    def choose(
+        self, if_axis_aligned: Callable[[], _Result], otherwise: Callable[[], _Result]
+    ) -> _Result:
+        """Calls the first function if the warp only scales and shifts, and else the second."""
+        if self.axis_aligned:
+            return if_axis_aligned()
+        # These entries of the matrix rotate, shear, or change the perspective.
+        tilts = tf.gather_nd(self.square, [[0, 1], [1, 0], [2, 0], [2, 1]])
+        return tf.cond(tf.reduce_all(tf.equal(tilts, 0)), if_axis_aligned, otherwise)
 
     def reads(self) -> tuple[tf.Tensor, tf.Tensor] | None:
         """The start and size of the part that a crop after it needs, if that can be told."""
@@ -172,23 +192,38 @@ class View:
         return _mirrored(points - _real(self.corner), _real(self.size), self.flip_after)
 
     def boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The corners of the bounds of what can still be seen of boxes with these corners."""
-        return self._seen(low, high)[:2]
+        """Moves boxes, given by their low and high corners, and clips them to what is visible.
+
+        A warp makes a box a quadrilateral. The result is the box around the part of it that is in
+        view, and is empty if no part is.
+        """
+        low, high, _ = self._clip_before_warp(low, high)
+        if not self.warp:
+            return low, high
+        was_visible = tf.reduce_all(high > low, axis=-1, keepdims=True)
+        corners, size = self.warp.box_corners(low, high), _real(self.size)
+        low, high = self.warp.choose(
+            if_axis_aligned=lambda: _clipped(corners, 0.0, size)[:2],
+            otherwise=lambda: quadrilaterals.clipped_bounds(corners, size),
+        )
+        return low, tf.where(was_visible, high, low)
 
     def visible_fractions(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-        """How much of each such box that is."""
-        return self._seen(low, high)[2]
-
-    def _seen(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        plain = self.unwarped()
-        low, high, share = _clipped(plain.points(tf.stack([low, high])), *plain._visible())
+        """Returns the fraction of each box's area that is still in view."""
+        low, high, fraction = self._clip_before_warp(low, high)
         if not self.warp:
-            return low, high, share
-        others = tf.where([True, False], low, high), tf.where([True, False], high, low)
-        is_seen = tf.reduce_all(high > low, axis=-1, keepdims=True)
-        corners = self.warp.points(tf.stack([low, high, *others]))
-        low, high, later_share = _clipped(corners, 0.0, _real(self.size))
-        return low, tf.where(is_seen, high, low), share * later_share
+            return fraction
+        corners, size = self.warp.box_corners(low, high), _real(self.size)
+        return fraction * self.warp.choose(
+            if_axis_aligned=lambda: _clipped(corners, 0.0, size)[2],
+            otherwise=lambda: quadrilaterals.fraction_inside(corners, size),
+        )
+
+    def _clip_before_warp(
+        self, low: tf.Tensor, high: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        plain = self.unwarped()
+        return _clipped(plain.points(tf.stack([low, high])), *plain._visible())
 
     def sees(self, points: tf.Tensor) -> tf.Tensor:
         """Whether each of these places of the image is still in it."""
