@@ -1,4 +1,4 @@
-"""Python sequences, and mixtures."""
+"""Tests of Python sequences as sources, and of `tfext.Mix`."""
 
 import numpy as np
 import tensorflow as tf
@@ -12,11 +12,14 @@ from tests import support
 from tfext.sources import tfds_builder
 
 
-def numbers(start, stop):
+def id_table(start, stop):
+    """Returns a source whose only field, "id", counts from `start` up to `stop`."""
     return tfext.Table({"id": np.arange(start, stop)})
 
 
 class Tiny(tfds_builder.Builder):
+    """Five images, each filled with the value of its label."""
+
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self):
@@ -54,7 +57,8 @@ class SequenceTest(support.TestCase):
             self.assertLess(len(str(caught.exception)), 600)
 
     def test_an_array_record_file(self):
-        writer = array_record_module.ArrayRecordWriter(path := str(support.folder() / "a"))
+        path = str(support.folder() / "a")
+        writer = array_record_module.ArrayRecordWriter(path)
         for n in range(3):
             writer.write(support.serialized(id=n, text=b"x" * n))
         writer.close()
@@ -62,8 +66,9 @@ class SequenceTest(support.TestCase):
         self.assertSame(support.rows(rows), [{"id": [2], "text": b"xx"}, {"id": [0], "text": b""}])
 
     @parameterized.parameters("array_record", "parquet")
-    def test_tfds_in_another_format(self, format):
-        builder = Tiny(data_dir=(folder := support.folder()), file_format=format)
+    def test_tfds_in_another_format(self, file_format):
+        folder = support.folder()
+        builder = Tiny(data_dir=folder, file_format=file_format)
         builder.download_and_prepare()
         (batch,) = tfext.load("tiny", "train[1:]", data_dir=folder, shuffle=True, batch_size=4)
         self.assertLen(set(batch["label"].numpy()), 4)
@@ -73,21 +78,23 @@ class SequenceTest(support.TestCase):
 class MixTest(support.TestCase):
     @parameterized.parameters(True, False)
     def test_exact_quotas_and_a_large_source_is_covered(self, shuffle):
-        mix = tfext.Mix([numbers(0, 18), numbers(100, 102)], [3, 7])
+        mix = tfext.Mix([id_table(0, 18), id_table(100, 102)], [3, 7])
         epochs = support.rows(tfext.load(mix, shuffle=shuffle, epochs=3, batch_size=20))
         for batch in epochs:
             self.assertSame(batch["source_id"], batch["id"] >= 100)
             self.assertSame(np.bincount(batch["id"])[100:], np.array([7, 7]))
-        self.assertCountEqual([id for b in epochs for id in b["id"] if id < 100], range(18))
+        ids = np.concatenate([batch["id"] for batch in epochs])
+        self.assertCountEqual(ids[ids < 100], range(18))
 
     def test_a_mix_of_mixes(self):
-        inner = tfext.Mix([numbers(0, 6), numbers(100, 102)], [1, 3])
-        mix = tfext.Mix([inner, numbers(200, 208)], [1, 1])
+        inner = tfext.Mix([id_table(0, 6), id_table(100, 102)], [1, 3])
+        mix = tfext.Mix([inner, id_table(200, 208)], [1, 1])
         epochs = support.rows(tfext.load(mix, shuffle=True, epochs=3, batch_size=16))
         for batch in epochs:
             self.assertSame(np.bincount(batch["id"] // 100), np.array([2, 6, 8]))
             self.assertSame(batch["source_id"], batch["id"] >= 200)
-        self.assertCountEqual([id for b in epochs for id in b["id"] if id < 100], range(6))
+        ids = np.concatenate([batch["id"] for batch in epochs])
+        self.assertCountEqual(ids[ids < 100], range(6))
 
     def test_sources_of_two_kinds_and_repeats_that_draw_anew(self):
         image = support.encode(support.noise(30, 30, 3), "PNG")
@@ -101,13 +108,13 @@ class MixTest(support.TestCase):
         (batch,) = tfext.load(mix, preprocess="decode|random_crop(4)", batch_size=6)
         self.assertLen(np.unique(batch["image"], axis=0), 6)
 
-    def test_mistakes(self):
+    def test_invalid_mixes_are_errors(self):
         with self.assertRaisesRegex(ValueError, '"id" is int64 of rank 0 in .* but float32'):
-            tfext.Mix([numbers(0, 2), tfext.Table({"id": tf.zeros(2)})])
+            tfext.Mix([id_table(0, 2), tfext.Table({"id": tf.zeros(2)})])
         with self.assertRaisesRegex(ValueError, "source 1 comes to no row"):
-            tfext.Mix([numbers(0, 2), numbers(0, 2)], [100, 1])
+            tfext.Mix([id_table(0, 2), id_table(0, 2)], [100, 1])
         with self.assertRaisesRegex(TypeError, "Slice or filter its sources"):
-            tfext.Mix([numbers(0, 2)])[:1]
+            tfext.Mix([id_table(0, 2)])[:1]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Tables."""
+"""Tests of `tfext.Table`: CSV, TSV, JSON and Parquet files, and dicts of columns."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 
+# The same two rows, as several programs would save them.
 CLEAN = 'file_name,label,text,score\ncat/a.png,1,"red, ""big""",0.5\nb.png,0,007,2\n'
 SEMICOLONS = r'''Photos;;;
 
@@ -24,12 +25,14 @@ JSON_LINES = r"""{"file_name": "cat/a.png", "label": 1, "text": "red, \"big\"", 
 {"file_name": "b.png", "label": 0, "text": "007", "score": 2}"""
 
 
-def stored(source):
+def read_rows(source):
+    """Returns every record as it is stored, without decoding."""
     return support.rows(tfext.load(source, preprocess=None))
 
 
 class TableTest(support.TestCase):
-    def table(self, name, content):
+    def open_table(self, name, content):
+        """Opens a table file that lies beside the two images that its rows name."""
         root = support.tree({"cat/a.png": b"A", "b.png": b"B", name: content})
         return tfext.Table(root / name, files={"image": "file_name"})
 
@@ -44,8 +47,8 @@ class TableTest(support.TestCase):
         ("a.json", ("[" + JSON_LINES.replace("\n\n", ",") + "]").encode()),
         ("a.csv", TABS.replace("\t", "|").encode()),
     )
-    def test_as_people_save_it(self, name, content):
-        table = self.table(name, content)
+    def test_every_dialect_gives_the_same_rows(self, name, content):
+        table = self.open_table(name, content)
         columns = {key: value.numpy().tolist() for key, value in table.facts.columns.items()}
         expected = {"label": [1, 0], "text": [b'red, "big"', b"007"], "score": [0.5, 2]}
         self.assertEqual(columns, {"file_name": [b"cat/a.png", b"b.png"], **expected})
@@ -72,9 +75,9 @@ class TableTest(support.TestCase):
         ("a.csv", b"file_name,n\na,1\nb,N/A\n", 'line 3: "n" is empty.*fill='),
         ("a.csv", b"file_name,n\na,1.5\nb,2\nc,oops\n", "line 4: \"n\" is 'oops'.*fill="),
     )
-    def test_what_is_wrong_is_named(self, name, content, message):
+    def test_an_error_names_the_file_and_the_cause(self, name, content, message):
         with self.assertRaisesRegex(ValueError, f"{name}.*{message}"):
-            self.table(name, content)
+            self.open_table(name, content)
 
     @parameterized.parameters(
         ("a.tsv", 'n\ttext\n1\t"big\n2\t"Big" sale\n3\t"Big"', {}, ['"big', '"Big" sale', '"Big"']),
@@ -102,50 +105,57 @@ class TableTest(support.TestCase):
             [[[1, 2]]],
         ),
     )
-    def test_every_cell_is_as_typed(self, name, text, options, expected):
+    def test_the_last_column_keeps_its_values(self, name, text, options, expected):
         table = tfext.Table(support.tree({name: text.encode()}) / name, **options)
-        *_, last = table.facts.columns.values()
-        found = last.to_list() if hasattr(last, "to_list") else last.numpy().tolist()
-        np.testing.assert_equal(
-            [v.decode() if isinstance(v, bytes) else v for v in found], expected
-        )
+        column = list(table.facts.columns.values())[-1]
+        values = column.to_list() if hasattr(column, "to_list") else column.numpy().tolist()
+        decoded = [value.decode() if isinstance(value, bytes) else value for value in values]
+        np.testing.assert_equal(decoded, expected)
 
-    def test_long_rows_and_rare_types(self):
-        root, long = support.folder(), "x" * 3_000_000
-        (root / "a.csv").write_text(f"n,text\n1,{long}\n")
-        (root / "a.jsonl").write_text(json.dumps({"text": long}))
+    def test_a_row_of_several_megabytes(self):
+        root = support.folder()
+        text = "x" * 3_000_000
+        (root / "a.csv").write_text(f"n,text\n1,{text}\n")
+        (root / "a.jsonl").write_text(json.dumps({"text": text}))
         for name in ("a.csv", "a.jsonl"):
-            self.assertEqual(tfext.source(root / name).column("text")[0], long.encode())
+            self.assertEqual(tfext.source(root / name).column("text")[0], text.encode())
+
+    def test_parquet_maps_and_fixed_size_types(self):
+        path = support.folder() / "a.parquet"
         columns = {
             "tags": pa.array([[("a", 1)], []], pa.map_(pa.string(), pa.int32())),
             "pair": pa.array([[1, 2], [3, 4]], pa.list_(pa.int8(), 2)),
             "hash": pa.array([b"ab", b"cd"], pa.binary(2)),
         }
-        pa.parquet.write_table(pa.table(columns), root / "a.parquet")
-        row = {
-            key: np.ravel(value).tolist() for key, value in stored(root / "a.parquet")[0].items()
-        }
+        pa.parquet.write_table(pa.table(columns), path)
+        row = {key: np.ravel(value).tolist() for key, value in read_rows(path)[0].items()}
         self.assertEqual(
             row, {"tags/key": [b"a"], "tags/value": [1], "pair": [1, 2], "hash": [b"ab"]}
         )
 
-    def test_hugging_faces_metadata_names_pictures_and_classes(self):
+    def test_hugging_face_features_name_the_images_and_classes(self):
         features = {"img": {"_type": "Image"}, "kind": {"_type": "ClassLabel", "names": ["a", "b"]}}
         png = {"bytes": support.encode(support.noise(4, 5, 3), "PNG"), "path": None}
         metadata = {"huggingface": json.dumps({"info": {"features": features}})}
         table = pa.table({"img": [png, png], "kind": [1, None]}, metadata=metadata)
-        pa.parquet.write_table(table, path := support.folder() / "a.parquet")
+        path = support.folder() / "a.parquet"
+        pa.parquet.write_table(table, path)
 
-        class Rows(list):
-            features = type("Features", (), {"to_dict": lambda _: features})()
+        class FakeFeatures:
+            def to_dict(self):
+                return features
 
-        for source in map(tfext.source, [path, Rows(table.to_pylist())]):
+        class FakeDataset(list):
+            features = FakeFeatures()
+
+        for source in map(tfext.source, [path, FakeDataset(table.to_pylist())]):
             ((images, labels),) = tfext.load(source, batch_size=2, as_supervised=True)
             self.assertSame((images[1], labels), (support.noise(4, 5, 3), np.array([1, -1])))
             self.assertEqual(source.class_names, ["a", "b"])
 
-    def test_hugging_faces_parquet(self):
-        root, info = support.folder(), {"features": {"label": {"names": ["cat", "dog"]}}}
+    def test_hugging_face_parquet_shards(self):
+        root = support.folder()
+        info = {"features": {"label": {"names": ["cat", "dog"]}}}
         for shard in range(2):
             columns = {
                 "image": [{"bytes": b"x" * n, "path": None} for n in (1 + shard, 5)],
@@ -156,18 +166,24 @@ class TableTest(support.TestCase):
             pa.parquet.write_table(table, root / f"train-0000{shard}-of-00002.parquet")
         source = tfext.source(root)
         self.assertEqual(source.class_names, ["cat", "dog"])
-        found = [(len(r["image"]), r["label"], r["objects/bbox"].shape) for r in stored(source)]
+        found = [
+            (len(row["image"]), row["label"], row["objects/bbox"].shape)
+            for row in read_rows(source)
+        ]
         self.assertEqual(found, [(1, 0, (0, 4)), (5, 1, (2, 4)), (2, 1, (0, 4)), (5, 1, (2, 4))])
 
-    def test_a_dict(self):
-        rows = stored({"x": np.eye(2), "tags": [["a"], []]})
-        self.assertEqual([(r["x"][0], r["tags"].tolist()) for r in rows], [(1, [b"a"]), (0, [])])
+    def test_a_dict_of_columns(self):
+        rows = read_rows({"x": np.eye(2), "tags": [["a"], []]})
+        found = [(row["x"][0], row["tags"].tolist()) for row in rows]
+        self.assertEqual(found, [(1, [b"a"]), (0, [])])
         with self.assertRaisesRegex(ValueError, "columns of one length"):
             tfext.Table({"a": [1], "b": [1, 2]})
 
     def test_a_folder_joins_its_metadata(self):
         root = support.tree({"cat/a.png": b"", "b.png": b"", "metadata.csv": CLEAN.encode()})
-        self.assertEqual([(r["label"], r["score"]) for r in stored(root)], [(0, 2), (1, 0.5)])
+        found = [(row["label"], row["score"]) for row in read_rows(root)]
+        self.assertEqual(found, [(0, 2), (1, 0.5)])
+
         os.rename(root / "b.png", root / "cat/c.png")
         with self.assertRaisesRegex(
             ValueError, 'no row for cat/c.png.*first of 2.*unpaired="drop"'

@@ -1,42 +1,83 @@
-"""What a Hugging Face dataset's features say of its fields."""
+"""Finds the images, masks and class names of a Hugging Face dataset in its `features`."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
+from tfext.sources.facts import Facts
 from tfext.sources.image_formats import names_a_map
 
+NO_LABEL = -1  # What a ClassLabel of None is read as, by Hugging Face's convention.
 
-class Described(NamedTuple):
+
+class FeatureSummary(NamedTuple):
+    """What a source needs to know of a dataset's features.
+
+    Attributes:
+      roles: The roles of the images and masks whose keys have no default role.
+      class_names: The names of the main label, which is "label" or else the first ClassLabel.
+      class_keys: The keys of all the ClassLabel features.
+      label_keys: The keys whose values `class_names` names.
+      supervised_keys: The key of the first image, and that of the main label or the first mask.
+    """
+
     roles: dict[str, Role]
     class_names: list[str]
-    facts: dict[str, Any]
-    class_keys: list[str]  # Where None is -1, as in that library.
+    class_keys: list[str]
+    label_keys: Sequence[str]
+    supervised_keys: tuple[str, str]
 
 
-def described(features: Any) -> Described:
-    """`features` is their JSON form, as Parquet files hold it."""
-    found = dict(_leaves(features, ""))
-    pictures = [key for key, each in found.items() if each["_type"] == "Image" and key in features]
-    roles = {key: Mask() if names_a_map(key) else Image() for key in pictures}
-    named = {k: each.get("names", []) for k, each in found.items() if each["_type"] == "ClassLabel"}
-    label = "label" if "label" in named else next(iter(named), None)
-    image = next((key for key, role in roles.items() if isinstance(role, Image)), "image")
-    target = label or next((key for key, role in roles.items() if isinstance(role, Mask)), "label")
-    facts: dict[str, Any] = {"supervised_keys": (image, target)}
-    if label:
-        facts["labels"] = tuple(key for key in named if named[key] == named[label])
-    own: dict[str, Role] = {key: role for key, role in roles.items() if key not in DEFAULTS}
-    return Described(own, named.get(label or "", []), facts, list(named))
+class _LeafFeature(NamedTuple):
+    type_name: str  # Such as "Image" or "ClassLabel".
+    class_names: list[str]
 
 
-def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+def summarize_features(features: Mapping[str, object]) -> FeatureSummary:
+    """Takes features in the JSON form of `Features.to_dict()`. Empty ones give the defaults."""
+    leaves = dict(_flatten_features(features, ""))
+    roles: dict[str, Role] = {
+        key: Mask() if names_a_map(key) else Image()
+        for key, leaf in leaves.items()
+        if leaf.type_name == "Image" and key in features  # Nested images are left alone.
+    }
+    names_by_key = {
+        key: leaf.class_names for key, leaf in leaves.items() if leaf.type_name == "ClassLabel"
+    }
+
+    image_key = next((key for key, role in roles.items() if isinstance(role, Image)), "image")
+    target_key = "label" if "label" in names_by_key else next(iter(names_by_key), None)
+    label_keys: Sequence[str]
+    if target_key:
+        class_names = names_by_key[target_key]
+        label_keys = tuple(key for key, names in names_by_key.items() if names == class_names)
+    else:
+        class_names = []
+        label_keys = Facts().labels
+        target_key = next((key for key, role in roles.items() if isinstance(role, Mask)), "label")
+    return FeatureSummary(
+        roles={key: role for key, role in roles.items() if key not in DEFAULTS},
+        class_names=class_names,
+        class_keys=list(names_by_key),
+        label_keys=label_keys,
+        supervised_keys=(image_key, target_key),
+    )
+
+
+def _flatten_features(node: object, key: str) -> Iterator[tuple[str, _LeafFeature]]:
+    """Yields the features within lists and dicts, under keys such as "objects/category"."""
     if isinstance(node, list):
-        yield from (leaf for each in node for leaf in _leaves(each, key))
-    elif isinstance(node, dict) and isinstance(node.get("_type"), str):
-        yield from _leaves(node["feature"], key) if "feature" in node else [(key, node)]
-    elif isinstance(node, dict) and isinstance(node.get("names"), list):
-        yield key, node | {"_type": "ClassLabel"}
-    elif isinstance(node, dict):
-        for name, inner in node.items():
-            yield from _leaves(inner, f"{key}/{name}".lstrip("/"))
+        for item in node:
+            yield from _flatten_features(item, key)
+    elif not isinstance(node, dict):
+        return
+    elif isinstance(node.get("_type"), str):
+        if "feature" in node:  # A Sequence or a List.
+            yield from _flatten_features(node["feature"], key)
+        else:
+            yield key, _LeafFeature(node["_type"], node.get("names", []))
+    elif isinstance(node.get("names"), list):  # A ClassLabel that does not state its type.
+        yield key, _LeafFeature("ClassLabel", node["names"])
+    else:
+        for name, child in node.items():
+            yield from _flatten_features(child, f"{key}/{name}".lstrip("/"))

@@ -1,4 +1,4 @@
-"""Reads a table through Arrow, into memory but for its columns of files' bytes."""
+"""Reads a table of any format into memory through Arrow, as one tensor for each column."""
 
 import bisect
 import dataclasses
@@ -6,8 +6,8 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,182 +18,293 @@ from tfext.common import arguments
 from tfext.engine import fields
 from tfext.sources import hugging_face, shards
 from tfext.sources.table import delimited, json_rows
-from tfext.sources.table.blobs import Blobs, holds_files
-from tfext.sources.table.cells import Column, Part, blaming, leaves
+from tfext.sources.table.blobs import BlobColumns, is_blob_type
+from tfext.sources.table.cells import (
+    ArrowColumn,
+    ColumnConverter,
+    FillValue,
+    TableChunk,
+    TensorColumn,
+    explain_arrow_errors,
+    flatten_structs,
+)
 from tfext.storage import parquet
 
+ColumnValues: TypeAlias = TensorColumn | np.ndarray | Iterable[object]
+# One or more paths, or the columns themselves.
+TableInput: TypeAlias = (
+    str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | Mapping[str, ColumnValues]
+)
+
 EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-_PARQUET = re.compile(r"(?i)\.parquet(-\d+-of-\d+)?$")
-_NEVER_NUMBERS = ("text", "file_name")
+_PARQUET_NAME = re.compile(r"(?i)\.parquet(-\d+-of-\d+)?$")
+_ALWAYS_TEXT = ("text", "file_name")  # Even if every cell of a CSV looks like a number.
+_DICT_NAME = "the table"  # How errors name a table that has no file.
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    """What the user has said of the table. See `Table`."""
+class TableOptions:
+    """The arguments of `Table` that say which columns to read, and how."""
 
     columns: Mapping[str, str | None] | None = None
-    fill: Any = None
+    fill: FillValue | Mapping[str, FillValue] | None = None
     dialect: delimited.Dialect = dataclasses.field(default_factory=delimited.Dialect)
 
     def wants(self, key: str) -> bool:
-        return self.columns is None or any(
-            fields.within(key, name) or fields.within(name, key) for name in self.columns
-        )
+        """Returns whether a column was asked for, or contains or lies within one that was."""
+        if self.columns is None:
+            return True
+        return any(fields.within(key, name) or fields.within(name, key) for name in self.columns)
+
+    def fill_for(self, key: str, default: FillValue | None) -> FillValue | None:
+        """Returns the value for a column's empty cells.
+
+        The user's value for this very column overrides `default`, but one for all columns does not.
+        """
+        if isinstance(self.fill, Mapping):
+            return self.fill.get(key, default)
+        return self.fill if default is None else default
 
 
 @dataclasses.dataclass
 class Contents:
-    name: str  # For errors.
-    columns: dict[str, Any]
+    """A table that has been read.
+
+    Attributes:
+      name: How errors name it.
+      columns: A tensor for each column that is held in memory.
+      features: What Hugging Face's metadata says of the columns, if the files have any.
+      paths: Its files. There are none for a dict.
+      blobs: The columns that stay on disk, if there are any.
+    """
+
+    name: str
+    columns: dict[str, TensorColumn]
+    features: hugging_face.FeatureSummary
     paths: Sequence[str] = ()
-    features: Any = dataclasses.field(default_factory=dict)  # Hugging Face's.
-    blobs: Blobs | None = None
+    blobs: BlobColumns | None = None
 
     @property
     def class_names(self) -> list[str]:
-        return hugging_face.described(self.features).class_names
+        return self.features.class_names
+
+    @property
+    def folder(self) -> str:
+        """The folder from which relative paths in the cells start."""
+        return os.path.dirname(self.paths[0]) if self.paths else ""
 
 
-def read(rows: Any, path_columns: Collection[str] = (), options: Options | None = None) -> Contents:
-    options = options or Options()
+class _TableFile(NamedTuple):
+    """One parsed file of a table. Only Parquet has `blob_keys` and Hugging Face's `features`."""
+
+    path: str
+    stat: storage.Stat
+    chunks: list[TableChunk]
+    blob_keys: Sequence[str] = ()
+    features: Mapping[str, object] | None = None
+
+
+def read(
+    rows: TableInput, path_columns: Collection[str] = (), options: TableOptions | None = None
+) -> Contents:
+    """Reads a table.
+
+    Args:
+      rows: A file, a pattern, a folder or a list of them; or a dict of columns.
+      path_columns: Columns that must exist and hold paths. Their names match in any case, and
+        backslashes in their cells become slashes.
+      options: Which columns to read, and how. By default all are read, with inferred types.
+    """
+    options = options or TableOptions()
     if options.columns is not None:
-        options = dataclasses.replace(
-            options, columns={**dict.fromkeys(path_columns), **options.columns}
+        columns = {**dict.fromkeys(path_columns), **options.columns}
+        options = dataclasses.replace(options, columns=columns)
+
+    if isinstance(rows, Mapping):
+        table = _read_dict(rows, options)
+    else:
+        table = _read_files(arguments.paths("rows", rows), path_columns, options)
+    for name in path_columns:
+        _normalize_path_column(table, name)
+    _require_named_columns(table, options)
+    pa.default_memory_pool().release_unused()  # Arrow would keep what the parsers have freed.
+    return table
+
+
+def _normalize_path_column(table: Contents, name: str) -> None:
+    """Gives a column of paths exactly this name, and replaces Windows' backslashes in it."""
+    columns = table.columns
+    actual_name = name
+    if name not in columns:
+        actual_name = next((key for key in columns if key.lower() == name.lower()), name)
+    paths = columns.get(actual_name)
+    if paths is None or paths.dtype != tf.string or paths.shape.rank != 1:
+        raise ValueError(
+            f'{table.name}: it has no column "{name}" of paths. Its columns: {", ".join(columns)}.'
         )
-    is_dict = isinstance(rows, Mapping)
-    contents = _from_dict(rows, options) if is_dict else _from_files(rows, path_columns, options)
-    columns = contents.columns
-    for wanted in path_columns:
-        name = next(
-            (n for n in (wanted, *columns) if n in columns and n.lower() == wanted.lower()), None
-        )
-        if name is None or columns[name].dtype != tf.string or columns[name].shape.rank != 1:
-            raise ValueError(
-                f'{contents.name}: it has no column "{wanted}" of paths. Its columns: '
-                f"{', '.join(columns)}."
-            )
-        paths = columns[wanted] = columns.pop(name)
-        if tf.reduce_any(tf.strings.regex_full_match(paths, r"\C*\\\C*")):  # From Windows.
-            columns[wanted] = tf.strings.regex_replace(paths, r"\\", "/")
-    present = [*columns, *(contents.blobs.keys if contents.blobs else ())]
-    for name in [
-        *(options.columns or ()),
-        *(options.fill if isinstance(options.fill, Mapping) else ()),
-    ]:
+    if tf.reduce_any(tf.strings.regex_full_match(paths, r"\C*\\\C*")):
+        paths = tf.strings.regex_replace(paths, r"\\", "/")
+    del columns[actual_name]
+    columns[name] = paths
+
+
+def _require_named_columns(table: Contents, options: TableOptions) -> None:
+    """Raises if `columns=` or `fill=` names a column that the table lacks."""
+    present = list(table.columns)
+    if table.blobs:
+        present += table.blobs.keys
+    named = list(options.columns or ())
+    if isinstance(options.fill, Mapping):
+        named += options.fill.keys()
+    for name in named:
         if not any(fields.within(key, name) for key in present):
-            raise ValueError(f'{contents.name}: it has no column "{name}".')
-    pa.default_memory_pool().release_unused()
-    return contents
+            raise ValueError(f'{table.name}: it has no column "{name}".')
 
 
-def _from_dict(columns: Mapping[str, Any], options: Options) -> Contents:
-    tensors = {}
+def _read_dict(columns: Mapping[str, ColumnValues], options: TableOptions) -> Contents:
+    table = Contents(_DICT_NAME, {}, hugging_face.summarize_features({}))
     for key, values in columns.items():
         if not options.wants(arguments.text("each key", key)):
             continue
-        if tf.is_tensor(values) or (isinstance(values, np.ndarray) and values.dtype.kind in "biuf"):
-            tensors[key] = values if tf.is_tensor(values) else tf.constant(values)
-            continue
-        with blaming("the table", key):
-            values = [os.fspath(v) if isinstance(v, os.PathLike) else v for v in values]
-            array = pa.array([v.tolist() if isinstance(v, np.ndarray) else v for v in values])
-        part = Part({key: array}, lambda row: f"the table, row {row}", len(array))
-        tensors |= _tensors([part], Contents("the table", {}), (), options)
-    lengths = {key: value.shape[0] if value.shape.rank else None for key, value in tensors.items()}
+        if tf.is_tensor(values):
+            table.columns[key] = values
+        elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            table.columns[key] = tf.constant(values)
+        else:
+            with explain_arrow_errors(table.name, key):
+                array = pa.array([_to_plain_python(value) for value in values])
+            chunk = TableChunk({key: array}, lambda row: f"{table.name}, row {row}", len(array))
+            table.columns |= _convert_chunks([chunk], table, (), options)
+
+    lengths = {
+        key: column.shape[0] if column.shape.rank else None for key, column in table.columns.items()
+    }
     if len(set(lengths.values())) != 1 or None in lengths.values():
         raise ValueError(f"A table needs columns of one length, not {lengths}.")
-    return Contents("the table", tensors)
+    return table
 
 
-def _from_files(rows: Any, path_columns: Collection[str], options: Options) -> Contents:
-    given = arguments.paths("rows", rows)
-    paths = shards.expand(given)
+def _to_plain_python(value: object) -> object:
+    """Converts the cells that Arrow does not accept: paths and arrays."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _read_files(
+    names: Sequence[str], path_columns: Collection[str], options: TableOptions
+) -> Contents:
+    paths = shards.expand(names)
     if path_columns and len(set(map(os.path.dirname, paths))) > 1:
         raise ValueError("With files=, a table's files must share a folder.")
-    contents = Contents(given[0], {}, paths)
+    files = storage.overlapped(lambda path: _parse_file(path, path_columns, options), paths)
 
-    def parts_of(path: str) -> tuple[list[Part], list[str], storage.Stat]:
-        with blaming(path):
-            stat = storage.stat(path)
-            if _PARQUET.search(path):
-                return *_parquet(path, stat.stamp, contents, options), stat
-            if path.lower().endswith((".jsonl", ".ndjson", ".json")):
-                return list(json_rows.read(path, options.wants)), [], stat
-            if not path.lower().endswith((".csv", ".tsv", ".txt")):
-                raise ValueError(f"{path}: not a table. Save it as one of {', '.join(EXTENSIONS)}.")
-            return (
-                [delimited.read(path, options.dialect, [*path_columns, *(options.columns or ())])],
-                [],
-                stat,
-            )
+    _require_same_columns(files, options)
+    if not any(_column_names(file, options) for file in files):
+        raise ValueError(f"{names[0]}: the table is empty, or has none of the columns asked for.")
 
-    files, heavy, stats = zip(*storage.overlapped(parts_of, paths))
-    keys = [
-        {*own, *(key for part in parts for key in part.columns if options.wants(key))}
-        for parts, own in zip(files, heavy)
-    ]
-    for path, own, own_heavy in zip(paths, keys, heavy):
-        for key in sorted(
-            (own ^ keys[0] if own and keys[0] else set()) | (set(own_heavy) ^ set(heavy[0]))
-        ):
-            raise ValueError(
-                f'Of {paths[0]} and {path}, only one has the column "{key}". Name the shared ones '
-                "with columns=."
-            )
-    if not any(keys):
-        raise ValueError(f"{given[0]}: the table is empty, or has none of the columns asked for.")
-    contents.blobs = Blobs(paths, stats, heavy[0]) if heavy[0] else None
-    contents.columns = _tensors(
-        [part for parts in files for part in parts], contents, path_columns, options
-    )
-    return contents
+    all_features = [file.features for file in files if file.features is not None]
+    features = hugging_face.summarize_features(all_features[-1] if all_features else {})
+    table = Contents(names[0], {}, features, paths)
+    if files[0].blob_keys:
+        table.blobs = BlobColumns(paths, [file.stat for file in files], files[0].blob_keys)
+    chunks = [chunk for file in files for chunk in file.chunks]
+    table.columns = _convert_chunks(chunks, table, path_columns, options)
+    return table
 
 
-def _parquet(
-    path: str, stamp: storage.Stamp, contents: Contents, options: Options
-) -> tuple[list[Part], list[str]]:
-    """Its light columns, and the names of the others."""
-    file = parquet.opened(path, stamp, whole_columns=True)
+def _parse_file(path: str, path_columns: Collection[str], options: TableOptions) -> _TableFile:
+    with explain_arrow_errors(path):
+        stat = storage.stat(path)
+        if _PARQUET_NAME.search(path):
+            return _parse_parquet(path, stat, options)
+        if path.lower().endswith((".jsonl", ".ndjson", ".json")):
+            return _TableFile(path, stat, list(json_rows.read(path, options.wants)))
+        if path.lower().endswith((".csv", ".tsv", ".txt")):
+            expected_names = [*path_columns, *(options.columns or ())]
+            return _TableFile(path, stat, [delimited.read(path, options.dialect, expected_names)])
+    raise ValueError(f"{path}: not a table. Save it as one of {', '.join(EXTENSIONS)}.")
+
+
+def _parse_parquet(path: str, stat: storage.Stat, options: TableOptions) -> _TableFile:
+    """Reads the wanted columns, except for those of file contents, which it only lists."""
+    file = parquet.opened(path, stat.stamp, whole_columns=True)
     schema = file.schema_arrow
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {})
-    contents.features = {key: each for key, each in features.items() if options.wants(key)}
-    heavy = [
-        field.name for field in schema if holds_files(field.type) and options.wants(field.name)
-    ]
-    table = file.read([name for name in schema.names if name not in heavy and options.wants(name)])
-    columns, count = dict(zip(table.column_names, table.columns)), file.metadata.num_rows
-    return [Part(columns, lambda row: f"{path}, row {row}", count, keeps_types=True)], heavy
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    all_features = metadata.get("info", {}).get("features", {})
+    features = {key: feature for key, feature in all_features.items() if options.wants(key)}
 
-
-def _tensors(
-    parts: list[Part], contents: Contents, path_columns: Collection[str], options: Options
-) -> dict[str, Any]:
-    """All files are typed together, so that they agree."""
-    starts = [0, *itertools.accumulate(part.length for part in parts)]
-    fills = dict.fromkeys(hugging_face.described(contents.features).class_keys, -1)
-    fills |= options.fill if isinstance(options.fill, Mapping) else {}
-    fill = None if isinstance(options.fill, Mapping) else options.fill
-    texts = (
-        dict.fromkeys([*_NEVER_NUMBERS, *path_columns], "string")
-        if parts and parts[0].is_text
-        else {}
+    wanted = [field for field in schema if options.wants(field.name)]
+    blob_keys = [field.name for field in wanted if is_blob_type(field.type)]
+    table = file.read([field.name for field in wanted if field.name not in blob_keys])
+    chunk = TableChunk(
+        columns=dict(zip(table.column_names, table.columns)),
+        locate_row=lambda row: f"{path}, row {row}",
+        num_rows=file.metadata.num_rows,
+        has_schema=True,
     )
+    return _TableFile(path, stat, [chunk], blob_keys, features)
 
-    def where(row: int) -> str:
-        place = bisect.bisect_right(starts, row) - 1
-        return parts[place].where(row - starts[place])
 
+def _column_names(file: _TableFile, options: TableOptions) -> set[str]:
+    in_memory = {key for chunk in file.chunks for key in chunk.columns if options.wants(key)}
+    return in_memory.union(file.blob_keys)
+
+
+def _require_same_columns(files: Sequence[_TableFile], options: TableOptions) -> None:
+    first = files[0]
+    first_names = _column_names(first, options)
+    for file in files[1:]:
+        names = _column_names(file, options)
+        unshared = set(file.blob_keys) ^ set(first.blob_keys)
+        if names and first_names:  # An empty JSONL file has no columns, and agrees with any file.
+            unshared |= names ^ first_names
+        if unshared:
+            raise ValueError(
+                f'Of {first.path} and {file.path}, only one has the column "{min(unshared)}". '
+                "Name the shared ones with columns=."
+            )
+
+
+def _convert_chunks(
+    chunks: list[TableChunk], table: Contents, path_columns: Collection[str], options: TableOptions
+) -> dict[str, TensorColumn]:
+    """Joins the chunks' columns and converts them, so that all files get the same types.
+
+    It empties the chunks as it goes, to free each column once it has become a tensor.
+    """
+    first_rows = [0, *itertools.accumulate(chunk.num_rows for chunk in chunks)]
+
+    def locate_row(row: int) -> str:
+        index = bisect.bisect_right(first_rows, row) - 1
+        return chunks[index].locate_row(row - first_rows[index])
+
+    def make_converter(key: str) -> ColumnConverter:
+        dtype = (options.columns or {}).get(key)
+        if not dtype and chunks[0].is_text and (key in _ALWAYS_TEXT or key in path_columns):
+            dtype = "string"
+        default_fill = hugging_face.NO_LABEL if key in table.features.class_keys else None
+        return ColumnConverter(key, locate_row, dtype, options.fill_for(key, default_fill))
+
+    is_text = all(chunk.is_text for chunk in chunks)
+    has_decimal_commas = any(chunk.has_decimal_commas for chunk in chunks)
+    names = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
     tensors = {}
-    for name in filter(options.wants, dict.fromkeys(key for part in parts for key in part.columns)):
-        with blaming(contents.name, name):
-            pieces = [pa.table({"": p.columns.pop(name, pa.nulls(p.length))}) for p in parts]
-            whole = pa.concat_tables(pieces, promote_options="permissive")[0]
-            for key, values in leaves(name, whole):
-                if options.wants(key):
-                    stated = (options.columns or {}).get(key) or texts.get(key)
-                    column = Column(key, where, stated, fills.get(key, fill))
-                    if all(part.is_text for part in parts):
-                        values = column.typed(values, any(p.has_decimal_commas for p in parts))
-                    tensors[key] = column.tensor(values, narrows=not parts[0].keeps_types)
+    for name in filter(options.wants, names):
+        with explain_arrow_errors(table.name, name):
+            for key, values in flatten_structs(name, _pop_column(chunks, name)):
+                if not options.wants(key):
+                    continue
+                converter = make_converter(key)
+                if is_text:
+                    values = converter.parse_text(values, has_decimal_commas)
+                tensors[key] = converter.to_tensor(values, try_float32=not chunks[0].has_schema)
     return tensors
+
+
+def _pop_column(chunks: list[TableChunk], name: str) -> ArrowColumn:
+    """Takes a column out of every chunk and joins the pieces. A missing piece is empty cells."""
+    pieces = [chunk.columns.pop(name, pa.nulls(chunk.num_rows)) for chunk in chunks]
+    # Arrow finds a common type for tables, but not for bare arrays.
+    tables = [pa.table({"": piece}) for piece in pieces]
+    return pa.concat_tables(tables, promote_options="permissive")[0]

@@ -1,8 +1,8 @@
-"""Parquet's columns of files' bytes, which are too large to hold in memory."""
+"""Reads Parquet's columns of file contents, such as images, which are too large for memory."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,70 +16,98 @@ from tfext.kernels.reader import StampedFiles
 from tfext.sources.reading import ReadContext
 from tfext.storage import parquet
 
-
-def holds_files(kind: Any) -> bool:
-    """Bytes, or Hugging Face's {bytes, path}."""
-    if pa.types.is_struct(kind):
-        return {field.name for field in kind} == {"bytes", "path"}
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+_PARALLEL_COPIES = 8
 
 
-class Blobs:
-    """Whole runs are read in place. Single values come from a copy in the cache, since Parquet
-    cannot give one without its page.
+def is_blob_type(arrow_type: pa.DataType) -> bool:
+    """Returns whether a column holds file contents: bytes, or Hugging Face's {bytes, path}."""
+    if pa.types.is_struct(arrow_type):
+        return {field.name for field in arrow_type} == {"bytes", "path"}
+    return pa.types.is_binary(arrow_type) or pa.types.is_large_binary(arrow_type)
+
+
+class _CachedColumn(NamedTuple):
+    """One column, copied to the cache with its values end to end."""
+
+    files: StampedFiles  # One copy for each Parquet file.
+    offsets: tf.Tensor  # For each copy in turn: where each value starts, and where the last ends.
+
+
+class BlobColumns:
+    """The columns of file contents in the Parquet files of one table.
+
+    Parquet cannot return one value without decoding its whole page. So the files are read in place
+    only when the loader asks for runs of neighbouring records. For any other order, the columns
+    are first copied to the cache, where each value is a plain range of bytes.
+
+    Attributes:
+      keys: The names of the columns.
+      num_rows: The number of rows in all the files.
+      row_group_bounds: The first row of each row group, and then `num_rows`.
+      record_bytes: The mean size of a row, uncompressed.
     """
 
-    def __init__(self, paths: Sequence[str], stats: Sequence[storage.Stat], keys: Sequence[str]):
-        self.keys, self._files = keys, list(zip(paths, stats))
-        groups = [parquet.group_bounds(path, stat.stamp) for path, stat in self._files]
-        self._starts = np.cumsum([0, *(bounds[-1] for bounds in groups)])
-        self.count = int(self._starts[-1])
-        runs = [start + np.array(bounds) for start, bounds in zip(self._starts, groups)]
-        size = sum(parquet.unpacked_bytes(path, stat.stamp) for path, stat in self._files)
-        self.facts = {
-            "runs": np.unique(np.concatenate(runs)),
-            "record_bytes": size / max(self.count, 1),
-        }
+    def __init__(
+        self, paths: Sequence[str], stats: Sequence[storage.Stat], keys: Sequence[str]
+    ) -> None:
+        self.keys = keys
+        self._files = list(zip(paths, stats))
+        bounds_by_file = [parquet.group_bounds(path, stat.stamp) for path, stat in self._files]
+        self._first_rows = np.cumsum([0, *(bounds[-1] for bounds in bounds_by_file)])
+        self.num_rows = int(self._first_rows[-1])
+
+        shifted = [row + np.array(bounds) for row, bounds in zip(self._first_rows, bounds_by_file)]
+        self.row_group_bounds = np.unique(np.concatenate(shifted))
+        total_bytes = sum(parquet.unpacked_bytes(path, stat.stamp) for path, stat in self._files)
+        self.record_bytes = total_bytes / max(self.num_rows, 1)
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
-        parts = tf.searchsorted(self._starts[1:], records, side="right", out_type=tf.int64)
+        """Returns the values of these records for every column."""
+        file_ids = tf.searchsorted(self._first_rows[1:], records, side="right", out_type=tf.int64)
         rows = {}
         for key in self.keys:
             if context.in_runs:
-                paths, stamps = zip(*((path, stat.stamp) for path, stat in self._files))
-                files = StampedFiles(paths, stamps, [parquet.PACKING + key] * len(paths))
-                starts, lengths = records - tf.gather(self._starts, parts), tf.ones_like(records)
+                # Within a Parquet file, a range counts rows and not bytes.
+                files = self._open_in_place(key)
+                starts = records - tf.gather(self._first_rows, file_ids)
+                lengths = tf.ones_like(records)
             else:
-                files, bounds = self._copies[key]
-                starts = tf.gather(bounds, records + parts)
-                lengths = tf.gather(bounds, records + parts + 1) - starts
-            places = tf.stack([starts, lengths, records * 0, records * 0], axis=1)
-            rows[key], notes = files.read(parts, places, Framing.PLAIN, context.read_options)
+                files, offsets = self._cached_columns[key]
+                positions = records + file_ids  # Each earlier file has one more offset than rows.
+                starts = tf.gather(offsets, positions)
+                lengths = tf.gather(offsets, positions + 1) - starts
+            unused = tf.zeros_like(records)  # These ranges have no header and no checksum.
+            ranges = tf.stack([starts, lengths, unused, unused], axis=1)
+            rows[key], notes = files.read(file_ids, ranges, Framing.PLAIN, context.read_options)
             context.require_read(notes, f'its "{key}" ')
         return rows
 
-    @functools.cached_property
-    def _copies(self) -> dict[str, tuple[StampedFiles, tf.Tensor]]:
-        def copied(key: str, file: tuple[str, storage.Stat]) -> tuple[str, np.ndarray]:
-            path, stat = file
-            try:
-                return cache.copied(
-                    f"column {key}", path, stat, parquet.values(path, stat.stamp, key)
-                )
-            except (OSError, pa.ArrowException) as error:
-                raise ValueError(
-                    f'{path}: its column "{key}" cannot be copied to the cache ({error}). '
-                    'shuffle="buffer" reads it in place.'
-                ) from None
+    def _open_in_place(self, key: str) -> StampedFiles:
+        paths = [path for path, _ in self._files]
+        stamps = [stat.stamp for _, stat in self._files]
+        return StampedFiles(paths, stamps, [parquet.PACKING + key] * len(paths))
 
-        copies = {}
-        for key in self.keys:
-            places, bounds = zip(
-                *storage.overlapped(functools.partial(copied, key), self._files, 8)
-            )
-            # Another process may put an equal copy in its place.
-            stamps = [storage.stat(place).stamp._replace(version=0) for place in places]
-            with tf.init_scope():
-                table = tf.constant(np.concatenate(bounds))
-            copies[key] = StampedFiles(places, stamps, [""] * len(places)), table
-        return copies
+    @functools.cached_property
+    def _cached_columns(self) -> dict[str, _CachedColumn]:
+        return {key: self._cache_column(key) for key in self.keys}
+
+    def _cache_column(self, key: str) -> _CachedColumn:
+        copy_file = functools.partial(_copy_to_cache, key)
+        paths, offsets = zip(*storage.overlapped(copy_file, self._files, _PARALLEL_COPIES))
+        # Another process may replace a copy with an equal one, so only its size is checked.
+        stamps = [storage.stat(path).stamp._replace(version=0) for path in paths]
+        with tf.init_scope():  # This runs while tracing, and the tensor outlives that graph.
+            all_offsets = tf.constant(np.concatenate(offsets))
+        return _CachedColumn(StampedFiles(paths, stamps, [""] * len(paths)), all_offsets)
+
+
+def _copy_to_cache(key: str, file: tuple[str, storage.Stat]) -> tuple[str, np.ndarray]:
+    """Returns the path of the copy of one file's column, and the offsets of the values in it."""
+    path, stat = file
+    try:
+        return cache.copied(f"column {key}", path, stat, parquet.values(path, stat.stamp, key))
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(
+            f'{path}: its column "{key}" cannot be copied to the cache ({error}). '
+            'shuffle="buffer" reads it in place.'
+        ) from None

@@ -1,170 +1,243 @@
-"""From Arrow's columns to tensors, with no digit lost and no cell made up."""
+"""Converts Arrow columns to tensors, without losing digits or inventing missing integers."""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-_MISSING = r"(?i)^(|n/?a|#n/a|nan|null|none|-)$"
+ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+TensorColumn: TypeAlias = tf.Tensor | tf.RaggedTensor
+FillValue = bool | int | float | str
+
+NUMBER_PATTERN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_MISSING_PATTERN = r"(?i)^(|n/?a|#n/a|nan|null|none|-)$"
 
 
-class Part(NamedTuple):
-    """One file's rows."""
+class TableChunk(NamedTuple):
+    """Consecutive rows of one file, as a parser returns them.
 
-    columns: dict[str, Any]
-    where: Callable[[int], str]  # A row's file and line.
-    length: int
-    is_text: bool = False  # Whether its cells are yet to be typed.
+    Attributes:
+      columns: The values of each column, by its name.
+      locate_row: Takes a row's index in the chunk, and says where it is, such as "a.csv, line 7".
+      num_rows: How many rows the chunk has.
+      is_text: Whether all cells are still strings whose type has to be inferred, as in a CSV.
+      has_decimal_commas: Whether a number may be written as 0,5.
+      has_schema: Whether the file states its types, which are then kept.
+    """
+
+    columns: dict[str, ArrowColumn]
+    locate_row: Callable[[int], str]
+    num_rows: int
+    is_text: bool = False
     has_decimal_commas: bool = False
-    keeps_types: bool = False  # Whether the file states them.
+    has_schema: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
-class Column:
-    """What is known of one, besides its values."""
+class ColumnConverter:
+    """Converts the values of one column, and names the row of a cell that cannot be converted.
+
+    Attributes:
+      name: The column's name.
+      locate_row: Takes a row's index in the table, and says where it is.
+      dtype: The type that the user asked for, such as "int64", or None to infer it.
+      fill: The user's value for empty cells, if any.
+    """
 
     name: str
-    where: Callable[[int], str]
-    type: str | None = None  # As the user has stated it.
-    fill: Any = None
+    locate_row: Callable[[int], str]
+    dtype: str | None = None
+    fill: FillValue | None = None
 
-    def refuse(self, is_odd: Any, values: Any, problem: str) -> NoReturn:
-        row = pc.index(is_odd, True).as_py()
-        cell = values[row].as_py()
-        raise ValueError(
-            f'{self.where(row)}: "{self.name}" is {repr(cell) if cell else "empty"}{problem}.'
-        )
+    def parse_text(self, cells: ArrowColumn, has_decimal_commas: bool) -> ArrowColumn:
+        """Returns a column of strings as booleans or numbers, or unchanged if it is really text.
 
-    def typed(self, cells: Any, has_decimal_commas: bool) -> Any:
-        """Numbers, if most cells are. Leading zeros, and ids beyond int64, stay text."""
-
-        if self.type == "string" or (not self.type and pc.any(_matches(r"0\d+", cells)).as_py()):
+        A column is numeric if most of its non-empty cells are numbers. One with leading zeros, or
+        with integers beyond int64, holds identifiers and stays text.
+        """
+        if self.dtype == "string":
             return cells
-        values = pc.if_else(pc.match_substring_regex(cells, _MISSING), None, cells)
-        if pc.all(_matches("(?i)true|false", values)).as_py():
+        if not self.dtype and pc.any(_full_match(r"0\d+", cells)).as_py():
+            return cells
+
+        values = pc.if_else(pc.match_substring_regex(cells, _MISSING_PATTERN), None, cells)
+        if pc.all(_full_match("(?i)true|false", values)).as_py():
             return values.cast(pa.bool_())
-        values = self._with_decimal_points(values) if has_decimal_commas else values
-        is_number = _matches(f"{NUMBER}|(?i)[-+]?inf", values)
-        if not self.type and (pc.mean(is_number).as_py() or 0) <= 0.5:
+        if has_decimal_commas:
+            values = self._replace_decimal_commas(values)
+
+        is_number = _full_match(f"{NUMBER_PATTERN}|(?i)[-+]?inf", values)
+        if not self.dtype and (pc.mean(is_number).as_py() or 0) <= 0.5:
             return cells
         if not pc.all(is_number, min_count=0).as_py():
             if self.fill is None:
                 advice = f'Give fill= for such cells, or columns={{"{self.name}": "string", ...}}'
-                self.refuse(pc.invert(is_number), cells, f", among numbers. {advice}")
+                self._raise_for_first(pc.invert(is_number), cells, f", among numbers. {advice}")
             values = pc.if_else(is_number, values, None)
-        if not pc.all(_matches(r"[-+]?\d+", values)).as_py() or "float" in (self.type or ""):
-            return values.cast(pa.float64())
-        with contextlib.suppress(pa.ArrowInvalid):
-            return pc.utf8_ltrim(values, "+").cast(pa.int64())
-        return cells
 
-    def _with_decimal_points(self, values: Any) -> Any:
-        """Among semicolons, 1.200,5 is 1200.5. And 1.200 is in doubt, unless beside a 1.25."""
-        in_doubt = _matches(r"-?[1-9]\d{0,2}\.\d{3}", values)
-        is_grouped = _matches(r"-?\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2,})", values)
-        is_decimal = pc.and_not(pc.match_substring(values, "."), pc.or_(in_doubt, is_grouped))
-        if not self.type and pc.any(in_doubt).as_py() and not pc.any(is_decimal).as_py():
+        are_integers = pc.all(_full_match(r"[-+]?\d+", values)).as_py()
+        if not are_integers or self.dtype in ("float32", "float64"):
+            return values.cast(pa.float64())
+        try:
+            return pc.utf8_ltrim(values, "+").cast(pa.int64())
+        except pa.ArrowInvalid:  # Too large for int64.
+            return cells
+
+    def to_tensor(self, values: ArrowColumn, try_float32: bool) -> TensorColumn:
+        """Returns the column as a tensor, which is ragged if its lists differ in length.
+
+        Without a `fill`, an empty cell becomes "", NaN or an empty list. An empty integer or
+        boolean is an error.
+
+        Args:
+          values: A column without structs. See `flatten_structs`.
+          try_float32: Whether floats become float32 if that loses no digit.
+        """
+        if _is_list(values.type):
+            return self._lists_to_tensor(values, try_float32)
+        if pa.types.is_dictionary(values.type):
+            return self.to_tensor(values.cast(values.type.value_type), try_float32)
+
+        if self.dtype:
+            values = values.cast(pa.type_for_alias(self.dtype))
+        elif pa.types.is_decimal(values.type):
+            values = values.cast(pa.string()).cast(pa.float64())
+
+        if pa.types.is_floating(values.type):
+            return self._floats_to_tensor(values, try_float32 and not self.dtype)
+        if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+            return self._integers_to_tensor(values)
+        return self._strings_to_tensor(values)
+
+    def _replace_decimal_commas(self, values: ArrowColumn) -> ArrowColumn:
+        """Rewrites 1.200,5 as 1200.5.
+
+        A cell such as 1.200 is ambiguous. It is an error, unless the user has given a type or
+        another cell, such as 1.25, shows that the column has decimal points.
+        """
+        is_ambiguous = _full_match(r"-?[1-9]\d{0,2}\.\d{3}", values)
+        has_thousands = _full_match(r"-?\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2,})", values)
+        has_decimal_point = pc.and_not(
+            pc.match_substring(values, "."), pc.or_(is_ambiguous, has_thousands)
+        )
+        is_settled = self.dtype or pc.any(has_decimal_point).as_py()
+        if not is_settled and pc.any(is_ambiguous).as_py():
             advice = f'If it is a decimal point, give columns={{"{self.name}": "float64", ...}}'
-            self.refuse(in_doubt, values, f", whose point may mark thousands. {advice}")
-        values = pc.if_else(is_grouped, pc.replace_substring(values, ".", ""), values)
+            problem = f", whose point may mark thousands. {advice}"
+            self._raise_for_first(is_ambiguous, values, problem)
+        values = pc.if_else(has_thousands, pc.replace_substring(values, ".", ""), values)
         return pc.replace_substring(values, ",", ".")
 
-    def tensor(self, values: Any, narrows: bool) -> Any:
-        """An empty cell is "", NaN or an empty list. `narrows` tries floats as float32."""
-        kind, types = values.type, pa.types
-        if _is_list(kind):
-            lengths = _lengths(values)
-            rows = np.cumsum(lengths)
-            inner = dataclasses.replace(
-                self, where=lambda at: self.where(int(np.searchsorted(rows, at, "right")))
-            )
-            flat = inner.tensor(pc.list_flatten(values), narrows)
-            if len(set(lengths.tolist())) == 1 and lengths[0] and isinstance(flat, tf.Tensor):
-                return tf.reshape(flat, [len(lengths), lengths[0], *flat.shape[1:]])
-            return tf.RaggedTensor.from_row_lengths(flat, lengths)
-        if types.is_dictionary(kind):
-            return self.tensor(values.cast(kind.value_type), narrows)
-        if self.type:
-            values, narrows = values.cast(pa.type_for_alias(self.type)), False
-        elif types.is_decimal(kind):
-            values = values.cast(pa.string()).cast(pa.float64())
-        kind = values.type
-        if types.is_floating(kind):
-            values = values.fill_null(self.fill) if isinstance(self.fill, int | float) else values
-            return tf.constant(
-                np.asarray(values, np.float32 if narrows and _fits_float32(values) else None)
-            )
-        if types.is_integer(kind) or types.is_boolean(kind):
-            if values.null_count and not isinstance(self.fill, int | float):
-                self.refuse(values.is_null(), values, ", which no integer stands for. Give fill=")
-            if values.null_count and not isinstance(self.fill, bool):
+    def _lists_to_tensor(self, lists: ArrowColumn, try_float32: bool) -> TensorColumn:
+        lengths = _list_lengths(lists)
+        row_ends = np.cumsum(lengths)
+
+        def locate_item(index: int) -> str:
+            return self.locate_row(int(np.searchsorted(row_ends, index, "right")))
+
+        item_converter = dataclasses.replace(self, locate_row=locate_item)
+        items = item_converter.to_tensor(pc.list_flatten(lists), try_float32)
+        is_uniform = len(set(lengths.tolist())) == 1 and lengths[0] > 0
+        if is_uniform and isinstance(items, tf.Tensor):
+            return tf.reshape(items, [len(lengths), lengths[0], *items.shape[1:]])
+        return tf.RaggedTensor.from_row_lengths(items, lengths)
+
+    def _floats_to_tensor(self, values: ArrowColumn, try_float32: bool) -> tf.Tensor:
+        if isinstance(self.fill, int | float):
+            values = values.fill_null(self.fill)
+        dtype = np.float32 if try_float32 and _fits_float32(values) else None
+        return tf.constant(np.asarray(values, dtype))
+
+    def _integers_to_tensor(self, values: ArrowColumn) -> tf.Tensor:
+        if values.null_count:
+            if not isinstance(self.fill, int | float):
+                problem = ", which no integer stands for. Give fill="
+                self._raise_for_first(values.is_null(), values, problem)
+            if not isinstance(self.fill, bool):  # The column's own type may not hold the fill.
                 values = values.cast(pa.int64() if isinstance(self.fill, int) else pa.float64())
-            return tf.constant(
-                np.asarray(values.fill_null(self.fill) if values.null_count else values)
-            )
-        texts = values if "binary" in str(kind) else values.cast(pa.large_string())
-        texts = texts.cast(pa.large_binary()).fill_null(
-            self.fill if isinstance(self.fill, str) else ""
-        )
-        return tf.constant(texts.to_numpy(zero_copy_only=False), tf.string)
+            values = values.fill_null(self.fill)
+        return tf.constant(np.asarray(values))
+
+    def _strings_to_tensor(self, values: ArrowColumn) -> tf.Tensor:
+        """Converts strings and bytes. Other types, such as dates, become their text."""
+        if "binary" not in str(values.type):
+            values = values.cast(pa.large_string())
+        fill = self.fill if isinstance(self.fill, str) else ""
+        values = values.cast(pa.large_binary()).fill_null(fill)
+        return tf.constant(values.to_numpy(zero_copy_only=False), tf.string)
+
+    def _raise_for_first(self, is_bad: ArrowColumn, values: ArrowColumn, problem: str) -> NoReturn:
+        row = pc.index(is_bad, True).as_py()
+        cell = values[row].as_py()
+        description = repr(cell) if cell else "empty"
+        raise ValueError(f'{self.locate_row(row)}: "{self.name}" is {description}{problem}.')
 
 
 @contextlib.contextmanager
-def blaming(name: str, column: str = "") -> Iterator[None]:
-    """For Arrow's errors, which name neither."""
+def explain_arrow_errors(table_name: str, column: str = "") -> Iterator[None]:
+    """Raises Arrow's errors as ValueErrors that name the table and, if given, the column."""
     try:
         yield
     except (pa.ArrowException, OverflowError, RecursionError) as error:
-        what = (
-            f'the column "{column}" has no form as a tensor ({error}). Leave it out with columns='
-        )
-        raise ValueError(f"{name}: {what if column else error}.") from None
+        if not column:
+            raise ValueError(f"{table_name}: {error}.") from None
+        raise ValueError(
+            f'{table_name}: the column "{column}" has no form as a tensor ({error}). '
+            "Leave it out with columns=."
+        ) from None
 
 
-def leaves(name: str, values: Any) -> Iterator[tuple[str, Any]]:
-    """Objects become a column for each key, as objects/bbox, also within lists."""
-    kind = values.type
-    if isinstance(values, pa.ChunkedArray) and (
-        kind.num_fields or isinstance(kind, pa.BaseExtensionType)
-    ):
+def flatten_structs(name: str, values: ArrowColumn) -> Iterator[tuple[str, ArrowColumn]]:
+    """Yields a column for each key of nested objects, with a name such as "objects/bbox".
+
+    A list of objects gives a list for each key. A column without objects is yielded as it is.
+    """
+    arrow_type = values.type
+    is_extension = isinstance(arrow_type, pa.BaseExtensionType)
+    if isinstance(values, pa.ChunkedArray) and (arrow_type.num_fields or is_extension):
         values = values.combine_chunks()
-    if isinstance(kind, pa.BaseExtensionType):
-        yield from leaves(name, values.storage)
-    elif pa.types.is_map(kind):
-        yield from leaves(name, values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
-    elif pa.types.is_struct(kind):
-        for field, inner in zip(kind, values.flatten()):
-            yield from leaves(f"{name}/{field.name}", inner)
-    elif _is_list(kind):
-        bounds = np.concatenate([[0], np.cumsum(_lengths(values))])
-        for key, inner in leaves(name, pc.list_flatten(values)):
-            yield key, pa.LargeListArray.from_arrays(bounds, inner)
+
+    if is_extension:
+        yield from flatten_structs(name, values.storage)
+    elif pa.types.is_map(arrow_type):
+        pairs = pa.list_(pa.struct([arrow_type.key_field, arrow_type.item_field]))
+        yield from flatten_structs(name, values.cast(pairs))
+    elif pa.types.is_struct(arrow_type):
+        for field, field_values in zip(arrow_type, values.flatten()):
+            yield from flatten_structs(f"{name}/{field.name}", field_values)
+    elif _is_list(arrow_type):
+        offsets = np.concatenate([[0], np.cumsum(_list_lengths(values))])
+        for key, items in flatten_structs(name, pc.list_flatten(values)):
+            yield key, pa.LargeListArray.from_arrays(offsets, items)
     else:
         yield name, values
 
 
-def _matches(pattern: str, values: Any) -> Any:
+def _full_match(pattern: str, values: ArrowColumn) -> ArrowColumn:
     return pc.match_substring_regex(values, f"^({pattern})$")
 
 
-def _is_list(kind: Any) -> bool:
-    types = pa.types
-    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+def _is_list(arrow_type: pa.DataType) -> bool:
+    return (
+        pa.types.is_list(arrow_type)
+        or pa.types.is_large_list(arrow_type)
+        or pa.types.is_fixed_size_list(arrow_type)
+    )
 
 
-def _lengths(lists: Any) -> np.ndarray:
+def _list_lengths(lists: ArrowColumn) -> np.ndarray:
     return np.array(pc.list_value_length(lists).fill_null(0), np.int64)
 
 
-def _fits_float32(values: Any) -> bool:
-    """Whether each is a float32, or prints with the same digits as one."""
-    narrow = values.cast(pa.float32(), safe=False)
-    printed = narrow.cast(pa.string()).cast(values.type)
-    same = pc.or_(pc.equal(printed, values), pc.equal(narrow.cast(values.type), values))
-    return pc.all(pc.or_(same, pc.is_nan(values)), min_count=0).as_py()
+def _fits_float32(values: ArrowColumn) -> bool:
+    """Returns whether every value is a float32, or prints with the same digits as one."""
+    rounded = values.cast(pa.float32(), safe=False)
+    is_exact = pc.equal(rounded.cast(values.type), values)
+    prints_the_same = pc.equal(rounded.cast(pa.string()).cast(values.type), values)
+    fits = pc.or_(pc.or_(is_exact, prints_the_same), pc.is_nan(values))
+    return pc.all(fits, min_count=0).as_py()

@@ -1,4 +1,8 @@
-"""CSV and TSV as people and spreadsheets save them, as columns of text."""
+"""Parses CSV and TSV files, as people and spreadsheets save them, into columns of text.
+
+The delimiter and the header are guessed from the first rows, and the use of quotes from the whole
+text. Arrow then parses the rows below the header. A guess that is not safe is an error instead.
+"""
 
 import collections
 import csv
@@ -7,7 +11,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,19 +20,32 @@ import pyarrow.csv
 from tfext import storage
 from tfext.common import arguments
 from tfext.sources.image_formats import is_image
-from tfext.sources.table.cells import NUMBER, Part
+from tfext.sources.table.cells import NUMBER_PATTERN, ArrowColumn, TableChunk
 
-_DELIMITERS, _NO_DELIMITER = "\t;,|", "\x1f"
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS, _MAX_ROW_BYTES = 50, 2**16, 2**26
-# A spreadsheet may capitalise these, and tfext knows them only in lower case.
-_KNOWN = {"image", "label", "labels", "text", "mask", "file_name", "sequence_id", "frame_id"}
-_QUOTED = r'"(?:[^"]++|"")*+"'
+_DELIMITERS = "\t;,|"  # In order of preference.
+_NO_DELIMITER = "\x1f"  # For a file of one column: a control character that text does not have.
+_SAMPLE_ROWS = 50
+_SAMPLE_CHARACTERS = 2**16
+_MAX_ROW_BYTES = 2**26
+_MAX_SPACES_IN_NAME = 4  # A cell with more is a sentence, and not a column's name.
+# A spreadsheet may capitalise these names, and tfext knows them only in lower case.
+_STANDARD_NAMES = {
+    "image",
+    "label",
+    "labels",
+    "text",
+    "mask",
+    "file_name",
+    "sequence_id",
+    "frame_id",
+}
+_QUOTED_CELL = r'"(?:[^"]++|"")*+"'
 _LINE_END = r"\r\n|\r|\n"
 
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """What the user has said of the file. See `Table`."""
+    """The arguments of `Table` that describe a file's layout. What is None is guessed."""
 
     header: bool | int | Sequence[str] | None = None
     delimiter: str | None = None
@@ -39,165 +56,273 @@ class Dialect:
             raise TypeError(
                 f"header must be a line number or a list of names, not {self.header!r}."
             )
-        if (
-            self.delimiter is not None
-            and len(arguments.text("delimiter", self.delimiter).encode()) != 1
-        ):
-            raise ValueError(f"delimiter must be one ASCII character, not {self.delimiter!r}.")
+        if self.delimiter is not None:
+            delimiter = arguments.text("delimiter", self.delimiter)
+            if len(delimiter.encode()) != 1:
+                raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}.")
         if self.quoting is not None:
             arguments.boolean("quoting", self.quoting)
 
 
-class _Row(NamedTuple):
-    line: int
-    end: int
+class _SampleRow(NamedTuple):
+    """One of the first rows of a file, from which its layout is guessed."""
+
+    line: int  # The number of its last line, counted from 1.
+    end: int  # The offset in the text at which the next row starts.
     cells: list[str]
 
 
-def read(path: str, dialect: Dialect, wanted: Collection[str]) -> Part:
-    """`wanted` are names that its header should have, in any case."""
-    text, spelling = storage.read_text(path), {name.lower(): name for name in (*_KNOWN, *wanted)}
-    delimiter = dialect.delimiter or _delimiter(text, path, dialect, spelling)
-    quotes = _is_quoted(text, delimiter, path) if dialect.quoting is None else dialect.quoting
-    if quotes:
-        _require_closed_quotes(text, delimiter, path)
-    if not (rows := _first_rows(text, delimiter, quotes)):
-        raise ValueError(f"{path}: the table is empty.")
-    header = _header(rows, dialect.header, spelling, path)
-    names = [spelling.get(name.strip().lower(), name.strip()) for name in header.cells]
-    for name in (name for name, count in collections.Counter(names).items() if name and count > 1):
-        raise ValueError(f'{path}: two columns are named "{name}".')
+@dataclasses.dataclass(frozen=True)
+class _TableBody:
+    """The rows of a file below its header, once the layout is known."""
 
-    def lines() -> Iterator[tuple[int, str]]:
-        return _lines(text, header, delimiter, quotes)
+    path: str
+    text: str  # Of the whole file.
+    header: _SampleRow
+    delimiter: str
+    is_quoted: bool
 
-    def where(row: int) -> str:
-        return f"{path}, line {next(itertools.islice(lines(), row, None))[0]}"
+    def parse_columns(self) -> list[ArrowColumn]:
+        """Returns the columns, without space around the cells and without blank rows."""
+        columns = [pc.utf8_trim_whitespace(column) for column in self._parse_table().columns]
+        joined_cells = pc.binary_join_element_wise(*columns, pa.scalar("", pa.large_string()))
+        has_content = pc.not_equal(joined_cells, "")
+        return [column.filter(has_content) for column in columns]
 
-    uneven: list[Any] = []
+    def locate_row(self, row: int) -> str:
+        """Returns the path and line of a row of `parse_columns`."""
+        line, _ = next(itertools.islice(self._scan_rows(), row, None))
+        return f"{self.path}, line {line}"
 
-    def sort_out(row: Any) -> str:
-        is_blank = not row.text.replace(delimiter, "").strip()
-        uneven.extend([row] * (not is_blank))
-        return "skip" if is_blank else "error"
+    def _parse_table(self) -> pa.Table:
+        uneven_rows: list[pa.csv.InvalidRow] = []
 
-    places = list(map(str, range(len(names))))
-    try:
-        table = pa.csv.read_csv(
-            pa.BufferReader(text[header.end :].encode() or b"\n"),
-            pa.csv.ReadOptions(column_names=places, block_size=_MAX_ROW_BYTES, use_threads=False),
-            pa.csv.ParseOptions(
-                delimiter=delimiter,
-                quote_char=quotes and '"',
-                newlines_in_values=quotes,
-                invalid_row_handler=sort_out,
-            ),
-            pa.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.large_string())),
-        )
-    except pa.ArrowInvalid:
-        for row in uneven:
-            line = next((n for n, each in lines() if each == row.text), "?")
+        def handle_uneven_row(row: pa.csv.InvalidRow) -> str:
+            if not row.text.replace(self.delimiter, "").strip():
+                return "skip"
+            uneven_rows.append(row)
+            return "error"
+
+        # The real names may be empty, so Arrow gets the columns' positions as their names.
+        names = [str(position) for position in range(len(self.header.cells))]
+        try:
+            return pa.csv.read_csv(
+                pa.BufferReader(self.text[self.header.end :].encode() or b"\n"),
+                pa.csv.ReadOptions(
+                    column_names=names, block_size=_MAX_ROW_BYTES, use_threads=False
+                ),
+                pa.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    quote_char='"' if self.is_quoted else False,
+                    newlines_in_values=self.is_quoted,
+                    invalid_row_handler=handle_uneven_row,
+                ),
+                pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            )
+        except pa.ArrowInvalid:
+            if not uneven_rows:
+                raise
+            row = uneven_rows[0]
+            line = next((line for line, text in self._scan_rows() if text == row.text), "?")
             raise ValueError(
-                f"{path}, line {line}: it has {row.actual_columns} cells and the header "
+                f"{self.path}, line {line}: it has {row.actual_columns} cells and the header "
                 f"{row.expected_columns}: {row.text[:80]!r}. See delimiter= and header=."
             ) from None
-        raise
-    cells = [pc.utf8_trim_whitespace(column) for column in table.columns]
-    is_used = pc.not_equal(
-        pc.binary_join_element_wise(*cells, pa.scalar("", pa.large_string())), ""
-    )
-    cells = [column.filter(is_used) for column in cells]
-    if dialect.header is None and _ends_in_totals(cells):
+
+    def _scan_rows(self) -> Iterator[tuple[int, str]]:
+        """Yields the line number and text of each non-blank row. It is slow, and for errors."""
+        delimiter = re.escape(self.delimiter)
+        cell = rf"[^{delimiter}\r\n]*+"
+        if self.is_quoted:
+            cell = rf"(?:{_QUOTED_CELL})?{cell}"
+        row_pattern = re.compile(rf"({cell}(?:{delimiter}{cell})*+)(?:{_LINE_END}|\Z)")
+        line = self.header.line + 1
+        for match in row_pattern.finditer(self.text, self.header.end):
+            row_text = match[1]
+            if row_text.replace(self.delimiter, "").replace('""', "").strip():
+                yield line, row_text
+            line += len(re.findall(_LINE_END, match[0]))
+
+
+def read(path: str, dialect: Dialect, expected_names: Collection[str]) -> TableChunk:
+    """Returns all the rows of a file as one chunk of text columns.
+
+    Args:
+      path: The file.
+      dialect: What the user has said of its layout.
+      expected_names: Names that the header should have. They help to recognise it, and a column
+        whose name differs from one only in case is renamed to it.
+    """
+    spellings = {name.lower(): name for name in (*_STANDARD_NAMES, *expected_names)}
+    body = _detect_layout(path, dialect, spellings.keys())
+
+    stripped_names = [cell.strip() for cell in body.header.cells]
+    names = [spellings.get(name.lower(), name) for name in stripped_names]
+    for name, count in collections.Counter(names).items():
+        if name and count > 1:
+            raise ValueError(f'{path}: two columns are named "{name}".')
+
+    columns = body.parse_columns()
+    num_rows = len(columns[0])
+    if dialect.header is None and _ends_in_totals(columns):
         raise ValueError(
-            f"{where(len(cells[0]) - 1)}: it looks like a row of totals. Delete it, or give "
-            f"header={header.line} to take every row below the header as it is."
+            f"{body.locate_row(num_rows - 1)}: it looks like a row of totals. Delete it, or give "
+            f"header={body.header.line} to take every row below the header as it is."
         )
-    # A column without a name is pandas' index, or an empty one that a spreadsheet adds.
-    columns = {name: column for name, column in zip(names, cells) if name}
-    return Part(columns, where, len(cells[0]), is_text=True, has_decimal_commas=delimiter == ";")
+    return TableChunk(
+        # A column without a name is pandas' index, or an empty one that a spreadsheet added.
+        columns={name: column for name, column in zip(names, columns) if name},
+        locate_row=body.locate_row,
+        num_rows=num_rows,
+        is_text=True,
+        has_decimal_commas=body.delimiter == ";",
+    )
 
 
-def _first_rows(text: str, delimiter: str, quotes: bool) -> list[_Row]:
-    """Those that are not blank."""
+def _detect_layout(path: str, dialect: Dialect, known_names: Collection[str]) -> _TableBody:
+    """Reads the file, and guesses what `dialect` leaves open. `known_names` are in lower case."""
+    text = storage.read_text(path)
+    delimiter = dialect.delimiter or _guess_delimiter(text, path, dialect, known_names)
+    is_quoted = dialect.quoting
+    if is_quoted is None:
+        is_quoted = _guess_quoting(text, delimiter, path)
+    if is_quoted:
+        _require_closed_quotes(text, delimiter, path)
+
+    rows = _sample_rows(text, delimiter, is_quoted)
+    if not rows:
+        raise ValueError(f"{path}: the table is empty.")
+    if dialect.header is None:
+        header = _guess_header(rows, known_names, path)
+    else:
+        header = _select_header(rows, dialect.header, path)
+    return _TableBody(path, text, header, delimiter, is_quoted)
+
+
+def _sample_rows(text: str, delimiter: str, is_quoted: bool) -> list[_SampleRow]:
+    """Returns the first rows that are not blank."""
     sample = io.StringIO(text[:_SAMPLE_CHARACTERS], newline="")
-    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(iter(sample.readline, ""), delimiter=delimiter, quoting=quoting)
-    rows = (_Row(reader.line_num, sample.tell(), row) for row in reader if "".join(row).strip())
+    reader = csv.reader(
+        iter(sample.readline, ""),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+    )
+    rows = (
+        _SampleRow(reader.line_num, sample.tell(), cells)
+        for cells in reader
+        if "".join(cells).strip()
+    )
     return list(itertools.islice(rows, _SAMPLE_ROWS))
 
 
-def _usual_width(rows: list[_Row]) -> tuple[int, int]:
-    """How many of the rows have one number of cells, above 1, and that number."""
-    widths = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+def _most_common_width(rows: list[_SampleRow]) -> tuple[int, int]:
+    """Returns (number of rows, cells in each) for the commonest width above 1, or (0, 0)."""
+    counts = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return max(((count, width) for width, count in counts.items()), default=(0, 0))
 
 
-def _delimiter(text: str, path: str, dialect: Dialect, known: Collection[str]) -> str:
-    """What cuts the first rows most evenly. Under a lone name, each line is one cell."""
-    rows = {each: _first_rows(text, each, quotes=each != "\t") for each in _DELIMITERS}
-    best = max(_DELIMITERS, key=lambda each: _usual_width(rows[each]))
-    if path.lower().endswith(".tsv") and _usual_width(rows["\t"])[0] > len(rows["\t"]) / 2:
+def _guess_delimiter(text: str, path: str, dialect: Dialect, known_names: Collection[str]) -> str:
+    """Returns the delimiter that splits the first rows most evenly, or `_NO_DELIMITER`."""
+    samples = {
+        delimiter: _sample_rows(text, delimiter, is_quoted=delimiter != "\t")
+        for delimiter in _DELIMITERS
+    }
+    best = max(_DELIMITERS, key=lambda delimiter: _most_common_width(samples[delimiter]))
+    even_rows_with_tabs, _ = _most_common_width(samples["\t"])
+    if path.lower().endswith(".tsv") and even_rows_with_tabs > len(samples["\t"]) / 2:
         best = "\t"
-    first = rows[best][0].cells if rows[best] else []
+
+    # What remains is to tell a table from one column of text that happens to contain `best`.
     if isinstance(dialect.header, list | tuple):
         return best if len(dialect.header) > 1 else _NO_DELIMITER
-    if len(first) == 1 and (dialect.header is True or first[0].strip().lower() in known):
+    rows = samples[best]
+    first_cells = rows[0].cells if rows else []
+    if len(first_cells) > 1:
+        return best
+    if first_cells and (dialect.header is True or first_cells[0].strip().lower() in known_names):
         return _NO_DELIMITER
-    return (
-        best
-        if _usual_width(rows[best])[0] > len(rows[best]) / 3 or len(first) > 1
-        else _NO_DELIMITER
-    )
+    even_rows, _ = _most_common_width(rows)  # The first row may be a title above the table.
+    return best if even_rows > len(rows) / 3 else _NO_DELIMITER
 
 
-def _is_quoted(text: str, delimiter: str, path: str) -> bool:
-    """A CSV is. Other text is only if every quote is where a program would have put it."""
-    if '"' not in text or delimiter in ",;":
-        return '"' in text
-    ends = re.escape(delimiter) + r"\r\n"
-    if not re.fullmatch(rf'(?:(?:{_QUOTED}|[^"{ends}]*+)(?:[{ends}]|\Z))*+', text):
+def _guess_quoting(text: str, delimiter: str, path: str) -> bool:
+    """Returns whether quotes enclose cells, as opposed to being part of their text.
+
+    With commas and semicolons they always do. Otherwise they do only if every quote is where a
+    program would have put it.
+    """
+    if '"' not in text:
         return False
-    cells = [match[0][1:-1] for match in re.finditer(_QUOTED, text)]
-    if delimiter != _NO_DELIMITER and any(re.search(_LINE_END, cell) for cell in cells):
+    if delimiter in ",;":
+        return True
+    separators = re.escape(delimiter) + r"\r\n"
+    well_quoted = rf'(?:(?:{_QUOTED_CELL}|[^"{separators}]*+)(?:[{separators}]|\Z))*+'
+    if not re.fullmatch(well_quoted, text):
+        return False
+
+    quoted_cells = [match[0][1:-1] for match in re.finditer(_QUOTED_CELL, text)]
+    if delimiter != _NO_DELIMITER and any(re.search(_LINE_END, cell) for cell in quoted_cells):
         widths = {line.count(delimiter) for line in re.split(_LINE_END, text) if line.strip()}
         if len(widths) == 1:
             raise ValueError(
                 f"{path}: a quote spans lines that are also rows as they stand. Give quoting=True "
                 "or quoting=False."
             )
-    is_csv = path.lower().endswith(".csv")
-    return is_csv or text.lstrip().startswith('"') or any(re.search(f'["{ends}]', c) for c in cells)
+    if path.lower().endswith(".csv") or text.lstrip().startswith('"'):
+        return True
+    # A program that does not quote every cell quotes only those that need it.
+    return any(re.search(f'["{separators}]', cell) for cell in quoted_cells)
 
 
 def _require_closed_quotes(text: str, delimiter: str, path: str) -> None:
-    ends = re.escape(delimiter) + r"\r\n"
-    sound = re.match(rf'(?:(?:{_QUOTED} *|(?!")[^{ends}]*+)(?:[{ends}]|\Z))*+', text)
-    if sound and sound.end() < len(text):
-        line = len(re.findall(_LINE_END, text[: sound.end()])) + 1
+    """Raises for a stray opening quote, which would silently swallow the rows after it."""
+    separators = re.escape(delimiter) + r"\r\n"
+    valid_cell = rf'(?:{_QUOTED_CELL} *|(?!")[^{separators}]*+)'
+    valid_prefix = re.match(rf"(?:{valid_cell}(?:[{separators}]|\Z))*+", text)
+    if valid_prefix and valid_prefix.end() < len(text):
+        line = len(re.findall(_LINE_END, valid_prefix[0])) + 1
         raise ValueError(
-            f"{path}, line {line}: a quote opens a cell, and does not close at its end. Mend it, "
+            f"{path}, line {line}: a quote opens a cell, and does not close at its end. Fix it, "
             "or give quoting=False to read quotes as they are typed."
         )
 
 
-def _header(rows: list[_Row], given: Any, known: Collection[str], path: str) -> _Row:
-    if given is False or isinstance(given, list | tuple):
-        return _Row(0, 0, list(given or (f"f{n}" for n in range(len(rows[0].cells)))))
-    if given is not None:
-        for row in (row for row in rows if row.line >= given):
+def _select_header(
+    rows: list[_SampleRow], header: bool | int | Sequence[str], path: str
+) -> _SampleRow:
+    """Returns the header that the user asked for. Given names stand before the first line."""
+    if header is False or not isinstance(header, int):
+        names = list(header or ()) or [f"f{column}" for column in range(len(rows[0].cells))]
+        return _SampleRow(line=0, end=0, cells=names)
+    for row in rows:
+        if row.line >= header:  # True counts as line 1.
             return row
-        raise ValueError(f"{path}: header={given} is not among its first {_SAMPLE_ROWS} rows.")
-    width = _usual_width(rows)[1]
-    wide = (row for row in rows if len(row.cells) >= width and "".join(row.cells[1:]).strip())
-    header = next(wide, rows[0])
-    names, (*above, _) = [cell.strip() for cell in header.cells], rows[: rows.index(header) + 1]
-    below = [[cell.strip() for cell in row.cells] for row in rows[len(above) + 1 :]]
-    is_known = any(name.lower() in known for name in names)
-    is_proven = is_known or any(_is_value(cell) for row in below for cell in row)
-    comes_again = any(name and name == cell for row in below for name, cell in zip(names, row))
-    is_data = any(map(_is_value, names)) or comes_again or any(n.count(" ") > 4 for n in names)
-    touches_title = above and above[-1].line + 1 == header.line and len(above[-1].cells) < width
-    if (is_data and not is_known) or (touches_title and not is_proven):
+    raise ValueError(f"{path}: header={header} is not among its first {_SAMPLE_ROWS} rows.")
+
+
+def _guess_header(rows: list[_SampleRow], known_names: Collection[str], path: str) -> _SampleRow:
+    """Returns the first row of full width, which skips any title. Raises if it may be data."""
+    _, width = _most_common_width(rows)
+    full_rows = (row for row in rows if len(row.cells) >= width and "".join(row.cells[1:]).strip())
+    header = next(full_rows, rows[0])
+    names = [cell.strip() for cell in header.cells]
+    if any(name.lower() in known_names for name in names):
+        return header
+
+    position = rows.index(header)
+    rows_below = [[cell.strip() for cell in row.cells] for row in rows[position + 1 :]]
+    looks_like_data = (
+        any(map(_is_value, names))
+        or any(name and name == cell for row in rows_below for name, cell in zip(names, row))
+        or any(name.count(" ") > _MAX_SPACES_IN_NAME for name in names)
+    )
+    # What was skipped as a title may be the header of one column of text with delimiters in it.
+    follows_title = False
+    if position > 0:
+        previous = rows[position - 1]
+        follows_title = previous.line + 1 == header.line and len(previous.cells) < width
+    has_values_below = any(_is_value(cell) for row in rows_below for cell in row)
+    if looks_like_data or (follows_title and not has_values_below):
         raise ValueError(
             f"{path}, line {header.line}: {names} may be data, and no header. Give header=, with "
             "the header's line number or the columns' names; for one column, header=True."
@@ -206,22 +331,19 @@ def _header(rows: list[_Row], given: Any, known: Collection[str], path: str) -> 
 
 
 def _is_value(cell: str) -> bool:
-    return bool(re.fullmatch(NUMBER, cell.replace(",", "."))) or is_image(cell) or "://" in cell
+    """Returns whether a cell is a number, an image's name or a URL, and so no column's name."""
+    is_number = re.fullmatch(NUMBER_PATTERN, cell.replace(",", ".")) is not None
+    return is_number or is_image(cell) or "://" in cell
 
 
-def _lines(text: str, header: _Row, delimiter: str, quotes: bool) -> Iterator[tuple[int, str]]:
-    """Each row below the header with its line number. It is slow, and for errors."""
-    cell = rf"(?:{_QUOTED})?" * quotes + rf"[^{re.escape(delimiter)}\r\n]*+"
-    row = re.compile(rf"({cell}(?:{re.escape(delimiter)}{cell})*+)(?:{_LINE_END}|\Z)")
-    line = header.line + 1
-    for match in row.finditer(text, header.end):
-        if match[1].replace(delimiter, "").replace('""', "").strip():
-            yield line, match[1]
-        line += len(re.findall(_LINE_END, match[0]))
-
-
-def _ends_in_totals(columns: list[Any]) -> bool:
-    last = [cell for column in columns for cell in column[-1:].to_pylist() if cell]
-    is_named = last and re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", last[0])
-    is_alone = is_named and all(pc.sum(pc.equal(c, last[0])).as_py() < 2 for c in columns)
-    return bool(is_alone) and len(last) > 1 and all(map(_is_value, last[1:]))
+def _ends_in_totals(columns: list[ArrowColumn]) -> bool:
+    """Returns whether the last row is a word such as "Total", followed only by values."""
+    last_cells = [cell for column in columns for cell in column[-1:].to_pylist() if cell]
+    if len(last_cells) < 2:
+        return False
+    word, *others = last_cells
+    if not re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", word):
+        return False
+    # A word that a column has more than once is ordinary data, such as a class name.
+    is_repeated = any(pc.sum(pc.equal(column, word)).as_py() > 1 for column in columns)
+    return not is_repeated and all(map(_is_value, others))

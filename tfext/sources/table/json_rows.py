@@ -1,50 +1,63 @@
-"""JSON objects, one a line or in one array, as columns."""
+"""Parses a file of JSON objects, one on each line or all in one array, into columns.
+
+Python's parser is used because Arrow's misplaces the values of a list that starts with null.
+"""
 
 import functools
 import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from tfext import storage
-from tfext.sources.table.cells import Part, blaming
+from tfext.sources.table.cells import TableChunk, explain_arrow_errors
 
-_ROWS_AT_ONCE = 2**16  # As Python's objects, all of them would take gigabytes.
+_ROWS_PER_CHUNK = 2**16  # As Python objects, all the rows of a large file would take gigabytes.
+_NON_SPACE = re.compile(r"\S")
 
 
-def read(path: str, is_wanted: Callable[[str], bool]) -> Iterator[Part]:
-    """Arrow's own parser misplaces the values of a list that starts with null."""
-    rows = _rows(storage.read_text(path), path)
-    while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
-        places, objects = zip(*chunk)
-        for row in (row for row, each in enumerate(objects) if not isinstance(each, dict)):
-            raise ValueError(f"{_where(path, places, row)}: a row must be a JSON object.")
+def read(path: str, is_wanted: Callable[[str], bool]) -> Iterator[TableChunk]:
+    """Yields the file's rows in chunks, with the columns whose names `is_wanted` accepts."""
+    text = storage.read_text(path)
+    is_array = re.match(r"\s*\[", text) is not None
+    location_prefix = f"{path}, item" if is_array else f"{path}, line"
+    numbered_rows = _parse_rows(text, path, is_array)
+    while batch := list(itertools.islice(numbered_rows, _ROWS_PER_CHUNK)):
+        numbers, rows = zip(*batch)
+        locate_row = functools.partial(_locate_row, location_prefix, numbers)
+        for index, row in enumerate(rows):
+            if not isinstance(row, dict):
+                raise ValueError(f"{locate_row(index)}: a row must be a JSON object.")
+
+        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
         columns = {}
-        for key in filter(is_wanted, dict.fromkeys(itertools.chain.from_iterable(objects))):
-            with blaming(path, key):
-                columns[key] = pa.array([each.get(key) for each in objects])
-        yield Part(columns, functools.partial(_where, path, places), len(chunk))
+        for key in filter(is_wanted, keys):
+            with explain_arrow_errors(path, key):
+                columns[key] = pa.array([row.get(key) for row in rows])
+        yield TableChunk(columns, locate_row, len(rows))
 
 
-def _where(path: str, places: Sequence[int], row: int) -> str:
-    return f"{path}, {'line' if places[row] > 0 else 'item'} {abs(places[row])}"
+def _locate_row(prefix: str, numbers: Sequence[int], row: int) -> str:
+    return f"{prefix} {numbers[row]}"
 
 
-def _rows(text: str, path: str) -> Iterator[tuple[int, Any]]:
-    """Each with its line, or in an array with minus its number."""
-    decoder, space, at, line = json.JSONDecoder(), re.compile(r"\s*"), 0, 1
+def _parse_rows(text: str, path: str, is_array: bool) -> Iterator[tuple[int, object]]:
+    """Yields each row with its index in the array, or else with the line on which it starts."""
+    decoder = json.JSONDecoder()
+    offset = 0
+    line = 1
     try:
-        if re.match(r"\s*\[", text):
-            yield from zip(itertools.count(0, -1), json.loads(text))
+        if is_array:
+            yield from enumerate(json.loads(text))
             return
-        while (start := space.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-            line += text.count("\n", at, start)
-            row, at = decoder.raw_decode(text, start)
+        while first_character := _NON_SPACE.search(text, offset):
+            start = first_character.start()
+            line += text.count("\n", offset, start)
+            row, offset = decoder.raw_decode(text, start)
             yield line, row
-            line += text.count("\n", start, at)
+            line += text.count("\n", start, offset)  # An object may span several lines.
     except RecursionError:
         raise ValueError(f"{path}, line {line}: its JSON is nested too deeply.") from None
     except json.JSONDecodeError as error:

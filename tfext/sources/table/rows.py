@@ -1,8 +1,6 @@
-"""Rows of a CSV, TSV, JSON, JSONL or Parquet file, or of a dict of columns."""
+"""`Table`, the source for CSV, TSV, JSON, JSONL and Parquet files, and for a dict of columns."""
 
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -10,100 +8,133 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import join
 from tfext.engine.fields import Example
-from tfext.sources import hugging_face
 from tfext.sources.listed import ABSOLUTE, Listed
 from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
+from tfext.sources.table.cells import FillValue
 from tfext.sources.table.delimited import Dialect
 
-_TYPES = (None, "string", "bool", "int32", "int64", "float32", "float64")
+_COLUMN_TYPES = (None, "string", "bool", "int32", "int64", "float32", "float64")
+_ESTIMATED_CELL_BYTES = 64
 
 
 class Table(Listed):
-    """Each column is a field.
+    """A source with a record for each row of a table, and a field for each column.
+
+    It reads CSV, TSV, JSON, JSONL and Parquet files. For example,
+    `Table("photos.csv", files={"image": "path"})` gives the columns of that file, and as `image`
+    the bytes of the file that the column `path` names.
+
+    The columns are held in memory, except for Parquet's columns of file contents. Nested objects
+    get keys such as `objects/bbox`. Where a file can be read in two ways, the result is an error
+    that names the line and the argument that settles it.
 
     Args:
-      rows: A file, a pattern, a folder or a list of them; or a dict of columns.
-      files: For each field that is a file's bytes, the column of its paths or URLs, as in
-        {"image": "file_name"}. They are relative to the table.
-      columns: The only ones to read: a list, or a dict with the type of each, such as "string",
-        "int64" or "float64", or None to infer it.
-      header: Of a CSV or TSV: its line number, or True for the first row. For a file without one,
-        the columns' names, or False for those in `columns`, or else f0, f1 and so on.
-      delimiter: By default the one of tab, semicolon, comma and | that cuts the rows evenly.
-      quoting: Whether quotes enclose cells. By default they do in a CSV, and in a TSV if every
-        quote in it is where a program would have put it.
-      fill: For empty cells, and words among numbers: one value, or a dict of them by column.
+      rows: A file, a pattern, a folder or a list of them; or a dict of columns of one length.
+      files: Maps each field that should hold a file's bytes to the column with the paths or URLs,
+        as in {"image": "file_name"}. Relative paths start at the table's folder.
+      columns: The columns to read, by default all. It is a list of names, or a dict from names to
+        types: "string", "bool", "int32", "int64", "float32", "float64", or None to infer one.
+      header: For a CSV or TSV, the line number of its header, or True for the first row. For a
+        file without a header, the columns' names; or False, which takes the names in `columns`,
+        or else f0, f1 and so on. By default the header is detected.
+      delimiter: The character between cells. By default it is whichever of tab, semicolon, comma
+        and | splits the first rows most evenly.
+      quoting: Whether quotes enclose cells, or are part of the text. By default they enclose cells
+        in a CSV, and in a TSV if every quote is where a program would have put it.
+      fill: The value for empty cells, and for words in a column of numbers. It is one value, or a
+        dict with a value for each of some columns.
     """
 
     never_throws = True
 
     def __init__(
         self,
-        rows: Any,
+        rows: arrow.TableInput,
         *,
         files: Mapping[str, str] | None = None,
         columns: Sequence[str] | Mapping[str, str | None] | None = None,
         header: bool | int | Sequence[str] | None = None,
         delimiter: str | None = None,
         quoting: bool | None = None,
-        fill: Any = None,
+        fill: FillValue | Mapping[str, FillValue] | None = None,
     ) -> None:
-        if not isinstance(files or {}, Mapping):
-            example = '{"image": "file_name"}'
-            raise TypeError(
-                f"files must map fields to columns, as in {example}: {arguments.short_repr(files)}."
-            )
-        named = {key: arguments.text("each of files", name) for key, name in (files or {}).items()}
-        types = None if columns is None else _types(columns)
-        dialect = Dialect(list(types) if header is False and types else header, delimiter, quoting)
-        table = arrow.read(rows, set(named.values()), arrow.Options(types, fill, dialect))
-        root = os.path.dirname(table.paths[0]) if table.paths else ""
-        paths = {key: _spelled(table.columns[name], root) for key, name in named.items()}
-        self._name, self._blobs = table.name, table.blobs
-        self.roles, self.class_names, facts, _ = hugging_face.described(table.features)
-        super().__init__(table.columns, paths, root, encoded_images=None, **facts)
+        path_columns = _check_files(files or {})
+        column_types = None if columns is None else _check_columns(columns)
+        if header is False and column_types:
+            header = list(column_types)
+        options = arrow.TableOptions(column_types, fill, Dialect(header, delimiter, quoting))
+        table = arrow.read(rows, set(path_columns.values()), options)
+
+        self._table_name = table.name
+        self._blobs = table.blobs
+        self.roles = table.features.roles
+        self.class_names = table.features.class_names
+        paths = {
+            key: _escape_relative_paths(table.columns[column], table.folder)
+            for key, column in path_columns.items()
+        }
+        super().__init__(
+            table.columns,
+            paths,
+            table.folder,
+            encoded_images=None,
+            supervised_keys=table.features.supervised_keys,
+            labels=table.features.label_keys,
+        )
         if self._blobs:
-            self.facts = self.facts.replace(**self._blobs.facts)
+            self.facts = self.facts.replace(
+                runs=self._blobs.row_group_bounds, record_bytes=self._blobs.record_bytes
+            )
         elif not paths:
-            self.facts = self.facts.replace(record_bytes=64 * len(table.columns))
+            self.facts = self.facts.replace(record_bytes=_ESTIMATED_CELL_BYTES * len(table.columns))
 
     def __len__(self) -> int:
-        return self._blobs.count if self._blobs else super().__len__()
+        return self._blobs.num_rows if self._blobs else super().__len__()
 
     def __repr__(self) -> str:
-        return f"<tfext.Table {self._name}>"
+        return f"<tfext.Table {self._table_name}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        rows = join(f"{self._name}, record ", records, axes=1)
-        return rows + ", " + super().name(records) if self._paths else rows
+        names = join(f"{self._table_name}, record ", records, axes=1)
+        if self._paths:
+            return names + ", " + super().name(records)
+        return names
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         blobs = self._blobs.read(records, context) if self._blobs else {}
         return super().read(records, context) | blobs
 
 
-def _types(columns: Any) -> dict[str, str | None]:
-    if not isinstance(columns, Mapping | list | tuple):
+def _check_files(files: object) -> dict[str, str]:
+    """Validates the argument `files`, and returns it as a dict."""
+    if not isinstance(files, Mapping):
+        example = '{"image": "file_name"}'
+        raise TypeError(
+            f"files must map fields to columns, as in {example}: {arguments.short_repr(files)}."
+        )
+    return {key: arguments.text("each of files", column) for key, column in files.items()}
+
+
+def _check_columns(columns: object) -> dict[str, str | None]:
+    """Validates the argument `columns`, and returns each column's type, or None to infer it."""
+    if isinstance(columns, list | tuple):
+        columns = dict.fromkeys(columns)
+    if not isinstance(columns, Mapping):
         raise TypeError(f"columns must be a list or a dict, not {arguments.short_repr(columns)}.")
-    stated = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
-    return {
-        arguments.text("each of columns", name): arguments.one_of(
-            f"the type of {name}", kind, _TYPES
-        )
-        for name, kind in stated.items()
-    }
+    for name, dtype in columns.items():
+        arguments.text("each of columns", name)
+        arguments.one_of(f"the type of {name}", dtype, _COLUMN_TYPES)
+    return dict(columns)
 
 
-def _spelled(paths: tf.Tensor, root: str) -> tf.Tensor:
-    """In a web address, some characters of a file's name would mean something else."""
-    spelled = paths
-    for character in (each for each in "%?#" if storage.spelled(root, each) != each):
-        spelled = tf.strings.regex_replace(
-            spelled, f"[{character}]", storage.spelled(root, character)
-        )
-    return (
-        paths
-        if spelled is paths
-        else tf.where(tf.strings.regex_full_match(paths, ABSOLUTE), paths, spelled)
-    )
+def _escape_relative_paths(paths: tf.Tensor, folder: str) -> tf.Tensor:
+    """For a folder on a web server, escapes the characters that have a meaning in a URL."""
+    escaped = paths
+    for character in "%?#":  # "%" goes first, because the other two are escaped with it.
+        replacement = storage.spelled(folder, character)
+        if replacement != character:
+            escaped = tf.strings.regex_replace(escaped, f"[{character}]", replacement)
+    if escaped is paths:
+        return paths
+    return tf.where(tf.strings.regex_full_match(paths, ABSOLUTE), paths, escaped)
