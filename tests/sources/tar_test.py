@@ -1,4 +1,4 @@
-"""WebDataset shards."""
+"""Tests of `tfext.Tar`, which reads WebDataset shards."""
 
 import io
 import json
@@ -13,18 +13,22 @@ from tests import support
 PNG = support.encode(support.noise(4, 6), "PNG")
 
 
-def tar(files, **options):
-    files = files.items() if isinstance(files, dict) else [(name, name.encode()) for name in files]
-    return tfext.Tar(support.write_tar(support.folder() / "a.tar", files), **options)
+def make_tar(files, **options):
+    """Opens a tar of a dict of contents, or of a list of names that are their own contents."""
+    if not isinstance(files, dict):
+        files = {name: name.encode() for name in files}
+    return tfext.Tar(support.write_tar(support.folder() / "a.tar", files.items()), **options)
 
 
-def stored(source, **options):
+def read_rows(source, **options):
+    """Returns every record as it is stored, without decoding."""
     return support.rows(tfext.load(source, preprocess=None, **options))
 
 
-def npy(array):
-    np.save(content := io.BytesIO(), array)
-    return content.getvalue()
+def encode_npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
 
 
 class TarTest(support.TestCase):
@@ -40,9 +44,9 @@ class TarTest(support.TestCase):
             "x" * 120 + ".cls": b"-1",
         }
         with self.assertRaisesRegex(ValueError, 'xxx: it has no file for "seg.png".*unpaired='):
-            tar(files)
-        self.assertLen(tar(files, unpaired="drop"), 1)
-        first, second = stored(tar(files, unpaired="keep"))
+            make_tar(files)
+        self.assertLen(make_tar(files, unpaired="drop"), 1)
+        first, second = read_rows(make_tar(files, unpaired="keep"))
         expected = {"key": b"./v1.0/a", "image": b"photo", "seg.png": b"map", "label": 7}
         self.assertEqual(first, expected | {"text": "café".encode()})
         self.assertEqual((second["image"], second["label"], second["text"]), (b"other", -1, b""))
@@ -53,44 +57,46 @@ class TarTest(support.TestCase):
             ["README.md", "0.jpg", "0.txt", "LICENSE.txt", "license.jpg", "license.txt"],
             ["0", "license"],
         ),
-        ([f"{k}.{end}" for k in ("a.1", "b.2") for end in ("jpg", "txt")], ["a.1", "b.2"]),
+        (
+            [f"{key}.{extension}" for key in ("a.1", "b.2") for extension in ("jpg", "txt")],
+            ["a.1", "b.2"],
+        ),
         (["a.jpg", "a.txt", "b.rf.1.jpg", "b.rf.1.txt"], ["a", "b.rf.1"]),
         (
-            [f"cat.{n}.{end}" for end in ("jpg", "txt") for n in range(99)],
+            [f"cat.{n}.{extension}" for extension in ("jpg", "txt") for n in range(99)],
             [f"cat.{n}" for n in range(99)],
         ),
     )
-    def test_records_are_whole(self, names, keys):
-        expected = [{"key": k, "image": f"{k}.jpg", "text": f"{k}.txt"} for k in keys]
-        found = [{key: value.decode() for key, value in row.items()} for row in stored(tar(names))]
+    def test_members_are_grouped_so_that_records_are_complete(self, names, keys):
+        expected = [{"key": key, "image": f"{key}.jpg", "text": f"{key}.txt"} for key in keys]
+        rows = read_rows(make_tar(names))
+        found = [{key: value.decode() for key, value in row.items()} for row in rows]
         self.assertEqual(found, expected)
 
     @parameterized.parameters(True, False)
     def test_members_are_typed_by_their_last_extension(self, native):
         files = {}
         for n in range(2):
-            notes = {
-                "key": "x",
+            metadata = {
+                "key": "x",  # It must not replace the record's own key.
                 "caption": "é" * n,
                 "score": 0.1 + n,
                 "n": n,
                 "size": {"w": [n] * n},
+                "objects": [{"bbox": [1, 2, 3, 4]}] * (n + 1),
             }
-            notes["objects"] = [{"bbox": [1, 2, 3, 4]}] * (n + 1)
             files |= {
                 f"{n}.input.png": PNG,
                 f"{n}.label.cls": b"3",
-                f"{n}.json": json.dumps(notes).encode(),
-            }
-            files |= {
-                f"{n}.depth.npy": npy(np.full((2, 5 + n), n, np.float16)),
+                f"{n}.json": json.dumps(metadata).encode(),
+                f"{n}.depth.npy": encode_npy(np.full((2, 5 + n), n, np.float16)),
                 f"{n}.mask.png": PNG,
             }
-        dataset = tfext.load(tar(files), native=native)
+        dataset = tfext.load(make_tar(files), native=native)
         self.assertEqual(b"PyFunc" in support.graph_of(dataset), not native)
         row = support.rows(dataset)[1]
         self.assertEqual(
-            [row[k] for k in ("key", "label", "caption", "score", "n")],
+            [row[key] for key in ("key", "label", "caption", "score", "n")],
             [b"1", 3, "é".encode(), 1.1, 1],
         )
         self.assertSame(
@@ -101,23 +107,23 @@ class TarTest(support.TestCase):
         )
         self.assertEqual((row["image"].shape, row["depth.npy"].dtype), ((4, 6, 3), np.float16))
 
-    def test_a_json_that_does_not_fit_the_first(self):
+    def test_a_json_that_does_not_fit_the_inferred_types_is_named(self):
         files = {f"{n}.json": json.dumps({"n": n if n < 50 else "x"}).encode() for n in range(51)}
         with self.assertFails("a.tar, 50: .*but int64 of rank 0.*parse=False"):
-            stored(tar(files))
-        self.assertLen(stored(tar(files), on_error="skip"), 50)
-        self.assertLen(stored(tar(files, parse=False)), 51)
+            read_rows(make_tar(files))
+        self.assertLen(read_rows(make_tar(files), on_error="skip"), 50)
+        self.assertLen(read_rows(make_tar(files, parse=False)), 51)
 
-    def test_two_that_could_be_the_image(self):
+    def test_two_members_that_could_be_the_image(self):
         with self.assertRaisesRegex(ValueError, 'b: it has no file for "seg.png"'):
-            tar(["a.jpg", "a.seg.png", "b.jpg", "c.jpg"])
+            make_tar(["a.jpg", "a.seg.png", "b.jpg", "c.jpg"])
         for names in (["a.webp", "a.png"], ["a.left.jpg", "a.right.jpg"]):
             with self.assertRaisesRegex(ValueError, 'could be "image".*fields='):
-                tar(names)
-        (row,) = stored(tar(["a.webp", "a.png"], fields={"mask": "png"}))
+                make_tar(names)
+        (row,) = read_rows(make_tar(["a.webp", "a.png"], fields={"mask": "png"}))
         self.assertEqual((row["image"], row["mask"]), (b"a.webp", b"a.png"))
 
-    def test_img2datasets_folder_a_range_and_a_rewritten_shard(self):
+    def test_an_img2dataset_folder_a_range_and_a_rewritten_shard(self):
         root = support.tree({"00000.parquet": b"x", "00000_stats.json": b"{}"})
         for shard in range(3):
             support.write_tar(
@@ -132,7 +138,7 @@ class TarTest(support.TestCase):
         path = support.write_tar(
             support.folder() / "a.tar", [("a.jpg", bytes(999)), ("b.jpg", b"x")]
         )
-        for length in (1536, 700):
+        for length in (1536, 700):  # Between the two members, and within the first.
             os.truncate(path, length)
             with self.assertRaisesRegex(ValueError, "a.tar: not a tar file, or a truncated one"):
                 tfext.Tar(path)

@@ -1,8 +1,13 @@
-"""Which members of tar files make a record, and which field each is."""
+"""Groups the members of tar files into records, and decides which field each member is.
+
+A member's name is a key and an extension: "cats/001.seg.png" has the key "cats/001" and the
+extension "seg.png". Members with the same key are one record, and each extension is a field.
+Names are handled as Arrow arrays, because a dataset may have millions of them.
+"""
 
 import collections
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,138 +16,260 @@ import pyarrow.compute as pc
 from tfext.sources.image_formats import is_image, names_a_map
 from tfext.sources.index import Index
 
-_FIRST_DOT = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<end>[^/]*)$"
-_LAST_DOT = r"(?s)^(?P<key>(?:.*/)?[^./][^/]*)\.(?P<end>[^./]*)$"
-_STRAY = r"(?i)(^|/)(__macosx/|@eadir/|thumbs\.db$|desktop\.ini$)|^__[^/]*__(/|$)"
-_NOTE = r"(?i)(^|/)(readme|licen[cs]e|notice|changelog|citation|metadata|sha\d*sums)$"
-_KINDS = {"txt": "text", "text": "text", "cls": "label", "json": "json", "npy": "npy"}
-_MAX_ENDS = 64
+ContentType = Literal["image", "text", "label", "json", "npy", "bytes"]
+
+MISSING = -1  # In place of a member's number, for a record that lacks the member.
+
+_SPLIT_AT_FIRST_DOT = r"(?s)^(?P<key>(?:.*/)?[^./]+)\.(?P<extension>[^/]*)$"
+_SPLIT_AT_LAST_DOT = r"(?s)^(?P<key>(?:.*/)?[^./][^/]*)\.(?P<extension>[^./]*)$"
+_SYSTEM_FILE = r"(?i)(^|/)(__macosx/|@eadir/|thumbs\.db$|desktop\.ini$)|^__[^/]*__(/|$)"
+_DOCUMENT_KEY = r"(?i)(^|/)(readme|licen[cs]e|notice|changelog|citation|metadata|sha\d*sums)$"
+_CONTENT_TYPES: Mapping[str, ContentType] = {
+    "txt": "text",
+    "text": "text",
+    "cls": "label",
+    "json": "json",
+    "npy": "npy",
+}
+_MAX_EXTENSIONS = 64
 
 
-class Grouped(NamedTuple):
-    keys: np.ndarray
-    members: dict[str, np.ndarray]  # By ending and then by field: each record's member, or -1.
+class _GroupingRule(NamedTuple):
+    name_pattern: str  # Splits a name into its key and extension.
+    any_order: bool  # Whether a record's members may lie apart.
 
 
-def kind_of(end: str) -> str:
-    """By the last extension, as in WebDataset."""
-    return "image" if is_image(f".{end}") else _KINDS.get(end.rpartition(".")[2], "bytes")
+_RULES = (
+    _GroupingRule(_SPLIT_AT_FIRST_DOT, any_order=False),  # WebDataset's own rule.
+    _GroupingRule(_SPLIT_AT_FIRST_DOT, any_order=True),
+    _GroupingRule(_SPLIT_AT_LAST_DOT, any_order=True),  # For keys with dots, as in cat.1.jpg.
+)
 
 
-def grouped(
-    indexes: Sequence[Index], named: Mapping[str, str]
-) -> tuple[list[Grouped], dict[str, str]]:
-    """Each file's records, and the kind of each field. `named` gives some endings their fields.
+class ShardRecords(NamedTuple):
+    """The records of one tar file.
 
-    WebDataset's rule goes first. If it gives no whole records, members may lie in any order, and
-    then a key may have dots.
+    Attributes:
+      keys: The key of each record, as bytes.
+      members: For each field, the number of each record's member in the index, or `MISSING`.
+        Until the fields have been named, it has an entry for each extension instead.
     """
-    outcomes: list[Any] = []
-    dots_name_fields = False
-    for pattern, anywhere in [(_FIRST_DOT, False), (_FIRST_DOT, True), (_LAST_DOT, True)]:
-        if pattern == _LAST_DOT and dots_name_fields:
+
+    keys: np.ndarray
+    members: dict[str, np.ndarray]
+
+
+class Grouping(NamedTuple):
+    """The records of all the tar files, and what each field holds."""
+
+    shards: list[ShardRecords]
+    content_types: dict[str, ContentType]
+
+
+def group_members(indexes: Sequence[Index], user_fields: Mapping[str, str]) -> Grouping:
+    """Groups the members by the first rule under which no record lacks a field.
+
+    If there is no such rule, the one with the fewest missing members is used. If every rule fails,
+    the first one's error is raised.
+
+    Args:
+      indexes: The index of each tar file.
+      user_fields: The field for each extension that the user has named.
+    """
+    candidates = []
+    errors = []
+    has_dotted_fields = False
+    for rule in _RULES:
+        # Splitting at the last dot would tear a.seg.png from a.jpg.
+        if rule.name_pattern == _SPLIT_AT_LAST_DOT and has_dotted_fields:
             break
         try:
-            groups = [_by_ending(index, pattern, anywhere) for index in indexes]
-            ends = {end for group in groups for end in group.members}
-            _require_few(ends, indexes[0].path)
-            dots_name_fields = any(map(_has_dotted_fields, groups))
-            fields = _fields(ends, named, indexes[0].path)
-            groups = [_by_field(g, fields, index.path) for g, index in zip(groups, indexes)]
+            shards = [_group_by_key(index, rule) for index in indexes]
+            extensions = {extension for shard in shards for extension in shard.members}
+            _require_few_extensions(len(extensions), indexes[0].path)
+            has_dotted_fields = any(map(_has_dotted_fields, shards))
+            fields = _name_fields(extensions, user_fields, indexes[0].path)
+            shards = [
+                _merge_into_fields(shard, fields, index.path)
+                for shard, index in zip(shards, indexes)
+            ]
         except ValueError as error:
-            outcomes.append((np.inf, error))
+            errors.append(error)
             continue
-        kinds = {field: kind_of(end) for end, field in fields.items()}
-        present = sum(int((each >= 0).sum()) for group in groups for each in group.members.values())
-        lacking = sum(len(group.keys) for group in groups) * len(kinds) - present
-        outcomes.append((lacking, (groups, kinds)))
-        if not lacking:
-            break
-    best = min(outcomes, key=lambda outcome: outcome[0])[1]
-    if isinstance(best, ValueError):
-        raise best
-    return best
+        content_types = {field: _content_type(extension) for extension, field in fields.items()}
+        grouping = Grouping(shards, content_types)
+        if _count_missing(grouping) == 0:
+            return grouping
+        candidates.append(grouping)
+    if not candidates:
+        raise errors[0]
+    return min(candidates, key=_count_missing)
 
 
-def _by_ending(index: Index, pattern: str, anywhere: bool) -> Grouped:
-    data, bounds = index.arrays["names"], index.arrays["name_bounds"]
-    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    names = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
-    parts = pc.extract_regex(names, pattern)
-    is_kept = np.array(pc.and_not(parts.is_valid(), pc.match_substring_regex(names, _STRAY)))
-    keys = parts.field("key")
-    notes = np.flatnonzero(
-        is_kept & np.asarray(pc.match_substring_regex(keys, _NOTE).fill_null(False))
+def _content_type(extension: str) -> ContentType:
+    """Returns what a member holds. As in WebDataset, only the last part of an extension counts."""
+    if is_image(f".{extension}"):
+        return "image"
+    return _CONTENT_TYPES.get(extension.rpartition(".")[2], "bytes")
+
+
+def _count_missing(grouping: Grouping) -> int:
+    num_records = sum(len(shard.keys) for shard in grouping.shards)
+    num_present = sum(
+        int((members != MISSING).sum())
+        for shard in grouping.shards
+        for members in shard.members.values()
     )
-    counts = collections.Counter(own := keys.take(notes).to_pylist())
-    ends = parts.field("end").take(notes).to_pylist()
-    lone = [
-        counts[key] == 1 and kind_of(end.decode(errors="replace")) != "image"
-        for key, end in zip(own, ends)
-    ]
-    is_kept[notes[np.array(lone, bool)]] = False
-    members, (keys, ends) = np.flatnonzero(is_kept), parts.filter(is_kept).flatten()
-    if anywhere:
-        coded = keys.dictionary_encode()
-        keys, records = coded.dictionary, np.asarray(coded.indices)
-        if index.packing and np.any(np.diff(records) < 0):
-            raise ValueError(f"{index.path}: a record's files lie apart. Unpack it, or sort them.")
-    else:
-        is_first = np.r_[True, np.asarray(pc.not_equal(keys[1:], keys[:-1]))][: len(keys)]
-        keys, records = keys.filter(is_first), np.cumsum(is_first) - 1
-
-    ends, found = ends.dictionary_encode(), dict[str, np.ndarray]()
-    _require_few(spellings := ends.dictionary.to_pylist(), index.path)
-    for code, end in enumerate(each.decode(errors="replace").lower() for each in spellings):
-        own = np.flatnonzero(np.asarray(ends.indices) == code)
-        column = found.setdefault(end, np.full(len(keys), -1))
-        earlier, column[records[own]] = column[records[own]], members[own]
-        for twice in records[own][(earlier >= 0) | (column[records[own]] != members[own])]:
-            key = keys[twice].as_py().decode(errors="replace")
-            raise ValueError(f"{index.path}: {key}.{end} comes twice.")
-    return Grouped(np.asarray(keys), found)
+    return num_records * len(grouping.content_types) - num_present
 
 
-def _has_dotted_fields(group: Grouped) -> bool:
-    """Whether an ending such as seg.png is that of most records, or lies beside a plain one."""
-    dotted = [each >= 0 for end, each in group.members.items() if "." in end]
-    plain = [each >= 0 for end, each in group.members.items() if "." not in end]
-    is_usual = any(each.mean() > 0.5 for each in dotted)
-    return is_usual or bool(np.any(np.any(dotted, axis=0) & np.any(plain, axis=0)))
+def _group_by_key(index: Index, rule: _GroupingRule) -> ShardRecords:
+    """Returns the records of one file, with their members by extension in lower case."""
+    members, member_keys, extensions = _split_names(index, rule.name_pattern)
+    keys, records = _number_records(member_keys, rule.any_order)
+    if index.packing and np.any(np.diff(records) < 0):  # A compressed file cannot seek back.
+        raise ValueError(f"{index.path}: a record's files lie apart. Unpack it, or sort them.")
+
+    encoded = extensions.dictionary_encode()
+    _require_few_extensions(len(encoded.dictionary), index.path)
+    codes = np.asarray(encoded.indices)
+    members_by_extension: dict[str, np.ndarray] = {}
+    for code, spelling in enumerate(encoded.dictionary.to_pylist()):
+        extension = spelling.decode(errors="replace").lower()
+        column = members_by_extension.setdefault(extension, np.full(len(keys), MISSING))
+        selected = np.flatnonzero(codes == code)
+        rows = records[selected]
+        was_taken = column[rows] != MISSING  # By another spelling, as with a.JPG and a.jpg.
+        column[rows] = members[selected]
+        was_overwritten = column[rows] != members[selected]  # By a member of the same name.
+        duplicates = rows[was_taken | was_overwritten]
+        if len(duplicates):
+            key = keys[duplicates[0]].as_py().decode(errors="replace")
+            raise ValueError(f"{index.path}: {key}.{extension} comes twice.")
+    return ShardRecords(np.asarray(keys), members_by_extension)
 
 
-def _require_few(ends: Collection[Any], path: str) -> None:
-    if len(ends) > _MAX_ENDS:
-        raise ValueError(f"{path}: its files have over {_MAX_ENDS} endings, each a field.")
+def _split_names(index: Index, pattern: str) -> tuple[np.ndarray, pa.Array, pa.Array]:
+    """Returns the numbers, keys and extensions of the members that belong to records."""
+    offsets = index.arrays["name_bounds"]
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(index.arrays["names"])]
+    names = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    parts = pc.extract_regex(names, pattern)
+    is_kept = np.array(pc.and_not(parts.is_valid(), pc.match_substring_regex(names, _SYSTEM_FILE)))
+
+    # A lone README.md or LICENSE.txt is no record, but "license" may also be the key of a real one.
+    has_document_key = pc.match_substring_regex(parts.field("key"), _DOCUMENT_KEY).fill_null(False)
+    suspects = np.flatnonzero(is_kept & np.asarray(has_document_key))
+    suspect_keys = parts.field("key").take(suspects).to_pylist()
+    suspect_extensions = parts.field("extension").take(suspects).to_pylist()
+    counts = collections.Counter(suspect_keys)
+    for member, key, extension in zip(suspects, suspect_keys, suspect_extensions):
+        if counts[key] == 1 and _content_type(extension.decode(errors="replace")) != "image":
+            is_kept[member] = False
+
+    keys, extensions = parts.filter(is_kept).flatten()
+    return np.flatnonzero(is_kept), keys, extensions
 
 
-def _fields(ends: Collection[str], named: Mapping[str, str], path: str) -> dict[str, str]:
-    """By ending. A kind's name goes to its bare extension, or else to its only ending."""
-    fields = {end: end for end in ends}
-    for kind in {"image", "text", "label"} - {*named.values()}:
-        own = [end for end in ends if kind_of(end) == kind and end not in named]
-        stems = {end.rpartition(".")[0] for end in own if kind != "image" or not names_a_map(end)}
-        stems = (stems & {""}) or (stems & {kind}) or stems
-        if kind == "image" and len(stems) > 1 and not any(map(is_image, map(".{}".format, named))):
-            raise ValueError(_two_could_be(path, kind, sorted(own)))
-        fields |= {end: kind for end in own if stems == {end.rpartition(".")[0]}}
-    return fields | {end: field for end, field in named.items() if end in ends}
+def _number_records(member_keys: pa.Array, any_order: bool) -> tuple[pa.Array, np.ndarray]:
+    """Returns the key of each record, and for each member the number of its record."""
+    if any_order:
+        encoded = member_keys.dictionary_encode()
+        return encoded.dictionary, np.asarray(encoded.indices)
+    starts_record = np.ones(len(member_keys), bool)
+    starts_record[1:] = np.asarray(pc.not_equal(member_keys[1:], member_keys[:-1]))
+    return member_keys.filter(starts_record), np.cumsum(starts_record) - 1
 
 
-def _by_field(group: Grouped, fields: Mapping[str, str], path: str) -> Grouped:
-    """Records may differ in their image's format."""
-    merged: dict[str, np.ndarray] = {}
-    for end, members in group.members.items():
-        earlier = merged.get(fields[end], np.full(len(members), -1))
-        if np.any((earlier >= 0) & (members >= 0)):
-            ends = sorted(other for other in group.members if fields[other] == fields[end])
-            raise ValueError(_two_could_be(path, fields[end], ends))
-        merged[fields[end]] = np.maximum(earlier, members)
-    return Grouped(group.keys, merged)
+def _has_dotted_fields(shard: ShardRecords) -> bool:
+    """Returns whether extensions such as "seg.png" are real fields, and not the ends of keys.
+
+    They are if most records have one of them, or if any record has both one and a plain extension.
+    """
+    dotted = []
+    plain = []
+    for extension, members in shard.members.items():
+        is_present = members != MISSING
+        if "." in extension:
+            dotted.append(is_present)
+        else:
+            plain.append(is_present)
+    if any(is_present.mean() > 0.5 for is_present in dotted):
+        return True
+    return bool(np.any(np.any(dotted, axis=0) & np.any(plain, axis=0)))
 
 
-def _two_could_be(path: str, field: str, ends: Sequence[str]) -> str:
-    return (
-        f'{path}: each of .{", .".join(ends)} could be "{field}". Say which is which, as in '
-        f'fields={{"{field}": "{ends[-1]}", "mask": "{ends[0]}"}}.'
+def _require_few_extensions(count: int, path: str) -> None:
+    if count > _MAX_EXTENSIONS:
+        raise ValueError(f"{path}: its files have over {_MAX_EXTENSIONS} extensions, each a field.")
+
+
+def _name_fields(
+    extensions: Collection[str], user_fields: Mapping[str, str], path: str
+) -> dict[str, str]:
+    """Returns the field for each extension.
+
+    It is the one that the user has named; or "image", "text" or "label" for the main member of
+    that type; or else the extension itself.
+    """
+    fields = {extension: extension for extension in extensions}
+    user_named_an_image = any(is_image(f".{extension}") for extension in user_fields)
+    for field in ("image", "text", "label"):
+        if field in user_fields.values():
+            continue
+        candidates = [
+            extension
+            for extension in extensions
+            if _content_type(extension) == field and extension not in user_fields
+        ]
+        prefixes = _main_prefixes(field, candidates)
+        if len(prefixes) == 1:
+            for extension in candidates:
+                if _prefix(extension) in prefixes:
+                    fields[extension] = field
+        elif prefixes and field == "image" and not user_named_an_image:
+            raise _ambiguous_field_error(path, field, sorted(candidates))
+
+    for extension, field in user_fields.items():
+        if extension in extensions:
+            fields[extension] = field
+    return fields
+
+
+def _prefix(extension: str) -> str:
+    """Returns "seg" for "seg.png", and "" for "png"."""
+    return extension.rpartition(".")[0]
+
+
+def _main_prefixes(field: str, extensions: Collection[str]) -> set[str]:
+    """Returns the prefixes of the extensions that have the best claim to be `field`.
+
+    For "image", "jpg" goes before "image.jpg", and that before "left.jpg". "seg.png" has no claim.
+    """
+    if field == "image":
+        extensions = [extension for extension in extensions if not names_a_map(extension)]
+    prefixes = set(map(_prefix, extensions))
+    for preferred in ("", field):
+        if preferred in prefixes:
+            return {preferred}
+    return prefixes
+
+
+def _merge_into_fields(shard: ShardRecords, fields: Mapping[str, str], path: str) -> ShardRecords:
+    """Returns the members by field. One record's "image" may be a .jpg, and another's a .png."""
+    members_by_field: dict[str, np.ndarray] = {}
+    for extension, members in shard.members.items():
+        field = fields[extension]
+        earlier = members_by_field.get(field, np.full(len(members), MISSING))
+        if np.any((earlier != MISSING) & (members != MISSING)):
+            rivals = sorted(other for other in shard.members if fields[other] == field)
+            raise _ambiguous_field_error(path, field, rivals)
+        members_by_field[field] = np.where(members != MISSING, members, earlier)
+    return ShardRecords(shard.keys, members_by_field)
+
+
+def _ambiguous_field_error(path: str, field: str, extensions: Sequence[str]) -> ValueError:
+    return ValueError(
+        f'{path}: each of .{", .".join(extensions)} could be "{field}". Say which is which, as in '
+        f'fields={{"{field}": "{extensions[-1]}", "mask": "{extensions[0]}"}}.'
     )

@@ -1,11 +1,11 @@
-"""Scans a tar file for its index."""
+"""Scans a tar file to build its index."""
 
 import array
 import json
 import os
 import re
 import tarfile
-from typing import Any
+from typing import IO, Self
 
 import numpy as np
 
@@ -16,109 +16,186 @@ from tfext.kernels.stock.reader import checksum
 from tfext.sources.index import Format, Index
 
 MAX_MEMBER_BYTES = 2**31 - 1
-MAX_HEADER_BYTES = 2**16  # With its long name and attributes.
-NO_NUMBER = np.iinfo(np.int64).min
-SAMPLES = 32  # So many JSON and .npy members of a file show their types.
-_SAMPLE_BYTES = 2**18
-_NUMBER = re.compile(rb"\s*(-?\d{1,18})\s*")
+MAX_HEADER_BYTES = 2**16  # For a long name or extended attributes.
+NOT_AN_INTEGER = np.iinfo(np.int64).min
+
+# The index keeps the first .json and .npy members of a file, from which their types are inferred.
+SAMPLES_PER_FILE = 32
+_ENOUGH_SAMPLE_BYTES = 2**18
+_MAX_JSON_SAMPLE_BYTES = 2**22
+
+_INTEGER = re.compile(rb"\s*(-?\d{1,18})\s*")
+
+# Where some fields lie in a tar header.
+_SIZE_FIELD = slice(124, 136)
+_TYPE_FIELD = slice(156, 157)
+_MAGIC_FIELD = slice(257, 262)
+_EXTENDED_HEADER_TYPES = (
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+)
 
 
 def scan(path: str, stamp: storage.Stamp) -> Arrays:
-    """Each file's name, its (start, length, head, check), and the number in it if it is a label."""
-    start = storage.open_file(path, stamp, tarfile.BLOCKSIZE).read(tarfile.BLOCKSIZE)
-    packing = "" if start[257:262] == b"ustar" else storage.packing_of(start)
+    """Reads the headers of a tar file, and returns the arrays of its index.
+
+    Only regular files and links count as members. A link gets the entries of its target.
+
+    Returns:
+      packing: The compression, or "" for none.
+      names: The bytes of all the members' names, end to end.
+      name_bounds: Where each name starts in `names`, and where the last ends.
+      places: For each member, its offset, its length with the header, the header's length, and a
+        checksum of the header and the first bytes of the content.
+      numbers: For each member, the integer that is its content, as in a .cls file, or else
+        `NOT_AN_INTEGER`.
+      samples: JSON that `read_samples` parses.
+    """
+    first_block = storage.open_file(path, stamp, tarfile.BLOCKSIZE).read(tarfile.BLOCKSIZE)
+    is_plain = first_block[_MAGIC_FIELD] == b"ustar"
+    packing = "" if is_plain else storage.packing_of(first_block)
     stream = storage.open_unpacked(path, stamp, packing)
-    names, rows, links = list[bytes](), array.array("q"), dict[int, str]()
-    sampled: dict[int, str] = {}
+
+    builder = _IndexBuilder(path, stream)
     try:
-        with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header) as archive:
+        with tarfile.open(fileobj=stream, mode="r:", tarinfo=_BoundedTarInfo) as archive:
             for member in iter(archive.next, None):
-                vars(archive)["members"].clear()  # It would keep a kilobyte for each.
-                if member.islnk() or member.issym():
-                    above = os.path.dirname(member.name) * member.issym()
-                    links[len(names)] = os.path.normpath(os.path.join(above, member.linkname))
-                if member.isreg() or len(names) in links:
-                    names.append(os.fsencode(member.name))
-                    row, start = _row(path, member, stream)
-                    rows.extend(row)
-                    if len(sampled) < SAMPLES and sum(map(len, sampled.values())) < _SAMPLE_BYTES:
-                        sampled |= {len(names) - 1: each for each in _sample(member, start, stream)}
+                # tarfile keeps every member that it has seen, at a kilobyte each.
+                archive.members.clear()  # type: ignore[attr-defined]
+                builder.add(member)
+            # tarfile takes a truncated file for a complete one, so look for the end marker.
             stream.seek(archive.offset)
-            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile stops quietly.
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError(f"there is no header or end at byte {archive.offset:,}")
     except tarfile.TarError as error:
         raise ValueError(f"{path}: not a tar file, or a truncated one ({error}).") from None
-    table = np.frombuffer(rows, np.int64).reshape(-1, 5)[_link_targets(path, names, links)]
-    return {
-        "packing": np.array(packing),
-        "names": np.frombuffer(b"".join(names), np.uint8),
-        "name_bounds": np.cumsum([0, *map(len, names)]),
-        "places": table[:, :4],
-        "numbers": table[:, 4],
-        "samples": np.array(json.dumps(sampled).encode()),
-    }
+    return {"packing": np.array(packing), **builder.to_arrays()}
 
 
 TAR = Format("tar 1", scan)
 
 
-def samples(index: Index) -> list[tuple[int, bytes]]:
-    """Members by number, each with its content or at least its header."""
-    found = json.loads(index.arrays["samples"].item())
-    return [(int(member), content.encode("latin-1")) for member, content in found.items()]
+def read_samples(index: Index) -> list[tuple[int, bytes]]:
+    """Returns the number and bytes of each sampled member. Of a .npy, only the start is kept."""
+    samples = json.loads(index.arrays["samples"].item())
+    return [(int(member), content.encode("latin-1")) for member, content in samples.items()]
 
 
-def _sample(member: tarfile.TarInfo, start: bytes, stream: Any) -> list[str]:
-    """The stream stands after the member's `start`."""
-    name = member.name.lower()
-    if member.isreg() and name.endswith(".json") and member.size <= 16 * _SAMPLE_BYTES:
-        return [(start + stream.read(member.size - len(start))).decode("latin-1")]
-    return [start.decode("latin-1")] * name.endswith(".npy")
-
-
-class _Header(tarfile.TarInfo):
-    """tarfile reads a long name whole, however long it is said to be."""
+class _BoundedTarInfo(tarfile.TarInfo):
+    """Refuses a huge extended header, which tarfile would read into memory whole."""
 
     @classmethod
-    def fromtarfile(cls, archive: Any) -> Any:
-        start = archive.fileobj.tell()
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        offset = archive.fileobj.tell()
         block = archive.fileobj.read(tarfile.BLOCKSIZE)
-        archive.fileobj.seek(start)
-        is_long = block[156:157] in (b"L", b"K", b"x", b"g", b"X")
-        if is_long and (
-            block[124] > 127 or int(block[124:136].strip(b" \0") or b"0", 8) > MAX_HEADER_BYTES
-        ):
-            raise tarfile.ReadError(
-                f"a header has more than the limit of {MAX_HEADER_BYTES:,} bytes"
-            )
+        archive.fileobj.seek(offset)
+        if block[_TYPE_FIELD] in _EXTENDED_HEADER_TYPES:
+            size = block[_SIZE_FIELD]
+            is_binary = size[0] >= 0x80  # The form for sizes too large for octal digits.
+            if is_binary or int(size.strip(b" \0") or b"0", 8) > MAX_HEADER_BYTES:
+                raise tarfile.ReadError(
+                    f"a header has more than the limit of {MAX_HEADER_BYTES:,} bytes"
+                )
         return super().fromtarfile(archive)
 
 
-def _row(path: str, member: tarfile.TarInfo, stream: Any) -> tuple[list[int], bytes]:
-    if member.size > MAX_MEMBER_BYTES:
-        raise ValueError(
-            f"{path}: {member.name} has {member.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}."
+class _IndexBuilder:
+    """Collects the index of one tar file, a member at a time."""
+
+    def __init__(self, path: str, stream: IO[bytes]) -> None:
+        self._path = path
+        self._stream = stream
+        self._names: list[bytes] = []
+        # A list of Python ints would take several times the memory.
+        self._ranges = array.array("q")
+        self._integers = array.array("q")
+        self._link_targets: dict[int, str] = {}  # By the link's member number.
+        self._samples: dict[int, str] = {}  # By member number. Latin-1 lets JSON hold any bytes.
+
+    def add(self, member: tarfile.TarInfo) -> None:
+        """Adds the member whose header tarfile has just read, if it is a file or a link."""
+        number = len(self._names)
+        if member.islnk() or member.issym():
+            # A symbolic link is relative to its folder, and a hard link to the archive's root.
+            folder = os.path.dirname(member.name) if member.issym() else ""
+            self._link_targets[number] = os.path.normpath(os.path.join(folder, member.linkname))
+        elif not member.isreg():
+            return
+        self._require_readable(member)
+
+        header_size = member.offset_data - member.offset
+        content_size = member.size if member.isreg() else 0
+        self._stream.seek(member.offset)
+        checked = self._stream.read(header_size + min(content_size, CHECKED_CONTENT))
+        self._names.append(os.fsencode(member.name))
+        self._ranges.extend(
+            [member.offset, header_size + content_size, header_size, checksum(checked)]
         )
-    if member.issparse():
-        raise ValueError(f"{path}: {member.name} is stored sparse. Pack it without --sparse.")
-    head, size = member.offset_data - member.offset, member.size * member.isreg()
-    stream.seek(member.offset)
-    first = stream.read(head + min(size, CHECKED_CONTENT))
-    number = _NUMBER.fullmatch(first, head) if size <= CHECKED_CONTENT else None
-    label = int(number[1]) if number else NO_NUMBER
-    return [member.offset, head + size, head, checksum(first), label], first[head:]
 
+        is_whole = content_size <= CHECKED_CONTENT
+        match = _INTEGER.fullmatch(checked, header_size) if is_whole else None
+        self._integers.append(int(match[1]) if match else NOT_AN_INTEGER)
+        if self._needs_samples():
+            self._add_sample(number, member, checked[header_size:])
 
-def _link_targets(path: str, names: list[bytes], links: dict[int, str]) -> np.ndarray:
-    """For each member, the one that holds its bytes."""
-    targets = np.arange(len(names))
-    places = {os.path.normpath(os.fsdecode(n)): i for i, n in enumerate(names)} if links else {}
-    for link in links:
-        seen = set()
-        while (target := targets[link]) in links and target not in seen:
-            seen.add(target)
-            targets[link] = places.get(links[target], target)
-        if target in links:
-            name, wanted = os.fsdecode(names[link]), links[link]
-            raise ValueError(f"{path}: {name} is a link to {wanted}, which is no file in it.")
-    return targets
+    def to_arrays(self) -> Arrays:
+        """Returns the arrays that `scan` describes, except for "packing"."""
+        targets = self._resolve_links()
+        return {
+            "names": np.frombuffer(b"".join(self._names), np.uint8),
+            "name_bounds": np.cumsum([0, *map(len, self._names)]),
+            "places": np.frombuffer(self._ranges, np.int64).reshape(-1, 4)[targets],
+            "numbers": np.frombuffer(self._integers, np.int64)[targets],
+            "samples": np.array(json.dumps(self._samples).encode()),
+        }
+
+    def _require_readable(self, member: tarfile.TarInfo) -> None:
+        if member.size > MAX_MEMBER_BYTES:
+            raise ValueError(
+                f"{self._path}: {member.name} has {member.size:,} bytes; the limit is "
+                f"{MAX_MEMBER_BYTES:,}."
+            )
+        if member.issparse():
+            raise ValueError(
+                f"{self._path}: {member.name} is stored sparse. Pack it without --sparse."
+            )
+
+    def _needs_samples(self) -> bool:
+        return (
+            len(self._samples) < SAMPLES_PER_FILE
+            and sum(map(len, self._samples.values())) < _ENOUGH_SAMPLE_BYTES
+        )
+
+    def _add_sample(self, number: int, member: tarfile.TarInfo, first_bytes: bytes) -> None:
+        """Keeps a .json whole, and of a .npy the `first_bytes`, which have just been read."""
+        name = member.name.lower()
+        if name.endswith(".json") and member.isreg() and member.size <= _MAX_JSON_SAMPLE_BYTES:
+            content = first_bytes + self._stream.read(member.size - len(first_bytes))
+            self._samples[number] = content.decode("latin-1")
+        elif name.endswith(".npy"):
+            self._samples[number] = first_bytes.decode("latin-1")
+
+    def _resolve_links(self) -> np.ndarray:
+        """Returns, for each member, the number of the member that holds its bytes."""
+        targets = np.arange(len(self._names))
+        if not self._link_targets:
+            return targets
+        numbers_by_name = {
+            os.path.normpath(os.fsdecode(name)): number for number, name in enumerate(self._names)
+        }
+        for link, target_name in self._link_targets.items():
+            target = link
+            visited = set()
+            while target in self._link_targets and target not in visited:
+                visited.add(target)
+                target = numbers_by_name.get(self._link_targets[target], target)
+            if target in self._link_targets:  # The chain is broken, or is a loop.
+                raise ValueError(
+                    f"{self._path}: {os.fsdecode(self._names[link])} is a link to {target_name}, "
+                    "which is no file in it."
+                )
+            targets[link] = target
+        return targets

@@ -1,8 +1,9 @@
-"""WebDataset shards, read in place."""
+"""`Tar`, the source for WebDataset shards."""
 
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,155 +19,210 @@ from tfext.sources.image_formats import names_a_map
 from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
-from tfext.sources.tar import grouping, members
-from tfext.sources.tar.parsed import Parsed
+from tfext.sources.tar import members
+from tfext.sources.tar.grouping import MISSING, ContentType, ShardRecords, group_members
+from tfext.sources.tar.parsed import MemberParser
 from tfext.sources.texts import as_texts
 from tfext.sources.unpaired import allow
 
 EXTENSIONS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
-_SAMPLES, _MOST_NAMED = 512, 1000
+_MAX_SAMPLES = 512  # About how many members, over all shards, are used to infer types.
+_MAX_REPORTED_PROBLEMS = 1000
+_MISSING_LABEL = -1
 
-Path = str | os.PathLike[str]
+
+def is_tar(name: str) -> bool:
+    """Returns whether a file's name is that of a tar file, compressed or not."""
+    return name.lower().endswith(EXTENSIONS)
 
 
 class Tar(Source):
-    """Files whose names agree up to the first dot are one record, and each ending is a field.
+    """A source for WebDataset shards: tar files, which are read in place.
 
-    It gives `key`; `image` for its image; `text` for .txt; `label` for .cls; the keys of a
-    .json; and each other file under its ending, typed by the last extension or as bytes.
+    Files whose names agree up to the first dot are one record, and each extension is a field. So
+    `001.jpg`, `001.txt` and `001.cls` give a record with `image`, `text`, the integer `label`, and
+    the `key` "001". Any other file is a field that is named after its extension, such as `seg.png`.
+    A .npy file gives its array, and a .json file gives its bytes and a field for each of its keys.
 
     Args:
       files: A tar file, a pattern, a folder or a list of them. "{000..012}" is a range.
-      fields: The ending for a field, where that is in doubt, as {"image": "webp", "mask": "png"}.
-        A list gives several, of which each record has one.
-      unpaired: For a record that lacks a file: "error", "drop", or "keep" to leave it empty.
-      parse: False gives .json and .npy files as their bytes alone, and so calls no Python.
+      fields: Maps fields to extensions where that is ambiguous, as in
+        {"image": "webp", "mask": "png"}. With a list of extensions, each record has one of them.
+      unpaired: What to do with a record that lacks a file that others have. "error" raises, "drop"
+        leaves the record out, and "keep" leaves the field empty, or -1 for a label.
+      parse: Whether to parse .json and .npy files, which calls Python. False gives only their
+        bytes.
     """
 
     never_throws = True
 
     def __init__(
         self,
-        files: Path | Iterable[Path],
+        files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
         *,
         fields: Mapping[str, str | Sequence[str]] | None = None,
         unpaired: str = "error",
         parse: bool = True,
     ) -> None:
-        # img2dataset keeps tables and statistics beside its shards.
+        # Other files are passed over, since img2dataset keeps tables beside its shards.
         self._paths = shards.expand(arguments.paths("files", files), is_tar)
         indexes = members.TAR.indexes(self._paths)
-        named = {
-            arguments.text("each of fields", end).lstrip(".").lower(): field
-            for field, ends in (fields or {}).items()
-            for end in (ends if isinstance(ends, list | tuple) else [ends])
-        }
-        groups, self._kinds = grouping.grouped(indexes, named)
-        for end in (end for end, field in named.items() if field not in self._kinds):
-            raise ValueError(f"{self._paths[0]}: no file in it ends in .{end}.")
-        self._fields = sorted(self._kinds)
-        tables = [self._table(group) for group in groups]
-        allow(
-            unpaired, list(itertools.islice(self._gaps(groups, tables), _MOST_NAMED)), can_keep=True
-        )
-        kept = [(table >= 0).all(axis=0) | (unpaired != "drop") for table in tables]
-        tables, counts = (
-            [table[:, own] for table, own in zip(tables, kept)],
-            list(map(np.sum, kept)),
-        )
+        user_fields = _fields_by_extension(fields or {})
+        shard_records, self._content_types = group_members(indexes, user_fields)
+        for extension, field in user_fields.items():
+            if field not in self._content_types:
+                raise ValueError(f"{self._paths[0]}: no file in it ends in .{extension}.")
+        self._fields = sorted(self._content_types)
+
+        tables = [_MemberTable.build(records, self._fields) for records in shard_records]
+        problems = itertools.islice(self._describe_missing(tables), _MAX_REPORTED_PROBLEMS)
+        allow(unpaired, list(problems), can_keep=True)
+        if unpaired == "drop":
+            tables = [table.drop_incomplete() for table in tables]
+        counts = [len(table.keys) for table in tables]
         if not sum(counts):
             raise ValueError(f"{shards.described(self._paths)}: there is no record in it.")
-        self._files, self._names = index.files_of(indexes), strings(self._paths)
-        self._shards = tf.constant(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
-        keys = np.concatenate([group.keys[own] for group, own in zip(groups, kept)])
-        self._columns = {"key": tf.constant(keys, tf.string)}
 
-        def gathered(name: str, absent: int) -> np.ndarray:
-            parts = [each.arrays[name][table] for each, table in zip(indexes, tables)]
-            for part, table in zip(parts, tables):
-                part[table < 0] = absent
-            return np.concatenate(parts, axis=1)
+        self._files = index.files_of(indexes)
+        self._shard_names = strings(self._paths)
+        self._shard_ids = tf.constant(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
+        ranges = _gather_from_indexes("places", indexes, tables, default=0)
+        self._ranges = tf.constant(ranges)  # [field, record, 4], as `members.scan` describes.
+        self._columns = self._make_columns(indexes, tables)
+        self._parsers: list[MemberParser] = []
+        if arguments.boolean("parse", parse):
+            self._parsers = self._make_parsers(indexes, shard_records)
 
-        self._places = tf.constant(places := gathered("places", 0))
-        for field, numbers in zip(self._fields, gathered("numbers", -1)):
-            self._columns |= {field: tf.constant(numbers)} if self._kinds[field] == "label" else {}
-        self._parsed: list[Parsed] = []
-        for field in self._of("json", "npy") if arguments.boolean("parse", parse) else ():
-            taken = {"key", *self._fields, *(key for each in self._parsed for key in each.columns)}
-            samples = self._samples(field, indexes, groups)
-            self._parsed.append(Parsed(field, self._kinds[field] == "npy", samples, taken))
-
-        others = [field for field in self._of("image") if field not in DEFAULTS]
-        self.roles = {field: Mask() for field in others if names_a_map(field)}
+        extra_images = [field for field in self._fields_of_type("image") if field not in DEFAULTS]
+        self.roles = {field: Mask() for field in extra_images if names_a_map(field)}
+        member_lengths = ranges[..., 1]
         self.facts = Facts(
-            record_bytes=places[..., 1].sum() / sum(counts),
-            encoded_images=dict.fromkeys(others, tf.TensorSpec([None] * 3, tf.int32)),
+            record_bytes=member_lengths.sum() / sum(counts),
+            encoded_images=dict.fromkeys(extra_images, tf.TensorSpec([None] * 3, tf.int32)),
             columns=self._columns,
             files=self._paths,
         )
-        if any(each.packing for each in indexes):
-            self.facts = self.facts.replace(runs=np.unique(np.cumsum([0, *counts])), seeks=False)
+        if any(shard_index.packing for shard_index in indexes):
+            shard_bounds = np.unique(np.cumsum([0, *counts]))
+            self.facts = self.facts.replace(runs=shard_bounds, seeks=False)
 
     def __len__(self) -> int:
-        return len(self._shards)
+        return len(self._shard_ids)
 
     def __repr__(self) -> str:
         return f"<tfext.Tar {shards.described(self._paths)}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        paths = tf.gather(self._names, tf.gather(self._shards, records))
+        paths = tf.gather(self._shard_names, tf.gather(self._shard_ids, records))
         return paths + ", " + tf.gather(self._columns["key"], records)
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
-        # A label is read too, so that one which has changed since it was indexed is noticed.
         context.require_order_for(self.facts)
-        files = tf.stack([tf.gather(self._shards, records)] * len(self._fields))
-        places = tf.gather(self._places, records, axis=1)
-        contents, notes = self._files.read(files, places, Framing.MEMBER, context.read_options)
-        for note in tf.unstack(notes):
-            context.require_read(note)
+        # Labels are in memory, but are read too, to notice one that has changed since the scan.
+        shard_ids = tf.stack([tf.gather(self._shard_ids, records)] * len(self._fields))
+        ranges = tf.gather(self._ranges, records, axis=1)
+        contents, notes = self._files.read(shard_ids, ranges, Framing.MEMBER, context.read_options)
+        for field_notes in tf.unstack(notes):
+            context.require_read(field_notes)
+
         rows = dict(zip(self._fields, tf.unstack(contents)))
         rows |= {key: tf.gather(column, records) for key, column in self._columns.items()}
-        for field in self._of("label"):
-            context.require(rows[field] != members.NO_NUMBER, "its .cls is no whole number.")
-        for field in self._of("text"):
+        for field in self._fields_of_type("label"):
+            context.require(rows[field] != members.NOT_AN_INTEGER, "its .cls is no whole number.")
+        for field in self._fields_of_type("text"):
             rows[field] = as_texts(rows[field], "its .txt", context)
-        for each in self._parsed:
-            rows = each.read(rows, context)
+        for parser in self._parsers:
+            rows = parser.parse(rows, context)
         return rows
 
     def example(self, row: Example, context: Checks) -> Example:
-        for each in self._parsed:
-            row = each.finish(row)
+        for parser in self._parsers:
+            row = parser.finish(row)
         return row
 
-    def _of(self, *kinds: str) -> list[str]:
-        return [field for field in self._fields if self._kinds[field] in kinds]
+    def _fields_of_type(self, *content_types: ContentType) -> list[str]:
+        return [field for field in self._fields if self._content_types[field] in content_types]
 
-    def _table(self, group: grouping.Grouped) -> np.ndarray:
-        """For each field and record its member, or -1."""
-        absent = np.full(len(group.keys), -1)
-        return np.array([group.members.get(f, absent) for f in self._fields], np.int64).reshape(
-            len(self._fields), len(absent)
-        )
-
-    def _gaps(self, groups: Sequence[grouping.Grouped], tables: list[np.ndarray]) -> Iterator[str]:
-        for path, group, table in zip(self._paths, groups, tables):
-            for record, field in np.argwhere(table.T < 0):
-                key = group.keys[record].decode(errors="replace")
+    def _describe_missing(self, tables: Sequence["_MemberTable"]) -> Iterator[str]:
+        """Yields a message for each file that a record lacks."""
+        for path, table in zip(self._paths, tables):
+            for record, field in np.argwhere(table.members.T == MISSING):
+                key = table.keys[record].decode(errors="replace")
                 yield f'{path}, {key}: it has no file for "{self._fields[field]}", as others do.'
 
-    def _samples(
-        self, field: str, indexes: Sequence[index.Index], groups: Sequence[grouping.Grouped]
-    ) -> list[bytes]:
-        pairs = list(zip(indexes, groups))[:: len(indexes) * members.SAMPLES // _SAMPLES + 1]
-        return [
-            content
-            for each, group in pairs
-            for member, content in members.samples(each)
-            if member in group.members.get(field, ())
-        ]
+    def _make_columns(
+        self, indexes: Sequence[index.Index], tables: Sequence["_MemberTable"]
+    ) -> dict[str, tf.Tensor]:
+        """Returns the fields that the indexes hold: the keys and the labels."""
+        keys = np.concatenate([table.keys for table in tables])
+        columns = {"key": tf.constant(keys, tf.string)}
+        integers = _gather_from_indexes("numbers", indexes, tables, default=_MISSING_LABEL)
+        for field in self._fields_of_type("label"):
+            columns[field] = tf.constant(integers[self._fields.index(field)])
+        return columns
+
+    def _make_parsers(
+        self, indexes: Sequence[index.Index], shard_records: Sequence[ShardRecords]
+    ) -> list[MemberParser]:
+        parsers = []
+        reserved_keys = {"key", *self._fields}
+        for field in self._fields_of_type("json", "npy"):
+            samples = _collect_samples(field, indexes, shard_records)
+            is_npy = self._content_types[field] == "npy"
+            parser = MemberParser(field, is_npy, samples, reserved_keys)
+            reserved_keys.update(parser.columns)
+            parsers.append(parser)
+        return parsers
 
 
-def is_tar(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
+class _MemberTable(NamedTuple):
+    """The records of one shard, with a row for every field that any shard has."""
+
+    keys: np.ndarray
+    members: np.ndarray  # [field, record]: the member's number in the index, or `MISSING`.
+
+    @classmethod
+    def build(cls, records: ShardRecords, fields: Sequence[str]) -> "_MemberTable":
+        table = np.empty([len(fields), len(records.keys)], np.int64)
+        for row, field in enumerate(fields):
+            table[row] = records.members.get(field, MISSING)
+        return cls(records.keys, table)
+
+    def drop_incomplete(self) -> "_MemberTable":
+        is_complete = (self.members != MISSING).all(axis=0)
+        return _MemberTable(self.keys[is_complete], self.members[:, is_complete])
+
+
+def _fields_by_extension(fields: Mapping[str, str | Sequence[str]]) -> dict[str, str]:
+    """Inverts the argument `fields`. Extensions lose their leading dot, and are in lower case."""
+    inverted = {}
+    for field, value in fields.items():
+        extensions = value if isinstance(value, list | tuple) else [value]
+        for extension in extensions:
+            inverted[arguments.text("each of fields", extension).lstrip(".").lower()] = field
+    return inverted
+
+
+def _gather_from_indexes(
+    name: str, indexes: Sequence[index.Index], tables: Sequence[_MemberTable], default: int
+) -> np.ndarray:
+    """Arranges an array of the indexes as [field, record], with `default` for missing members."""
+    pieces = []
+    for shard_index, table in zip(indexes, tables):
+        piece = shard_index.arrays[name][table.members]
+        piece[table.members == MISSING] = default
+        pieces.append(piece)
+    return np.concatenate(pieces, axis=1)
+
+
+def _collect_samples(
+    field: str, indexes: Sequence[index.Index], shard_records: Sequence[ShardRecords]
+) -> list[bytes]:
+    """Returns the sampled members of one field, from evenly spaced shards."""
+    step = len(indexes) * members.SAMPLES_PER_FILE // _MAX_SAMPLES + 1
+    return [
+        content
+        for shard_index, records in zip(indexes[::step], shard_records[::step])
+        for member, content in members.read_samples(shard_index)
+        if member in records.members.get(field, ())
+    ]
