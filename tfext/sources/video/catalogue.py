@@ -1,10 +1,10 @@
-"""Which videos a path stands for, as a source of their names and labels."""
+"""Lists the videos that a path stands for: files, a folder, tar files or a table."""
 
 import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,109 +19,141 @@ from tfext.sources.table import arrow
 from tfext.sources.tar import members
 from tfext.sources.tar.webdataset import Tar, is_tar
 
-CONTENT = "video"  # The key of a file's bytes.
-ENDINGS = (
-    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mj2", ".mkv", ".webm"),
-    *(".mpg", ".mpeg", ".m1v", ".m2v", ".vob", ".ts", ".mts", ".m2ts"),
-    *(".avi", ".divx", ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".rm", ".rmvb"),
-    *(".ivf", ".y4m", ".mjpeg", ".mjpg", ".obu", ".h264", ".264", ".h265", ".265", ".hevc"),
-)
-_TABLES = (*arrow.EXTENSIONS, ".json")
+CONTENT_KEY = "video"  # The field with a video's bytes, for videos in tar files.
+EXTENSIONS = (
+    ".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mj2", ".mkv", ".webm",
+    ".mpg", ".mpeg", ".m1v", ".m2v", ".vob", ".ts", ".mts", ".m2ts",
+    ".avi", ".divx", ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".rm", ".rmvb",
+    ".ivf", ".y4m", ".mjpeg", ".mjpg", ".obu", ".h264", ".264", ".h265", ".265", ".hevc",
+)  # fmt: skip
+_TABLE_EXTENSIONS = (*arrow.EXTENSIONS, ".json")
+_TAR_MEMBERS_TO_INSPECT = 32
 
 
 class Catalogue(NamedTuple):
+    """A list of videos.
+
+    Attributes:
+      source: A record for each video, with its name, label or other fields.
+      paths: The path of each video. It is empty if the source gives their bytes as `CONTENT_KEY`.
+      spans: The start and end of the part of each video to use, in seconds. NaN means no limit.
+    """
+
     source: Source
-    paths: Sequence[str]  # Of each video. There are none if the source gives `CONTENT`.
-    spans: np.ndarray  # Each one's start and end in seconds, or NaN.
+    paths: Sequence[str]
+    spans: np.ndarray
 
 
 def is_video(name: str) -> bool:
-    return name.lower().endswith(ENDINGS)
-
-
-def at(path: Any, class_names: Sequence[str] | None) -> Catalogue:
-    if isinstance(path, Mapping):
-        return _of_table(path)
-    first, *others = paths = arguments.paths("path", path)
-    if not others and storage.is_folder(first):
-        if names := list(filter(is_video, storage.below(first))):
-            return _of_folder(first, names, class_names)
-        if not any(map(is_tar, storage.children(first))):
-            raise ValueError(f"{first}: there is no video (such as .mp4) or tar file in it.")
-    elif storage.file_name(first).lower().endswith(_TABLES):
-        return _of_table(paths)
-    elif not is_tar(storage.file_name(first)):
-        files = storage.expand(paths, is_video)
-        return _listed({"file_name": strings(map(storage.file_name, files))}, files)
-    tar = Tar(paths, fields={CONTENT: ENDINGS})
-    return Catalogue(tar, (), np.full([len(tar), 2], np.nan))
+    """Returns whether a file's name has the extension of a video."""
+    return name.lower().endswith(EXTENSIONS)
 
 
 def lies_in_file(path: str) -> bool:
-    """Whether it is a video, or a tar file or table of them."""
+    """Returns whether a file is a video, a tar file of videos, or a table of their paths."""
     if is_tar(path):
-        names = members.TAR.index(shards.expand([path], is_tar)[0]).arrays
-        bounds, data = names["name_bounds"][:33], names["names"]
-        return any(
-            is_video(os.fsdecode(data[a:b].tobytes())) for a, b in itertools.pairwise(bounds)
-        )
-    return (
-        bool(_path_columns(arrow.read(path).columns))
-        if path.lower().endswith(_TABLES)
-        else is_video(path)
-    )
+        arrays = members.TAR.index(shards.expand([path], is_tar)[0]).arrays
+        bounds = arrays["name_bounds"][: _TAR_MEMBERS_TO_INSPECT + 1]
+        names = (arrays["names"][start:end].tobytes() for start, end in itertools.pairwise(bounds))
+        return any(is_video(os.fsdecode(name)) for name in names)
+    if path.lower().endswith(_TABLE_EXTENSIONS):
+        return bool(_find_path_columns(arrow.read(path).columns))
+    return is_video(path)
 
 
-def _listed(columns: Example, paths: Sequence[str], spans: Any = None) -> Catalogue:
-    spans = np.full([len(paths), 2], np.nan) if spans is None else spans
-    return Catalogue(Listed(columns, {}), paths, spans)
+def list_videos(path: arrow.TableInput, class_names: Sequence[str] | None) -> Catalogue:
+    """Takes these arguments of `Videos`, and returns its videos without opening any of them."""
+    if isinstance(path, Mapping):
+        return _list_table(path)
+    paths = arguments.paths("path", path)
+    first = paths[0]
+    if len(paths) == 1 and storage.is_folder(first):
+        names = list(filter(is_video, storage.below(first)))
+        if names:
+            return _list_folder(first, names, class_names)
+        if any(map(is_tar, storage.children(first))):
+            return _list_tars(paths)
+        raise ValueError(f"{first}: there is no video (such as .mp4) or tar file in it.")
+    if storage.file_name(first).lower().endswith(_TABLE_EXTENSIONS):
+        return _list_table(paths)
+    if is_tar(storage.file_name(first)):
+        return _list_tars(paths)
+    files = storage.expand(paths, is_video)
+    source = Listed({"file_name": strings(map(storage.file_name, files))}, {})
+    return Catalogue(source, files, _unlimited_spans(len(files)))
 
 
-def _of_folder(root: str, names: list[str], class_names: Sequence[str] | None) -> Catalogue:
+def _unlimited_spans(count: int) -> np.ndarray:
+    return np.full([count, 2], np.nan)
+
+
+def _list_tars(paths: Sequence[str]) -> Catalogue:
+    source = Tar(paths, fields={CONTENT_KEY: EXTENSIONS})
+    return Catalogue(source, (), _unlimited_spans(len(source)))
+
+
+def _list_folder(root: str, names: list[str], class_names: Sequence[str] | None) -> Catalogue:
     if class_names is None:
         splits.require_one(root, splits.of_folders(storage.subfolders(root)))
-    found, labels = classes.by_subfolders(root, names, names, class_names, is_video)
-    made = _listed({"file_name": strings(names), **labels}, [storage.join(root, n) for n in names])
-    made.source.class_names = found
-    return made
+    class_names, labels = classes.by_subfolders(root, names, names, class_names, is_video)
+    source = Listed({"file_name": strings(names), **labels}, {})
+    source.class_names = class_names
+    paths = [storage.join(root, name) for name in names]
+    return Catalogue(source, paths, _unlimited_spans(len(paths)))
 
 
-def _path_columns(columns: Example) -> list[str]:
-    texts = {k: v for k, v in columns.items() if v.dtype == tf.string and v.shape.rank == 1}
-    firsts = {
-        key: storage.as_path(os.fsdecode(b"".join(v[:1].numpy()))) for key, v in texts.items()
-    }
-    return [key for key, first in firsts.items() if is_video(first)]
+def _find_path_columns(columns: Example) -> list[str]:
+    """Returns the columns whose first cell is the name of a video."""
+    keys = []
+    for key, column in columns.items():
+        if column.dtype == tf.string and column.shape.rank == 1:
+            first_cell = os.fsdecode(b"".join(column[:1].numpy()))  # Empty if there are no rows.
+            if is_video(storage.as_path(first_cell)):
+                keys.append(key)
+    return keys
 
 
-def _of_table(rows: Any) -> Catalogue:
+def _list_table(rows: arrow.TableInput) -> Catalogue:
     table = arrow.read(rows)
-    columns, root = dict(table.columns), os.path.dirname(table.paths[0]) if table.paths else ""
-    found = ["file_name"] if "file_name" in columns else _path_columns(columns)
-    if len(found) != 1 or columns[found[0]].dtype != tf.string:
+    columns = dict(table.columns)
+    path_keys = ["file_name"] if "file_name" in columns else _find_path_columns(columns)
+    if len(path_keys) != 1 or columns[path_keys[0]].dtype != tf.string:
         raise ValueError(
             f'{table.name}: name its column of paths "file_name". It has: {", ".join(columns)}.'
         )
-    names = [os.fsdecode(name).replace("\\", "/") for name in columns.pop(found[0]).numpy()]
-    paths = [storage.as_path(n) if storage.is_url(n) else storage.join(root, n) for n in names]
 
-    def seconds(word: str) -> np.ndarray:
-        keys = [k for k in columns if re.fullmatch(rf"(?i){word}[_ ]?(time|s|secs?|seconds)?", k)]
-        if len(keys) > 1 or any(
-            columns[k].dtype == tf.string or columns[k].shape.rank != 1 for k in keys
-        ):
-            raise ValueError(f"{table.name}: {' and '.join(keys)} must be one column of seconds.")
-        # By way of its digits, a float32 gives back the time that was written.
-        return (
-            columns[keys[0]].numpy().astype(str).astype(float)
-            if keys
-            else np.full(len(names), np.nan)
-        )
+    names = []
+    paths = []
+    for cell in columns.pop(path_keys[0]).numpy():
+        name = os.fsdecode(cell).replace("\\", "/")
+        if storage.is_url(name):
+            name = storage.as_path(name)  # So that a URL's secrets stay out of `file_name`.
+            paths.append(name)
+        else:
+            paths.append(storage.join(table.folder, name))
+        names.append(name)
 
-    spans = np.column_stack([seconds("start"), seconds("end")])
-    for row in np.flatnonzero((spans[:, 0] < 0) | (spans[:, 1] <= np.nan_to_num(spans[:, 0]))):
+    starts = _read_seconds("start", columns, len(names), table.name)
+    ends = _read_seconds("end", columns, len(names), table.name)
+    spans = np.column_stack([starts, ends])
+    invalid_rows = np.flatnonzero((starts < 0) | (ends <= np.nan_to_num(starts)))
+    if len(invalid_rows):
+        row = invalid_rows[0]
         raise ValueError(f"{table.name}, record {row}: {spans[row].tolist()} is no span of time.")
-    shown = strings(storage.as_path(name) if storage.is_url(name) else name for name in names)
-    made = _listed(columns | {"file_name": shown}, paths, spans)
-    made.source.class_names = table.class_names
-    return made
+
+    source = Listed(columns | {"file_name": strings(names)}, {})
+    source.class_names = table.class_names
+    return Catalogue(source, paths, spans)
+
+
+def _read_seconds(word: str, columns: Example, num_rows: int, table_name: str) -> np.ndarray:
+    """Returns the column with a name such as "start" or "start_time", or NaNs if there is none."""
+    pattern = rf"(?i){word}[_ ]?(time|s|secs?|seconds)?"
+    keys = [key for key in columns if re.fullmatch(pattern, key)]
+    if not keys:
+        return np.full(num_rows, np.nan)
+    column = columns[keys[0]]
+    if len(keys) > 1 or column.dtype == tf.string or column.shape.rank != 1:
+        raise ValueError(f"{table_name}: {' and '.join(keys)} must be one column of seconds.")
+    # By way of its digits, a float32 gives back the time that was written.
+    return column.numpy().astype(str).astype(float)

@@ -1,143 +1,297 @@
-"""When each frame of a video is shown, and which packets lead to it."""
+"""Scans a video for when each frame is shown, and for which packets are needed to decode it.
+
+A file stores packets in decoding order, which may differ from the order in which their frames are
+shown. A packet and its frame have the same presentation timestamp (pts), in the stream's own ticks.
+"""
+
+from __future__ import annotations
 
 import json
 import os
-from typing import IO, Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tfext.common.cache import Arrays
 from tfext.sources.video import ffmpeg
-from tfext.sources.video.ffmpeg import Unusable
+from tfext.sources.video.ffmpeg import DecoderSettings, VideoError
 
-# With these, each packet is one frame and has its time, so that none need be decoded to count them.
+if TYPE_CHECKING:
+    import av
+    from av.container import InputContainer
+
+# In these formats each packet is one frame and has its pts, so frames are counted without decoding.
 _REGULAR_CONTAINERS = ("mov", "matroska", "mpegts", "flv")
 _REGULAR_CODECS = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores", "ffv1")
-_UNKNOWN_OR_PROGRESSIVE = (0, 1)
+_UNKNOWN_OR_PROGRESSIVE = (0, 1)  # FFmpeg's field orders that do not mean interlacing.
+_DEFAULT_FRAME_RATE = 25
+_MAX_MISSING_SECONDS = 0.25  # A Matroska file that ends sooner than it says by more is truncated.
 
 
-class _Packet(NamedTuple):
-    stamp: int | None
-    is_key: bool
-    is_hidden: bool  # By an edit list.
-    is_spare: bool
-    duration: int
-    span: tuple[int, int] | None  # Where its bytes start and end, if it needs nothing else.
+class DisplayTransform(NamedTuple):
+    """How a stored frame is made upright. The axes are swapped first, and then flipped."""
+
+    swap_axes: bool = False
+    flip_y: bool = False
+    flip_x: bool = False
 
 
 class Timeline(NamedTuple):
-    times: np.ndarray  # Of each frame and of the end, in seconds after the first.
-    stamps: np.ndarray  # Each frame's in the file. There are none, unless it can seek by them.
-    packets: np.ndarray  # Their stamps, in the order of decoding.
-    keys: np.ndarray  # The places of those at which decoding can start.
-    spare: np.ndarray  # Those of the packets that no other frame needs.
-    spans: np.ndarray  # Of the packets' bytes, if they can be decoded without the container.
-    decoder: list[Any]  # Its settings, for that.
-    slack: float  # By how much the file may have rounded a time.
-    size: tuple[int, int]  # The stored (height, width).
-    turn: tuple[bool, bool, bool]  # To show it: whether to swap the axes, and to reverse y, and x.
+    """All that is needed to choose a clip's frames and to decode only those.
 
-    def packed(self) -> Arrays:
-        """As two arrays, since each takes its time to load."""
-        places = self.stamps, self.packets, self.keys, self.spare
-        arrays = self.times.view(np.int64), *places, self.spans.ravel()
-        rest = json.dumps([list(map(len, arrays)), *self[len(arrays) :]])
-        return {"numbers": np.concatenate(arrays), "rest": np.array(rest.encode())}
+    Attributes:
+      times: When each frame is shown, and then when the video ends, in seconds from the first.
+      frame_pts: The pts of each frame, in display order. It is empty if they are unfit for seeking.
+      packet_pts: The pts of each packet, in decoding order. It is empty if `frame_pts` is.
+      key_packets: The indices of the packets at which decoding can start.
+      disposable_packets: The indices of the packets that no other frame depends on.
+      packet_ranges: The start and end of each packet in the file, in bytes. It is empty unless the
+        packets can be decoded without their container.
+      decoder_settings: The settings for decoding them in that way.
+      time_tolerance: By how many seconds the file may have rounded a time.
+      size: The (height, width) of a frame as it is stored.
+      display_transform: How to make a frame upright.
+    """
+
+    times: np.ndarray
+    frame_pts: np.ndarray
+    packet_pts: np.ndarray
+    key_packets: np.ndarray
+    disposable_packets: np.ndarray
+    packet_ranges: np.ndarray
+    decoder_settings: DecoderSettings
+    time_tolerance: float
+    size: tuple[int, int]
+    display_transform: DisplayTransform
+
+    @property
+    def num_frames(self) -> int:
+        return len(self.times) - 1
+
+    @property
+    def can_seek(self) -> bool:
+        return len(self.frame_pts) > 0
+
+    def to_arrays(self) -> Arrays:
+        """Packs the timeline for the cache, into only two arrays since each takes time to load."""
+        arrays = [
+            self.times.view(np.int64),
+            self.frame_pts,
+            self.packet_pts,
+            self.key_packets,
+            self.disposable_packets,
+            self.packet_ranges.ravel(),
+        ]
+        lengths = list(map(len, arrays))
+        rest = [
+            lengths,
+            self.decoder_settings,
+            self.time_tolerance,
+            self.size,
+            self.display_transform,
+        ]
+        return {"numbers": np.concatenate(arrays), "rest": np.array(json.dumps(rest).encode())}
 
     @classmethod
-    def unpacked(cls, arrays: Arrays) -> Self:
-        lengths, *rest = json.loads(arrays["rest"].item())
-        times, *places, spans = np.split(arrays["numbers"], np.cumsum(lengths)[:-1])
-        return cls._make([times.view(np.float64), *places, spans.reshape(-1, 2), *rest])
-
-    @classmethod
-    def of(cls, file: IO[bytes]) -> Self:
-        length = file.seek(0, os.SEEK_END)
-        with ffmpeg.opened(file) as (container, stream):
-            packets, tick = _packets(container, stream, length), float(stream.time_base)
-            is_regular = _is_regular(container, stream, packets)
-            step, own = 1 / float(stream.guessed_rate or 25), stream.codec_context
-            decoder = ffmpeg.settings_of(own)
-            is_plain = container.format.name.startswith("mov") and own.name in ("h264", "hevc")
-        with ffmpeg.opened(file) as (container, stream):
-            frames = ffmpeg.frames_of(stream, container.demux(stream))
-            if (first := next(frames, None)) is None:
-                raise Unusable("it has no frame")
-            size, turn = (first.height, first.width), _turn(first)
-            stamps: list[Any] = sorted(p.stamp or 0 for p in packets if not p.is_hidden)
-            if not is_regular or first.pts != stamps[0]:
-                stamps = [first.pts, *(frame.pts for frame in frames)]
-
-        stored, spans = [packet.stamp for packet in packets], [packet.span for packet in packets]
-        are_distinct = None not in stamps and len(set(stamps)) == len(stamps)
-        times = np.sort(stamps) * tick if are_distinct else np.arange(len(stamps)) * step
-        last = next((p.duration for p in packets if p.stamp == stamps[-1] and are_distinct), 0)
-        can_seek = are_distinct and stamps == sorted(stamps) and None not in stored
-        can_seek = can_seek and len(set(stored)) == len(stored) and set(stamps) <= set(stored)
+    def from_arrays(cls, arrays: Arrays) -> Timeline:
+        """Unpacks the result of `to_arrays`."""
+        lengths, settings, tolerance, size, transform = json.loads(arrays["rest"].item())
+        pieces = np.split(arrays["numbers"], np.cumsum(lengths)[:-1])
+        times, frame_pts, packet_pts, key_packets, disposable_packets, packet_ranges = pieces
         return cls(
-            np.append(times, times[-1] + (last * tick or step)) - times[0],
-            np.array(stamps if can_seek else [], np.int64),
-            np.array(stored if can_seek else [], np.int64),
-            np.flatnonzero([packet.is_key for packet in packets]),
-            np.flatnonzero([packet.is_spare for packet in packets]),
-            np.array(spans if is_plain and None not in spans else [], np.int64).reshape(-1, 2),
-            decoder,
-            0.999 * tick if tick == 1e-3 else 1e-9,
-            size,
-            turn,
+            times=times.view(np.float64),
+            frame_pts=frame_pts,
+            packet_pts=packet_pts,
+            key_packets=key_packets,
+            disposable_packets=disposable_packets,
+            packet_ranges=packet_ranges.reshape(-1, 2),
+            decoder_settings=DecoderSettings(*settings),
+            time_tolerance=tolerance,
+            size=tuple(size),
+            display_transform=DisplayTransform(*transform),
         )
 
 
-def _packets(container: Any, stream: Any, length: int) -> list[_Packet]:
-    packets, end = [], 0.0
-    is_cut = any(entry.pos + entry.size > length for entry in stream.index_entries[-1:])
-    for packet in (each for each in container.demux() if each.size):
-        is_cut |= packet.is_corrupt
-        end = max(end, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
+class _PacketInfo(NamedTuple):
+    pts: int | None
+    duration: int
+    is_key: bool
+    is_hidden: bool  # By an edit list: its frame is decoded, but never shown.
+    is_disposable: bool
+    byte_range: tuple[int, int] | None  # None if its bytes alone are not enough to decode it.
+
+
+def scan(file: IO[bytes]) -> Timeline:
+    """Reads a whole video, and returns its timeline. Raises `VideoError` if it is truncated.
+
+    If the packets tell the frames' times, only the first frame is decoded. Otherwise all are.
+    """
+    file_size = file.seek(0, os.SEEK_END)
+    with ffmpeg.open_video(file) as (container, stream):
+        packets = _scan_packets(container, stream, file_size)
+        tick_seconds = float(ffmpeg.time_base(stream))
+        frame_seconds = 1 / float(stream.guessed_rate or _DEFAULT_FRAME_RATE)
+        is_regular = _is_regular(container, stream, packets)
+        settings = DecoderSettings.from_decoder(stream.codec_context)
+        is_mp4 = container.format.name.startswith("mov")
+
+    with ffmpeg.open_video(file) as (container, stream):
+        frames = ffmpeg.decode_packets(stream, container.demux(stream))
+        first_frame = next(frames, None)
+        if first_frame is None:
+            raise VideoError("it has no frame")
+        size = (first_frame.height, first_frame.width)
+        display_transform = _read_display_transform(first_frame)
+        frame_pts: Sequence[int | None]
+        frame_pts = sorted(packet.pts or 0 for packet in packets if not packet.is_hidden)
+        if not is_regular or first_frame.pts != frame_pts[0]:
+            frame_pts = [first_frame.pts, *(frame.pts for frame in frames)]
+
+    packet_pts = [packet.pts for packet in packets]
+    can_seek = _can_seek(frame_pts, packet_pts)
+    byte_ranges = [packet.byte_range for packet in packets]
+    can_skip_container = is_mp4 and settings.codec in ("h264", "hevc") and None not in byte_ranges
+    # Matroska and FLV round times to milliseconds, which most frame rates do not divide.
+    is_rounded = tick_seconds == 1e-3
+    return Timeline(
+        times=_frame_times(frame_pts, packets, tick_seconds, frame_seconds),
+        frame_pts=np.array(frame_pts if can_seek else [], np.int64),
+        packet_pts=np.array(packet_pts if can_seek else [], np.int64),
+        key_packets=np.flatnonzero([packet.is_key for packet in packets]),
+        disposable_packets=np.flatnonzero([packet.is_disposable for packet in packets]),
+        packet_ranges=np.array(byte_ranges if can_skip_container else [], np.int64).reshape(-1, 2),
+        decoder_settings=settings,
+        time_tolerance=0.999 * tick_seconds if is_rounded else 1e-9,
+        size=size,
+        display_transform=display_transform,
+    )
+
+
+def _scan_packets(
+    container: InputContainer, stream: av.VideoStream, file_size: int
+) -> list[_PacketInfo]:
+    """Lists the stream's packets. Those of other streams are read too, to detect truncation."""
+    is_truncated = any(entry.pos + entry.size > file_size for entry in stream.index_entries[-1:])
+    end_seconds = 0.0
+    packets = []
+    for packet in container.demux():
+        if not packet.size:
+            continue
+        is_truncated |= packet.is_corrupt
+        end_ticks = (packet.pts or 0) + (packet.duration or 0)
+        end_seconds = max(end_seconds, float(end_ticks * packet.time_base))
         if packet.stream_index == stream.index:
-            stands_alone = packet.pos is not None and not list(packet.iter_sidedata())
-            span = (packet.pos, packet.pos + packet.size) if stands_alone else None
-            kinds = packet.is_keyframe, packet.is_discard, _is_spare(packet, stream.codec_context)
-            packets.append(_Packet(packet.pts, *kinds, packet.duration or 0, span))
-    # Matroska's reader stops quietly.
-    is_cut |= "matroska" in container.format.name and end < (container.duration or 0) / 1e6 - 0.25
-    if is_cut:
-        raise Unusable("it is truncated, or lacks some of its data")
+            packets.append(_describe_packet(packet, stream.codec_context))
+
+    if "matroska" in container.format.name:  # Its reader stops at a cut without an error.
+        stated_seconds = (container.duration or 0) / 1e6
+        is_truncated |= end_seconds < stated_seconds - _MAX_MISSING_SECONDS
+    if is_truncated:
+        raise VideoError("it is truncated, or lacks some of its data")
     return packets
 
 
-def _is_spare(packet: Any, decoder: Any) -> bool:
-    """Whether it is H.264 whose units all say that nothing refers to them.
+def _describe_packet(packet: av.Packet, decoder: av.VideoCodecContext) -> _PacketInfo:
+    byte_range = None
+    if packet.pos is not None and not list(packet.iter_sidedata()):
+        byte_range = (packet.pos, packet.pos + packet.size)
+    return _PacketInfo(
+        pts=packet.pts,
+        duration=packet.duration or 0,
+        is_key=packet.is_keyframe,
+        is_hidden=packet.is_discard,
+        is_disposable=_is_disposable(packet, decoder),
+        byte_range=byte_range,
+    )
 
-    H.265's frames that say so may yet serve a higher layer.
+
+def _is_disposable(packet: av.Packet, decoder: av.VideoCodecContext) -> bool:
+    """Returns whether a packet is H.264 whose NAL units all say that nothing refers to them.
+
+    H.265 is left out, because its frames that say so may still serve a higher layer.
     """
-    header = decoder.extradata or b""
-    if decoder.name != "h264" or len(header) < 5 or header[0] != 1:  # Its units have no lengths.
+    # Only with an avcC record, whose version is 1, does each unit start with its length.
+    config = decoder.extradata or b""
+    if decoder.name != "h264" or len(config) < 5 or config[0] != 1:
         return False
-    data, place, width = memoryview(packet), 0, header[4] % 4 + 1
-    while place + width < len(data) and data[place + width] < 0x20:
-        place += width + int.from_bytes(data[place : place + width])
-    return place == len(data)
+    length_size = (config[4] & 0b11) + 1
+    data = memoryview(packet)
+    offset = 0
+    while offset + length_size < len(data):
+        unit_start = offset + length_size
+        nal_ref_idc = data[unit_start] >> 5
+        if nal_ref_idc:
+            return False
+        offset = unit_start + int.from_bytes(data[offset:unit_start])
+    return offset == len(data)
 
 
-def _is_regular(container: Any, stream: Any, packets: list[_Packet]) -> bool:
-    decoder, stamps = stream.codec_context, [packet.stamp for packet in packets]
-    if None in stamps or not packets or all(packet.is_hidden for packet in packets):
+def _is_regular(
+    container: InputContainer, stream: av.VideoStream, packets: list[_PacketInfo]
+) -> bool:
+    """Returns whether each packet can be trusted to be one frame, and to have that frame's pts."""
+    packet_pts = [packet.pts for packet in packets]
+    if not _are_distinct(packet_pts) or all(packet.is_hidden for packet in packets):
         return False
-    is_in_order = bool(np.all(np.diff(np.array(stamps)) > 0))
+    decoder = stream.codec_context
+    # B-frames are stored out of order, so timestamps that only rise may be the times of decoding.
+    may_be_decoding_times = decoder.has_b_frames and _are_increasing(packet_pts)
     return (
         container.format.name.partition(",")[0] in _REGULAR_CONTAINERS
         and decoder.codec.canonical_name in _REGULAR_CODECS
         and decoder.field_order in _UNKNOWN_OR_PROGRESSIVE
-        and len(set(stamps)) == len(stamps)
         and packets[0].is_key
-        and not (decoder.has_b_frames and is_in_order)  # Those may be the times of decoding.
+        and not may_be_decoding_times
     )
 
 
-def _turn(frame: Any) -> tuple[bool, bool, bool]:
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return False, False, False
-    # It takes (x, y) to (a x + c y, b x + d y).
-    (a, b, _), (c, d, _), _ = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3).tolist()
-    return (True, b < 0, c < 0) if abs(b) > abs(a) else (False, d < 0, a < 0)
+def _are_distinct(timestamps: Sequence[int | None]) -> bool:
+    """Returns whether all the timestamps are known, and no two are equal."""
+    return None not in timestamps and len(set(timestamps)) == len(timestamps)
+
+
+def _are_increasing(timestamps: Sequence[int | None]) -> bool:
+    if None in timestamps:
+        return False
+    array = np.array(timestamps)
+    return bool(np.all(array[1:] > array[:-1]))
+
+
+def _can_seek(frame_pts: Sequence[int | None], packet_pts: Sequence[int | None]) -> bool:
+    """Returns whether a pts identifies both a frame and its packet."""
+    return (
+        _are_increasing(frame_pts)
+        and _are_distinct(packet_pts)
+        and set(frame_pts) <= set(packet_pts)
+    )
+
+
+def _frame_times(
+    frame_pts: Sequence[int | None],
+    packets: list[_PacketInfo],
+    tick_seconds: float,
+    frame_seconds: float,
+) -> np.ndarray:
+    """Returns `Timeline.times`. Frames without usable timestamps are `frame_seconds` apart."""
+    if _are_distinct(frame_pts):
+        starts = np.sort(np.array(frame_pts)) * tick_seconds
+        last_ticks = next((packet.duration for packet in packets if packet.pts == frame_pts[-1]), 0)
+        last_seconds = last_ticks * tick_seconds or frame_seconds
+    else:
+        starts = np.arange(len(frame_pts)) * frame_seconds
+        last_seconds = frame_seconds
+    return np.append(starts, starts[-1] + last_seconds) - starts[0]
+
+
+def _read_display_transform(frame: av.VideoFrame) -> DisplayTransform:
+    """Returns the rotation and flip that the file asks for, to the nearest quarter turn."""
+    side_data = frame.side_data.get("DISPLAYMATRIX")
+    if side_data is None:
+        return DisplayTransform()
+    # The matrix takes (x, y) to (a x + c y, b x + d y).
+    matrix = np.frombuffer(bytes(side_data), np.int32).reshape(3, 3)
+    (a, b), (c, d) = matrix[:2, :2].tolist()
+    if abs(b) > abs(a):
+        return DisplayTransform(swap_axes=True, flip_y=b < 0, flip_x=c < 0)
+    return DisplayTransform(swap_axes=False, flip_y=d < 0, flip_x=a < 0)
