@@ -9,22 +9,22 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
+from tests.support import tree
 from tfext import samplers
 from tfext.scripts.support import synthetic
 
 
 @functools.cache
-def flowers():
+def flowers_folder():
+    """Returns a synthetic Flowers102 with 5 training, 2 validation and 3 test photos."""
     root = support.folder() / "fleurs d'été [2]"
     synthetic.write_flowers(root, counts=(5, 2, 3))
     return root
 
 
-def labels(dataset):
-    return [int(row["label"]) // 7 for row in dataset]  # Photo n has the label 7n.
-
-
-tree = support.tree
+def photo_numbers(dataset):
+    """Returns which photos of `flowers_folder` a dataset gives. Photo n has the label 7n."""
+    return [int(row["label"]) // 7 for row in dataset]
 
 
 class FolderTest(support.TestCase):
@@ -39,12 +39,12 @@ class FolderTest(support.TestCase):
         self.assertEqual(folder.class_names, ["cat", "dog"])
         rows = support.rows(tfext.load(folder))
         self.assertEqual(
-            [(r["file_name"].decode(), r["label"]) for r in rows],
+            [(row["file_name"].decode(), row["label"]) for row in rows],
             [("cat/é [1].jpg", 0), ("dog/x/b.PNG", 1)],
         )
         self.assertSame(rows[0]["image"], support.noise(20, 30, 3))
 
-    def test_captions_and_steps_that_wait_for_the_batch(self):
+    def test_captions_tokenize_the_same_with_and_without_batching(self):
         captions = {"a.txt": "\ufeffred car\r\n".encode(), "b.TXT": "car\r\nred".encode("utf-16")}
         root = tree({"a.jpg": None, "b.jpg": None, "c.jpg": None, **captions})
         with self.assertRaisesRegex(ValueError, 'c.jpg: it has no .txt. unpaired="drop"'):
@@ -60,7 +60,7 @@ class FolderTest(support.TestCase):
             support.rows(tfext.load(folder, preprocess=spec, epochs=1).batch(3)), [batch]
         )
 
-    def test_mistakes(self):
+    def test_errors_name_what_is_wrong(self):
         with self.assertRaisesRegex(ValueError, "loose.jpg lies beside the class subfolders"):
             tfext.Folder(tree({"cat/a.jpg": None, "loose.jpg": None}))
         with self.assertRaisesRegex(ValueError, "there is no image"):
@@ -68,7 +68,7 @@ class FolderTest(support.TestCase):
         with self.assertFails("bad.jpg: decode: .* is not a JPEG"):
             support.rows(tfext.load(tfext.Folder(tree({"bad.jpg": b"<html>"}))))
 
-    def test_other_formats_are_read_or_named(self):
+    def test_other_formats_are_read_or_refused_by_name(self):
         tiff = support.encode(support.noise(5, 5, 3), "TIFF")
         root = tree(
             {"a/x.heic": b"x", "b/y.TIF": tiff, "b/y.dng": tiff, "b/z": None, "b/z.jpg_large": None}
@@ -97,9 +97,9 @@ class FolderTest(support.TestCase):
 
 class Flowers102DatasetTest(support.TestCase):
     def test_order_and_types(self):
-        dataset = tfext.Flowers102Dataset(flowers(), "Segmentation", shuffle=False)
+        dataset = tfext.Flowers102Dataset(flowers_folder(), "Segmentation", shuffle=False)
         self.assertIsInstance(dataset, tf.data.Dataset)
-        self.assertEqual(labels(dataset), [0, 1, 2, 3, 4, 7, 8, 9, 5, 6])
+        self.assertEqual(photo_numbers(dataset), [0, 1, 2, 3, 4, 7, 8, 9, 5, 6])
         string = tf.TensorSpec([], tf.string)
         self.assertEqual(
             dataset.element_spec,
@@ -111,44 +111,41 @@ class Flowers102DatasetTest(support.TestCase):
         )
 
     def test_its_path_gives_the_splits(self):
-        self.assertEqual(labels(tfext.load(flowers())["validation"]), [5, 6])
+        self.assertEqual(photo_numbers(tfext.load(flowers_folder())["validation"]), [5, 6])
 
     def test_decoded_columns_equal_pillow(self):
-        row = next(
-            iter(
-                tfext.Flowers102Dataset(
-                    flowers(), "Segmentation", "valid", decode=True, shuffle=False
-                )
-            )
+        dataset = tfext.Flowers102Dataset(
+            flowers_folder(), "Segmentation", "valid", decode=True, shuffle=False
         )
-        for key, name in {
-            "image": "jpg/image_00006.jpg",
-            "segmentation": "segmim/segmim_00006.jpg",
-        }.items():
+        row = next(iter(dataset))
+        files = {"image": "jpg/image_00006.jpg", "segmentation": "segmim/segmim_00006.jpg"}
+        for key, name in files.items():
             self.assertEqual(row[key].dtype, tf.uint8)
-            self.assertSame(row[key], support.pillow((flowers() / name).read_bytes()))
+            self.assertSame(row[key], support.pillow((flowers_folder() / name).read_bytes()))
 
     def test_shuffles_by_default_and_shards_by_wrapping(self):
-        twice = labels(tfext.Flowers102Dataset(flowers()).repeat(2))
-        self.assertCountEqual(twice, [*range(10)] * 2)
-        self.assertNotEqual(twice[:10], twice[10:])
-        self.assertNotEqual(labels(tfext.Flowers102Dataset(flowers(), seed=1)), twice[:10])
-        shard = tfext.Flowers102Dataset(
-            flowers(), usage="train", shuffle=False, num_shards=3, shard_id=2
+        two_epochs = photo_numbers(tfext.Flowers102Dataset(flowers_folder()).repeat(2))
+        self.assertCountEqual(two_epochs, [*range(10)] * 2)
+        self.assertNotEqual(two_epochs[:10], two_epochs[10:])
+        self.assertNotEqual(
+            photo_numbers(tfext.Flowers102Dataset(flowers_folder(), seed=1)), two_epochs[:10]
         )
-        self.assertEqual(labels(shard), [2, 0])
+        shard = tfext.Flowers102Dataset(
+            flowers_folder(), usage="train", shuffle=False, num_shards=3, shard_id=2
+        )
+        self.assertEqual(photo_numbers(shard), [2, 0])
 
     def test_real_folders(self):
         sizes = [
-            len(tfext.Flowers102Dataset(self.real("flowers102"), usage=u))
-            for u in ("train", "valid", "test")
+            len(tfext.Flowers102Dataset(self.real("flowers102"), usage=usage))
+            for usage in ("train", "valid", "test")
         ]
         self.assertEqual(sizes, [1020, 102, 103])
-        train = [
+        train_labels = [
             int(row["label"])
             for row in tfext.Flowers102Dataset(self.real("flowers102"), usage="train")
         ]
-        self.assertSame(np.bincount(train), np.full(102, 10))
+        self.assertSame(np.bincount(train_labels), np.full(102, 10))
         self.assertLen(tfext.Flowers102Dataset(self.real("flowers102_six"), "Segmentation"), 6)
 
     @parameterized.parameters(
@@ -176,13 +173,15 @@ class Flowers102DatasetTest(support.TestCase):
     )
     def test_bad_arguments(self, error, arguments, message):
         with self.assertRaisesRegex(error, message):
-            tfext.Flowers102Dataset(flowers(), **arguments)
+            tfext.Flowers102Dataset(flowers_folder(), **arguments)
 
     def test_bad_folders(self):
         root = support.folder() / "flowers"
         with self.assertRaisesRegex(ValueError, "flowers: there is no such folder"):
             tfext.Flowers102Dataset(root)
-        shutil.copytree(flowers(), root, ignore=shutil.ignore_patterns("segmim", "image_00002.jpg"))
+        shutil.copytree(
+            flowers_folder(), root, ignore=shutil.ignore_patterns("segmim", "image_00002.jpg")
+        )
         with self.assertRaisesRegex(ValueError, "flowers: it lacks segmim/"):
             tfext.Flowers102Dataset(root, "Segmentation")
         with self.assertRaisesRegex(ValueError, "jpg/image_00002.jpg: the file is missing"):

@@ -16,7 +16,8 @@ from tfext.scripts.support import synthetic
 PNG = support.encode(support.noise(20, 30), "PNG")
 
 
-def small_coco(**changes):
+def write_small_coco(**changes):
+    """Writes two images, one with an object, and returns the JSON file and the images' folder."""
     objects = [
         {
             "image_id": 5,
@@ -25,7 +26,10 @@ def small_coco(**changes):
             "segmentation": [[2, 3, 12, 3, 12, 11, 2, 11]],
         }
     ]
-    images = [{"id": id, "file_name": f"{id}.png", "height": 20, "width": 30} for id in (5, 6)]
+    images = [
+        {"id": image_id, "file_name": f"{image_id}.png", "height": 20, "width": 30}
+        for image_id in (5, 6)
+    ]
     coco = {"images": images, "annotations": objects, "categories": [{"id": 2, "name": "café"}]}
     text = json.dumps(coco | changes, ensure_ascii=False).encode("utf-8-sig")
     root = support.tree({"a.json": text, "images/5.png": None, "images/6.png": None})
@@ -34,32 +38,30 @@ def small_coco(**changes):
 
 class CocoTest(support.TestCase):
     def test_objects_follow_the_spec_into_a_batch(self):
-        coco = tfext.Coco(*small_coco(), masks=True)
+        coco = tfext.Coco(*write_small_coco(), masks=True)
         spec = "decode|resize((40, 60))|flip_lr(1)|pad_objects(2)"
         (batch,) = support.rows(tfext.load(coco, preprocess=spec, batch_size=2))
         self.assertEqual(batch["objects_valid"].tolist(), [[True, False], [False, False]])
         self.assertEqual(batch["boxes"][0, 0].tolist(), support.bounds(batch["masks"][0, 0]))
-        self.assertEqual(
-            (batch["boxes"][0, 0].tolist(), coco.class_names[batch["labels"][0, 0]]),
-            ([36, 6, 56, 22], "café"),
-        )
+        self.assertEqual(batch["boxes"][0, 0].tolist(), [36, 6, 56, 22])
+        self.assertEqual(coco.class_names[batch["labels"][0, 0]], "café")
 
     def test_real_instances_and_keypoints_equal_pycocotools(self):
         for kind in ("instances", "person_keypoints"):
             path = self.real(f"coco/annotations/{kind}_val2017.json")
-            theirs, ours = COCO(path), tfext.Coco(path, self.real("coco/val2017"), masks=True)
-            for row in support.rows(tfext.load(ours)):
-                notes = theirs.imgToAnns[row["image_id"]]
-                masks = np.reshape(
-                    list(map(theirs.annToMask, notes)), (-1, *row["image"].shape[:2])
-                )
-                self.assertSame(row["masks"], masks)
-                self.assertEqual(row["is_crowd"].tolist(), [note["iscrowd"] for note in notes])
-                self.assertEqual(
-                    row.get("keypoints", np.zeros(0)).ravel().tolist(),
-                    [v for n in notes for v in n.get("keypoints", ())],
-                )
-        self.assertEqual(ours.roles["keypoints"].flip_pairs[:2], ((1, 2), (3, 4)))
+            reference = COCO(path)
+            source = tfext.Coco(path, self.real("coco/val2017"), masks=True)
+            for row in support.rows(tfext.load(source)):
+                annotations = reference.imgToAnns[row["image_id"]]
+                masks = [reference.annToMask(annotation) for annotation in annotations]
+                self.assertSame(row["masks"], np.reshape(masks, (-1, *row["image"].shape[:2])))
+                is_crowd = [annotation["iscrowd"] for annotation in annotations]
+                self.assertEqual(row["is_crowd"].tolist(), is_crowd)
+                keypoints = []
+                for annotation in annotations:
+                    keypoints += annotation.get("keypoints", ())
+                self.assertEqual(row.get("keypoints", np.zeros(0)).ravel().tolist(), keypoints)
+        self.assertEqual(source.roles["keypoints"].flip_pairs[:2], ((1, 2), (3, 4)))
 
     def test_real_captions_and_panoptic_maps(self):
         captions = tfext.Coco(
@@ -69,20 +71,19 @@ class CocoTest(support.TestCase):
             b"A man is in a kitchen making pizzas.", np.concatenate(captions.column("text"))
         )
         folder = self.real("coco_panoptic")
-        for row in support.rows(
-            tfext.load(tfext.Coco(folder / "panoptic_examples.json", folder / "input_images"))
-        ):
-            two = np.int32(
-                Image.open(folder / f"panoptic_examples_2ch_format/{row['image_id']:012d}.png")
-            )
-            self.assertSame(
-                row["panoptic"][..., 0] // 1000, np.where(two[..., 0], two[..., 0], 255)
-            )
-            self.assertLen(np.unique(row["panoptic"]), len(np.unique(two.reshape(-1, 3), axis=0)))
+        source = tfext.Coco(folder / "panoptic_examples.json", folder / "input_images")
+        for row in support.rows(tfext.load(source)):
+            # The reference has the class in its first channel, with 0 for void, then the instance.
+            path = folder / f"panoptic_examples_2ch_format/{row['image_id']:012d}.png"
+            reference = np.int32(Image.open(path))
+            classes = np.where(reference[..., 0], reference[..., 0], 255)
+            self.assertSame(row["panoptic"][..., 0] // 1000, classes)
+            segments = np.unique(reference.reshape(-1, 3), axis=0)
+            self.assertLen(np.unique(row["panoptic"]), len(segments))
 
     def test_check_names_each_problem(self):
         outside = [{"image_id": 5, "category_id": 2, "bbox": [25, 3, 10, 8]}]
-        path, images = small_coco(annotations=outside)
+        path, images = write_small_coco(annotations=outside)
         (images / "6.png").unlink()
         output, code = support.run_command("check", path, f"--images={images}")
         self.assertRegex(output, r"is outside 5.png.*\n.*6.png is unreadable.*\n.* 2 problems")
@@ -102,10 +103,10 @@ class MaskFolderTest(support.TestCase):
         (row,) = support.rows(tfext.load(tfext.MaskFolder(root / "img", root / "gt")))
         self.assertSame(row["mask"], support.noise(20, 30)[..., None])
         root = support.tree({"a/x.JPG": None, "a/x_seg.png": PNG, "a/x_parts_1.png": PNG})
-        together = tfext.MaskFolder(root, root)
-        self.assertEqual(together.column("file_name").tolist(), [b"a/x.JPG"])
+        in_one_folder = tfext.MaskFolder(root, root)
+        self.assertEqual(in_one_folder.column("file_name").tolist(), [b"a/x.JPG"])
 
-    def test_other_suffixes_and_namesakes_in_other_folders(self):
+    def test_other_suffixes_and_the_same_name_in_unrelated_folders(self):
         root = support.tree({"x_sat.jpg": None, "x_mask.png": PNG})
         with self.assertRaisesRegex(ValueError, "give suffixes="):
             tfext.MaskFolder(root, root)
@@ -125,11 +126,8 @@ class MaskFolderTest(support.TestCase):
 
     def test_real_voc(self):
         folder = tfext.MaskFolder(self.real("voc/JPEGImages"), self.real("voc/SegmentationClass"))
-        for row, path in zip(
-            support.rows(tfext.load(folder)),
-            sorted(self.real("voc/SegmentationClass").iterdir()),
-            strict=True,
-        ):
+        mask_paths = sorted(self.real("voc/SegmentationClass").iterdir())
+        for row, path in zip(support.rows(tfext.load(folder)), mask_paths, strict=True):
             self.assertSame(row["mask"][..., 0], np.asarray(Image.open(path)))
 
 
@@ -163,23 +161,22 @@ class ClipsTest(support.TestCase):
         self.assertSame(support.rows(tfext.load(clips, start_step=4, **options)), batches[4:])
 
     def test_shards_of_whole_sequences(self):
-        shards = [self.frames.shard_by("sequence_id", 2, id) for id in range(2)]
+        shards = [self.frames.shard_by("sequence_id", 2, shard_id) for shard_id in range(2)]
         self.assertEqual(
             [shard.column("sequence_id").tolist() for shard in shards],
             [[b"0000"] * 6, [b"0001"] * 5],
         )
 
     def test_records_with_a_list_of_frames_and_a_bad_one(self):
-        frames = [[PNG] * 3, [PNG, PNG[:-99], PNG]]
-        path = support.write_records(
-            support.folder() / "data", [support.serialized(image=each) for each in frames]
-        )
+        valid_clip = support.serialized(image=[PNG, PNG, PNG])
+        truncated_clip = support.serialized(image=[PNG, PNG[:-99], PNG])
+        path = support.write_records(support.folder() / "data", [valid_clip, truncated_clip])
         (row,) = tfext.load(tfext.Records(path), preprocess="decode|resize(8)", on_error="skip")
         self.assertEqual(row["image"].shape, (3, 8, 8, 3))
 
 
 class TfdsTest(support.TestCase):
-    def test_boxes_and_videos_declare_themselves(self):
+    def test_boxes_and_videos_get_their_roles_from_the_features(self):
         features = {
             "video": tfds.features.Video((None, 20, 30, 3)),
             "objects": tfds.features.Sequence(

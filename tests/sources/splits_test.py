@@ -12,6 +12,7 @@ import tfext
 from tests import support
 from tests.support import tree
 
+# By extension, a function that writes a file with a record for each id.
 WRITERS = {
     "tfrecord": lambda path, ids: support.write_records(
         path, [support.serialized(id=i) for i in ids]
@@ -22,33 +23,34 @@ WRITERS = {
 }
 
 
-def pictures(*names):
+def image_folder(*names):
+    """Returns a new folder with a PNG for each of these paths, which have no extension."""
     return tree({f"{name}.png": None for name in names})
 
 
 def named_labels(source, key="label"):
+    """Returns the class name of each label that the source gives, in order."""
     rows = support.rows(tfext.load(source, preprocess=None))
     return [source.class_names[label] for row in rows for label in np.ravel(row[key])]
 
 
 class SplitsTest(support.TestCase):
     @parameterized.parameters(*WRITERS)
-    def test_of_files(self, kind):
+    def test_splits_are_found_in_file_names(self, kind):
         root = support.folder()
         for name, ids in {"train-0": [0, 1], "train-1": [2], "validation-0": [3, 4]}.items():
             WRITERS[kind](root / f"test_run-{name}.{kind}", ids)
         (root / "_SUCCESS").touch()
-        self.assertEqual(
-            {k: len(v) for k, v in tfext.load(root).items()}, {"train": 3, "validation": 2}
-        )
+        sizes = {split: len(dataset) for split, dataset in tfext.load(root).items()}
+        self.assertEqual(sizes, {"train": 3, "validation": 2})
         self.assertLen(tfext.load(root, "val"), 2)
         self.assertLen(tfext.load(root / f"*.{kind}"), 5)
         self.assertIn(
             "3 train records, 2 validation records", support.run_command("check", root)[0]
         )
-        source = {"tfrecord": tfext.Records, "tar": tfext.Tar}.get(kind, tfext.Table)
+        source_class = {"tfrecord": tfext.Records, "tar": tfext.Tar}.get(kind, tfext.Table)
         with self.assertRaisesRegex(ValueError, "several splits: train, validation"):
-            source(root)
+            source_class(root)
         with self.assertRaisesRegex(ValueError, "no split 'test'; its splits are: train, valid"):
             tfext.load(root, "test")
         WRITERS[kind](root / f"test_run-more.{kind}", [5])
@@ -57,13 +59,12 @@ class SplitsTest(support.TestCase):
         self.assertIn("is of none", support.run_command("check", root)[0])
 
     @parameterized.parameters("{}", "seg_{0}/seg_{0}", "{}2017", "{}/images", "images/{}")
-    def test_of_folders_with_the_same_labels(self, form):
-        train, test = form.format("train"), form.format("test")
-        names = [f"{train}/{c}/a" for c in ("cat", "dog", "fox")] + [
-            f"{test}/ant/a",
-            f"{test}/fox/a",
-        ]
-        root = pictures(*names)
+    def test_split_folders_have_the_same_labels(self, form):
+        train = form.format("train")
+        test = form.format("test")
+        train_images = [f"{train}/{name}/a" for name in ("cat", "dog", "fox")]
+        test_images = [f"{test}/{name}/a" for name in ("ant", "fox")]
+        root = image_folder(*train_images, *test_images)
         splits = tfext.source(root / "images" if form.startswith("images") else root)
         for source in (splits["test"], tfext.Folder(root / test)):
             self.assertEqual(source.column("label").tolist(), [3, 2])
@@ -72,31 +73,30 @@ class SplitsTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "several splits: .*train"):
             tfext.Folder(root)
 
-    def test_what_is_no_split(self):
-        root = pictures("bullet_train/a", "test_tube/a", "train/a")
+    def test_folders_that_only_look_like_splits(self):
+        root = image_folder("bullet_train/a", "test_tube/a", "train/a")
         self.assertEqual(named_labels(tfext.source(root)), ["bullet_train", "test_tube", "train"])
-        root = pictures("pets/cat/a", "pets/dog/a", "wild/dog/a", "train/ant/a", "test/bee/a")
+        root = image_folder("pets/cat/a", "pets/dog/a", "wild/dog/a", "train/ant/a", "test/bee/a")
         for name in ("wild", "test"):
             self.assertEqual(tfext.Folder(root / name).column("label").tolist(), [0])
         with self.assertRaisesRegex(ValueError, "look like splits, but pets does not"):
             tfext.load(root)
         self.assertLen(tfext.load(root, "train"), 1)
         with self.assertRaisesRegex(ValueError, "spells the class Cat otherwise"):
-            tfext.Folder(pictures("train/Cat/a", "val/cat/a") / "val")
+            tfext.Folder(image_folder("train/Cat/a", "val/cat/a") / "val")
 
     def test_a_mix_joins_labels_by_name(self):
-        folders = [
-            tfext.Folder(pictures(*names)) for names in (["cat/a", "dog/a"], ["ant/a", "cat/a"])
-        ]
-        mix = tfext.Mix([folders[0], tfext.Mix([folders[1][::-1]])])
+        first = tfext.Folder(image_folder("cat/a", "dog/a"))
+        second = tfext.Folder(image_folder("ant/a", "cat/a"))
+        mix = tfext.Mix([first, tfext.Mix([second[::-1]])])
         self.assertEqual(named_labels(mix), ["cat", "dog", "cat", "ant"])
 
 
 class ShardsTest(support.TestCase):
-    def test_none_is_lost_or_read_twice(self):
+    def test_no_shard_is_lost_or_read_twice(self):
         root = support.folder()
-        for n in (0, 1, 3):
-            WRITERS["tfrecord"](root / f"train-0000{n}-of-00004", [n])
+        for shard in (0, 1, 3):
+            WRITERS["tfrecord"](root / f"train-0000{shard}-of-00004", [shard])
         for name in ("", "train-*", "*-of-00004"):
             with self.assertRaisesRegex(ValueError, "train-00002-of-00004: it is missing"):
                 tfext.Records(root / name)
@@ -116,7 +116,7 @@ class KindsTest(support.TestCase):
         (dict.fromkeys(["state.json", "dataset_info.json", "a.arrow"], b"{}"), "", "save_to_disk"),
         ({"images/1.png": None, "masks/1.png": None}, "", "use tfext.MaskFolder"),
     )
-    def test_an_error_says_what_it_is(self, files, name, message):
+    def test_an_error_says_what_is_at_the_path(self, files, name, message):
         path = tree(files) / name
         with self.assertRaisesRegex(ValueError, message):
             tfext.load(path)
@@ -137,19 +137,24 @@ class KindsTest(support.TestCase):
 
 class PreprocessTest(support.TestCase):
     def test_shards_must_be_of_one_run(self):
-        photos, out = pictures("cat/a", "cat/b", "dog/a"), support.folder()
+        photos = image_folder("cat/a", "cat/b", "dog/a")
+        out = support.folder()
 
-        def run(*flags):
-            flags = "--preprocess=decode|resize(4)", "--num_shards=2", "--shard_id=1", *flags
-            return support.run_command("preprocess", photos, f"--output_dir={out}", *flags)[1]
+        def run(*overrides):
+            """Writes the second of two shards. Returns the error, or None."""
+            defaults = ["--preprocess=decode|resize(4)", "--num_shards=2", "--shard_id=1"]
+            _, error = support.run_command(
+                "preprocess", photos, f"--output_dir={out}", *defaults, *overrides
+            )
+            return error
 
         self.assertIsNone(run("--shard_id=0"))
-        others = {
+        conflicting_flags = {
             "spec": "--preprocess=decode|resize(5)",
             "seed": "--seed=1",
             "num_shards": "--num_shards=3",
         }
-        for name, flag in others.items():
+        for name, flag in conflicting_flags.items():
             self.assertIn(f"a run whose {name} was", run(flag))
         shutil.copy(photos / "dog/a.png", photos / "dog/b.png")
         self.assertIn("whose number of records was 3, not 4", run())

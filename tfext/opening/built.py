@@ -1,14 +1,12 @@
-"""Finds TFDS datasets, and builds those that are not there yet."""
+"""Opens TFDS datasets by name or by folder, and builds those that are not there yet."""
 
-import contextlib
 import importlib
 import json
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -17,128 +15,186 @@ import tensorflow_datasets as tfds
 from tfext import storage
 from tfext.common import arguments, cache
 from tfext.sources import provenance
+from tfext.sources.source import Source
+from tfext.sources.splits import SplitNames
 from tfext.sources.tfds import TfdsSource
 from tfext.sources.tfds_builder import Builder
 
-_INFO, _FEATURES = "dataset_info.json", "features.json"
+_Folder = str | os.PathLike[str] | None
+_TfdsSources = Source | dict[str, Source] | Sequence[Source]  # In the structure of `split`.
+
+_INFO_FILE = "dataset_info.json"
+_FEATURES_FILE = "features.json"
 
 
-def in_folder(folder: str, split: Any) -> Any:
+def open_folder(folder: str, split: SplitNames) -> _TfdsSources:
+    """Opens the finished build in a folder, on a disk or at a URL. Its builder is not needed."""
     if not storage.is_url(folder):
-        return _splits(tfds.builder_from_directory(folder), split, folder)
-    with tempfile.TemporaryDirectory() as copy:  # TFDS reads few stores, and then only metadata.
-        _copy(folder, copy, [_INFO, _FEATURES, "metadata.json"])
-        features = json.loads(storage.read_text(os.path.join(copy, _FEATURES)))
-        _copy(folder, copy, list(_label_files(features, ())))
-        return _splits(tfds.builder_from_directory(copy), split, folder)
+        return _open_splits(tfds.builder_from_directory(folder), split, folder)
+    # TFDS can read few kinds of store, so it gets a local copy of the metadata. The records stay.
+    with tempfile.TemporaryDirectory() as local:
+        _download_metadata(folder, local, [_INFO_FILE, _FEATURES_FILE, "metadata.json"])
+        features = json.loads(storage.read_text(os.path.join(local, _FEATURES_FILE)))
+        _download_metadata(folder, local, list(_label_file_names(features, ())))
+        return _open_splits(tfds.builder_from_directory(local), split, folder)
 
 
-def by_name(what: Any, split: Any, data_dir: Any, manual_dir: Any) -> Any:
+def open_by_name(
+    what: object, split: SplitNames, data_dir: _Folder, manual_dir: _Folder
+) -> _TfdsSources:
+    """Opens the dataset of a TFDS name or builder, after building it if it is not in `data_dir`.
+
+    This is the last thing that `find` tries, so any other value of `what` is a TypeError.
+    """
     if not isinstance(what, str | tfds.core.DatasetBuilder):
         raise TypeError(
             "source must be a tfext.Source, a path, a TFDS name or builder, or a sequence of "
             f"dicts, not {arguments.short_repr(what)}."
         )
-    importlib.import_module("tfext.builders")
+    _register_builders()
     root = arguments.path("data_dir", data_dir or tfds.core.constants.DATA_DIR)
     if isinstance(what, str) and storage.is_url(root):
-        provenance.require(folder := _built_at_url(what, root, manual_dir), lambda: "")
-        return in_folder(folder, split)
+        folder = _find_or_build_at_url(what, root, manual_dir)
+        _require_whole_build(folder)
+        return open_folder(folder, split)
+
     builder = tfds.builder(what, data_dir=data_dir and root) if isinstance(what, str) else what
     was_built = builder.is_prepared()
-    is_told = (
-        was_built and isinstance(what, str) and provenance.require(builder.data_dir, lambda: "")
-    )
-    if not was_built or (is_told and manual_dir and isinstance(builder, Builder)):
-        _build(builder, manual_dir)  # Ours then compare their inputs.
-    if manual_dir is not None and not is_told:
-        _note_the_manual_dir(builder.data_dir, arguments.path("manual_dir", manual_dir), was_built)
-    return _splits(builder, split, builder.data_dir)
+    has_provenance = was_built and isinstance(what, str) and _require_whole_build(builder.data_dir)
+    # Asked to build again, tfext's own builders check that manual_dir still has the same files.
+    can_compare_inputs = has_provenance and manual_dir and isinstance(builder, Builder)
+    if not was_built or can_compare_inputs:
+        _build(builder, manual_dir)
+    if manual_dir is not None and not has_provenance:
+        _track_manual_dir(builder.data_dir, arguments.path("manual_dir", manual_dir), was_built)
+    return _open_splits(builder, split, builder.data_dir)
 
 
 def is_known(name: str) -> bool:
-    """Whether a builder has this name, or the default data folder a dataset of it."""
+    """Returns whether a builder has this name, or TFDS's default folder has a dataset of it."""
+    _register_builders()
+    dataset = re.split("[/:]", name)[0]
+    is_built = os.path.isdir(os.path.join(tfds.core.constants.DATA_DIR, dataset))
+    return is_built or _has_builder(dataset)
+
+
+def _register_builders() -> None:
+    """Makes tfext's own builders known to TFDS, which importing them does."""
     importlib.import_module("tfext.builders")
-    name = re.split("[/:]", name)[0]
-    is_built = os.path.isdir(os.path.join(tfds.core.constants.DATA_DIR, name))
-    return is_built or name in tfds.list_builders(with_community_datasets=False)
 
 
-def _splits(builder: tfds.core.DatasetBuilder, split: Any, folder: str) -> Any:
-    split = {str(name): name for name in builder.info.splits} if split is None else split
+def _has_builder(dataset: str) -> bool:
+    return dataset in tfds.list_builders(with_community_datasets=False)
+
+
+def _require_whole_build(folder: str) -> bool:
+    """Raises if a build was cut short. Returns whether it has the provenance file that tells."""
+    return provenance.require(folder, lambda: "")
+
+
+def _open_splits(builder: tfds.core.DatasetBuilder, split: SplitNames, folder: str) -> _TfdsSources:
+    if split is None:
+        split = {str(name): name for name in builder.info.splits}
     return tf.nest.map_structure(lambda name: TfdsSource(builder, name, folder), split)
 
 
-def _build(builder: tfds.core.DatasetBuilder, manual_dir: Any) -> None:
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(manual_dir=manual_dir)
-    )
+def _build(builder: tfds.core.DatasetBuilder, manual_dir: _Folder) -> None:
+    config = tfds.download.DownloadConfig(manual_dir=manual_dir)
+    builder.download_and_prepare(download_config=config)
 
 
-def _built_at_url(name: str, root: str, manual_dir: Any) -> str:
-    """The folder of a dataset. One that is not there yet is built on the disk, and uploaded."""
-    dataset, _, version = name.partition(":")
-    if (
-        version
-        and "*" not in version
-        and storage.exists(
-            storage.join(folder := storage.join(root, f"{dataset}/{version}"), _INFO)
-        )
-    ):
-        return folder
+def _find_or_build_at_url(name: str, root: str, manual_dir: _Folder) -> str:
+    """Returns a dataset's folder. One that is not there yet is built on the disk, and uploaded."""
+    dataset_and_config, _, version = name.partition(":")
+    if version and "*" not in version:
+        folder = storage.join(root, f"{dataset_and_config}/{version}")
+        if _is_built(folder):
+            return folder
+    if not _has_builder(dataset_and_config.split("/")[0]):
+        return _find_latest_version(storage.join(root, dataset_and_config), version)
+
     with tempfile.TemporaryDirectory() as scratch:
-        if dataset.split("/")[0] not in tfds.list_builders(with_community_datasets=False):
-            return _latest(storage.join(root, dataset), version)
         builder = tfds.builder(name, data_dir=scratch)
         folder = storage.join(root, os.path.relpath(builder.data_dir, scratch))
-        if not storage.exists(storage.join(folder, _INFO)):
-            if storage.is_web(folder):
-                raise ValueError(f"{folder}: there is no such build, and a web server takes none.")
-            _build(builder, manual_dir)
-            names = sorted(os.listdir(builder.data_dir), key=lambda each: each == _INFO)
-            drafts = [os.path.join(builder.data_dir, each) for each in names]
-            storage.upload(drafts, [storage.join(folder, each) for each in names])
+        if _is_built(folder):
+            return folder
+        if storage.is_web(folder):
+            raise ValueError(f"{folder}: there is no such build, and a web server takes none.")
+        _build(builder, manual_dir)
+        # The info file goes last, since it marks the build as complete.
+        file_names = sorted(os.listdir(builder.data_dir), key=lambda file: file == _INFO_FILE)
+        storage.upload(
+            [os.path.join(builder.data_dir, file) for file in file_names],
+            [storage.join(folder, file) for file in file_names],
+        )
         return folder
 
 
-def _latest(folder: str, wanted: str) -> str:
-    """Of a dataset whose builder is not imported."""
+def _is_built(folder: str) -> bool:
+    return storage.exists(storage.join(folder, _INFO_FILE))
+
+
+def _find_latest_version(folder: str, pattern: str) -> str:
+    """Returns the subfolder of the highest version that matches `pattern`, if there is one."""
     storage.require_folder(folder, "Import its builder, or give its config and version.")
-    names = [name for name in storage.subfolders(folder) if tfds.core.Version.is_valid(name)]
-    versions = [v for v in map(tfds.core.Version, names) if v.match(wanted or "*.*.*")]
-    if not versions:
-        there = ", ".join(storage.subfolders(folder))
-        raise ValueError(f"{folder}: it has no such version, only {there}. Name one of them.")
-    return storage.join(folder, str(max(versions)))
+    subfolders = storage.subfolders(folder)
+    versions = [tfds.core.Version(name) for name in subfolders if tfds.core.Version.is_valid(name)]
+    matching = [version for version in versions if version.match(pattern or "*.*.*")]
+    if not matching:
+        raise ValueError(
+            f"{folder}: it has no such version, only {', '.join(subfolders)}. Name one of them."
+        )
+    return storage.join(folder, str(max(matching)))
 
 
-def _copy(folder: str, copy: str, names: list[str]) -> None:
-    def fetch(name: str) -> None:
-        with contextlib.suppress(*[FileNotFoundError] * (name not in (_INFO, _FEATURES))):
-            storage.write(os.path.join(copy, name), storage.read(storage.join(folder, name)))
+def _download_metadata(folder: str, local_folder: str, names: Sequence[str]) -> None:
+    """Copies files of a build. Only the info file and the features file have to exist."""
 
-    storage.overlapped(fetch, names)
+    def download(name: str) -> None:
+        try:
+            content = storage.read(storage.join(folder, name))
+            storage.write(os.path.join(local_folder, name), content)
+        except FileNotFoundError:
+            if name in (_INFO_FILE, _FEATURES_FILE):
+                raise
 
-
-def _label_files(node: Any, keys: tuple[str, ...]) -> Iterator[str]:
-    """The names that TFDS gives the files of class names, since a web server lists none."""
-    if isinstance(node, dict):
-        if "ClassLabel" in str(node.get("pythonClassName", node.get("type"))):
-            yield f"{'-'.join(keys).replace('/', '.') or None}.labels.txt"
-        for name, inner in node.items():
-            named = inner.items() if name == "features" else [(None, inner)]
-            for key, each in named:
-                yield from _label_files(each, (*keys, key) if key else keys)
+    storage.overlapped(download, names)
 
 
-def _note_the_manual_dir(built: str, folder: str, was_built: bool) -> None:
-    """Warns where a build that is there already may have come from other files."""
-    info, ours = os.path.join(built, _INFO), storage.real(folder)
-    made = {"folder": np.array("" if was_built else ours)}
-    known = str(cache.arrays("manual_dir", info, storage.stat(info), lambda: made)["folder"])
-    if known != ours:
+def _label_file_names(node: object, keys: tuple[str, ...]) -> Iterator[str]:
+    """Yields the names that TFDS gives the files of class names, since a web server lists none.
+
+    Args:
+      node: A part of the parsed features.json.
+      keys: The names of the features that lead to it.
+    """
+    if not isinstance(node, dict):
+        return
+    if "ClassLabel" in str(node.get("pythonClassName", node.get("type"))):
+        feature_name = "-".join(keys).replace("/", ".") or "None"
+        yield f"{feature_name}.labels.txt"
+    for json_key, child in node.items():
+        if json_key == "features":
+            for name, feature in child.items():
+                yield from _label_file_names(feature, (*keys, name) if name else keys)
+        else:
+            yield from _label_file_names(child, keys)
+
+
+def _track_manual_dir(build_folder: str, manual_dir: str, was_built: bool) -> None:
+    """Records a new build's manual_dir in the cache. Warns if an old one's was not this one.
+
+    It is for builds without a provenance file, of which nothing else tells where they came from.
+    """
+    info_file = os.path.join(build_folder, _INFO_FILE)
+    current = storage.real(manual_dir)
+    entry = {"folder": np.array("" if was_built else current)}  # "" is for unknown.
+    cached = cache.arrays("manual_dir", info_file, storage.stat(info_file), lambda: entry)
+    recorded = str(cached["folder"])
+    if recorded != current:
+        origin = f" from {recorded}" if recorded else ""
         warnings.warn(
-            f"{built} was built earlier{f' from {known}' * bool(known)}, so manual_dir={folder!r} "
-            "is not read. To build from it, name another data_dir or delete that build.",
+            f"{build_folder} was built earlier{origin}, so manual_dir={manual_dir!r} is not read. "
+            "To build from it, name another data_dir or delete that build.",
             stacklevel=1,
         )

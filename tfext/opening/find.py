@@ -1,16 +1,19 @@
-"""From what a user names as a source to a `Source`, for `load` and for every command."""
+"""Finds the `Source` that a user's argument names, for `load` and for every command."""
 
 import glob
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeAlias, Union, overload
+
+from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.opening.kinds import TFDS_INFO_FILE, Hints, Place
+from tfext.opening.kinds import TFDS_INFO_FILE, Hints, Place, Sources
 from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
+from tfext.sources.splits import SplitNames
 from tfext.sources.table.arrow import EXTENSIONS
 from tfext.sources.table.rows import Table
 from tfext.sources.tar.webdataset import is_tar
@@ -18,55 +21,130 @@ from tfext.sources.tfrecord.records import SCHEMA_FILE
 from tfext.sources.video.catalogue import is_video
 from tfext.step import tree
 
+if TYPE_CHECKING:
+    import tensorflow_datasets as tfds
+
+
+class Indexable(Protocol):
+    """Examples that can be had by number, such as a list of dicts or a PyTorch dataset."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> object: ...
+
+
+# Anything that names a source: a source itself, a path or TFDS name, a dict of columns, a sequence
+# of examples, or a TFDS builder.
+SourceLike: TypeAlias = Union[
+    Source, str, os.PathLike[str], Mapping[str, ArrayLike], Indexable, "tfds.core.DatasetBuilder"
+]
+# One split's name, a list, tuple or dict of names, or None for all. A TFDS dataset also takes
+# TFDS's split objects, such as those of `tfds.even_splits`.
+Split: TypeAlias = Union[SplitNames, "tfds.core.splits.AbstractSplit"]
+
+_Folder = str | os.PathLike[str] | None
+
+_FILE_EXTENSIONS = (*EXTENSIONS, ".json", ".yaml", ".yml")
+# As in "mnist" and "coco/2017:1.*.*". A wildcard anywhere but in the version makes it a pattern.
+_TFDS_NAME = re.compile(r"\w[^*?\[{]*?(:[\d.*]+)?")
+
+
+@overload
+def source(
+    what: SourceLike, split: None = None, *, data_dir: _Folder = None, manual_dir: _Folder = None
+) -> Source | dict[str, Source]: ...
+
+
+@overload
+def source(
+    what: SourceLike, split: str, *, data_dir: _Folder = None, manual_dir: _Folder = None
+) -> Source: ...
+
+
+@overload
+def source(
+    what: SourceLike, split: Split, *, data_dir: _Folder = None, manual_dir: _Folder = None
+) -> Sources: ...
+
 
 def source(
-    what: Any,
-    split: Any = None,
-    *,
-    data_dir: str | os.PathLike[str] | None = None,
-    manual_dir: str | os.PathLike[str] | None = None,
-) -> Any:
-    """Whatever `tfext.load` takes, as a `Source`; or as a dict of them, if it has splits."""
+    what: SourceLike, split: Split = None, *, data_dir: _Folder = None, manual_dir: _Folder = None
+) -> Sources:
+    """Opens anything that `tfext.load` takes as a `Source`, to slice, filter or inspect it.
+
+        train = tfext.source("pets", "train")
+        cats = train.filter(lambda example: example["label"] == 0)
+
+    For a path, the kind of dataset is recognised from the files. To give options, or to overrule
+    that, use the kind's own class, such as `Folder`, `Coco` or `Table`.
+
+    Args:
+      what: A path, pattern or URL; a TFDS name or builder; a dict of columns; a sequence of
+        examples; or a `Source`, which is returned as it is.
+      split: The name of a split, or a list or tuple of names. A TFDS dataset takes all that TFDS
+        does, such as "train[:10%]".
+      data_dir: The folder or URL where TFDS keeps its datasets. One that is not there is built.
+      manual_dir: The folder of the files that TFDS needs to build the dataset.
+
+    Returns:
+      A `Source` for each name in `split`, in the same structure. Without `split`, a dict of
+      sources by split if the dataset has several splits, and otherwise the one `Source`. A TFDS
+      or STEP dataset then gives a dict even if it has only one.
+    """
     return find(what, split, data_dir, manual_dir, Hints())
 
 
-def find(what: Any, split: Any, data_dir: Any, manual_dir: Any, hints: Hints) -> Any:
-    for_tfds = {"split": split, "data_dir": data_dir, "manual_dir": manual_dir}
-    given = {name: value for name, value in for_tfds.items() if value is not None}
+def find(
+    what: SourceLike, split: Split, data_dir: _Folder, manual_dir: _Folder, hints: Hints
+) -> Sources:
+    """Does what `source` does, with `hints` from a command's flags for opening a path."""
     if isinstance(what, str | os.PathLike) and _is_path(what, bool(data_dir or manual_dir)):
         place = Place(arguments.path("source", what), hints, split)
-        for name in given.keys() - {"split"}:
+        if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
             raise ValueError(f"{name} is for TFDS datasets, but {place.path} is read in place.")
         return place.kind.open(place)
+
     if isinstance(what, Mapping):
         what = Table(what)
     elif is_sequence(what):
         what = PythonSequence(what)
-    if not isinstance(what, Source):
-        from tfext.opening import built
+    if isinstance(what, Source):
+        if name := _first_given(split=split, data_dir=data_dir, manual_dir=manual_dir):
+            raise ValueError(f"{name} is for TFDS datasets, not for {what!r}.")
+        return what
 
-        return built.by_name(what, split, data_dir, manual_dir)
-    for name in given:
-        raise ValueError(f"{name} is for TFDS datasets, not for {what!r}.")
-    return what
+    from tfext.opening import built  # TFDS takes a second to import.
+
+    return built.open_by_name(what, split, data_dir, manual_dir)
 
 
-def _is_path(what: str | os.PathLike[str], has_tfds_arguments: bool) -> bool:
-    """A word that is both a TFDS name and a folder here is the name, unless that holds a build."""
-    if not isinstance(what, str) or storage.is_url(what) or ".tfrec" in what.lower():
+def _first_given(**values: object) -> str | None:
+    """Returns the name of the first argument that is not None."""
+    return next((name for name, value in values.items() if value is not None), None)
+
+
+def _is_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
+    """Returns whether `what` is a path, and not the name of a TFDS dataset.
+
+    A word such as "mnist" may be both a folder here and a TFDS name. It is then the name, unless
+    the folder holds a TFDS build or tfext's own TFRecords.
+    """
+    if not isinstance(what, str) or storage.is_url(what):
         return True
-    if (
-        is_tar(what)
-        or is_video(what)
-        or what.lower().endswith((*EXTENSIONS, ".json", ".yaml", ".yml"))
-    ):
-        return True
-    if not re.fullmatch(r"\w[^*?\[{]*?(:[\d.*]+)?", what):
+    if _has_data_file_extension(what) or not _TFDS_NAME.fullmatch(what):
         return True
     if storage.holds(what, TFDS_INFO_FILE) or storage.holds(what, SCHEMA_FILE):
         return True
-    if (has_tfds_arguments and not tree.splits_in(what)) or not glob.glob(what):
+    if has_tfds_folders and not tree.splits_in(what):
         return False
-    from tfext.opening import built
+    if not glob.glob(what):
+        return False
+
+    from tfext.opening import built  # TFDS takes a second to import.
 
     return not built.is_known(what)
+
+
+def _has_data_file_extension(name: str) -> bool:
+    is_tfrecord = ".tfrec" in name.lower()  # A shard's number may follow the extension.
+    return is_tfrecord or is_tar(name) or is_video(name) or name.lower().endswith(_FILE_EXTENSIONS)

@@ -1,11 +1,14 @@
-"""Which kind of source lies at a path, and how each is opened."""
+"""Recognises which kind of dataset is at a path, and opens it.
+
+Each kind has a test and an opener. `KINDS`, at the end, lists them in the order they are tried.
+"""
 
 import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import tensorflow as tf
 
@@ -14,7 +17,7 @@ from tfext.flowers102 import layout as flowers
 from tfext.flowers102.source import FlowersSource
 from tfext.opening import foreign
 from tfext.sources import image_formats, shards, splits
-from tfext.sources.detection import coco_index, labelme, object_table, voc, yolo_tree
+from tfext.sources.detection import coco_index, labelme, object_table, voc, yolo_layout
 from tfext.sources.detection.coco import Coco
 from tfext.sources.detection.yolo import Yolo
 from tfext.sources.folder import Folder
@@ -28,31 +31,35 @@ from tfext.sources.video import catalogue
 from tfext.sources.video.videos import Videos
 from tfext.step import tree
 
+# One source, or a source for each of several splits.
+Sources: TypeAlias = Source | dict[str, Source] | Sequence[Source]
+
 TFDS_INFO_FILE = "dataset_info.json"
-_TRIED = 16  # Of files without a telling name, so many are looked into.
-_GLIMPSED = 32  # Folders at each depth.
+_MAX_FILES_SNIFFED = 16  # How many files may be opened to see whether they are images.
+_MAX_FOLDERS_SAMPLED = 32  # At each depth.
+_COCO_START = re.compile(r'(?s)"images"\s*:\s*\[.*"file_name"')
 
 
 class Hints(NamedTuple):
-    """The other arguments of a path's source, as a command's flags give them."""
+    """Further arguments for a path's source, as a command's flags give them."""
 
-    schema: str | None = None
-    images: str | None = None
-    masks: str | None = None
-    metadata: str | None = None
-    files: str | None = None  # Such as "image=file_name,mask=mask_file".
-    benchmark: str | None = None
+    schema: str | None = None  # The schema file of TFRecords.
+    images: str | None = None  # The folder of a COCO file's images.
+    masks: str | None = None  # A folder of masks, or "true" or "false" for those of objects.
+    metadata: str | None = None  # A table to join to a folder's images.
+    files: str | None = None  # A table's columns of paths: "image=file_name,mask=mask_file".
+    benchmark: str | None = None  # The benchmark of a STEP tree.
     unpaired: str = "error"
-    clip: int | None = None  # The frames of a clip, if it is of videos.
+    clip: int | None = None  # How many frames a clip of a video has.
 
 
 @dataclasses.dataclass
 class Place:
-    """A path, and what lies there."""
+    """A path to open, with the user's other arguments. It caches what the kinds' tests look at."""
 
     path: str
     hints: Hints = dataclasses.field(default_factory=Hints)
-    split: Any = None
+    split: splits.SplitNames = None
 
     @functools.cached_property
     def is_folder(self) -> bool:
@@ -60,261 +67,331 @@ class Place:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """Those in the folder, or else its own, in lower case."""
+        """The lowercase names in the folder, or if it is no folder, just its own name."""
         names = storage.children(self.path) if self.is_folder else [os.path.basename(self.path)]
         return [name.lower() for name in names]
 
     @functools.cached_property
-    def glimpse(self) -> list[str]:
-        """The names of some files below the folder, with no walk through all of a large one."""
-        return storage.below(self.path, breadth=_GLIMPSED) if self.is_folder else []
+    def sample_files(self) -> list[str]:
+        """The relative paths of some files below the folder, without walking all of a large one."""
+        return storage.below(self.path, breadth=_MAX_FOLDERS_SAMPLED) if self.is_folder else []
 
     @functools.cached_property
     def kind(self) -> "Kind":
-        return next(kind for kind in KINDS if kind.lies_at(self))
+        """The first kind that matches."""
+        return next(kind for kind in KINDS if kind.matches(self))
 
 
 class Kind(NamedTuple):
+    """A kind of dataset. `tfext check` goes by its name, which several kinds may have."""
+
     name: str
-    lies_at: Callable[[Place], Any]
-    open: Callable[[Place], Any]
+    matches: Callable[[Place], bool]
+    open: Callable[[Place], Sources]
 
 
-def _is_build(at: Place) -> bool:
-    if at.is_folder or not storage.is_url(at.path) or "." in at.names[0].lstrip("0123456789."):
-        return at.is_folder and TFDS_INFO_FILE in at.names
-    return "{" not in at.path and storage.exists(storage.join(at.path, TFDS_INFO_FILE))
+# Three ways to find a kind's splits.
 
 
-def _build(at: Place) -> Any:
+def _as_one_split(open_source: Callable[[Place], Source]) -> Callable[[Place], Sources]:
+    """Returns the opener for a kind that has no splits, which refuses to be asked for one."""
+    return lambda place: splits.chosen({"": place}, place.split, place.path, open_source)
+
+
+def _open_split_files(
+    place: Place, open_files: Callable[[str | list[str]], Source], is_wanted: Callable[[str], bool]
+) -> Sources:
+    """Opens a kind whose splits are in its files' names.
+
+    A file or a pattern is read as one source, unless a split is asked for.
+    """
+    if not place.is_folder and place.split is None:
+        return open_files(place.path)
+    files_by_split = splits.of_files(storage.expand([place.path], is_wanted))
+
+    def open_split(paths: list[str]) -> Source:
+        shards.require_all(paths)
+        return open_files(paths if len(files_by_split) > 1 else place.path)
+
+    return splits.chosen(files_by_split, place.split, place.path, open_split)
+
+
+def _open_named_splits(
+    place: Place, names: Iterable[str], open_split: Callable[[str | None], Source]
+) -> Sources:
+    """Opens a kind whose own class takes the name of a split, or None if there are none."""
+    split_arguments = {name: name or None for name in names}
+    return splits.chosen(split_arguments, place.split, place.path, open_split)
+
+
+# TFDS builds, TFRecords, tar files and tables.
+
+
+def _is_tfds_build(place: Place) -> bool:
+    if place.is_folder:
+        return TFDS_INFO_FILE in place.names
+    # A web server lists no folders, so a URL that could be one, such as .../1.0.0, is asked.
+    has_extension = "." in place.names[0].lstrip("0123456789.")
+    if not storage.is_url(place.path) or has_extension or "{" in place.path:
+        return False
+    return storage.exists(storage.join(place.path, TFDS_INFO_FILE))
+
+
+def _open_tfds_build(place: Place) -> Sources:
     from tfext.opening import built  # TFDS takes a second to import.
 
-    return built.in_folder(at.path, at.split)
+    return built.open_folder(place.path, place.split)
 
 
-def _are_records(at: Place) -> bool:
-    return any(name == SCHEMA_FILE or ".tfrec" in name for name in at.names)
+def _is_records_folder(place: Place) -> bool:
+    return place.is_folder and any(name == SCHEMA_FILE or ".tfrec" in name for name in place.names)
 
 
-def _by_split(
-    at: Place, open: Callable[[Any], Source], is_wanted: Any = shards.is_data_file
-) -> Any:
-    """For kinds whose splits are told by their files' names. A pattern is read as it matches."""
-    if not at.is_folder and at.split is None:
-        return open(at.path)
-    parts = splits.of_files(storage.expand([at.path], is_wanted))
-
-    def part(paths: list[str]) -> Source:
-        shards.require_all(paths)
-        return open(paths if len(parts) > 1 else at.path)
-
-    return splits.chosen(parts, at.split, at.path, part)
+def _open_records(place: Place) -> Sources:
+    has_schema = place.is_folder and SCHEMA_FILE in place.names
+    schema = place.hints.schema or (storage.join(place.path, SCHEMA_FILE) if has_schema else None)
+    return _open_split_files(place, lambda files: Records(files, schema), shards.is_data_file)
 
 
-def _records(at: Place) -> Any:
-    has_schema = at.is_folder and SCHEMA_FILE in at.names
-    schema = at.hints.schema or (storage.join(at.path, SCHEMA_FILE) if has_schema else None)
-    return _by_split(at, lambda files: Records(files, schema))
+def _has_tars(place: Place) -> bool:
+    return any(map(is_tar, place.names))
 
 
-def _tars(at: Place) -> Any:
-    return _by_split(at, functools.partial(Tar, unpaired=at.hints.unpaired), is_tar)
+def _open_tars(place: Place) -> Sources:
+    return _open_split_files(place, lambda files: Tar(files, unpaired=place.hints.unpaired), is_tar)
 
 
-def _is_table(at: Place) -> bool:
-    if not at.is_folder and at.names[0].endswith(".json") and storage.exists(at.path):
-        return storage.start_of(at.path).lstrip().startswith("[")
-    return any(name.endswith(EXTENSIONS) for name in at.names)
+def _has_tables(place: Place) -> bool:
+    if not place.is_folder and place.names[0].endswith(".json") and storage.exists(place.path):
+        return storage.start_of(place.path).lstrip().startswith("[")  # A list of rows.
+    return any(name.endswith(EXTENSIONS) for name in place.names)
 
 
-def _tables(at: Place) -> Any:
-    pairs = (each.rpartition("=") for each in (at.hints.files or "").split(",") if each)
-    files = {key or "image": column for key, _, column in pairs}
-    return _by_split(at, functools.partial(Table, files=files))
-
-
-def _step_tree(at: Place) -> Any:
-    names = at.split or {name: name for name in tree.splits_in(at.path)}
-    return tf.nest.map_structure(lambda split: tree.Tree(at.path, split, at.hints.benchmark), names)
-
-
-def _are_flowers(at: Place) -> bool:
-    return {"jpg", flowers.LABELS_FILE, flowers.SPLITS_FILE} <= {*at.names}
-
-
-def _flowers(at: Place) -> Any:
-    names = {name: [name] for name in ("train", "validation", "test")}
-    return splits.chosen(names, at.split, at.path, lambda own: FlowersSource(at.path, own, False))
-
-
-def _split_folders(at: Place) -> dict[str, str]:
-    """A lone folder that is named like a split counts only if it is asked for or alone."""
-    names = storage.subfolders(at.path) if at.is_folder and not at.hints.metadata else []
-    family = splits.of_folders(names)
-    is_alone = len(names) == len(at.names) == 1
-    return family if len(family) > 1 or at.split or is_alone else {}
-
-
-def _splits(at: Place) -> Any:
-    def opened(name: str) -> Any:
-        masks = at.hints.masks and storage.join(at.hints.masks, name)
-        hints = at.hints._replace(masks=masks) if masks and storage.is_folder(masks) else at.hints
-        place = Place(storage.join(at.path, name), hints)
-        return place.kind.open(place)
-
-    family = _split_folders(at)
-    others = (n for n in storage.subfolders(at.path) if n not in family.values())
-    for name in (
-        n for n in others if at.split is None and _has_pictures(Place(storage.join(at.path, n)))
-    ):
-        raise ValueError(
-            f"{at.path}: {' and '.join(family.values())} look like splits, but {name} does not. "
-            'Choose one with tfext.load(path, "train"), or give tfext.Folder the class_names=.'
-        )
-    return splits.chosen(family, at.split, at.path, opened)
-
-
-def _has_pictures(at: Place) -> bool:
-    files = storage.walk(at.path) if at.is_folder else []
-    return any(map(image_formats.is_image, files)) or any(
-        map(image_formats.is_any_image, files[:_TRIED])
+def _open_tables(place: Place) -> Sources:
+    path_columns = {}
+    for assignment in (place.hints.files or "").split(","):
+        if assignment:
+            key, _, column = assignment.rpartition("=")
+            path_columns[key or "image"] = column
+    return _open_split_files(
+        place, lambda files: Table(files, files=path_columns), shards.is_data_file
     )
 
 
-def _pictures(at: Place) -> Source:
-    masks, metadata, unpaired = at.hints.masks, at.hints.metadata, at.hints.unpaired
-    if masks:
-        return MaskFolder(at.path, masks, unpaired=unpaired)
-    return Folder(at.path, metadata=metadata, unpaired=unpaired)
+# Particular datasets, as they are distributed.
 
 
-def _voc_masks(at: Place) -> Source:
-    """It has masks for some of its photos only."""
-    names = {name.lower(): storage.join(at.path, name) for name in storage.subfolders(at.path)}
-    return MaskFolder(names["jpegimages"], names["segmentationclass"], unpaired="drop")
+def _is_step_tree(place: Place) -> bool:
+    return place.is_folder and bool(tree.splits_in(place.path))
 
 
-def _annotations(at: Place) -> str | None:
-    """A COCO file: the path itself, or the only JSON file of a folder, as Roboflow exports it."""
-    if not at.is_folder:
-        return at.path if at.names[0].endswith(".json") else None
-    found = [name for name in storage.children(at.path) if name.lower().endswith(".json")]
-    if len(found) != 1 or at.hints.metadata:
+def _open_step_tree(place: Place) -> Sources:
+    names = place.split or {name: name for name in tree.splits_in(place.path)}
+    return tf.nest.map_structure(
+        lambda name: tree.Tree(place.path, name, place.hints.benchmark), names
+    )
+
+
+def _is_flowers(place: Place) -> bool:
+    return {"jpg", flowers.LABELS_FILE, flowers.SPLITS_FILE} <= set(place.names)
+
+
+def _open_flowers(place: Place) -> Sources:
+    names = {name: name for name in ("train", "validation", "test")}
+    return splits.chosen(
+        names, place.split, place.path, lambda name: FlowersSource(place.path, [name], False)
+    )
+
+
+def _is_voc_segmentation(place: Place) -> bool:
+    return {"jpegimages", "segmentationclass"} <= set(place.names)
+
+
+def _open_voc_segmentation(place: Place) -> Source:
+    paths = {
+        name.lower(): storage.join(place.path, name) for name in storage.subfolders(place.path)
+    }
+    # VOC has masks for only some of its images.
+    return MaskFolder(paths["jpegimages"], paths["segmentationclass"], unpaired="drop")
+
+
+# A subfolder for each split, of any kind.
+
+
+def _split_subfolders(place: Place) -> dict[str, str]:
+    """Returns the subfolder of each split.
+
+    A single one counts only if a split is asked for, or if the folder holds nothing else.
+    """
+    if not place.is_folder or place.hints.metadata:
+        return {}
+    subfolders = storage.subfolders(place.path)
+    by_split = splits.of_folders(subfolders)
+    is_only_child = len(subfolders) == len(place.names) == 1
+    return by_split if len(by_split) > 1 or place.split or is_only_child else {}
+
+
+def _open_split_subfolders(place: Place) -> Sources:
+    by_split = _split_subfolders(place)
+    if place.split is None:
+        for name in storage.subfolders(place.path):
+            if name not in by_split.values() and _has_images(Place(storage.join(place.path, name))):
+                raise ValueError(
+                    f"{place.path}: {' and '.join(by_split.values())} look like splits, but {name} "
+                    'does not. Choose one with tfext.load(path, "train"), or give tfext.Folder the '
+                    "class_names=."
+                )
+
+    def open_subfolder(name: str) -> Sources:
+        hints = place.hints
+        if hints.masks and storage.is_folder(storage.join(hints.masks, name)):
+            hints = hints._replace(masks=storage.join(hints.masks, name))
+        inner = Place(storage.join(place.path, name), hints)
+        return inner.kind.open(inner)
+
+    # A subfolder that has splits of its own gives a nested dict, which `Sources` leaves out.
+    return splits.chosen(by_split, place.split, place.path, open_subfolder)  # type: ignore[arg-type]
+
+
+# Images with objects.
+
+
+def _may_have_objects(place: Place) -> bool:
+    """Returns False for a file, and if the flags give a table or a folder of masks."""
+    has_mask_folder = place.hints.masks not in (None, "true", "false")
+    return place.is_folder and not place.hints.metadata and not has_mask_folder
+
+
+def _draws_masks(place: Place) -> bool:
+    return place.hints.masks not in (None, "false")
+
+
+def _is_yolo(place: Place) -> bool:
+    if not place.is_folder:
+        return place.names[0].endswith((".yaml", ".yml"))
+    return _may_have_objects(place) and yolo_layout.has_labels(place.path, place.sample_files)
+
+
+def _open_yolo(place: Place) -> Sources:
+    def open_split(name: str | None) -> Source:
+        return Yolo(place.path, name, masks=_draws_masks(place), unpaired=place.hints.unpaired)
+
+    return _open_named_splits(place, yolo_layout.YoloLayout(place.path).split_entries, open_split)
+
+
+def _is_voc(place: Place) -> bool:
+    return _may_have_objects(place) and voc.has_annotations(place.path, place.sample_files)
+
+
+def _open_voc(place: Place) -> Sources:
+    def open_split(name: str | None) -> Source:
+        return voc.Voc(place.path, name, unpaired=place.hints.unpaired)
+
+    return _open_named_splits(place, voc.splits_in(place.path), open_split)
+
+
+def _is_labelme(place: Place) -> bool:
+    return _may_have_objects(place) and labelme.has_annotations(place.path, place.sample_files)
+
+
+def _open_labelme(place: Place) -> Source:
+    return labelme.LabelMe(place.path, masks=_draws_masks(place), unpaired=place.hints.unpaired)
+
+
+def _coco_file_in_folder(place: Place) -> str | None:
+    """Returns the folder's only JSON file, if it is COCO's. That is how Roboflow exports."""
+    if not place.is_folder or place.hints.metadata:
         return None
-    path = storage.join(at.path, found[0])
-    return (
-        path if re.search(r'(?s)"images"\s*:\s*\[.*"file_name"', storage.start_of(path)) else None
-    )
+    names = [name for name in storage.children(place.path) if name.lower().endswith(".json")]
+    if len(names) != 1:
+        return None
+    path = storage.join(place.path, names[0])
+    return path if _COCO_START.search(storage.start_of(path)) else None
 
 
-def _coco(at: Place) -> Source:
-    path, images = _annotations(at) or at.path, at.hints.images
-    if images is None and at.is_folder:
-        first = os.fsdecode(object_table.rows(coco_index.load(path, False), "file_name")[0])
-        folders = at.path, *(storage.join(at.path, name) for name in storage.subfolders(at.path))
-        images = next((each for each in folders if storage.holds(each, first)), None)
+def _is_json_file(place: Place) -> bool:
+    return not place.is_folder and place.names[0].endswith(".json")
+
+
+def _open_coco(place: Place) -> Source:
+    path = _coco_file_in_folder(place) or place.path
+    images = place.hints.images
+    if images is None and place.is_folder:  # They are wherever the first one is.
+        table = coco_index.load(path, masks=False)
+        first_image = os.fsdecode(object_table.unpack_strings(table, "file_name")[0])
+        subfolders = [storage.join(place.path, name) for name in storage.subfolders(place.path)]
+        folders = [place.path, *subfolders]
+        images = next((folder for folder in folders if storage.holds(folder, first_image)), None)
     if images is None:
         raise ValueError(f"{path}: name its images' folder, with tfext.Coco or --images.")
-    return Coco(path, images, masks=_draws_masks(at))
+    return Coco(path, images, masks=_draws_masks(place))
 
 
-def _draws_masks(at: Place) -> bool:
-    return at.hints.masks not in (None, "false")
+# Plain videos and images.
 
 
-def _may_have_objects(at: Place) -> bool:
-    """Unless flags say that it is images with masks, or with a table."""
-    return at.is_folder and not at.hints.metadata and at.hints.masks in (None, "true", "false")
+def _has_videos(place: Place) -> bool:
+    """Tar files and tables of videos count only if the flags give a clip's length."""
+    if not place.is_folder:
+        if place.hints.clip and storage.exists(place.path):
+            return catalogue.lies_in_file(place.path)
+        return catalogue.is_video(place.names[0])
+    video_count = sum(map(catalogue.is_video, place.sample_files))
+    image_count = sum(map(image_formats.is_image, place.sample_files))
+    if not place.hints.clip:
+        return video_count > 0 and image_count == 0
+    if video_count > 0 and video_count >= image_count:
+        return True
+    tars = [name for name in storage.children(place.path) if is_tar(name)]
+    return bool(tars) and catalogue.lies_in_file(storage.join(place.path, tars[0]))
 
 
-def _is_yolo(at: Place) -> bool:
-    if not at.is_folder:
-        return at.names[0].endswith((".yaml", ".yml"))
-    return _may_have_objects(at) and yolo_tree.has_labels(at.path, at.glimpse)
+def _open_videos(place: Place) -> Source:
+    if place.hints.clip is None:
+        raise ValueError(f"{place.path}: a video is read in clips. Use tfext.Videos(path, length).")
+    return Videos(place.path, place.hints.clip, repeat_last=True)
 
 
-def _labelled(names: Any, at: Place, open: Callable[..., Source], **options: Any) -> Any:
-    """For kinds whose own class takes a split."""
-    return splits.chosen(
-        {name: name or None for name in names},
-        at.split,
-        at.path,
-        lambda split: open(at.path, split, unpaired=at.hints.unpaired, **options),
-    )
+def _has_images(place: Place) -> bool:
+    files = storage.walk(place.path) if place.is_folder else []
+    if any(map(image_formats.is_image, files)):
+        return True
+    return any(map(image_formats.is_any_image, files[:_MAX_FILES_SNIFFED]))
 
 
-def _yolo(at: Place) -> Any:
-    return _labelled(yolo_tree.Tree(at.path).splits, at, Yolo, masks=_draws_masks(at))
+def _open_images(place: Place) -> Source:
+    hints = place.hints
+    if hints.masks:
+        return MaskFolder(place.path, hints.masks, unpaired=hints.unpaired)
+    return Folder(place.path, metadata=hints.metadata, unpaired=hints.unpaired)
 
 
-def _voc(at: Place) -> Any:
-    return _labelled(voc.splits_in(at.path), at, voc.Voc)
+def _refuse_foreign(place: Place) -> NoReturn:
+    description = foreign.describe(place.names)
+    raise ValueError(f"{place.path}: tfext does not read what it holds, which is {description}.")
 
 
-def _labelme(at: Place) -> Source:
-    return labelme.LabelMe(at.path, masks=_draws_masks(at), unpaired=at.hints.unpaired)
-
-
-def _are_videos(at: Place) -> bool:
-    """Without a clip's length, a tar file or a table of them is read as any other."""
-    if not at.is_folder:
-        return (
-            catalogue.lies_in_file(at.path)
-            if at.hints.clip and storage.exists(at.path)
-            else catalogue.is_video(at.names[0])
-        )
-    videos, stills = (
-        sum(map(test, at.glimpse)) for test in (catalogue.is_video, image_formats.is_image)
-    )
-    if not at.hints.clip:
-        return videos > stills == 0
-    tars = [storage.join(at.path, name) for name in storage.children(at.path) if is_tar(name)]
-    return videos >= max(stills, 1) or any(map(catalogue.lies_in_file, tars[:1]))
-
-
-def _videos(at: Place) -> Source:
-    if at.hints.clip is None:
-        raise ValueError(f"{at.path}: a video is read in clips. Use tfext.Videos(path, length).")
-    return Videos(at.path, at.hints.clip, repeat_last=True)
-
-
-def _refuse(at: Place) -> None:
-    raise ValueError(
-        f"{at.path}: tfext does not read what it holds, which is {foreign.described(at.names)}."
-    )
-
-
-def _whole(open: Callable[[Place], Source]) -> Callable[[Place], Source]:
-    """For kinds that are one split."""
-    return lambda at: splits.chosen({"": at}, at.split, at.path, open)
-
-
-# The first that fits.
+# The first match wins, so a kind comes before any more general one that would also match it.
 KINDS = (
-    Kind("foreign", lambda at: foreign.saved_by_hugging_face(at.names), _refuse),
-    Kind("build", _is_build, _build),
-    Kind("records", lambda at: at.is_folder and _are_records(at), _records),
-    Kind("step", lambda at: at.is_folder and tree.splits_in(at.path), _step_tree),
-    Kind("flowers", _are_flowers, _flowers),
-    Kind("objects", _is_yolo, _yolo),
-    Kind("objects", lambda at: _may_have_objects(at) and voc.is_among(at.path, at.glimpse), _voc),
-    Kind("splits", _split_folders, _splits),
-    Kind(
-        "images",
-        lambda at: {"jpegimages", "segmentationclass"} <= {*at.names},
-        _whole(_voc_masks),
-    ),
-    Kind(
-        "objects",
-        lambda at: _may_have_objects(at) and labelme.is_among(at.path, at.glimpse),
-        _whole(_labelme),
-    ),
-    Kind("coco", lambda at: at.is_folder and _annotations(at), _whole(_coco)),
-    Kind("videos", _are_videos, _whole(_videos)),
-    Kind("images", _has_pictures, _whole(_pictures)),
-    Kind("tar", lambda at: any(map(is_tar, at.names)), _tars),
-    Kind("table", _is_table, _tables),
-    Kind("coco", _annotations, _whole(_coco)),
-    Kind("foreign", lambda at: foreign.described(at.names), _refuse),
-    Kind("records", lambda at: True, _records),
+    # Hugging Face writes a dataset_info.json too, so it must be told apart before a TFDS build.
+    Kind("foreign", lambda place: foreign.is_saved_by_hugging_face(place.names), _refuse_foreign),
+    Kind("build", _is_tfds_build, _open_tfds_build),
+    Kind("records", _is_records_folder, _open_records),
+    Kind("step", _is_step_tree, _open_step_tree),
+    Kind("flowers", _is_flowers, _open_flowers),
+    # YOLO and VOC find their own splits.
+    Kind("objects", _is_yolo, _open_yolo),
+    Kind("objects", _is_voc, _open_voc),
+    Kind("splits", lambda place: bool(_split_subfolders(place)), _open_split_subfolders),
+    Kind("images", _is_voc_segmentation, _as_one_split(_open_voc_segmentation)),
+    Kind("objects", _is_labelme, _as_one_split(_open_labelme)),
+    Kind("coco", lambda place: bool(_coco_file_in_folder(place)), _as_one_split(_open_coco)),
+    Kind("videos", _has_videos, _as_one_split(_open_videos)),
+    Kind("images", _has_images, _as_one_split(_open_images)),
+    Kind("tar", _has_tars, _open_tars),
+    Kind("table", _has_tables, _open_tables),
+    Kind("coco", _is_json_file, _as_one_split(_open_coco)),
+    Kind("foreign", lambda place: bool(foreign.describe(place.names)), _refuse_foreign),
+    # TFRecord files often have no extension.
+    Kind("records", lambda place: True, _open_records),
 )

@@ -1,10 +1,9 @@
-"""Class names: those of a folder, and those of several sources together."""
+"""Finds class names in a folder's subfolders, and merges the class names of several sources."""
 
 import collections
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -14,8 +13,10 @@ from tfext.sources import splits
 from tfext.sources.image_formats import is_any_image
 
 MAX_CLASSES = 2**20
-_NO_CLASS = re.compile(
-    r"(?i)(jpeg)?images?|imgs?|jpe?g|photos|videos?|data|masks?|labels?|annotations?|segmim|segmentation\w*"
+# Folder names that say what kind of file is inside, and not which class.
+_GENERIC_FOLDER = re.compile(
+    r"(?i)(jpeg)?images?|imgs?|jpe?g|photos|videos?|data|masks?|labels?|annotations?|segmim"
+    r"|segmentation\w*"
 )
 
 
@@ -23,86 +24,154 @@ def by_subfolders(
     root: str,
     names: Sequence[str],
     kept: Sequence[str],
-    given: Sequence[str] | None,
-    is_member: Callable[[str], bool] = is_any_image,
+    class_names: Sequence[str] | None,
+    is_example: Callable[[str], bool] = is_any_image,
 ) -> tuple[list[str], dict[str, tf.Tensor]]:
-    """The classes of a folder's files, and if any, the `label` of those that are `kept`."""
-    start = 0 if names[0].split(os.sep)[0] in (given or ()) else len(_wrapping(names))
-    found = _classes(root, names, start, is_member) if given is None else list(given)
-    if not found:
+    """Labels each file by the subfolder that it is in.
+
+    Args:
+      root: The dataset's folder.
+      names: All its examples, as sorted paths relative to `root`.
+      kept: Those of `names` that need a label.
+      class_names: The user's classes, in the order of their labels, or None to find them.
+      is_example: Tells from a file's path whether it could be an example. A subfolder that has
+        only other files is not a class.
+
+    Returns:
+      The class names, and a dict with the column "label". Both are empty if there are no classes.
+    """
+    top_folder_is_class = names[0].split(os.sep)[0] in (class_names or ())
+    prefix = "" if top_folder_is_class else _wrapper_prefix(names)
+    if class_names is None:
+        class_names = _find_classes(root, names, prefix, is_example)
+    class_names = list(class_names)
+    if not class_names:
         return [], {}
-    labels = {arguments.text("each of class_names", name): i for i, name in enumerate(found)}
-    folders = [name[start:].split(os.sep)[0] for name in kept]
-    for name in (name for name, folder in zip(kept, folders) if folder not in labels):
-        if os.sep in name[start:]:
+
+    label_by_name = {
+        arguments.text("each of class_names", name): label for label, name in enumerate(class_names)
+    }
+    labels = []
+    for name in kept:
+        subfolder, separator, _ = name[len(prefix) :].partition(os.sep)
+        if subfolder in label_by_name:
+            labels.append(label_by_name[subfolder])
+        elif separator:
             raise ValueError(f"{root}: the folder of {name} is not in class_names.")
-        raise ValueError(
-            f"{root}: {name} lies beside the class subfolders, so it has no label. "
-            "Move it into one, or away."
-        )
-    return found, {"label": tf.constant([labels[folder] for folder in folders], tf.int64)}
+        else:
+            raise ValueError(
+                f"{root}: {name} lies beside the class subfolders, so it has no label. "
+                "Move it into one, or away."
+            )
+    return class_names, {"label": tf.constant(labels, tf.int64)}
 
 
-def _wrapping(names: Sequence[str]) -> str:
-    """The folders, such as train/images/, that hold every file and are no class."""
-    start, shared = "", os.path.commonpath([os.path.dirname(n) for n in (names[0], names[-1])])
-    for part in shared.split(os.sep):
-        if not (_NO_CLASS.fullmatch(part) or splits.of_folders([part])):
+def joined(name_lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int]]]:
+    """Merges lists of class names.
+
+    Returns:
+      The merged names: the first list, followed by the new names of the others. And for each list,
+      the new label of each of its old labels.
+
+    For example, ["cat", "dog"] and ["ant", "cat"] give ["cat", "dog", "ant"] and [[0, 1], [2, 0]].
+    """
+    # A name may come twice in a list: ImageNet has two cranes, and the gaps in COCO's ids are all
+    # named "". So a class is identified by its name and by which occurrence of the name it is.
+    merged: dict[tuple[str, int], int] = {}
+    label_maps = []
+    for names in name_lists:
+        occurrences = collections.Counter[str]()
+        label_map = []
+        for name in names:
+            occurrences[name] += 1
+            label_map.append(merged.setdefault((name, occurrences[name]), len(merged)))
+        label_maps.append(label_map)
+    return [name for name, _ in merged], label_maps
+
+
+def _wrapper_prefix(names: Sequence[str]) -> str:
+    """Returns the leading folders, like "train/images/", that hold all files and are no class."""
+    # The names are sorted, so what the first and the last have in common, all have.
+    common = os.path.commonpath([os.path.dirname(names[0]), os.path.dirname(names[-1])])
+    prefix = ""
+    for folder in common.split(os.sep):
+        if not (_GENERIC_FOLDER.fullmatch(folder) or splits.of_folders([folder])):
             break
-        start += part + os.sep
-    return start
+        prefix += folder + os.sep
+    return prefix
 
 
-def _classes(top: str, names: Sequence[str], start: int, is_member: Any) -> list[str]:
-    root = os.path.join(top, names[0][:start]).rstrip(os.sep) or os.sep
-    splits.require_one(root, splits.of_folders(storage.subfolders(root)) if start else {})
-    found = _of_folder(root, [name[start:] for name in names], is_member)
-    if sum(bool(_NO_CLASS.fullmatch(name)) for name in found) > max(len(found) / 2, 1):
+def _find_classes(
+    root: str, names: Sequence[str], prefix: str, is_example: Callable[[str], bool]
+) -> list[str]:
+    """Returns the class subfolders below `prefix`, merged with those of the other splits."""
+    folder = os.path.join(root, prefix).rstrip(os.sep) or os.sep
+    if prefix:
+        splits.require_one(folder, splits.of_folders(storage.subfolders(folder)))
+    relative_names = [name[len(prefix) :] for name in names]
+    known_classes = {name.split(os.sep)[0] for name in relative_names if os.sep in name}
+    if not known_classes:
+        return []
+
+    classes = _class_subfolders(folder, known_classes, is_example)
+    classes_by_split = [
+        _class_subfolders(sibling, known_classes, is_example)
+        for sibling in splits.sibling_folders(folder)
+    ]
+    _require_same_spelling(folder, classes, classes_by_split)
+    classes = _merge_with_splits(classes, classes_by_split)
+
+    generic_count = sum(bool(_GENERIC_FOLDER.fullmatch(name)) for name in classes)
+    if generic_count > 1 and generic_count > len(classes) / 2:
         raise ValueError(
-            f"{root}: its subfolders {', '.join(found)} do not look like classes. Name one of "
+            f"{folder}: its subfolders {', '.join(classes)} do not look like classes. Name one of "
             "them, use tfext.MaskFolder for images with masks, or give class_names=."
         )
-    return found
+    return classes
 
 
-def _of_folder(root: str, files: Sequence[str], is_member: Any) -> list[str]:
-    """Its subfolders, in the order that gives each split beside it the same labels.
+def _class_subfolders(
+    folder: str, known_classes: set[str], is_example: Callable[[str], bool]
+) -> list[str]:
+    """Returns the subfolders that hold examples, and the empty ones, which Keras counts too."""
 
-    An empty subfolder keeps its label, as in Keras. One with other files alone is no class.
+    def is_class(name: str) -> bool:
+        if name in known_classes:
+            return True
+        files = storage.walk(os.path.join(folder, name))
+        return not files or any(map(is_example, files))
+
+    return [name for name in storage.subfolders(folder) if is_class(name)]
+
+
+def _require_same_spelling(
+    folder: str, classes: Sequence[str], classes_by_split: Sequence[Sequence[str]]
+) -> None:
+    """Raises if another split has "Cat" for "cat", which would give one class two labels."""
+    exact_names = set(classes)
+    lowercase_names = {name.lower() for name in classes}
+    for split_classes in classes_by_split:
+        for name in split_classes:
+            if name not in exact_names and name.lower() in lowercase_names:
+                raise ValueError(
+                    f"{folder}: a split beside it spells the class {name} otherwise. Rename one, "
+                    "or give class_names=."
+                )
+
+
+def _merge_with_splits(
+    classes: Sequence[str], classes_by_split: Sequence[Sequence[str]]
+) -> list[str]:
+    """Returns the classes of all related splits, in an order that is the same for each of them.
+
+    Splits are related if they have a class in common. One that has none, as in few-shot datasets,
+    keeps labels of its own.
     """
-    known = {name.split(os.sep)[0] for name in files if os.sep in name}
-
-    def classes_in(folder: str) -> list[str]:
-        def is_class(name: str) -> bool:
-            own = [] if name in known else storage.walk(os.path.join(folder, name))
-            return not own or any(map(is_member, own))
-
-        return list(filter(is_class, storage.subfolders(folder)))
-
-    if not known:
-        return []
-    own, others = classes_in(root), list(map(classes_in, splits.beside(root)))
-    for spelled in (
-        n for each in others for n in {*each} - {*own} if n.lower() in map(str.lower, own)
-    ):
-        raise ValueError(
-            f"{root}: a split beside it spells the class {spelled} otherwise. Rename one, or give "
-            "class_names=."
-        )
-    shared = set(own)
-    for each in others * 2:  # A split that shares no class has labels of its own, as in few-shot.
-        shared |= set(each) if shared.intersection(each) else set()
-    return joined([*(each for each in others if shared.intersection(each)), own])[0]
-
-
-def joined(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int]]]:
-    """The first list with the others' new names after it, and what each list's labels become."""
-    labels: dict[tuple[str, int], int] = {}
-    tables = []
-    for names in lists:
-        seen, table = collections.Counter[str](), []
-        for name in names:
-            seen[name] += 1  # ImageNet has two cranes, and COCO's gaps have no name.
-            table.append(labels.setdefault((name, seen[name]), len(labels)))
-        tables.append(table)
-    return [name for name, _ in labels], tables
+    related_classes = set(classes)
+    for _ in range(2):  # The second pass finds splits that are related only through another.
+        for split_classes in classes_by_split:
+            if related_classes.intersection(split_classes):
+                related_classes.update(split_classes)
+    related_splits = [names for names in classes_by_split if related_classes.intersection(names)]
+    merged, _ = joined([*related_splits, classes])
+    return merged

@@ -2,41 +2,54 @@
 
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
 from tfext.engine.fields import Example
 from tfext.sources import classes, image_formats, splits
-from tfext.sources.detection import yolo_tree
+from tfext.sources.detection import yolo_layout
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
 from tfext.sources.texts import as_texts
 from tfext.sources.unpaired import allow
 
-_METADATA = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
+_Path = str | os.PathLike[str]
+# A table's files or its columns; None to look for a table, and False for none.
+_Metadata = _Path | Sequence[_Path] | Mapping[str, ArrayLike] | Literal[False] | None
+
+_METADATA_FILE = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
 
 
 class Folder(Listed):
-    """Images as a source for `tfext.load`, in sorted order.
+    """A source of the images in a folder, at any depth, in the sorted order of their paths.
 
-    Each gives `image` and `file_name`; `label` if they are in class subfolders; and `text` if
-    they have a .txt of the same name beside them.
+    Each example has `image` and `file_name`. It has `label` if the images are in a subfolder for
+    each class, and `text` if they have a .txt file of the same name beside them:
+
+        photos = tfext.Folder("pets")  # pets/cat/1.jpg, pets/dog/2.jpg, ...
+        photos.class_names  # ["cat", "dog"]
+
+    An image in a format that cannot be decoded is an error, unless it has the name of one that
+    can, as a camera's raw file does.
 
     Args:
       path: The folder.
-      class_names: In the order of their labels. By default the subfolders that hold images or
-        are empty, sorted; beside other splits, the training split's and then the others'.
-      metadata: A table, as `Table` takes it, whose columns are joined by `file_name`. By default
-        the folder's own metadata.csv, .tsv, .jsonl or .parquet; False for none.
-      unpaired: For an image without its caption or row, or a row without its image: "error" or
-        "drop". "keep" gives an empty caption.
-      ignore: The endings of files to leave out, such as ".heic" or ".txt".
+      class_names: The subfolders, in the order of their labels. By default they are those that
+        hold images or are empty, sorted. If the folder is one of several splits, the training
+        split's classes come first and then the others', so that all splits have the same labels.
+      metadata: A table, in any form that `Table` takes, whose columns are added to the examples.
+        Its column `file_name` says which row is whose. By default it is the folder's own
+        metadata.csv, .tsv, .jsonl or .parquet. False reads no table.
+      unpaired: What to do with an image without its caption or row, or a row without its image:
+        "error" or "drop". "keep" gives an image without a caption an empty one.
+      ignore: The extensions of files to leave out, such as ".heic" or ".txt".
     """
 
     never_throws = True
@@ -46,50 +59,48 @@ class Folder(Listed):
         path: str | os.PathLike[str],
         *,
         class_names: Sequence[str] | None = None,
-        metadata: Any = None,
+        metadata: _Metadata = None,
         unpaired: str = "error",
         ignore: str | Sequence[str] = (),
     ) -> None:
-        self._root = arguments.path("path", path)
-        storage.require_folder(self._root)
-        endings = [ignore] if isinstance(ignore, str) else ignore
-        ignored = tuple(arguments.text("each of ignore", each).lower() for each in endings)
-        every = [name for name in storage.below(self._root) if not name.lower().endswith(ignored)]
-        names = self._pictures(every)
+        root = self._root = arguments.path("path", path)
+        storage.require_folder(root)
+        file_names = _list_files(root, ignore)
+        images = _find_images(root, file_names)
         if class_names is None and metadata in (None, False):
             advice = " If they are classes, give class_names=."
-            splits.require_one(
-                self._root, splits.of_folders(storage.subfolders(self._root)), advice
-            )
+            splits.require_one(root, splits.of_folders(storage.subfolders(root)), advice)
 
-        table = self._table(every, metadata)
-        rows = self._rows(table) if table else {}
-        captions = {} if table and "text" in table.columns else self._captions(every, names)
-        unlisted = (
-            [f"{table.name}: it has no row for {n}." for n in names if n not in rows]
-            if table
-            else []
-        )
-        lost = sorted(rows.keys() - set(names))
-        allow(
-            unpaired, unlisted + [f"{self._path(n)}: it has a row, but is missing." for n in lost]
-        )
-        bare = [name for name in names if captions and name not in captions]
-        allow(unpaired, [f"{self._path(name)}: it has no .txt." for name in bare], can_keep=True)
-        left_out = set(bare if unpaired == "drop" else ())
-        kept = [name for name in names if name not in left_out and (not table or name in rows)]
+        table = _read_metadata(root, file_names, metadata)
+        row_by_image = _pop_file_names(table) if table else {}
+        table_has_text = table is not None and "text" in table.columns
+        captions = {} if table_has_text else _find_captions(root, file_names, images)
 
-        order = np.array([rows[name] for name in kept if table], np.int64)
-        columns = {k: tf.gather(v, order) for k, v in (table.columns if table else {}).items()}
-        files = {"image": strings(kept)}
+        kept = images
+        columns: dict[str, tf.Tensor] = {}
+        if table:
+            _check_rows(root, images, table.name, row_by_image, unpaired)
+            kept = [name for name in kept if name in row_by_image]
+        uncaptioned = [name for name in images if name not in captions] if captions else []
+        problems = [f"{os.path.join(root, name)}: it has no .txt." for name in uncaptioned]
+        allow(unpaired, problems, can_keep=True)
+        if captions and unpaired == "drop":
+            kept = [name for name in kept if name in captions]
+
         self.class_names = list(class_names or (table.class_names if table else ()))
-        if "label" not in columns and not (table and any(os.sep not in name for name in names)):
-            self.class_names, labels = classes.by_subfolders(self._root, names, kept, class_names)
+        if table:
+            rows = np.array([row_by_image[name] for name in kept], np.int64)
+            columns = {key: tf.gather(column, rows) for key, column in table.columns.items()}
+        # With a table, subfolders are classes only if it has no labels and they hold every image.
+        if not table or ("label" not in columns and all(os.sep in name for name in images)):
+            self.class_names, labels = classes.by_subfolders(root, images, kept, class_names)
             columns |= labels
+
+        files = {"image": strings(kept)}
         self._has_captions = bool(captions)
         if captions:
             files["text"] = strings(captions.get(name, "") for name in kept)
-        super().__init__(columns | {"file_name": files["image"]}, files, self._root)
+        super().__init__(columns | {"file_name": files["image"]}, files, root)
 
     def __repr__(self) -> str:
         return f"<tfext.Folder {self._root}>"
@@ -100,51 +111,98 @@ class Folder(Listed):
             rows["text"] = as_texts(rows["text"], self.paths("text", records), context)
         return rows
 
-    def _path(self, name: str) -> str:
-        return os.path.join(self._root, name)
 
-    def _pictures(self, every: list[str]) -> list[str]:
-        found = image_formats.among(self._root, every)
-        names = [name for name in found if not image_formats.is_unreadable(name)]
-        stems = {_stem(name) for name in names} if len(names) < len(found) else set()
-        # A camera may keep a raw file beside each JPEG.
-        for name in (n for n in found if image_formats.is_unreadable(n) and _stem(n) not in stems):
+def _list_files(root: str, ignore: str | Sequence[str]) -> list[str]:
+    """Returns the relative paths of the files below `root`, except for the ignored extensions."""
+    extensions = [ignore] if isinstance(ignore, str) else ignore
+    ignored = tuple(arguments.text("each of ignore", extension).lower() for extension in extensions)
+    return [name for name in storage.below(root) if not name.lower().endswith(ignored)]
+
+
+def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
+    """Returns the decodable images. Raises if there are none, or if others would be lost."""
+    images = []
+    undecodable = []
+    for name in image_formats.among(root, file_names):
+        if image_formats.is_undecodable_image(name):
+            undecodable.append(name)
+        else:
+            images.append(name)
+
+    # A camera may keep a raw file beside each JPEG, and leaving that out loses no image.
+    decodable_stems = {_stem(name) for name in images} if undecodable else set()
+    for name in undecodable:
+        if _stem(name) not in decodable_stems:
             raise ValueError(
-                f"{self._path(name)}: its format cannot be decoded. Convert it, or leave such "
-                f"files out with ignore={os.path.splitext(name)[1]!r}."
+                f"{os.path.join(root, name)}: its format cannot be decoded. Convert it, or leave "
+                f"such files out with ignore={os.path.splitext(name)[1]!r}."
             )
-        if not names:
-            raise ValueError(f"{self._root}: there is no image (such as .jpg or .png) in it.")
-        return names
+    if not images:
+        raise ValueError(f"{root}: there is no image (such as .jpg or .png) in it.")
+    return images
 
-    def _captions(self, every: list[str], names: list[str]) -> dict[str, str]:
-        texts = {name[:-4]: name for name in every if name.lower().endswith(".txt")}
-        found = {n: text for n in names if (text := texts.get(_stem(n)) or texts.get(n))}
-        if yolo_tree.has_labels(self._root, every):
-            raise ValueError(
-                f"{self._root}: its .txt files are YOLO's boxes, which tfext.Yolo reads. For the "
-                "images alone, give tfext.Folder ignore='.txt'."
-            )
-        return found
 
-    def _table(self, every: list[str], metadata: Any) -> arrow.Contents | None:
-        found = list(filter(_METADATA.fullmatch, every)) if metadata is None else []
-        advice = "Name the table to join with metadata=, or give metadata=False."
-        if len(found) > 1 or any(os.sep in name for name in found):
-            raise ValueError(f"{self._root}: it holds {', '.join(found[:3])}. {advice}")
-        if not found:
-            return None if metadata in (None, False) else arrow.read(metadata, ["file_name"])
-        try:
-            return arrow.read(self._path(found[0]), ["file_name"])
-        except ValueError as error:
-            raise ValueError(f"{error} To leave it aside, give metadata=False.") from None
+def _find_captions(root: str, file_names: Sequence[str], images: Sequence[str]) -> dict[str, str]:
+    """Returns the caption file of each image that has one: a.txt or a.jpg.txt for a.jpg."""
+    if yolo_layout.has_labels(root, file_names):
+        raise ValueError(
+            f"{root}: its .txt files are YOLO's boxes, which tfext.Yolo reads. For the images "
+            "alone, give tfext.Folder ignore='.txt'."
+        )
+    text_by_stem = {_stem(name): name for name in file_names if name.lower().endswith(".txt")}
+    captions = {}
+    for image in images:
+        if caption := text_by_stem.get(_stem(image)) or text_by_stem.get(image):
+            captions[image] = caption
+    return captions
 
-    def _rows(self, table: arrow.Contents) -> dict[str, int]:
-        rows: dict[str, int] = {}
-        for row, name in enumerate(map(os.fsdecode, table.columns.pop("file_name").numpy())):
-            if rows.setdefault(os.path.normpath(name), row) != row:
-                raise ValueError(f"{table.name}: {name} has two rows.")
-        return rows
+
+def _read_metadata(
+    root: str, file_names: Sequence[str], metadata: _Metadata
+) -> arrow.Contents | None:
+    """Reads the table that the user gave, or else the folder's own, if it has one."""
+    if metadata not in (None, False):
+        return arrow.read(metadata, ["file_name"])
+    if metadata is not None:
+        return None
+    tables = [name for name in file_names if _METADATA_FILE.fullmatch(name)]
+    if not tables:
+        return None
+    if len(tables) > 1 or os.sep in tables[0]:
+        raise ValueError(
+            f"{root}: it holds {', '.join(tables[:3])}. Name the table to join with metadata=, or "
+            "give metadata=False."
+        )
+    try:
+        return arrow.read(os.path.join(root, tables[0]), ["file_name"])
+    except ValueError as error:
+        raise ValueError(f"{error} To leave it aside, give metadata=False.") from None
+
+
+def _pop_file_names(table: arrow.Contents) -> dict[str, int]:
+    """Takes the column `file_name` out of the table, and returns the row of each name in it."""
+    row_by_name: dict[str, int] = {}
+    for row, name in enumerate(map(os.fsdecode, table.columns.pop("file_name").numpy())):
+        first_row = row_by_name.setdefault(os.path.normpath(name), row)
+        if first_row != row:
+            raise ValueError(f"{table.name}: {name} has two rows.")
+    return row_by_name
+
+
+def _check_rows(
+    root: str,
+    images: Sequence[str],
+    table_name: str,
+    row_by_image: Mapping[str, int],
+    unpaired: str,
+) -> None:
+    """Raises for images without a row and rows without an image, unless they may be dropped."""
+    problems = [
+        f"{table_name}: it has no row for {name}." for name in images if name not in row_by_image
+    ]
+    for name in sorted(row_by_image.keys() - set(images)):
+        problems.append(f"{os.path.join(root, name)}: it has a row, but is missing.")
+    allow(unpaired, problems)
 
 
 def _stem(name: str) -> str:

@@ -1,53 +1,79 @@
-"""Which files are images, and which images are maps."""
+"""Tells which files are images, by their extensions or else by their first bytes."""
 
 import os
 import re
+from collections.abc import Sequence
 
 from PIL import Image
 
 from tfext import storage
 
-_READABLE = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp"),
-    *(".dib", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga", ".pcx"),
-    ".qoi",
+# fmt: off
+_DECODABLE_EXTENSIONS = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp",
+    ".dib", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga", ".pcx", ".qoi",
 )
-_UNREADABLE = (
-    *(".heic", ".heif", ".jxl", ".exr", ".hdr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf"),
-    *(".dcm", ".psd"),
+# Images that tfext cannot decode. They are listed so that they are not left out in silence.
+_UNDECODABLE_EXTENSIONS = (
+    ".heic", ".heif", ".jxl", ".exr", ".hdr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf",
+    ".dcm", ".psd",
 )
-_NEVER = (
-    *(".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".md", ".yaml", ".npy", ".npz", ".mat"),
-    *(".pkl", ".pt", ".parquet", ".tar", ".mp4", ".bak", "~"),
+# Files that often lie among images, and are not worth opening to see what they are.
+_NON_IMAGE_SUFFIXES = (
+    ".txt", ".json", ".jsonl", ".xml", ".csv", ".tsv", ".md", ".yaml", ".npy", ".npz", ".mat",
+    ".pkl", ".pt", ".parquet", ".tar", ".mp4", ".bak", "~",
 )
-_BY_CONTENT = "JPEG", "PNG", "WEBP", "GIF", "TIFF"
-_MAP_NAME = re.compile("mask|seg|label|annotation", re.IGNORECASE)
+# fmt: on
+
+# The formats that are recognised by their first bytes, under Pillow's names.
+_SNIFFED_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF")
+_SIGNATURE_BYTES = 16
+_LABEL_MAP_KEY = re.compile("mask|seg|label|annotation", re.IGNORECASE)
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(_READABLE)
+    """Returns whether the extension is that of an image which tfext can decode."""
+    return name.lower().endswith(_DECODABLE_EXTENSIONS)
 
 
-def is_unreadable(name: str) -> bool:
-    return name.lower().endswith(_UNREADABLE)
+def is_undecodable_image(name: str) -> bool:
+    """Returns whether the extension is that of an image which tfext cannot decode, such as HEIC."""
+    return name.lower().endswith(_UNDECODABLE_EXTENSIONS)
 
 
 def is_any_image(path: str) -> bool:
-    """By its extension, or where that says nothing by its first bytes."""
-    if is_image(path) or is_unreadable(path) or path.lower().endswith(_NEVER):
-        return not path.lower().endswith(_NEVER)
-    Image.init()
-    with storage.open_file(path) as file:
-        start = file.read(16)
-    return any(accepts and accepts(start) for _, accepts in (Image.OPEN[f] for f in _BY_CONTENT))
+    """Returns whether a file is an image, decodable or not.
+
+    The file is opened only if its extension does not tell.
+    """
+    if _is_known_non_image(path):
+        return False
+    return is_image(path) or is_undecodable_image(path) or _has_image_signature(path)
 
 
-def among(root: str, names: list[str]) -> list[str]:
-    odd = [name for name in names if not is_image(name) and not name.lower().endswith(_NEVER)]
-    found = storage.overlapped(is_any_image, [os.path.join(root, name) for name in odd])
-    others = {name for name, is_one in zip(odd, found) if is_one}
-    return [name for name in names if is_image(name) or name in others]
+def among(root: str, names: Sequence[str]) -> list[str]:
+    """Returns, in their order, those `names` of files below `root` that are images of any kind."""
+    uncertain = [name for name in names if not is_image(name) and not _is_known_non_image(name)]
+    answers = storage.overlapped(is_any_image, [os.path.join(root, name) for name in uncertain])
+    other_images = {name for name, answer in zip(uncertain, answers) if answer}
+    return [name for name in names if is_image(name) or name in other_images]
 
 
 def names_a_map(key: str) -> bool:
-    return bool(_MAP_NAME.search(key))
+    """Returns whether a field's key, such as "mask", suggests an image of labels and no photo."""
+    return bool(_LABEL_MAP_KEY.search(key))
+
+
+def _is_known_non_image(name: str) -> bool:
+    return name.lower().endswith(_NON_IMAGE_SUFFIXES)
+
+
+def _has_image_signature(path: str) -> bool:
+    Image.init()
+    with storage.open_file(path) as file:
+        signature = file.read(_SIGNATURE_BYTES)
+    for image_format in _SNIFFED_FORMATS:
+        _, accepts = Image.OPEN[image_format]
+        if accepts and accepts(signature):
+            return True
+    return False

@@ -1,9 +1,10 @@
-"""Images and their masks, paired by name."""
+"""Images and their segmentation masks, paired by file name."""
 
 import collections
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 from PIL import Image
@@ -11,29 +12,51 @@ from PIL import Image
 from tfext import storage
 from tfext.common import arguments
 from tfext.kernels import pillow
-from tfext.sources import splits
-from tfext.sources.image_formats import among
+from tfext.sources import image_formats, splits
 from tfext.sources.listed import Listed, strings
 from tfext.sources.unpaired import allow
 
-_IMAGE_SUFFIX = "_leftimg8bit"
-# In order of preference: Cityscapes', ADE20K's, and others' in common use.
-_MASK_SUFFIXES: tuple[str, ...] = (
-    *(f"_gt{kind}_{ids}" for ids in ("labelids", "labeltrainids") for kind in ("fine", "coarse")),
-    *("_seg", "_mask", ""),
+
+class _MaskNaming(NamedTuple):
+    """How the lowercase names of images and masks end, before the extension."""
+
+    image_suffix: str
+    mask_suffixes: Sequence[str]  # In order of preference.
+    # Matches the suffix of a mask, and those of the other annotations that may come with one.
+    annotation_suffix: re.Pattern[str]
+
+
+# Cityscapes' suffixes, then ADE20K's, then others in common use.
+_DEFAULT_NAMING = _MaskNaming(
+    image_suffix="_leftimg8bit",
+    mask_suffixes=(
+        "_gtfine_labelids",
+        "_gtcoarse_labelids",
+        "_gtfine_labeltrainids",
+        "_gtcoarse_labeltrainids",
+        "_seg",
+        "_mask",
+        "",
+    ),
+    annotation_suffix=re.compile(r"(_gt(fine|coarse)_\w+|_parts_\d+|_seg|_mask)$"),
 )
-_OTHER_MAPS = re.compile(r"(_gt(fine|coarse)_\w+|_parts_\d+|_seg|_mask)$")
 
 
 class MaskFolder(Listed):
-    """Gives `image`, `mask` and `file_name`. The two folders may be nested, or be one.
+    """A source of images with their segmentation masks, which are paired by file name.
+
+    Each example has `image`, `mask` and `file_name`. Either folder may have subfolders, and the
+    two may be the same folder:
+
+        tfext.MaskFolder("leftImg8bit/train", "gtFine/train")
+        tfext.MaskFolder("tiles", "tiles", suffixes=("_sat", "_mask"))
 
     Args:
       images: The folder of the images.
-      masks: That of their masks.
-      suffixes: How an image's name and its mask's end, before the extension, as ("_sat", "_mask").
-        By default those of VOC, ADE20K and Cityscapes.
-      unpaired: For a file without its partner: "error" or "drop".
+      masks: The folder of their masks.
+      suffixes: How an image's name and its mask's name end, before the extension. By default the
+        names are the same, as in VOC, or end as in ADE20K or Cityscapes, or the mask's in "_mask".
+      unpaired: What to do with an image without its mask, or the reverse: "error" or "drop".
     """
 
     never_throws = True
@@ -46,96 +69,145 @@ class MaskFolder(Listed):
         suffixes: Sequence[str] | None = None,
         unpaired: str = "error",
     ) -> None:
-        self._root, mask_root = arguments.path("images", images), arguments.path("masks", masks)
-        pictures, maps = _pictures_in(self._root), _pictures_in(mask_root)
-        splits.require_one(self._root, splits.of_folders(storage.subfolders(self._root)))
-        own, ends, other_maps = _IMAGE_SUFFIX, _MASK_SUFFIXES, _OTHER_MAPS
-        if suffixes is not None:
-            if isinstance(suffixes, str) or len(suffixes) != 2:
-                raise ValueError(f"suffixes must be an image's and a mask's, not {suffixes!r}.")
-            own, end = (arguments.text("each of suffixes", each).lower() for each in suffixes)
-            ends, other_maps = (end,), re.compile(f"{re.escape(end)}$")
-        if storage.real(self._root) == storage.real(mask_root):
-            is_map = {name: bool(other_maps.search(_stem(name))) for name in maps}
-            if all(is_map.values()) and own:
-                is_map = {name: not _stem(name).endswith(own) for name in maps}
-            if len(set(is_map.values())) == 1:
-                is_map = {name: name.lower().endswith(".png") for name in maps}
-            pictures, maps = [n for n in maps if not is_map[n]], [n for n in maps if is_map[n]]
-        pairs = _paired(pictures, maps, mask_root, own, ends)
-        if not pairs:
-            raise ValueError(
-                f"No image in {self._root} ({', '.join(pictures[:1])}) has a mask of its name in "
-                f"{mask_root} ({', '.join(maps[:1])}). For other endings, give suffixes=."
-            )
-        used = {other_maps.sub("", _stem(name)) for name in pairs.values()}
-        lone = [
-            f"{os.path.join(self._root, n)}: it has no mask." for n in pictures if n not in pairs
-        ]
-        unused = [name for name in maps if other_maps.sub("", _stem(name)) not in used]
-        allow(unpaired, lone + [f"{os.path.join(mask_root, n)}: it has no image." for n in unused])
+        image_root = self._root = arguments.path("images", images)
+        mask_root = arguments.path("masks", masks)
+        image_names = _list_images(image_root)
+        mask_names = _list_images(mask_root)
+        splits.require_one(image_root, splits.of_folders(storage.subfolders(image_root)))
+        naming = _parse_suffixes(suffixes)
+        if storage.real(image_root) == storage.real(mask_root):
+            image_names, mask_names = _separate_images_and_masks(mask_names, naming)
 
-        files = {
-            "image": [os.path.join(self._root, name) for name in pairs],
-            "mask": [os.path.join(mask_root, name) for name in pairs.values()],
-        }
+        mask_by_image = _pair(image_names, mask_names, mask_root, naming)
+        if not mask_by_image:
+            raise ValueError(
+                f"No image in {image_root} ({', '.join(image_names[:1])}) has a mask of its name "
+                f"in {mask_root} ({', '.join(mask_names[:1])}). If their names end differently, "
+                "give suffixes=."
+            )
+        problems = [
+            f"{os.path.join(image_root, name)}: it has no mask."
+            for name in image_names
+            if name not in mask_by_image
+        ]
+        for name in _masks_without_image(mask_names, mask_by_image, naming):
+            problems.append(f"{os.path.join(mask_root, name)}: it has no image.")
+        allow(unpaired, problems)
+
+        image_paths = [os.path.join(image_root, name) for name in mask_by_image]
+        mask_paths = [os.path.join(mask_root, name) for name in mask_by_image.values()]
+        mask_spec = tf.TensorSpec([None, None, _static_channels(mask_paths[0])], tf.int32)
         super().__init__(
-            {"file_name": strings(list(pairs))},
-            files,
+            {"file_name": strings(mask_by_image)},
+            {"image": image_paths, "mask": mask_paths},
             supervised_keys=("image", "mask"),
-            encoded_images={
-                "mask": tf.TensorSpec([None, None, _channels(files["mask"][0])], tf.int32)
-            },
+            encoded_images={"mask": mask_spec},
         )
 
     def __repr__(self) -> str:
         return f"<tfext.MaskFolder {self._root}>"
 
 
-def _pictures_in(root: str) -> list[str]:
+def _list_images(root: str) -> list[str]:
     storage.require_folder(root)
-    prefix = os.path.join(root, "")
-    return among(root, [path.removeprefix(prefix) for path in storage.walk(root)])
+    return image_formats.among(root, storage.below(root))
 
 
-def _stem(name: str) -> str:
-    return os.path.splitext(name)[0].lower()
+def _parse_suffixes(suffixes: Sequence[str] | None) -> _MaskNaming:
+    if suffixes is None:
+        return _DEFAULT_NAMING
+    if isinstance(suffixes, str) or len(suffixes) != 2:
+        raise ValueError(f"suffixes must be an image's and a mask's, not {suffixes!r}.")
+    image_suffix, mask_suffix = (
+        arguments.text("each of suffixes", suffix).lower() for suffix in suffixes
+    )
+    return _MaskNaming(image_suffix, [mask_suffix], re.compile(f"{re.escape(mask_suffix)}$"))
 
 
-def _paired(
-    pictures: list[str], maps: list[str], mask_root: str, own: str, ends: Sequence[str]
+def _separate_images_and_masks(
+    names: Sequence[str], naming: _MaskNaming
+) -> tuple[list[str], list[str]]:
+    """Divides the files of a folder that holds both into the images and the masks."""
+    masks = {name for name in names if naming.annotation_suffix.search(_lowercase_stem(name))}
+    if len(masks) == len(names) and naming.image_suffix:  # An empty mask suffix matches all.
+        masks = {name for name in names if not _lowercase_stem(name).endswith(naming.image_suffix)}
+    if len(masks) in (0, len(names)):  # No suffix tells them apart, as with a.jpg and a.png.
+        masks = {name for name in names if name.lower().endswith(".png")}
+    return [name for name in names if name not in masks], [name for name in names if name in masks]
+
+
+def _pair(
+    images: Sequence[str], masks: Sequence[str], mask_root: str, naming: _MaskNaming
 ) -> dict[str, str]:
-    """By their paths below the folders, or by their names if one is only nested less deeply."""
-    by_path, by_name = collections.defaultdict(list), collections.defaultdict(list)
-    for name in maps:
-        by_path[_stem(name)].append(name)
-        by_name[os.path.basename(_stem(name))].append(name)
-    namesakes = collections.Counter(os.path.basename(_stem(name)) for name in pictures)
-    pairs = {}
-    for picture in pictures:
-        stem = _stem(picture).removesuffix(own)
-        tries = [by_path.get(each + end) for each in (stem, _stem(picture)) for end in ends]
-        if namesakes[os.path.basename(_stem(picture))] == 1:
-            named = (by_name.get(os.path.basename(stem) + end, ()) for end in ends)
-            tries += [[name for name in each if _lie_alike(picture, name)] for each in named]
-        if found := next(filter(None, tries), None):
-            if len(found) > 1:
-                raise ValueError(
-                    f"{mask_root}: both {found[0]} and {found[1]} may be {picture}'s mask."
-                )
-            pairs[picture] = found[0]
-    return pairs
+    """Returns the mask of each image that has one.
+
+    A mask at the same relative path is preferred. Otherwise the base name is enough, if no other
+    image has it and one of the two files is merely nested less deeply.
+    """
+    masks_by_stem = collections.defaultdict(list)
+    masks_by_base_name = collections.defaultdict(list)
+    for mask in masks:
+        stem = _lowercase_stem(mask)
+        masks_by_stem[stem].append(mask)
+        masks_by_base_name[os.path.basename(stem)].append(mask)
+    base_name_counts = collections.Counter(
+        os.path.basename(_lowercase_stem(image)) for image in images
+    )
+
+    def find_candidates(image: str) -> list[str]:
+        full_stem = _lowercase_stem(image)
+        bare_stem = full_stem.removesuffix(naming.image_suffix)
+        for stem in (bare_stem, full_stem):
+            for suffix in naming.mask_suffixes:
+                if stem + suffix in masks_by_stem:
+                    return masks_by_stem[stem + suffix]
+        if base_name_counts[os.path.basename(full_stem)] == 1:
+            for suffix in naming.mask_suffixes:
+                same_name = masks_by_base_name.get(os.path.basename(bare_stem) + suffix, [])
+                if candidates := [mask for mask in same_name if _folders_agree(image, mask)]:
+                    return candidates
+        return []
+
+    mask_by_image = {}
+    for image in images:
+        candidates = find_candidates(image)
+        if len(candidates) > 1:
+            raise ValueError(
+                f"{mask_root}: both {candidates[0]} and {candidates[1]} may be {image}'s mask."
+            )
+        if candidates:
+            mask_by_image[image] = candidates[0]
+    return mask_by_image
 
 
-def _lie_alike(picture: str, mask: str) -> bool:
-    one, other = (set(name.lower().split(os.sep)[:-1]) for name in (picture, mask))
-    return one <= other or other <= one
+def _folders_agree(image: str, mask: str) -> bool:
+    """Returns whether all the folders in one relative path are in the other too."""
+    image_folders = set(image.lower().split(os.sep)[:-1])
+    mask_folders = set(mask.lower().split(os.sep)[:-1])
+    return image_folders <= mask_folders or mask_folders <= image_folders
 
 
-def _channels(path: str) -> int | None:
-    """1 if the file holds ids, so that masks have a static shape once they are cropped."""
+def _masks_without_image(
+    masks: Sequence[str], mask_by_image: Mapping[str, str], naming: _MaskNaming
+) -> list[str]:
+    """Returns the unpaired masks, but not extras of a paired one such as x_gtFine_color.png."""
+
+    def bare_stem(mask: str) -> str:
+        return naming.annotation_suffix.sub("", _lowercase_stem(mask))
+
+    paired_stems = {bare_stem(mask) for mask in mask_by_image.values()}
+    return [mask for mask in masks if bare_stem(mask) not in paired_stems]
+
+
+def _static_channels(mask_path: str) -> int | None:
+    """Returns 1 if the mask has one channel, so that cropped masks have a static shape."""
     try:
-        with storage.open_file(path) as file:
-            return 1 if len(Image.open(file, "r", pillow.formats()).getbands()) == 1 else None
-    except OSError:  # It is named when it is read.
+        with storage.open_file(mask_path) as file:
+            bands = Image.open(file, "r", pillow.formats()).getbands()
+    except OSError:  # A bad file is reported when its record is read.
         return None
+    return 1 if len(bands) == 1 else None
+
+
+def _lowercase_stem(name: str) -> str:
+    return os.path.splitext(name)[0].lower()

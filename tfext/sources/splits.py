@@ -1,115 +1,192 @@
-"""Splits, as the names of files and folders show them."""
+"""Finds a dataset's splits in the names of its files and folders, and selects those asked for.
+
+A name belongs to a split if it has a word such as "train" or "val" in it, as do
+`train-00000.tfrecord`, `val2017` and `seg_test`. Splits are passed around as a dict from each
+split's name to whatever is needed to open it. The name "" stands for data that is in no split.
+"""
 
 import collections
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar, cast
 
 from tfext import storage
 from tfext.sources import image_formats
 
-Part = TypeVar("Part")
+# One split's name, several of them, or None for all. Only TFDS and STEP datasets take a dict.
+SplitNames = str | Sequence[str] | Mapping[str, str] | None
 
-_MEANINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-_WORDS = "|".join(["train", "val", "test", "dev", "eval", "trainval", *_MEANINGS])
-_WORD = re.compile(rf"(?<![a-z])({_WORDS})(?=(?:set|data)?(?![a-z]))")
+_Location = TypeVar("_Location")  # Where a split's data is, such as a folder or a list of files.
+_Opened = TypeVar("_Opened")
+
+_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_SPLIT_WORDS = "|".join(["train", "val", "test", "dev", "eval", "trainval", *_SYNONYMS])
+# No letter may touch the word, except as in "trainset" and "testdata".
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT_WORDS})(?=(?:set|data)?(?![a-z]))")
+_TEST_SPLIT = re.compile(r"(?i)test(ing)?([-_]?(dev|\d+))?")
+_MAX_DEPTH_IN_SPLIT = 3  # How many of a path's last folders may be the one that names its split.
 _ADVICE = 'Choose one with tfext.load(path, "train"), or name its own folder or files'
 
 
 def of_files(paths: Sequence[str]) -> dict[str, list[str]]:
-    """By split, and under "" those of none. A word that all their names have tells none apart."""
-    words = [set(_WORD.findall(storage.file_name(path).lower())) for path in paths]
-    shared = set.intersection(*words) if any(each != words[0] for each in words) else set()
-    found = collections.defaultdict(list)
-    for path, own in zip(paths, words):
-        found["-".join(sorted(own - shared))].append(path)
-    return dict(found)
+    """Groups files by the split in their names. Those that name no split go under "".
+
+    If the names differ in their split words, a word that they all have is ignored. So
+    `test_run-train.csv` and `test_run-val.csv` are "train" and "val".
+    """
+    words_by_file = [set(_SPLIT_WORD.findall(storage.file_name(path).lower())) for path in paths]
+    names_differ = any(words != words_by_file[0] for words in words_by_file)
+    common_words = set.intersection(*words_by_file) if names_differ else set()
+    files_by_split = collections.defaultdict(list)
+    for path, words in zip(paths, words_by_file):
+        files_by_split["-".join(sorted(words - common_words))].append(path)
+    return dict(files_by_split)
 
 
 def of_folders(names: Sequence[str]) -> dict[str, str]:
-    """The largest family of names that differ in their split alone, as seg_train and seg_test."""
-    families: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    """Returns the folder name of each split.
+
+    These are the largest group of names that differ only in their split word, such as `seg_train`
+    and `seg_test`. So the classes `bullet_train` and `test_tube` are not taken for two splits.
+    """
+    groups: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for name in names:
-        if match := _WORD.search(name.lower()):
-            families[_WORD.sub("*", name.lower(), 1)][match[1]] = name
-    return max(families.values(), key=len, default={})
+        if match := _SPLIT_WORD.search(name.lower()):
+            groups[_without_split_word(name)][match[1]] = name
+    return max(groups.values(), key=len, default={})
 
 
-def of_pictures(folder: str) -> dict[str, str]:
-    """Among its subfolders. A lone one such as test_site/ is no split, beside other images."""
-    family = of_folders(storage.subfolders(folder))
-    names = filter(image_formats.is_image, storage.below(folder)) if len(family) == 1 else ()
-    return family if all(name.partition("/")[0] in family.values() for name in names) else {}
+def of_image_folder(folder: str) -> dict[str, str]:
+    """Returns the subfolder of each split, for a folder of images.
+
+    A single subfolder such as `test_site/` counts as a split only if it holds all the images.
+    """
+    subfolders = of_folders(storage.subfolders(folder))
+    if len(subfolders) != 1:
+        return subfolders
+    (subfolder,) = subfolders.values()
+    images = filter(image_formats.is_image, storage.below(folder))
+    holds_all_images = all(name.partition("/")[0] == subfolder for name in images)
+    return subfolders if holds_all_images else {}
 
 
-def meaning(name: str) -> str:
-    return _MEANINGS.get(name, name)
+def sibling_folders(folder: str) -> list[str]:
+    """Returns the corresponding folder of every split, with the training split's first.
+
+    For `a/val/x` these are `a/train/x` and `a/val/x`. The list is empty if `folder` is not in one
+    of several splits.
+    """
+    parent = folder.rstrip("/") if storage.is_url(folder) else os.path.abspath(folder)
+    subpath: list[str] = []
+    for _ in range(_MAX_DEPTH_IN_SPLIT):
+        parent, name = os.path.split(parent)
+        siblings = _sibling_names(parent, name)
+        if len(siblings) > 1:
+            paths = []
+            for sibling in siblings:
+                # The name may come twice, as in seg_test/seg_test.
+                parts = [sibling if part == name else part for part in subpath]
+                paths.append(os.path.join(parent, sibling, *parts))
+            return [path for path in paths if storage.is_folder(path)]
+        subpath.insert(0, name)
+    return []
 
 
-def chosen(parts: Mapping[str, Part], split: Any, path: str, open: Callable[[Part], Any]) -> Any:
-    """What `split` asks for. None gives a dict of them all, or the only one as it is."""
-    if split is None:
-        if len(parts) > 1 and "" in parts:
-            raise ValueError(
-                f"{path}: it has the splits {', '.join(filter(None, parts))}, and {parts[''][0]} "  # type: ignore[index]
-                f"is of none. {_ADVICE}."
-            )
-        opened = {name: open(part) for name, part in parts.items()}
-        return opened if len(opened) > 1 else opened.popitem()[1]
-    if not isinstance(split, str):
-        return type(split)(chosen(parts, each, path, open) for each in split)
-    for name in sorted(parts, key=lambda name: name != split):
-        if name and meaning(name) == meaning(split):
-            return open(parts[name])
-    names = ", ".join(filter(None, parts)) or "none"
-    raise ValueError(
-        f"{path}: it has no split {split!r}; its splits are: {names}. For a part of one, slice "
-        "what tfext.source gives."
-    )
-
-
-def one(parts: Mapping[str, Part], split: Any, path: str) -> tuple[str, Part]:
-    """For a source's own class, which is a single split: its name and its part."""
-    if split is None:
-        require_one(path, parts)
-    elif not isinstance(split, str):
-        raise TypeError(f"split must be a name or None, not {split!r}.")
-    return chosen({name: (name, part) for name, part in parts.items()}, split, path, lambda p: p)
+def canonical_name(name: str) -> str:
+    """Returns one spelling for the synonyms of a split: "val" for "valid" and "validation"."""
+    return _SYNONYMS.get(name, name)
 
 
 def is_test(name: str) -> bool:
-    return bool(re.fullmatch(r"(?i)test(ing)?([-_]?(dev|\d+))?", name))
+    """Returns whether this is the name of a test split, which may come without labels."""
+    return bool(_TEST_SPLIT.fullmatch(name))
 
 
-def require_one(folder: str, names: Mapping[str, Any], advice: str = "") -> None:
+def chosen(
+    locations: Mapping[str, _Location],
+    split: SplitNames,
+    path: str,
+    open_split: Callable[[_Location], _Opened],
+) -> _Opened | dict[str, _Opened] | Sequence[_Opened]:
+    """Opens the splits that the user asked for.
+
+    Args:
+      locations: Where each split is. If "" is one of several, its location is a list of files.
+      split: What the user asked for.
+      path: The dataset's path, for errors.
+      open_split: Opens one split from its location.
+
+    Returns:
+      For a name, that split. For a list or tuple of names, a list or tuple of splits. For None, a
+      dict of all splits, or the split itself if there is only one.
+    """
+    if isinstance(split, str):
+        return open_split(locations[_find_name(locations, split, path)])
+    if split is not None:
+        container: Callable[..., Sequence[_Opened]] = type(split)  # type: ignore[assignment]
+        return container(chosen(locations, name, path, open_split) for name in split)
+    if len(locations) > 1 and "" in locations:
+        stray_file = cast(Sequence[str], locations[""])[0]
+        raise ValueError(
+            f"{path}: it has the splits {_join_names(locations)}, and {stray_file} is of none. "
+            f"{_ADVICE}."
+        )
+    opened = {name: open_split(location) for name, location in locations.items()}
+    return opened if len(opened) > 1 else opened.popitem()[1]
+
+
+def select_one(names: Collection[str], split: str | None, path: str) -> str:
+    """Returns which of `names` a source class such as `Yolo`, which holds one split, should read.
+
+    `split` may be None only if there is no choice.
+    """
+    if split is None:
+        require_one(path, names)
+        return next(iter(names))
+    if not isinstance(split, str):
+        raise TypeError(f"split must be a name or None, not {split!r}.")
+    return _find_name(names, split, path)
+
+
+def require_one(folder: str, names: Collection[str], advice: str = "") -> None:
+    """Raises if there are several splits, so that they are never read as one by accident.
+
+    `advice` is appended to the message as it is, so it starts with a space.
+    """
     if len(names) > 1:
         listed = ", ".join(name or "files of no split" for name in names)
         raise ValueError(f"{folder}: it holds several splits: {listed}. {_ADVICE}.{advice}")
 
 
-def beside(folder: str) -> list[str]:
-    """The same folder of each split, the training split's first: for a/val/x, also a/train/x."""
-    above = folder.rstrip("/") if storage.is_url(folder) else os.path.abspath(folder)
-    below: list[str] = []
-    for _ in range(3):
-        above, name = os.path.split(above)
-        if _WORD.search(name.lower()):
-            form = _WORD.sub("*", name.lower(), 1)
-            names = [n for n in _subfolders(above) if _WORD.sub("*", n.lower(), 1) == form]
-            if len(names) > 1:
-                names.sort(key=lambda each: "train" not in each.lower())
-                paths = (
-                    os.path.join(above, n, *(n if p == name else p for p in below)) for n in names
-                )
-                return list(filter(storage.is_folder, paths))
-        below.insert(0, name)
-    return []
+def _find_name(names: Collection[str], split: str, path: str) -> str:
+    """Returns `split` if it is among the names, or else its first synonym among them."""
+    matches = [name for name in names if name and canonical_name(name) == canonical_name(split)]
+    if not matches:
+        raise ValueError(
+            f"{path}: it has no split {split!r}; its splits are: {_join_names(names) or 'none'}. "
+            "For a part of one, slice what tfext.source gives."
+        )
+    return split if split in matches else matches[0]
 
 
-def _subfolders(folder: str) -> list[str]:
-    """What lies above the user's folder may be closed to them, or be no folder, as "s3:"."""
-    try:
-        return storage.subfolders(folder)
-    except OSError:
+def _join_names(names: Collection[str]) -> str:
+    return ", ".join(name for name in names if name)
+
+
+def _without_split_word(name: str) -> str:
+    """Returns "seg_*" for both "seg_train" and "Seg_Test"."""
+    return _SPLIT_WORD.sub("*", name.lower(), count=1)
+
+
+def _sibling_names(parent: str, name: str) -> list[str]:
+    """Returns the subfolders that differ from `name` only in their split word, training first."""
+    if not _SPLIT_WORD.search(name.lower()):
         return []
+    try:
+        subfolders = storage.subfolders(parent)
+    except OSError:  # What is above the user's folder may be closed to them, or be just "s3:".
+        return []
+    pattern = _without_split_word(name)
+    siblings = [other for other in subfolders if _without_split_word(other) == pattern]
+    return sorted(siblings, key=lambda sibling: "train" not in sibling.lower())

@@ -1,9 +1,7 @@
 """COCO's instances, keypoints, captions and panoptic maps."""
 
-import json
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -20,30 +18,40 @@ from tfext.kernels.decoding import Decoding
 from tfext.ops.decode import MAX_PIXELS
 from tfext.ops.panoptic import DIVISOR, PANOPTIC, VOID, VOID_CLASS
 from tfext.sources.detection import coco_index, object_table, skeletons
-from tfext.sources.detection.annotated import Annotated
+from tfext.sources.detection.annotated import Annotated, ObjectFields, group_by_image
+from tfext.sources.detection.coco_index import CocoCategory
+from tfext.sources.detection.object_table import NO_LABEL
+from tfext.sources.detection.skeletons import FlipPairs
 from tfext.sources.reading import unfinished
 
-_PARTNERS = "keypoint_partners"
+_PARTNERS_KEY = "keypoint_partners"
+_SEGMENTS_KEY = unfinished("segments")
+_RGB_TO_SEGMENT_ID = [1, 2**8, 2**16]  # A panoptic PNG holds each id as R + 256 G + 65536 B.
 
 
 class Coco(Annotated):
-    """Gives `image`, `image_id`, `file_name`, and whichever of these the file has: `boxes` (xyxy),
-    `labels`, `is_crowd`, `area`, any other number of its objects, `keypoints`, `masks`, `text` and
-    `panoptic`.
+    """A source of the images that a COCO annotation file lists, with their annotations.
 
-    A label is the file's category id, and `class_names[label]` its name. `panoptic` is
-    label x 1000 + instance, from the folder that has the file's name without ".json".
+        coco = tfext.Coco("annotations/instances_val2017.json", "val2017", masks=True)
+
+    Each example has `image`, `image_id` and `file_name`, and those of these that the file has:
+
+    - `boxes` (xyxy, in pixels), `labels`, `is_crowd`, `area`, `keypoints`, `masks`, `text` (the
+      captions) and any other number of the objects, each with a row for every object. A label is
+      the file's category id, and `class_names[label]` is its name.
+    - `panoptic`, a map of label x 1000 + instance. It is read from the folder that has the
+      annotation file's name without ".json".
 
     Args:
       annotations: The JSON file.
       images: The folder of the images.
-      masks: Whether to draw each object's mask. That takes pycocotools, and Python in the graph.
-      flip_pairs: The keypoints that a mirror swaps, or a dict of them by category name. By default
-        their names tell.
+      masks: Whether to draw each object's mask. That needs pycocotools, and Python in the graph.
+      flip_pairs: The pairs of keypoint indices that a flip swaps, or a dict of such pairs by
+        category name. By default they are inferred from the keypoints' names.
       contiguous: Whether labels count the categories from 0, in the order of their ids.
 
     Attributes:
-      category_ids: The file's id for each label.
+      category_ids: The file's category id for each label.
     """
 
     never_throws = True
@@ -54,105 +62,166 @@ class Coco(Annotated):
         images: str | os.PathLike[str],
         *,
         masks: bool = False,
-        flip_pairs: Any = None,
+        flip_pairs: FlipPairs | Mapping[str, FlipPairs] | None = None,
         contiguous: bool = False,
     ) -> None:
-        self._path, root = (
-            arguments.path("annotations", annotations),
-            arguments.path("images", images),
-        )
+        path = arguments.path("annotations", annotations)
+        root = arguments.path("images", images)
         storage.require_folder(root, to_list=False)
-        self._table = table = coco_index.load(self._path, arguments.boolean("masks", masks))
-        categories = json.loads(object_table.rows(table, "categories")[0])
-        names = {each["id"]: str(each.get("name", each["id"])) for each in categories}
-        self.category_ids = list(range(max(names, default=-1) + 1))
-        if arguments.boolean("contiguous", contiguous):
-            categories = self._renumbered(categories, table)
-        self.class_names = [names.get(id, "") for id in self.category_ids]
-        things = [category["id"] for category in categories if category.get("isthing")]
+        table = coco_index.load(path, arguments.boolean("masks", masks))
 
-        objects, files = dict[str, Any](), {}
-        roles = self._skeletons(categories, flip_pairs, objects) if "keypoints" in table else {}
+        categories = coco_index.categories_in(table)
+        name_by_id = {
+            category["id"]: str(category.get("name", category["id"])) for category in categories
+        }
+        if arguments.boolean("contiguous", contiguous):
+            # All listed categories count, used or not, so that every split has the same labels.
+            self.category_ids = sorted(name_by_id)
+            _renumber_in_place(path, table, categories, self.category_ids)
+        else:
+            self.category_ids = list(range(max(name_by_id, default=-1) + 1))
+        self.class_names = [name_by_id.get(category_id, "") for category_id in self.category_ids]
+
+        object_fields: ObjectFields = {}
+        roles: dict[str, Role] = {}
+        if "keypoints" in table:
+            if flip_pairs is None or isinstance(flip_pairs, Mapping):
+                pairs = _flip_pairs_by_label(path, categories, self.class_names, flip_pairs or {})
+                roles, object_fields = _keypoint_roles_and_fields(table, pairs)
+            else:
+                roles = {"keypoints": Keypoints(flip_pairs)}
         if "text" in table:
-            objects["text"] = tf.constant(object_table.rows(table, "text"), tf.string)
+            captions = object_table.unpack_strings(table, "text")
+            object_fields["text"] = tf.constant(captions, tf.string)
+
+        things = [category["id"] for category in categories if category.get("isthing")]
+        files = {}
+        columns = {}
         if PANOPTIC in table:
-            folder = storage.beside(self._path, os.path.splitext(storage.file_name(self._path))[0])
-            maps = object_table.rows(table, PANOPTIC)
-            files[PANOPTIC] = [storage.join(folder, os.fsdecode(name)) for name in maps]
-        super().__init__(self._path, root, table, objects, roles, files)
+            files[PANOPTIC] = _panoptic_map_paths(path, table)
+            columns[_SEGMENTS_KEY] = group_by_image(_segment_ids(path, table, things), table)
+        super().__init__(
+            path,
+            root,
+            table,
+            object_fields=object_fields,
+            roles=roles,
+            files=files,
+            columns=columns,
+        )
         if PANOPTIC in table:
-            segments = tf.RaggedTensor.from_row_splits(
-                self._segments(things), table["objects/bounds"]
-            )
-            self._columns[unfinished("segments")] = segments
             self.facts = self.facts.replace(panoptic={"things": things})
 
     def example(self, row: Example, context: Checks) -> Example:
         row = super().example(row, context)
-        if unfinished("segments") in row:
-            row[PANOPTIC] = _panoptic(row[PANOPTIC], row.pop(unfinished("segments")), context)
+        if _SEGMENTS_KEY in row:
+            row[PANOPTIC] = _decode_panoptic_map(row[PANOPTIC], row.pop(_SEGMENTS_KEY), context)
         return row
 
-    def _renumbered(self, categories: list[Any], table: Arrays) -> list[Any]:
-        """By the list of categories, and not by those in use, so that every split agrees."""
-        self.category_ids = ids = sorted({each["id"] for each in categories})
-        if "labels" in table:
-            for label in np.setdiff1d(table["labels"], [-1, *ids]).tolist():
-                raise ValueError(
-                    f"{self._path}: an object has the category {label}, which is not listed."
-                )
-            table["labels"] = np.where(
-                table["labels"] < 0, -1, np.searchsorted(ids, table["labels"])
-            )
-        return [each | {"id": int(np.searchsorted(ids, each["id"]))} for each in categories]
 
-    def _skeletons(self, categories: list[Any], given: Any, objects: Example) -> dict[str, Role]:
-        """The roles for keypoints. If categories differ in theirs, `objects` gets a field more."""
-        labels, points = self._table["labels"], self._table["keypoints"]
-        pairs = {
-            each["id"]: skeletons.flip_pairs(each.get("keypoints") or ()) for each in categories
-        }
-        for name in given if isinstance(given, Mapping) else ():
-            if name not in self.class_names:
-                raise ValueError(f"{self._path}: flip_pairs names {name!r}, which is no category.")
-            pairs[self.class_names.index(name)] = Keypoints(given[name]).flip_pairs  # type: ignore[assignment]
-        if given is not None and not isinstance(given, Mapping):
-            return {"keypoints": Keypoints(given)}
-        is_drawn = np.count_nonzero(points, axis=(1, 2)) > 0
-        used = {pairs.get(label) for label in np.unique(labels[is_drawn]).tolist()}
-        if len(used) < 2:
-            return {"keypoints": Keypoints(next(iter(used), ()))}
-        kinds, places = np.unique(labels, return_inverse=True)
-        table = [skeletons.partners(pairs.get(label), points.shape[1]) for label in kinds.tolist()]
-        own = np.array(table, np.int32)[places]
-        objects[_PARTNERS] = np.where(is_drawn[:, None], own, np.maximum(own, 0))
-        return {"keypoints": Keypoints(partners=_PARTNERS), _PARTNERS: Role()}
-
-    def _segments(self, things: list[int]) -> np.ndarray:
-        """For each: its id in the PNG, and its id here. Stuff and crowds have the instance 0."""
-        labels, bounds = self._table["labels"], self._table["objects/bounds"]
-        places = np.arange(len(labels)) - np.repeat(bounds[:-1], np.diff(bounds)) + 1
-        if labels.max(initial=0) >= VOID_CLASS or places.max(initial=0) >= DIVISOR:
+def _renumber_in_place(
+    path: str, table: Arrays, categories: Sequence[CocoCategory], sorted_ids: Sequence[int]
+) -> None:
+    """Replaces each category id, in the table and the categories, by its index in `sorted_ids`."""
+    if "labels" in table:
+        labels = table["labels"]
+        unlisted = np.setdiff1d(labels, [NO_LABEL, *sorted_ids])
+        if len(unlisted):
             raise ValueError(
-                f"{self._path}: panoptic ids hold categories below {VOID_CLASS}, and fewer than "
-                f"{DIVISOR} segments an image."
+                f"{path}: an object has the category {unlisted[0]}, which is not listed."
             )
-        instances = places * (np.isin(labels, things) & ~self._table["is_crowd"])
-        return np.array(
-            np.stack([self._table["segment_id"], labels * DIVISOR + instances], axis=1), np.int32
+        table["labels"] = np.where(labels < 0, NO_LABEL, np.searchsorted(sorted_ids, labels))
+    index_by_id = {category_id: index for index, category_id in enumerate(sorted_ids)}
+    for category in categories:
+        category["id"] = index_by_id[category["id"]]
+
+
+def _flip_pairs_by_label(
+    path: str,
+    categories: Sequence[CocoCategory],
+    class_names: Sequence[str],
+    users_pairs: Mapping[str, FlipPairs],
+) -> dict[int, FlipPairs | None]:
+    """Returns each category's pairs: the user's, or else those that its keypoints' names imply."""
+    pairs_by_label = {
+        category["id"]: skeletons.flip_pairs(category.get("keypoints") or ())
+        for category in categories
+    }
+    for name, pairs in users_pairs.items():
+        if name not in class_names:
+            raise ValueError(f"{path}: flip_pairs names {name!r}, which is no category.")
+        # The role validates the pairs, and turns them into tuples.
+        pairs_by_label[class_names.index(name)] = Keypoints(pairs).flip_pairs
+    return pairs_by_label
+
+
+def _keypoint_roles_and_fields(
+    table: Arrays, pairs_by_label: Mapping[int, FlipPairs | None]
+) -> tuple[dict[str, Role], ObjectFields]:
+    """Returns the roles, and any further field of the objects, that a flip of keypoints needs.
+
+    If all objects with keypoints have the same pairs, the role holds them. Otherwise each object
+    carries the partners of its own points in a field.
+    """
+    labels = table["labels"]
+    keypoints = table["keypoints"]
+    has_keypoints = np.count_nonzero(keypoints, axis=(1, 2)) > 0
+    pairs_in_use = {
+        pairs_by_label.get(label) for label in np.unique(labels[has_keypoints]).tolist()
+    }
+    if len(pairs_in_use) <= 1:
+        return {"keypoints": Keypoints(next(iter(pairs_in_use), ()))}, {}
+
+    distinct_labels, label_indices = np.unique(labels, return_inverse=True)
+    partners_by_label = [
+        skeletons.partner_indices(pairs_by_label.get(label), keypoints.shape[1])
+        for label in distinct_labels.tolist()
+    ]
+    partners = np.array(partners_by_label, np.int32)[label_indices]
+    # An unknown partner (-1) makes a flip an error, which an object with no keypoints should not.
+    partners = np.where(has_keypoints[:, None], partners, np.maximum(partners, 0))
+    roles = {"keypoints": Keypoints(partners=_PARTNERS_KEY), _PARTNERS_KEY: Role()}
+    return roles, {_PARTNERS_KEY: partners}
+
+
+def _panoptic_map_paths(path: str, table: Arrays) -> list[str]:
+    folder = storage.beside(path, os.path.splitext(storage.file_name(path))[0])
+    names = object_table.unpack_strings(table, PANOPTIC)
+    return [storage.join(folder, os.fsdecode(name)) for name in names]
+
+
+def _segment_ids(path: str, table: Arrays, things: Sequence[int]) -> np.ndarray:
+    """Returns two int32s for each segment: its id in the PNG, and the panoptic id that it gets.
+
+    A thing's instance is its position in its image's list, from 1. Stuff and crowds have 0.
+    """
+    labels = table["labels"]
+    bounds = table["objects/bounds"]
+    positions = np.arange(len(labels)) - np.repeat(bounds[:-1], np.diff(bounds)) + 1
+    if labels.max(initial=0) >= VOID_CLASS or positions.max(initial=0) >= DIVISOR:
+        raise ValueError(
+            f"{path}: panoptic ids hold categories below {VOID_CLASS}, and fewer than "
+            f"{DIVISOR} segments an image."
         )
+    is_instance = np.isin(labels, things) & ~table["is_crowd"]
+    panoptic_ids = labels * DIVISOR + np.where(is_instance, positions, 0)
+    return np.stack([table["segment_id"], panoptic_ids], axis=1).astype(np.int32)
 
 
-def _panoptic(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor:
+def _decode_panoptic_map(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor:
+    """Returns HxWx1 panoptic ids. `segments` are the image's rows of `_segment_ids`."""
     file = ImageFile.open(png, Decoding(MAX_PIXELS, channels=3), "its panoptic map", context)
-    colours = tf.cast(LazyImage(file).made(context), tf.int32)
-    stored, places = tf.unique(tf.reshape(tf.reduce_sum(colours * [1, 2**8, 2**16], -1), [-1]))
-    matches = tf.equal(stored[:, None], segments[:, 0])
+    colors = tf.cast(LazyImage(file).made(context), tf.int32)
+    pixel_ids = tf.reshape(tf.reduce_sum(colors * _RGB_TO_SEGMENT_ID, -1), [-1])
+
+    # Only the few distinct ids are looked up, and not every pixel.
+    stored_ids, pixel_indices = tf.unique(pixel_ids)
+    matches = tf.equal(stored_ids[:, None], segments[:, 0])
     is_listed = tf.reduce_any(matches, axis=1)
+    is_unlabelled = stored_ids == 0
     context.require(
-        tf.reduce_all(is_listed | (stored == 0)), "its panoptic map has unlisted segments."
+        tf.reduce_all(is_listed | is_unlabelled), "its panoptic map has unlisted segments."
     )
-    ids = tf.where(
-        is_listed, tf.reduce_sum(tf.cast(matches, tf.int32) * segments[:, 1], axis=1), VOID
-    )
-    return tf.reshape(tf.gather(ids, places), tf.shape(colours)[:2])[..., None]
+    matched_ids = tf.reduce_sum(tf.cast(matches, tf.int32) * segments[:, 1], axis=1)
+    panoptic_ids = tf.where(is_listed, matched_ids, VOID)
+    return tf.reshape(tf.gather(panoptic_ids, pixel_indices), tf.shape(colors)[:2])[..., None]

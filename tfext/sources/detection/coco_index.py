@@ -1,7 +1,16 @@
-"""A COCO annotation file as a table of objects, made once and kept in the user's cache folder."""
+"""Reads a COCO annotation file as an object table, which is kept in the user's cache folder.
+
+Besides the columns that `object_table` describes, the table has:
+
+    categories    one string: the file's categories, as JSON
+    text          each object's caption, if the file has captions
+    panoptic      the file name of each image's panoptic map, if the file has such maps
+    segment_id    each object's id in that map
+"""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -9,75 +18,170 @@ from tfext import storage
 from tfext.common import cache
 from tfext.common.cache import Arrays
 from tfext.sources.detection import object_table, outlines
-from tfext.sources.detection.object_table import MALFORMED, blaming, id_of, label_of, strings
+from tfext.sources.detection.object_table import (
+    MALFORMED_ERRORS,
+    CocoObject,
+    ImageId,
+    int_if_whole,
+    pack_strings,
+)
+
+
+class CocoCategory(TypedDict):
+    """An entry of the file's "categories"."""
+
+    id: int
+    name: NotRequired[str]
+    isthing: NotRequired[int]
+    keypoints: NotRequired[list[str]]
+
+
+class _CocoImage(TypedDict, total=False):
+    id: ImageId
+    file_name: str
+    coco_url: str
+    height: int | float | str
+    width: int | float | str
+
+
+class _CocoAnnotation(CocoObject, total=False):
+    """An object, or in a panoptic file an image's map with its objects."""
+
+    file_name: str
+    coco_url: str
+    segments_info: list[CocoObject]
+
+
+class _CocoFile(TypedDict):
+    images: list[_CocoImage]
+    annotations: NotRequired[list[_CocoAnnotation]]
+    categories: NotRequired[list[CocoCategory]]
 
 
 def load(path: str, masks: bool) -> Arrays:
-    def make() -> Arrays:
+    """Returns the file's table, with outlines if `masks`. It is parsed again only if it changes."""
+
+    def parse() -> Arrays:
         text = storage.read_text(path)
         try:
-            return _flattened(_parsed(text, masks), masks)
+            coco = json.loads(text, object_hook=lambda entry: _pack_outline(entry, masks))
+            return _build_table(coco, masks)
         except KeyError as error:
             raise ValueError(f"{path}: not COCO annotations, since it lacks a {error}.") from None
-        except MALFORMED as error:
-            kind = "valid JSON" if isinstance(error, json.JSONDecodeError) else "sound annotations"
-            raise ValueError(f"{path}: not {kind}: {error}.") from None
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{path}: not valid JSON: {error}.") from None
+        except MALFORMED_ERRORS as error:
+            raise ValueError(f"{path}: not valid annotations: {error}.") from None
 
-    return cache.arrays(f"coco 2{' masks' * masks}", path, storage.stat(path), make)
+    # The number is the table's version. Raise it when a cached table would no longer be right.
+    cache_kind = "coco 2 masks" if masks else "coco 2"
+    return cache.arrays(cache_kind, path, storage.stat(path), parse)
 
 
-def _parsed(text: str, masks: bool) -> Any:
-    def compact(entry: dict[str, Any]) -> dict[str, Any]:
-        """As lists of floats, the polygons of train2017 would take gigabytes."""
-        if outline := entry.get("segmentation"):
-            with blaming(entry):
-                is_flat = isinstance(outline, list) and not isinstance(outline[0], list)
-                outline = [outline] if is_flat else outline
-                if not any(entry.get("bbox") or ()):
-                    entry["bbox"] = outlines.box_around(outline)
-                entry["segmentation"] = outlines.packed(outline) if masks else None
+def categories_in(table: Arrays) -> list[CocoCategory]:
+    """Returns the categories of a table that `load` gave."""
+    (text,) = object_table.unpack_strings(table, "categories")
+    return json.loads(text)
+
+
+def _pack_outline(entry: dict[str, Any], masks: bool) -> dict[str, Any]:
+    """Packs or drops a JSON object's segmentation, after taking a missing box from it.
+
+    It runs while the file is parsed, because as lists of floats the polygons of train2017 would
+    take gigabytes.
+    """
+    outline = entry.get("segmentation")
+    if not outline:
         return entry
+    try:
+        is_bare_polygon = isinstance(outline, list) and not isinstance(outline[0], list)
+        if is_bare_polygon:
+            outline = [outline]
+        if not any(entry.get("bbox") or ()):
+            entry["bbox"] = outlines.bounding_box(outline)
+        entry["segmentation"] = outlines.pack(outline) if masks else None
+    except (KeyError, *MALFORMED_ERRORS) as error:
+        raise object_table.annotation_error(entry, error) from None
+    return entry
 
-    return json.loads(text, object_hook=compact)
+
+def _build_table(coco: _CocoFile, masks: bool) -> Arrays:
+    images = coco["images"]
+    annotations = coco.get("annotations") or []
+    categories = coco.get("categories") or []
+    for category in categories:
+        category["id"] = object_table.parse_label(category["id"])
+    annotations_by_image = _group_by_image(images, annotations)
+
+    table = pack_strings("categories", [json.dumps(categories)])
+    objects_by_image: Sequence[Sequence[CocoObject]] = annotations_by_image
+    is_panoptic = any("segments_info" in annotation for annotation in annotations)
+    if is_panoptic:
+        map_names = [_file_name(group[0]) if group else "" for group in annotations_by_image]
+        table |= pack_strings("panoptic", map_names)
+        objects_by_image = [
+            [segment for annotation in group for segment in annotation["segments_info"]]
+            for group in annotations_by_image
+        ]
+    objects = [annotation for group in objects_by_image for annotation in group]
+    if is_panoptic:
+        table["segment_id"] = np.array([segment["id"] for segment in objects], np.int32)
+
+    names = [_file_name(image) for image in images]
+    sizes = [
+        (int_if_whole(image.get("height") or 0), int_if_whole(image.get("width") or 0))
+        for image in images
+    ]
+    table |= object_table.image_columns(names, sizes, objects_by_image)
+    table["image_id"] = _image_ids(images)
+
+    has_captions = any("caption" in annotation for annotation in objects)
+    if has_captions:
+        table |= pack_strings("text", [annotation.get("caption") or "" for annotation in objects])
+    has_coordinates = any(
+        "bbox" in annotation or "keypoints" in annotation for annotation in objects
+    )
+    # A test split has categories and no objects. It gets empty boxes, to match the other splits.
+    is_only_images = not objects and not categories
+    if has_coordinates or not (has_captions or is_only_images):
+        keypoint_names = {
+            category["id"]: category.get("keypoints") or () for category in categories
+        }
+        table |= object_table.object_columns(objects, keypoint_names, masks and not is_panoptic)
+    return table
 
 
-def _flattened(coco: Any, masks: bool) -> Arrays:
-    images, notes = coco["images"], coco.get("annotations") or []
-    categories = [each | {"id": label_of(each["id"])} for each in coco.get("categories") or []]
-    by_image: dict[Any, list[Any]] = {image["id"]: [] for image in images}
-    if len(by_image) < len(images):
+def _group_by_image(
+    images: Sequence[_CocoImage], annotations: Sequence[_CocoAnnotation]
+) -> list[list[_CocoAnnotation]]:
+    """Returns the annotations of each image, in the order of the images."""
+    groups: dict[ImageId, list[_CocoAnnotation]] = {image["id"]: [] for image in images}
+    if len(groups) < len(images):
         raise ValueError("two images have one id")
-    spelled = {id_of(id): group for id, group in by_image.items()} | by_image
-    for note in notes:
-        if (group := spelled.get(note["image_id"], spelled.get(id_of(note["image_id"])))) is None:
-            raise ValueError(
-                f"an annotation is of the image {note['image_id']}, which is not listed"
-            )
-        group.append(note)
-    groups, ids = list(by_image.values()), [id_of(i) if type(i) is float else i for i in by_image]
-    arrays = strings("categories", [json.dumps(categories)])
-    arrays["image_id"] = np.array(ids, np.int64 if all(type(i) is int for i in ids) else "S")
-    sizes = [[id_of(each.get(side) or 0) for side in ("height", "width")] for each in images]
-
-    if any("segments_info" in note for note in notes):
-        arrays |= strings("panoptic", [_file_name(group[0]) if group else "" for group in groups])
-        groups = [[each for note in group for each in note["segments_info"]] for group in groups]
-        arrays["segment_id"] = np.array(
-            [each["id"] for group in groups for each in group], np.int32
-        )
-    objects = [each for group in groups for each in group]
-    arrays = object_table.of_pictures(list(map(_file_name, images)), sizes, groups) | arrays
-    if has_captions := any("caption" in each for each in objects):
-        arrays |= strings("text", [each.get("caption") or "" for each in objects])
-    has_places = any("bbox" in each or "keypoints" in each for each in objects)
-    if not has_places and (has_captions or not (objects or categories)):
-        return arrays
-    skeletons = {each["id"]: each.get("keypoints") or () for each in categories}
-    return arrays | object_table.of_objects(objects, skeletons, masks and "panoptic" not in arrays)
+    # An id may be 1 in one place and "1" in another. The exact spelling is preferred.
+    group_by_id = {int_if_whole(image_id): group for image_id, group in groups.items()} | groups
+    for annotation in annotations:
+        image_id = annotation["image_id"]
+        group = group_by_id.get(image_id)
+        if group is None:
+            group = group_by_id.get(int_if_whole(image_id))
+        if group is None:
+            raise ValueError(f"an annotation is of the image {image_id}, which is not listed")
+        group.append(annotation)
+    return list(groups.values())
 
 
-def _file_name(image: Any) -> str:
-    """LVIS has only a URL, which ends in the folder and the name."""
-    if "file_name" not in image and "coco_url" in image:
-        return "/".join(image["coco_url"].split("/")[-2:])
-    return image["file_name"].replace("\\", "/")
+def _image_ids(images: Sequence[_CocoImage]) -> np.ndarray:
+    """Returns the ids as int64 if all are whole numbers, and otherwise as strings."""
+    ids = [image["id"] for image in images]
+    # A string stays one, so that "007" keeps its zeros.
+    ids = [int_if_whole(image_id) if type(image_id) is float else image_id for image_id in ids]
+    are_ints = all(type(image_id) is int for image_id in ids)
+    return np.array(ids, np.int64 if are_ints else "S")
+
+
+def _file_name(entry: _CocoImage | _CocoAnnotation) -> str:
+    if "file_name" not in entry and "coco_url" in entry:
+        # LVIS has only a URL, which ends in the folder and the name.
+        return "/".join(entry["coco_url"].split("/")[-2:])
+    return entry["file_name"].replace("\\", "/")
