@@ -1,4 +1,4 @@
-"""Buckets, budgets, packing, and the sizes that they go by."""
+"""Tests the bucket and budget samplers, packing, and the image sizes that they go by."""
 
 import os
 from unittest import mock
@@ -19,8 +19,8 @@ def numbers(count):
     return tfext.Table({"id": np.arange(count)})
 
 
-def steps(count, shards, **options):
-    """For each shard, the ids of each batch that are no padding."""
+def read_shards(count, shards, **options):
+    """Returns, for each shard and each of its batches, the ids without the padding."""
     return [
         [
             batch["id"][batch.get("valid", slice(None))].numpy().tolist()
@@ -30,7 +30,7 @@ def steps(count, shards, **options):
     ]
 
 
-def flat(batches):
+def flatten(batches):
     return [id for batch in batches for id in batch]
 
 
@@ -39,19 +39,19 @@ class BucketTest(support.TestCase):
     @support.slow
     def test_shards_take_one_bucket_at_each_step_and_resume(self, remainder):
         options = {"sampler": BucketSampler(BUCKETS), "batch_size": 4, "remainder": remainder}
-        shards = steps(42, 3, epochs=2, **options)
-        together = [flat(step) for step in zip(*shards, strict=True)]
+        shards = read_shards(42, 3, epochs=2, **options)
+        together = [flatten(step) for step in zip(*shards, strict=True)]
         half = len(together) // 2
         self.assertEqual(half, 3 if remainder == "drop" else 6)
         self.assertEqual({len(set(BUCKETS[step])) for step in together}, {1})
-        for epoch in (flat(together[:half]), flat(together[half:])):
+        for epoch in (flatten(together[:half]), flatten(together[half:])):
             self.assertLen(set(epoch), len(epoch))
             self.assertLen(epoch, 36 if remainder == "drop" else 42)
         self.assertNotEqual(
             sorted(map(sorted, together[:half])), sorted(map(sorted, together[half:]))
         )
         if remainder != "pad":
-            self.assertTrue(all(flat(shards)))
+            self.assertTrue(all(flatten(shards)))
         resumed = tfext.load(
             numbers(42), num_shards=3, shard_id=0, epochs=2, start_step=2, **options
         )
@@ -63,19 +63,22 @@ class BucketTest(support.TestCase):
         options = {"sampler": BucketSampler(BUCKETS), "batch_size": 4, "num_shards": 2}
         first, second = (tfext.load(numbers(42), shard_id=n, **options) for n in range(2))
         early, late, other = ([b["id"].numpy().tolist() for b in d] for d in (first, first, second))
-        self.assertCountEqual(flat(late + other), range(42))
+        self.assertCountEqual(flatten(late + other), range(42))
         self.assertNotEqual(sorted(map(sorted, early)), sorted(map(sorted, late)))
 
     def test_unshuffled(self):
         sampler = BucketSampler([1, 0, 1, 1, 0], shuffle=False)
-        self.assertEqual(steps(5, 1, sampler=sampler, batch_size=2), [[[1, 4], [0, 2], [3]]])
+        self.assertEqual(read_shards(5, 1, sampler=sampler, batch_size=2), [[[1, 4], [0, 2], [3]]])
 
-    def test_pictures_get_their_buckets_shape_and_bad_ones_are_skipped(self):
-        shapes, given = [(16, 16), (12, 20), (20, 12)], [(30, 31), (20, 40), (45, 20), (30, 50)] * 2
+    def test_images_get_their_buckets_shape_and_bad_ones_are_skipped(self):
+        shapes = [(16, 16), (12, 20), (20, 12)]
+        image_sizes = [(30, 31), (20, 40), (45, 20), (30, 50)] * 2
         files = {
-            f"{n}.png": support.encode(support.noise(*s, 3), "PNG") for n, s in enumerate(given)
+            f"{n}.png": support.encode(support.noise(*size, 3), "PNG")
+            for n, size in enumerate(image_sizes)
         }
-        photos = tfext.Folder(root := support.tree(files))
+        root = support.tree(files)
+        photos = tfext.Folder(root)
         sampler = BucketSampler.by_aspect(photos.sizes(), shapes)
         (root / "1.png").write_bytes(files["1.png"][:-99])
         options = {"sampler": sampler, "batch_size": 4, "on_error": "skip"}
@@ -106,14 +109,14 @@ class BudgetTest(support.TestCase):
     def test_batches_are_nearly_full_and_each_record_comes_once(self, draw, remainder):
         costs = draw(np.random.default_rng(0))
         options = {"sampler": BudgetSampler(costs, 1024), "batch_size": 24, "remainder": remainder}
-        shards = steps(900, 2, epochs=2, **options)
+        shards = read_shards(900, 2, epochs=2, **options)
         half = len(shards[0]) // 2
         self.assertLen(shards[1], 2 * half)
         epochs = [
-            flat(shard[part] for shard in shards) for part in (slice(half), slice(half, None))
+            flatten(shard[part] for shard in shards) for part in (slice(half), slice(half, None))
         ]
         for batches in epochs:
-            self.assertCountEqual(flat(batches), range(900))
+            self.assertCountEqual(flatten(batches), range(900))
             totals = [costs[batch].sum() for batch in batches]
             self.assertLessEqual(max(totals), 1024)
             self.assertGreater(np.mean(totals), 0.85 * 1024)
@@ -122,34 +125,33 @@ class BudgetTest(support.TestCase):
 
     @parameterized.product(remainder=["keep", "pad"], on_error=["raise", "skip"])
     @support.slow
-    def test_packed_patches_are_each_pictures_own(self, remainder, on_error):
+    def test_packed_patches_come_from_the_right_image(self, remainder, on_error):
         pixels = [support.noise(4 * (1 + n % 3), 4 * (1 + n % 4), 3, seed=n) for n in range(9)]
         rows = [{"image": support.encode(p, "PNG"), "id": n} for n, p in enumerate(pixels)]
         if on_error == "skip":
             rows[4]["image"] = b"damaged"
-        sampler = BudgetSampler([each.size // 48 for each in pixels], 16)
-        spec = "decode|patches(4, positions_key='at')|pack(['image', 'at'], 16)"
+        sampler = BudgetSampler([image.size // 48 for image in pixels], 16)
+        spec = "decode|patches(4, positions_key='grid')|pack(['image', 'grid'], 16)"
         options = {"batch_size": 5, "remainder": remainder, "on_error": on_error}
         seen = []
         for batch in support.rows(tfext.load(rows, preprocess=spec, sampler=sampler, **options)):
             self.assertEqual(batch["image"].shape, (16, 48))
             self.assertFalse(batch["image"][batch["segment_ids"] == 0].any())
             for segment in set(batch["segment_ids"]) - {0}:
-                seen.append(id := batch["id"][segment - 1])
-                own = {
+                id = batch["id"][segment - 1]
+                seen.append(id)
+                packed = {
                     key: batch[key][batch["segment_ids"] == segment]
-                    for key in ("image", "at", "positions")
+                    for key in ("image", "grid", "positions")
                 }
-                self.assertSame(own["positions"], np.arange(pixels[id].size // 48))
-                for patch, (y, x) in zip(own["image"], 4 * own["at"]):
+                self.assertSame(packed["positions"], np.arange(pixels[id].size // 48))
+                for patch, (y, x) in zip(packed["image"], 4 * packed["grid"]):
                     self.assertSame(patch, pixels[id][y : y + 4, x : x + 4].ravel())
         self.assertCountEqual(seen, set(range(9)) - {4} if on_error == "skip" else range(9))
 
     def test_tokens_are_packed_without_their_padding_and_never_cut(self):
-        texts, vocabulary = (
-            tfext.Table({"text": ["red", "red car red", "car"]}),
-            support.vocabulary("red", "car"),
-        )
+        texts = tfext.Table({"text": ["red", "red car red", "car"]})
+        vocabulary = support.vocabulary("red", "car")
         spec = f"bert_tokenize({vocabulary!r}, 6, mask_key='mask')|pack('labels', %d, 'mask')"
         (batch,) = tfext.load(texts, preprocess=spec % 9, batch_size=3)
         self.assertSame(batch["segment_ids"], [1, 1, 2, 2, 2, 2, 3, 3, 0])
@@ -174,13 +176,14 @@ class SizesTest(support.TestCase):
             "b.png": support.encode(support.noise(5, 7), "PNG"),
             "c.webp": support.encode(support.noise(9, 3, 3), "WebP"),
         }
-        root, expected = support.tree(files), np.array([[20, 8], [5, 7], [9, 3]])
-        support.write_tar(tar := support.folder() / "all.tar", files.items())
-        for open_it in (lambda: tfext.Folder(root), lambda: tfext.Tar(tar)):
-            self.assertSame(open_it().sizes(), expected)
-            self.assertSame(open_it()[[2, 0]].sizes(), expected[[2, 0]])
+        expected = np.array([[20, 8], [5, 7], [9, 3]])
+        root = support.tree(files)
+        tar = support.write_tar(support.folder() / "all.tar", files.items())
+        for open_source in (lambda: tfext.Folder(root), lambda: tfext.Tar(tar)):
+            self.assertSame(open_source().sizes(), expected)
+            self.assertSame(open_source()[[2, 0]].sizes(), expected[[2, 0]])
             with mock.patch.object(sizes, "_from_headers", side_effect=AssertionError):
-                self.assertSame(open_it().sizes(), expected)
+                self.assertSame(open_source().sizes(), expected)
         (root / "c.webp").write_bytes(support.encode(support.noise(4, 4, 3), "WebP"))
         os.utime(root / "c.webp", (1, 1))
         self.assertSame(tfext.Folder(root).sizes()[2], [4, 4])
@@ -188,11 +191,11 @@ class SizesTest(support.TestCase):
         with self.assertFails("b.png.* is empty"):
             tfext.Folder(root).sizes()
 
-    def test_decoded_pictures(self):
+    def test_decoded_images(self):
         rows = [{"photo": support.noise(3, 4 + n, 3)} for n in range(2)]
         self.assertSame(tfext.source(rows).sizes("photo"), np.array([[3, 4], [3, 5]]))
 
-    def test_real_coco_needs_no_picture(self):
+    def test_real_coco_needs_no_image(self):
         root = self.real("coco")
         coco = tfext.Coco(root / "annotations/instances_val2017.json", root / "val2017")
         with mock.patch.object(sizes, "_from_headers", side_effect=AssertionError):

@@ -1,4 +1,4 @@
-"""The block shuffle, and compressed files."""
+"""Tests the block shuffle, and the reading of compressed files that relies on it."""
 
 import os
 from unittest import mock
@@ -15,8 +15,11 @@ from tfext.loader import blocks
 from tfext.storage import unpacking
 
 
-class Sorted(tfext.Source):
-    """Records of 16 KB, whose windows therefore have 4,096."""
+class CountsRequests(tfext.Source):
+    """Claims records of 16 KB, so that a window has 4,096.
+
+    Each row tells how many separate ranges, or `requests`, its chunk would need.
+    """
 
     facts = tfext.Facts(record_bytes=2**14)
 
@@ -35,7 +38,7 @@ def column(dataset, key="id"):
 
 def load(source=None, **options):
     defaults = {"shuffle": "buffer", "batch_size": 64, "epochs": 1, "preprocess": None}
-    return tfext.load(Sorted() if source is None else source, **defaults | options)
+    return tfext.load(CountsRequests() if source is None else source, **defaults | options)
 
 
 class BlocksTest(support.TestCase):
@@ -64,10 +67,30 @@ class BlocksTest(support.TestCase):
         self.assertLess(len(np.intersect1d(*(half[:4096] for half in halves[0]))), 2500)
         self.assertLess(column(shards[0], "requests").max(), 260)
 
+    @parameterized.parameters((50e6, 2), (10e6, 8), (1e9, 1), (1e3, 512))
+    def test_the_size_of_records_bounds_a_chunk_and_leaves_the_order(self, record_bytes, rows):
+        class ChunkLengths(tfext.Source):
+            def __init__(self, **facts):
+                self.facts = tfext.Facts(**facts)
+
+            def __len__(self):
+                return 600
+
+            def read(self, records, context):
+                return {"id": records, "chunk": records * 0 + tf.size(records, tf.int64)}
+
+        source = ChunkLengths(record_bytes=record_bytes, block_record_bytes=2**17)
+        dataset = load(source, batch_size=None)
+        self.assertEqual(column(dataset, "chunk").max(), rows)
+        order = column(load(ChunkLengths(record_bytes=2**17), batch_size=None))
+        self.assertSame(column(dataset), order)
+        self.assertSame(column(load(source, batch_size=3, start_step=7)), order[21:])
+
     def test_parquet_is_read_in_place(self):
         table = pa.table({"data": [b"%d" % n for n in range(500)], "id": range(500)})
-        pa.parquet.write_table(table, path := support.folder() / "a.parquet", row_group_size=30)
-        with mock.patch.dict(os.environ, TFEXT_CACHE_DIR=str(cache := support.folder())):
+        path, cache = support.folder() / "a.parquet", support.folder()
+        pa.parquet.write_table(table, path, row_group_size=30)
+        with mock.patch.dict(os.environ, TFEXT_CACHE_DIR=str(cache)):
             rows = load(tfext.Table(path)[7:], batch_size=None)
             self.assertCountEqual(
                 [(row["id"], int(row["data"])) for row in support.rows(rows)],
@@ -77,30 +100,31 @@ class BlocksTest(support.TestCase):
 
 
 class StreamTest(support.TestCase):
-    def shards(self, ending, count=3):
+    def write_shards(self, extension, count=3):
         root = support.folder()
         for shard in range(count):
             files = [
-                (f"{n}.{end}", b"%d" % n)
+                (f"{n}.{field}", b"%d" % n)
                 for n in range(shard * 50, shard * 50 + 50)
-                for end in ("cls", "txt")
+                for field in ("cls", "txt")
             ]
             path = support.write_tar(
-                root / f"{shard}.tar.{ending}", files, f"w:{ending.replace('zst', '')}"
+                root / f"{shard}.tar.{extension}", files, f"w:{extension.replace('zst', '')}"
             )
-            if ending == "zst":
+            if extension == "zst":
                 path.write_bytes(pa.compress(path.read_bytes(), "zstd", asbytes=True))
         return root
 
     @parameterized.parameters("gz", "bz2", "xz", "zst")
-    def test_compressed_tars(self, ending):
+    def test_compressed_tars(self, extension):
         self.assertEqual(
-            column(load(self.shards(ending), shuffle=False), "text").tolist(),
+            column(load(self.write_shards(extension), shuffle=False), "text").tolist(),
             [b"%d" % n for n in range(150)],
         )
 
     def test_each_file_is_unpacked_once_an_epoch(self):
-        source, rewind = tfext.Tar(self.shards("gz", 12)), unpacking._Unpacked._rewind
+        source = tfext.Tar(self.write_shards("gz", 12))
+        rewind = unpacking._Unpacked._rewind
         with (
             mock.patch.object(blocks, "_MAX_WINDOW", 64),
             mock.patch.object(unpacking, "_STEP", 999),
@@ -118,7 +142,8 @@ class StreamTest(support.TestCase):
         self.assertGreater(len(set(labels[:32] // 50)), 5)
 
     def test_a_damaged_stream_is_named(self):
-        os.truncate(path := self.shards("gz", 1) / "0.tar.gz", 300)
+        path = self.write_shards("gz", 1) / "0.tar.gz"
+        os.truncate(path, 300)
         with self.assertRaisesRegex(ValueError, "0.tar.gz: its gzip data is truncated or damaged"):
             tfext.Tar(path)
 

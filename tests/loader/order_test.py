@@ -1,8 +1,9 @@
-"""Samplers, shards, epochs and resuming."""
+"""Tests the order of `load`: samplers, shards, epochs and resuming."""
 
 import collections
 import functools
 import itertools
+import warnings
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +16,7 @@ from tfext.engine.permutation import permute
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
 
-RESUMED = """
+RESUMING_SCRIPT = """
 import tfext
 assert len(list(tfext.load({"id": [1, 2, 3]}, epochs=1, start_step=1).batch(2))) == 1
 """
@@ -23,10 +24,13 @@ assert len(list(tfext.load({"id": [1, 2, 3]}, epochs=1, start_step=1).batch(2)))
 
 @functools.cache
 def records(compression=""):
+    """Returns a source of ten records, whose ids count from 0, in files of uneven lengths."""
     return tfext.Records(support.numbered_files(3, 0, 5, 2, compression=compression), SCHEMA)
 
 
 class ShowSeed(tfext.ops.Op):
+    """Adds a random `draw`, which shows the seed that the example was given."""
+
     never_throws = True
 
     def apply(self, example, context):
@@ -38,6 +42,7 @@ def load(compression="", **options):
 
 
 def column(dataset, key="id"):
+    """Returns the values of one field as a flat list, whether or not they come in batches."""
     return [value for row in support.rows(dataset) for value in np.ravel(row[key]).tolist()]
 
 
@@ -63,9 +68,9 @@ class SamplerTest(support.TestCase):
         for size in (1, 2, 17, 1000, 4097):
             order = permute(tf.range(size, dtype=tf.int64), size, tf.constant(size, tf.int64))
             self.assertSame(np.sort(order), np.arange(size))
-        four = tf.function(lambda key: permute(tf.range(4, dtype=tf.int64), 4, key))
+        permute_four = tf.function(lambda key: permute(tf.range(4, dtype=tf.int64), 4, key))
         counts = collections.Counter(
-            tuple(four(key).numpy()) for key in tf.range(1200, dtype=tf.int64)
+            tuple(permute_four(key).numpy()) for key in tf.range(1200, dtype=tf.int64)
         )
         self.assertWithin(list(counts.values()), [50] * 24, 28)  # Four standard deviations.
 
@@ -79,9 +84,10 @@ class SamplerTest(support.TestCase):
         self.assertNotEqual(subset, subset[:5] * 4)
 
     def test_weights(self):
-        drawn = column(load(sampler=samplers.WeightedRandomSampler([0, 1, 0, 3], 2000)))
+        weights = [0, 1, 0, 3, 0, 0, 0, 0, 0, 0]
+        drawn = column(load(sampler=samplers.WeightedRandomSampler(weights, 2000)))
         self.assertWithin(np.bincount(drawn), [0, 500, 0, 1500], 80)
-        once = samplers.WeightedRandomSampler([0, 1, 0, 3], replacement=False)
+        once = samplers.WeightedRandomSampler(weights, replacement=False)
         pairs = np.reshape(column(load(sampler=once, epochs=400)), (400, 2))
         self.assertSame(np.sort(pairs), np.array([[1, 3]] * 400))
         self.assertBetween(np.sum(pairs[:, 0] == 3), 265, 335)
@@ -99,10 +105,39 @@ class SamplerTest(support.TestCase):
             "Use remainder",
         ),
         ({"compression": "GZIP", "sampler": [1]}, "needs to seek"),
+        ({"sampler": samplers.WeightedRandomSampler([1, 2, 3])}, "3 weights for 10 records"),
+        ({"sampler": samplers.WeightedRandomSampler([1] * 11)}, "11 weights for 10 records"),
+        ({"epochs": -1, "batch_size": 11, "remainder": "drop"}, "endless.* smaller batch_size"),
+        (
+            {"epochs": -1, "batch_size": 4, "remainder": "drop", "num_shards": 3, "shard_id": 0},
+            "endless.* batch of 4 on each of 3 shards",
+        ),
+        (
+            {
+                "epochs": -1,
+                "batch_size": 6,
+                "remainder": "drop",
+                "sampler": samplers.BucketSampler([0, 1] * 5),
+            },
+            "endless.* smaller batch_size",
+        ),
+        ({"epochs": -1, "num_shards": 12, "shard_id": 11}, "endless.* smaller num_shards"),
+        ({"epochs": -1, "sampler": []}, "endless.* selects none"),
     )
     def test_mistakes(self, options, message):
         with self.assertRaisesRegex(ValueError, message):
             load(**options)
+
+    @parameterized.parameters(samplers.RandomSampler, samplers.SequentialSampler)
+    def test_a_subclass_takes_the_sources_that_its_parent_takes(self, parent):
+        class Subclass(parent):
+            def records(self, size, key, positions):
+                return super().records(size, key, positions)
+
+        for source in (records("GZIP"), tfext.Mix([records(), records()], [1, 3])):
+            with warnings.catch_warnings(action="ignore"):  # Of the shuffle through a buffer.
+                actual = column(tfext.load(source, sampler=Subclass()))
+                self.assertEqual(actual, column(tfext.load(source, sampler=parent())))
 
     def test_zero_weights(self):
         with self.assertRaisesRegex(ValueError, "all zero"):
@@ -116,9 +151,8 @@ class ShardTest(support.TestCase):
         shards = [load(num_shards=3, shard_id=i, **options) for i in range(3)]
         batches = [support.rows(shard) for shard in shards]
         self.assertEqual(list(map(len, batches)), list(map(len, shards)))
-        self.assertEqual(
-            list(map(len, batches)), {"keep": [2, 1, 1], "drop": [1] * 3, "pad": [2] * 3}[remainder]
-        )
+        expected_steps = {"keep": [2, 1, 1], "drop": [1, 1, 1], "pad": [2, 2, 2]}[remainder]
+        self.assertEqual(list(map(len, batches)), expected_steps)
         ids = [
             id for batch in itertools.chain(*batches) for id in batch["id"][batch.get("valid", ...)]
         ]
@@ -136,7 +170,7 @@ class ShardTest(support.TestCase):
 
     @support.slow
     def test_a_resumed_stream_logs_nothing(self):
-        output = support.python("-c", RESUMED, env={"TF_CPP_MIN_LOG_LEVEL": "0"})
+        output = support.python("-c", RESUMING_SCRIPT, env={"TF_CPP_MIN_LOG_LEVEL": "0"})
         self.assertNotIn("dataset_name", output[1])
 
     def test_draws_depend_on_neither_shards_nor_threads(self):
@@ -151,8 +185,11 @@ class ShardTest(support.TestCase):
         ]
         self.assertEqual(halves[0] | halves[1], draws())
 
-    def test_a_users_sampler_keeps_its_own_order(self):
+    @parameterized.parameters(False, True)
+    def test_a_users_sampler_keeps_its_own_order(self, promise):
         class Backwards(samplers.Sampler):
+            never_throws = promise
+
             def length(self, size):
                 return size
 
@@ -215,10 +252,11 @@ class EpochTest(support.TestCase):
             iterator = iter(load(shuffle=True, batch_size=4).repeat())
             return iterator, tf.train.Checkpoint(iterator=iterator)
 
-        (iterator, checkpoint), (restored, fresh) = checkpointed(), checkpointed()
+        iterator, checkpoint = checkpointed()
+        restored, new_checkpoint = checkpointed()
         list(itertools.islice(iterator, 3 + taken))
-        fresh.restore(checkpoint.save(str(support.folder() / "checkpoint")))
-        self.assertSame(*(list(itertools.islice(each, 8)) for each in (restored, iterator)))
+        new_checkpoint.restore(checkpoint.save(str(support.folder() / "checkpoint")))
+        self.assertSame(list(itertools.islice(restored, 8)), list(itertools.islice(iterator, 8)))
 
     @parameterized.parameters(True, "buffer")
     def test_start_epoch(self, shuffle):

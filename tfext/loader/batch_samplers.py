@@ -1,182 +1,250 @@
-"""Samplers that make whole batches, of records that vary in shape or length.
+"""Samplers that make whole batches, for records that vary in shape or in length.
 
-Each lays out one epoch as a table of seats, each of which is for a class of interchangeable
-records. An epoch deals the records of each class onto its seats, and shuffles the steps. So the
-number of steps is known in advance, and the order is a pure function.
+A batch sampler sorts the records into groups whose members are interchangeable, such as the images
+of one aspect ratio. It then plans one epoch as a table of slots, and each slot asks for any record
+of one group. Every epoch uses the same table: `slots.py` deals each group's records onto its slots
+in a new order, and shuffles the steps. So the number of steps is known in advance, and the order is
+a pure function of the seed and the epoch.
 """
 
 import abc
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import seeds
-from tfext.loader.samplers import vector
+from tfext.loader.samplers import checked_vector
 from tfext.ops.budgets import nearest_shape
 from tfext.ops.geometry import Size
 from tfext.sources.source import Source
 
-EMPTY = -1
-_CLASS_RATIO = 1.02  # Costs within a class differ by less.
+EMPTY = -1  # In the place of a group, for a slot that holds no record.
+_MAX_COST_RATIO = 1.02  # Between two records of one group.
+_MIN_COST_FRACTION = 1e-9  # Of the budget. Cheaper records, and free ones, are all one group.
 
 
 class BatchPlan(NamedTuple):
-    classes: np.ndarray  # Of each record, from 0.
-    seats: np.ndarray  # Steps x shards x rows: a class or EMPTY. A batch's empty seats come last.
+    """The batches of one epoch, on all shards.
+
+    Attributes:
+      groups: The group of each record. Groups are numbered from 0.
+      slots: For each (step, shard, row), a group or EMPTY. A batch's empty slots come last. A group
+        has at most as many slots as records.
+    """
+
+    groups: np.ndarray
+    slots: np.ndarray
 
 
 class BatchSampler(abc.ABC):
+    """The base of samplers that decide which records may be in one batch."""
+
     shuffle: bool
 
-    @property
-    def shuffles(self) -> bool:
-        return self.shuffle
-
     @abc.abstractmethod
-    def seating(
-        self, source: Source, rows: int, shards: int, remainder: str, seed: int
+    def plan_batches(
+        self, source: Source, batch_size: int, num_shards: int, remainder: str, seed: int
     ) -> BatchPlan:
-        """Raises if the sampler does not fit."""
+        """Plans an epoch's batches for `load`. Raises if the sampler does not fit its arguments."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class BucketSampler(BatchSampler):
-    """Each step holds records of one bucket, on all shards. `remainder` is of each bucket.
+    """Makes batches whose records are all of one bucket, such as images of one shape.
+
+    At each step, all shards have the same bucket. `load`'s `remainder` applies to the last records
+    of each bucket.
 
     Attributes:
-      buckets: An int for each record.
+      buckets: An int for each record, which names its bucket.
+      shuffle: Whether the records and the steps come in a new random order each epoch.
     """
 
-    buckets: Sequence[int] = dataclasses.field(repr=False)
+    buckets: Sequence[int] | np.ndarray = dataclasses.field(repr=False)
     shuffle: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "buckets", vector("buckets", self.buckets, np.int64))
+        object.__setattr__(self, "buckets", checked_vector("buckets", self.buckets, np.int64))
         arguments.boolean("shuffle", self.shuffle)
 
     @classmethod
-    def by_aspect(cls, sizes: Any, shapes: Sequence[Size], shuffle: bool = True) -> "BucketSampler":
-        """The buckets that `resize_to_bucket(shapes)` puts images of these `sizes` in."""
+    def by_aspect(
+        cls, sizes: npt.ArrayLike, shapes: Sequence[Size], shuffle: bool = True
+    ) -> "BucketSampler":
+        """Returns a sampler with a bucket for each shape that `resize_to_bucket(shapes)` gives.
+
+        `sizes` has the (height, width) of each record's image, as `source.sizes()` returns them.
+        """
         if np.shape(sizes)[1:] != (2,):
             raise ValueError(f"sizes must be rows of (height, width), not {np.shape(sizes)}.")
-        distinct, places = np.unique(sizes, axis=0, return_inverse=True)
-        listed = tuple(tuple(each) if np.ndim(each) else each for each in shapes)  # type: ignore[arg-type]
-        return cls(nearest_shape(distinct, listed).numpy()[places.ravel()], shuffle)
+        distinct_sizes, size_indices = np.unique(np.asarray(sizes), axis=0, return_inverse=True)
+        shape_tuples = tuple(tuple(shape) if np.iterable(shape) else shape for shape in shapes)
+        distinct_buckets = nearest_shape(distinct_sizes, shape_tuples).numpy()
+        return cls(distinct_buckets[size_indices.ravel()], shuffle)
 
-    def seating(
-        self, source: Source, rows: int, shards: int, remainder: str, seed: int
+    def plan_batches(
+        self, source: Source, batch_size: int, num_shards: int, remainder: str, seed: int
     ) -> BatchPlan:
-        _require_one_each("buckets", self.buckets, source)
-        buckets, classes, counts = np.unique(self.buckets, return_inverse=True, return_counts=True)
-        steps = []
-        for number, count in enumerate(counts.tolist()):
-            full, rest = divmod(count, rows * shards)
-            sizes = [rows * shards] * full + [rest] * (rest > 0 and remainder != "drop")
-            if remainder == "keep" and len(sizes) > 1 and sizes[-1] < shards:
-                sizes[-2:] = sum(sizes[-2:]) - shards, shards
-            if remainder == "keep" and min(sizes) < shards:
+        _require_one_per_record("buckets", len(self.buckets), source)
+        buckets, groups, counts = np.unique(self.buckets, return_inverse=True, return_counts=True)
+        step_groups: list[int] = []
+        step_sizes: list[int] = []
+        for group, count in enumerate(counts.tolist()):
+            sizes = _step_sizes(count, batch_size, num_shards, remainder)
+            if remainder == "keep" and min(sizes) < num_shards:
                 raise ValueError(
-                    f"{self}: the {count} records of bucket {buckets[number]} leave one of "
-                    f'{shards} shards with an empty batch. Use remainder="pad" or "drop".'
+                    f"{self}: the {count} records of bucket {buckets[group]} leave one of "
+                    f'{num_shards} shards with an empty batch. Use remainder="pad" or "drop".'
                 )
-            steps += [(number, size) for size in sizes]
-        owners, filled = np.array(steps, np.int64).reshape(-1, 2).T[..., None, None]
-        turns = np.arange(rows) * shards + np.arange(shards)[:, None]
-        return BatchPlan(classes, np.where(turns < filled, owners, EMPTY))
+            step_groups += [group] * len(sizes)
+            step_sizes += sizes
+        # A step's records go to the shards in turn, so a short step is spread evenly.
+        fill_order = np.arange(batch_size) * num_shards + np.arange(num_shards)[:, None]
+        is_filled = fill_order < np.array(step_sizes, np.int64)[:, None, None]
+        slots = np.where(is_filled, np.array(step_groups, np.int64)[:, None, None], EMPTY)
+        return BatchPlan(groups, slots)
+
+
+def _step_sizes(count: int, batch_size: int, num_shards: int, remainder: str) -> list[int]:
+    """Cuts a bucket of `count` records into steps, and returns their sizes over all shards."""
+    full_steps, rest = divmod(count, batch_size * num_shards)
+    sizes = [batch_size * num_shards] * full_steps
+    if not rest or remainder == "drop":
+        return sizes
+    if remainder == "keep" and sizes and rest < num_shards:
+        # The last step borrows from the one before it, so that no shard's batch is empty.
+        sizes[-1] -= num_shards - rest
+        rest = num_shards
+    return [*sizes, rest]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class BudgetSampler(BatchSampler):
-    """Fills each batch up to a total cost, with `batch_size` records at most.
+    """Fills each batch up to a total cost, with `load`'s `batch_size` records at most.
+
+    Each record comes once an epoch, and all shards take the same number of steps.
 
     Attributes:
-      costs: A number for each record, such as its patches or tokens.
-      budget: For one shard's batch.
+      costs: A number for each record, such as its count of patches or tokens.
+      budget: The most that the records of one shard's batch may cost together.
+      shuffle: Whether records of about equal cost swap batches, and the steps come in a new random
+        order, each epoch.
     """
 
-    costs: Sequence[float] = dataclasses.field(repr=False)
+    costs: Sequence[float] | np.ndarray = dataclasses.field(repr=False)
     budget: float
     shuffle: bool = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "costs", vector("costs", self.costs, np.float64))
+        object.__setattr__(self, "costs", checked_vector("costs", self.costs, np.float64))
         if not arguments.number("budget", self.budget, 0):
             raise ValueError("budget must be positive.")
         arguments.boolean("shuffle", self.shuffle)
 
-    def seating(
-        self, source: Source, rows: int, shards: int, remainder: str, seed: int
+    def plan_batches(
+        self, source: Source, batch_size: int, num_shards: int, remainder: str, seed: int
     ) -> BatchPlan:
-        _require_one_each("costs", costs := np.asarray(self.costs), source)
-        for record in np.flatnonzero(costs > self.budget)[:1]:
-            name = source.name(tf.constant([record], tf.int64))[0].numpy().decode(errors="replace")
-            raise ValueError(f"{name} costs {costs[record]:g}, over the budget of {self.budget:g}.")
+        costs = np.asarray(self.costs)
+        _require_one_per_record("costs", len(costs), source)
+        self._require_within_budget(costs, source)
         if remainder == "drop":
             raise ValueError(f'{self} makes batches of any size. Use remainder="keep" or "pad".')
-        # Records of which another number fits in a batch are never of one class.
-        shares = np.maximum(costs / self.budget, 1e-9)
-        bins = np.floor(np.log(shares) / np.log(_CLASS_RATIO)) - np.floor(1 / shares)
-        classes = np.unique(bins, return_inverse=True)[1]
-        dearest = np.zeros(classes.max(initial=-1) + 1)
-        np.maximum.at(dearest, classes, costs)
-        arrivals = classes
-        if self.shuffle:
-            arrivals = classes[np.argsort(seeds.mix(seed, np.arange(len(costs))), kind="stable")]
-        batches = list(_filled(arrivals.tolist(), dearest.tolist(), self.budget, rows))
 
-        while len(batches) % shards:
+        groups = self._group_by_cost(costs)
+        # Any record of a group may take its slots, so each slot is charged the highest cost.
+        group_costs = np.zeros(groups.max(initial=-1) + 1)
+        np.maximum.at(group_costs, groups, costs)
+        queue = groups
+        if self.shuffle:
+            queue = groups[np.argsort(seeds.mix(seed, np.arange(len(costs))), kind="stable")]
+        batches = _fill_batches(queue.tolist(), group_costs.tolist(), self.budget, batch_size)
+
+        # Every shard needs a batch at every step, so the longest batches are halved until it has.
+        while len(batches) % num_shards:
             longest = max(batches, key=len)
             if len(longest) == 1 and remainder == "keep":
                 raise ValueError(
                     f"{self}: {len(costs)} batches of one record cannot be shared out evenly "
-                    f'among {shards} shards. Use remainder="pad".'
+                    f'among {num_shards} shards. Use remainder="pad".'
                 )
             batches.append([longest.pop() for _ in range(len(longest) // 2)])
+
         lengths = np.fromiter(map(len, batches), np.int64)
-        width = rows if remainder == "pad" else lengths.max(initial=1)
-        seats = np.full((len(batches), width), EMPTY)
-        seats[np.arange(width) < lengths[:, None]] = list(itertools.chain.from_iterable(batches))
-        return BatchPlan(classes, seats.reshape(-1, shards, width))
+        width = batch_size if remainder == "pad" else lengths.max(initial=1)
+        slots = np.full((len(batches), width), EMPTY)
+        slots[np.arange(width) < lengths[:, None]] = list(itertools.chain.from_iterable(batches))
+        return BatchPlan(groups, slots.reshape(-1, num_shards, width))
+
+    def _require_within_budget(self, costs: np.ndarray, source: Source) -> None:
+        too_expensive = np.flatnonzero(costs > self.budget)
+        if too_expensive.size:
+            record = too_expensive[0]
+            name = source.name(tf.constant([record], tf.int64))[0].numpy().decode(errors="replace")
+            raise ValueError(f"{name} costs {costs[record]:g}, over the budget of {self.budget:g}.")
+
+    def _group_by_cost(self, costs: np.ndarray) -> np.ndarray:
+        """Returns a group for each record. The groups are numbered from the cheapest."""
+        fractions = np.maximum(costs / self.budget, _MIN_COST_FRACTION)
+        cost_bins = np.floor(np.log(fractions) / np.log(_MAX_COST_RATIO))
+        # If 4 of one record fit in a batch and only 3 of another, one group would waste a quarter.
+        copies_that_fit = np.floor(1 / fractions)
+        return np.unique(cost_bins - copies_that_fit, return_inverse=True)[1]
 
 
-def _filled(
-    arrivals: list[int], costs: list[float], budget: float, rows: int
-) -> Iterator[list[int]]:
-    """Takes classes as they arrive, and then fills the gap with the dearest that fit."""
-    left, early = np.bincount(arrivals).tolist() if arrivals else [], [0] * len(costs)
-    stock = list(range(len(costs)))  # The classes of which any are left, from the cheapest.
+def _fill_batches(
+    queue: list[int], costs: list[float], budget: float, batch_size: int
+) -> list[list[int]]:
+    """Packs a queue of records into batches. Each record is given, and returned, as its group.
+
+    Records are taken in the queue's order. When the next does not fit, the gap is filled with the
+    most expensive ones that do, from further back in the queue. `costs` has each group's cost, and
+    must ascend.
+    """
+    remaining = np.bincount(queue).tolist() if queue else []
+    available_groups = list(range(len(costs)))  # Those with records left, from the cheapest.
+    taken_early = [0] * len(costs)  # To fill a gap, before their turn in the queue.
+    batches: list[list[int]] = []
     batch: list[int] = []
-    room = budget
+    budget_left = budget
 
-    def take(number: int) -> None:
-        nonlocal room
-        batch.append(number)
-        room, left[number] = room - costs[number], left[number] - 1
-        if not left[number]:
-            stock.remove(number)
+    def take(group: int) -> None:
+        nonlocal budget_left
+        batch.append(group)
+        budget_left -= costs[group]
+        remaining[group] -= 1
+        if not remaining[group]:
+            available_groups.remove(group)
 
-    for number in arrivals:
-        while not early[number] and (costs[number] > room or len(batch) == rows):
-            fitting = bisect.bisect_right(stock, room, key=costs.__getitem__)
-            if fitting and len(batch) < rows:
-                early[stock[fitting - 1]] += 1
-                take(stock[fitting - 1])
+    for group in queue:
+        while not taken_early[group]:
+            is_full = len(batch) == batch_size
+            if costs[group] <= budget_left and not is_full:
+                break
+            affordable = bisect.bisect_right(available_groups, budget_left, key=costs.__getitem__)
+            if affordable and not is_full:
+                gap_filler = available_groups[affordable - 1]
+                taken_early[gap_filler] += 1
+                take(gap_filler)
             else:
-                yield batch
-                batch, room = [], budget
-        if early[number]:
-            early[number] -= 1
+                batches.append(batch)
+                batch = []
+                budget_left = budget
+        if taken_early[group]:
+            taken_early[group] -= 1
         else:
-            take(number)
-    yield from [batch] * bool(batch)
+            take(group)
+    if batch:
+        batches.append(batch)
+    return batches
 
 
-def _require_one_each(name: str, values: Any, source: Source) -> None:
-    if len(values) != len(source):
-        raise ValueError(f"There are {len(values):,} {name} for {len(source):,} records.")
+def _require_one_per_record(name: str, count: int, source: Source) -> None:
+    if count != len(source):
+        raise ValueError(f"There are {count:,} {name} for {len(source):,} records.")

@@ -14,8 +14,6 @@ from tfext.loader.making import Maker, Stage
 from tfext.loader.order import Order
 from tfext.loader.problems import MAX_TRIES, Problems
 from tfext.loader.rows import Row
-from tfext.loader.samplers import RandomSampler, SequentialSampler
-from tfext.loader.selection import Selection
 
 _READ_AHEAD_BYTES = 2**27
 _MAX_CHUNKS_AHEAD = 64
@@ -58,7 +56,7 @@ class Chain:
     def dataset(self, order: Order, remainder: str, replayed: int, keys: Any) -> Dataset:
         """With each problem raised or skipped, and in its last form."""
         size, pads = order.batch_size if self.maker.batched else None, remainder == "pad"
-        is_full = order.rows % order.batch_size == 0 and not order.has_fillers
+        is_full = order.rows_per_epoch % order.batch_size == 0 and not order.has_fillers
         is_full &= not self.skips and order.replicas == 1
         static_size = size if is_full or remainder != "keep" else None
 
@@ -71,16 +69,17 @@ class Chain:
         if not self.skips:
             dataset = problems.raised(elements, finish)
         else:
-            if order.size:
-                patience = max(2 * order.rows, 1000) if order.epochs == -1 and not pads else None
+            if order.source_size:
+                patience = (
+                    max(2 * order.rows_per_epoch, 1000) if order.epochs == -1 and not pads else None
+                )
                 elements = problems.skipped(elements, self._sample(order), pads, patience)
             if remainder == "drop" and size:
                 elements = batching.refilled(elements, size, self.maker.fills)
             dataset = elements.skip(replayed).map(finish)
         is_known = not self.skips or pads or order.length == tf.data.INFINITE_CARDINALITY
         length = order.length if is_known else tf.data.UNKNOWN_CARDINALITY
-        anchor = order.iterations.anchor() if order.epochs is None else Dataset.range(tf.int64.max)
-        return tf_internals.with_length(dataset.prefetch(2), length, anchor)
+        return tf_internals.with_length(dataset.prefetch(2), length, order.anchor())
 
     def _made(self, rows: Dataset, stage: Stage) -> Dataset:
         examples = rows.map(stage.make, self.workers if self.workers > 1 else None)
@@ -99,8 +98,5 @@ class Chain:
 
     def _sample(self, order: Order) -> Dataset:
         """Elements from all over the source, a few at a time."""
-        sampler = (RandomSampler if order.facts.seeks else SequentialSampler)(num_samples=MAX_TRIES)
-        facts = order.facts.replace(record_bytes=max(order.facts.record_bytes, 2**20))
-        may_stack = self.maker.batched and not order.selection.makes_batches
-        few = Order(Selection(sampler), order.size, facts, order.seed, 4 if may_stack else 1)
+        few = order.search_order(MAX_TRIES)
         return dataclasses.replace(self, workers=1, reads_in_turn=True).elements(few)

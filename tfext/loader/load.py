@@ -15,8 +15,7 @@ from tfext.engine import seeds
 from tfext.loader import batching
 from tfext.loader.chain import Chain
 from tfext.loader.making import Maker
-from tfext.loader.order import Order
-from tfext.loader.seated_order import SeatedOrder
+from tfext.loader.order import Order, make_order
 from tfext.loader.selection import Selection
 from tfext.opening import find
 from tfext.sources.reading import READS_IN_FLIGHT
@@ -99,11 +98,6 @@ def load(
             'on_error="skip" with remainder="drop" makes the number of steps unknown, so it can '
             'be neither sharded nor resumed. Use remainder="pad".'
         )
-    if selection.makes_batches and (batch_size is None or (skips and remainder == "drop")):
-        raise ValueError(
-            f'sampler={sampler} needs a batch_size, and with on_error="skip" the remainder "keep" '
-            'or "pad".'
-        )
     if batch_size is not None:
         arguments.integer("batch_size", batch_size, 1, MAX_BATCH)
     if epochs is not None:
@@ -121,21 +115,26 @@ def load(
         reads = arguments.integer("num_parallel_reads", num_parallel_reads, 1, MAX_IN_FLIGHT)
     if native is not None:
         arguments.boolean("native", native)
-    is_counted = num_samples or getattr(sampler, "num_samples", None)
 
     def dataset_of(source: Source) -> Dataset:
-        source = source.facts.uncapped() if is_counted and source.facts.uncapped else source
-        # Dropping before skipping would lose rows that could have filled the last batch.
-        ending = "keep" if skips and remainder == "drop" else remainder
-        schedule = batch_size or 1, ending, epochs, start_epoch, start_step, replicas
-        given = selection.fitted(source), len(source), source.facts, seed, *schedule
-        if selection.makes_batches:
-            seating = sampler.seating(source, batch_size, selection.num_shards, remainder, seed)
-        order = SeatedOrder(*given, seating=seating) if selection.makes_batches else Order(*given)
+        if selection.has_num_samples and source.facts.uncapped:
+            source = source.facts.uncapped()
+        order = make_order(
+            source,
+            selection,
+            seed=seed,
+            batch_size=batch_size,
+            remainder=remainder,
+            epochs=epochs,
+            start_epoch=start_epoch,
+            start_step=start_step,
+            replicas=replicas,
+            skips=skips,
+        )
         replayed = _steps_to_replay(order) if skips and remainder != "pad" else 0
         order = dataclasses.replace(order, start_step=start_step - replayed)
 
-        maker = Maker(source, preprocess, bool(batch_size), native, bool(order.blocks))
+        maker = Maker(source, preprocess, bool(batch_size), native, order.reads_in_runs)
         chain = Chain(
             maker, skips, workers, reads, num_parallel_workers == 1 and not num_parallel_reads
         )
@@ -143,7 +142,7 @@ def load(
             batching.supervised_keys(source, as_supervised), as_supervised
         )
         dataset = chain.dataset(order, remainder, replayed, keys)
-        dataset = dataset.with_options(_options(num_shards is not None or selection.wraps))
+        dataset = dataset.with_options(_options(selection.is_sharded))
         if epochs is not None and (op := maker.stateful_draw()):
             _refuse_to_resume_with(op, start_step > 0)
         if start_step:

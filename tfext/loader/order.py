@@ -1,225 +1,353 @@
-"""A pure function from a step to its rows: which record, with which seed, goes in each.
+"""The order of `load`: which record, with which seed, goes in each row of the stream.
 
-A step stands for a chunk: a whole number of batches of one epoch of one shard.
+The stream is cut into *chunks*. A chunk is a whole number of batches of one epoch of one shard, and
+is what the source reads at once. Its rows are a pure function of its number, so any number of
+chunks can be read at the same time, and a stream can start anywhere:
+
+    order = make_order(source, Selection.of(...), seed=0, batch_size=8, ...)
+    rows = order.steps().map(order.chunk)
+
+`Order` deals with epochs, chunks and resuming. Which record is where within an epoch is left to an
+`EpochLayout`, which `make_order` chooses for the sampler.
 """
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfext.common.datasets import Dataset
+from tfext.common import tf_internals
+from tfext.common.datasets import Dataset, Tensors
 from tfext.engine import seeds
-from tfext.engine.checks import may_throw, raise_unless
-from tfext.engine.permutation import permute
-from tfext.loader.blocks import Blocks
-from tfext.loader.iterations import Iterations
+from tfext.loader.batch_samplers import BatchSampler
+from tfext.loader.blocks import BlockLayout
+from tfext.loader.layouts import EpochLayout, PoolLayout, SamplerLayout, divide_up
 from tfext.loader.rows import Row
+from tfext.loader.samplers import RandomSampler, SequentialSampler
 from tfext.loader.selection import Selection
+from tfext.loader.slots import SlotLayout
 from tfext.sources.facts import Facts
-from tfext.sources.reading import records_per_chunk
+from tfext.sources.source import Source
+
+_ENDLESS = -1  # As a number of epochs.
+
+# The search for a good record mostly ends with its first, so it reads and batches only a few.
+_SEARCH_BATCH_SIZE = 4
+_SEARCH_RECORD_BYTES = 2**20  # Taking records to be at least this large keeps its chunks short.
 
 
-class Places(NamedTuple):
-    """What is in some rows of an epoch."""
+def make_order(
+    source: Source,
+    selection: Selection,
+    *,
+    seed: int,
+    batch_size: int | None,
+    remainder: str,
+    epochs: int | None,
+    start_epoch: int,
+    start_step: int,
+    replicas: int,
+    skips: bool = False,
+) -> "Order":
+    """Returns the order in which `load` reads `source`. Raises if the arguments do not fit it.
 
-    records: tf.Tensor
-    draws: Any  # What tells the repeats of one record apart.
-    valid: tf.Tensor  # Whether it is neither padding nor a filler.
-    is_made: tf.Tensor  # Whether it is no filler.
+    Args:
+      source: What to read.
+      selection: The sampler and the shard.
+      seed, batch_size, remainder, epochs, start_epoch, start_step: As in `load`, which has checked
+        the type and range of each.
+      replicas: How many replicas take turns at this shard's batches.
+      skips: Whether failed examples will be skipped. If so, `remainder="drop"` is left to the
+        caller, since an epoch's last rows may be needed to fill the batches before them.
+    """
+    sampler = selection.sampler
+    drops_later = skips and remainder == "drop"
+    if isinstance(sampler, BatchSampler) and (batch_size is None or drops_later):
+        raise ValueError(
+            f'sampler={sampler} needs a batch_size, and with on_error="skip" the remainder "keep" '
+            'or "pad".'
+        )
+    layout = _make_layout(
+        source,
+        selection.adapt_to(source),
+        seed=seed,
+        batch_size=batch_size or 1,
+        remainder="keep" if drops_later else remainder,
+        has_fixed_shards=epochs is None and selection.num_shards > 1,
+    )
+    has_rows = layout.num_rows > 0  # This also has the sampler check that it fits the source.
+    if epochs == _ENDLESS and not has_rows:
+        reason = _why_no_rows(source, selection, batch_size, remainder)
+        raise ValueError(f"epochs=-1 asks for an endless stream, but an epoch is empty: {reason}")
+    return Order(
+        layout,
+        source_size=len(source),
+        facts=source.facts,
+        seed=seed,
+        batch_size=batch_size or 1,
+        is_batched=batch_size is not None,
+        pads=remainder == "pad",
+        epochs=epochs,
+        start_epoch=start_epoch,
+        start_step=start_step,
+        replicas=replicas,
+    )
+
+
+def _make_layout(
+    source: Source,
+    selection: Selection,
+    *,
+    seed: int,
+    batch_size: int,
+    remainder: str,
+    has_fixed_shards: bool,
+) -> EpochLayout:
+    sampler, size = selection.sampler, len(source)
+    if isinstance(sampler, BatchSampler):
+        batch_plan = sampler.plan_batches(source, batch_size, selection.num_shards, remainder, seed)
+        return SlotLayout(
+            batch_plan, selection.shard_id, seed, sampler.shuffle, remainder, has_fixed_shards
+        )
+    common = sampler, selection, size, seed, batch_size, remainder
+    if selection.in_blocks and size:
+        return BlockLayout(*common, source.facts, has_fixed_shards)
+    pool = sampler.pool(size) if has_fixed_shards else None
+    return SamplerLayout(*common) if pool is None else PoolLayout(*common, pool)
+
+
+def _why_no_rows(
+    source: Source, selection: Selection, batch_size: int | None, remainder: str
+) -> str:
+    """Returns the cause of an empty epoch, with what to do about it."""
+    if not len(source):
+        return f"{source!r} has no records."
+    if remainder == "drop" and batch_size:
+        shards = f" on each of {selection.num_shards} shards" if selection.num_shards > 1 else ""
+        return (
+            f'remainder="drop" leaves nothing, as too few of the {len(source):,} records are '
+            f"selected to fill a batch of {batch_size}{shards}. Use a smaller batch_size, or "
+            'remainder="pad".'
+        )
+    if selection.num_shards > 1:
+        return (
+            f"shard {selection.shard_id} of {selection.num_shards} gets none of the "
+            f'{len(source):,} records. Use a smaller num_shards, or remainder="pad".'
+        )
+    return f"sampler={selection.sampler} selects none of the {len(source):,} records."
 
 
 @dataclasses.dataclass(frozen=True)
 class Order:
-    selection: Selection
-    size: int  # Of the source.
+    """All epochs of one shard, as chunks of rows. `make_order` builds it.
+
+    Attributes:
+      layout: Which record is in each row of an epoch.
+      source_size: The number of records in the source.
+      facts: Those of the source.
+      seed: It decides the order, and every row's seed.
+      batch_size: As the user gave it, or 1 for single examples.
+      is_batched: Whether the user gave one.
+      pads: Whether the remainder is "pad".
+      epochs: Their number, -1 for no end, or None for a new epoch on each iteration.
+      start_epoch: The number of the first epoch.
+      start_step: How many batches to leave out at the start.
+      replicas: How many replicas take turns at the batches.
+    """
+
+    layout: EpochLayout
+    source_size: int
     facts: Facts
     seed: int
     batch_size: int = 1
-    remainder: str = "keep"
+    is_batched: bool = False
+    pads: bool = False
     epochs: int | None = 1
     start_epoch: int = 0
     start_step: int = 0
-    replicas: int = 1  # That take turns at the batches.
+    replicas: int = 1
 
     def __post_init__(self) -> None:
         if self.start_step and self.epochs is None:
             raise ValueError("start_step needs epochs: a number of them, or -1 for no end.")
-        if self.epochs not in (None, -1) and self.start_step > self.epochs * self.batches:
+        if self.epochs != _ENDLESS and self._batches_to_come < 0:
             raise ValueError(
                 f"start_step={self.start_step} is past the end: {self.epochs} epochs have "
-                f"{self.epochs * self.batches} steps."
+                f"{self._epochs_per_pass * self.batches_per_epoch} steps."
             )
 
-    @functools.cached_property
-    def draws(self) -> int:
-        """An epoch's draws, over all shards."""
-        return self.selection.sampler.length(self.size)
+    @property
+    def rows_per_epoch(self) -> int:
+        """The number of rows in an epoch, with any padding."""
+        return self.layout.num_rows
 
     @property
-    def rows(self) -> int:
-        """This shard's rows in an epoch, with any padding."""
-        size, selection = self.batch_size, self.selection
-        if self.remainder == "drop":  # The last shard is never longer than another.
-            return self._valid_rows(selection.num_shards - 1) // size * size
-        if self.remainder == "pad":
-            return _ceil(self._valid_rows(0), size) * size
-        return self._valid_rows(selection.shard_id)
-
-    @property
-    def batches(self) -> int:
-        """In an epoch."""
-        return _ceil(self.rows, self.batch_size)
+    def batches_per_epoch(self) -> int:
+        """The number of batches in an epoch, or of examples if there are no batches."""
+        return divide_up(self.rows_per_epoch, self.full_batch)
 
     @property
     def full_batch(self) -> int:
-        """A shorter batch is filled up to this with rows that are neither valid nor sound."""
-        return max(min(self.batch_size, self.rows), 1)
+        """The number of rows that every batch has in a chunk. It is `batch_size` at most."""
+        return self.layout.full_batch
 
     @property
     def has_fillers(self) -> bool:
-        return self.rows % self.full_batch > 0
+        """Whether short batches are brought to `full_batch` by rows that must be removed again.
+
+        Such a row is neither `valid` nor `ok`, and has no message.
+        """
+        return self.layout.has_fillers
 
     @property
-    def is_planned(self) -> bool:
-        key = tf.constant(0, tf.int64)
-        return bool(self.blocks) or self.selection.sampler.plan(self.size, key) is not None
-
-    @property
-    def length(self) -> int:
-        if self.epochs == -1:
-            return tf.data.INFINITE_CARDINALITY if self.batches else 0
-        return self._own_length + self._spare_batches
-
-    @functools.cached_property
-    def blocks(self) -> Blocks | None:
-        return Blocks.of(self.size, self.facts) if self.selection.in_blocks and self.size else None
-
-    @functools.cached_property
-    def iterations(self) -> Iterations:
-        return Iterations(self.seed, self.start_epoch)
+    def reads_in_runs(self) -> bool:
+        """Whether a chunk holds runs of neighbouring records, as with the block shuffle."""
+        return self.layout.reads_in_runs
 
     @property
     def chunk_rows(self) -> int:
-        """On average, since a chunk ends with a batch."""
-        size = self.full_batch
-        wanted = self.blocks.window if self.blocks else records_per_chunk(self.facts) // size * size
-        return max(wanted, size)
+        """The average number of rows in a chunk. Each chunk ends where a batch does."""
+        return max(self.layout.chunk_rows(self.facts), self.full_batch)
+
+    @property
+    def length(self) -> int:
+        """The number of batches in the stream, or `tf.data.INFINITE_CARDINALITY`."""
+        if self.epochs == _ENDLESS:
+            return tf.data.INFINITE_CARDINALITY
+        return self._batches_to_come + self._spare_batches
 
     def steps(self) -> Dataset:
-        """The arguments of `chunk`. They come from a range, which the tf.data service divides."""
-        epoch, batch = divmod(self.start_step, max(self.batches, 1))
-        first = epoch * self._chunks + ((batch + 1) * self.full_batch - 1) // self.chunk_rows
-        end = tf.int64.max if self.epochs == -1 else self._end + self._spare_batches
-        steps = Dataset.range(first, end if self.rows else 0)
-        if self.epochs is None:
-            steps = Dataset.zip(steps, self.iterations.epoch())
-        if self.is_planned:
-            steps = steps.scan((tf.constant(0, tf.int64), tf.zeros([0], tf.int64)), self._planned)
-        return steps
+        """Returns a dataset with the arguments of `chunk`, for each chunk of the stream.
 
-    def chunk(self, step: tf.Tensor, epoch: Any = None, plan: tf.Tensor | None = None) -> Row:
-        (number, key), size = self._epoch(step, epoch), self.full_batch
-        part, first_row = step % self._chunks, self.start_step % max(self.batches, 1) * size
-        low, high = (p * self.chunk_rows // size * size for p in (part, part + 1))
-        if first_row:
-            is_first = step // self._chunks == self.start_step // self.batches
-            low = tf.where(is_first, tf.maximum(low, first_row), low)
-        rows, is_own = tf.range(low, tf.minimum(high, self.batches * size)), True
-        if self._spare_batches:
-            rows = tf.cond(
-                is_own := step < self._end, lambda: rows, lambda: tf.range(size, dtype=tf.int64)
-            )
-        records, draws, valid, is_made = self.places(key, plan, rows)
-        seed = seeds.fold(self.seed, key, records, draws)
-        if self.facts.records_in:
-            shuffle_seed = self.seed if self.selection.sampler.shuffles else None
-            records = self.facts.records_in(number, records, shuffle_seed)
-        epochs, notes = (tf.fill(tf.shape(rows), each) for each in (number, ""))
-        return Row(records, epochs, seed, valid & is_own, is_made, notes)
-
-    def places(self, key: tf.Tensor, plan: Any, rows: tf.Tensor) -> Places:
-        drawn = self._drawn(key, plan, tf.minimum(rows, self.rows - 1))
-        return Places(*drawn, rows < self._valid_rows(self.selection.shard_id), rows < self.rows)
-
-    def plan(self, key: tf.Tensor) -> tf.Tensor:
-        """What is too dear to work out for each chunk of the epoch."""
-        key = self.sampler_key(key)
-        return self.blocks.plan(key) if self.blocks else self.selection.sampler.plan(self.size, key)
-
-    def _drawn(self, key: tf.Tensor, plan: Any, rows: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        """The records, and what tells the repeats of one apart."""
-        selection, sampler = self.selection, self.selection.sampler
-        dealt, shard = max(self._dealt(selection.shard_id), 1), selection.shard_id
-        turns = rows % dealt  # Padding repeats the first rows.
-        if self.blocks:
-            own = seeds.mix(self.seed, key, shard), turns, (shard, selection.num_shards)
-            return self.blocks.records(plan, *own, anew=self.keeps_its_rows), 0
-        if self.keeps_its_rows and sampler.shuffles:
-            turns = permute(turns, dealt, seeds.mix(self.seed, key, shard))
-        draws = (turns * selection.num_shards + shard) % max(self.draws, 1)
-        records = sampler.records(self.size, self.sampler_key(key) if plan is None else plan, draws)
-        if may_throw(sampler):
-            records = tf.reshape(tf.cast(records, tf.int64), tf.shape(rows))
-            inside = tf.reduce_all((records >= 0) & (records < self.size))
-            problem = f"{sampler} gives a record outside the {self.size}."
-            with tf.control_dependencies([raise_unless(inside, lambda: problem)]):
-                records = tf.identity(records)
-        return tf.ensure_shape(records, [None]), draws if sampler.may_repeat else 0
-
-    def _planned(self, memo: tuple[tf.Tensor, tf.Tensor], arguments: Any) -> Any:
-        """Adds the epoch's plan."""
-        step, epoch = arguments if self.epochs is None else (arguments, None)
-        (known, plan), (_, key) = memo, self._epoch(step, epoch)
-        is_known = (key == known) & (tf.size(plan) > 0)
-        plan = tf.cond(is_known, lambda: plan, lambda: self.plan(key))
-        return (key, plan), (step, epoch, plan)
-
-    def _epoch(self, step: tf.Tensor, epoch: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Its number, and the key that its order and draws come from."""
-        if epoch is not None:
-            return epoch[0], epoch[1]
-        return (number := self.start_epoch + step // self._chunks), number
-
-    def sampler_key(self, key: tf.Tensor) -> tf.Tensor:
-        return seeds.mix(self.seed, 0 if self.keeps_its_rows else key)
-
-    @property
-    def keeps_its_rows(self) -> bool:
-        """Whether a shard has the same rows in each epoch, as workers in different epochs need.
-
-        Independent draws cannot collide, and the order of a user's sampler is its own.
+        It starts from a range, which the tf.data service can divide among its workers.
         """
-        sampler, sharded = self.selection.sampler, self.selection.num_shards > 1
-        return self.epochs is None and sharded and not (sampler.replaces or may_throw(sampler))
+        epoch, batch = divmod(self.start_step, max(self.batches_per_epoch, 1))
+        last_row_of_batch = (batch + 1) * self.full_batch - 1
+        first = epoch * self._chunks_per_epoch + last_row_of_batch // self.chunk_rows
+        if not self.rows_per_epoch:
+            end = 0
+        elif self.epochs == _ENDLESS:
+            end = tf.int64.max
+        else:
+            end = self._num_chunks + self._spare_batches
+        steps = Dataset.range(first, end)
+        if self.epochs is None:
+            steps = Dataset.zip(steps, self._pass_counter.epoch())
+        return self._add_plans(steps) if self.layout.has_plan else steps
 
-    def _dealt(self, shard_id: int) -> int:
-        first = 0 if self.selection.wraps else shard_id
-        return len(range(first, self.draws, self.selection.num_shards))
+    def chunk(
+        self,
+        chunk_number: tf.Tensor,
+        counted_epoch: tf.Tensor | None = None,
+        plan: tf.Tensor | None = None,
+    ) -> Row:
+        """Returns the rows of one chunk, given an element of `steps()`.
 
-    def _valid_rows(self, shard_id: int) -> int:
-        return min(self._dealt(shard_id), self.selection.limit or self.draws)
+        Args:
+          chunk_number: It counts from the start of `start_epoch`, through all epochs.
+          counted_epoch: With `epochs=None`, this pass's epoch and its key.
+          plan: The layout's plan for the epoch, if it has one.
+        """
+        epoch, key = self._epoch_and_key(chunk_number, counted_epoch)
+        rows = self._rows_of(chunk_number)
+        is_real = True
+        if self._spare_batches:  # Each is a chunk of its own, and is all padding.
+            is_real = chunk_number < self._num_chunks
+            rows = tf.cond(is_real, lambda: rows, lambda: tf.range(self.full_batch, dtype=tf.int64))
+        records, copy_ids, valid, ok = self.layout.contents(key, plan, rows)
+        row_seeds = seeds.fold(self.seed, key, records, copy_ids)
+        if self.facts.records_in:
+            shuffle_seed = self.seed if self.layout.shuffles else None
+            records = self.facts.records_in(epoch, records, shuffle_seed)
+        epochs = tf.fill(tf.shape(rows), epoch)
+        messages = tf.fill(tf.shape(rows), "")
+        return Row(records, epochs, row_seeds, valid & is_real, ok, messages)
+
+    def anchor(self) -> Dataset:
+        """Returns the anchor for `tf_internals.with_length`, by which checkpoints keep the epoch.
+
+        It must come from the same `Order` object as `steps()`.
+        """
+        return self._pass_counter.anchor() if self.epochs is None else Dataset.range(tf.int64.max)
+
+    def search_order(self, max_records: int) -> "Order":
+        """Returns a short order over the whole source, in which to look for one good record.
+
+        It ignores the sampler and the shard, and gives up to `max_records` records, a few at a
+        time. They are from all over the source, if that can seek.
+        """
+        sampler_class = RandomSampler if self.facts.seeks else SequentialSampler
+        sampler = sampler_class(num_samples=max_records)
+        may_batch = self.is_batched and self.layout.batches_any_records
+        batch_size = _SEARCH_BATCH_SIZE if may_batch else 1
+        layout = SamplerLayout(
+            sampler, Selection(sampler), self.source_size, self.seed, batch_size, "keep"
+        )
+        facts = self.facts.replace(record_bytes=max(self.facts.record_bytes, _SEARCH_RECORD_BYTES))
+        return Order(layout, self.source_size, facts, self.seed, batch_size, self.is_batched)
+
+    def _rows_of(self, chunk_number: tf.Tensor) -> tf.Tensor:
+        """Returns the numbers of a chunk's rows, counted from the start of its epoch."""
+        full_batch = self.full_batch
+        chunk_in_epoch = chunk_number % self._chunks_per_epoch
+        start = chunk_in_epoch * self.chunk_rows // full_batch * full_batch
+        end = (chunk_in_epoch + 1) * self.chunk_rows // full_batch * full_batch
+        first_epoch, first_batch = divmod(self.start_step, max(self.batches_per_epoch, 1))
+        if first_batch:  # The stream may start within a chunk.
+            in_first_epoch = chunk_number // self._chunks_per_epoch == first_epoch
+            start = tf.where(in_first_epoch, tf.maximum(start, first_batch * full_batch), start)
+        return tf.range(start, tf.minimum(end, self.batches_per_epoch * full_batch))
+
+    def _epoch_and_key(
+        self, chunk_number: tf.Tensor, counted_epoch: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the number of a chunk's epoch, and the key of that epoch's order and seeds."""
+        if counted_epoch is not None:
+            return counted_epoch[0], counted_epoch[1]
+        epoch = self.start_epoch + chunk_number // self._chunks_per_epoch
+        return epoch, epoch
+
+    def _add_plans(self, steps: Dataset) -> Dataset:
+        """Adds the layout's plan to each step. It is computed again only when the key changes."""
+
+        def add_plan(state: tuple[tf.Tensor, tf.Tensor], step: tf.Tensor) -> Tensors:
+            chunk_number, counted_epoch = step if self.epochs is None else (step, None)
+            _, key = self._epoch_and_key(chunk_number, counted_epoch)
+            last_key, last_plan = state
+            is_current = (key == last_key) & (tf.size(last_plan) > 0)
+            plan = tf.cond(is_current, lambda: last_plan, lambda: self.layout.plan(key))
+            return (key, plan), (chunk_number, counted_epoch, plan)
+
+        no_plan_yet = tf.constant(0, tf.int64), tf.zeros([0], tf.int64)
+        return steps.scan(no_plan_yet, add_plan)
+
+    @functools.cached_property
+    def _pass_counter(self) -> tf_internals.PassCounter:
+        return tf_internals.PassCounter(self.seed, self.start_epoch)
 
     @property
-    def _chunks(self) -> int:
-        """In an epoch."""
-        return max(_ceil(self.batches * self.full_batch, self.chunk_rows), 1)
+    def _epochs_per_pass(self) -> int:
+        """How many epochs one iterator goes through, if it ends."""
+        return 1 if self.epochs is None else self.epochs
 
     @property
-    def _end(self) -> int:
-        return (1 if self.epochs is None else self.epochs) * self._chunks
+    def _chunks_per_epoch(self) -> int:
+        return max(divide_up(self.batches_per_epoch * self.full_batch, self.chunk_rows), 1)
 
     @property
-    def _own_length(self) -> int:
-        return (1 if self.epochs is None else self.epochs) * self.batches - self.start_step
+    def _num_chunks(self) -> int:
+        return self._epochs_per_pass * self._chunks_per_epoch
+
+    @property
+    def _batches_to_come(self) -> int:
+        return self._epochs_per_pass * self.batches_per_epoch - self.start_step
 
     @property
     def _spare_batches(self) -> int:
-        """tf.distribute drops a last step that not every replica gets, if shapes are static."""
-        pads = self.remainder == "pad" and self.epochs != -1
-        return -self._own_length % self.replicas if pads else 0
+        """How many batches of padding follow the last, so that every replica gets as many.
 
-
-def _ceil(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+        tf.distribute drops a last step that not every replica gets, if shapes are static.
+        """
+        if not self.pads or self.epochs == _ENDLESS:
+            return 0
+        return -self._batches_to_come % self.replicas

@@ -1,87 +1,121 @@
-"""Samplers: pure functions from an epoch's key and a position in it to a record."""
+"""Samplers: pure functions from an epoch's random key and a position in the epoch to a record.
+
+`tfext.samplers` exports them. Those that make whole batches are in `batch_samplers.py`.
+"""
 
 import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import seeds
 from tfext.engine.permutation import permute
 
+_MAX_REPEATS = 2**20
 
-class Sampler(abc.ABC):
-    """Says which record each position of an epoch gets. Subclasses define `length` and `records`.
 
-    `size` is always the number of records in the source. Shards take every n-th position.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+    """What a sampler draws from without replacement. `Sampler.pool` returns it.
+
+    Attributes:
+      length: How many positions an epoch would have if it drew everything. `Sampler.records` must
+        accept all of them, even where `Sampler.length` is less.
+      repeats: How many positions in a row hold the same record. They are drawn together.
+      weights: For each record of the source, how likely it is to be drawn. None if all are alike.
     """
 
+    length: int
+    repeats: int = 1
+    weights: np.ndarray | None = None
+
+
+class Sampler(abc.ABC):
+    """Says which record comes at each position of an epoch. With n shards, each takes every n-th.
+
+    A subclass defines `length` and `records`, and the other members are optional. In every method,
+    `size` is the number of records in the source.
+
+        class Backwards(tfext.samplers.Sampler):
+            def length(self, size):
+                return size
+
+            def records(self, size, key, positions):
+                return size - 1 - positions
+    """
+
+    # The limit on an epoch's length that the user asked for, if any. `length` has to apply it.
     num_samples: int | None = None
+    # A class that sets this promises int64 records within the source, so they go unchecked.
+    never_throws: ClassVar[bool] = False
 
     @abc.abstractmethod
     def length(self, size: int) -> int:
-        """How many positions an epoch has. Raises if the sampler does not fit the source."""
+        """Returns an epoch's number of positions. Raises if the sampler does not fit the source."""
 
     @abc.abstractmethod
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """The int64 record for each of a vector of positions, as a pure function of them.
+        """Returns the int64 record at each of a vector of positions, as a pure function.
 
-        `key` is a random int64 that holds for the epoch, or what `plan` has made of it.
+        `key` is the epoch's random int64, or what `plan` returned for it.
         """
 
     def plan(self, size: int, key: tf.Tensor) -> tf.Tensor | None:
-        """An int64 vector that is too dear to work out more than once an epoch, if there is any."""
+        """Returns an int64 vector to compute once an epoch, such as a sorted table, or None.
+
+        `records` is called for every few batches, and gets this vector in the place of `key`.
+        """
+        return None
+
+    def pool(self, size: int) -> Pool | None:
+        """Returns what the sampler draws from, if it draws at random and without replacement.
+
+        With shards and `epochs=None`, workers may be in different epochs, and two random orders
+        would give them the same records. So `load` divides the pool among the shards once, and each
+        shard draws its epochs from its own part. With None, the default, the order is left alone.
+
+        On compressed files, the block shuffle replaces an even draw from all the records.
+        """
         return None
 
     @property
     def shuffles(self) -> bool:
+        """Whether the order is random. If so, a `Mix` also shuffles within each of its sources."""
         return True
 
     @property
-    def replaces(self) -> bool:
-        """Whether draws are independent of each other."""
-        return False
-
-    @property
     def may_repeat(self) -> bool:
-        """Whether a record may come twice in an epoch. Each time it then gets its own seed."""
+        """Whether a record may come twice in an epoch. If so, each copy gets its own seed."""
         return True
-
-
-class _BuiltIn(Sampler):
-    def __post_init__(self) -> None:
-        vars(self)["never_throws"] = type(self).records.__module__ == __name__
-        if self.num_samples is not None:
-            arguments.integer("num_samples", self.num_samples, 0)
-
-    @property
-    def may_repeat(self) -> bool:
-        return self.replaces
-
-    def _capped(self, available: int) -> int:
-        # As in MindSpore, 0 stands for all.
-        return min(available, self.num_samples or available)
 
 
 @dataclasses.dataclass(frozen=True)
-class SequentialSampler(_BuiltIn):
-    """Records in stored order, from `start_index`."""
+class SequentialSampler(Sampler):
+    """Gives the records in their stored order.
+
+    Attributes:
+      start_index: The first record. By default 0.
+      num_samples: The most records in an epoch. None or 0 means all.
+    """
 
     start_index: int | None = None
     num_samples: int | None = None
+    never_throws: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        _check_num_samples(self.num_samples)
         arguments.integer("start_index", self.start_index or 0, 0)
 
     def length(self, size: int) -> int:
         if self.start_index and self.start_index >= size:
             raise ValueError(f"start_index={self.start_index} is outside the {size} records.")
-        return self._capped(size - (self.start_index or 0))
+        return _limit(size - (self.start_index or 0), self.num_samples)
 
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         return positions + (self.start_index or 0)
@@ -90,64 +124,94 @@ class SequentialSampler(_BuiltIn):
     def shuffles(self) -> bool:
         return False
 
+    @property
+    def may_repeat(self) -> bool:
+        return False
+
 
 @dataclasses.dataclass(frozen=True)
-class RandomSampler(_BuiltIn):
-    """A new permutation each epoch, or independent draws with `replacement`."""
+class RandomSampler(Sampler):
+    """Gives the records in a new random order each epoch.
+
+    Attributes:
+      replacement: Whether each record is drawn independently, so that some repeat.
+      num_samples: How many records an epoch has. None or 0 means as many as the source has, which
+        is also the limit without replacement.
+    """
 
     replacement: bool = False
     num_samples: int | None = None
+    never_throws: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        _check_num_samples(self.num_samples)
         arguments.boolean("replacement", self.replacement)
 
     def length(self, size: int) -> int:
-        return (self.num_samples or size) if self.replacement and size else self._capped(size)
+        if self.replacement and size:
+            return self.num_samples or size
+        return _limit(size, self.num_samples)
 
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         if self.replacement:
             return seeds.mix(key, positions) % max(size, 1)
         return permute(positions, size, key)
 
+    def pool(self, size: int) -> Pool | None:
+        return None if self.replacement else Pool(size)
+
     @property
-    def replaces(self) -> bool:
+    def may_repeat(self) -> bool:
         return self.replacement
 
 
 @dataclasses.dataclass(frozen=True)
-class RepeatedSampler(_BuiltIn):
-    """Repeated augmentation: a permutation in which each record comes `repeats` times in a row.
+class RepeatedSampler(Sampler):
+    """Repeated augmentation: a random order in which each record comes several times in a row.
 
-    Each copy gets its own random draws. Shards take every n-th, and so share the copies out.
+    Each copy gets its own random draws. Neighbouring copies go to different shards.
+
+    Attributes:
+      repeats: How many copies of each record there are.
+      num_samples: The most copies in an epoch. None or 0 means all.
     """
 
     repeats: int = 3
     num_samples: int | None = None
+    never_throws: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        arguments.integer("repeats", self.repeats, 1, 2**20)
+        _check_num_samples(self.num_samples)
+        arguments.integer("repeats", self.repeats, 1, _MAX_REPEATS)
 
     def length(self, size: int) -> int:
-        return self._capped(size * self.repeats)
+        return _limit(size * self.repeats, self.num_samples)
 
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         return permute(positions // self.repeats, size, key)
 
-    @property
-    def may_repeat(self) -> bool:
-        return True
+    def pool(self, size: int) -> Pool | None:
+        return Pool(size * self.repeats, repeats=self.repeats)
 
 
 @dataclasses.dataclass(frozen=True)
 class DistributedSampler:
-    """Every `num_shards`-th record of one shared order. Short shards wrap round to its start."""
+    """Gives one shard: every `num_shards`-th record of an order that all shards have in common.
+
+    Unlike with `load`'s own `num_shards`, all shards are equally long: a short one wraps round to
+    the start of the order, as in MindSpore.
+
+    Attributes:
+      num_shards: How many workers read the records.
+      shard_id: Which of them this is, from 0.
+      shuffle: Whether the order is random.
+      num_samples: The most records in an epoch of each shard. None or 0 means all.
+    """
 
     num_shards: int
     shard_id: int
     shuffle: bool = True
-    num_samples: int | None = None  # For each shard.
+    num_samples: int | None = None
 
     def __post_init__(self) -> None:
         arguments.integer("num_shards", self.num_shards, 1)
@@ -157,23 +221,30 @@ class DistributedSampler:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SubsetSampler(_BuiltIn):
-    """The given records in the given order, duplicates and all."""
+class SubsetSampler(Sampler):
+    """Gives the listed records in the listed order.
 
-    indices: Sequence[int] = dataclasses.field(repr=False)
+    Attributes:
+      indices: The numbers of the records. They may repeat.
+      num_samples: The most records in an epoch. None or 0 means all.
+    """
+
+    indices: Sequence[int] | np.ndarray = dataclasses.field(repr=False)
     num_samples: int | None = None
+    never_throws: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "indices", vector("indices", self.indices, np.int64))
+        _check_num_samples(self.num_samples)
+        object.__setattr__(self, "indices", checked_vector("indices", self.indices, np.int64))
 
     def length(self, size: int) -> int:
-        if len(self.indices) and (largest := np.max(self.indices)) >= size:
+        largest = np.max(self.indices, initial=-1)
+        if largest >= size:
             raise ValueError(f"indices holds {largest}, which is outside the {size} records.")
-        return self._capped(len(self.indices))
+        return _limit(len(self.indices), self.num_samples)
 
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._table, positions)
+        return tf.gather(self._indices_tensor, positions)
 
     @property
     def shuffles(self) -> bool:
@@ -184,15 +255,20 @@ class SubsetSampler(_BuiltIn):
         return bool(np.any(np.bincount(self.indices) > 1))
 
     @functools.cached_property
-    def _table(self) -> tf.Tensor:
-        return captured(self.indices)
+    def _indices_tensor(self) -> tf.Tensor:
+        return eager_constant(self.indices)
 
 
 class SubsetRandomSampler(SubsetSampler):
-    """The given records in a new order each epoch."""
+    """Gives the listed records in a new random order each epoch."""
+
+    never_throws: ClassVar[bool] = True
 
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._table, permute(positions, len(self.indices), key))
+        return super().records(size, key, permute(positions, len(self.indices), key))
+
+    def pool(self, size: int) -> Pool | None:
+        return Pool(len(self.indices))
 
     @property
     def shuffles(self) -> bool:
@@ -200,66 +276,112 @@ class SubsetRandomSampler(SubsetSampler):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class WeightedRandomSampler(_BuiltIn):
-    """Draws record i in proportion to `weights[i]`; by default as often as there are records."""
+class WeightedRandomSampler(Sampler):
+    """Draws each record with a probability that is proportional to its weight.
 
-    weights: Sequence[float] = dataclasses.field(repr=False)
+    Attributes:
+      weights: One for each record of the source. A record of weight 0 never comes.
+      num_samples: How many records an epoch has. None or 0 means as many as the source has. Without
+        replacement, the limit is the number of positive weights.
+      replacement: Whether a record may be drawn again within an epoch.
+    """
+
+    weights: Sequence[float] | np.ndarray = dataclasses.field(repr=False)
     num_samples: int | None = None
     replacement: bool = True
+    never_throws: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        _check_num_samples(self.num_samples)
         arguments.boolean("replacement", self.replacement)
-        object.__setattr__(self, "weights", vector("weights", self.weights, np.float64))
+        object.__setattr__(self, "weights", checked_vector("weights", self.weights, np.float64))
         if not np.any(self.weights):
             raise ValueError("weights are all zero; at least one must be positive.")
 
     def length(self, size: int) -> int:
-        if len(self.weights) > size:
-            raise ValueError(f"There are {len(self.weights)} weights for {size} records.")
+        if len(self.weights) != size:
+            raise ValueError(
+                f"There are {len(self.weights)} weights for {size} records. Give one for each "
+                "record, with 0 for any to leave out. For weights of classes, give "
+                'weights=np.take(class_weights, source.column("label")).'
+            )
         if self.replacement:
             return self.num_samples or size
-        return self._capped(int(np.count_nonzero(self.weights)))
+        return _limit(int(np.count_nonzero(self.weights)), self.num_samples)
 
     def plan(self, size: int, key: tf.Tensor) -> tf.Tensor | None:
         if self.replacement:
             return None
-        # Each record waits an exponential time at its own rate; they come in order of arrival.
-        candidates = np.flatnonzero(self.weights)
-        rates, candidates = (
-            captured(np.log(np.take(self.weights, candidates))),
-            captured(candidates),
-        )
-        arrivals = tf.math.log(-tf.math.log(seeds.uniform(seeds.mix(key, candidates)))) - rates
-        return tf.gather(candidates, tf.argsort(arrivals, stable=True))
+        candidates, log_weights = self._candidates_and_log_weights
+        return tf.gather(candidates, weighted_order(log_weights, seeds.mix(key, candidates)))
 
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         if not self.replacement:
-            return tf.gather(key, positions)
-        draws = seeds.uniform(seeds.mix(key, positions))
-        return tf.searchsorted(self._shares, draws, side="right", out_type=tf.int64)
+            return tf.gather(key, positions)  # Here `key` is the plan: all records, in order.
+        fractions = seeds.uniform(seeds.mix(key, positions))
+        return tf.searchsorted(self._cumulative_weights, fractions, "right", out_type=tf.int64)
+
+    def pool(self, size: int) -> Pool | None:
+        if self.replacement:
+            return None
+        return Pool(int(np.count_nonzero(self.weights)), weights=np.asarray(self.weights))
 
     @property
-    def replaces(self) -> bool:
+    def may_repeat(self) -> bool:
         return self.replacement
 
     @functools.cached_property
-    def _shares(self) -> tf.Tensor:
-        totals = np.cumsum(np.divide(self.weights, np.max(self.weights)))
-        return captured(totals / totals[-1])
+    def _candidates_and_log_weights(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The records that have a positive weight, and the logarithms of those weights."""
+        candidates = np.flatnonzero(self.weights)
+        return eager_constant(candidates), eager_constant(np.log(np.take(self.weights, candidates)))
+
+    @functools.cached_property
+    def _cumulative_weights(self) -> tf.Tensor:
+        """The running sum of the weights, scaled to end at 1."""
+        totals = np.cumsum(np.divide(self.weights, np.max(self.weights)))  # It cannot overflow.
+        return eager_constant(totals / totals[-1])
 
 
-def captured(values: Any) -> tf.Tensor:
-    """A tensor that graphs refer to. An array would be copied into each, and at each rewrite."""
+def weighted_order(log_weights: tf.Tensor, hashes: tf.Tensor) -> tf.Tensor:
+    """Returns the indices of some items in the order of a weighted draw without replacement.
+
+    Each item waits for an exponential time, at a rate that is its weight, and the items come in the
+    order of their arrival. `hashes` has a random int64 for each.
+    """
+    log_arrival_times = tf.math.log(-tf.math.log(seeds.uniform(hashes))) - log_weights
+    return tf.argsort(log_arrival_times, stable=True)
+
+
+def eager_constant(values: npt.ArrayLike) -> tf.Tensor:
+    """Returns an eager tensor, even while a function is being traced.
+
+    Graphs refer to such a tensor. An array would be copied into each graph, and at each rewrite.
+    """
     with tf.init_scope():
         return tf.constant(values)
 
 
-def vector(name: str, values: Any, dtype: type) -> np.ndarray:
+def checked_vector(name: str, values: object, dtype: type[np.int64 | np.float64]) -> np.ndarray:
+    """Returns the argument `name` as a new vector. It must list finite numbers, none negative."""
     vector = np.array(values)
-    kinds, noun = ("iu", "ints") if dtype is np.int64 else ("iuf", "numbers")
-    if vector.ndim != 1 or (vector.size and vector.dtype.kind not in kinds):
+    if dtype is np.int64:
+        allowed_kinds, noun = "iu", "ints"
+    else:
+        allowed_kinds, noun = "iuf", "numbers"
+    if vector.ndim != 1 or (vector.size and vector.dtype.kind not in allowed_kinds):
         raise TypeError(f"{name} must be a list of {noun}, not {arguments.short_repr(values)}.")
-    if (wrong := vector[~np.isfinite(vector) | (vector < 0)]).size:
+    wrong = vector[~np.isfinite(vector) | (vector < 0)]
+    if wrong.size:
         raise ValueError(f"{name} must be finite and not negative, but holds {wrong[0]}.")
     return vector.astype(dtype)
+
+
+def _check_num_samples(num_samples: object) -> None:
+    if num_samples is not None:
+        arguments.integer("num_samples", num_samples, 0)
+
+
+def _limit(available: int, num_samples: int | None) -> int:
+    # As in MindSpore, 0 stands for all.
+    return min(available, num_samples or available)
