@@ -100,8 +100,8 @@ def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | N
             else np.array_equal(ours, theirs)
         )
         return None if same else "gives other values"
-    levels = 1 if row.uint8 or row.kind == "step_training" else 127.5
-    difference = (ours.astype(np.float64) - theirs) * levels
+    to_pixel_values = 1 if row.uint8 or row.kind == "step_training" else 127.5
+    difference = (ours.astype(np.float64) - theirs) * to_pixel_values
     error, limit = (
         (abs(difference.mean()), 25 * (work.BATCH / len(ours)) ** 0.5)
         if row.training

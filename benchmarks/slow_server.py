@@ -14,12 +14,17 @@ def reply(request: str) -> bytes:
     if not os.path.isfile(path := os.path.join(sys.argv[1], os.path.normpath(name).lstrip("/"))):
         return b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
     size = os.path.getsize(path)
-    asked = re.search(r"(?i)range: bytes=(\d+)-(\d+)", request)
-    start, stop = (int(asked[1]), min(int(asked[2]) + 1, size)) if asked else (0, size)
-    head = f'HTTP/1.1 {206 if asked else 200} OK\r\nETag: "1"\r\nContent-Length: {stop - start}\r\n'
-    head += f"Content-Range: bytes {start}-{stop - 1}/{size}\r\n" * bool(asked) + "\r\n"
+    byte_range = re.search(r"(?i)range: bytes=(\d+)-(\d+)", request)
+    if byte_range:
+        start, stop = int(byte_range[1]), min(int(byte_range[2]) + 1, size)
+        head = f"HTTP/1.1 206 OK\r\nContent-Range: bytes {start}-{stop - 1}/{size}\r\n"
+    else:
+        start, stop = 0, size
+        head = "HTTP/1.1 200 OK\r\n"
+    head += f'ETag: "1"\r\nContent-Length: {stop - start}\r\n\r\n'
+    body_size = stop - start if method == "GET" else 0
     with open(path, "rb", buffering=0) as file:
-        return head.encode() + os.pread(file.fileno(), (stop - start) * (method == "GET"), start)
+        return head.encode() + os.pread(file.fileno(), body_size, start)
 
 
 async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,9 +1,11 @@
-"""Draws, beside this file, each op that changes pixels and the recipes of detection."""
+"""Draws the manual's two galleries beside this file.
+
+gallery.png shows each op that changes pixels, and detection.png the detection recipes.
+"""
 
 import dataclasses
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,96 +13,155 @@ import tensorflow as tf
 import tfext
 from tfext.scripts.support import sheet, synthetic
 from tfext.scripts.support.tiles import Painter
+from tfext.sources.reading import ReadContext
+
+DOCS = Path(__file__).parent
+SHEET_WIDTH = 1140
 
 SPECS = [
-    *("", "central_crop(110)", "random_crop(110)", "inception_crop(160)", "resize((100, 160))"),
-    *("pad_to(220, where='both')", "flip_lr(1)", "flip_ud(1)", "rot90(1)", "rotate(20)"),
-    *("affine(shear=20, scale=0.8)", "brightness(1.5)", "contrast(0.4)", "saturation(2)"),
-    *("sharpness(6)", "hue(0.25)", "solarize(128)", "posterize(2)", "autocontrast", "equalize"),
-    *("invert", "grayscale", "gaussian_blur(3)", "color_jitter(0.5, 0.5, 0.5, 0.2)"),
-    *("random_erasing(1)", "randaug(2, 10)", "randaug(3, 9, 'timm')"),
-    *("randaug(2, 20, 'torchvision')", "perspective", "letterbox((120, 200))", "hsv_jitter(0.1)"),
+    "",
+    "central_crop(110)",
+    "random_crop(110)",
+    "inception_crop(160)",
+    "resize((100, 160))",
+    "pad_to(220, where='both')",
+    "flip_lr(1)",
+    "flip_ud(1)",
+    "rot90(1)",
+    "rotate(20)",
+    "affine(shear=20, scale=0.8)",
+    "brightness(1.5)",
+    "contrast(0.4)",
+    "saturation(2)",
+    "sharpness(6)",
+    "hue(0.25)",
+    "solarize(128)",
+    "posterize(2)",
+    "autocontrast",
+    "equalize",
+    "invert",
+    "grayscale",
+    "gaussian_blur(3)",
+    "color_jitter(0.5, 0.5, 0.5, 0.2)",
+    "random_erasing(1)",
+    "randaug(2, 10)",
+    "randaug(3, 9, 'timm')",
+    "randaug(2, 20, 'torchvision')",
+    "perspective",
+    "letterbox((120, 200))",
+    "hsv_jitter(0.1)",
 ]
+BATCH_SPECS = ["mixup(9)", "mixup(0, cutmix_alpha=9)"]
+
+# Matches the code in recipes.md that defines the detection specs.
+RECIPE_CODE = r"(?ms)^(def yolo.*?^early.*?$|resize = .*?^detr.*?$|jitter = .*?$)"
+# A caption for each of the variables that this code defines.
+RECIPE_TITLES = {
+    "early": "YOLO",
+    "late": "YOLO, last epochs",
+    "detr": "DETR",
+    "jitter": "copy-paste",
+}
 
 
-def picture() -> np.ndarray:
-    """Three flowers under a sky, so that no flip or turn looks like another."""
-    random, y = np.random.default_rng(0), np.linspace(0, 1, 160)[:, None, None]
-    scene = np.where(y < 0.45, (70, 120, 200) + y * (230, 170, 20), (70, 150, 60) * (1.35 - y))
-    scene = np.repeat(scene, 160, axis=1)
+def draw_sample_image() -> np.ndarray:
+    """Returns three flowers under a sky, so that no flip or rotation looks like another."""
+    random = np.random.default_rng(0)
+    y = np.linspace(0, 1, 160)[:, None, None]
+    sky = (70, 120, 200) + y * (230, 170, 20)
+    grass = (70, 150, 60) * (1.35 - y)
+    image = np.repeat(np.where(y < 0.45, sky, grass), 160, axis=1)
     for label, side, (top, left) in [(0, 110, (40, 0)), (6, 60, (45, 95)), (1, 45, (110, 105))]:
-        flower, mask = synthetic.flower(label, (side, side), random)
-        scene[top : top + side, left : left + side][mask] = flower[mask]
-    return (30 + 0.8 * scene).astype(np.uint8)
+        flower, mask = synthetic.draw_flower(label, (side, side), random)
+        image[top : top + side, left : left + side][mask] = flower[mask]
+    return (30 + 0.8 * image).astype(np.uint8)
+
+
+def draw_meadow(random: np.random.Generator) -> dict[str, np.ndarray]:
+    """Returns a detection example: three flowers side by side, on a ground of a random colour."""
+    ground = np.linspace(0.6, 1, 360)[:, None, None] * random.uniform(60, 190, 3)
+    image = np.repeat(ground, 480, axis=1)
+    masks = np.zeros((3, 360, 480), np.uint8)
+    boxes = []
+    for label, mask in enumerate(masks):
+        side = int(random.integers(110, 160))
+        top = random.integers(200)
+        left = 160 * label
+        flower, flower_mask = synthetic.draw_flower(3 * label, (side, side), random)
+        mask[top : top + side, left : left + side] = flower_mask
+        image[mask > 0] = flower[flower_mask]
+        points_xy = np.argwhere(mask)[:, ::-1]
+        boxes.append([*points_xy.min(axis=0), *points_xy.max(axis=0) + 1])
+    return {
+        "image": image.astype(np.uint8),
+        "masks": masks,
+        "boxes": np.array(boxes, np.float32),
+        "labels": np.arange(3),
+        "is_crowd": np.zeros(3, int),
+    }
 
 
 class Meadows(tfext.Source):
-    """Flowers on grounds of several colours, each with its box and mask."""
+    """A detection dataset of four meadows."""
 
     class_names = ("rose", "daisy", "aster")
 
     def __init__(self) -> None:
-        random, made = np.random.default_rng(1), []
-        for _ in range(4):
-            ground = np.linspace(0.6, 1, 360)[:, None, None] * random.uniform(60, 190, 3)
-            image, masks, boxes = np.repeat(ground, 480, 1), np.zeros((3, 360, 480), np.uint8), []
-            for label, own in enumerate(masks):
-                side, top, left = random.integers(110, 160), random.integers(200), 160 * label
-                flower, mask = synthetic.flower(3 * label, (int(side), int(side)), random)
-                own[top : top + side, left : left + side] = mask
-                image[own > 0], places = flower[mask], np.argwhere(own)[:, ::-1]
-                boxes.append([*places.min(axis=0), *places.max(axis=0) + 1])
-            made.append(
-                (image.astype(np.uint8), masks, np.array(boxes, np.float32), range(3), [0] * 3)
-            )
-        keys = "image", "masks", "boxes", "labels", "is_crowd"
-        self._arrays = dict(zip(keys, map(np.array, zip(*made))))
+        random = np.random.default_rng(1)
+        examples = [draw_meadow(random) for _ in range(len(self))]
+        self._columns = {
+            key: np.stack([example[key] for example in examples]) for key in examples[0]
+        }
         self.roles = {
             "masks": tfext.roles.Masks(),
-            "boxes": tfext.roles.Boxes("xyxy", linked=[keys[1], *keys[3:]]),
+            "boxes": tfext.roles.Boxes("xyxy", linked=["masks", "labels", "is_crowd"]),
         }
 
     def __len__(self) -> int:
         return 4
 
-    def read(self, records: tf.Tensor, context: Any) -> dict[str, Any]:
-        return {key: tf.gather(array, records) for key, array in self._arrays.items()}
+    def read(self, records: tf.Tensor, context: ReadContext) -> dict[str, tf.Tensor]:
+        return {key: tf.gather(column, records) for key, column in self._columns.items()}
 
 
-def detection() -> list[sheet.Tile]:
-    """By the specs of recipes.md, up to where they lay out a batch."""
-    page, specs, source = (
-        Path(__file__).with_name("recipes.md").read_text(),
-        dict[str, Any](),
-        Meadows(),
-    )
-    for code in re.findall(
-        r"(?ms)^(def yolo.*?^early.*?$|resize = .*?^detr.*?$|jitter = .*?$)", page
-    ):
-        exec(code, specs)
-    titles = {"early": "YOLO", "late": "YOLO, last epochs", "detr": "DETR", "jitter": "copy-paste"}
+def op_tiles() -> list[sheet.Tile]:
+    """Returns a tile for each spec, all from the same image."""
+    image = draw_sample_image()
     tiles = []
-    for name, title in titles.items():
-        spec = specs[name].partition("|convert_boxes")[0] + "|letterbox(320, 255)|pad_objects(20)"
+    for spec in SPECS:
+        result = tfext.pipeline(spec)({"image": image, "_seed": [3, 0]})
+        tiles.append(sheet.Tile(result["image"].numpy(), spec or "the original"))
+    batch = {"image": [image, 255 - image[::-1]], "labels": np.eye(2), "_seed": [1, 0]}
+    for spec in BATCH_SPECS:
+        tiles.append(sheet.Tile(tfext.pipeline(spec)(batch)["image"][0].numpy(), spec))
+    return tiles
+
+
+def detection_tiles() -> list[sheet.Tile]:
+    """Returns two rows of tiles, with a column for each detection recipe of recipes.md."""
+    recipes: dict[str, str] = {}
+    for code in re.findall(RECIPE_CODE, (DOCS / "recipes.md").read_text()):
+        exec(code, recipes)
+
+    source = Meadows()
+    painter = Painter(source.class_names, source.roles)
+    first_row, second_row = [], []
+    for name, title in RECIPE_TITLES.items():
+        # Replace the end of the recipe, which lays out a batch for its model.
+        spec = recipes[name].partition("|convert_boxes")[0] + "|letterbox(320, 255)|pad_objects(20)"
         spec = spec.replace("paste", "paste(1)") if name == "jitter" else f"drop('masks')|{spec}"
-        batches = tfext.load(source, preprocess=spec, batch_size=4, seed=2).unbatch()
-        for example in batches.as_numpy_iterator():
-            (tile,) = Painter(source.class_names, source.roles).tiles(example)
-            tiles.append(dataclasses.replace(tile, caption=title))
-    return tiles[::4] + tiles[1::4]
+        examples = tfext.load(source, preprocess=spec, batch_size=4, seed=2).unbatch()
+        first, second, *_ = (painter.tiles(example)[0] for example in examples.as_numpy_iterator())
+        first_row.append(dataclasses.replace(first, caption=title))
+        second_row.append(dataclasses.replace(second, caption=title))
+    return first_row + second_row
 
 
 def main() -> None:
-    example = {"image": picture(), "_seed": [3, 0]}
-    tiles = [
-        sheet.Tile(tfext.pipeline(spec)(example)["image"].numpy(), spec or "the original")
-        for spec in SPECS
-    ]
-    pair = {"image": [picture(), 255 - picture()[::-1]], "labels": np.eye(2), "_seed": [1, 0]}
-    for spec in ("mixup(9)", "mixup(0, cutmix_alpha=9)"):
-        tiles.append(sheet.Tile(tfext.pipeline(spec)(pair)["image"][0].numpy(), spec))
-    sheet.save([sheet.draw(tiles, 1140, 6)], str(Path(__file__).with_suffix(".png")))
-    sheet.save([sheet.draw(detection(), 1140, 4)], str(Path(__file__).with_name("detection.png")))
+    ops_sheet = sheet.draw(op_tiles(), SHEET_WIDTH, columns=6)
+    sheet.save([ops_sheet], str(DOCS / "gallery.png"))
+    detection_sheet = sheet.draw(detection_tiles(), SHEET_WIDTH, columns=len(RECIPE_TITLES))
+    sheet.save([detection_sheet], str(DOCS / "detection.png"))
 
 
 if __name__ == "__main__":

@@ -28,22 +28,26 @@ def main(_: Sequence[str]) -> None:
     )
 
     @torch.no_grad()
-    def features_and_labels(split: str) -> tuple[torch.Tensor, torch.Tensor]:
-        batches = (map(torch.from_dlpack, batch) for batch in splits[split])
-        features, labels = zip(*((backbone(pixels), labels) for pixels, labels in batches))
+    def extract_features(split: str) -> tuple[torch.Tensor, torch.Tensor]:
+        features, labels = [], []
+        for batch_pixels, batch_labels in splits[split]:
+            # DLPack hands the tensors to PyTorch without copying them.
+            features.append(backbone(torch.from_dlpack(batch_pixels)))
+            labels.append(torch.from_dlpack(batch_labels))
         return torch.nn.functional.normalize(torch.cat(features)), torch.cat(labels).long()
 
-    features, labels = features_and_labels("train")
+    features, labels = extract_features("train")
     head = torch.nn.Linear(features.shape[1], 102)
-    optimizer = torch.optim.AdamW(head.parameters(), 0.05, weight_decay=0.01)
+    optimizer = torch.optim.AdamW(head.parameters(), lr=0.05, weight_decay=0.01)
     for _step in range(500):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(head(features), labels).backward()
         optimizer.step()
 
     for split in ("validation", "test"):
-        features, labels = features_and_labels(split)
-        print(f"{split}: {(head(features).argmax(1) == labels).float().mean():.1%}")
+        features, labels = extract_features(split)
+        accuracy = (head(features).argmax(1) == labels).float().mean()
+        print(f"{split}: {accuracy:.1%}")
 
 
 if __name__ == "__main__":

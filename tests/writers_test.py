@@ -1,7 +1,8 @@
-"""Each writer is killed at several points, and runs out of disk."""
+"""Tests that nothing partial is left when a writer is killed, or runs out of disk space."""
 
 import json
 import os
+import signal
 
 import tfext
 import tfext.scripts.support.export
@@ -28,11 +29,13 @@ for code, limit, killed in json.loads(sys.argv[1]):
         os._exit(0)
     print("exit", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
-KILLED = -25
-MISHAPS = [(0, True), (3000, True), (12_000, True), (3000, False)]
+KILLED = -signal.SIGXFSZ
+# The file size limit in bytes, and whether passing it kills the process.
+FAILURES = [(0, True), (3000, True), (12_000, True), (3000, False)]
 
 
-def visible(folder):
+def visible_files(folder):
+    """Returns the contents of the files that are not hidden, by name."""
     return {
         path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")
     }
@@ -54,32 +57,37 @@ class WritersTest(support.TestCase):
             f"tfext.sources.tfrecord.framing.TFRECORD.index('{records}')",
         ]
         tfext.step.convert_dataset(root, "train", converted)
-        exec(writers[1].replace("1, 0)", "1, 0, preprocess=None)"), self.names())
+        exec(writers[1].replace("1, 0)", "1, 0, preprocess=None)"), {"tfext": tfext})
         tfext.load("kitti_step/frames", data_dir=built, manual_dir=root)
-        earlier = visible(converted), visible(stored), visible(built / "kitti_step/frames/1.0.0")
+        earlier = (
+            visible_files(converted),
+            visible_files(stored),
+            visible_files(built / "kitti_step/frames/1.0.0"),
+        )
 
-        trials = [(code, *mishap) for code in writers for mishap in MISHAPS]
+        trials = [(code, *failure) for code in writers for failure in FAILURES]
         output, _ = support.python("-c", PROGRAM, json.dumps(trials))
         codes = [int(line.split()[1]) for line in output.splitlines() if line.startswith("exit")]
-        # The index does without its cache when the disk is full.
+        # The last writer, the index, succeeds without its cache when the disk is full.
         self.assertEqual(codes, [KILLED, KILLED, KILLED, 1] * 4 + [KILLED, KILLED, KILLED, 0])
 
         self.assertEqual(
-            (visible(converted), visible(stored), visible(built / "kitti_step/frames/1.0.0")),
+            (
+                visible_files(converted),
+                visible_files(stored),
+                visible_files(built / "kitti_step/frames/1.0.0"),
+            ),
             earlier,
         )
         self.assertEqual([path.parent.name for path in built.glob("*/*/1.0.0")], ["frames"])
         self.assertFalse(os.path.exists(cache.place(TFRECORD.name, records)))
         for code in writers:
-            exec(code, self.names())
+            exec(code, {"tfext": tfext})
         self.assertIn("prev_image", tfext.load(tfext.Records(converted)).element_spec)
         self.assertLen(os.listdir(converted), 6)  # Each has its index.
         self.assertEqual(next(iter(tfext.load(stored)))["image"].shape[2], 3)
         self.assertLen(list(built.glob("*/*/1.0.0")), 3)
         self.assertLen(TFRECORD.index(records).arrays["checks"], 2000)
-
-    def names(self):
-        return {"tfext": tfext}
 
 
 if __name__ == "__main__":

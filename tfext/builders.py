@@ -1,4 +1,8 @@
-"""In a checkout, stands in for the package that `builders/` is installed as."""
+"""Makes `import tfext.builders` work in a checkout of the repository.
+
+The TFDS builders live in the top-level folder builders/, which an installation maps to the package
+`tfext.builders`. In a checkout this file is imported instead, and replaces itself with that folder.
+"""
 
 import importlib.util
 import sys

@@ -1,4 +1,4 @@
-"""`vit_jax.preprocess` by a change of import."""
+"""A replacement for `vit_jax.preprocess`. To switch, change only the import."""
 
 from tfext.compat.vit_jax import (
     BertTokenizer,

@@ -1,4 +1,4 @@
-"""Paddle's `read_file` and `decode_jpeg`, eagerly and in any graph, on the CPU."""
+"""Replacements for Paddle's `read_file` and `decode_jpeg`, which run eagerly and in graphs."""
 
 from tfext.compat.paddle import decode_jpeg, read_file
 

@@ -37,8 +37,8 @@ def _random_crops(jpegs: Any, antialias: bool) -> Any:
 
 def photos(row: work.Row, files: work.Files) -> work.Steps:
     def training(jpegs: Any) -> Any:
-        images, mirror = _random_crops(jpegs, row.antialias), fn.random.coin_flip()
-        return fn.flip(images, horizontal=mirror) if row.uint8 else _floats(images, mirror=mirror)
+        images, flip = _random_crops(jpegs, row.antialias), fn.random.coin_flip()
+        return fn.flip(images, horizontal=flip) if row.uint8 else _floats(images, mirror=flip)
 
     def evaluation(jpegs: Any) -> Any:
         images = fn.resize(

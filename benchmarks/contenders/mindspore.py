@@ -15,8 +15,12 @@ def photos(row: work.Row, files: work.Files) -> work.Steps:
         ops = [decode, vision.RandomResizedCrop(size, (0.05, 1), interpolation=bilinear)]
     else:
         ops = [vision.RandomCropDecodeResize(size, (0.05, 1), interpolation=bilinear)]
-    ops += [vision.RandomHorizontalFlip()] * row.training
-    ops += [vision.ToNumpy()] * row.antialias + [vision.Rescale(1 / 127.5, -1)] * (not row.uint8)
+    if row.training:
+        ops.append(vision.RandomHorizontalFlip())
+    if row.antialias:
+        ops.append(vision.ToNumpy())
+    if not row.uint8:
+        ops.append(vision.Rescale(1 / 127.5, -1))
     photos = dataset.ImageFolderDataset(str(files.folder(row.photos).parent), shuffle=row.training)
     photos = photos.repeat(10**5).map(
         ops, "image", num_parallel_workers=len(os.sched_getaffinity(0))

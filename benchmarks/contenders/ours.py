@@ -16,7 +16,8 @@ def photos_spec(row: work.Row) -> str:
     if row.training:
         geometry = f"inception_crop({work.CROP}, antialias={row.antialias})|flip_lr"
     decode = f"decode(precise={row.precise}, downscale={row.downscale})"
-    return f"{decode}|{geometry}" + "|value_range(-1, 1)" * (not row.uint8)
+    spec = f"{decode}|{geometry}"
+    return spec if row.uint8 else f"{spec}|value_range(-1, 1)"
 
 
 def batches(row: work.Row, source: Any, preprocess: Any) -> tf.data.Dataset:

@@ -1,1 +1,1 @@
-"""The TFDS dataset flowers102."""
+"""The TFDS dataset `flowers102`: its builder, and the metadata files that TFDS reads."""

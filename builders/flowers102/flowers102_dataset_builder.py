@@ -1,12 +1,13 @@
-"""Oxford Flowers102."""
+"""The TFDS builder of Oxford Flowers102."""
 
 import hashlib
 import os
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import tensorflow_datasets as tfds
 from absl import logging
+from etils import epath
 
 from tfext import storage
 from tfext.common import archives
@@ -17,8 +18,17 @@ _BASE_URL = "https://www.robots.ox.ac.uk/~vgg/data/flowers/102/"
 # No SHA-256 is published for this archive, so checksums.tsv cannot hold it.
 _SEGMENTATIONS_MD5 = "51375996b6c4f367a4b9f4492d7ecef5"
 
+_KeyedExamples = Iterator[tuple[str, photos.FlowerExample]]
+
 
 class Flowers102(tfds_builder.Builder):
+    """Builds Oxford Flowers102: photos of 102 kinds of flower.
+
+    The config `classification` has `image`, `label` and `file_name`. The config `segmentation` adds
+    the published `segmentation` image, and a `mask` of the flower that is derived from it.
+    Files that `manual_dir` lacks are downloaded.
+    """
+
     VERSION = tfds.core.Version("1.0.0")
     RELEASE_NOTES: ClassVar = {"1.0.0": "Initial release."}
     BUILDER_CONFIGS: ClassVar = [
@@ -33,16 +43,16 @@ class Flowers102(tfds_builder.Builder):
     """
 
     @property
-    def _segmentation(self) -> bool:
+    def _has_segmentation(self) -> bool:
         return self.builder_config.name == "segmentation"
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = {
             "image": tfds.features.Image(),
-            "label": tfds.features.ClassLabel(names=layout.class_names()),
+            "label": tfds.features.ClassLabel(names=layout.read_class_names()),
             "file_name": tfds.features.Text(),
         }
-        if self._segmentation:
+        if self._has_segmentation:
             features["segmentation"] = tfds.features.Image()
             features["mask"] = tfds.features.Image(shape=(None, None, 1), encoding_format="png")
         return self._describe(
@@ -51,36 +61,49 @@ class Flowers102(tfds_builder.Builder):
             homepage=_BASE_URL,
         )
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        folder, entries = self._manual_files(dl_manager, layout.ARCHIVE_NAMES)
-        absent = layout.Files(entries, folder).absent(self._segmentation)
-        for done, name in enumerate(absent, start=1):
-            path = self._download(dl_manager, _BASE_URL + name, folder, absent[done:])
-            if name == layout.SEGMENTATIONS_ARCHIVE:
-                _check_md5(path)
-            if name.endswith(".mat"):  # TFDS stores a download under another name.
-                entries.append(archives.Entry(name, os.fspath(path), (0, path.stat().length)))
-            else:
-                entries += archives.members(os.fspath(path), self._scratch)
-        files = layout.Files(entries, folder)
-        splits = files.photos(self._segmentation)
-        files.require(photo for each in splits.values() for photo in each)
-        if not files.are_official():
-            counts = ", ".join(f"{split} {len(each):,}" for split, each in splits.items())
+    def _split_generators(
+        self, dl_manager: tfds.download.DownloadManager
+    ) -> dict[str, _KeyedExamples]:
+        index = self._find_files(dl_manager)
+        splits = index.photos_by_split(self._has_segmentation)
+        index.require_files(photo for split_photos in splits.values() for photo in split_photos)
+        if not index.has_official_labels_and_splits():
+            counts = ", ".join(f"{split} {len(splits[split]):,}" for split in splits)
             logging.warning(
                 "%s: these are not the official labels and splits: %s.", self.name, counts
             )
-        return {split: self._generate_examples(each) for split, each in splits.items() if each}
+        return {
+            split: self._generate_examples(split_photos)
+            for split, split_photos in splits.items()
+            if split_photos
+        }
 
     def is_input(self, path: str) -> bool:
-        return layout.is_input(path)
+        return layout.is_dataset_file(path)
 
-    def _generate_examples(self, split: list[layout.Photo]) -> Iterator[tuple[str, dict[str, Any]]]:
-        for example in storage.map_in_order(photos.example, split):
+    def _find_files(self, dl_manager: tfds.download.DownloadManager) -> layout.FlowersIndex:
+        """Indexes the manual folder, and downloads the official files that it lacks."""
+        folder, entries = self._manual_files(dl_manager, layout.ARCHIVE_NAMES)
+        to_download = layout.FlowersIndex(entries, folder).missing_downloads(self._has_segmentation)
+        while to_download:
+            name = to_download.pop(0)
+            path = self._download(dl_manager, _BASE_URL + name, folder, to_download)
+            if name == layout.SEGMENTATIONS_ARCHIVE:
+                _check_md5(path)
+            if name.endswith(".mat"):
+                # TFDS stores a download under another name. To keep the official one, treat the
+                # download as an archive whose only member spans all of its bytes.
+                entries.append(archives.Entry(name, os.fspath(path), (0, path.stat().length)))
+            else:
+                entries += archives.members(os.fspath(path), self._scratch)
+        return layout.FlowersIndex(entries, folder)
+
+    def _generate_examples(self, split_photos: list[layout.Photo]) -> _KeyedExamples:
+        for example in storage.map_in_order(photos.read_example, split_photos):
             yield example["file_name"].lower(), example
 
 
-def _check_md5(path: Any) -> None:
+def _check_md5(path: epath.Path) -> None:
     found = hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
     if found != _SEGMENTATIONS_MD5:
         raise ValueError(

@@ -1,1 +1,1 @@
-"""The TFDS dataset kitti_step."""
+"""The TFDS dataset `kitti_step`: its builder, and the metadata files that TFDS reads."""

@@ -1,4 +1,4 @@
-"""KITTI-STEP."""
+"""The TFDS builder of KITTI-STEP."""
 
 from typing import ClassVar
 
@@ -6,6 +6,12 @@ from tfext.step import benchmarks, builder
 
 
 class KittiStep(builder.Builder):
+    """Builds KITTI-STEP: driving videos with 19 classes, of which people and cars are tracked.
+
+    The frames need registration, so you must download them to `manual_dir` yourself. The configs
+    are `frames` and `two_frames`.
+    """
+
     BENCHMARK = benchmarks.KITTI
     RELEASE_NOTES: ClassVar = {"1.0.0": "Initial release."}
     MANUAL_DOWNLOAD_INSTRUCTIONS = """

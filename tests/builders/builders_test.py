@@ -1,3 +1,5 @@
+"""Tests the three TFDS builders, on folders, on archives and with downloads from a local server."""
+
 import contextlib
 import dataclasses
 import functools
@@ -21,10 +23,11 @@ from tfext.flowers102.photos import BACKGROUND, flower_mask
 from tfext.scripts.support import synthetic
 from tfext.step import benchmarks
 
-TFDS = ("-m", "tensorflow_datasets.scripts.cli.main", "build")
+TFDS_BUILD = ("-m", "tensorflow_datasets.scripts.cli.main", "build")
 
 
 def build(name, manual_dir=None, **options):
+    """Builds a dataset in a new folder, and returns its builder."""
     builder = tfds.builder(name, data_dir=support.folder())
     builder.download_and_prepare(
         download_config=tfds.download.DownloadConfig(manual_dir=manual_dir, **options)
@@ -32,7 +35,8 @@ def build(name, manual_dir=None, **options):
     return builder
 
 
-def stored(builder):
+def read_splits(builder):
+    """Returns the undecoded examples of each split."""
     return {
         split: support.rows(dataset)
         for split, dataset in tfext.load(builder, preprocess=None).items()
@@ -40,7 +44,8 @@ def stored(builder):
 
 
 @contextlib.contextmanager
-def served(folder):
+def serve(folder):
+    """Serves a folder over HTTP on loopback, and yields its URL."""
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -51,27 +56,27 @@ def served(folder):
 
 
 class _Conventions:
-    """TFDS's own checks of a builder, on data that is drawn for the test."""
+    """Runs TFDS's standard checks of a builder, on the synthetic data from `write_files`."""
 
     SKIP_TF1_GRAPH_MODE = True
 
     @classmethod
     def setUpClass(cls):
         cls.EXAMPLE_DIR = support.folder()
-        cls.draw(cls.EXAMPLE_DIR)
+        cls.write_files(cls.EXAMPLE_DIR)
         super().setUpClass()
 
 
 class Flowers102ConventionsTest(_Conventions, tfds.testing.DatasetBuilderTestCase):
     DATASET_CLASS = builders.Flowers102
     SPLITS = {"train": 6, "validation": 2, "test": 3}  # noqa: RUF012
-    draw = synthetic.write_flowers
+    write_files = synthetic.write_flowers
 
 
 class KittiStepConventionsTest(_Conventions, tfds.testing.DatasetBuilderTestCase):
     DATASET_CLASS = builders.KittiStep
     SPLITS = {"train": 3, "validation": 3, "test": 3}  # noqa: RUF012
-    draw = functools.partial(
+    write_files = functools.partial(
         synthetic.write_step, sequences={"train": ["0"], "val": ["2"], "test": ["1"]}
     )
 
@@ -80,7 +85,7 @@ class MotchallengeStepConventionsTest(_Conventions, tfds.testing.DatasetBuilderT
     DATASET_CLASS = builders.MotchallengeStep
     BUILDER_CONFIG_NAMES_TO_TEST = ["frames_deeplab2", "two_frames_deeplab2"]  # noqa: RUF012
     SPLITS = {"train": 3, "validation": 3}  # noqa: RUF012
-    draw = functools.partial(
+    write_files = functools.partial(
         synthetic.write_step,
         sequences={"train": ["0002", "0009"]},
         benchmark=benchmarks.MOTCHALLENGE,
@@ -98,24 +103,24 @@ class FlowersTest(support.TestCase):
         for path in folder.glob("*.mat"):
             shutil.copy(path, archives)
         name = "flowers102/segmentation"
-        expected = stored(build(name, folder))
+        expected = read_splits(build(name, folder))
         self.assertCountEqual(expected, ["train", "test"])
         self.assertEqual(
             expected["test"][0]["image"], (folder / "jpg/image_00004.jpg").read_bytes()
         )
-        self.assertSame(stored(build(name, archives)), expected)
+        self.assertSame(read_splits(build(name, archives)), expected)
         with (
-            served(archives) as url,
+            serve(archives) as url,
             mock.patch.object(flowers102_dataset_builder, "_BASE_URL", url),
         ):
             with self.assertRaisesRegex(ValueError, "its MD5 is"):
                 build(name)
             md5 = hashlib.md5((archives / "102segmentations.tgz").read_bytes()).hexdigest()
             with mock.patch.object(flowers102_dataset_builder, "_SEGMENTATIONS_MD5", md5):
-                self.assertSame(stored(build(name)), expected)
+                self.assertSame(read_splits(build(name)), expected)
 
     def test_a_failed_download_says_what_to_do(self):
-        with served(support.folder()) as url:
+        with serve(support.folder()) as url:
             pass  # Nothing listens there any more.
         with (
             mock.patch.object(flowers102_dataset_builder, "_BASE_URL", url),
@@ -125,12 +130,12 @@ class FlowersTest(support.TestCase):
         ):
             build("flowers102")
 
-    def test_blue_flowers_survive(self):
-        photo, mask = synthetic.flower(0, (200, 200), np.random.default_rng(0))
+    def test_the_mask_keeps_blue_flowers(self):
+        photo, mask = synthetic.draw_flower(0, (200, 200), np.random.default_rng(0))
         photo[mask] = 30, 30, 215
         painted = np.where(mask[..., None], photo, np.uint8(BACKGROUND))
         derived = flower_mask(
-            *(support.pillow(support.encode(each, quality=90)) for each in (photo, painted))
+            *(support.pillow(support.encode(image, quality=90)) for image in (photo, painted))
         )
         self.assertGreater(np.mean(derived[..., 0] == mask), 0.98)
 
@@ -163,7 +168,7 @@ class StepTest(support.TestCase):
             builder = build("kitti_step/two_frames", downloads)
         self.assertIn("train 3 of 5,027", "".join(logs.output))
         self.assertEqual(builder.info.metadata["things"], [11, 13])
-        splits = stored(builder)
+        splits = read_splits(builder)
         self.assertEqual(
             [row["frame_id"] for row in splits["validation"]], [b"000000", b"000001", b"000002"]
         )
@@ -173,7 +178,8 @@ class StepTest(support.TestCase):
         self.assertSame(splits["test"][0]["panoptic"], np.full((48, 96, 1), 255000))
 
     def test_names_versions_and_an_earlier_build(self):
-        (root, _), built = support.step_downloads("kitti"), support.folder()
+        root, _ = support.step_downloads("kitti")
+        built = support.folder()
         tfext.source("kitti_step", data_dir=built, manual_dir=root)
         self.assertLen(tfext.source("kitti_step:1.*.*", "train", data_dir=built), 3)
         next(built.glob("*/*/*/built_from.json")).unlink()  # As an earlier release left it.
@@ -183,7 +189,7 @@ class StepTest(support.TestCase):
             tfext.source("kitti_step", "val", data_dir=built)
 
     def test_without_a_network_nothing_is_retried(self):
-        with served(support.folder()) as url:
+        with serve(support.folder()) as url:
             local = dataclasses.replace(benchmarks.MOTCHALLENGE, images_url=f"{url}MOTS.zip")
         with (
             mock.patch.object(builders.MotchallengeStep, "BENCHMARK", local),
@@ -194,15 +200,15 @@ class StepTest(support.TestCase):
         download.assert_not_called()
 
     @support.slow
-    def test_downloads(self):
+    def test_motchallenge_is_downloaded_and_kitti_needs_registration(self):
         root, downloads = support.step_downloads("mots")
-        with served(downloads) as url:
+        with serve(downloads) as url:
             urls = {"images_url": f"{url}MOTS.zip", "maps_url": f"{url}motchallenge-step.tar.gz"}
             local = dataclasses.replace(benchmarks.MOTCHALLENGE, **urls)
             with mock.patch.object(builders.MotchallengeStep, "BENCHMARK", local):
-                downloaded = stored(build("motchallenge_step"))
+                downloaded = read_splits(build("motchallenge_step"))
         self.assertCountEqual(downloaded, ["train", "test"])
-        self.assertSame(downloaded, stored(build("motchallenge_step", root)))
+        self.assertSame(downloaded, read_splits(build("motchallenge_step", root)))
         with self.assertRaisesRegex(ValueError, r"Register at https://www\.cvlibs\.net"):
             build("kitti_step")
 
@@ -214,7 +220,10 @@ class StepTest(support.TestCase):
     def test_a_bad_file_stops_the_build(self, kind, image, cause):
         root, _ = support.step_downloads("kitti")
         path = root / kind / "val/0002/000001.png"
-        image.save(path) if image else path.unlink()
+        if image:
+            image.save(path)
+        else:
+            path.unlink()
         with self.assertRaisesRegex(ValueError, f"{kind}/val/0002/000001.png: {cause}"):
             build("kitti_step", root)
 
@@ -227,15 +236,19 @@ class StepTest(support.TestCase):
             self.assertSame(row["image"], np.asarray(Image.open(path)))
 
     @support.slow
-    def test_by_path_on_beam_and_read_without_tfext(self):
+    def test_builds_by_path_on_beam_and_loads_without_tfext(self):
         _, downloads = support.step_downloads("kitti")
         data_dir = support.folder()
         flags = f"--data_dir={data_dir}", f"--manual_dir={downloads}", "--config=two_frames"
         beam = "--beam_pipeline_options=runner=FnApiRunner"
         beam += ",direct_num_workers=2,direct_running_mode=multi_processing"
-        support.python(*TFDS, support.ROOT / "builders/kitti_step", *flags, beam, cwd=data_dir)
+        support.python(
+            *TFDS_BUILD, support.ROOT / "builders/kitti_step", *flags, beam, cwd=data_dir
+        )
         on_beam = tfds.builder("kitti_step/two_frames", data_dir=data_dir)
-        self.assertSame(stored(on_beam), stored(build("kitti_step/two_frames", downloads)))
+        self.assertSame(
+            read_splits(on_beam), read_splits(build("kitti_step/two_frames", downloads))
+        )
         program = f"""
 import sys
 sys.modules["tfext"] = None

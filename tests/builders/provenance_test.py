@@ -1,4 +1,4 @@
-"""A build is never taken for another."""
+"""Tests that a TFDS build is not reused when it is partial, or was built from other files."""
 
 import resource
 
@@ -13,8 +13,9 @@ from tfext.scripts.support import synthetic
 
 
 class ProvenanceTest(support.TestCase):
-    def test_a_cut_build_of_files_that_are_not_oxfords(self):
-        synthetic.write_flowers(files := support.folder())
+    def test_unofficial_files_warn_and_a_partial_build_is_refused(self):
+        files = support.folder()
+        synthetic.write_flowers(files)
         with self.assertLogs("absl", "WARNING") as logs:
             builder = build("flowers102", files, max_examples_per_split=2)
         self.assertIn("not the official labels and splits: train 6", str(logs.output))
@@ -28,15 +29,20 @@ class ProvenanceTest(support.TestCase):
         self.assertLen(tfext.load(builder.data_dir, "train"), 2)
 
     def test_oxfords_files_are_known(self):
-        names = "flowers102/imagelabels.mat", "expected/flowers102_official_setid.mat"
+        real_files = {
+            layout.LABELS_FILE: self.real("flowers102/imagelabels.mat"),
+            layout.SPLITS_FILE: self.real("expected/flowers102_official_setid.mat"),
+        }
+        # Each entry gives a whole file its official name.
         entries = [
-            archives.Entry(name, str(path := self.real(real)), (0, path.stat().st_size))
-            for name, real in zip((layout.LABELS_FILE, layout.SPLITS_FILE), names)
+            archives.Entry(name, str(path), (0, path.stat().st_size))
+            for name, path in real_files.items()
         ]
-        self.assertTrue(layout.Files(entries, "").are_official())
+        self.assertTrue(layout.FlowersIndex(entries, "").has_official_labels_and_splits())
 
-    def test_frames_that_came_later(self):
-        synthetic.write_step(files := support.folder(), {"train": ["0000"]})
+    def test_frames_added_after_a_build_are_noticed(self):
+        files = support.folder()
+        synthetic.write_step(files, {"train": ["0000"]})
         options = {"data_dir": support.folder(), "manual_dir": files}
         self.assertLen(tfext.load("kitti_step", "train", **options), 3)
         (files / "notes.png").touch()
@@ -46,8 +52,9 @@ class ProvenanceTest(support.TestCase):
             tfext.load("kitti_step", "train", **options)
 
     @support.slow
-    def test_few_open_files(self):
-        synthetic.write_step(files := support.folder(), {"train": [f"{n:04d}" for n in range(100)]})
+    def test_builds_with_a_low_limit_on_open_files(self):
+        files = support.folder()
+        synthetic.write_step(files, {"train": [f"{n:04d}" for n in range(100)]})
         program = f"""
 import tfext
 from tfext.sources import tfds_builder
@@ -56,8 +63,12 @@ rows = tfext.load("kitti_step", "train", data_dir="{support.folder()}", manual_d
 names = [(row["sequence_id"], row["frame_id"]) for row in rows.as_numpy_iterator()]
 print(len(names), names == sorted(names))
 """
-        limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))  # noqa: E731
-        self.assertEndsWith(support.python("-c", program, preexec_fn=limit)[0], "300 True\n")
+
+        def limit_open_files():
+            resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+        output, _ = support.python("-c", program, preexec_fn=limit_open_files)
+        self.assertEndsWith(output, "300 True\n")
 
 
 if __name__ == "__main__":

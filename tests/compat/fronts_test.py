@@ -1,4 +1,4 @@
-"""vit_jax's and Paddle's call forms."""
+"""Tests the replacements for vit_jax's and Paddle's functions."""
 
 from unittest import mock
 
@@ -25,25 +25,25 @@ class VitJaxTest(support.TestCase):
 
     def test_sentencepiece_makes_the_calls_that_users_mock(self):
         with (
-            mock.patch("tensorflow_text.SentencepieceTokenizer") as made,
-            mock.patch("tensorflow.io.gfile.GFile") as opened,
+            mock.patch("tensorflow_text.SentencepieceTokenizer") as tokenizer_class,
+            mock.patch("tensorflow.io.gfile.GFile") as gfile,
         ):
-            opened.return_value.read.return_value = "model"
-            made.return_value.string_to_id.return_value = 9
-            made.return_value.tokenize.side_effect = [
+            gfile.return_value.read.return_value = "model"
+            tokenizer_class.return_value.string_to_id.return_value = 9
+            tokenizer_class.return_value.tokenize.side_effect = [
                 tf.constant([4, 9]),
                 tf.constant([4, 5, 6, 9]),
             ]
             tokens = preprocess.SentencepieceTokenizer(vocab_path="absent", max_len=3)(["x", "y"])
         self.assertSame(tokens, np.array([[4, 9, 9], [4, 5, 9]]))
-        opened.assert_called_once_with("absent", "rb")
-        made.assert_called_once_with(model="model", add_eos=True)
-        made.return_value.string_to_id.assert_called_once_with("</s>")
+        gfile.assert_called_once_with("absent", "rb")
+        tokenizer_class.assert_called_once_with(model="model", add_eos=True)
+        tokenizer_class.return_value.string_to_id.assert_called_once_with("</s>")
         self.assertEqual(
-            made.return_value.tokenize.call_args_list, [mock.call("x"), mock.call("y")]
+            tokenizer_class.return_value.tokenize.call_args_list, [mock.call("x"), mock.call("y")]
         )
 
-    def test_images(self):
+    def test_images_are_resized_or_cropped(self):
         image = support.noise(30, 50, 3)
         expected = tf.image.resize(image, (8, 8)).numpy() / 127.5 - 1
         self.assertWithin(preprocess.PreprocessImages(8)([image])[0], expected, 2 / 255)
@@ -72,10 +72,11 @@ class PaddleTest(support.TestCase):
         ("RGB", "gray", "L"),
         ("L", "rgb", "RGB"),
     )
-    def test_everywhere(self, stored, mode, expected_mode):
+    def test_decodes_eagerly_and_in_every_kind_of_graph(self, stored_mode, mode, expected_mode):
         path = support.folder() / "photo [1].jpg"
-        path.write_bytes(support.encode(support.noise(*(20, 30, 3)[: 2 + (stored == "RGB")])))
-        last = np.atleast_3d(support.pillow(path.read_bytes(), expected_mode))
+        shape = (20, 30, 3) if stored_mode == "RGB" else (20, 30)
+        path.write_bytes(support.encode(support.noise(*shape)))
+        channels_last = np.atleast_3d(support.pillow(path.read_bytes(), expected_mode))
 
         def decode(name):
             return vision.decode_jpeg(vision.read_file(name), mode)
@@ -89,13 +90,14 @@ class PaddleTest(support.TestCase):
             in_session,
             mapped,
         ):
-            self.assertSame(result, last.transpose(2, 0, 1))
+            self.assertSame(result, channels_last.transpose(2, 0, 1))
         self.assertSame(
-            vision.decode_jpeg(path.read_bytes(), mode, data_format="channels_last"), last
+            vision.decode_jpeg(path.read_bytes(), mode, data_format="channels_last"), channels_last
         )
 
     def test_paddles_names_for_the_arguments(self):
-        (path := support.folder() / "a.jpg").write_bytes(support.encode(support.noise(4, 5, 3)))
+        path = support.folder() / "a.jpg"
+        path.write_bytes(support.encode(support.noise(4, 5, 3)))
         self.assertEqual(vision.decode_jpeg(x=vision.read_file(filename=path)).shape, (3, 4, 5))
 
     def test_a_wrong_mode(self):

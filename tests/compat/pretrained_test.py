@@ -1,4 +1,7 @@
-"""Configs become pipelines. processors_test.py sets them against the real libraries."""
+"""Tests that model configs become the right pipelines.
+
+processors_test.py compares those pipelines with the real libraries.
+"""
 
 import json
 
@@ -10,19 +13,28 @@ import tfext
 from tests import support
 
 
-def folder(settings, name="preprocessor_config.json", **others):
+def model_folder(settings, name="preprocessor_config.json", **others):
+    """Returns a folder with `settings` in the file `name`, and each of `others` in <key>.json."""
     files = {name: settings} | {f"{key}.json": value for key, value in others.items()}
-    return support.tree({file: json.dumps(each).encode() for file, each in files.items()})
+    return support.tree({file: json.dumps(content).encode() for file, content in files.items()})
 
 
-def processor(name, **settings):
-    return folder({"image_processor_type": f"{name}ImageProcessor", **settings})
+def processor_folder(name, **settings):
+    """Returns a folder with the config of the Hugging Face image processor `name`."""
+    return model_folder({"image_processor_type": f"{name}ImageProcessor", **settings})
 
 
 class PretrainedTest(support.TestCase):
     def test_a_timm_model_gets_pillows_pixels(self):
-        own = {"input_size": [3, 22, 22], "crop_pct": 0.9, "mean": [0.5] * 3, "std": [0.25] * 3}
-        config = folder({"architecture": "resnet18", "pretrained_cfg": own}, "config.json")
+        settings = {
+            "input_size": [3, 22, 22],
+            "crop_pct": 0.9,
+            "mean": [0.5] * 3,
+            "std": [0.25] * 3,
+        }
+        config = model_folder(
+            {"architecture": "resnet18", "pretrained_cfg": settings}, "config.json"
+        )
         pixels = support.noise(40, 49, 3)
         expected = np.asarray(Image.fromarray(pixels).resize((29, 24), Image.BICUBIC))[1:23, 4:26]
         given = {"image": support.encode(pixels, "PNG"), "label": 3}
@@ -57,7 +69,7 @@ class PretrainedTest(support.TestCase):
         ),
     )
     def test_batches_and_the_printed_spec(self, name, settings, shapes):
-        pipeline = tfext.pretrained(processor(name, **settings))
+        pipeline = tfext.pretrained(processor_folder(name, **settings))
         self.assertEqual(tfext.pipeline(str(pipeline)), pipeline)
         rows = [{"image": support.encode(support.noise(*size, 3))} for size in [(30, 60), (60, 40)]]
         (batch,) = tfext.load(rows, preprocess=pipeline, batch_size=2)
@@ -65,14 +77,12 @@ class PretrainedTest(support.TestCase):
         self.assertCountEqual(pipeline(rows[0]), shapes)
 
     def test_the_class_is_found_wherever_it_is_stated(self):
-        expected, named = (
-            tfext.pretrained(processor("ViT")),
-            {"image_processor_type": "ViTImageProcessorFast"},
-        )
+        expected = tfext.pretrained(processor_folder("ViT"))
+        named = {"image_processor_type": "ViTImageProcessorFast"}
         for root in (
-            folder({"size": 224}, config={"model_type": "vit"}),
-            folder({"feature_extractor_type": "ViTFeatureExtractor"}),
-            folder({"image_processor": named}, "processor_config.json"),
+            model_folder({"size": 224}, config={"model_type": "vit"}),
+            model_folder({"feature_extractor_type": "ViTFeatureExtractor"}),
+            model_folder({"image_processor": named}, "processor_config.json"),
         ):
             self.assertEqual(tfext.pretrained(root), expected)
 
@@ -89,16 +99,20 @@ class PretrainedTest(support.TestCase):
         ("LlavaNext", {"aspect_ratio_setting": "pad"}, "aspect_ratio_setting must be"),
     )
     def test_what_is_unknown_is_refused_by_name(self, name, settings, message):
-        with self.assertRaisesRegex(
-            ValueError, f"^{(root := processor(name, **settings))}: .*{message}"
-        ):
+        root = processor_folder(name, **settings)
+        with self.assertRaisesRegex(ValueError, f"^{root}: .*{message}"):
             tfext.pretrained(root)
 
     def test_bad_folders(self):
         timm = {"architecture": "x", "pretrained_cfg": {"interpolation": "random"}}
+        not_an_object = {"architecture": "x", "pretrained_cfg": [224]}
         for root, message in [
-            (folder(timm, "config.json"), "interpolation must be"),
-            (folder({"model_type": "bert"}, "config.json"), "has no preprocessor_config.json"),
+            (model_folder(not_an_object, "config.json"), "pretrained_cfg is not a JSON object"),
+            (model_folder(timm, "config.json"), "interpolation must be"),
+            (
+                model_folder({"model_type": "bert"}, "config.json"),
+                "has no preprocessor_config.json",
+            ),
             (support.tree({"preprocessor_config.json": b"{"}), "config.json: not valid JSON"),
             (support.folder() / "absent", "absent"),
         ]:

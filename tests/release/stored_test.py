@@ -1,4 +1,4 @@
-"""What users stored with a release opens whole."""
+"""Tests that data, models and metrics stored by earlier releases still load, unchanged."""
 
 import pickle
 
@@ -11,20 +11,22 @@ import tfext
 from tests import support
 
 
-def features(paths):
+def read_features(paths):
     records = tf.data.TFRecordDataset(sorted(map(str, paths))).as_numpy_iterator()
     return [tf.train.Example.FromString(record).features.feature for record in records]
 
 
 class FirstReleaseTest(support.TestCase):
-    RELEASE, STQ, OTHERS = "23cfc6d", 0.385872, ()
+    RELEASE = "23cfc6d"
+    STQ = 0.385872  # The score of the pickled metric.
+    EXTRA_SAMPLES = ()
 
     def stored(self, name):
         return self.real(f"released/{self.RELEASE}") / name
 
     def test_every_sample_is_covered(self):
         kinds = ["tfds", "deeplab2", "preprocessed", "stq.pickle"]
-        kinds += ["saved_model_native", "saved_model_stock", *self.OTHERS]
+        kinds += ["saved_model_native", "saved_model_stock", *self.EXTRA_SAMPLES]
         self.assertCountEqual([path.name for path in self.stored("").iterdir()], kinds)
         self.assertLen(list(self.stored("tfds").glob("*/*/1.0.0")), 4)
 
@@ -36,18 +38,18 @@ class FirstReleaseTest(support.TestCase):
     )
     def test_built_datasets_equal_what_tfds_reads(self, name):
         builder = tfds.builder_from_directory(self.stored(f"tfds/{name}/1.0.0"))
-        kinds = builder.info.features.items()
-        pictures = [key for key, kind in kinds if isinstance(kind, tfds.features.Image)]
+        features = builder.info.features.items()
+        image_keys = [key for key, feature in features if isinstance(feature, tfds.features.Image)]
         splits = "+".join(builder.info.splits)
         expected = support.rows(
             builder.as_dataset(
                 split=splits,
-                decoders={key: tfds.decode.SkipDecoding() for key in pictures},
+                decoders={key: tfds.decode.SkipDecoding() for key in image_keys},
                 read_config=tfds.ReadConfig(interleave_cycle_length=1),
             )
         )
         for row in expected:
-            for key in pictures:
+            for key in image_keys:
                 row[key] = np.atleast_3d(support.pillow(row[key], "L" if key == "mask" else "RGB"))
         self.assertLen(expected, builder.info.splits.total_num_examples)
         self.assertSame(
@@ -56,7 +58,7 @@ class FirstReleaseTest(support.TestCase):
 
     def test_deeplab2_records(self):
         rows = support.rows(tfext.load(tfext.Records(self.stored("deeplab2"))))
-        for row, record in zip(rows, features(self.stored("deeplab2").iterdir()), strict=True):
+        for row, record in zip(rows, read_features(self.stored("deeplab2").iterdir()), strict=True):
             stored = {key: b"".join(value.bytes_list.value) for key, value in record.items()}
             self.assertSame(row["image"], support.pillow(stored["image/encoded"]))
             self.assertEqual(row["panoptic"].tobytes(), stored["image/segmentation/class/encoded"])
@@ -65,7 +67,7 @@ class FirstReleaseTest(support.TestCase):
     def test_preprocessed(self):
         folder = self.stored("preprocessed")
         rows = support.rows(tfext.load(folder))
-        for row, record in zip(rows, features(folder.glob("*.tfrecord")), strict=True):
+        for row, record in zip(rows, read_features(folder.glob("*.tfrecord")), strict=True):
             self.assertEqual([row["label"]], record["label"].int64_list.value)
             self.assertEqual([row["file_name"]], record["file_name"].bytes_list.value)
             for key in ("image", "mask", "segmentation"):
@@ -94,8 +96,9 @@ class FirstReleaseTest(support.TestCase):
 
 
 class SecondReleaseTest(FirstReleaseTest):
-    RELEASE, STQ = "bd2c53e", 0.780457
-    OTHERS = (
+    RELEASE = "bd2c53e"
+    STQ = 0.780457
+    EXTRA_SAMPLES = (
         "photo.jpg",
         "pq.pickle",
         "preprocessed_boxes",
@@ -106,13 +109,13 @@ class SecondReleaseTest(FirstReleaseTest):
     def test_stored_boxes(self):
         folder = self.stored("preprocessed_boxes")
         rows = support.rows(tfext.load(folder))
-        for row, record in zip(rows, features(folder.glob("*.tfrecord")), strict=True):
+        for row, record in zip(rows, read_features(folder.glob("*.tfrecord")), strict=True):
             self.assertEqual(row["labels"].tolist(), record["labels"].int64_list.value)
             for key in ("image", "boxes"):
                 self.assertEqual([row[key].tobytes()], record[key].bytes_list.value)
 
     def test_saved_models_that_decode(self):
-        """The one of stock ops depends on nothing of tfext."""
+        """The model of stock ops serves as the reference, since it does not use tfext."""
         self.assertTrue(tfext.ops.load_kernels())
         example = {"image": tf.constant(self.stored("photo.jpg").read_bytes())}
         native, stock = (
@@ -127,7 +130,7 @@ class SecondReleaseTest(FirstReleaseTest):
 
 
 class OrdersTest(support.TestCase):
-    """As bd2c53e gives them."""
+    """A seed gives the same order as it did in the release bd2c53e."""
 
     def test_mix_and_the_repeated_sampler(self):
         def numbers(*bounds):
@@ -137,10 +140,8 @@ class OrdersTest(support.TestCase):
             dataset = tfext.load(source, **{"seed": 7} | options).repeat(passes)
             return " ".join(str(row["id"]) for row in support.rows(dataset))
 
-        mix, twice = (
-            tfext.Mix([numbers(5), numbers(100, 103)], [1, 3]),
-            tfext.samplers.RepeatedSampler(2),
-        )
+        mix = tfext.Mix([numbers(5), numbers(100, 103)], [1, 3])
+        twice = tfext.samplers.RepeatedSampler(2)
         self.assertEqual(
             order(mix, shuffle=True, epochs=2),
             "100 101 100 2 102 102 101 1 3 100 102 0 100 101 101 102",

@@ -1,3 +1,5 @@
+"""Tests the `tfext` commands: their output, their files and their error messages."""
+
 import os
 import shutil
 from unittest import mock
@@ -16,13 +18,13 @@ from tfext.step.benchmarks import COLOURS
 run = support.run_command
 
 
-def street(**options):
+def write_street(**options):
     root = support.folder()
     synthetic.write_step(root, {"train": ["0000", "0001"]}, **options)
     return root
 
 
-def pictures():
+def write_flowers():
     root = support.folder()
     synthetic.write_flowers(root, counts=(5, 0, 0))
     return root
@@ -43,7 +45,7 @@ class CommandLineTest(support.TestCase):
         arguments = (
             "-m",
             "tfext.scripts.show",
-            pictures() / "jpg",
+            write_flowers() / "jpg",
             "--preprocess=decode|central_crop(999)",
         )
         _, errors = support.python(*arguments, code=1, env={"TF_CPP_MIN_LOG_LEVEL": None})
@@ -57,17 +59,18 @@ class CommandLineTest(support.TestCase):
         (["show"], "expected DATASET"),
         (["show", "./absent"], "absent: no file matches"),
     )
-    def test_mistakes(self, arguments, message):
+    def test_bad_arguments_are_named(self, arguments, message):
         self.assertIn(message, run(*arguments)[1])
 
     def test_a_full_disk_is_one_line_and_loses_nothing(self):
-        root, full = pictures(), tf.errors.ResourceExhaustedError(None, None, "No space left")
+        root = write_flowers()
+        disk_full = tf.errors.ResourceExhaustedError(None, None, "No space left")
         sheet = root / "sheet.png"
         sheet.write_bytes(b"earlier")
         with mock.patch.object(os, "replace", side_effect=OSError("No space left")):
             _, message = run("show", root / "jpg", f"--output={sheet}")
         self.assertEqual((message, sheet.read_bytes()), ("tfext show: No space left", b"earlier"))
-        with mock.patch.object(tf.io.TFRecordWriter, "write", side_effect=full):
+        with mock.patch.object(tf.io.TFRecordWriter, "write", side_effect=disk_full):
             _, message = run("show", "flowers102", f"--manual_dir={root}", f"--data_dir={root}")
         self.assertEqual(message, "tfext show: No space left")
 
@@ -81,7 +84,7 @@ class CommandLineTest(support.TestCase):
         self.assertEqual((code, Image.open(sheet).width), (None, 1200))
 
     def test_convert_then_show(self):
-        root = street()
+        root = write_street()
         output, _ = run(
             "build_step_data", f"--step_root={root}", f"--output_dir={root}", "--use_two_frames"
         )
@@ -93,8 +96,11 @@ class CommandLineTest(support.TestCase):
 
     @support.slow
     def test_show_predictions_clips_views_and_mixed_batches(self):
-        root, photos = street(), support.tree({"cat/a.png": None, "dog/b.png": None})
-        maps, gif, sheet = root / "panoptic_maps/train", root / "a.gif", root / "a.png"
+        root = write_street()
+        photos = support.tree({"cat/a.png": None, "dog/b.png": None})
+        maps = root / "panoptic_maps/train"
+        gif = root / "a.gif"
+        sheet = root / "a.png"
         run(
             "show",
             root,
@@ -118,7 +124,7 @@ class CommandLineTest(support.TestCase):
             self.assertIn("Drew 2", run("show", *arguments, f"--output={sheet}")[0])
 
     def test_stq(self):
-        truth = street() / "panoptic_maps/train"
+        truth = write_street() / "panoptic_maps/train"
         predictions = shutil.copytree(truth, support.folder() / "predictions")
         flags = f"--truth={truth}", f"--predictions={predictions}"
         self.assertRegex(run("stq", *flags)[0], r"\nall +6( +1.000000){3}\n")
@@ -127,14 +133,15 @@ class CommandLineTest(support.TestCase):
 
     def test_bench(self):
         output, _ = run(
-            "bench", pictures() / "jpg", "--preprocess=decode|resize(8)", "--seconds=0.05"
+            "bench", write_flowers() / "jpg", "--preprocess=decode|resize(8)", "--seconds=0.05"
         )
         self.assertRegex(output, r"(?s)read\n.*decode\n.*resize\(8\)\n.*batch\n\nThe bottleneck is")
 
 
 class PreprocessTest(support.TestCase):
     def test_shards_store_what_load_gives(self):
-        folder, output = pictures() / "jpg", support.folder()
+        folder = write_flowers() / "jpg"
+        output = support.folder()
         spec = "decode|resize_small(20)|resize(3, outkey='tiny')|value_range(key='tiny')"
         arguments = folder, f"--preprocess={spec}", f"--output_dir={output}"
         run("preprocess", *arguments, "--num_shards=2", "--shard_id=1")
@@ -162,6 +169,7 @@ class PreprocessTest(support.TestCase):
 
 class CheckTest(support.TestCase):
     def assertReports(self, path, *names):
+        """Asserts that `tfext check` finds exactly one problem for each of the names."""
         output, code = run("check", path)
         self.assertEqual(code, 1 if names else None, output)
         self.assertRegex(output, f" {len(names)} problems?\n$")
@@ -169,7 +177,7 @@ class CheckTest(support.TestCase):
             self.assertIn(name, output)
 
     def test_a_step_tree(self):
-        root = street()
+        root = write_street()
         self.assertReports(root)
         os.truncate(root / "images/train/0000/000001.png", 999)
         (root / "panoptic_maps/train/0001/000000.png").unlink()
@@ -181,8 +189,9 @@ class CheckTest(support.TestCase):
             "000002.png: the image is",
         )
 
-    def test_flowers_built_or_not_and_pictures(self):
-        root, built = pictures(), support.folder()
+    def test_flowers_as_a_build_a_folder_and_plain_images(self):
+        root = write_flowers()
+        built = support.folder()
         tfext.load("flowers102", data_dir=built, manual_dir=root)
         (shard,) = built.rglob("*.tfrecord*")
         for record in (1, 3):

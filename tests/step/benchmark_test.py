@@ -1,4 +1,4 @@
-"""One's own classes, trees read in place, and DeepLab2's other records."""
+"""Tests custom benchmarks, STEP trees that are read in place, and DeepLab2's other records."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tfext import step
 from tfext.scripts.support import synthetic
 
 run = support.run_command
-ARGUMENTS = {
+YARD_ARGUMENTS = {
     "name": "yard",
     "class_names": ["unlabelled", "car", "road", "sky", "building", "vegetation", "sidewalk"],
     "things": ["car"],
@@ -21,13 +21,14 @@ ARGUMENTS = {
     "void_label": 0,
     "divisor": 256,
 }
-YARD = step.Benchmark(**ARGUMENTS)
+YARD = step.Benchmark(**YARD_ARGUMENTS)
 
 
-def yard():
+def write_yard():
+    """Returns a STEP tree with the classes of YARD, and with that benchmark in yard.json."""
     root = support.folder()
     synthetic.write_step(root, {"train": ["0000", "0001"], "test": ["0002"]}, 2, benchmark=YARD)
-    (root / "yard.json").write_text(json.dumps(ARGUMENTS), encoding="utf-8-sig")
+    (root / "yard.json").write_text(json.dumps(YARD_ARGUMENTS), encoding="utf-8-sig")
     return root
 
 
@@ -38,7 +39,7 @@ class YardStep(step.Builder):
 class BenchmarkTest(support.TestCase):
     @parameterized.parameters("train", "test")
     def test_tree_records_and_build_agree(self, split):
-        root = yard()
+        root = write_yard()
         tree = step.Tree(root, split, YARD, two_frames=True)
         records = step.convert_dataset(
             root, split, root / "out", True, benchmark=root / "yard.json"
@@ -46,15 +47,17 @@ class BenchmarkTest(support.TestCase):
         builder = YardStep(config="two_frames", data_dir=support.folder())
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(manual_dir=root))
         sources = tree, tfext.Records(records), tfext.source(builder, split)
-        ours, *others = (
+        from_tree, from_records, from_build = (
             support.rows(tfext.load(source, preprocess="decode|pad_to(100)")) for source in sources
         )
-        self.assertSame(others, [ours, ours])
-        self.assertEqual(ours[0]["panoptic"][-1, -1], 0)
-        self.assertEqual(ours[0]["panoptic"][0, 0], 3 * 256 * (split == "train"))
+        self.assertSame([from_records, from_build], [from_tree, from_tree])
+        void_id, sky_id = 0, 3 * 256
+        self.assertEqual(from_tree[0]["panoptic"][-1, -1], void_id)
+        self.assertEqual(from_tree[0]["panoptic"][0, 0], sky_id if split == "train" else void_id)
 
-    def test_the_recipes(self):
-        frames = step.Tree(root := yard(), "train", YARD, two_frames=True)
+    def test_eval_pipeline_uses_the_benchmarks_ids(self):
+        root = write_yard()
+        frames = step.Tree(root, "train", YARD, two_frames=True)
         ids = step.read_panoptic_png(root / "panoptic_maps/train/0000/000001.png", YARD)
         pipeline = step.eval_pipeline(YARD, two_frames=True, noise=False)
         first, second = support.rows(tfext.load(frames[1:2], preprocess=pipeline, epochs=2))
@@ -63,19 +66,20 @@ class BenchmarkTest(support.TestCase):
         self.assertSame(first["regression_loss_weight"], first["semantic_gt"] == 1)
         self.assertSame(first["center_loss_weight"], first["semantic_gt"] > 0)
 
-    def test_the_commands(self):
-        root = yard()
-        named, truth = f"--benchmark={root / 'yard.json'}", root / "panoptic_maps/train"
+    def test_commands_take_a_benchmark_file(self):
+        root = write_yard()
+        benchmark_flag = f"--benchmark={root / 'yard.json'}"
+        truth = root / "panoptic_maps/train"
         for path in truth.glob("*/*"):
             ids = step.read_panoptic_png(path, YARD)
-            large = step.Benchmark(**ARGUMENTS | {"divisor": 2**16})
+            large_divisor = step.Benchmark(**YARD_ARGUMENTS | {"divisor": 2**16})
             tracks = ids // 256 * 2**16 + ids % 256 * 20_000
-            step.write_panoptic_png(root / "guess" / path.relative_to(truth), tracks, large)
+            step.write_panoptic_png(root / "guess" / path.relative_to(truth), tracks, large_divisor)
         flags = f"--truth={truth}", f"--predictions={root / 'guess'}", f"--json={root / 'scores'}"
-        output, _ = run("stq", *flags, named, "--pq", "--per_class")
+        output, _ = run("stq", *flags, benchmark_flag, "--pq", "--per_class")
         self.assertRegex(output, r"(?s)\nall +4( +1.0+){3}\n.*things( +1.0+){3}\n.*car( +1.0+){4}")
         self.assertEqual(json.loads((root / "scores").read_text())["PQ_per_class"]["1"], 1)
-        self.assertRegex(run("check", root, named)[0], "4 train frames, .* 0 problems")
+        self.assertRegex(run("check", root, benchmark_flag)[0], "4 train frames, .* 0 problems")
         self.assertIn("class 1 has instance ids", run("check", root, "--benchmark=kitti_step")[0])
 
     @parameterized.parameters(
@@ -84,17 +88,18 @@ class BenchmarkTest(support.TestCase):
         ({"class_names": "car"}, "class_names must be a list"),
         ({"thing": []}, "unexpected keyword argument 'thing'"),
     )
-    def test_a_wrong_file(self, changes, message):
-        (path := support.folder() / "own.json").write_text(json.dumps(ARGUMENTS | changes))
-        with self.assertRaisesRegex(ValueError, f"own.json: .*{message}"):
+    def test_an_invalid_benchmark_file_is_named(self, changes, message):
+        path = support.folder() / "custom.json"
+        path.write_text(json.dumps(YARD_ARGUMENTS | changes))
+        with self.assertRaisesRegex(ValueError, f"custom.json: .*{message}"):
             step.Benchmark.of(path)
 
     @support.slow
     def test_tfds_build_runs_a_subclass(self):
-        root = yard()
+        root = write_yard()
         (root / "my_yard.py").write_text(
             "import tfext\nclass MyYard(tfext.step.Builder):\n"
-            f"    BENCHMARK = tfext.step.Benchmark(**{ARGUMENTS})\n"
+            f"    BENCHMARK = tfext.step.Benchmark(**{YARD_ARGUMENTS})\n"
         )
         flags = "--config=frames", f"--manual_dir={root}", f"--data_dir={root / 'built'}"
         support.python(
@@ -105,16 +110,18 @@ class BenchmarkTest(support.TestCase):
 
 class TreeTest(support.TestCase):
     @parameterized.parameters(True, False)
-    def test_real_maps(self, native):
+    def test_real_maps_decode_to_their_ids(self, native):
         root = self.real("kitti_step")
         (row,) = tfext.load(root, "train", sampler=[12], native=native)
         colours = support.pillow((root / "panoptic_maps/train/0001/000001.png").read_bytes())
         self.assertSame(row["panoptic"][..., 0], colours @ [1000, 256, 1])
 
     def test_each_bad_map_is_named(self):
-        synthetic.write_step(root := support.folder(), {"train": ["0000"]}, frames=5)
+        root = support.folder()
+        synthetic.write_step(root, {"train": ["0000"]}, frames=5)
         paths = sorted(root.glob("panoptic_maps/*/*/*"))
         os.remove(paths[0])
+        # A grey map, an instance above the divisor, and an unknown class.
         for path, pixel in zip(paths[1:], [2, [2, 9, 9], [77, 0, 0]]):
             path.write_bytes(support.encode(np.uint8([[pixel]]), "PNG"))
         frames = iter(tfext.load(step.Tree(root, "train", "kitti_step"), epochs=1))
@@ -126,7 +133,8 @@ class TreeTest(support.TestCase):
             step.Tree(root, "validation")
 
     def test_stuff_with_instance_ids_is_stored_but_never_a_target(self):
-        synthetic.write_step(root := support.folder(), {"train": ["0000"]}, frames=1)
+        root = support.folder()
+        synthetic.write_step(root, {"train": ["0000"]}, frames=1)
         cityscapes = np.full((48, 96), 8)
         step.write_panoptic_png(root / "panoptic_maps/train/0000/000000.png", cityscapes)
         self.assertRegex(run("check", root)[0], "class 0 has instance ids.*without the divisor")
@@ -137,8 +145,9 @@ class TreeTest(support.TestCase):
 
 
 class RecordsTest(support.TestCase):
-    def test_without_video_and_with_the_next_frame_and_depth(self):
-        image, maps = support.noise(4, 6, 3), np.arange(72, dtype="<i4").reshape(3, 4, 6, 1)
+    def test_reads_next_frame_and_depth_without_video_features(self):
+        image = support.noise(4, 6, 3)
+        maps = np.arange(72, dtype="<i4").reshape(3, 4, 6, 1)
         features = {
             "image/encoded": support.encode(image, "PNG"),
             "next_image/encoded": support.encode(255 - image, "PNG"),

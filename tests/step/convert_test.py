@@ -1,3 +1,5 @@
+"""Tests the conversion of STEP trees and official downloads to DeepLab2's TFRecord files."""
+
 import hashlib
 import json
 import os
@@ -14,16 +16,19 @@ from tests import support
 from tfext import step
 from tfext.scripts.support import synthetic
 
-MAP, PREV_MAP = "image/segmentation/class/encoded", "prev_image/segmentation/class/encoded"
+MAP = "image/segmentation/class/encoded"
+PREV_MAP = "prev_image/segmentation/class/encoded"
 
 
-def tree(sequences=None, **options):
+def write_tree(sequences=None, **options):
+    """Returns a STEP tree whose path has characters that are special in patterns."""
     root = support.folder() / "my [step] é*"
     synthetic.write_step(root, sequences or {"train": ["0000"]}, **options)
     return root
 
 
-def features(path):
+def read_records(path):
+    """Yields each record of a file as a dict with the first value of each feature."""
     for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
         found = tf.train.Example.FromString(record).features.feature
         yield {
@@ -32,11 +37,13 @@ def features(path):
 
 
 def convert(root, split="train", two_frames=False, **options):
+    """Converts a split, and returns the records that were written."""
     paths = step.convert_dataset(root, split, support.folder(), two_frames, **options)
-    return [record for path in paths for record in features(path)]
+    return [record for path in paths for record in read_records(path)]
 
 
-def frames(records):
+def frame_keys(records):
+    """Returns the (sequence, frame number) of each record."""
     return [
         (record["video/sequence_id"].decode(), int(record["video/frame_id"])) for record in records
     ]
@@ -45,53 +52,57 @@ def frames(records):
 class RecordsTest(support.TestCase):
     @parameterized.parameters(("one_frame", False), ("two_frames", True))
     def test_equals_deeplab2(self, name, two_frames):
-        def plain(key, value):
+        def as_json(key, value):
             if key.endswith("encoded"):
                 return f"sha256:{hashlib.sha256(value).hexdigest()}"
             return value.decode() if isinstance(value, bytes) else value
 
         paths = step.convert_dataset(self.real("kitti_step"), "train", support.folder(), two_frames)
-        written = {
-            os.path.basename(p): [{k: plain(k, v) for k, v in r.items()} for r in features(p)]
-            for p in paths
-        }
+        written = {}
+        for path in paths:
+            written[os.path.basename(path)] = [
+                {key: as_json(key, value) for key, value in record.items()}
+                for record in read_records(path)
+            ]
         self.assertEqual(
             written, json.loads(self.real("expected/deeplab2_records.json").read_text())[name]
         )
 
-    def test_large_instance_ids_and_own_classes(self):
-        root = tree(frames=1)
+    def test_large_instance_ids_and_custom_classes(self):
+        root = write_tree(frames=1)
         Image.new("RGB", (96, 48), (77, 3, 231)).save(root / "panoptic_maps/train/0000/000000.png")
         self.assertEqual(convert(root)[0][MAP], np.full(48 * 96, 77_999, "<i4").tobytes())
 
-    def test_previous_frames_from_1_and_over_a_gap(self):
-        root = tree({"train": ["0000", "0001"]}, frames=6)
+    def test_a_frame_is_its_own_previous_at_the_start_and_after_a_gap(self):
+        root = write_tree({"train": ["0000", "0001"]}, frames=6)
         for path in [*root.glob("*/train/*/000000.png"), *root.glob("*/train/0000/000003.png")]:
             path.unlink()
         records = convert(root, two_frames=True)
         self.assertEqual(
-            frames(records)[:5], [("0000", 1), ("0000", 2), ("0000", 4), ("0000", 5), ("0001", 1)]
+            frame_keys(records)[:5],
+            [("0000", 1), ("0000", 2), ("0000", 4), ("0000", 5), ("0001", 1)],
         )
         for record, previous in zip(records, [0, 0, 2, 2, 4, 4]):
             self.assertEqual(record["prev_image/encoded"], records[previous]["image/encoded"])
             self.assertEqual(record[PREV_MAP], records[previous][MAP])
 
-    def test_splits_in_place_and_reruns(self):
-        root = tree({"val": ["0002", "0006"], "test": ["0000"]})
+    def test_a_rerun_into_the_root_replaces_the_splits_files(self):
+        root = write_tree({"val": ["0002", "0006"], "test": ["0000"]})
         self.assertLen(step.convert_dataset(root, "val", root), 6)
         step.convert_dataset(root, "val", root, use_two_frames=True)
         names = sorted(name for name in os.listdir(root) if "val-" in name)
         self.assertEqual(names, ["val-00000-of-00002.tfrecord", "val-00001-of-00002.tfrecord"])
         self.assertEqual(
-            frames(features(str(root / names[1]))), [("0006", 0), ("0006", 1), ("0006", 2)]
+            frame_keys(read_records(str(root / names[1]))), [("0006", 0), ("0006", 1), ("0006", 2)]
         )
         self.assertFalse([key for key in convert(root, "test", True)[0] if "segmentation" in key])
         self.assertEqual(step.convert_dataset(root, "train", root), [])
 
-    def test_trees_as_people_have_them(self):
-        root = tree(frames=11)
+    def test_accepts_other_formats_stray_files_and_symlinks(self):
+        root = write_tree(frames=11)
         clean = convert(root)
-        images, maps = root / "images/train/0000", root / "panoptic_maps/train/0000"
+        images = root / "images/train/0000"
+        maps = root / "panoptic_maps/train/0000"
         for path in list(images.iterdir()):
             path.rename(images / f"{int(path.stem)}.png")
         for number, suffix in [(1, "JPG"), (2, "jpeg")]:
@@ -120,7 +131,8 @@ class RecordsTest(support.TestCase):
         ("images", support.encode(support.noise(48, 96, 3))[:-99], "the image is truncated"),
     )
     def test_a_bad_file_is_named_and_earlier_output_stays(self, kind, content, cause):
-        root, output = tree(), support.folder()
+        root = write_tree()
+        output = support.folder()
         step.convert_dataset(root, "train", output)
         before = {path: path.read_bytes() for path in output.iterdir()}
         path = root / kind / "train/0000/000002.png"
@@ -133,13 +145,13 @@ class RecordsTest(support.TestCase):
             step.convert_dataset(root, "train", output, use_two_frames=True)
         self.assertEqual({path: path.read_bytes() for path in output.iterdir()}, before)
 
-    def test_a_root_without_frames(self):
+    def test_a_root_without_frames_is_refused(self):
         with self.assertRaisesRegex(ValueError, "there are no frames in it"):
             convert(support.folder())
 
     @parameterized.parameters("train", "test")
     def test_load_reads_them_with_the_builders_keys(self, split):
-        root = tree({split: ["0000"]})
+        root = write_tree({split: ["0000"]})
         records = tfext.Records(step.convert_dataset(root, split, support.folder(), True))
         built = tfext.load(
             "kitti_step/two_frames", split, data_dir=support.folder(), manual_dir=root
@@ -150,22 +162,23 @@ class RecordsTest(support.TestCase):
 
 class DownloadsTest(support.TestCase):
     @parameterized.product(form=["kitti", "mots", "step_images"], unpacked=[False, True])
-    def test_as_they_come(self, form, unpacked):
+    def test_downloads_give_the_same_records_as_a_tree(self, form, unpacked):
         root, downloads = support.step_downloads(form)
-        for archive in list(downloads.iterdir()) if unpacked else ():
-            shutil.unpack_archive(archive, downloads)
-            archive.unlink()
+        if unpacked:
+            for archive in list(downloads.iterdir()):
+                shutil.unpack_archive(archive, downloads)
+                archive.unlink()
         for split in ("train", "val", "test"):
             self.assertEqual(convert(downloads, split, True), convert(root, split, True))
 
     def test_motchallenge_validation_by_name(self):
         _, downloads = support.step_downloads("mots")
         self.assertEqual(
-            frames(convert(downloads, "val", validation="deeplab2")),
+            frame_keys(convert(downloads, "val", validation="deeplab2")),
             [("0002", n) for n in range(3)],
         )
         self.assertEqual(
-            frames(convert(downloads, "val", validation="halves")), [("0002", 2), ("0009", 2)]
+            frame_keys(convert(downloads, "val", validation="halves")), [("0002", 2), ("0009", 2)]
         )
 
     def test_members_are_never_written_out(self):
@@ -177,7 +190,7 @@ class DownloadsTest(support.TestCase):
         self.assertLen(convert(downloads), 3)
         self.assertFalse(victim.exists())
 
-    def test_a_cut_download_is_named(self):
+    def test_a_truncated_download_is_named(self):
         _, downloads = support.step_downloads("kitti")
         os.truncate(downloads / "kitti-step.tar.gz", 300)
         with self.assertRaisesRegex(ValueError, "kitti-step.tar.gz: not a whole archive"):

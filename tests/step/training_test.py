@@ -1,4 +1,4 @@
-"""Targets, recipes and STQ."""
+"""Tests the training targets, the two STEP pipelines, STQ and panoptic PNGs."""
 
 import json
 import pickle
@@ -27,7 +27,7 @@ class TargetsTest(support.TestCase):
             self.assertEqual(target.dtype, expected[key].dtype, key)
             self.assertWithin(target, expected[key], 0, key)
 
-    def test_by_hand(self):
+    def test_targets_of_a_tiny_map(self):
         ids = np.array([[CAR, CAR, 13_000, VOID, 2000]], np.int32)
         targets = ops.PanopticTargets([13], sigma=1, small_area=3)({"panoptic": ids})
         expected = {
@@ -42,44 +42,45 @@ class TargetsTest(support.TestCase):
         for key, values in expected.items():
             self.assertWithin(targets[key][0], values, 1e-7, key)
 
-    def test_motion(self):
+    def test_previous_centres_get_noise_and_false_copies(self):
         previous, current = np.zeros((2, 120, 240), np.int32)
         previous[10:111, 20:221] = current[30:90, 100:150] = CAR
         current[:5, :5] = CAR + 1  # New, so it has no previous centre.
-        op, centres, doubled = ops.PanopticTargets([13], sigma=1), [], 0
+        op = ops.PanopticTargets([13], sigma=1)
+        centres = []
+        num_false_centres = 0
         function = tf.function(
             lambda seed: op({"panoptic": current, "prev_panoptic": previous, "_seed": seed})
         )
         for seed in range(300):
             targets = tf.nest.map_structure(np.asarray, function(tf.constant([seed, 0])))
             offsets = targets["frame_offset_gt"]
-            (centre,) = np.unique(
-                (offsets + np.dstack(np.indices(current.shape)))[current == CAR], axis=0
-            )
+            pointed_at = offsets + np.dstack(np.indices(current.shape))
+            (centre,) = np.unique(pointed_at[current == CAR], axis=0)
             self.assertEqual(targets["prev_center"][*centre.astype(int), 0], 1)
             self.assertFalse(offsets[current != CAR].any())
             self.assertSame(targets["frame_regression_loss_weight"], offsets.any(axis=2))
             centres.append(centre)
-            doubled += np.sum(targets["prev_center"] == 1) == 2
+            num_false_centres += np.sum(targets["prev_center"] == 1) == 2
         self.assertWithin(np.mean(centres, axis=0), [60, 120], 2)
         self.assertWithin(np.std(centres, axis=0) / [100, 200], [0.05, 0.05], 0.008)
-        self.assertBetween(doubled, 35, 85)
+        self.assertBetween(num_false_centres, 35, 85)
 
 
 class RecipeTest(support.TestCase):
     def test_training_geometry_equals_stock_ops(self):
-        image, ids = support.noise(30, 50, 3), support.noise(30, 50, 1).astype(np.int32) * 1000
+        image = support.noise(30, 50, 3)
+        ids = support.noise(30, 50, 1).astype(np.int32) * 1000
         pipeline = step.train_pipeline(
             "kitti_step", crop_size=(39, 65), min_scale=1.3, max_scale=1.3
         )
         self.assertEqual(tfext.pipeline(str(pipeline)), pipeline)
         self.assertRegex(pipeline.explain(), r"^1\. decode\|random_scale.*flip_lr\n")
         result = pipeline({"image": image, "panoptic": ids})
-        scaled, labels = (
-            tf.compat.v1.image.resize(x, (39, 65), m, True)
-            for x, m in [(image, "bilinear"), (ids, "nearest")]
-        )
-        if not np.array_equal(result["panoptic"], labels):
+        scaled = tf.compat.v1.image.resize(image, (39, 65), "bilinear", align_corners=True)
+        labels = tf.compat.v1.image.resize(ids, (39, 65), "nearest", align_corners=True)
+        was_flipped = not np.array_equal(result["panoptic"], labels)
+        if was_flipped:
             scaled, labels = scaled[:, ::-1], labels[:, ::-1]
         self.assertSame(result["panoptic"], labels)
         self.assertWithin(result["image"], scaled, 0.51)
@@ -129,15 +130,15 @@ class StqTest(support.TestCase):
         ([CAR, CAR, CAR + 1, CAR + 1], 0.5, 1),
         ([CAR] * 3 + [VOID], 0.5625, 0.375),
     )
-    def test_one_car(self, predictions, aq, iou):
+    def test_scores_of_one_car(self, predictions, aq, iou):
         result = self.score([CAR] * 4, predictions)
         self.assertEqual([result["AQ"], result["IoU"], result["STQ"]], [aq, iou, np.sqrt(aq * iou)])
         self.assertEqual((result["STQ_per_seq"], result["Length_per_seq"]), ([result["STQ"]], [4]))
 
-    def test_crowd_leaves_both_sides(self):
+    def test_crowd_pixels_count_for_neither_side(self):
         self.assertEqual(self.score([CAR, 13_000], [CAR, CAR])["AQ"], 1)
 
-    def test_equals_deeplab2_however_it_is_divided(self):
+    def test_equals_deeplab2_however_frames_are_divided(self):
         whole, *workers = (step.STQ(19, [11, 13]) for _ in range(4))
         for sequence in sorted(self.real("kitti_step/panoptic_maps/train").iterdir()):
             maps = [step.read_panoptic_png(path) for path in sorted(sequence.iterdir())]
@@ -157,7 +158,8 @@ class StqTest(support.TestCase):
             self.score([CAR], [id])
 
     def test_png_round_trip(self):
-        path, ids = support.folder() / "0000" / "000000.png", np.array([[13_999, VOID, 256]])
+        path = support.folder() / "0000" / "000000.png"
+        ids = np.array([[13_999, VOID, 256]])
         step.write_panoptic_png(path, ids)
         self.assertSame(
             support.pillow(path.read_bytes()), np.array([[[13, 3, 231], [255, 0, 0], [0, 1, 0]]])

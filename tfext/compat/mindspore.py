@@ -1,8 +1,11 @@
-"""MindSpore's dataset classes, as real `tf.data.Dataset`s that `load` makes."""
+"""Two of MindSpore's dataset classes, with its arguments, as real `tf.data.Dataset`s.
+
+Each checks its arguments as MindSpore does, and then wraps the dataset that `tfext.load` returns.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 import tensorflow as tf
 
@@ -10,12 +13,14 @@ from tfext.common import arguments
 from tfext.flowers102 import layout
 from tfext.flowers102.source import FlowersSource
 from tfext.loader.load import MAX_WORKERS, load
-from tfext.loader.samplers import DistributedSampler
+from tfext.loader.samplers import DistributedSampler, Sampler
 from tfext.loader.selection import Selection
 from tfext.sources.tfrecord.records import Path, Records
 from tfext.sources.tfrecord.schema import Schema
 
-_USAGES = {
+_SamplerLike = Sampler | DistributedSampler | Sequence[int]
+
+_SPLITS_BY_USAGE = {
     "train": ["train"],
     "valid": ["validation"],
     "test": ["test"],
@@ -23,7 +28,9 @@ _USAGES = {
 }
 
 
-class _Loaded(tf.data.Dataset):
+class _WrappedDataset(tf.data.Dataset):
+    """A base for classes that behave exactly like the dataset that they are given."""
+
     def __init__(self, dataset: tf.data.Dataset) -> None:
         self._dataset = dataset
         super().__init__(tf.data.experimental.to_variant(dataset))
@@ -32,15 +39,29 @@ class _Loaded(tf.data.Dataset):
         return [self._dataset]
 
     @property
-    def element_spec(self) -> Any:
+    def element_spec(self) -> dict[str, tf.TypeSpec]:
         return self._dataset.element_spec
 
 
-class Flowers102Dataset(_Loaded):
-    """The extracted Flowers102 folder: `image`, a uint32 `label`, and for the task
-    "Segmentation" the published `segmentation` image.
+class Flowers102Dataset(_WrappedDataset):
+    """Reads an unpacked Flowers102 folder, like MindSpore's class of this name.
 
-    `shuffle=None` shuffles unless there is a sampler. Shards are made equal by wrapping round.
+    Each element has `image` and a uint32 `label`.
+
+    Args:
+      dataset_dir: The folder with jpg/, imagelabels.mat and setid.mat.
+      task: "Classification", or "Segmentation" to add the published image from segmim/ as
+        `segmentation`.
+      usage: "train", "valid", "test" or "all".
+      num_samples: The most examples to give.
+      num_parallel_workers: Passed on to `tfext.load`.
+      shuffle: Whether to shuffle. None shuffles unless there is a sampler.
+      decode: Whether to decode the images, or give their bytes.
+      sampler: Which examples to give, in which order. It cannot be combined with `shuffle`,
+        `num_samples`, `num_shards` or `shard_id`.
+      num_shards: The number of shards. They are made equal in size by wrapping round.
+      shard_id: Which shard to give.
+      seed: The seed of the shuffle.
     """
 
     def __init__(
@@ -52,54 +73,69 @@ class Flowers102Dataset(_Loaded):
         num_parallel_workers: int | None = 1,
         shuffle: bool | None = None,
         decode: bool = False,
-        sampler: Any = None,
+        sampler: _SamplerLike | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
         *,
         seed: int = 0,
     ) -> None:
         arguments.one_of("task", task, ("Classification", "Segmentation"))
-        arguments.one_of("usage", usage, _USAGES)
+        arguments.one_of("usage", usage, _SPLITS_BY_USAGE)
         arguments.boolean("decode", decode)
         if sampler is not None:
-            others = {
-                "shuffle": shuffle,
-                "num_shards": num_shards,
-                "shard_id": shard_id,
-                "num_samples": num_samples,
-            }
-            if given := ", ".join(f"{k}={v!r}" for k, v in others.items() if v is not None):
-                raise RuntimeError(
-                    f"sampler={sampler} cannot be given together with {given}. A sampler sets the "
-                    "order, the sharding and the number of rows."
-                )
+            _refuse_with_sampler(
+                sampler,
+                shuffle=shuffle,
+                num_shards=num_shards,
+                shard_id=shard_id,
+                num_samples=num_samples,
+            )
         if shuffle is not None:
             arguments.boolean("shuffle", shuffle)
-        shuffles = sampler is None and shuffle is not False
-        order = _order(shuffles, num_samples, num_shards, shard_id, True, num_parallel_workers)
-        folder = arguments.path("dataset_dir", dataset_dir)
-        source = FlowersSource(folder, _USAGES[usage], segmentation=task == "Segmentation")
-        preprocess = "decode" if decode else None
-        super().__init__(
-            load(source, preprocess=preprocess, seed=seed, **{"sampler": sampler} | order)
+        should_shuffle = sampler is None and shuffle is not False
+        options = _load_options(
+            should_shuffle,
+            num_samples,
+            num_shards,
+            shard_id,
+            num_parallel_workers,
+            equal_shards=True,
         )
+        if sampler is not None:
+            options["sampler"] = sampler
+        folder = arguments.path("dataset_dir", dataset_dir)
+        source = FlowersSource(folder, _SPLITS_BY_USAGE[usage], segmentation=task == "Segmentation")
+        preprocess = "decode" if decode else None
+        super().__init__(load(source, preprocess=preprocess, seed=seed, **options))
 
     def get_class_indexing(self) -> dict[str, int]:
-        """Each class's name, and its label."""
-        return {name: label for label, name in enumerate(layout.class_names())}
+        """Returns a dict from each class's name to its label."""
+        return {name: label for label, name in enumerate(layout.read_class_names())}
 
 
-class TFRecordDataset(_Loaded):
-    """Files of `tf.train.Example`s, as the columns of a schema or as inferred ones.
+class TFRecordDataset(_WrappedDataset):
+    """Reads TFRecord files of `tf.train.Example`s, like MindSpore's class of this name.
 
-    Shards are by record and disjoint; `shard_equal_rows` makes them equal by wrapping round.
-    Compression is detected, so `compression_type` is only checked for being a known one.
+    Args:
+      dataset_files: A path or a pattern, or a list of them.
+      schema: The columns' types and shapes: a `Schema`, its JSON file or its dict. By default they
+        are inferred.
+      columns_list: The columns to give. By default all.
+      num_samples: The most records to give. It overrides a row limit in the schema.
+      num_parallel_workers: Passed on to `tfext.load`.
+      shuffle: False, True or "buffer", as for `tfext.load`.
+      num_shards: The number of shards. They divide the records, not the files.
+      shard_id: Which shard to give.
+      shard_equal_rows: Whether to make the shards equal in size by wrapping round. Otherwise they
+        are disjoint.
+      compression_type: "", "GZIP" or "ZLIB". It has no effect, since compression is detected.
+      seed: The seed of the shuffle.
     """
 
     def __init__(
         self,
         dataset_files: Path | Iterable[Path],
-        schema: Schema | Path | Mapping[str, Any] | None = None,
+        schema: Schema | Path | Mapping[str, object] | None = None,
         columns_list: Sequence[str] | None = None,
         num_samples: int | None = None,
         num_parallel_workers: int | None = None,
@@ -112,31 +148,62 @@ class TFRecordDataset(_Loaded):
         seed: int = 0,
     ) -> None:
         arguments.one_of("compression_type", compression_type or "", ("", "GZIP", "ZLIB"))
-        wraps = arguments.boolean("shard_equal_rows", shard_equal_rows)
+        equal_shards = arguments.boolean("shard_equal_rows", shard_equal_rows)
         if columns_list is not None and not isinstance(columns_list, list | tuple):
             raise TypeError(f"columns_list must be a list of names, not {columns_list!r}.")
-        order = _order(shuffle, num_samples, num_shards, shard_id, wraps, num_parallel_workers)
+        options = _load_options(
+            shuffle, num_samples, num_shards, shard_id, num_parallel_workers, equal_shards
+        )
         source = Records(dataset_files, schema, columns=columns_list or (), capped=not num_samples)
-        super().__init__(load(source, preprocess=None, seed=seed, **order))
+        super().__init__(load(source, preprocess=None, seed=seed, **options))
 
 
-def _order(
-    shuffle: Any, num_samples: Any, num_shards: Any, shard_id: Any, wraps: bool, workers: Any
-) -> dict[str, Any]:
-    """`load`'s arguments, checked before any file is read and with MindSpore's kinds of error."""
+class _LoadOptions(TypedDict, total=False):
+    shuffle: bool | str
+    sampler: _SamplerLike
+    num_samples: int | None
+    num_shards: int | None
+    shard_id: int | None
+    num_parallel_workers: int | None
+
+
+def _refuse_with_sampler(sampler: _SamplerLike, **others: int | None) -> None:
+    """Raises a RuntimeError, as MindSpore does, if any of the other arguments was given."""
+    given = [f"{name}={value!r}" for name, value in others.items() if value is not None]
+    if given:
+        raise RuntimeError(
+            f"sampler={sampler} cannot be given together with {', '.join(given)}. A sampler sets "
+            "the order, the sharding and the number of rows."
+        )
+
+
+def _load_options(
+    shuffle: bool | str,
+    num_samples: int | None,
+    num_shards: int | None,
+    shard_id: int | None,
+    num_workers: int | None,
+    equal_shards: bool,
+) -> _LoadOptions:
+    """Translates MindSpore's arguments into those of `load`.
+
+    It checks them before any file is read, and raises the types of error that MindSpore does.
+    """
     if (num_shards is None) != (shard_id is None):
         raise RuntimeError(
             f"num_shards={num_shards!r} and shard_id={shard_id!r}: give both or neither."
         )
-    if workers is not None:
-        arguments.integer("num_parallel_workers", workers, 1, MAX_WORKERS)
-    order = {
+    if num_workers is not None:
+        arguments.integer("num_parallel_workers", num_workers, 1, MAX_WORKERS)
+    Selection.of(shuffle, None, num_samples, num_shards, shard_id)  # Only to check the arguments.
+
+    if equal_shards and num_shards is not None and shard_id is not None:
+        sampler = DistributedSampler(num_shards, shard_id, bool(shuffle), num_samples)
+        return {"sampler": sampler, "num_parallel_workers": num_workers}
+    return {
         "shuffle": shuffle,
         "num_samples": num_samples,
         "num_shards": num_shards,
         "shard_id": shard_id,
+        "num_parallel_workers": num_workers,
     }
-    Selection.of(sampler=None, **order)
-    if wraps and num_shards is not None:
-        order = {"sampler": DistributedSampler(num_shards, shard_id, bool(shuffle), num_samples)}
-    return {**order, "num_parallel_workers": workers}

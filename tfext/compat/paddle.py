@@ -1,41 +1,49 @@
-"""Paddle's `read_file` and `decode_jpeg`, eagerly and in any graph, on the CPU."""
+"""Implements `tfext.vision`: Paddle's `read_file` and `decode_jpeg`, on tfext's decoder."""
 
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.ops.decode import Decode
 
-_CHANNELS = {"unchanged": 0, "gray": 1, "rgb": 3}
+_CHANNELS_BY_MODE = {"unchanged": 0, "gray": 1, "rgb": 3}
+
+_TensorFunction = Callable[..., tf.Tensor]
 
 
-def _also_named(alias: str) -> Callable[[Any], Any]:
-    """Lets a function's first argument be given under Paddle's name for it."""
+def _first_argument_alias(alias: str) -> Callable[[_TensorFunction], _TensorFunction]:
+    """Returns a decorator that lets a function's first argument also be passed as `alias=`."""
 
-    def decorate(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    def decorate(function: _TensorFunction) -> _TensorFunction:
         @functools.wraps(function)
-        def call(*values: Any, **named: Any) -> tf.Tensor:
-            first = [named.pop(alias)] if alias in named and not values else []
-            return function(*first, *values, **named)
+        def call(*args: object, **kwargs: object) -> tf.Tensor:
+            if alias in kwargs and not args:
+                args = (kwargs.pop(alias),)
+            return function(*args, **kwargs)
 
         return call
 
     return decorate
 
 
-@_also_named("filename")
+@_first_argument_alias("filename")
 def read_file(path: str | os.PathLike[str] | tf.Tensor, name: str | None = None) -> tf.Tensor:
-    """The file's bytes as a uint8 vector."""
-    path = os.fspath(path) if isinstance(path, os.PathLike) else path
+    """Returns a file's bytes as a uint8 vector.
+
+    Args:
+      path: The file. Paddle's name for this argument, `filename`, works too.
+      name: A name scope for the ops.
+    """
+    if isinstance(path, os.PathLike):
+        path = os.fspath(path)
     with tf.name_scope(name or "read_file"):
         return tf.io.decode_raw(tf.io.read_file(path), tf.uint8)
 
 
-@_also_named("x")
+@_first_argument_alias("x")
 def decode_jpeg(
     data: tf.Tensor | bytes,
     mode: str = "unchanged",
@@ -43,15 +51,16 @@ def decode_jpeg(
     *,
     data_format: str = "channels_first",
 ) -> tf.Tensor:
-    """Decodes a uint8 vector or a string to uint8 pixels. Like Paddle, it ignores EXIF.
+    """Decodes a JPEG file to uint8 pixels. Like Paddle, it ignores the EXIF orientation.
 
     Args:
-      data: The file's bytes.
+      data: The file's bytes, as a uint8 vector or a string. Paddle's name for this argument, `x`,
+        works too.
       mode: "unchanged" for the file's own channels, "gray" or "rgb".
-      name: A name scope.
-      data_format: "channels_first" or "channels_last".
+      name: A name scope for the ops.
+      data_format: "channels_first" for CxHxW, or "channels_last" for HxWxC.
     """
-    channels = _CHANNELS[arguments.one_of("mode", mode, _CHANNELS)]
+    channels = _CHANNELS_BY_MODE[arguments.one_of("mode", mode, _CHANNELS_BY_MODE)]
     arguments.one_of("data_format", data_format, ("channels_first", "channels_last"))
     with tf.name_scope(name or "decode_jpeg"), tf.device("CPU"):
         data = tf.convert_to_tensor(data)

@@ -1,8 +1,8 @@
-"""`vit_jax.preprocess` by a change of import: the same classes and calls, over tfext's ops."""
+"""Implements `tfext.preprocess`: the classes and calls of `vit_jax.preprocess`, on tfext's ops."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
@@ -14,10 +14,19 @@ from tfext.engine.pipeline import pipeline
 from tfext.ops import vocabularies
 from tfext.ops.token_layout import Layout
 
+if TYPE_CHECKING:
+    import tensorflow_text
+
 
 @dataclasses.dataclass(frozen=True)
 class BertTokenizer:
-    """[CLS], word pieces, then zeros up to `max_len`."""
+    """Turns a text into `max_len` ids: [CLS], then its word pieces, then zeros.
+
+    Attributes:
+      vocab_path: The vocabulary file, with a token on each line.
+      max_len: The number of ids for each text. A longer text is cut.
+      cls_token: The id of [CLS].
+    """
 
     vocab_path: str
     max_len: int
@@ -31,30 +40,41 @@ class BertTokenizer:
 
     @property
     def vocab_size(self) -> int:
+        """The number of tokens in the vocabulary."""
         return self._op.vocab_size
 
     def preprocess_tf(self, text: tf.Tensor) -> tf.Tensor:
+        """Returns the int32 ids of a string tensor. It works in a graph."""
         return self._op({"text": text})["text"]
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Returns an array with a row of ids for each text."""
         return self.preprocess_tf(tf.convert_to_tensor(texts, tf.string)).numpy()
 
 
 @dataclasses.dataclass(frozen=True)
 class SentencepieceTokenizer:
-    """At most `max_len - 1` pieces, then the end token up to `max_len`."""
+    """Turns a text into `max_len` ids: its pieces, then the end token as often as needed.
+
+    Attributes:
+      vocab_path: The SentencePiece model file.
+      max_len: The number of ids for each text. A longer text is cut, and still has an end token.
+      eos_token: The id of the end token.
+    """
 
     vocab_path: str
     max_len: int
     eos_token: int = dataclasses.field(init=False)
-    _tokenizer: Any = dataclasses.field(init=False, repr=False)
+    _tokenizer: "tensorflow_text.SentencepieceTokenizer" = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         arguments.integer("max_len", self.max_len, 1)
-        # Tests written for vit_jax mock these very calls, so they stay as they are.
+        # Users' tests for vit_jax mock GFile, SentencepieceTokenizer and `string_to_id`, so these
+        # calls must keep their exact form.
         path = arguments.path("vocab_path", self.vocab_path)
         model = storage.read(path) if storage.is_url(path) else tf.io.gfile.GFile(path, "rb").read()
-        if isinstance(model, bytes) and storage.exists(path):
+        is_real_file = isinstance(model, bytes) and storage.exists(path)
+        if is_real_file:  # This raises a clear error for a bad model, or one without the end token.
             vocabularies.SentencePieceModel(path, model).id_of("</s>")
         tokenizer = vocabularies.tensorflow_text().SentencepieceTokenizer(model=model, add_eos=True)
         object.__setattr__(self, "_tokenizer", tokenizer)
@@ -62,26 +82,35 @@ class SentencepieceTokenizer:
 
     @property
     def vocab_size(self) -> int:
+        """The number of tokens in the vocabulary."""
         return int(self._tokenizer.vocab_size())
 
     def preprocess_tf(self, text: tf.Tensor) -> tf.Tensor:
+        """Returns the int32 ids of a string tensor. It works in a graph."""
         ids = tf.cast(self._tokenizer.tokenize(text), tf.int32)
         row, _ = Layout(self.max_len, [], [self.eos_token], self.eos_token).row(ids)
         return row
 
     def __call__(self, texts: Iterable[str]) -> np.ndarray:
+        """Returns an array with a row of ids for each text."""
         rows = [self.preprocess_tf(text).numpy() for text in texts]
         return np.array(rows, np.int32).reshape(-1, self.max_len)
 
 
 @dataclasses.dataclass(frozen=True)
 class PreprocessImages:
-    """Resizes to a square, or with `crop` takes the central one, as float32 from -1 to 1."""
+    """Turns uint8 images into float32 squares with values from -1 to 1.
+
+    Attributes:
+      size: The side of the square.
+      crop: Whether to keep the aspect ratio and crop the centre, instead of stretching the image.
+    """
 
     size: int
     crop: bool = False
 
     def preprocess_tf(self, image: tf.Tensor) -> tf.Tensor:
+        """Preprocesses an image tensor. It works in a graph."""
         image = tf.convert_to_tensor(image)
         if image.dtype != tf.uint8:
             raise TypeError(f"PreprocessImages takes uint8 images, not {image.dtype.name}.")
@@ -93,11 +122,12 @@ class PreprocessImages:
         return pipeline([*geometry, ops.ValueRange(-1, 1)])({"image": image})["image"]
 
     def __call__(self, images: Iterable[np.ndarray]) -> np.ndarray:
+        """Preprocesses images of any sizes, and returns them as one array."""
         return np.stack([self.preprocess_tf(np.asarray(image)) for image in images])
 
 
 def get_tokenizer(tokenizer_name: str) -> type[BertTokenizer | SentencepieceTokenizer]:
-    """The class for "bert" or "sentencepiece"."""
+    """Returns the tokenizer class for "bert" or "sentencepiece"."""
     if tokenizer_name not in ("bert", "sentencepiece"):
         raise MissingKeyError(
             f'tokenizer_name must be "bert" or "sentencepiece", not {tokenizer_name!r}.'
@@ -107,18 +137,28 @@ def get_tokenizer(tokenizer_name: str) -> type[BertTokenizer | SentencepieceToke
 
 def get_pp(
     *, tokenizer_name: str, vocab_path: str, max_len: int, size: int, crop: bool = False
-) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
-    """A map function that replaces `image` and adds `tokens` for `text`, whichever are present."""
+) -> Callable[[Mapping[str, tf.Tensor]], dict[str, tf.Tensor]]:
+    """Returns a function for `tf.data.Dataset.map` that preprocesses images and texts.
+
+    It replaces `image` if an example has one, and adds `tokens` if the example has `text`.
+
+    Args:
+      tokenizer_name: "bert" or "sentencepiece".
+      vocab_path: The tokenizer's vocabulary or model file.
+      max_len: The length of `tokens`.
+      size: The side of the square image.
+      crop: Whether to crop the image's centre, instead of stretching it.
+    """
     tokenizer = get_tokenizer(tokenizer_name)(vocab_path=vocab_path, max_len=max_len)
     images = PreprocessImages(size, crop)
-    conversions = [
-        ("image", "image", images.preprocess_tf),
-        ("text", "tokens", tokenizer.preprocess_tf),
-    ]
 
     @tf.autograph.experimental.do_not_convert
-    def pp(example: Mapping[str, Any]) -> dict[str, Any]:
-        new = {out: convert(example[key]) for key, out, convert in conversions if key in example}
-        return {**example, **new}
+    def pp(example: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        result = dict(example)
+        if "image" in example:
+            result["image"] = images.preprocess_tf(example["image"])
+        if "text" in example:
+            result["tokens"] = tokenizer.preprocess_tf(example["text"])
+        return result
 
     return pp

@@ -1,6 +1,6 @@
-"""A photo's files as an example, with the mask that its segmentation image implies."""
+"""Reads a photo's files as an example, and derives a mask from its segmentation image."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -8,23 +8,41 @@ from tfext.common import image_files
 from tfext.common.archives import Entry
 from tfext.flowers102.layout import Photo
 
+# The blue that a segmentation image has in place of the photo's background.
 BACKGROUND = (0, 0, 254)
 
 
-def example(photo: Photo) -> dict[str, Any]:
-    image = image_files.read_whole(photo.image).data
-    fields = {"image": image, "label": photo.label, "file_name": photo.image.parts[-1]}
+class FlowerExample(TypedDict):
+    """The fields that the TFDS builder stores for one photo."""
+
+    image: bytes
+    label: int
+    file_name: str
+    segmentation: NotRequired[bytes]
+    mask: NotRequired[np.ndarray]
+
+
+def read_example(photo: Photo) -> FlowerExample:
+    """Reads a photo's files. Raises a ValueError if one is damaged, or if their sizes differ."""
+    example: FlowerExample = {
+        "image": image_files.read_whole(photo.image).data,
+        "label": photo.label,
+        "file_name": photo.image.parts[-1],
+    }
     if photo.segmentation is None:
-        return fields
-    segmentation = image_files.read_whole(photo.segmentation).data
-    original, painted = _pixels(photo.image, image), _pixels(photo.segmentation, segmentation)
+        return example
+    example["segmentation"] = image_files.read_whole(photo.segmentation).data
+    original = _decode_rgb(photo.image, example["image"])
+    painted = _decode_rgb(photo.segmentation, example["segmentation"])
     image_files.require_same_size(photo.segmentation, painted.shape, photo.image, original.shape)
-    return {**fields, "segmentation": segmentation, "mask": flower_mask(original, painted)}
+    example["mask"] = flower_mask(original, painted)
+    return example
 
 
 def flower_mask(photo: np.ndarray, painted: np.ndarray) -> np.ndarray:
-    """1 where the painted image is at least as near to the photo as to the background's blue.
+    """Returns an HxWx1 mask of the flower, from a photo and its segmentation image, `painted`.
 
+    The mask is 1 where `painted` is at least as near to the photo as to the background's blue.
     A threshold on the distance from that blue alone would erase blue flowers.
     """
     painted = painted.astype(np.int32)
@@ -33,6 +51,6 @@ def flower_mask(photo: np.ndarray, painted: np.ndarray) -> np.ndarray:
     return (from_photo <= from_blue).astype(np.uint8)
 
 
-def _pixels(entry: Entry, data: bytes) -> np.ndarray:
+def _decode_rgb(entry: Entry, data: bytes) -> np.ndarray:
     with image_files.opened(entry, data) as image:
         return np.asarray(image.convert("RGB"))

@@ -1,4 +1,4 @@
-"""The extracted Flowers102 folder, read with no build."""
+"""A source that reads an unpacked Flowers102 folder in place, without a TFDS build."""
 
 from collections.abc import Sequence
 
@@ -11,21 +11,27 @@ from tfext.sources.listed import Listed
 
 
 class FlowersSource(Listed):
-    """With MindSpore's keys and dtypes."""
+    """The photos of some splits, as `image` and a uint32 `label`, like MindSpore's dataset.
+
+    Args:
+      folder: The folder with jpg/, imagelabels.mat and setid.mat.
+      splits: Any of "train", "validation" and "test". Their photos follow one another.
+      segmentation: Whether to add the image from segmim/ as `segmentation`.
+    """
 
     never_throws = True
 
     def __init__(self, folder: str, splits: Sequence[str], segmentation: bool) -> None:
-        storage.require_folder(folder, f"It should hold {layout.CONTENTS}.")
-        files = layout.Files(map(archives.Entry, storage.walk(folder)), folder)
-        by_split = files.photos(segmentation)
+        storage.require_folder(folder, f"It should hold {layout.EXPECTED_CONTENTS}.")
+        index = layout.FlowersIndex(map(archives.Entry, storage.walk(folder)), folder)
+        by_split = index.photos_by_split(segmentation)
         photos = [photo for split in splits for photo in by_split[split]]
-        files.require(photos)
+        index.require_files(photos)
 
         paths = {"image": [photo.image.path for photo in photos]}
         if segmentation:
             paths["segmentation"] = [photo.entries[1].path for photo in photos]
         labels = tf.constant([photo.label for photo in photos], tf.uint32)
-        pictures = {key: tf.TensorSpec([None, None, 3], tf.uint8) for key in paths}
-        super().__init__({"label": labels}, paths, encoded_images=pictures)
-        self.class_names = layout.class_names()
+        image_specs = {key: tf.TensorSpec([None, None, 3], tf.uint8) for key in paths}
+        super().__init__({"label": labels}, paths, encoded_images=image_specs)
+        self.class_names = layout.read_class_names()

@@ -11,13 +11,13 @@ _ROOT = flags.DEFINE_string(
 )
 _OUTPUT = flags.DEFINE_string("output_dir", None, "Where to write.", COMMAND.flags, required=True)
 _TWO_FRAMES = flags.DEFINE_bool(
-    "use_two_frames", False, "Add each frame's previous one.", COMMAND.flags
+    "use_two_frames", False, "Also store the previous frame in each record.", COMMAND.flags
 )
 _VALIDATION = flags.DEFINE_enum(
     "validation",
     None,
     ["deeplab2", "halves"],
-    "How to make MOTChallenge a val split.",
+    "How to hold out a val split, which MOTChallenge lacks.",
     COMMAND.flags,
 )
 _BENCHMARK = flags.DEFINE_string("benchmark", None, BENCHMARK_HELP, COMMAND.flags)
@@ -27,14 +27,21 @@ _BENCHMARK = flags.DEFINE_string("benchmark", None, BENCHMARK_HELP, COMMAND.flag
 def main() -> None:
     from tfext.step.convert import convert_splits
 
-    splits = ("train", "val", "test")
-    written = convert_splits(
-        _ROOT.value, splits, _OUTPUT.value, _TWO_FRAMES.value, _VALIDATION.value, _BENCHMARK.value
+    paths_by_split = convert_splits(
+        _ROOT.value,
+        ("train", "val", "test"),
+        _OUTPUT.value,
+        two_frames=_TWO_FRAMES.value,
+        validation=_VALIDATION.value,
+        benchmark=_BENCHMARK.value,
     )
-    if not any(written.values()):
+    if not any(paths_by_split.values()):
         raise ValueError(f"{_ROOT.value}: it has frames, but none in train, val or test.")
-    for split, paths in written.items():
-        print(f"{split}: {len(paths)} files in {_OUTPUT.value}" if paths else f"{split}: no frames")
+    for split, paths in paths_by_split.items():
+        if paths:
+            print(f"{split}: {len(paths)} files in {_OUTPUT.value}")
+        else:
+            print(f"{split}: no frames")
 
 
 if __name__ == "__main__":

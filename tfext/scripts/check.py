@@ -1,10 +1,11 @@
-"""Reports every problem in a STEP tree, a Flowers102 folder, a built dataset or any other source
-at a path, and exits with 1 if there is one.
+"""Reports every problem in the data at each path, and exits with 1 if there is one.
+
+PATH is a STEP tree, a Flowers102 folder, a built TFDS dataset, or any other source at a path.
 """
 
 import sys
 
-from tfext.scripts.support.command import Command
+from tfext.scripts.support.command import Command, format_count
 from tfext.scripts.support.dataset import HintFlags
 
 COMMAND = Command("check", __doc__, "PATH...")
@@ -18,17 +19,14 @@ def main(*paths: str) -> None:
 
     failed = False
     for path in map(storage.as_path, paths):
-        checker = Checker(_HINTS.given())
+        checker = Checker(_HINTS.parse())
         checker.check(path)
-        counts = {**checker.counts, "problems": checker.problems}
-        print(f"{path}: {', '.join(map(_counted, counts.values(), counts))}")
-        failed = failed or checker.problems > 0
+        counts = {**checker.counts, "problems": checker.num_problems}
+        summary = ", ".join(format_count(count, noun) for noun, count in counts.items())
+        print(f"{path}: {summary}")
+        failed = failed or checker.num_problems > 0
     if failed:
         sys.exit(1)
-
-
-def _counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ PATH is a file, a pattern or a folder, on a disk or in a bucket. A folder is sea
 
 import os
 
-from tfext.scripts.support.command import Command
+from tfext.scripts.support.command import Command, format_count
 
 COMMAND = Command("index", __doc__, "PATH...")
 
@@ -18,16 +18,18 @@ def main(*paths: str) -> None:
     from tfext.sources.tar.webdataset import is_tar
     from tfext.sources.tfrecord.framing import TFRECORD
 
-    def has_records(path: str) -> bool:
+    def is_indexable(path: str) -> bool:
         return is_tar(path) or ".tfrec" in os.path.basename(path).lower()
 
     for path in map(storage.as_path, paths):
         storage.require_writable(path)
-        below = storage.walk(path) if storage.is_folder(path) else []
-        files = list(filter(has_records, below)) or shards.expand([path])
+        files_below = storage.walk(path) if storage.is_folder(path) else []
+        files = [file for file in files_below if is_indexable(file)]
+        if not files:  # The path is a file or a pattern, or its files have other extensions.
+            files = shards.expand([path])
         TAR.store([file for file in files if is_tar(file)])
         TFRECORD.store([file for file in files if not is_tar(file)])
-        print(f"{path}: indexed {len(files):,} file{'s' * (len(files) > 1)}")
+        print(f"{path}: indexed {format_count(len(files), 'files')}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The `tfext` command, which hands over to the script that its first argument names."""
+"""The `tfext` command, which runs the script that its first argument names."""
 
 import importlib
 import sys
@@ -19,8 +19,9 @@ COMMANDS = {
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in ("-h", "--help", "help"):
-        lines = [f"  {command:<16} {summary}" for command, summary in COMMANDS.items()]
-        print("usage: tfext COMMAND [--help] [flags]\n", *lines, sep="\n")
+        print("usage: tfext COMMAND [--help] [flags]\n")
+        for command, summary in COMMANDS.items():
+            print(f"  {command:<16} {summary}")
     elif name in COMMANDS:
         importlib.import_module(f"tfext.scripts.{name}").COMMAND.run(sys.argv[2:])
     else:

@@ -1,105 +1,140 @@
 """Draws examples with their labels, masks, boxes, keypoints, tracks and training targets."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from tfext.scripts.support.command import Command
-from tfext.scripts.support.dataset import HELP, DatasetFlags
+from tfext.scripts.support.dataset import DATASET_HELP, DatasetFlags
+
+if TYPE_CHECKING:
+    from tfext.engine.fields import Example
+    from tfext.engine.roles import Role
+    from tfext.scripts.support.sheet import Tile
+    from tfext.sources.source import Source
 
 COMMAND = Command(
-    "show", f"{__doc__}{HELP}It may also be a folder of panoptic maps, or videos.\n", "DATASET"
+    "show",
+    f"{__doc__}{DATASET_HELP}It may also be a folder of panoptic maps, or videos.\n",
+    "DATASET",
 )
 _DATASET = DatasetFlags(COMMAND.flags, __name__)
 _OUTPUT = flags.DEFINE_string(
     "output", "sheet.png", "The image to write. A .gif is an animation.", COMMAND.flags
 )
-_COUNT = flags.DEFINE_integer("num_examples", 12, "How many to draw.", 1, 2000, COMMAND.flags)
+_NUM_EXAMPLES = flags.DEFINE_integer(
+    "num_examples", 12, "How many examples to draw.", 1, 2000, COMMAND.flags
+)
 _SHUFFLE = flags.DEFINE_bool("shuffle", False, "Draw random ones, not the first.", COMMAND.flags)
 _SEED = flags.DEFINE_integer(
-    "seed", 0, "For the shuffle and random ops.", flag_values=COMMAND.flags
+    "seed", 0, "The seed of the shuffle and of random ops.", flag_values=COMMAND.flags
 )
-_WIDTH = flags.DEFINE_integer("width", 1200, "Of the image.", 100, 8000, COMMAND.flags)
-_COLUMNS = flags.DEFINE_integer("columns", None, "Tiles in a row.", 1, 100, COMMAND.flags)
-_SEQUENCE = flags.DEFINE_string("sequence", None, "The one sequence_id to draw.", COMMAND.flags)
-_VIDEO_FRAMES = 6
-_CLIP = flags.DEFINE_integer("clip", None, "Draw clips of so many frames.", 1, 100, COMMAND.flags)
+_WIDTH = flags.DEFINE_integer("width", 1200, "The width of the output.", 100, 8000, COMMAND.flags)
+_COLUMNS = flags.DEFINE_integer("columns", None, "How many tiles a row has.", 1, 100, COMMAND.flags)
+_SEQUENCE = flags.DEFINE_string("sequence", None, "Draw only this sequence_id.", COMMAND.flags)
+_CLIP = flags.DEFINE_integer("clip", None, "Draw clips of this many frames.", 1, 100, COMMAND.flags)
 _PREDICTIONS = flags.DEFINE_string(
     "predictions", None, "<sequence>/<frame>.png maps to put beside the truth.", COMMAND.flags
 )
+
+_DEFAULT_CLIP_LENGTH = 6  # For video files.
+_MIXING_BATCH_SIZE = 6  # For ops that combine examples, such as mixup.
+_MAX_TILES_IN_OWN_ROW = 10
 
 
 @COMMAND.main
 def main(dataset: str) -> None:
     from tfext.scripts.support import sheet
 
-    drawn = list(itertools.islice(_drawn(dataset), _COUNT.value))
-    if not drawn:
+    tiles_by_example = list(itertools.islice(_paint_examples(dataset), _NUM_EXAMPLES.value))
+    if not tiles_by_example:
         raise ValueError("There are no examples to draw.")
     if _OUTPUT.value.lower().endswith(".gif"):
-        pictures = sheet.animate(drawn, _WIDTH.value)
+        images = sheet.animate(tiles_by_example, _WIDTH.value)
     else:
-        columns = _COLUMNS.value or (len(drawn[0]) if 1 < len(drawn[0]) <= 10 else None)
-        pictures = [sheet.draw(list(itertools.chain(*drawn)), _WIDTH.value, columns)]
-    sheet.save(pictures, _OUTPUT.value)
-    print(f"Drew {len(drawn)} examples in {_OUTPUT.value}")
+        columns = _COLUMNS.value
+        tiles_per_example = len(tiles_by_example[0])
+        if columns is None and 1 < tiles_per_example <= _MAX_TILES_IN_OWN_ROW:
+            columns = tiles_per_example
+        tiles = list(itertools.chain.from_iterable(tiles_by_example))
+        images = [sheet.draw(tiles, _WIDTH.value, columns)]
+    sheet.save(images, _OUTPUT.value)
+    print(f"Drew {len(tiles_by_example)} examples in {_OUTPUT.value}")
 
 
-def _drawn(dataset: str) -> Iterator[Any]:
-    """Each example's tiles."""
+def _paint_examples(dataset: str) -> Iterator[list[Tile]]:
+    """Returns the tiles of each example."""
     from tfext.scripts.support import predictions
-    from tfext.scripts.support.export import NotesRoles
     from tfext.scripts.support.tiles import Painter
+    from tfext.step import benchmarks, ids
+
+    benchmark_name = _DATASET.hints.parse().benchmark
+    benchmark = benchmarks.Benchmark.of(benchmark_name or benchmarks.KITTI)
+    if predictions.is_map_folder(dataset, benchmark):
+        painter = Painter(panoptic=benchmarks.metadata(benchmarks.with_png_divisor(benchmark)))
+        maps = predictions.PredictedMaps(dataset, benchmark)
+        return map(painter.tiles, maps.as_examples(_SEQUENCE.value))
+
+    source = _open_source(dataset)
+    panoptic = dict(source.facts.panoptic)
+    if benchmark_name:
+        panoptic.update(benchmarks.metadata(benchmark))
+    examples, roles = _load_examples(source)
+    if _PREDICTIONS.value:
+        maps = predictions.PredictedMaps(_PREDICTIONS.value, benchmarks.resolve(benchmark_name))
+        true_divisor = panoptic.get("divisor", benchmark.divisor)
+        examples = (maps.add_prediction(example, true_divisor) for example in examples)
+        panoptic["divisor"] = ids.PNG_INSTANCES
+    painter = Painter(source.class_names, {**source.roles, **roles}, panoptic)
+    return map(painter.tiles, examples)
+
+
+def _open_source(dataset: str) -> Source:
+    from tfext import storage
     from tfext.sources.folder import Folder
     from tfext.sources.frame_folder import FrameFolder
-    from tfext.step import benchmarks, ids
-    from tfext.storage import as_path
 
-    named, wide = _DATASET.hints.given().benchmark, {"divisor": ids.PNG_INSTANCES}
-    benchmark = benchmarks.Benchmark.of(named or benchmarks.KITTI)
-    if predictions.holds_maps(dataset, benchmark):
-        painter = Painter(facts=benchmarks.metadata(benchmark) | wide)
-        return map(painter.tiles, predictions.Maps(dataset, benchmark).alone(_SEQUENCE.value))
-
-    source = _DATASET.open(dataset, _CLIP.value or _VIDEO_FRAMES)
-    if _CLIP.value and isinstance(source, Folder):
-        source = FrameFolder(as_path(dataset))
-    facts = {**source.facts.panoptic, **(benchmarks.metadata(benchmark) if named else {})}
-    noted = NotesRoles()
-    examples = _examples(source, noted)
-    if _PREDICTIONS.value:
-        maps = predictions.Maps(_PREDICTIONS.value, benchmarks.or_unknown(named))
-        divisor, facts = facts.get("divisor", benchmark.divisor), facts | wide
-        examples = (maps.beside(example, divisor) for example in examples)
-    return map(Painter(source.class_names, {**source.roles, **noted.roles}, facts).tiles, examples)
+    source = _DATASET.open(dataset, clip=_CLIP.value or _DEFAULT_CLIP_LENGTH)
+    if _CLIP.value and isinstance(source, Folder):  # With --clip, its images are video frames.
+        return FrameFolder(storage.as_path(dataset))
+    return source
 
 
-def _examples(source: Any, noted: Any) -> Iterator[Any]:
+def _load_examples(source: Source) -> tuple[Iterator[Example], dict[str, Role]]:
+    """Returns the preprocessed examples as NumPy values, and the roles that their fields have."""
     import tfext
     from tfext.engine import plan
     from tfext.engine.op import ClosingOp
+    from tfext.scripts.support.export import NotesRoles
 
     if _SEQUENCE.value is not None:
         source = source[source.column("sequence_id") == _SEQUENCE.value.encode()]
     if _CLIP.value and not isinstance(source, tfext.Videos):
         source = tfext.Clips(source, _CLIP.value, shift=_CLIP.value)
-    # What would end the pipeline only lays out a batch.
-    steps = [
-        s for s in tfext.pipeline(_DATASET.preprocess.value).steps if not isinstance(s, ClosingOp)
-    ]
-    mixes = any(isinstance(step, tfext.ops.BatchOp | tfext.ops.JoiningOp) for step in steps)
-    steps.insert(plan.batch_starts(steps)[1], noted)
+
+    # The ops that close a pipeline only lay out a batch, which is of no use for drawing.
+    all_steps = tfext.pipeline(_DATASET.preprocess.value).steps
+    steps = [step for step in all_steps if not isinstance(step, ClosingOp)]
+    needs_batches = any(isinstance(step, tfext.ops.BatchOp | tfext.ops.JoiningOp) for step in steps)
+    role_recorder = NotesRoles()
+    _, first_batch_op = plan.batch_starts(steps)
+    steps.insert(first_batch_op, role_recorder)
+
     examples = tfext.load(
         source,
         preprocess=steps,
         shuffle=_SHUFFLE.value,
         seed=_SEED.value,
-        num_samples=_COUNT.value,
-        batch_size=min(_COUNT.value, 6) if mixes else None,
+        num_samples=_NUM_EXAMPLES.value,
+        batch_size=min(_NUM_EXAMPLES.value, _MIXING_BATCH_SIZE) if needs_batches else None,
     )
-    return (examples.unbatch() if mixes else examples).as_numpy_iterator()
+    if needs_batches:
+        examples = examples.unbatch()
+    return examples.as_numpy_iterator(), role_recorder.roles
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ _ROOT = flags.DEFINE_string(
 _PREDICTIONS = flags.DEFINE_string(
     "predictions", None, "The predicted maps.", COMMAND.flags, required=True
 )
-_SPLIT = flags.DEFINE_string("split", "test", "The split that they are of.", COMMAND.flags)
+_SPLIT = flags.DEFINE_string("split", "test", "The split that was predicted.", COMMAND.flags)
 _BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", BENCHMARK_HELP, COMMAND.flags)
 _OUTPUT = flags.DEFINE_string("output", "submission.zip", "The archive to write.", COMMAND.flags)
 
@@ -32,23 +32,26 @@ def main() -> None:
     from tfext import storage
     from tfext.step import benchmarks, layout, submission
 
-    benchmark, split = benchmarks.Benchmark.of(_BENCHMARK.value), layout.split_key(_SPLIT.value)
-    root, predictions, output = (
-        storage.as_path(each.value) for each in (_ROOT, _PREDICTIONS, _OUTPUT)
-    )
+    benchmark = benchmarks.Benchmark.of(_BENCHMARK.value)
+    split = layout.canonical_split(_SPLIT.value)
+    root = storage.as_path(_ROOT.value)
+    predictions = storage.as_path(_PREDICTIONS.value)
+    output = storage.as_path(_OUTPUT.value)
     with tempfile.TemporaryDirectory() as scratch:
-        splits = layout.read_frames(root, scratch, benchmark).splits
+        splits = layout.require_frames(root, scratch, benchmark).splits
         if split not in splits:
             raise ValueError(
                 f"{root}: it has no split {split!r}; its splits are: {', '.join(splits)}."
             )
-        submission.pack(frames := splits[split], predictions, benchmark, output, print)
-    official = (
-        benchmark.official_frames.get(split) if isinstance(benchmark, benchmarks.Official) else None
-    )
-    if official not in (None, len(frames)):
-        warnings.warn(f"the official {split} split has {official:,} frames.", stacklevel=1)
-    print(f"{output}: {len(frames):,} frames of {len({f.sequence for f in frames}):,} sequences")
+        frames = splits[split]
+        submission.pack(frames, predictions, benchmark, output, report=print)
+
+    if isinstance(benchmark, benchmarks.Official):
+        expected = benchmark.official_frames.get(split)
+        if expected is not None and expected != len(frames):
+            warnings.warn(f"the official {split} split has {expected:,} frames.", stacklevel=1)
+    sequences = {frame.sequence for frame in frames}
+    print(f"{output}: {len(frames):,} frames of {len(sequences):,} sequences")
 
 
 if __name__ == "__main__":

@@ -1,20 +1,24 @@
-"""What a set of panoptic videos is labelled with: KITTI-STEP's, MOTChallenge-STEP's or yours."""
+"""Describes how a set of panoptic videos is labelled: KITTI-STEP, MOTChallenge-STEP or your own."""
 
 import dataclasses
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.ops.geometry import sides
+from tfext.ops.geometry import Size, sides
 from tfext.ops.panoptic import DIVISOR, VOID_CLASS
-from tfext.step import ids
+from tfext.step.ids import PNG_CLASSES, PNG_INSTANCES, split_ids
 
-# Cityscapes' classes and colours, which both benchmarks take theirs from.
+# With this divisor, the ids of all 256 classes still fit in an int32.
+_MAX_DIVISOR = 2**23
+
+# Cityscapes' classes and colours. Both official benchmarks take their classes from these.
 COLOURS = {
     "road": (128, 64, 128),
     "sidewalk": (244, 35, 232),
@@ -40,47 +44,59 @@ COLOURS = {
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
-    """Classes, and how ids are made of them: class x `divisor` + instance.
+    """The classes of a STEP dataset, and how its ids are formed: class x `divisor` + instance.
+
+    The readers, pipelines, tracker and metrics all take a benchmark, so that they agree.
+
+        yard = Benchmark("yard", ["ground", "sky", "robot"], things=["robot"], crop_size=(257, 513))
+        kitti = Benchmark.of("kitti_step")
 
     Attributes:
-      things: The classes whose instances are tracked, by number or name.
-      crop_size: The (height, width) of the recipes' outputs.
+      name: A name for the dataset.
+      class_names: The names of classes 0, 1, 2 and so on. There can be up to 256.
+      things: The classes whose instances are tracked. Give numbers or names; it holds numbers.
+      crop_size: The (height, width) that `train_pipeline` and `eval_pipeline` output by default.
       void_label: The class of unlabelled pixels.
+      divisor: What the class is multiplied by in an id. Labelled instances must be below it.
     """
 
     name: str
     class_names: Sequence[str]
-    things: Sequence[Any]
-    crop_size: Any
+    things: Sequence[Any]  # Numbers or names when given, and only numbers afterwards.
+    crop_size: Size
     void_label: int = VOID_CLASS
     divisor: int = DIVISOR
 
     def __post_init__(self) -> None:
         arguments.text("name", self.name)
-        arguments.integer("void_label", self.void_label, 0, 255)
-        arguments.integer("divisor", self.divisor, 2, 2**23)
-        if isinstance(self.class_names, str) or not 1 <= len(self.class_names) <= 256:
-            shown = arguments.short_repr(self.class_names)
-            raise ValueError(f"class_names must be a list of 1 to 256 names, not {shown}.")
+        arguments.integer("void_label", self.void_label, 0, PNG_CLASSES - 1)
+        arguments.integer("divisor", self.divisor, 2, _MAX_DIVISOR)
+        if isinstance(self.class_names, str) or not 1 <= len(self.class_names) <= PNG_CLASSES:
+            raise ValueError(
+                f"class_names must be a list of 1 to {PNG_CLASSES} names, not "
+                f"{arguments.short_repr(self.class_names)}."
+            )
         names = tuple(arguments.text("each of class_names", name) for name in self.class_names)
-
-        def number(thing: Any) -> int:
-            if isinstance(thing, str):
-                return names.index(arguments.one_of("each of things", thing, names))
-            return arguments.integer("each of things", thing, 0, len(names) - 1)
-
-        size = tuple(self.crop_size) if isinstance(self.crop_size, list) else self.crop_size
-        things = tuple(map(number, self.things))
+        things = tuple(_class_number(thing, names) for thing in self.things)
         if self.void_label in things:
             raise ValueError(f"void_label is {self.void_label}, which is one of the things.")
-        vars(self).update(class_names=names, things=things, crop_size=sides("crop_size", size))
+        size = tuple(self.crop_size) if isinstance(self.crop_size, list) else self.crop_size
+
+        # Tuples keep the benchmark hashable, even when its values were lists in a JSON file.
+        object.__setattr__(self, "class_names", names)
+        object.__setattr__(self, "things", things)
+        object.__setattr__(self, "crop_size", sides("crop_size", size))
 
     @staticmethod
-    def of(benchmark: Any) -> "Benchmark":
-        """From "kitti_step", "motchallenge_step", or a JSON file of this class's arguments."""
+    def of(benchmark: "BenchmarkLike") -> "Benchmark":
+        """Returns "kitti_step" or "motchallenge_step" by name, or reads a benchmark from a file.
+
+        The file holds a JSON object of this class's arguments. A `Benchmark` is returned as it is.
+        """
         if isinstance(benchmark, Benchmark):
             return benchmark
-        if not isinstance(benchmark, os.PathLike) and not str(benchmark).lower().endswith(".json"):
+        is_file = isinstance(benchmark, os.PathLike) or str(benchmark).lower().endswith(".json")
+        if not is_file:
             return OFFICIAL[arguments.one_of("a benchmark's name", benchmark, OFFICIAL)]
         path = arguments.path("benchmark", benchmark)
         text = storage.read_text(path)
@@ -90,25 +106,56 @@ class Benchmark:
             keys = ", ".join(field.name for field in dataclasses.fields(Benchmark))
             raise ValueError(f"{path}: not a JSON object of {keys}. {error}") from None
 
-    def split(self, panoptic: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The class and the instance of each id, also of a tracker's long ones."""
-        return ids.split(panoptic, self.divisor)
+    def split(self, panoptic: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the class and the instance of each id, including a tracker's long ids."""
+        return split_ids(panoptic, self.divisor)
 
     @property
     def void_id(self) -> int:
+        """The id of unlabelled pixels."""
         return self.void_label * self.divisor
+
+
+# A benchmark, the name of an official one, or the path of a JSON file.
+BenchmarkLike = Benchmark | str | os.PathLike[str]
+
+
+def _class_number(thing: object, class_names: Sequence[str]) -> int:
+    if isinstance(thing, str):
+        return class_names.index(arguments.one_of("each of things", thing, class_names))
+    return arguments.integer("each of things", thing, 0, len(class_names) - 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Official(Benchmark):
+    """A published benchmark, with what a builder needs to download and recognise its files.
+
+    Attributes:
+      homepage: The benchmark's web page.
+      official_frames: The number of frames in each split.
+      archive_names: The prefixes of its archives' file names.
+      images_url: Where to download the frames, or None if that needs registration.
+      maps_url: Where to download the panoptic maps.
+    """
+
     homepage: str
     official_frames: Mapping[str, int] = dataclasses.field(hash=False)
-    archive_names: tuple[str, ...]  # How the names of its downloads start.
-    images_url: str | None  # None where it takes registration.
+    archive_names: tuple[str, ...]
+    images_url: str | None
     maps_url: str
 
 
-def metadata(benchmark: Benchmark) -> dict[str, Any]:
+class PanopticMetadata(TypedDict):
+    """What is stored with a dataset, so that a reader can interpret its ids."""
+
+    class_names: list[str]
+    things: list[int]
+    void_label: int
+    divisor: int
+
+
+def metadata(benchmark: Benchmark) -> PanopticMetadata:
+    """Returns the benchmark's classes and id format as JSON values."""
     return {
         "class_names": list(benchmark.class_names),
         "things": list(benchmark.things),
@@ -140,14 +187,22 @@ MOTCHALLENGE = Official(
     maps_url="https://motchallenge.net/data/motchallenge-step.tar.gz",
 )
 OFFICIAL = {benchmark.name: benchmark for benchmark in (KITTI, MOTCHALLENGE)}
-# Where none is named, any class will do. Class 0 is stuff nearly everywhere.
-UNKNOWN = Benchmark("any", [f"class {n}" for n in range(VOID_CLASS)], range(1, VOID_CLASS), 1)
+
+# The default when the user names no benchmark. It accepts every class, and takes all but class 0
+# for things, since class 0 is stuff in nearly every dataset.
+UNKNOWN = Benchmark(
+    name="any",
+    class_names=[f"class {number}" for number in range(VOID_CLASS)],
+    things=range(1, VOID_CLASS),
+    crop_size=1,
+)
 
 
-def widened(benchmark: Benchmark) -> Benchmark:
-    """With a divisor that holds any instance which a PNG can."""
-    return dataclasses.replace(benchmark, divisor=ids.PNG_INSTANCES)
+def with_png_divisor(benchmark: Benchmark) -> Benchmark:
+    """Returns a copy whose divisor is large enough for every instance that a PNG can hold."""
+    return dataclasses.replace(benchmark, divisor=PNG_INSTANCES)
 
 
-def or_unknown(benchmark: Any) -> Benchmark:
+def resolve(benchmark: BenchmarkLike | None) -> Benchmark:
+    """Returns the benchmark that an optional argument names, or `UNKNOWN` for None."""
     return UNKNOWN if benchmark is None else Benchmark.of(benchmark)

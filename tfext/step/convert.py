@@ -7,7 +7,6 @@ import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import tqdm
@@ -19,12 +18,12 @@ from tfext.sources import shards
 from tfext.sources.tfrecord import deeplab2 as keys
 from tfext.sources.tfrecord import writing
 from tfext.step import benchmarks, layout, maps
-from tfext.step.benchmarks import Benchmark
+from tfext.step.benchmarks import Benchmark, BenchmarkLike
 from tfext.step.layout import Frame
 
-_MAX_FILES = 10
+_MAX_SHARDS = 10  # As in DeepLab2.
 
-Features = dict[str, keys.Value]
+_Features = dict[str, keys.Value]
 
 
 def convert_dataset(
@@ -34,23 +33,27 @@ def convert_dataset(
     use_two_frames: bool = False,
     *,
     validation: str | None = None,
-    benchmark: Any = None,
+    benchmark: BenchmarkLike | None = None,
 ) -> list[str]:
-    """Writes one split as DeepLab2 does, and returns the files' paths. An absent split has none.
+    """Writes one split as TFRecord files, with DeepLab2's file names, record order and features.
 
     Args:
       step_root: A STEP tree, or a folder with the official archives, packed or unpacked.
       dataset_split: "train", "val" or "test".
-      output_dir: The split's files there are replaced, once all the new ones are written.
-      use_two_frames: Whether each record also holds the frame before.
-      validation: For MOTChallenge, which has no val split, how to make one: "deeplab2" holds out
+      output_dir: Where to write. Earlier files of the split are replaced only once all the new
+        ones are complete.
+      use_two_frames: Whether each record also holds the previous frame.
+      validation: How to make a val split for MOTChallenge, which has none: "deeplab2" holds out
         the sequence 0002, and "halves" the second half of each sequence.
-      benchmark: Whose classes and divisor the maps have. By default any classes, and 1000.
+      benchmark: The classes and divisor of the maps. By default every class is accepted, and the
+        divisor is 1000.
+
+    Returns:
+      The paths of the files. The list is empty if the data has no such split.
     """
     split = arguments.text("dataset_split", dataset_split)
-    return convert_splits(step_root, [split], output_dir, use_two_frames, validation, benchmark)[
-        split
-    ]
+    paths = convert_splits(step_root, [split], output_dir, use_two_frames, validation, benchmark)
+    return paths[split]
 
 
 def convert_splits(
@@ -59,86 +62,94 @@ def convert_splits(
     output_dir: str | os.PathLike[str],
     two_frames: bool,
     validation: str | None,
-    benchmark: Any,
+    benchmark: BenchmarkLike | None,
 ) -> dict[str, list[str]]:
-    root, output = (
-        arguments.path("step_root", step_root),
-        arguments.path("output_dir", output_dir),
-    )
+    """Does `convert_dataset` for several splits, and scans the archives only once."""
+    root = arguments.path("step_root", step_root)
+    folder = arguments.path("output_dir", output_dir)
     arguments.boolean("use_two_frames", two_frames)
-    known = benchmarks.or_unknown(benchmark)
+    benchmark = benchmarks.resolve(benchmark)
     with tempfile.TemporaryDirectory() as scratch:
-        tree = layout.read_frames(root, scratch)
+        index = layout.require_frames(root, scratch)
         if validation is not None:
-            tree.hold_out(validation)
-        for map in tree.maps_without_frame:
-            if layout.split_key(map.parts[-3]) in {layout.split_key(split) for split in splits}:
-                raise ValueError(layout.missing_frame(map))
-        frames = {split: tree.splits.get(layout.split_key(split), []) for split in splits}
-        return {split: _write(frames[split], split, output, two_frames, known) for split in splits}
+            index.hold_out(validation)
+        index.require_frame_for_each_map(splits)
+        paths = {}
+        for split in splits:
+            frames = index.splits.get(layout.canonical_split(split), [])
+            paths[split] = _write_split(frames, split, folder, two_frames, benchmark)
+        return paths
 
 
-def _write(
+def _write_split(
     frames: list[Frame], split: str, folder: str, two_frames: bool, benchmark: Benchmark
 ) -> list[str]:
     if not frames:
         return []
-    if two_frames and "train" not in split:  # A tracker is evaluated sequence by sequence.
-        counts = [len(list(group)) for _, group in itertools.groupby(frames, lambda f: f.sequence)]
-    else:
-        each = math.ceil(len(frames) / _MAX_FILES)
-        counts = [min(each, len(frames) - start) for start in range(0, len(frames), each)]
-    paths = [os.path.join(folder, shards.name(split, i, len(counts))) for i in range(len(counts))]
+    # A tracker is evaluated sequence by sequence, so there each sequence gets its own file.
+    sizes = _shard_sizes(frames, by_sequence=two_frames and "train" not in split)
+    paths = [os.path.join(folder, shards.name(split, i, len(sizes))) for i in range(len(sizes))]
 
-    records = iter(
-        tqdm.tqdm(
-            _records(frames, two_frames, benchmark), split, len(frames), unit=" frames", delay=1
-        )
-    )
-    writing.write_shards(paths, (itertools.islice(records, count) for count in counts))
-    writing.remove_stale_shards(folder, split, len(counts))
+    serialized = _serialize_frames(frames, two_frames, benchmark)
+    records = iter(tqdm.tqdm(serialized, desc=split, total=len(frames), unit=" frames", delay=1))
+    writing.write_shards(paths, (itertools.islice(records, size) for size in sizes))
+    writing.remove_stale_shards(folder, split, len(sizes))
     return paths
 
 
-def _records(frames: list[Frame], two_frames: bool, benchmark: Benchmark) -> Iterator[bytes]:
-    """Each file is read once: a frame's part in the next record is kept from its own."""
-    as_previous: Features = {}
-    for (frame, before), (own, for_next) in zip(
-        layout.with_previous(frames),
-        storage.map_in_order(functools.partial(_features, benchmark), frames),
-    ):
+def _shard_sizes(frames: list[Frame], by_sequence: bool) -> list[int]:
+    """Returns the number of records in each file."""
+    if by_sequence:
+        sequences = itertools.groupby(frames, key=lambda frame: frame.sequence)
+        return [len(list(sequence)) for _, sequence in sequences]
+    size = math.ceil(len(frames) / _MAX_SHARDS)
+    return [min(size, len(frames) - start) for start in range(0, len(frames), size)]
+
+
+def _serialize_frames(
+    frames: list[Frame], two_frames: bool, benchmark: Benchmark
+) -> Iterator[bytes]:
+    """Yields each frame's record. Every file is read once, even if it goes into two records."""
+    pairs = layout.with_previous(frames)
+    all_features = storage.map_in_order(functools.partial(_read_features, benchmark), frames)
+    last_as_previous: _Features = {}
+    for (frame, previous), (features, as_previous) in zip(pairs, all_features):
         if two_frames:
-            own |= for_next if before is frame else as_previous
-        as_previous = for_next
-        yield keys.serialize(own)
+            features |= as_previous if previous is frame else last_as_previous
+        last_as_previous = as_previous
+        yield keys.serialize(features)
 
 
-def _features(benchmark: Benchmark, frame: Frame) -> tuple[Features, Features]:
-    """A frame's features as the current frame, and as the previous one."""
-    picture, ids = maps.read_frame(frame, benchmark)
+def _read_features(benchmark: Benchmark, frame: Frame) -> tuple[_Features, _Features]:
+    """Returns a frame's features as a record's current frame, and as a record's previous frame."""
+    image, ids = maps.read_frame(frame, benchmark)
     name = frame.image.parts[-1]
     extension = name.rpartition(".")[2].lower()
-    own: Features = {
-        keys.IMAGE: picture.data if picture.mode == "RGB" else _as_rgb(frame, picture, extension),
+    is_rgb = image.mode == "RGB"
+    features: _Features = {
+        keys.IMAGE: image.data if is_rgb else _reencode_as_rgb(frame, image.data, extension),
         keys.FILENAME: os.fsencode(name),
         keys.FORMAT: extension.encode(),
-        keys.HEIGHT: picture.size[0],
-        keys.WIDTH: picture.size[1],
+        keys.HEIGHT: image.size[0],
+        keys.WIDTH: image.size[1],
         keys.CHANNELS: 3,
         keys.SEQUENCE: os.fsencode(frame.sequence),
         keys.FRAME: frame.id.encode(),
     }
     if benchmark.void_id != benchmarks.UNKNOWN.void_id:
-        own[keys.VOID_ID] = benchmark.void_id
-    as_previous: Features = {keys.PREV_IMAGE: picture.data}  # DeepLab2 leaves this one as it is.
+        features[keys.VOID_ID] = benchmark.void_id
+    # DeepLab2 does not convert the previous frame to RGB.
+    as_previous: _Features = {keys.PREV_IMAGE: image.data}
     if ids is not None:
-        own[keys.MAP] = as_previous[keys.PREV_MAP] = ids.astype("<i4", copy=False).data.cast("B")
-        own[keys.MAP_FORMAT] = b"raw"
-    return own, as_previous
+        map_bytes = ids.astype("<i4", copy=False).data.cast("B")
+        features[keys.MAP] = map_bytes
+        features[keys.MAP_FORMAT] = b"raw"
+        as_previous[keys.PREV_MAP] = map_bytes
+    return features, as_previous
 
 
-def _as_rgb(frame: Frame, picture: image_files.Undecoded, extension: str) -> bytes:
-    with image_files.opened(frame.image, picture.data) as stored:
+def _reencode_as_rgb(frame: Frame, data: bytes, extension: str) -> bytes:
+    with image_files.opened(frame.image, data) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -1,19 +1,17 @@
 """DeepLab2's preprocessing for the STEP benchmarks, as pipelines of ordinary ops."""
 
-from typing import Any
-
 from tfext import ops
 from tfext.engine.pipeline import Pipeline, pipeline
-from tfext.engine.roles import Mask
+from tfext.engine.roles import Mask, Role
 from tfext.ops.geometry import Size
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC, VOID
-from tfext.step.benchmarks import Benchmark
+from tfext.step.benchmarks import Benchmark, BenchmarkLike
 
-_PAD_VALUE = 127.5
+_PAD_VALUE = 127.5  # Mid-grey, as in DeepLab2.
 
 
 def train_pipeline(
-    name: str | Benchmark,
+    name: BenchmarkLike,
     two_frames: bool = False,
     *,
     crop_size: Size | None = None,
@@ -26,10 +24,23 @@ def train_pipeline(
     native: bool = True,
     noise: bool = True,
 ) -> Pipeline:
-    """Scales, pads, crops and flips at random, and adds the targets.
+    """Returns DeepLab2's training pipeline: a random scale, pad, crop and flip, then the targets.
 
-    `image` is float32 from 0 to 255. With two frames it has 7 channels: this frame, the previous
-    one, and the previous one's centres.
+    The output `image` is float32 from 0 to 255. Print the pipeline to get a spec that you can edit.
+
+    Args:
+      name: A `Benchmark`, its name or its JSON file.
+      two_frames: Whether `image` has 7 channels: this frame, the previous frame, and the heatmap of
+        the previous frame's centres.
+      crop_size: The output's (height, width). The default is the benchmark's.
+      min_scale: The smallest factor to scale by.
+      max_scale: The largest factor to scale by.
+      scale_step: The spacing of the factors between those two.
+      sigma: The standard deviation of the Gaussian at each centre, in pixels.
+      small_area: An instance with fewer pixels than this is small.
+      small_weight: The semantic loss weight of small instances.
+      native: Whether to use tfext's C kernels, or only stock TensorFlow ops.
+      noise: Whether to move the previous frame's centres at random, and add false ones.
     """
     benchmark = Benchmark.of(name)
     size = benchmark.crop_size if crop_size is None else crop_size
@@ -39,15 +50,15 @@ def train_pipeline(
         ops.PadTo(size, _PAD_VALUE, where="random"),
         ops.RandomCrop(size),
         ops.FlipLr(),
-        _targets(benchmark, sigma, small_area, small_weight, noise),
+        _targets_op(benchmark, sigma, small_area, small_weight, noise),
     ]
     if two_frames:
         steps.append(ops.Concat(("image", "prev_image", "prev_center")))
-    return pipeline(steps, native=native, roles=_roles(benchmark, two_frames))
+    return pipeline(steps, native=native, roles=_map_roles(benchmark, two_frames))
 
 
 def eval_pipeline(
-    name: str | Benchmark,
+    name: BenchmarkLike,
     two_frames: bool = False,
     *,
     crop_size: Size | None = None,
@@ -57,35 +68,46 @@ def eval_pipeline(
     native: bool = True,
     noise: bool = True,
 ) -> Pipeline:
-    """Pads at the bottom and right, and adds the targets.
+    """Returns DeepLab2's evaluation pipeline: padding at the bottom and right, then the targets.
 
-    `panoptic_raw` is the untouched map and `size_raw` its size; in a batch it is padded to
-    the largest. With two frames `image` has 6 channels, and `noise=False` keeps the previous
-    centres where they are.
+    A frame that is larger than `crop_size` is an error. The output also has `panoptic_raw`, the
+    unpadded map, and `size_raw`, its size. In a batch, those maps are padded to the largest.
+
+    The arguments are those of `train_pipeline`, except that with `two_frames` the `image` has 6
+    channels: this frame and the previous one.
     """
     benchmark = Benchmark.of(name)
+    size = benchmark.crop_size if crop_size is None else crop_size
     steps = [
         ops.Decode(),
         ops.Copy("panoptic", "panoptic_raw"),
         ops.PadBatch("panoptic_raw", benchmark.void_id),
         ops.SizeOf("panoptic", "size_raw"),
-        ops.PadTo(benchmark.crop_size if crop_size is None else crop_size, _PAD_VALUE, exact=True),
-        _targets(benchmark, sigma, small_area, small_weight, noise),
+        ops.PadTo(size, _PAD_VALUE, exact=True),
+        _targets_op(benchmark, sigma, small_area, small_weight, noise),
     ]
     if two_frames:
         steps.append(ops.Concat(("image", "prev_image")))
-    return pipeline(steps, native=native, roles=_roles(benchmark, two_frames))
+    return pipeline(steps, native=native, roles=_map_roles(benchmark, two_frames))
 
 
-def _targets(
+def _targets_op(
     benchmark: Benchmark, sigma: float, small_area: int, small_weight: float, noise: bool
 ) -> ops.Op:
-    ids = benchmark.void_label, benchmark.divisor
     return ops.PanopticTargets(
-        tuple(benchmark.things), sigma, small_area, small_weight, *ids, noise
+        things=tuple(benchmark.things),
+        sigma=sigma,
+        small_area=small_area,
+        small_weight=small_weight,
+        void_label=benchmark.void_label,
+        divisor=benchmark.divisor,
+        noise=noise,
     )
 
 
-def _roles(benchmark: Benchmark, two_frames: bool) -> dict[str, Any]:
-    keys = [PANOPTIC, *[PREV_PANOPTIC] * two_frames] if benchmark.void_id != VOID else []
+def _map_roles(benchmark: Benchmark, two_frames: bool) -> dict[str, Role]:
+    """Returns roles that pad the maps with the benchmark's void id, if that is not the default."""
+    if benchmark.void_id == VOID:
+        return {}
+    keys = [PANOPTIC, PREV_PANOPTIC] if two_frames else [PANOPTIC]
     return {key: Mask(benchmark.void_id) for key in keys}

@@ -1,30 +1,72 @@
-"""Segmentation and Tracking Quality (Weber et al., 2021)."""
+"""Segmentation and Tracking Quality (Weber et al., 2021), as DeepLab2 computes it."""
 
 import collections
 import math
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import NamedTuple, Self, TypedDict
 
-from tfext.step.metric import Metric, Overlaps, mean, totals
+from tfext.step.metric import Metric, Overlaps, mean, segment_sizes
+
+
+class STQResult(TypedDict):
+    """The scores that `STQ.result` returns."""
+
+    STQ: float
+    AQ: float
+    IoU: float
+    STQ_per_seq: list[float]
+    AQ_per_seq: list[float]
+    IoU_per_seq: list[float]
+    ID_per_seq: list[Hashable]
+    Length_per_seq: list[int]
+    IoU_per_class: dict[int, float]
+
+
+class _Scores(NamedTuple):
+    stq: float
+    aq: float
+    iou: float
 
 
 class STQ(Metric):
-    """The geometric mean of association quality (AQ) and mean IoU. It can be pickled."""
+    """Segmentation and Tracking Quality, the metric of the STEP benchmarks.
+
+    It is the geometric mean of the association quality (AQ), which scores how well predicted tracks
+    follow the true ones, and the mean IoU of the classes. The metric can be pickled.
+
+        stq = STQ.of("kitti_step")
+        stq.update_state(true_ids, predicted_ids, sequence_id="0002")
+        print(stq.result()["STQ"])
+
+    Args:
+      num_classes: The number of classes, which are numbered from 0.
+      things: The classes that have instances.
+      ignore_label: The class of unlabelled (void) pixels.
+      divisor: Ids are class x `divisor` + instance.
+    """
 
     def reset_state(self) -> None:
+        """Forgets all frames."""
+        # By sequence: the overlaps summed over its frames, and the number of frames.
         self._overlaps: dict[Hashable, Overlaps] = collections.defaultdict(collections.Counter)
         self._lengths: collections.Counter[Hashable] = collections.Counter()
 
-    def result(self) -> dict[str, Any]:
-        """`STQ`, `AQ` and `IoU`; as lists `STQ_per_seq`, `AQ_per_seq`, `IoU_per_seq`, `ID_per_seq`
-        and `Length_per_seq`; and `IoU_per_class`, a dict of the classes that occur.
+    def result(self) -> STQResult:
+        """Returns a dict with `STQ`, `AQ` and `IoU` over all frames.
+
+        The lists `STQ_per_seq`, `AQ_per_seq`, `IoU_per_seq`, `ID_per_seq` and `Length_per_seq` have
+        an item for each sequence. `IoU_per_class` is a dict of the classes that occur.
         """
         sequences = list(self._overlaps.values())
-        each = [self._scores([overlaps]) for overlaps in sequences]
-        total = self._scores(sequences)
+        per_sequence = [self._score([overlaps]) for overlaps in sequences]
+        total = self._score(sequences)
         return {
-            **total,
-            **{f"{name}_per_seq": [scores[name] for scores in each] for name in total},
+            "STQ": total.stq,
+            "AQ": total.aq,
+            "IoU": total.iou,
+            "STQ_per_seq": [scores.stq for scores in per_sequence],
+            "AQ_per_seq": [scores.aq for scores in per_sequence],
+            "IoU_per_seq": [scores.iou for scores in per_sequence],
             "ID_per_seq": list(self._overlaps),
             "Length_per_seq": [self._lengths[sequence] for sequence in self._overlaps],
             "IoU_per_class": self._class_ious(sequences),
@@ -39,36 +81,50 @@ class STQ(Metric):
         for sequence, overlaps in other._overlaps.items():
             self._overlaps[sequence].update(overlaps)
 
-    def _scores(self, sequences: list[Overlaps]) -> dict[str, float]:
+    def _score(self, sequences: list[Overlaps]) -> _Scores:
         aq = mean([score for overlaps in sequences for score in self._track_scores(overlaps)])
         iou = mean(self._class_ious(sequences).values())
-        return {"STQ": math.sqrt(aq * iou), "AQ": aq, "IoU": iou}
+        return _Scores(math.sqrt(aq * iou), aq, iou)
 
     def _track_scores(self, overlaps: Overlaps) -> list[float]:
-        classes = self._classes(overlaps)
+        """Returns the association quality of each true track of one sequence.
+
+        That is the sum of intersection x IoU over all predicted tracks, divided by the true track's
+        size. Pixels of a true crowd count for neither side.
+        """
+        class_by_id = self._class_by_id(overlaps)
 
         def is_thing(id: int) -> bool:
-            return classes[id] in self._things
+            return class_by_id[id] in self._things
 
         def is_crowd(id: int) -> bool:
-            return is_thing(id) and id == classes[id] * self._divisor
+            return is_thing(id) and id == class_by_id[id] * self._divisor
 
-        counted = {pair: pixels for pair, pixels in overlaps.items() if not is_crowd(pair[0])}
-        true_sizes, predicted_sizes = totals(counted)
+        without_crowds = {
+            (true_id, predicted_id): pixels
+            for (true_id, predicted_id), pixels in overlaps.items()
+            if not is_crowd(true_id)
+        }
+        true_sizes, predicted_sizes = segment_sizes(without_crowds)
         terms: dict[int, list[float]] = {id: [] for id in true_sizes if is_thing(id)}
-        for (true, predicted), shared in counted.items():
-            if is_thing(true) and is_thing(predicted):
-                union = true_sizes[true] + predicted_sizes[predicted] - shared
-                terms[true].append(shared * shared / union)
+        for (true_id, predicted_id), intersection in without_crowds.items():
+            if is_thing(true_id) and is_thing(predicted_id):
+                union = true_sizes[true_id] + predicted_sizes[predicted_id] - intersection
+                terms[true_id].append(intersection * intersection / union)
         return [math.fsum(terms[id]) / true_sizes[id] for id in terms]
 
     def _class_ious(self, sequences: list[Overlaps]) -> dict[int, float]:
-        confusion: Overlaps = collections.Counter()
+        """Returns the IoU of each class that occurs, over the pixels whose truth is not void."""
+        confusion = Overlaps()
         for overlaps in sequences:
-            classes = self._classes(overlaps)
-            for (true, predicted), pixels in overlaps.items():
-                if classes[true] != self._void:
-                    confusion[classes[true], classes[predicted]] += pixels
-        true_sizes, predicted_sizes = totals(confusion)
-        sizes = true_sizes + predicted_sizes
-        return {c: confusion[c, c] / (size - confusion[c, c]) for c, size in sorted(sizes.items())}
+            class_by_id = self._class_by_id(overlaps)
+            for (true_id, predicted_id), pixels in overlaps.items():
+                if class_by_id[true_id] != self._void:
+                    confusion[class_by_id[true_id], class_by_id[predicted_id]] += pixels
+
+        true_sizes, predicted_sizes = segment_sizes(confusion)
+        ious = {}
+        for label, both_sizes in sorted((true_sizes + predicted_sizes).items()):
+            intersection = confusion[label, label]
+            ious[label] = intersection / (both_sizes - intersection)
+        return ious

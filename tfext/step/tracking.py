@@ -1,57 +1,95 @@
-"""Gives each instance the id that it had in earlier frames."""
+"""Links instances across the frames of a video, so that each object keeps one id."""
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Self, TypedDict, Unpack
 
 import numpy as np
 import scipy.optimize
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfext.common import arguments
 from tfext.ops.panoptic import DIVISOR, heatmap
-from tfext.step.benchmarks import Benchmark
-from tfext.step.ids import PNG_INSTANCES, joined, split
-from tfext.step.metric import as_ids, plain
+from tfext.step.benchmarks import Benchmark, BenchmarkLike
+from tfext.step.ids import PNG_INSTANCES, join_ids, split_ids
+from tfext.step.metric import as_ids, sequence_key
+
+# For how many frames DeepLab2's two trackers keep a track that is missing.
+_MOTION_PATIENCE = 5
+_OVERLAP_PATIENCE = 10
 
 
 @dataclasses.dataclass(eq=False)
 class _Instance:
+    """One object in one frame. A track is represented by its most recent instance.
+
+    Attributes:
+      id: Its panoptic id.
+      label: Its class.
+      pixels: The indices of its pixels in the flattened frame.
+      width: The width of the frame.
+      missed: For a track, the number of frames since it was last seen.
+    """
+
     id: int
-    label: int  # Its class.
-    pixels: np.ndarray  # Places in the flattened frame.
-    width: int  # Of that frame.
-    missed: int = 0  # As a track: in how many frames since.
+    label: int
+    pixels: np.ndarray
+    width: int
+    missed: int = 0
 
     @functools.cached_property
-    def places(self) -> np.ndarray:
+    def coordinates(self) -> np.ndarray:
+        """The y and x of its pixels, as two rows."""
         return np.stack(np.divmod(self.pixels, self.width))
 
     @functools.cached_property
     def centre(self) -> np.ndarray:
-        return np.array(np.round(self.places.mean(axis=1)), np.int32)
+        """The rounded mean (y, x) of its pixels."""
+        return np.array(np.round(self.coordinates.mean(axis=1)), np.int32)
 
     @functools.cached_property
     def box_area(self) -> int:
-        return int(np.ptp(self.places, axis=1).prod())
+        """The area of the box between its outermost pixel centres."""
+        return int(np.ptp(self.coordinates, axis=1).prod())
 
 
-Match = tuple[_Instance, _Instance | None]  # An instance, and the track that it goes on.
+class _TrackMatch(NamedTuple):
+    """An instance, and the track that it continues, or None if it starts a new one."""
+
+    instance: _Instance
+    track: _Instance | None
+
+
+class _TrackerOptions(TypedDict, total=False):
+    min_iou: float
+    patience: int | None
+    sigma: float
+    nearest_first: bool
 
 
 class Tracker:
-    """Follows things through a sequence: by motion as Motion-DeepLab does, or else by overlap.
+    """Gives each object the same id in all frames of a video.
+
+    If `update` is given motion, it matches instances to tracks as Motion-DeepLab does. Otherwise it
+    matches them by overlap. Tracks are numbered from 1 in each sequence.
+
+        tracker = Tracker.of("kitti_step")
+        for sequence_id, ids, motion in predictions:
+            tracker.follow(sequence_id)
+            tracked_ids = tracker.update(ids, motion)
 
     Args:
       things: The classes to track. Crowds and other classes are left as they are.
-      min_iou: An overlap must be above this.
-      divisor: Ids are class x `divisor` + instance.
-      patience: In how many frames a track may be missing. By default DeepLab2's: 5 by motion, and
-        10 by overlap.
-      sigma: Of the Gaussians in `prev_center`.
-      nearest_first: By motion, the instance that is nearest to a track chooses first. False lets
-        them choose from the top down, and gives DeepLab2's ids.
+      min_iou: The IoU that a match by overlap must exceed.
+      divisor: Ids are class x `divisor` + instance. A track number that reaches it is an error;
+        `Tracker.of` allows more.
+      patience: For how many frames a track may be missing. The default is DeepLab2's: 5 by motion,
+        and 10 by overlap.
+      sigma: The standard deviation of the Gaussians in `prev_center`.
+      nearest_first: When matching by motion, whether the instance that is nearest to a track
+        chooses first. If False they choose from the top of the frame down, as in DeepLab2.
     """
 
     def __init__(
@@ -64,89 +102,93 @@ class Tracker:
         sigma: float = 8,
         nearest_first: bool = True,
     ) -> None:
-        self._things = [arguments.integer("each of things", t, 0) for t in dict.fromkeys(things)]
+        self._things = [
+            arguments.integer("each of things", thing, 0) for thing in dict.fromkeys(things)
+        ]
         self._min_iou = arguments.number("min_iou", min_iou, 0, 1)
         self._divisor = arguments.integer("divisor", divisor, 2, 2**30)
-        self._patience = (
-            patience if patience is None else arguments.integer("patience", patience, 0)
-        )
+        self._patience = None if patience is None else arguments.integer("patience", patience, 0)
         self._sigma = arguments.number("sigma", sigma, 0.1, 256)
         self._nearest_first = arguments.boolean("nearest_first", nearest_first)
         self._sequence: Hashable = None
-        self._id_limit = self._divisor
-        self._size: tuple[int, ...] = (1, 1)
+        self._id_limit = self._divisor  # Track numbers must stay below this.
+        self._size: tuple[int, ...] = (1, 1)  # The (height, width) of the last frame.
         self.reset()
 
     @classmethod
-    def of(cls, benchmark: Any, **options: Any) -> Self:
-        """For a `Benchmark`, its name or its JSON file. It follows up to 65,535 tracks.
+    def of(cls, benchmark: BenchmarkLike, **options: Unpack[_TrackerOptions]) -> Self:
+        """Returns a tracker for a `Benchmark`, its name or its JSON file.
 
-        From the divisor up they get long ids, which the metrics, the PNG writer and
-        `Benchmark.split` know.
+        It allows up to 65,535 tracks in a sequence. Those that are not below the divisor get long
+        ids, which the metrics, `write_panoptic_png` and `Benchmark.split` understand. `options`
+        are passed on to the constructor.
         """
-        known = Benchmark.of(benchmark)
-        tracker = cls(known.things, divisor=known.divisor, **options)
-        tracker._id_limit = max(known.divisor, PNG_INSTANCES)
+        benchmark = Benchmark.of(benchmark)
+        tracker = cls(benchmark.things, divisor=benchmark.divisor, **options)
+        tracker._id_limit = max(benchmark.divisor, PNG_INSTANCES)
         return tracker
 
     def reset(self) -> None:
+        """Forgets all tracks, to start a new sequence."""
         self._tracks: list[_Instance] = []
-        self._count = 0
+        self._count = 0  # The number of tracks started so far.
 
-    def follow(self, sequence_id: Any) -> None:
-        """Call it before each frame. It resets, if the last call named another sequence."""
-        if plain(sequence_id) != self._sequence:
-            self._sequence = plain(sequence_id)
+    def follow(self, sequence_id: ArrayLike) -> None:
+        """Resets the tracker if the last call named another sequence. Call it before each frame."""
+        key = sequence_key(sequence_id)
+        if key != self._sequence:
+            self._sequence = key
             self.reset()
 
-    def prev_center(self, size: Any = None) -> np.ndarray:
-        """HxWx1 float32, for the next frame's input: a Gaussian at each of the last instances.
+    def prev_center(self, size: Sequence[int] | np.ndarray | tf.Tensor | None = None) -> np.ndarray:
+        """Returns an HxWx1 float32 heatmap with a Gaussian at each instance of the last frame.
 
-        By default it is of the last frame's size. Give `size` to have zeros before the first.
+        A two-frame model takes this as an input for the next frame. `size` starts with the
+        (height, width), and by default is the last frame's. Give it to get zeros of the right size
+        before the first frame.
         """
-        shape = [1, *np.ravel(self._size if size is None else size)[:2].tolist()]
-        places = np.array(
-            [[0, *track.centre] for track in self._tracks if not track.missed], np.int32
-        )
-        return heatmap(tf.constant(shape), places.reshape(-1, 3), self._sigma, True).numpy()[
-            0, ..., None
-        ]
+        height_and_width = np.ravel(self._size if size is None else size)[:2].tolist()
+        # `heatmap` draws a batch of frames, and takes each centre as (frame, y, x).
+        shape = tf.constant([1, *height_and_width])
+        centres = [[0, *track.centre] for track in self._tracks if not track.missed]
+        heatmaps = heatmap(shape, np.array(centres, np.int32).reshape(-1, 3), self._sigma, True)
+        return heatmaps.numpy()[0, ..., None]
 
-    def update(self, panoptic: Any, motion: Any = None) -> np.ndarray:
-        """The next frame's ids, with tracks in place of its instances.
+    def update(self, panoptic: ArrayLike, motion: ArrayLike | None = None) -> np.ndarray:
+        """Takes the next frame's ids, and returns them with track numbers as their instances.
+
+        If it raises an error, the tracker is unchanged.
 
         Args:
-          panoptic: HxW or HxWx1 ids.
-          motion: HxWx2, from each pixel to its instance's centre in the frame before, as (y, x).
+          panoptic: HxW or HxWx1 ids, such as those from `merge_panoptic`.
+          motion: The HxWx2 offsets from each pixel to its instance's centre in the previous frame,
+            as (y, x). Without them, instances are matched by overlap.
         """
-        given = as_ids("panoptic", panoptic)
-        size, ids = self._checked_size(given, motion), given.astype(np.int32).ravel()
-        instances = self._instances(ids, size[1])
+        frame = as_ids("panoptic", panoptic)
+        self._check_shapes(frame, motion)
+        ids = frame.astype(np.int32).ravel()
+        instances = self._find_instances(ids, width=frame.shape[1])
         if motion is None:
-            matches = list(self._by_overlap(instances, ids.size))
+            matches = list(self._match_by_overlap(instances, ids.size))
+            default_patience = _OVERLAP_PATIENCE
         else:
-            matches = list(self._by_motion(instances, np.asarray(motion, np.float32)))
-        if self._count + sum(track is None for _, track in matches) >= self._id_limit:
-            holder, advice = "the divisor", "Use Tracker.of(benchmark), and reset()"
-            if self._id_limit > self._divisor:
-                holder, advice = "a PNG", "Call reset()"
-            raise ValueError(
-                f"This sequence needs a track id of {self._id_limit}, which {holder} cannot hold. "
-                f"{advice} between sequences."
-            )
-        for instance, track in matches:
-            self._count += track is None
-            instance.id = (
-                track.id if track else int(joined(instance.label, self._count, self._divisor))
-            )
-            ids[instance.pixels] = instance.id
-        self._size = size
-        self._age(
-            instances, (10 if motion is None else 5) if self._patience is None else self._patience
-        )
-        return ids.reshape(given.shape)
+            matches = list(self._match_by_motion(instances, np.asarray(motion, np.float32)))
+            default_patience = _MOTION_PATIENCE
+        self._check_track_limit(num_new_tracks=sum(match.track is None for match in matches))
 
-    def _checked_size(self, ids: np.ndarray, motion: Any) -> tuple[int, ...]:
+        for instance, track in matches:
+            if track is None:
+                self._count += 1
+                instance.id = int(join_ids(instance.label, self._count, self._divisor))
+            else:
+                instance.id = track.id
+            ids[instance.pixels] = instance.id
+        self._size = frame.shape[:2]
+        patience = default_patience if self._patience is None else self._patience
+        self._update_tracks(instances, patience)
+        return ids.reshape(frame.shape)
+
+    def _check_shapes(self, ids: np.ndarray, motion: ArrayLike | None) -> None:
         size = ids.shape[:2]
         if ids.ndim < 2 or ids.shape[2:] not in ((), (1,)):
             raise ValueError(f"panoptic must be one frame, HxW or HxWx1, not {ids.shape}.")
@@ -157,61 +199,119 @@ class Tracker:
                 f"This frame is {size}, and the last was {self._size}. Call reset() between "
                 "sequences."
             )
-        return size
 
-    def _instances(self, ids: np.ndarray, width: int) -> list[_Instance]:
-        """In the order of their first pixels."""
-        starts = np.flatnonzero(np.diff(ids, prepend=-1))
-        classes, numbers = split(ids[starts], self._divisor, max(self._things, default=0) + 1)
-        chosen = np.isin(classes, self._things) & (numbers > 0)
-        pixels = np.flatnonzero(np.repeat(chosen, np.diff(starts, append=ids.size)))
-        pixels = pixels[np.argsort(ids[pixels], kind="stable")]
-        distinct, firsts = np.unique(ids[pixels], return_index=True)
-        labels = dict(zip(ids[starts[chosen]].tolist(), classes[chosen].tolist()))
-        own = dict(zip(distinct.tolist(), np.split(pixels, firsts[1:])))
-        return [_Instance(id, label, own[id].copy(), width) for id, label in labels.items()]
-
-    def _by_motion(self, instances: list[_Instance], motion: np.ndarray) -> Iterator[Match]:
-        """Each in turn takes the free track nearest to where it came from, if near enough."""
-        tracks = self._tracks
-        now, before = (
-            np.array([e.centre for e in group], int).reshape(-1, 2) for group in (instances, tracks)
+    def _check_track_limit(self, num_new_tracks: int) -> None:
+        if self._count + num_new_tracks < self._id_limit:
+            return
+        problem = f"This sequence needs a track id of {self._id_limit}"
+        if self._id_limit > self._divisor:
+            raise ValueError(f"{problem}, which a PNG cannot hold. Call reset() between sequences.")
+        raise ValueError(
+            f"{problem}, which the divisor cannot hold. Use Tracker.of(benchmark), and reset() "
+            "between sequences."
         )
-        origins = now.astype(np.float32) + motion[now[:, 0], now[:, 1]]
-        squares = np.square(before.astype(np.float32) - origins[:, None]).sum(axis=2)
-        squares[
-            np.not_equal.outer(*([each.label for each in group] for group in (instances, tracks)))
-        ] = np.inf
-        nearest = squares.min(axis=1, initial=np.inf)
-        for row in np.argsort(nearest, kind="stable") if self._nearest_first else range(len(now)):
-            column = squares[row].argmin() if tracks else 0
-            goes_on = bool(tracks) and squares[row, column] < tracks[column].box_area
-            if goes_on:
-                squares[:, column] = np.inf
-            yield instances[row], tracks[column] if goes_on else None
 
-    def _by_overlap(self, instances: list[_Instance], area: int) -> Iterator[Match]:
-        """Within each class, the pairing whose IoUs have the largest sum."""
+    def _find_instances(self, ids: np.ndarray, width: int) -> list[_Instance]:
+        """Returns the instances in a flattened frame, in the order of their first pixels."""
+        # Classify runs of one id, since there are far fewer of those than pixels.
+        run_starts = np.flatnonzero(np.diff(ids, prepend=-1))
+        run_lengths = np.diff(run_starts, append=ids.size)
+        run_ids = ids[run_starts]
+        classes, numbers = split_ids(run_ids, self._divisor, max(self._things, default=0) + 1)
+        is_instance = np.isin(classes, self._things) & (numbers > 0)
+        label_by_id = dict(zip(run_ids[is_instance].tolist(), classes[is_instance].tolist()))
+
+        pixels = np.flatnonzero(np.repeat(is_instance, run_lengths))
+        pixels = pixels[np.argsort(ids[pixels], kind="stable")]
+        unique_ids, group_starts = np.unique(ids[pixels], return_index=True)
+        pixels_by_id = dict(zip(unique_ids.tolist(), np.split(pixels, group_starts[1:])))
+        # A copy, so that a track does not keep the pixels of the whole frame in memory.
+        return [
+            _Instance(id, label, pixels_by_id[id].copy(), width)
+            for id, label in label_by_id.items()
+        ]
+
+    def _match_by_motion(
+        self, instances: list[_Instance], motion: np.ndarray
+    ) -> Iterator[_TrackMatch]:
+        """Lets each instance in turn take the free track that is nearest to where it came from.
+
+        The track must be of the same class, and the squared distance below the area of its box.
+        """
+        tracks = self._tracks
+        if not tracks:
+            yield from (_TrackMatch(instance, None) for instance in instances)
+            return
+        centres = _stack_centres(instances)
+        origins = centres.astype(np.float32) + motion[centres[:, 0], centres[:, 1]]
+        track_centres = _stack_centres(tracks).astype(np.float32)
+        # A row for each instance, and a column for each track.
+        squared_distances = np.square(track_centres - origins[:, None]).sum(axis=2)
+        is_other_class = np.not_equal.outer(
+            [instance.label for instance in instances], [track.label for track in tracks]
+        )
+        squared_distances[is_other_class] = np.inf
+
+        if self._nearest_first:
+            rows = np.argsort(squared_distances.min(axis=1), kind="stable")
+        else:
+            rows = np.arange(len(instances))
+        for row in rows:
+            column = squared_distances[row].argmin()
+            if squared_distances[row, column] < tracks[column].box_area:
+                squared_distances[:, column] = np.inf  # The track is taken.
+                yield _TrackMatch(instances[row], tracks[column])
+            else:
+                yield _TrackMatch(instances[row], None)
+
+    def _match_by_overlap(
+        self, all_instances: list[_Instance], num_pixels: int
+    ) -> Iterator[_TrackMatch]:
+        """Pairs the instances and tracks of each class so that the sum of their IoUs is largest."""
         for thing in self._things:
-            found, tracks = (
-                sorted((each for each in group if each.label == thing), key=lambda i: i.id)
-                for group in (instances, self._tracks)
-            )
-            owners, ious = np.full(area, len(found)), np.zeros((len(found), len(tracks)))
-            for row, instance in enumerate(found):
-                owners[instance.pixels] = row
-            sizes = np.array([len(instance.pixels) for instance in found])
-            for column, track in enumerate(tracks):
-                shared = np.bincount(owners[track.pixels], minlength=len(found) + 1)[:-1]
-                ious[:, column] = shared / (sizes + len(track.pixels) - shared)
-            pairs = dict(zip(*scipy.optimize.linear_sum_assignment(-ious)))
-            yield from ((each, None) for row, each in enumerate(found) if row not in pairs)
-            for row, column in pairs.items():
-                yield found[row], tracks[column] if ious[row, column] > self._min_iou else None
+            instances = _select_class(all_instances, thing)
+            tracks = _select_class(self._tracks, thing)
+            ious = _iou_matrix(instances, tracks, num_pixels)
+            rows, columns = scipy.optimize.linear_sum_assignment(-ious)
+            # New tracks are numbered in the order of these matches, with unpaired instances first.
+            paired_rows = set(rows)
+            for row, instance in enumerate(instances):
+                if row not in paired_rows:
+                    yield _TrackMatch(instance, None)
+            for row, column in zip(rows, columns):
+                overlaps_enough = ious[row, column] > self._min_iou
+                yield _TrackMatch(instances[row], tracks[column] if overlaps_enough else None)
 
-    def _age(self, instances: list[_Instance], patience: int) -> None:
-        seen = {instance.id for instance in instances}
-        missing = [track for track in self._tracks if track.id not in seen]
+    def _update_tracks(self, instances: list[_Instance], patience: int) -> None:
+        """Makes this frame's instances the tracks, along with those that went missing recently."""
+        seen_ids = {instance.id for instance in instances}
+        missing = [track for track in self._tracks if track.id not in seen_ids]
         for track in missing:
             track.missed += 1
         self._tracks = instances + [track for track in missing if track.missed <= patience]
+
+
+def _stack_centres(instances: list[_Instance]) -> np.ndarray:
+    return np.array([instance.centre for instance in instances], int).reshape(-1, 2)
+
+
+def _select_class(instances: list[_Instance], label: int) -> list[_Instance]:
+    """Returns the instances of one class, sorted by id."""
+    selected = [instance for instance in instances if instance.label == label]
+    return sorted(selected, key=lambda instance: instance.id)
+
+
+def _iou_matrix(instances: list[_Instance], tracks: list[_Instance], num_pixels: int) -> np.ndarray:
+    """Returns the IoUs, with a row for each instance and a column for each track."""
+    no_instance = len(instances)
+    row_of_pixel = np.full(num_pixels, no_instance)
+    for row, instance in enumerate(instances):
+        row_of_pixel[instance.pixels] = row
+    sizes = np.array([len(instance.pixels) for instance in instances])
+
+    ious = np.zeros((len(instances), len(tracks)))
+    for column, track in enumerate(tracks):
+        counts = np.bincount(row_of_pixel[track.pixels], minlength=no_instance + 1)
+        intersections = counts[:no_instance]
+        ious[:, column] = intersections / (sizes + len(track.pixels) - intersections)
+    return ious

@@ -1,38 +1,65 @@
-"""What both libraries' pipelines are made of."""
+"""Helpers that the translations of timm's and transformers' configs share."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from tfext import ops
 from tfext.common import arguments
 
-PIXELS = "pixel_values"
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+PIXEL_VALUES = "pixel_values"
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+# One number for all channels, or one for each.
+PerChannel = float | Sequence[float]
+
+_Settings = TypeVar("_Settings", bound="DataclassInstance")
 
 
-def settled(
-    given: Mapping[str, Any], defaults: Mapping[str, Any], harmless: Collection[str], owner: str
-) -> dict[str, Any]:
-    """The defaults, and over them the given settings, which must all be known."""
+def override_defaults(
+    defaults: _Settings, config: Mapping[str, object], ignored_keys: Collection[str], owner: str
+) -> _Settings:
+    """Returns a copy of `defaults` with the config's values. The caller must still check those.
+
+    Args:
+      defaults: A dataclass with a field for every setting that tfext knows.
+      config: The settings from a JSON file. A null keeps the default, and an unknown key raises a
+        ValueError.
+      ignored_keys: The keys that do not affect preprocessing.
+      owner: The library or processor to name in the error.
+    """
     given = {
-        key: value for key, value in given.items() if value is not None and key not in harmless
+        key: value for key, value in config.items() if value is not None and key not in ignored_keys
     }
-    for key in sorted(given.keys() - defaults.keys()):
+    unknown_keys = given.keys() - {field.name for field in dataclasses.fields(defaults)}
+    if unknown_keys:
+        key = min(unknown_keys)
         raise ValueError(
             f"tfext does not know {owner}'s setting {key}={arguments.short_repr(given[key])}."
         )
-    return {**defaults, **given}
+    return dataclasses.replace(defaults, **given)
 
 
-def normalised(mean: Any, std: Any, scale: float = 1 / 255) -> ops.Op:
-    def in_levels(name: str, values: Any) -> Any:
+def normalize_op(mean: PerChannel, std: PerChannel, scale: float = 1 / 255) -> ops.Op:
+    """Returns an op that computes (pixel value x `scale` - `mean`) / `std`."""
+
+    def to_pixel_values(name: str, values: PerChannel) -> float | tuple[float, ...]:
         arguments.channelwise(name, tuple(values) if isinstance(values, list) else values)
-        return np.round(np.divide(values, scale), 6).tolist()
+        unscaled = np.round(np.divide(values, scale), 6)  # Rounding keeps the printed spec short.
+        return tuple(unscaled.tolist()) if unscaled.ndim else float(unscaled)
 
-    return ops.VggValueRange(in_levels("the mean", mean), in_levels("the deviation", std))
+    return ops.VggValueRange(
+        to_pixel_values("the mean", mean), to_pixel_values("the deviation", std)
+    )
 
 
-def as_pixel_values(channels_last: bool) -> list[ops.Op]:
-    return [*[ops.ChannelsFirst()] * (not channels_last), ops.Rename("image", PIXELS)]
+def layout_ops(channels_last: bool) -> list[ops.Op]:
+    """Returns the ops that turn `image` into the model's `pixel_values`."""
+    rename = ops.Rename("image", PIXEL_VALUES)
+    return [rename] if channels_last else [ops.ChannelsFirst(), rename]

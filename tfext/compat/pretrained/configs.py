@@ -1,9 +1,11 @@
-"""Finds a model's config. It is data: nothing in it is run."""
+"""Finds a pretrained model's config files, and turns them into a pipeline.
+
+The files are only read as JSON. No code from a model's repository is ever run.
+"""
 
 import json
 import os
 import re
-from typing import Any
 
 from tfext import storage
 from tfext.common import arguments
@@ -11,15 +13,21 @@ from tfext.compat.pretrained import timm, transformers
 from tfext.engine.pipeline import Pipeline, pipeline
 
 _HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
-_MAX_BYTES = 2**26
+_MAX_CONFIG_BYTES = 2**26
 
 
 def pretrained(model: str | os.PathLike[str], *, channels_last: bool = False) -> Pipeline:
-    """The evaluation pipeline of a Hugging Face or timm model, from `image` to the model's keys.
+    """Returns the evaluation preprocessing of a Hugging Face or timm model, as a pipeline.
+
+    The pipeline decodes `image`, and replaces it with the inputs that the model takes, such as
+    `pixel_values`. A processor or a setting that tfext does not know is a ValueError.
+
+        tfext.load("photos/", preprocess=tfext.pretrained("timm/resnet18.a1_in1k"), batch_size=32)
 
     Args:
-      model: A folder with its preprocessor_config.json or timm's config.json, or its hub name.
-      channels_last: Leaves the channels last, for Keras and Flax.
+      model: A folder with the model's preprocessor_config.json or timm's config.json, or the
+        model's name on the Hugging Face hub.
+      channels_last: Whether to leave the channels last, as Keras and Flax expect.
     """
     name = arguments.path("model", model)
     arguments.boolean("channels_last", channels_last)
@@ -28,33 +36,40 @@ def pretrained(model: str | os.PathLike[str], *, channels_last: bool = False) ->
     )
     if not is_on_hub:
         storage.require_folder(name, to_list=False)
-    absent: list[Exception] = []
+    last_missing_file: FileNotFoundError | None = None
 
-    def config(file: str) -> dict[str, Any]:
+    def read_if_present(file: str) -> dict[str, object]:
+        nonlocal last_missing_file
         try:
-            return _read(_downloaded(name, file) if is_on_hub else storage.join(name, file))
+            return _read_json(_download(name, file) if is_on_hub else storage.join(name, file))
         except FileNotFoundError as error:
-            absent.append(error)
+            last_missing_file = error
             return {}
 
-    settings = config("processor_config.json").get("image_processor") or config(
-        "preprocessor_config.json"
-    )
-    whole = {} if transformers.names_its_class(settings) else config("config.json")
+    processor_config = read_if_present("processor_config.json").get("image_processor")
+    if not processor_config:
+        processor_config = read_if_present("preprocessor_config.json")
+    model_config: dict[str, object] = {}
+    if not transformers.processor_class(processor_config):
+        model_config = read_if_present("config.json")
+
     try:
-        if settings:
-            return pipeline(transformers.steps(settings, whole.get("model_type"), channels_last))
-        if "architecture" in whole:
-            return pipeline(timm.steps(whole, channels_last))
+        if processor_config:
+            model_type = model_config.get("model_type")
+            return pipeline(transformers.build_steps(processor_config, model_type, channels_last))
+        if "architecture" in model_config:
+            return pipeline(timm.build_steps(model_config, channels_last))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: {error}") from None
-    raise FileNotFoundError(
-        f"{name} has no preprocessor_config.json, and no config.json of timm's."
-        + " It is no folder here, so it was taken for a hub name." * bool(is_on_hub)
-    ) from (absent[-1] if absent else None)
+
+    message = f"{name} has no preprocessor_config.json, and no config.json of timm's."
+    if is_on_hub:
+        message += " It is no folder here, so it was taken for a hub name."
+    raise FileNotFoundError(message) from last_missing_file
 
 
-def _downloaded(name: str, file: str) -> str:
+def _download(name: str, file: str) -> str:
+    """Returns the local path of a hub model's file, or raises FileNotFoundError."""
     try:
         import huggingface_hub
     except ImportError:
@@ -67,9 +82,11 @@ def _downloaded(name: str, file: str) -> str:
         raise FileNotFoundError(error) from None
 
 
-def _read(path: str) -> dict[str, Any]:
-    if storage.stat(path).stamp.size > _MAX_BYTES:
-        raise ValueError(f"{path}: too large for a config; the limit is {_MAX_BYTES:,} bytes.")
+def _read_json(path: str) -> dict[str, object]:
+    if storage.stat(path).stamp.size > _MAX_CONFIG_BYTES:
+        raise ValueError(
+            f"{path}: too large for a config; the limit is {_MAX_CONFIG_BYTES:,} bytes."
+        )
     try:
         content = json.loads(storage.read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:

@@ -1,6 +1,6 @@
-"""What the commands share: their own flags, a quiet start, and one line for a user's mistake.
+"""Runs a command: parses its flags, imports TensorFlow quietly, and reports a mistake in one line.
 
-Scripts import TensorFlow only within `main`, so that --help and a bad flag answer at once.
+Set TFEXT_TRACEBACK=1 to get a full traceback instead.
 """
 
 import dataclasses
@@ -14,90 +14,130 @@ from typing import NoReturn
 from absl.flags import Error as FlagError
 from absl.flags import FlagValues
 
-Main = Callable[..., None]
+_MainFunction = Callable[..., None]
+
+_HELP_FLAGS = {"-h", "--help", "--helpfull"}
+_EXIT_INTERRUPTED = 130  # What a shell reports after Ctrl-C.
+# A signed URL has its secret in the query.
+_URL_WITH_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
+_TENSORFLOW_DETAILS = re.compile(r"\{\{.*?\}\}|\[\[.*|\[Op:.*|=== Source Location.*", re.DOTALL)
 
 
 @dataclasses.dataclass
 class Command:
+    """One subcommand of `tfext`.
+
+    Attributes:
+      name: Its name on the command line.
+      description: The text for --help.
+      operands: What it takes besides flags: "" for nothing, a word such as "DATASET" for exactly
+        one argument, or one such as "PATH..." for one or more.
+      flags: Where to define its flags. Each command has its own, so that names can repeat.
+    """
+
     name: str
     description: str | None
-    operands: str = ""  # Such as "DATASET" or "PATH...".
+    operands: str = ""
     flags: FlagValues = dataclasses.field(default_factory=FlagValues)
-    _main: Main = print
+    _main: _MainFunction = dataclasses.field(init=False, repr=False)
 
-    def main(self, function: Main) -> Main:
-        """Marks the function that takes the operands and does the work."""
+    def main(self, function: _MainFunction) -> _MainFunction:
+        """A decorator for the function that takes the operands and does the work."""
         self._main = function
         return function
 
     def run(self, arguments: Sequence[str] | None = None) -> None:
-        arguments = sys.argv[1:] if arguments is None else arguments
-        if {"-h", "--help", "--helpfull"} & set(arguments):
-            usage = f"usage: tfext {self.name} {self.operands}".rstrip()
-            flag_help = (
-                self.flags.module_help(self._main.__module__) or self.flags.main_module_help()
-            )
-            print(f"{usage} [flags]\n\n{self.description}", *flag_help.splitlines()[2:], sep="\n")
+        """Runs the command with these arguments, or by default with the process's."""
+        if arguments is None:
+            arguments = sys.argv[1:]
+        if _HELP_FLAGS.intersection(arguments):
+            self._print_help()
             return
         operands = self._parse(arguments)
         _import_tensorflow_quietly()
-        import tensorflow as tf
-        from tensorflow_datasets.core.registered import DatasetNotFoundError
+        warnings.formatwarning = self._format_warning
+        self._run_main(operands)
 
-        warnings.formatwarning = lambda message, *_, **__: (
-            f"tfext {self.name}: warning: {message}\n"
-        )
-        try:
-            self._main(*operands)
-        except KeyboardInterrupt:
-            sys.exit(130)
-        except DatasetNotFoundError:
-            self._fail(f'"{operands[0]}" is neither a path that exists nor a TFDS dataset.')
-        except Exception as error:
-            # TFDS wraps some errors, such as a full disk's, in a RuntimeError.
-            cause = error.__cause__ if type(error) is RuntimeError else error
-            expected = ImportError, OSError, TypeError, ValueError, tf.errors.OpError
-            if not isinstance(cause, expected) or os.environ.get("TFEXT_TRACEBACK"):
-                raise
-            self._fail(one_line(cause))
+    def _print_help(self) -> None:
+        usage = f"usage: tfext {self.name} {self.operands}".rstrip()
+        print(f"{usage} [flags]\n\n{self.description}")
+        flag_help = self.flags.module_help(self._main.__module__) or self.flags.main_module_help()
+        for line in flag_help.splitlines()[2:]:  # absl starts with a blank line and the module.
+            print(line)
 
     def _parse(self, arguments: Sequence[str]) -> list[str]:
+        """Sets the flags, and returns the operands."""
         self.flags.unparse_flags()
         try:
             operands = self.flags([self.name, *arguments])[1:]
         except FlagError as error:
             self._fail(f"{one_line(error)} (see --help)")
-        if len(operands) != bool(self.operands) and not (operands and "..." in self.operands):
+        if not self._accepts_count(len(operands)):
             self._fail(
                 f"expected {self.operands or 'only flags'}, not {' '.join(operands) or 'nothing'}."
             )
         return operands
 
+    def _accepts_count(self, num_operands: int) -> bool:
+        if not self.operands:
+            return num_operands == 0
+        if self.operands.endswith("..."):
+            return num_operands >= 1
+        return num_operands == 1
+
+    def _run_main(self, operands: list[str]) -> None:
+        """Runs the main function. Errors that a user can fix exit without a traceback."""
+        import tensorflow as tf
+        from tensorflow_datasets.core.registered import DatasetNotFoundError
+
+        user_errors = (ImportError, OSError, TypeError, ValueError, tf.errors.OpError)
+        try:
+            self._main(*operands)
+        except KeyboardInterrupt:
+            sys.exit(_EXIT_INTERRUPTED)
+        except DatasetNotFoundError:
+            self._fail(f'"{operands[0]}" is neither a path that exists nor a TFDS dataset.')
+        except Exception as error:
+            # TFDS wraps some errors, such as a full disk's, in a RuntimeError.
+            cause = error.__cause__ if type(error) is RuntimeError else error
+            if not isinstance(cause, user_errors) or os.environ.get("TFEXT_TRACEBACK"):
+                raise
+            self._fail(one_line(cause))
+
+    def _format_warning(self, message: Warning | str, *_args: object, **_kwargs: object) -> str:
+        return f"tfext {self.name}: warning: {message}\n"
+
     def _fail(self, message: str) -> NoReturn:
-        sys.exit(re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", f"tfext {self.name}: {message}"))
+        sys.exit(_URL_WITH_QUERY.sub(r"\1", f"tfext {self.name}: {message}"))
 
 
 def one_line(error: BaseException) -> str:
-    """An error's own words, without the graph nodes and stacks that TensorFlow puts round them."""
+    """Returns an error's message on one line, without TensorFlow's graph nodes and stacks."""
     text = getattr(error, "message", None) or str(error)
-    if asserted := re.search(r"assertion failed: \[(.*)\]", text):
-        return re.sub(r"\\(.)", r"\1", asserted[1])
-    text = re.sub(r"\{\{.*?\}\}|\[\[.*|\[Op:.*|=== Source Location.*", "", text, flags=re.DOTALL)
-    return " ".join(text.split())
+    if assertion := re.search(r"assertion failed: \[(.*)\]", text):
+        return re.sub(r"\\(.)", r"\1", assertion[1])  # tf.Assert escapes quotes with backslashes.
+    return " ".join(_TENSORFLOW_DETAILS.sub("", text).split())
+
+
+def format_count(count: int, plural_noun: str) -> str:
+    """Returns, for example, "1 file" or "1,200 files"."""
+    noun = plural_noun.removesuffix("s") if count == 1 else plural_noun
+    return f"{count:,} {noun}"
 
 
 def _import_tensorflow_quietly() -> None:
-    """Some of its start-up lines ignore every log level, so they go nowhere for that moment."""
+    """Starts TensorFlow with stderr discarded, since some of its lines ignore every log level."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("NO_GCE_CHECK", "true")
-    stderr = os.dup(2)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+    saved_stderr = os.dup(2)
+    with open(os.devnull, "wb") as devnull:
+        os.dup2(devnull.fileno(), 2)
     try:
         import tensorflow as tf
 
+        # Its devices and its first op also print when they start.
         tf.config.list_physical_devices()
         tf.constant(0) + 0
     finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+        os.dup2(saved_stderr, 2)
+        os.close(saved_stderr)

@@ -1,50 +1,71 @@
-"""The DATASET operand, and the flags that go with it."""
+"""Defines the flags that go with a command's DATASET operand, and opens the dataset."""
+
+from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-HELP = """
+if TYPE_CHECKING:
+    from tfext.opening.kinds import Hints
+    from tfext.sources.source import Source
+
+DATASET_HELP = """
 DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of images,
 which may have --masks or --metadata; tar files; a table; a STEP tree; a COCO file with --images;
 or YOLO, VOC or LabelMe files. Any path may be an s3://, gs://, az:// or http(s):// URL.
 """
-BENCHMARK_HELP = "Whose classes STEP maps have: kitti_step, motchallenge_step, or a JSON file."
+BENCHMARK_HELP = "The classes of STEP maps: kitti_step, motchallenge_step, or a JSON file."
+
+
+_HINT_HELP = {
+    "schema": "The JSON schema of TFRecord files.",
+    "images": "The folder of a COCO file's images.",
+    "masks": "The folder of the images' masks. For a detection dataset, true adds object masks.",
+    "metadata": "A table to join to the images by its column file_name.",
+    "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
+    "benchmark": BENCHMARK_HELP,
+    "unpaired": "For an image without its mask, caption or row: error, drop or keep.",
+}
 
 
 class HintFlags:
-    """What a path alone does not tell."""
+    """Defines flags for the arguments of a source that cannot be inferred from its path.
+
+    Args:
+      values: The command's flags.
+      module: The name of the command's module, under which --help looks for its flags.
+    """
 
     def __init__(self, values: flags.FlagValues, module: str) -> None:
-        helps = {
-            "schema": "The JSON schema of TFRecord files.",
-            "images": "The folder of a COCO file's images.",
-            "masks": "The folder of the images' masks. For objects, true draws theirs.",
-            "metadata": "A table to join to the images by its column file_name.",
-            "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
-            "benchmark": BENCHMARK_HELP,
-            "unpaired": "For an image without its mask, caption or row: error, drop or keep.",
-        }
-        self._holders = [
-            flags.DEFINE_string(name, None, help, values, module_name=module)
-            for name, help in helps.items()
+        self._holders: list[flags.FlagHolder] = [
+            flags.DEFINE_string(name, None, help_text, values, module_name=module)
+            for name, help_text in _HINT_HELP.items()
         ]
 
-    def given(self) -> Any:
+    def parse(self) -> Hints:
+        """Returns the flags' values, with defaults for those that were not given."""
         from tfext.opening.kinds import Hints
 
-        given: Any = {holder.name: holder.value for holder in self._holders if holder.value}
-        return Hints(**given)
+        return Hints(**{holder.name: holder.value for holder in self._holders if holder.value})
 
 
 class DatasetFlags:
+    """Defines --preprocess, and all the flags that choose and describe a dataset.
+
+    Args:
+      values: The command's flags.
+      module: The name of the command's module, under which --help looks for its flags.
+      preprocess: The default of --preprocess.
+    """
+
     def __init__(
         self, values: flags.FlagValues, module: str, preprocess: str | None = "decode"
     ) -> None:
-        def define(name: str, default: str | None, help: str) -> flags.FlagHolder:
-            return flags.DEFINE_string(name, default, help, values, module_name=module)
+        def define(name: str, default: str | None, help_text: str) -> flags.FlagHolder:
+            return flags.DEFINE_string(name, default, help_text, values, module_name=module)
 
         self.preprocess = define("preprocess", preprocess, "The pipeline's spec.")
         self._split = define("split", None, "A split; by default train, or else the first.")
@@ -52,17 +73,30 @@ class DatasetFlags:
         self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
         self.hints = HintFlags(values, module)
 
-    def open(self, dataset: str, clip: int | None = None) -> Any:
-        """The `Source` that a user's words stand for."""
-        from tfext.opening import find, kinds
+    def open(self, dataset: str, clip: int | None = None) -> Source:
+        """Returns one split of the dataset. `clip` is the number of frames, if it holds videos."""
+        from tfext.opening import find
 
-        split, folders = self._split.value, (self._data_dir.value, self._manual_dir.value)
-        # In a shell, a word that names a path means it, unless a flag asks for TFDS.
-        is_path = os.path.exists(dataset) and not any(folders)
-        if is_path and split and dataset.isidentifier():
-            is_path = kinds.Place(dataset).kind.name in ("build", "step")
-        what = Path(dataset) if is_path else dataset
-        found = find.find(what, split, *folders, self.hints.given()._replace(clip=clip))
-        if isinstance(found, dict):
-            found = found["train" if "train" in found else next(iter(found))]
-        return found
+        found = find.find(
+            Path(dataset) if self._is_local_path(dataset) else dataset,
+            self._split.value,
+            self._data_dir.value,
+            self._manual_dir.value,
+            self.hints.parse()._replace(clip=clip),
+        )
+        if not isinstance(found, dict):
+            return found
+        return found["train"] if "train" in found else next(iter(found.values()))
+
+    def _is_local_path(self, dataset: str) -> bool:
+        """Returns whether `dataset` must be read as a path, even if it is also a TFDS name.
+
+        In a shell, a word that names a path means that path, unless a flag suggests TFDS.
+        """
+        from tfext.opening import kinds
+
+        if not os.path.exists(dataset) or self._data_dir.value or self._manual_dir.value:
+            return False
+        if self._split.value and dataset.isidentifier():
+            return kinds.Place(dataset).kind.name in ("build", "step")
+        return True

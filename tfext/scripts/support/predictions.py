@@ -1,10 +1,7 @@
-"""Folders of <sequence>/<frame>.png maps, for `tfext show`."""
+"""Reads folders of <sequence>/<frame>.png panoptic maps, for `tfext show`."""
 
-import dataclasses
-import itertools
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,52 +11,67 @@ from tfext.engine.fields import Example
 from tfext.ops.panoptic import PANOPTIC
 from tfext.scripts.support.tiles import PREDICTION
 from tfext.step import benchmarks, layout, maps, tree
+from tfext.step.benchmarks import Benchmark
 from tfext.step.ids import PNG_INSTANCES
 
+_BACKGROUND_GREY = 160
+# A PNG with this many colours or more is taken for a photo.
+_MAX_SEGMENTS = 1000
 
-@dataclasses.dataclass
-class Maps:
-    """Its ids have the divisor `PNG_INSTANCES`, since a tracker's may be large."""
 
-    folder: str
-    benchmark: Any
+class PredictedMaps:
+    """A folder of maps. Their ids have the divisor `PNG_INSTANCES`, to hold any track number."""
 
-    def __post_init__(self) -> None:
-        self._entries = layout.maps_in(self.folder)
+    def __init__(self, folder: str, benchmark: Benchmark) -> None:
+        self._folder = folder
+        self._benchmark = benchmarks.with_png_divisor(benchmark)
+        self._entries = layout.find_maps(folder)
 
-    def alone(self, sequence: str | None) -> Iterator[Example]:
-        for (own, number), entry in self._entries.items():
-            if sequence in (None, own):
-                ids = maps.read_map(entry, benchmarks.widened(self.benchmark))
-                names = {"sequence_id": os.fsencode(own), "frame_id": b"%d" % number}
-                yield {"image": np.full((*ids.shape, 3), 160, np.uint8), PANOPTIC: ids, **names}
+    def as_examples(self, only_sequence: str | None) -> Iterator[Example]:
+        """Yields each map of one sequence, or of all, as an example with a plain grey image."""
+        for (sequence, frame_number), entry in self._entries.items():
+            if only_sequence is None or sequence == only_sequence:
+                ids = maps.read_map(entry, self._benchmark)
+                yield {
+                    "image": np.full((*ids.shape, 3), _BACKGROUND_GREY, np.uint8),
+                    PANOPTIC: ids,
+                    "sequence_id": os.fsencode(sequence),
+                    "frame_id": str(frame_number).encode(),
+                }
 
-    def beside(self, example: Example, divisor: int) -> Example:
-        """With its prediction, and its own ids brought from `divisor` to the same one."""
-        if np.ndim(example.get("frame_id", ())) or "sequence_id" not in example:
+    def add_prediction(self, example: Example, true_divisor: int) -> Example:
+        """Returns the example with its predicted map, and its true ids in the same divisor."""
+        if "sequence_id" not in example or np.ndim(example.get("frame_id", ())) > 0:
             raise ValueError("--predictions needs single frames with a sequence_id and frame_id.")
-        sequence, frame = (os.fsdecode(example[key]) for key in ("sequence_id", "frame_id"))
-        if (entry := self._entries.get((sequence, int(frame)))) is None:
-            raise ValueError(f"{self.folder}: there is no {sequence}/{frame}.png in it.")
-        ids = maps.read_map(entry, benchmarks.widened(self.benchmark))
+        sequence = os.fsdecode(example["sequence_id"])
+        frame = os.fsdecode(example["frame_id"])
+        entry = self._entries.get((sequence, int(frame)))
+        if entry is None:
+            raise ValueError(f"{self._folder}: there is no {sequence}/{frame}.png in it.")
+        ids = maps.read_map(entry, self._benchmark)
         if ids.shape != np.shape(example.get("image", ()))[:2]:
             raise ValueError(f"{entry.path}: its size is not the frame's. Do not resize or crop.")
-        widened = {
-            key: np.dot(np.stack(np.divmod(example[key], divisor), -1), [PNG_INSTANCES, 1])
-            for key in example.keys() & {PANOPTIC, "panoptic_gt"}
-        }
-        return example | widened | {PREDICTION: ids}
+
+        result = {**example, PREDICTION: ids}
+        for key in example.keys() & {PANOPTIC, "panoptic_gt"}:
+            classes, instances = np.divmod(np.asarray(example[key], np.int64), true_divisor)
+            result[key] = classes * PNG_INSTANCES + instances
+        return result
 
 
-def holds_maps(folder: str, benchmark: Any) -> bool:
-    """Whether its first PNG is named by a number, and has few colours, all of known classes."""
+def is_map_folder(folder: str, benchmark: Benchmark) -> bool:
+    """Guesses whether a folder holds only panoptic maps, from its first PNG.
+
+    That file must be named by a number, and have few colours, all of known classes.
+    """
     if not storage.is_folder(folder) or tree.splits_in(folder):
         return False
-    pngs = (path for path in storage.walk(folder) if path.lower().endswith(".png"))
-    for path in itertools.islice(pngs, 1):
-        try:
-            ids = maps.read_map(archives.Entry(path), benchmarks.widened(benchmark))
-        except ValueError:
-            return False
-        return os.path.basename(path)[:-4].isdecimal() and len(np.unique(ids)) < 1000
-    return False
+    first_png = next((path for path in storage.walk(folder) if path.lower().endswith(".png")), None)
+    if first_png is None:
+        return False
+    try:
+        ids = maps.read_map(archives.Entry(first_png), benchmarks.with_png_divisor(benchmark))
+    except ValueError:
+        return False
+    stem, _ = os.path.splitext(os.path.basename(first_png))
+    return stem.isdecimal() and len(np.unique(ids)) < _MAX_SEGMENTS

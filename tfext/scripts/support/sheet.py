@@ -2,110 +2,157 @@
 
 import dataclasses
 import io
+import math
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tfext import storage
 
-WIDTH = 1200
-_GAP, _CAPTION, _FRAME_MS = 6, 20, 100
+# All sizes are in pixels.
+_DEFAULT_WIDTH = 1200
+_GAP = 6
+_LINE_HEIGHT = 20  # Of a caption, and of a row of the legend.
+_LABEL_HEIGHT = 15
+SWATCH_SIDE = 14
 _FONT = ImageFont.load_default(13)
+
+_MAX_CAPTION_LENGTH = 200
+_FRAME_MILLISECONDS = 100
 
 Colour = tuple[int, ...]
 
 
 @dataclasses.dataclass
 class Tile:
-    """Marks are in the pixels' (x, y), and are drawn after scaling so that they stay sharp."""
+    """One image of a sheet, with the marks to draw on it.
+
+    Positions are (x, y) in `pixels`. Marks are drawn after the image is scaled, so they stay sharp.
+
+    Attributes:
+      pixels: HxWx3 values from 0 to 255.
+      caption: The text below the image.
+      boxes: Two opposite corners and a colour, for each box.
+      dots: A position and a colour, for each dot.
+      labels: A position and a text, for each label.
+      legend: What the tile adds to the legend: by name, a colour or a square of `SWATCH_SIDE`.
+    """
 
     pixels: np.ndarray
     caption: str = ""
-    boxes: list[tuple[Any, Colour]] = dataclasses.field(default_factory=list)
-    dots: list[tuple[Any, Colour]] = dataclasses.field(default_factory=list)
-    labels: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
-    legend: dict[str, Any] = dataclasses.field(default_factory=dict)  # By name, a patch of pixels.
+    boxes: list[tuple[np.ndarray, Colour]] = dataclasses.field(default_factory=list)
+    dots: list[tuple[np.ndarray, Colour]] = dataclasses.field(default_factory=list)
+    labels: list[tuple[np.ndarray, str]] = dataclasses.field(default_factory=list)
+    legend: dict[str, ArrayLike] = dataclasses.field(default_factory=dict)
 
 
-def draw(tiles: Sequence[Tile], width: int = WIDTH, columns: int | None = None) -> Image.Image:
-    return stack([_grid(tiles, width, columns), _legend(_keys(tiles), width)])
+def draw(
+    tiles: Sequence[Tile], width: int = _DEFAULT_WIDTH, columns: int | None = None
+) -> Image.Image:
+    """Returns a grid of the tiles above their legend. By default their shape sets `columns`."""
+    return stack([_draw_grid(tiles, width, columns), _draw_legend(tiles, width)])
 
 
-def animate(frames: Sequence[Sequence[Tile]], width: int = WIDTH) -> list[Image.Image]:
-    """Wide tiles stand above one another, and others side by side."""
-    height, own_width = frames[0][0].pixels.shape[:2]
-    columns = 1 if own_width > 2 * height else len(frames[0])
-    legend = _legend(_keys([tile for tiles in frames for tile in tiles]), width)
-    pictures = [stack([_grid(tiles, width, columns), legend]) for tiles in frames]
-    return [ImageOps.pad(each, pictures[0].size, color="white") for each in pictures]
+def animate(frames: Sequence[Sequence[Tile]], width: int = _DEFAULT_WIDTH) -> list[Image.Image]:
+    """Returns a sheet for each frame's tiles. All have the same size and the same legend."""
+    # Wide tiles go above one another, and others side by side.
+    tile_height, tile_width = frames[0][0].pixels.shape[:2]
+    columns = 1 if tile_width > 2 * tile_height else len(frames[0])
+    legend = _draw_legend([tile for tiles in frames for tile in tiles], width)
+    sheets = [stack([_draw_grid(tiles, width, columns), legend]) for tiles in frames]
+    return [ImageOps.pad(sheet, sheets[0].size, color="white") for sheet in sheets]
 
 
 def stack(sheets: Sequence[Image.Image]) -> Image.Image:
-    return Image.fromarray(np.concatenate(list(map(np.asarray, sheets))))
+    """Joins images of one width from top to bottom."""
+    return Image.fromarray(np.concatenate([np.asarray(sheet) for sheet in sheets]))
 
 
-def save(pictures: Sequence[Image.Image], path: str) -> None:
-    """Several are an animation."""
-    extension, content = os.path.splitext(path)[1].lower(), io.BytesIO()
+def save(images: Sequence[Image.Image], path: str) -> None:
+    """Writes one image, or several as an animation, in the format of the path's extension."""
+    extension = os.path.splitext(path)[1].lower()
     if extension not in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
         raise ValueError(f"{path}: the image's name must end in .png, .jpg, .webp or .gif.")
-    first, *later = pictures
-    options = {"save_all": True, "append_images": later, "duration": _FRAME_MS, "loop": 0}
-    first.save(content, Image.registered_extensions()[extension], **(options if later else {}))
+    format = Image.registered_extensions()[extension]
+    first, *rest = images
+    content = io.BytesIO()
+    if rest:
+        first.save(
+            content, format, save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0
+        )
+    else:
+        first.save(content, format)
     storage.write(path, content.getvalue())
 
 
-def _grid(tiles: Sequence[Tile], whole_width: int, columns: int | None) -> Image.Image:
+def _draw_grid(tiles: Sequence[Tile], sheet_width: int, columns: int | None) -> Image.Image:
+    # Every cell has the shape of a typical tile.
     aspects = [tile.pixels.shape[1] / tile.pixels.shape[0] for tile in tiles]
     aspect = float(np.clip(np.median(aspects), 0.5, 4))
-    columns = columns or max(round(6 / aspect), 3)
-    width = max((whole_width - _GAP) // columns - _GAP, 4)
-    height = round(width / aspect)
-    pitch = height + _CAPTION + _GAP
-    sheet = Image.new("RGB", (whole_width, -(-len(tiles) // columns) * pitch + _GAP), "white")
+    if not columns:
+        columns = max(round(6 / aspect), 3)  # Six square tiles to a row, or fewer wide ones.
+    cell_width = max((sheet_width - _GAP) // columns - _GAP, 4)
+    cell_height = round(cell_width / aspect)
+    row_height = cell_height + _LINE_HEIGHT + _GAP
+    rows = math.ceil(len(tiles) / columns)
+
+    sheet = Image.new("RGB", (sheet_width, rows * row_height + _GAP), "white")
     for index, tile in enumerate(tiles):
-        x, y = _GAP + index % columns * (width + _GAP), _GAP + index // columns * pitch
-        sheet.paste(_marked(tile, (width, height)), (x, y))
-        caption = " ".join(tile.caption.split())[:200]
-        while len(caption) > 1 and _FONT.getlength(caption) > width:
-            caption = caption[:-2] + "…"
-        ImageDraw.Draw(sheet).text((x, y + height + 2), caption, "black", _FONT)
+        row, column = divmod(index, columns)
+        x = _GAP + column * (cell_width + _GAP)
+        y = _GAP + row * row_height
+        sheet.paste(_draw_tile(tile, cell_width, cell_height), (x, y))
+        caption = _shorten(tile.caption, cell_width)
+        ImageDraw.Draw(sheet).text((x, y + cell_height + 2), caption, fill="black", font=_FONT)
     return sheet
 
 
-def _marked(tile: Tile, size: tuple[int, int]) -> Image.Image:
+def _shorten(caption: str, width: int) -> str:
+    """Puts the caption on one line, and cuts it to fit the width."""
+    caption = " ".join(caption.split())[:_MAX_CAPTION_LENGTH]
+    while len(caption) > 1 and _FONT.getlength(caption) > width:
+        caption = caption[:-2] + "…"
+    return caption
+
+
+def _draw_tile(tile: Tile, max_width: int, max_height: int) -> Image.Image:
+    """Scales the tile's image to fit, and draws its marks."""
     height, width = tile.pixels.shape[:2]
-    scale = min(size[0] / width, size[1] / height)
-    scaled = [max(round(side * scale), 1) for side in (width, height)]
-    picture = Image.fromarray(tile.pixels.astype(np.uint8)).resize((scaled[0], scaled[1]))
-    pen = ImageDraw.Draw(picture)
+    scale = min(max_width / width, max_height / height)
+    size = (max(round(width * scale), 1), max(round(height * scale), 1))
+    image = Image.fromarray(tile.pixels.astype(np.uint8)).resize(size)
+
+    pen = ImageDraw.Draw(image)
     for corners, colour in tile.boxes:
-        pen.rectangle(
-            np.sort(np.reshape(corners, (2, 2)) * scale, 0).ravel().tolist(), None, colour, 2
-        )
-    for place, colour in tile.dots:
-        pen.circle(np.multiply(place, scale).tolist(), 2.5, colour, "black")
-    for place, text in tile.labels:
-        room = np.subtract(scaled, [_FONT.getlength(text), 15])
-        corner = np.minimum(np.multiply(place, scale), room).clip(0).tolist()
-        pen.text(corner, text, "white", _FONT, stroke_width=1, stroke_fill="black")
-    return picture
+        ordered_corners = np.sort(corners * scale, axis=0)
+        pen.rectangle(ordered_corners.ravel().tolist(), outline=colour, width=2)
+    for position, colour in tile.dots:
+        pen.circle((position * scale).tolist(), radius=2.5, fill=colour, outline="black")
+    for position, text in tile.labels:
+        # Move the text so that it stays inside the image.
+        max_corner = np.subtract(size, [_FONT.getlength(text), _LABEL_HEIGHT])
+        corner = np.minimum(position * scale, max_corner).clip(0).tolist()
+        pen.text(corner, text, fill="white", font=_FONT, stroke_width=1, stroke_fill="black")
+    return image
 
 
-def _keys(tiles: Sequence[Tile]) -> dict[str, Any]:
-    return {name: patch for tile in tiles for name, patch in tile.legend.items()}
-
-
-def _legend(patches: Mapping[str, Any], width: int) -> Image.Image:
-    legend, x, y = Image.new("RGB", (width, len(patches) * _CAPTION), "white"), _GAP, 0
-    for name, patch in sorted(patches.items()):
-        length = round(_FONT.getlength(name)) + 32
-        if x + length > width and x > _GAP:
-            x, y = _GAP, y + _CAPTION
-        legend.paste(Image.fromarray(np.broadcast_to(patch, (14, 14, 3)).astype(np.uint8)), (x, y))
-        ImageDraw.Draw(legend).text((x + 18, y), name, "black", _FONT)
-        x += length
-    return legend.crop((0, 0, width, (y + _CAPTION) * bool(patches)))
+def _draw_legend(tiles: Sequence[Tile], width: int) -> Image.Image:
+    """Draws the legend entries of all tiles in rows. Without entries, its height is 0."""
+    swatches = {name: swatch for tile in tiles for name, swatch in tile.legend.items()}
+    if not swatches:
+        return Image.new("RGB", (width, 0))
+    legend = Image.new("RGB", (width, len(swatches) * _LINE_HEIGHT), "white")
+    text_offset = SWATCH_SIDE + 4
+    x, y = _GAP, 0
+    for name, swatch in sorted(swatches.items()):
+        entry_width = text_offset + round(_FONT.getlength(name)) + SWATCH_SIDE
+        if x + entry_width > width and x > _GAP:
+            x, y = _GAP, y + _LINE_HEIGHT
+        pixels = np.broadcast_to(swatch, (SWATCH_SIDE, SWATCH_SIDE, 3)).astype(np.uint8)
+        legend.paste(Image.fromarray(pixels), (x, y))
+        ImageDraw.Draw(legend).text((x + text_offset, y), name, fill="black", font=_FONT)
+        x += entry_width
+    return legend.crop((0, 0, width, y + _LINE_HEIGHT))

@@ -1,4 +1,4 @@
-"""Turns an example into tiles: its images, with whatever labels them."""
+"""Turns an example into tiles: its images, with their masks, boxes and other labels drawn on."""
 
 import colorsys
 import dataclasses
@@ -10,172 +10,275 @@ import scipy.ndimage
 from PIL import Image
 
 from tfext.engine import fields
+from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints
-from tfext.engine.roles import DEFAULTS, Masks
+from tfext.engine.roles import DEFAULTS, Masks, Role
 from tfext.ops.panoptic import PANOPTIC
-from tfext.scripts.support.sheet import Colour, Tile
+from tfext.scripts.support.sheet import SWATCH_SIDE, Colour, Tile
 from tfext.step import benchmarks
 
+# The key of a predicted panoptic map, which gets a tile of its own.
 PREDICTION = "prediction"
-_GOLDEN_RATIO = 0.618034  # As a step round the colour wheel, it keeps near ids far apart.
 
-Example = Mapping[str, Any]
+_GOLDEN_RATIO = 0.618034
+_WHITE = 255
+_HEAT_COLOUR = (255, 220, 0)
+# The value ranges that pipelines usually produce, from the narrowest to the widest.
+_USUAL_RANGES = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]
+# The fields that can serve as a caption where there is no label, in order of preference.
+_CAPTION_KEYS = [["text"], ["sequence_id", "frame_id"], ["file_name"]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Painter:
-    """It takes these attributes from a source. Without `facts`, panoptic ids are KITTI-STEP's."""
+    """Draws the examples of one source.
+
+    Attributes:
+      class_names: The source's class names.
+      roles: The roles of the fields, which tell boxes, keypoints and object masks from others.
+      panoptic: How to interpret panoptic ids, with any of the keys of `PanopticMetadata`. Those
+        that it lacks are KITTI-STEP's.
+    """
 
     class_names: Sequence[str] = ()
-    roles: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    roles: Mapping[str, Role] = dataclasses.field(default_factory=dict)
+    panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def tiles(self, example: Example) -> list[Tile]:
+        """Returns the tiles of one example of NumPy values: an image, a clip, or several views."""
         example = dict(fields.flatten(example))
         rank = np.ndim(example.get("image", ()))
-        if rank == 4:
-            frames = range(len(example["image"]))
-            return [tile for t in frames for tile in self.tiles(_frame(example, t))]
         if rank == 3:
-            return [*self._labelled(example), *_targets(example)]
-        views = [(k, v) for k, v in example.items() if np.ndim(v) == 4 and "image" not in example]
-        if not views:
+            return [*self._image_tiles(example), *_target_tiles(example)]
+        if rank == 4:
+            return [tile for frame in _split_clip(example) for tile in self.tiles(frame)]
+
+        # The op `views` replaces "image" with a stack of images under each view's name.
+        views = {key: value for key, value in example.items() if np.ndim(value) == 4}
+        if "image" in example or not views:
             raise ValueError(f'There is no decoded "image" to draw. {fields.keys_present(example)}')
         caption = self._caption(example)
-        return [Tile(_displayable(v), f"{k}: {caption}") for k, each in views for v in each]
+        return [
+            Tile(_to_rgb(image), f"{key}: {caption}")
+            for key, images in views.items()
+            for image in images
+        ]
 
-    def _labelled(self, example: Example) -> Iterator[Tile]:
-        image = _displayable(example["image"])
-        tile, size = Tile(image, self._caption(example)), image.shape[:2]
-        panoptic = example.get(PANOPTIC, example.get("panoptic_gt", ()))
-        if np.shape(panoptic)[:2] == size and example.get("has_panoptic", True):
-            self._add_panoptic(tile, np.reshape(panoptic, size))
+    def _image_tiles(self, example: Example) -> Iterator[Tile]:
+        """Yields the image with its labels, and then with its prediction if it has one."""
+        image = _to_rgb(example["image"])
+        size = image.shape[:2]
+        tile = Tile(image, self._caption(example))
+        ids = example[PANOPTIC] if PANOPTIC in example else example.get("panoptic_gt", ())
+        if np.shape(ids)[:2] == size and example.get("has_panoptic", True):
+            self._draw_panoptic(tile, np.reshape(ids, size))
         elif np.shape(example.get("mask", ()))[:2] == size:
-            ids = np.atleast_3d(example["mask"])[..., :1].astype(np.int64)
-            tinted = 0.7 * image + 0.3 * _painted(ids[..., 0], _own_colour)
-            tile.pixels = np.where(ids == 0, 0.35 * image, tinted)
-        self._add_objects(tile, example)
+            _draw_semantic_mask(tile, example["mask"])
+        self._draw_objects(tile, example)
         yield tile
+
         if PREDICTION in example:
-            yield (predicted := Tile(image, "predicted"))
-            self._add_panoptic(predicted, example[PREDICTION])
+            predicted = Tile(image, "predicted")
+            self._draw_panoptic(predicted, example[PREDICTION])
+            yield predicted
 
-    def _add_panoptic(self, tile: Tile, ids: np.ndarray) -> None:
-        facts = benchmarks.metadata(benchmarks.KITTI) | dict(self.facts)
-        names = dict(enumerate(self.class_names or facts["class_names"]))
-        colours = np.zeros((*ids.shape, 3))
-        outlines, thickness = np.zeros(ids.shape, bool), len(ids) // 200 + 1
-        stripes = np.indices(ids.shape).sum(axis=0)[..., None] // (3 * thickness) % 2
+    def _draw_panoptic(self, tile: Tile, ids: np.ndarray) -> None:
+        """Tints stuff by class, stripes crowds, and outlines and names each instance."""
+        metadata = {**benchmarks.metadata(benchmarks.KITTI), **self.panoptic}
+        class_names = dict(enumerate(self.class_names or metadata["class_names"]))
+        class_names[metadata["void_label"]] = "void"
+        line_width = len(ids) // 200 + 1
+        stripes = _diagonal_stripes(ids.shape, 3 * line_width)
+        overlay = np.zeros((*ids.shape, 3))
+        outlines = np.zeros(ids.shape, bool)
+
         for id in np.unique(ids).tolist():
-            (number, instance), where = divmod(id, facts["divisor"]), ids == id
-            name = "void" if number == facts["void_label"] else names.get(number, f"class {number}")
-            colour = (
-                (0, 0, 0) if name == "void" else benchmarks.COLOURS.get(name, _own_colour(number))
-            )
+            label, instance = divmod(id, metadata["divisor"])
+            name = class_names.get(label, f"class {label}")
+            colour = _class_colour(name, label)
+            segment = ids == id
             if instance and name != "void":
-                colours[where] = _own_colour(instance + number)
-                outlines |= where & ~scipy.ndimage.binary_erosion(where, iterations=thickness)
-                tile.labels.append(
-                    (np.median(np.argwhere(where), axis=0)[::-1], f"{name} {instance}")
-                )
-            elif number in facts["things"]:
-                colours[where] = np.where(stripes[where], colour, 255)
-                bands = np.indices((14, 14)).sum(axis=0)[..., None] // 3 % 2
-                tile.legend[f"{name} (crowd)"] = np.where(bands, colour, 255)
+                overlay[segment] = _distinct_colour(instance + label)
+                outlines |= segment & ~scipy.ndimage.binary_erosion(segment, iterations=line_width)
+                middle_xy = np.median(np.argwhere(segment), axis=0)[::-1]
+                tile.labels.append((middle_xy, f"{name} {instance}"))
+            elif label in metadata["things"]:
+                overlay[segment] = np.where(stripes[segment], colour, _WHITE)
+                swatch_stripes = _diagonal_stripes((SWATCH_SIDE, SWATCH_SIDE), 3)
+                tile.legend[f"{name} (crowd)"] = np.where(swatch_stripes, colour, _WHITE)
             else:
-                colours[where] = tile.legend[name] = colour
-        tile.pixels = np.where(outlines[..., None], 255, 0.4 * tile.pixels + 0.6 * colours)
+                overlay[segment] = colour
+                tile.legend[name] = colour
+        tile.pixels = np.where(outlines[..., None], _WHITE, 0.4 * tile.pixels + 0.6 * overlay)
 
-    def _add_objects(self, tile: Tile, example: Example) -> None:
-        size = tile.pixels.shape[:2]
+    def _draw_objects(self, tile: Tile, example: Example) -> None:
+        """Draws boxes, keypoints and object masks. Each object has one colour in all three."""
         for key, role in {**DEFAULTS, **self.roles}.items():
-            rows = list(example.get(key, ())) if isinstance(role, Boxes | Keypoints | Masks) else []
-            if "objects_valid" in example:
-                rows = rows[: np.sum(example["objects_valid"])]
-            if isinstance(role, Boxes) and rows:
-                labels = next(
-                    (example[k] for k in role.linked if "label" in k and k in example), ()
-                )
-                low, high = (
-                    c.numpy()[:, ::-1] for c in role.corners(np.reshape(rows, (-1, 4)), size)
-                )
-                tile.boxes += [(box, _own_colour(i)) for i, box in enumerate(zip(low, high))]
-                tile.labels += [(at + 3, self._name(label)) for at, label in zip(low, labels)]
-            for number, row in enumerate(rows):
-                if isinstance(role, Keypoints):
-                    points = np.reshape(row, (-1, row.shape[-1]))
-                    tile.dots += [(p[:2], _own_colour(number)) for p in points if p[2:].all()]
-                elif isinstance(role, Masks) and row.shape == size:
-                    tinted = (tile.pixels + _own_colour(number)) / 2
-                    tile.pixels = np.where(row[..., None] > 0, tinted, tile.pixels)
+            if not isinstance(role, Boxes | Keypoints | Masks):
+                continue
+            objects = list(example.get(key, ()))
+            if "objects_valid" in example:  # The rest is padding.
+                objects = objects[: np.sum(example["objects_valid"])]
+            if isinstance(role, Keypoints):
+                _draw_keypoints(tile, objects)
+            elif isinstance(role, Masks):
+                _draw_object_masks(tile, objects)
+            elif objects:
+                self._draw_boxes(tile, objects, role, example)
 
-    def _name(self, label: Any) -> str:
+    def _draw_boxes(
+        self, tile: Tile, boxes: list[np.ndarray], role: Boxes, example: Example
+    ) -> None:
+        min_yx, max_yx = role.corners(np.reshape(boxes, (-1, 4)), tile.pixels.shape[:2])
+        corners_xy = np.stack([min_yx, max_yx], axis=1)[..., ::-1]
+        for index, corners in enumerate(corners_xy):
+            tile.boxes.append((corners, _distinct_colour(index)))
+        label_keys = [key for key in role.linked if "label" in key and key in example]
+        if label_keys:
+            for (top_left, _), label in zip(corners_xy, example[label_keys[0]]):
+                tile.labels.append((top_left + 3, self._class_name(label)))
+
+    def _class_name(self, label: np.ndarray | np.integer) -> str:
         number = int(np.ravel(label)[0])
-        return (
-            self.class_names[number] if 0 <= number < len(self.class_names) else f"label {number}"
-        )
+        if 0 <= number < len(self.class_names):
+            return self.class_names[number]
+        return f"label {number}"
 
     def _caption(self, example: Example) -> str:
-        has_objects = any(isinstance(role, Boxes) for role in self.roles.values())
-        label = np.ravel(example.get("labels", example.get("label", ())))
-        if label.dtype.kind == "f" and len(label) > 1:  # One-hot, and perhaps mixed.
-            best = [n for n in np.argsort(-label)[:2] if label[n] > label.min() + 0.005]
-            shares = (f"{label[n]:.0%} " * (len(best) > 1) + self._name(n) for n in best)
-            return ", ".join(shares)
-        label = np.ravel(example.get("label", () if has_objects else label))
-        if label.dtype.kind in "iuf" and len(label) == 1:
-            return self._name(label)
-        for keys in (["text"], ["sequence_id", "frame_id"], ["file_name"]):
-            firsts = [np.ravel(np.array(example.get(key, ()), object))[:1] for key in keys]
-            if all(len(first) and isinstance(first[0], bytes) for first in firsts):
-                return " / ".join(first[0].decode(errors="replace") for first in firsts)
-        return ""
+        """Returns the example's class or classes, or else some text that identifies it."""
+        labels = np.ravel(example["labels"] if "labels" in example else example.get("label", ()))
+        if labels.dtype.kind == "f" and len(labels) > 1:
+            return self._one_hot_caption(labels)
+        if "label" in example:
+            labels = np.ravel(example["label"])
+        elif any(isinstance(role, Boxes) for role in self.roles.values()):
+            return _text_caption(example)  # Here "labels" belong to the boxes.
+        if labels.dtype.kind in "iuf" and len(labels) == 1:
+            return self._class_name(labels)
+        return _text_caption(example)
+
+    def _one_hot_caption(self, weights: np.ndarray) -> str:
+        """Names the class, or after mixup the two main classes with their weights."""
+        # Label smoothing gives every class a small weight.
+        top_labels = [
+            label for label in np.argsort(-weights)[:2] if weights[label] > weights.min() + 0.005
+        ]
+        if len(top_labels) == 1:
+            return self._class_name(top_labels[0])
+        return ", ".join(f"{weights[label]:.0%} {self._class_name(label)}" for label in top_labels)
 
 
-def _frame(clip: Example, t: int) -> Example:
-    def has_time(field: Any) -> bool:
-        return np.shape(field)[:1] == (len(clip["image"]),)
+def _text_caption(example: Example) -> str:
+    for keys in _CAPTION_KEYS:
+        texts = [_first_string(example.get(key, ())) for key in keys]
+        present = [text for text in texts if text is not None]
+        if len(present) == len(keys):
+            return " / ".join(present)
+    return ""
 
-    return {key: field[t] if has_time(field) else field for key, field in clip.items()}
+
+def _first_string(field: np.ndarray | bytes) -> str | None:
+    """Returns a string field's first value, or None if it is empty or of another type."""
+    values = np.ravel(np.array(field, object))
+    if len(values) and isinstance(values[0], bytes):
+        return values[0].decode(errors="replace")
+    return None
 
 
-def _targets(example: Example) -> Iterator[Tile]:
-    def glowing(key: str, heat: np.ndarray) -> np.ndarray:
-        image = _displayable(example.get(key, example["image"]))
-        return 0.4 * image * (1 - heat) + heat * (255, 220, 0)
+def _split_clip(clip: Example) -> Iterator[Example]:
+    """Yields an example for each frame. A field without a time axis goes into all of them."""
+    length = len(clip["image"])
+    for time in range(length):
+        yield {
+            key: field[time] if np.shape(field)[:1] == (length,) else field
+            for key, field in clip.items()
+        }
 
+
+def _draw_semantic_mask(tile: Tile, mask: np.ndarray) -> None:
+    """Darkens class 0, and tints every other class in its own colour."""
+    classes = np.atleast_3d(mask)[..., 0].astype(np.int64)
+    unique_classes, index_of_pixel = np.unique(classes, return_inverse=True)
+    palette = np.array([_distinct_colour(label) for label in unique_classes.tolist()])
+    tinted = 0.7 * tile.pixels + 0.3 * palette[index_of_pixel.reshape(classes.shape)]
+    tile.pixels = np.where(classes[..., None] == 0, 0.35 * tile.pixels, tinted)
+
+
+def _draw_keypoints(tile: Tile, objects: list[np.ndarray]) -> None:
+    for index, points in enumerate(objects):
+        for point in np.reshape(points, (-1, points.shape[-1])):
+            is_visible = point[2:].all()  # A point is (x, y), or (x, y, visibility).
+            if is_visible:
+                tile.dots.append((point[:2], _distinct_colour(index)))
+
+
+def _draw_object_masks(tile: Tile, masks: list[np.ndarray]) -> None:
+    for index, mask in enumerate(masks):
+        if mask.shape == tile.pixels.shape[:2]:
+            tinted = (tile.pixels + _distinct_colour(index)) / 2
+            tile.pixels = np.where(mask[..., None] > 0, tinted, tile.pixels)
+
+
+def _target_tiles(example: Example) -> Iterator[Tile]:
+    """Yields a tile for each training target of `panoptic_targets` that the example has."""
     if "instance_center_gt" in example:
-        yield Tile(glowing("image", example["instance_center_gt"][..., None]), "centres")
-        yield Tile(_directions(example["instance_regression_gt"]), "offsets to the centres")
+        centres = example["instance_center_gt"][..., None]
+        yield Tile(_overlay_heatmap(example["image"], centres), "centres")
+        yield Tile(_colour_offsets(example["instance_regression_gt"]), "offsets to the centres")
     if "frame_offset_gt" in example:
-        yield Tile(glowing("prev_image", example["prev_center"]), "previous centres")
-        yield Tile(_directions(example["frame_offset_gt"]), "offsets to the previous centres")
-        yield Tile(np.dstack([255 * example["frame_regression_loss_weight"]] * 3), "their weight")
+        previous_image = example["prev_image" if "prev_image" in example else "image"]
+        weights = example["frame_regression_loss_weight"]
+        yield Tile(_overlay_heatmap(previous_image, example["prev_center"]), "previous centres")
+        yield Tile(_colour_offsets(example["frame_offset_gt"]), "offsets to the previous centres")
+        yield Tile(np.dstack([255 * weights] * 3), "their weight")
 
 
-def _displayable(image: np.ndarray) -> np.ndarray:
-    """RGB from 0 to 255, whatever value range the pipeline gave it."""
-    rgb = (image[..., :3] if image.shape[2] >= 3 else image[..., [0, 0, 0]]).astype(np.float32)
+def _overlay_heatmap(image: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
+    return 0.4 * _to_rgb(image) * (1 - heatmap) + heatmap * _HEAT_COLOUR
+
+
+def _colour_offsets(offsets: np.ndarray) -> np.ndarray:
+    """Returns an image whose hue is each offset's direction. It is black where the offset is 0."""
+    hue = np.arctan2(offsets[..., 0], offsets[..., 1]) / (2 * np.pi) % 1
+    saturation = np.full_like(hue, 220)
+    bands = [255 * hue, saturation, 255 * offsets.any(axis=2)]
+    images = [Image.fromarray(band.astype(np.uint8)) for band in bands]
+    return np.asarray(Image.merge("HSV", images).convert("RGB"))
+
+
+def _to_rgb(image: np.ndarray) -> np.ndarray:
+    """Returns float RGB from 0 to 255, whatever channels and value range the pipeline gave it."""
+    channels = [0, 1, 2] if image.shape[2] >= 3 else [0, 0, 0]
+    rgb = image[..., channels].astype(np.float32)
     if image.dtype == np.uint8:
         return rgb
-    low, high = float(rgb.min()), float(rgb.max())
-    usual = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (low, high)]
-    low, high = next(((a, b) for a, b in usual if a - 1e-4 <= low and high <= b + 1e-4), (0, 1))
+    low, high = _guess_value_range(float(rgb.min()), float(rgb.max()))
     return np.nan_to_num((rgb - low) / max(high - low, 1e-9) * 255).clip(0, 255)
 
 
-def _own_colour(number: int) -> Colour:
-    return tuple(round(255 * v) for v in colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.85, 1))
+def _guess_value_range(min_value: float, max_value: float) -> tuple[float, float]:
+    """Returns the narrowest usual range that holds the values, or else their own range."""
+    if np.isnan(min_value):
+        return _USUAL_RANGES[0]
+    tolerance = 1e-4
+    for low, high in _USUAL_RANGES:
+        if low - tolerance <= min_value and max_value <= high + tolerance:
+            return low, high
+    return min_value, max_value
 
 
-def _painted(ids: np.ndarray, colour: Any) -> np.ndarray:
-    distinct, inverse = np.unique(ids, return_inverse=True)
-    return np.array([colour(id) for id in distinct.tolist()])[inverse.reshape(ids.shape)]
+def _class_colour(name: str, label: int) -> Colour:
+    if name == "void":
+        return (0, 0, 0)
+    return benchmarks.COLOURS.get(name, _distinct_colour(label))
 
 
-def _directions(offsets: np.ndarray) -> np.ndarray:
-    """Hue for the direction, and black where there is no offset."""
-    hue = np.arctan2(offsets[..., 0], offsets[..., 1]) / (2 * np.pi) % 1
-    bands = [255 * hue, np.full_like(hue, 220), 255 * offsets.any(axis=2)]
-    images = [Image.fromarray(band.astype(np.uint8)) for band in bands]
-    return np.asarray(Image.merge("HSV", images).convert("RGB"))
+def _distinct_colour(number: int) -> Colour:
+    """Returns a bright colour. Steps of the golden ratio give close numbers very different hues."""
+    hue = number * _GOLDEN_RATIO % 1
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.85, 1))
+
+
+def _diagonal_stripes(size: tuple[int, ...], stripe_width: int) -> np.ndarray:
+    """Returns HxWx1 values that alternate between 0 and 1."""
+    return np.indices(size).sum(axis=0)[..., None] // stripe_width % 2
