@@ -92,6 +92,7 @@ class Checker:
                 self._report(problem)
             opened = place.kind.open(kinds.Place(path, self._hints._replace(unpaired="drop")))
         noun = place.kind.name if place.kind.name in ("images", "videos") else "records"
+        assert not isinstance(opened, Sequence), "Only a list of splits gives a list of sources."
         sources = opened if isinstance(opened, dict) else {"": opened}
         for split, source in sources.items():
             self._check_source(source, f"{split} {noun}".strip())
@@ -132,7 +133,9 @@ class Checker:
         with self._reporting_errors():
             provenance.require(folder, lambda: "")
         with self._reporting_errors():
-            for split, source in find.source(folder).items():
+            sources = find.source(folder)
+            assert isinstance(sources, dict), "A TFDS build opens as a dict of its splits."
+            for split, source in sources.items():
                 files = source.facts.files
                 if len(self._indexable_files(files)) == len(files):
                     self._check_source(source, f"{split} records")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -84,9 +85,10 @@ class DatasetFlags:
             self._manual_dir.value,
             self.hints.parse()._replace(clip=clip),
         )
-        if not isinstance(found, dict):
-            return found
-        return found["train"] if "train" in found else next(iter(found.values()))
+        if isinstance(found, dict):
+            return found["train"] if "train" in found else next(iter(found.values()))
+        assert not isinstance(found, Sequence), "Only a list of splits gives a list of sources."
+        return found
 
     def _is_local_path(self, dataset: str) -> bool:
         """Returns whether `dataset` must be read as a path, even if it is also a TFDS name.
