@@ -1,1 +1,29 @@
-"""Numbered records of each kind."""
+"""Sources: datasets as numbered records that can be read in any order.
+
+A source knows how many records it has and how to read any of them inside a graph. That is all.
+Shuffling, shards, batches, resuming and error handling belong to `tfext.load`, which decides
+which record numbers to ask for. So every source gets all of them, a user's source included.
+
+A record becomes an example in two steps. `read` takes a vector of record numbers, and runs on
+threads that may wait for storage. `example` finishes one row of its result, and runs on the
+threads that compute. Neither raises on a bad record. They report it through their context, so
+that the loader can name the record, and then raise or skip.
+
+The base:
+
+    source.py     `Source`, and its slices, filters and columns
+    facts.py      `Facts`: the optional things that a source may say of itself
+    reading.py    the context of `read`, and how `read` leaves work to `example`
+    listed.py     `Listed`, the base of sources whose records have files of their own
+
+The kinds of source, one to a file or folder:
+
+    folder.py, mask_folder.py, frame_folder.py    folders of images
+    detection/, table/, tar/, tfrecord/, video/   annotations, tables, archives and videos
+    tfds.py, sequence.py                          TFDS datasets and Python sequences
+    mix.py, clips.py                              sources that are made of other sources
+
+The other files each do one job that several kinds share, such as finding splits (splits.py),
+class names (classes.py) or shard files (shards.py), and indexing a file of records (index.py).
+Which kind lies at a given path is decided in `tfext.opening`.
+"""

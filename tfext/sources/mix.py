@@ -1,37 +1,55 @@
-"""Several sources as one, by weight."""
+"""`Mix`: several sources as one, by weight.
+
+mix_order.py says which record is in each row of an epoch. mix_groups.py joins the sources that
+can be read as one, and mix_reading.py reads a chunk from the groups that remain. This file checks
+that the sources agree, and gives their labels one numbering.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import fields, seeds
-from tfext.engine.checks import Checks, Status, may_throw
+from tfext.engine import fields
+from tfext.engine.checks import Checks, may_throw
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
-from tfext.engine.permutation import permute
 from tfext.engine.roles import Role
 from tfext.sources import classes
-from tfext.sources.facts import NO_SEEKING
-from tfext.sources.reading import ReadContext, unfinished
+from tfext.sources.facts import NO_SEEKING, Facts
+from tfext.sources.mix_groups import SourceGroup, group_sources
+from tfext.sources.mix_order import MixOrder
+from tfext.sources.mix_reading import MultiReader
+from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source, stored_examples
+
+_SOURCE_ID = "source_id"
 
 
 class Mix(Source):
-    """As long as its sources together. Each has its exact share of every epoch, and goes through
-    all its records before it repeats one. `source_id` tells whose a record is.
+    """Several sources as one, each with a fixed fraction of every epoch.
 
-    Labels are joined by name: the first source's stay, and the others' new classes come after.
+        mix = tfext.Mix([photos, drawings], weights=[3, 1])
+
+    A mix is as long as its sources together. Each source fills exactly its fraction of an epoch's
+    rows, and gives all its records before it repeats one. The field `source_id` holds the position
+    in `sources` of the source that an example came from.
+
+    Labels are joined by class name. The first source keeps its labels, and the new classes of the
+    others follow. `class_names` lists them all.
+
+    The rows depend on the epoch, so slice, filter or sample the sources, and not the mix.
 
     Args:
-      sources: With the same fields.
-      weights: By default their lengths.
-      keys: The fields to keep, where the sources have others that differ.
+      sources: The sources to mix. They must have the same fields.
+      weights: A weight for each source. By default, their lengths.
+      keys: The fields to keep, if the sources also have fields that differ.
     """
+
+    never_throws = True
 
     def __init__(
         self,
@@ -40,174 +58,191 @@ class Mix(Source):
         *,
         keys: Sequence[str] | None = None,
     ) -> None:
-        if (
-            not isinstance(sources, list | tuple)
-            or not sources
-            or not all(isinstance(s, Source) for s in sources)
-        ):
-            raise TypeError(
-                f"sources must be a list of tfext.Source, not {arguments.short_repr(sources)}."
-            )
-        self._sources, self._keys = list(sources), keys
+        self._sources = _check_sources(sources)
+        self._keys = keys
+        self._order = MixOrder(self._sources, weights)
+        self._ends = np.cumsum([len(source) for source in self._sources])
+        self.roles = {}
         for source in self._sources:
-            if not len(source):
-                raise ValueError(f"{source!r} cannot be mixed, since it is empty.")
-            if not source.facts.seeks:
-                raise ValueError(f"Mix {NO_SEEKING}")
-        self._bounds = np.cumsum([0, *map(len, self._sources)])
-        self._quotas = _quotas(np.diff(self._bounds) if weights is None else weights, self._bounds)
-        first = self._sources[0]
-        self.roles = {
-            key: role for source in self._sources for key, role in self._roles(source).items()
-        }
+            self.roles |= self._kept_roles(source)
         self.class_names, tables = classes.joined([source.class_names for source in self._sources])
-        self._tables = [table if table != list(range(len(table))) else [] for table in tables]
-        self._check_fields()
-        every = [source.facts for source in self._sources]
-        self.facts = first.facts.renumbered(
-            encoded_images=next(
-                (each.encoded_images for each in every if each.encoded_images),
-                first.facts.encoded_images,
-            ),
-            record_bytes=max(each.record_bytes for each in every),
-            files=[path for each in every for path in each.files],
-            records_in=self._records_in,
-        )
-        self.never_throws = not any(map(may_throw, self._sources))
+        self._labels = _LabelTables(tables)
+
+        groups = group_sources(self._sources)
+        self._check_fields(groups)
+        self._reader = MultiReader([group.source for group in groups])
+        # For each source: its group, and what turns a record of the mix into one of that group.
+        self._group_of_source = np.zeros(len(self._sources), np.int32)
+        self._record_shifts = np.zeros(len(self._sources), np.int64)
+        for number, (_, members) in enumerate(groups):
+            ends_in_group = np.cumsum([len(self._sources[member]) for member in members])
+            self._group_of_source[members] = number
+            self._record_shifts[members] = ends_in_group - self._ends[members]
+
+        self.facts = self._joined_facts()
+        if any(map(may_throw, self._sources)):
+            self.never_throws = False
 
     def __len__(self) -> int:
-        return int(self._bounds[-1])
+        return int(self._ends[-1])
 
     def __repr__(self) -> str:
         return f"<tfext.Mix of {', '.join(map(repr, self._sources))}>"
 
-    def _records_in(self, epoch: tf.Tensor, rows: tf.Tensor, seed: Any) -> tf.Tensor:
-        starts, records = np.cumsum([0, *self._quotas]), rows
-        for number, (source, quota) in enumerate(zip(self._sources, self._quotas)):
-            taken = epoch * quota + rows - starts[number]
-            own, key = taken % len(source), None if seed is None else seeds.mix(seed, number)
-            own = own if key is None else permute(own, len(source), key)
-            if source.facts.records_in:  # Each pass through a mix is an epoch of its own.
-                own = source.facts.records_in(taken // len(source), own, key)
-            records = tf.where(rows >= starts[number], own + self._bounds[number], records)
-        return records
-
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        owners, names = self._owners(records), tf.fill(tf.shape(records), "")
-        for number, source in enumerate(self._sources):
-            is_own = owners == number
-            names = tf.where(
-                is_own, source.name(tf.where(is_own, records - self._bounds[number], 0)), names
-            )
-        return names
+        _, groups, records_in_group = self._locate(records)
+        return self._reader.name(groups, records_in_group)
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         context.require_order_for(self.facts)
-        owners = self._owners(records)
-        rows = {"source_id": owners}
-        for number, source in enumerate(self._sources):
-            is_own = owners == number
-            places = tf.cumsum(tf.cast(is_own, tf.int64)) * tf.cast(is_own, tf.int64)
-            own = records[is_own] - self._bounds[number]
-            own, inner = (
-                tf.cond(tf.size(own) > 0, lambda own=own: own, lambda: tf.zeros([1], tf.int64)),
-                context.fork(),
-            )
-            spread = functools.partial(_spread, places)
-            rows[unfinished(str(number))] = tf.nest.map_structure(spread, source.read(own, inner))
-            if not inner.is_empty:
-                sound, note = (
-                    spread(tf.broadcast_to(part, tf.shape(own))) for part in inner.status()
-                )
-                context.adopt(Status(sound | ~is_own, note))
-        return rows
+        source_ids, groups, records_in_group = self._locate(records)
+        return {_SOURCE_ID: source_ids, **self._reader.read(groups, records_in_group, context)}
 
     def example(self, row: Example, context: Checks) -> Example:
-        def finish(number: int) -> tuple[Example, Status]:
-            inner = context.fork()
-            example = self._kept(self._sources[number].example(row[unfinished(str(number))], inner))
-            return self._relabelled(example, number, inner), inner.status()
+        slots = dict(row)
+        source_id = slots.pop(_SOURCE_ID)
+        group = tf.gather(self._group_of_source, source_id)
+        finish = functools.partial(self._finish, source_id)
+        return {**self._reader.example(group, slots, context, finish), _SOURCE_ID: source_id}
 
-        branches = [functools.partial(finish, number) for number in range(len(self._sources))]
-        example, verdict = tf.switch_case(tf.cast(row["source_id"], tf.int32), branches)
-        context.adopt(verdict)
-        return {**example, "source_id": row["source_id"]}
+    def _locate(self, records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns each record's source, its group, and its number within that group."""
+        source_ids = tf.searchsorted(self._ends, records, side="right", out_type=tf.int64)
+        groups = tf.gather(self._group_of_source, source_ids)
+        return source_ids, groups, records + tf.gather(self._record_shifts, source_ids)
 
-    def _owners(self, records: tf.Tensor) -> tf.Tensor:
-        return tf.searchsorted(self._bounds[1:], records, side="right", out_type=tf.int64)
+    def _finish(
+        self, source_id: tf.Tensor, source: Source, row: Example, context: Checks
+    ) -> Example:
+        example = self._kept_fields(source.example(row, context))
+        return self._labels.renumber(example, source.facts.labels, source_id, context)
 
-    def _kept(self, example: Example) -> Example:
+    def _kept_fields(self, example: Example) -> Example:
         return {
             key: value
             for key, value in example.items()
-            if key != "source_id" and (self._keys is None or key in self._keys)
+            if key != _SOURCE_ID and (self._keys is None or key in self._keys)
         }
 
-    def _roles(self, source: Source) -> dict[str, Role]:
-        """With links only to the fields that are kept."""
+    def _kept_roles(self, source: Source) -> dict[str, Role]:
+        """Returns a source's roles, with its boxes linked only to the fields that are kept."""
         roles = dict(source.roles)
+        if self._keys is None:
+            return roles
         for key, role in roles.items():
-            if isinstance(role, Boxes) and self._keys is not None:
-                linked = [k for k in role.linked if any(fields.within(k, n) for n in self._keys)]
+            if isinstance(role, Boxes):
+                linked = [
+                    link
+                    for link in role.linked
+                    if any(fields.within(link, kept) for kept in self._keys)
+                ]
                 roles[key] = dataclasses.replace(role, linked=linked)
         return roles
 
-    def _relabelled(self, example: Example, number: int, context: Checks) -> Example:
-        table = self._tables[number]
-        for key in self._sources[number].facts.labels if table else ():
-            if (labels := fields.get(example, key)) is not None and labels.dtype.is_integer:
-                places = tf.clip_by_value(tf.cast(labels, tf.int64) + 1, 0, len(table) + 1)
-                context.require(
-                    tf.reduce_all(places <= len(table)), f'a "{key}" has no class name.'
-                )
-                joined = tf.gather([-1, *table, -1], places)
-                example = fields.put(example, key, tf.cast(joined, labels.dtype))
-        return example
+    def _joined_facts(self) -> Facts:
+        all_facts = [source.facts for source in self._sources]
+        first = all_facts[0]
+        declared_images = (facts.encoded_images for facts in all_facts if facts.encoded_images)
+        return first.renumbered().replace(
+            encoded_images=next(declared_images, first.encoded_images),
+            record_bytes=self._largest_record_bytes,
+            block_record_bytes=max(
+                facts.block_record_bytes or facts.record_bytes for facts in all_facts
+            ),
+            files=[path for facts in all_facts for path in facts.files],
+            records_in=self._order.records_in,
+        )
 
-    def _check_fields(self) -> None:
-        def kinds(source: Source) -> dict[str, str]:
-            specs = fields.flatten(self._kept(stored_examples(source).element_spec))
-            roles = {key: f" as {role}" for key, role in self._roles(source).items()}
-            return {
-                key: f"{s.dtype.name} of rank {s.shape.rank}{roles.get(key, '')}"
-                for key, s in specs
-            }
+    def _largest_record_bytes(self) -> float:
+        """A chunk may hold the records of any one source alone, so the mean would not bound it."""
+        return max(source.facts.record_bytes for source in self._sources)
 
-        first, *others = self._sources
-        ours = kinds(first)
-        for other, table in zip(others, self._tables[1:]):
-            theirs = kinds(other)
-            for key in sorted({*ours, *theirs, *(self._keys or ())}):
-                if ours.get(key) != theirs.get(key):
+    def _check_fields(self, groups: Sequence[SourceGroup]) -> None:
+        """Raises ValueError unless the kept fields of every source are like those of the first."""
+        descriptions = {}
+        for group in groups:
+            specs = self._kept_fields(stored_examples(group.source, chunk_size=1).element_spec)
+            for member in group.members:
+                roles = self._kept_roles(self._sources[member])
+                descriptions[member] = _describe_fields(specs, roles)
+
+        first, expected = self._sources[0], descriptions[0]
+        has_panoptic_maps = any("panoptic" in key for key in expected)
+        for source_id, other in enumerate(self._sources):
+            found = descriptions[source_id]
+            for key in sorted({*expected, *found}):
+                if expected.get(key) != found.get(key):
                     raise ValueError(
-                        f'"{key}" is {ours.get(key, "absent")} in {first!r}, but '
-                        f"{theirs.get(key, 'absent')} in {other!r}. Name the shared fields with "
+                        f'"{key}" is {expected.get(key, "absent")} in {first!r}, but '
+                        f"{found.get(key, 'absent')} in {other!r}. Name the shared fields with "
                         "keys=."
                     )
-            if table and other.facts.panoptic and any("panoptic" in key for key in ours):
+            if has_panoptic_maps and other.facts.panoptic and self._labels.changes[source_id]:
                 raise ValueError(
                     f"The maps of {first!r} and {other!r} number their classes otherwise. Leave "
                     "them out with keys=."
                 )
 
 
-def _quotas(weights: Any, bounds: np.ndarray) -> np.ndarray:
-    """Whole shares of all the rows. What is left over goes to the largest remainders."""
-    shares = np.array([arguments.number("each of weights", weight, 0) for weight in weights])
-    if len(shares) != len(bounds) - 1 or not shares.any():
-        raise ValueError(f"weights must have one for each source, and not only zeros: {weights}.")
-    exact = shares / shares.sum() * bounds[-1]
-    quotas = np.floor(exact).astype(np.int64)
-    quotas[np.argsort(quotas - exact, kind="stable")[: bounds[-1] - quotas.sum()]] += 1
-    for number in np.flatnonzero((quotas == 0) & (shares > 0)):
-        raise ValueError(
-            f"The weight of source {number} comes to no row in an epoch of {bounds[-1]}."
+class _LabelTables:
+    """Turns each source's labels into those of the mix.
+
+    Args:
+      tables: For each source, the mix's label for each of the source's labels.
+
+    Attributes:
+      changes: For each source, whether any of its labels changes.
+    """
+
+    def __init__(self, tables: Sequence[list[int]]) -> None:
+        self.changes = np.array([table != list(range(len(table))) for table in tables])
+        # The tables lie end to end. Each follows a -1, which is what negative labels become.
+        self._lengths = np.array([len(table) for table in tables], np.int64)
+        self._starts = np.cumsum(self._lengths + 1) - self._lengths
+        self._joined = tf.constant([label for table in tables for label in (-1, *table)], tf.int64)
+
+    def renumber(
+        self, example: Example, keys: Sequence[str], source_id: tf.Tensor, context: Checks
+    ) -> Example:
+        """Returns the example with the mix's labels in those of `keys` that hold integers."""
+        if not self.changes.any():
+            return example
+        changes = tf.gather(self.changes, source_id)
+        start = tf.gather(self._starts, source_id)
+        length = tf.gather(self._lengths, source_id)
+        for key in keys:
+            labels = fields.get(example, key)
+            if labels is None or not labels.dtype.is_integer:
+                continue
+            old = tf.cast(labels, tf.int64)
+            context.require(~changes | tf.reduce_all(old < length), f'a "{key}" has no class name.')
+            new = tf.gather(self._joined, start + tf.clip_by_value(old, -1, length - 1))
+            example = fields.put(example, key, tf.cast(tf.where(changes, new, old), labels.dtype))
+        return example
+
+
+def _check_sources(sources: object) -> list[Source]:
+    if (
+        not isinstance(sources, list | tuple)
+        or not sources
+        or not all(isinstance(source, Source) for source in sources)
+    ):
+        raise TypeError(
+            f"sources must be a list of tfext.Source, not {arguments.short_repr(sources)}."
         )
-    return quotas
+    for source in sources:
+        if not len(source):
+            raise ValueError(f"{source!r} cannot be mixed, since it is empty.")
+        if not source.facts.seeks:
+            raise ValueError(f"Mix {NO_SEEKING}")
+    return list(sources)
 
 
-def _spread(places: tf.Tensor, rows: Any) -> Any:
-    """A source's rows at `places`, counted from 1. At 0, where the row is another's, any filler."""
-    if isinstance(rows, tf.RaggedTensor):
-        return tf.gather(rows, tf.maximum(places - 1, 0))
-    return tf.gather(tf.concat([tf.zeros_like(rows[:1]), rows], axis=0), places)
+def _describe_fields(specs: Example, roles: dict[str, Role]) -> dict[str, str]:
+    """Returns, in words, what must be equal for a field of two sources to be mixed."""
+    descriptions = {}
+    for key, spec in fields.flatten(specs):
+        descriptions[key] = f"{spec.dtype.name} of rank {spec.shape.rank}"
+        if key in roles:
+            descriptions[key] += f" as {roles[key]}"
+    return descriptions

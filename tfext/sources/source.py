@@ -1,9 +1,9 @@
-"""What `load` needs of anything that it reads."""
+"""`Source`, the base of everything that `load` reads, and the subsets that it makes of itself."""
 
 import abc
+import contextlib
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,153 +18,211 @@ from tfext.sources.facts import NO_SEEKING, Facts
 from tfext.sources.reading import ReadContext, records_per_chunk, require_finished
 from tfext.sources.sizes import sizes
 
+_VALUES_PER_BATCH = 1024
+
 
 class Source(abc.ABC):
-    """Numbered records. Shuffling, shards, resuming and errors come from `tfext.load`.
+    """A dataset as numbered records that can be read in any order.
 
-    A subclass defines `__len__` and `read`. The attributes, `example` and `name` are optional.
+    A subclass defines `__len__` and `read`. Everything else is optional. `tfext.load` adds
+    shuffling, shards, batches, resuming and error handling, as it does for the built-in sources.
+
+        class Squares(tfext.Source):
+            def __len__(self):
+                return 100
+
+            def read(self, records, context):
+                return {"x": records, "y": records * records}
+
+    A source that wraps another must pass on `example` and `facts`, as well as `read`.
 
     Attributes:
-      roles: By key, for the fields that need another role than their default.
-      class_names: The name of each label.
-      facts: A `tfext.Facts`, with all else that is known of it.
+      roles: The role of each field that should not have the default role of its key.
+      class_names: The name of each label, in the order of the labels.
+      facts: A `tfext.Facts` with everything else that is known of the source.
+      never_throws: Set it to True to promise that `read` and `example` report every problem
+        through `context.require`, and never raise inside the graph. The loader then leaves out
+        the guard with which it finds the record that caused an error, which saves time. The
+        promise is not inherited: each subclass makes it again.
     """
 
     roles: Mapping[str, Role] = types.MappingProxyType({})
     class_names: Sequence[str] = ()
     facts: Facts = Facts()
+    never_throws: bool = False
 
     @abc.abstractmethod
     def __len__(self) -> int:
-        """How many records there are."""
+        """Returns the number of records."""
 
     @abc.abstractmethod
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
-        """The fields of an int64 vector of records, each with a row for every record.
+        """Reads several records. It is traced into a graph, and runs on threads that may wait.
 
-        It runs in a graph, on threads that may wait. A ragged field gives rows of varying length.
-        To refuse some records, call `context.require` with a bool for each.
+        Args:
+          records: An int64 vector of record numbers, in any order and perhaps with repeats.
+          context: Takes the problems. To refuse some records, call
+            `context.require(ok, message)` with a bool for each record.
+
+        Returns:
+          A dict of tensors, each with a row for every one of `records`. A field whose length
+          varies is a ragged tensor.
         """
 
     def example(self, row: Example, context: Checks) -> Example:
-        """Finishes one row of what `read` gave, on the threads that compute."""
+        """Turns one row of what `read` gave into an example. By default the row is the example.
+
+        It runs on the threads that compute, so it is the place for parsing and decoding. To
+        refuse the record, call `context.require(ok, message)` with one bool.
+        """
         return row
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        """How errors name each of a vector of records."""
+        """Returns a string for each of a vector of records, by which messages name it."""
         return join(f"{type(self).__name__}, record ", records, axes=1)
 
     def __getitem__(self, records: slice | Sequence[int] | np.ndarray) -> "Source":
-        """The records in a slice, or in a list of numbers or of a bool for each."""
-        _require_fixed_rows(self)
-        if not isinstance(records, slice) and np.ndim(records) != 1:
-            raise TypeError(
-                f"A source takes a slice or a list, not {arguments.short_repr(records)}."
-            )
-        chosen = records if isinstance(records, slice) or not len(records) else np.asarray(records)
-        return Subset(self, np.arange(len(self))[chosen])
+        """Returns a source of some of the records. Nothing is read.
 
-    def filter(self, predicate: Callable[[Example], Any]) -> "Source":
-        """The records whose stored example, never decoded, makes `predicate` give true."""
-        keeps = _collected(self, predicate) if len(self) else np.zeros(0, bool)
-        if keeps.dtype != bool or keeps.ndim != 1:
-            raise TypeError(
-                f"The predicate must give one bool, not {keeps.dtype} {keeps.shape[1:]}."
-            )
-        return self[keeps]
+        `records` is a slice, a list of record numbers, or a list with a bool for each record.
+        """
+        _require_fixed_rows(self)
+        if not isinstance(records, slice):
+            if np.ndim(records) != 1:
+                raise TypeError(
+                    f"A source takes a slice or a list, not {arguments.short_repr(records)}."
+                )
+            if len(records):  # An empty list would become floats, which cannot index.
+                records = np.asarray(records)
+        return Subset(self, np.arange(len(self))[records])
+
+    def filter(self, predicate: Callable[[Example], tf.Tensor | bool]) -> "Source":
+        """Returns a source of the records for which `predicate` is true.
+
+            dogs = photos.filter(lambda example: example["label"] == 1)
+
+        The predicate is traced, and gets each example as it is stored, with no image decoded. It
+        runs now, so the result has a known length. The records are read only if it uses a field
+        that is not in memory.
+        """
+        keep = _map_to_array(self, predicate) if len(self) else np.zeros(0, bool)
+        if keep.dtype != bool or keep.ndim != 1:
+            raise TypeError(f"The predicate must give one bool, not {keep.dtype} {keep.shape[1:]}.")
+        return self[keep]
 
     def column(self, key: str) -> np.ndarray:
-        """One stored field of every record. If its shape varies, an array of arrays."""
+        """Returns one stored field of every record, as an array of arrays if its shape varies."""
 
         @tf.autograph.experimental.do_not_convert
-        def field(example: Example) -> Any:
-            if (found := fields.get(example, key)) is None:
+        def get_field(example: Example) -> tf.Tensor:
+            field = fields.get(example, key)
+            if field is None:
                 raise MissingKeyError(f'There is no column "{key}". {keys_present(example)}')
-            return found
+            return field
 
-        at_hand = self.facts.columns.get(key)
-        return at_hand.numpy() if at_hand is not None else _collected(self, field)
+        if key in self.facts.columns:
+            return self.facts.columns[key].numpy()
+        return _map_to_array(self, get_field)
 
     def sizes(self, key: str = "image") -> np.ndarray:
-        """The upright (height, width) of each record's image, from annotations or headers.
+        """Returns the upright (height, width) of each record's image, with no pixel decoded.
 
-        For images in files they are cached, until a file changes.
+        The sizes come from the annotations or from the images' headers. For images in files they
+        are cached until a file changes.
         """
         _require_fixed_rows(self)
         return sizes(self, arguments.text("key", key), lambda: stored_examples(self))
 
     def shard_by(self, key: str, num_shards: int, shard_id: int) -> "Source":
-        """One of several parts of about one size, which keep together the records of each `key`."""
-        last = arguments.integer("num_shards", num_shards, 1) - 1
-        arguments.integer("shard_id", shard_id, 0, last)
-        _, groups, sizes = np.unique(
+        """Returns one of `num_shards` parts of about equal size.
+
+        Records with the same value of the field `key`, such as the frames of one video, are all
+        in the same part.
+        """
+        arguments.integer("num_shards", num_shards, 1)
+        arguments.integer("shard_id", shard_id, 0, num_shards - 1)
+        _, group_of_record, group_sizes = np.unique(
             np.ravel(self.column(key)), return_inverse=True, return_counts=True
         )
-        shards, totals = np.zeros_like(sizes), np.zeros(num_shards, np.int64)
-        for group in np.argsort(-sizes, kind="stable"):
-            shards[group] = np.argmin(totals)
-            totals[shards[group]] += sizes[group]
-        return self[shards[groups] == shard_id]
+        # From the largest group down, each goes to the shard that is smallest so far.
+        shard_of_group = np.zeros_like(group_sizes)
+        shard_sizes = np.zeros(num_shards, np.int64)
+        for group in np.argsort(-group_sizes, kind="stable"):
+            smallest = np.argmin(shard_sizes)
+            shard_of_group[group] = smallest
+            shard_sizes[smallest] += group_sizes[group]
+        return self[shard_of_group[group_of_record] == shard_id]
 
 
 class IndexMap(Source):
-    """A base for sources that show another's records under other numbers."""
+    """A base for sources that give the records of another, `source`, under other numbers."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.never_throws = source, not may_throw(source)
-        self.roles, self.class_names = source.roles, source.class_names
+        self.source = source
+        self.roles = source.roles
+        self.class_names = source.class_names
         self.facts = source.facts.renumbered()
+        if may_throw(source):  # A wrapper cannot promise more than the source that it calls.
+            self.never_throws = False
 
     def example(self, row: Example, context: Checks) -> Example:
         return self.source.example(row, context)
 
 
 class Subset(IndexMap):
-    """Some records of another source."""
+    """Some records of another source, in the order of `records`, which holds their numbers."""
+
+    never_throws = True
 
     def __init__(self, source: Source, records: np.ndarray) -> None:
         super().__init__(source)
-        self._records, facts = tf.constant(records, tf.int64), source.facts
-        columns = {key: tf.gather(each, self._records) for key, each in facts.columns.items()}
-        self.facts = self.facts.replace(columns=columns)
-        if paths := facts.paths:
-            self.facts = self.facts.replace(
-                paths=lambda k, own: paths(k, tf.gather(self._records, own))
-            )
+        self.records = tf.constant(records, tf.int64)
+        facts = source.facts
+        runs = None
         if facts.runs is not None and np.all(np.diff(records) > 0):
-            self.facts = self.facts.replace(runs=np.unique(np.searchsorted(records, facts.runs)))
+            runs = np.unique(np.searchsorted(records, facts.runs))
         elif not facts.seeks:
             raise ValueError(f"Records out of their stored order {NO_SEEKING}")
+        self.facts = self.facts.replace(
+            columns={key: tf.gather(column, self.records) for key, column in facts.columns.items()},
+            paths=self._paths_of if facts.paths else None,
+            runs=runs,
+        )
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self.records)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} records of {self.source!r}>"
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
-        return self.source.read(tf.gather(self._records, records), context)
+        return self.source.read(tf.gather(self.records, records), context)
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        return self.source.name(tf.gather(self._records, records))
+        return self.source.name(tf.gather(self.records, records))
+
+    def _paths_of(self, key: str, records: tf.Tensor) -> tf.Tensor | None:
+        paths = self.source.facts.paths
+        return paths(key, tf.gather(self.records, records)) if paths else None
 
 
-def stored_examples(source: Source) -> Dataset:
-    """Every example in order. A bad record is an error."""
+def stored_examples(source: Source, chunk_size: int | None = None) -> Dataset:
+    """Returns every example in order, as it is stored. A bad record raises an error."""
 
     @tf.autograph.experimental.do_not_convert
-    def read(records: tf.Tensor) -> Any:
-        reading = ReadContext(True, name=lambda: source.name(records), facts=source.facts)
-        return records, reading.checked(source.read(records, reading))
+    def read(records: tf.Tensor) -> tuple[tf.Tensor, Example]:
+        context = ReadContext(native=True, name=lambda: source.name(records), facts=source.facts)
+        return records, context.checked(source.read(records, context))
 
     @tf.autograph.experimental.do_not_convert
     def finish(record: tf.Tensor, row: Example) -> Example:
-        checks = Checks(True, name=lambda: source.name(record[None])[0])
-        require_finished(example := source.example(row, checks), source)
-        return checks.checked(example)
+        context = Checks(native=True, name=lambda: source.name(record[None])[0])
+        example = source.example(row, context)
+        require_finished(example, source)
+        return context.checked(example)
 
-    pieces = Dataset.range(len(source)).batch(records_per_chunk(source.facts))
-    return pieces.map(read).unbatch().map(finish)
+    chunks = Dataset.range(len(source)).batch(chunk_size or records_per_chunk(source.facts))
+    return chunks.map(read).unbatch().map(finish)
 
 
 def _require_fixed_rows(source: Source) -> None:
@@ -172,16 +230,17 @@ def _require_fixed_rows(source: Source) -> None:
         raise TypeError(f"The rows of {source!r} depend on the epoch. Slice or filter its sources.")
 
 
-def _collected(source: Source, function: Callable[[Example], Any]) -> np.ndarray:
+def _map_to_array(source: Source, function: Callable[[Example], tf.Tensor | bool]) -> np.ndarray:
+    """Returns `function` of every example, from the columns in memory if those are enough."""
     _require_fixed_rows(source)
-    try:
-        if not source.facts.columns:
-            raise KeyError
-        values = Dataset.from_tensor_slices(dict(source.facts.columns)).map(function)
-    except KeyError:  # It takes a field that has to be read.
+    values = None
+    if source.facts.columns:
+        with contextlib.suppress(KeyError):  # The function uses a field that has to be read.
+            values = Dataset.from_tensor_slices(dict(source.facts.columns)).map(function)
+    if values is None:
         values = stored_examples(source).map(function)
     spec = values.element_spec
-    if spec.shape.is_fully_defined():
-        empty = np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype)
-        return np.concatenate([empty, *values.batch(1024).as_numpy_iterator()])
-    return np.fromiter(values.as_numpy_iterator(), object)
+    if not spec.shape.is_fully_defined():
+        return np.fromiter(values.as_numpy_iterator(), object)
+    empty = np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype)
+    return np.concatenate([empty, *values.batch(_VALUES_PER_BATCH).as_numpy_iterator()])
