@@ -1,4 +1,4 @@
-"""Schemas, the index, and files of every kind."""
+"""TFRecord files: schemas, compression, the index, and inferring columns without a schema."""
 
 import json
 import os
@@ -33,9 +33,8 @@ class MindSporeTest(support.TestCase):
     @support.slow
     def test_all_types(self):
         folder = self.real("records/all_types")
-        for name, expected in json.loads(
-            self.real("expected/mindspore_all_types.json").read_text()
-        ).items():
+        by_schema = json.loads(self.real("expected/mindspore_all_types.json").read_text())
+        for name, expected in by_schema.items():
             schema = None if name == "no schema" else folder / name
             if expected == "error":
                 with self.assertFails("col_binary"):
@@ -94,7 +93,7 @@ class SchemaTest(support.TestCase):
             read(one_file(support.serialized(**features)), {"columns": {"a": column}})
 
     @parameterized.parameters("utf-8-sig", "utf-16")
-    def test_as_people_save_it(self, encoding):
+    def test_byte_order_marks_and_loose_spellings(self, encoding):
         path = support.folder() / "schema.json"
         path.write_bytes(
             '{\r\n"columns": {"é": {"type": "FLOAT32", "rank": 0.0}}\r\n}'.encode(encoding)
@@ -117,27 +116,19 @@ class SchemaTest(support.TestCase):
             tfext.Schema(path)
 
     def test_fuzzed_schemas_parse_or_are_refused(self):
-        random, path, parsed = np.random.default_rng(0), support.folder() / "schema.json", 0
-        slots = ["3", '{"a": {"type": %s, "rank": %s, "shape": %s}}' % ('"int8"', "1", "[2]")]  # noqa: UP031
-        words = [
-            "null",
-            "-1",
-            "1e999",
-            "[]",
-            "{}",
-            '"x"',
-            "[[1]]",
-            "true",
-            "9" * 30,
-            "[0]",
-            '[{"name": 1}]',
-        ]
+        random = np.random.default_rng(0)
+        path = support.folder() / "schema.json"
+        columns = '{"a": {"type": "int8", "rank": 1, "shape": [2]}}'
+        valid = f'{{"numRows": 3, "columns": {columns}}}'
+        values = ["3", '"int8"', "1", "[2]", columns]
+        replacements = ["null", "-1", "1e999", "[]", "{}", '"x"', "[[1]]", "true", "9" * 30]
+        replacements += ["[0]", '[{"name": 1}]']
+        parsed = 0
         for _ in range(1500):
-            text = f'{{"numRows": {slots[0]}, "columns": {slots[1]}}}'
-            text = text.replace(
-                random.choice(["3", '"int8"', "1", "[2]", slots[1]]), random.choice(words)
-            )
-            path.write_text(text[: random.choice([len(text)] * 4 + [random.integers(len(text))])])
+            text = valid.replace(random.choice(values), random.choice(replacements))
+            if random.random() < 0.2:
+                text = text[: random.integers(len(text))]
+            path.write_text(text)
             try:
                 parsed += bool(tfext.Schema(path).to_json())
             except ValueError as error:
@@ -151,10 +142,11 @@ class FilesTest(support.TestCase):
         folder = support.numbered_files(30, 0, 40, compression=compression)
         (folder / "empty").touch()
         self.assertEqual([row["id"][0] for row in read(folder / "*")], list(range(70)))
-        with warnings.catch_warnings(record=True) as said:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            shuffled = [support.rows(tfext.TFRecordDataset(folder)) for _ in range(2)][0]  # noqa: RUF015
-        self.assertLessEqual(sum("through a buffer" in str(each.message) for each in said), 1)
+            shuffled = support.rows(tfext.TFRecordDataset(folder))
+            support.rows(tfext.TFRecordDataset(folder))  # A second dataset must not warn again.
+        self.assertLessEqual(sum("through a buffer" in str(one.message) for one in caught), 1)
         ids = [row["id"][0] for row in shuffled]
         self.assertCountEqual(ids, range(70))
         self.assertNotEqual(ids, sorted(ids))
@@ -165,7 +157,7 @@ class FilesTest(support.TestCase):
             support.write_records(path, [support.serialized(id=i) for i in range(3)])
             self.assertEqual([row["id"][0] for row in read(path)], [0, 1, 2])
 
-    def test_what_is_no_record_file_is_named(self):
+    def test_a_file_that_is_not_a_tfrecord_is_named(self):
         folder = support.folder()
         with self.assertRaisesRegex(ValueError, r"none-\*: no file matches"):
             tfext.Records(folder / "none-*")
@@ -187,12 +179,11 @@ class FilesTest(support.TestCase):
 class IndexTest(support.TestCase):
     @parameterized.parameters("", "GZIP", "ZLIB")
     def test_offsets(self, compression):
-        lengths = [0, 0x8B1F, 5, 3_000_000, 20_000, 20_000, *[7] * 60_000, 2**20]
-        path = support.write_records(
-            support.folder() / "data", map(bytes, lengths[1:] + lengths[:1]), compression
-        )
-        self.assertEqual(TFRECORD.index(path).packing, "gzip" * bool(compression))
-        self.assertSame(np.diff(offsets(path)) - 16, np.array(lengths[1:] + lengths[:1]))
+        # The file starts with the length 0x8B1F, which looks like GZIP's magic number.
+        lengths = [0x8B1F, 5, 3_000_000, 20_000, 20_000, *[7] * 60_000, 2**20, 0]
+        path = support.write_records(support.folder() / "data", map(bytes, lengths), compression)
+        self.assertEqual(TFRECORD.index(path).packing, "gzip" if compression else "")
+        self.assertSame(np.diff(offsets(path)) - 16, np.array(lengths))
 
     def test_it_is_cached_until_the_file_changes(self):
         path = one_file(b"a", b"bbb")
@@ -213,11 +204,11 @@ class IndexTest(support.TestCase):
         self.assertEqual(
             (entry.stat().st_mode % 0o1000, entry.parent.stat().st_mode % 0o1000), (0o600, 0o700)
         )
-        for place in random.integers(len(good), size=300):
+        for offset in random.integers(len(good), size=300):
             flipped = (
-                good[:place] + bytes([good[place] ^ random.integers(1, 256)]) + good[place + 1 :]
+                good[:offset] + bytes([good[offset] ^ random.integers(1, 256)]) + good[offset + 1 :]
             )
-            for damaged in (flipped, good[:place]):
+            for damaged in (flipped, good[:offset]):
                 entry.write_bytes(damaged)
                 self.assertSame(offsets(path), np.array([0, 17, 36]))
 
@@ -236,9 +227,9 @@ class IndexTest(support.TestCase):
             path.write_bytes(good[:length])
             with self.assertRaisesRegex(ValueError, "data.tfrecord: .*(truncated|not a TFRecord)"):
                 offsets(path)
-        for place in range(17, 29):
+        for offset in range(17, 29):
             path.write_bytes(good)
-            support.flip_byte(path, place)
+            support.flip_byte(path, offset)
             with self.assertRaisesRegex(ValueError, "length header of record 1 is damaged"):
                 offsets(path)
 
@@ -258,9 +249,9 @@ class InferenceTest(support.TestCase):
         )
 
     def test_lists_may_be_absent_or_without_a_kind(self):
-        kindless = tf.train.Example.FromString(support.serialized(id=1))
-        kindless.features.feature["x"].Clear()
-        records = support.serialized(id=0), kindless.SerializeToString(), support.serialized(x=0.5)
+        no_kind = tf.train.Example.FromString(support.serialized(id=1))
+        no_kind.features.feature["x"].Clear()
+        records = support.serialized(id=0), no_kind.SerializeToString(), support.serialized(x=0.5)
         expected = [{"id": [0], "x": []}, {"id": [1], "x": []}, {"id": [], "x": [0.5]}]
         self.assertEqual(self.rows(*records), expected)
 

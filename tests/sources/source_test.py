@@ -1,4 +1,4 @@
-"""The base: sources of one's own, slices, `filter` and `column`."""
+"""The `Source` base: users' own sources, slices, `filter` and `column`; and TFDS's features."""
 
 import json
 import os
@@ -16,6 +16,8 @@ SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
 
 
 class Numbers(tfext.Source):
+    """Refuses record 1, and raises inside the graph on record 3."""
+
     def __len__(self):
         return 6
 
@@ -30,8 +32,9 @@ def ids(dataset):
 
 
 def built(features, *examples):
-    """A TFDS dataset's folder."""
-    folder, features = support.folder(), tfds.features.FeaturesDict(features)
+    """Writes a TFDS dataset with one split, "train", and returns its folder."""
+    folder = support.folder()
+    features = tfds.features.FeaturesDict(features)
     records = map(features.serialize_example, examples)
     support.write_records(folder / "made-train.tfrecord-00000-of-00001", records)
     split = tfds.core.SplitInfo("train", [len(examples)], 1)
@@ -41,8 +44,8 @@ def built(features, *examples):
     return folder
 
 
-class OwnSourceTest(support.TestCase):
-    def test_what_it_refuses_or_throws_on_costs_only_that_record(self):
+class UserSourceTest(support.TestCase):
+    def test_a_refused_or_throwing_record_costs_only_itself(self):
         log = support.folder() / "log"
         with support.stderr_to(log):
             self.assertEqual(ids(tfext.load(Numbers(), on_error="skip")), [0, 2, 4, 5])
@@ -64,7 +67,7 @@ class OwnSourceTest(support.TestCase):
             def read(self, records, context):
                 return self.source.read(records, context)
 
-        class Whole(OnlyRead):
+        class ReadAndExample(OnlyRead):
             def example(self, row, context):
                 return self.source.example(row, context)
 
@@ -85,15 +88,31 @@ class OwnSourceTest(support.TestCase):
             tfext.Records(raw),
             tfext.source([{"x": [1, 2]}]),
         ):
-            self.assertSame(*(support.rows(tfext.load(each)) for each in (Whole(source), source)))
+            self.assertSame(
+                *(support.rows(tfext.load(one)) for one in (ReadAndExample(source), source))
+            )
             with self.assertRaisesRegex(TypeError, "OnlyRead gives .* must pass `example` on"):
                 tfext.load(OnlyRead(source))
         compressed = tfext.Records(support.numbered_files(3, compression="GZIP"))
         for source in (compressed, tfext.Mix([tfext.Records(raw)])):
             with self.assertRaisesRegex(TypeError, "must pass `facts` on"):
-                tfext.load(Whole(source))
+                tfext.load(ReadAndExample(source))
 
-    def test_a_sampler_of_ones_own(self):
+    @parameterized.parameters("mix", "clips")
+    def test_a_subclass_of_a_built_in_source_is_guarded(self, kind):
+        frames = tfext.Table({"sequence_id": [0, 0, 0], "frame_id": [0, 1, 2]})
+        base, arguments = (tfext.Mix, [[frames]]) if kind == "mix" else (tfext.Clips, [frames, 1])
+
+        class Throwing(base):
+            def example(self, row, context):
+                frame = tf.reshape(super().example(row, context)["frame_id"], [])
+                return {"id": tf.strings.to_number(tf.gather(["0", "one", "2"], frame), tf.int64)}
+
+        with support.stderr_to(support.folder() / "log"):
+            dataset = tfext.load(Throwing(*arguments), preprocess=None, on_error="skip")
+            self.assertEqual(ids(dataset), [0, 2])
+
+    def test_a_users_sampler(self):
         class Backwards(tfext.samplers.Sampler):
             def length(self, size):
                 return size + 1
@@ -109,10 +128,10 @@ class OwnSourceTest(support.TestCase):
 
 class SubsetTest(support.TestCase):
     @parameterized.parameters("", "GZIP")
-    def test_a_part_keeps_the_whole_promise(self, compression):
+    def test_a_subset_can_be_sharded_shuffled_and_resumed(self, compression):
         whole = tfext.Records(support.numbered_files(7, 0, 9, 4, compression=compression), SCHEMA)
         part = whole[2:-1].filter(lambda example: example["id"] % 3 > 0)
-        expected = [id for id in range(2, 19) if id % 3]
+        expected = [number for number in range(2, 19) if number % 3]
         self.assertEqual((len(part), part.column("id").tolist()), (len(expected), expected))
         self.assertEqual(ids(tfext.load(part, num_shards=3, shard_id=1)), expected[1::3])
         shuffled = ids(tfext.load(part, shuffle=True, epochs=2))
@@ -133,7 +152,7 @@ class SubsetTest(support.TestCase):
         with self.assertFails("a.png is unreadable .No such file"):
             folder.column("image")
 
-    def test_mistakes(self):
+    def test_wrong_arguments_are_explained(self):
         with self.assertRaisesRegex(TypeError, "a slice or a list"):
             Numbers()[3]
         with self.assertRaisesRegex(TypeError, "must give one bool, not int64"):

@@ -10,13 +10,13 @@ from tests.sources.coco_test import turned_photo
 from tests.sources.source_test import built
 
 
-def records(*payloads):
+def write_file(*payloads):
     return support.write_records(support.folder() / "a.tfrecord", payloads)
 
 
 class RecordsTest(support.TestCase):
-    def test_a_late_feature_is_an_error(self):
-        path = records(*[support.serialized(id=0)] * 300, support.serialized(id=0, late=1))
+    def test_a_feature_that_the_first_records_lack_is_an_error(self):
+        path = write_file(*[support.serialized(id=0)] * 300, support.serialized(id=0, late=1))
         with self.assertFails("record 300: it has a feature that the first records lack"):
             support.rows(tfext.load(path))
         self.assertLen(support.rows(tfext.load(tfext.Records(path, columns=["id"]))), 301)
@@ -24,7 +24,7 @@ class RecordsTest(support.TestCase):
     def test_deeplab2s_records_keep_their_other_features(self):
         names = "image/encoded", "video/sequence_id", "video/frame_id"
         stored = dict.fromkeys(names, b"1") | {"image/height": 2, "image/width": 2, "speed": 0.5}
-        (row,) = support.rows(tfext.load(records(support.serialized(**stored)), preprocess=None))
+        (row,) = support.rows(tfext.load(write_file(support.serialized(**stored)), preprocess=None))
         self.assertEqual((row["speed"].tolist(), row["frame_id"]), ([0.5], b"1"))
 
     def test_uneven_steps_are_an_error(self):
@@ -34,12 +34,12 @@ class RecordsTest(support.TestCase):
                 [7] * count
             )
         with self.assertRaisesRegex(ValueError, 'steps of "x" differ in length.*schema'):
-            tfext.Records(records(record.SerializeToString()))
+            tfext.Records(write_file(record.SerializeToString()))
 
-    def test_the_object_detection_api_has_one_type(self):
+    def test_an_object_features_type_does_not_depend_on_the_number_of_objects(self):
         for names in ([b"cat"], [b"cat", b"dog"]):
             (row,) = support.rows(
-                tfext.load(records(support.serialized(**{"image/object/class/text": names})))
+                tfext.load(write_file(support.serialized(**{"image/object/class/text": names})))
             )
             self.assertEqual(row["image/object/class/text"].tolist(), names)
 

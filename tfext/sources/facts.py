@@ -2,13 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
-
-if TYPE_CHECKING:
-    from tfext.sources.source import Source
 
 DEFAULT_RECORD_BYTES = 2**17
 # The end of a message, after the name of whatever needs random access.
@@ -80,7 +77,7 @@ class Facts:
 
     supervised_keys: Sequence[object] | None = ("image", "label")
     labels: Sequence[str] = ("label", "labels")
-    record_bytes: _LazyBytes = _LazyBytes()  # noqa: RUF009
+    record_bytes: _LazyBytes = _LazyBytes()
     encoded_images: Mapping[str, tf.TensorSpec] | None = None
     panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     columns: Mapping[str, tf.Tensor | tf.RaggedTensor] = dataclasses.field(default_factory=dict)
@@ -90,7 +87,7 @@ class Facts:
     runs: np.ndarray | None = None
     seeks: bool = True
     records_in: Callable[[tf.Tensor, tf.Tensor, int | tf.Tensor | None], tf.Tensor] | None = None
-    uncapped: Callable[[], "Source"] | None = None
+    uncapped: Callable[[], Any] | None = None  # It returns a Source, which imports this file.
     block_record_bytes: float | None = None
 
     def replace(self, **changes: Any) -> Self:

@@ -18,12 +18,12 @@ def sample_records(count: int) -> np.ndarray:
 
 
 class FileSample:
-    """The files of a few records: for each field, a list of paths in which "" stands for none.
+    """The files of a few records: for each field, a list of paths in which the empty one is none.
 
     No file is touched before `record_bytes` is called.
     """
 
-    def __init__(self, paths_by_field: Sequence[Sequence[str | bytes]]) -> None:
+    def __init__(self, paths_by_field: Sequence[Sequence[bytes]]) -> None:
         self._paths_by_field = paths_by_field
         self._record_bytes: float | None = None
 
@@ -34,15 +34,17 @@ class FileSample:
         return self._record_bytes
 
 
-def _mean_size(paths: Sequence[str | bytes]) -> float:
+def _mean_size(paths: Sequence[bytes]) -> float:
     """Leaves out the files whose size cannot be had, and guesses if those are all."""
-    sizes = storage.overlapped(_size, paths, SAMPLE_RECORDS)
+    decoded = list(map(os.fsdecode, paths))
+    # Requests to a server all go out at once. A disk answers too fast to be worth a thread.
+    in_flight = SAMPLE_RECORDS if any(map(storage.is_url, decoded)) else 1
+    sizes = storage.overlapped(_size, decoded, in_flight)
     known = [size for size in sizes if size is not None]
     return sum(known) / len(known) if known else DEFAULT_RECORD_BYTES
 
 
-def _size(address: str | bytes) -> int | None:
-    path = os.fsdecode(address)
+def _size(path: str) -> int | None:
     if not path:
         return 0
     try:

@@ -1,10 +1,13 @@
-"""Where the records of a file lie: from the index beside it, from the cache, or by a scan.
+"""The index of a file of many records, which says where in the file each one lies.
 
-The index beside a file is an .npz file of what the scan gives, with the file's size and the
-format's name and version. Reading checks each record against it, so it need hold no time.
+An index is looked for beside its file, then in the cache, and is otherwise made by scanning the
+file. `tfext index` stores one beside the file, so that no machine has to scan it again.
+
+The index beside a file is an .npz file of the scan's arrays, with the file's size and the format's
+name and version. It holds no time stamp, and so survives a copy. That is safe because each record
+is checked against the index when it is read.
 """
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -22,55 +25,83 @@ from tfext.kernels.reader import StampedFiles
 
 
 class Index(NamedTuple):
+    """A file, its stamp when it was opened, and the arrays that its format's scan gives."""
+
     path: str
     stamp: storage.Stamp
     arrays: Arrays
 
     @property
     def packing(self) -> str:
+        """The name of the file's compression, or "" for none."""
         return str(self.arrays["packing"])
 
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    name: str  # With its version.
+    """A kind of file that can be indexed, such as TFRecord or tar.
+
+    Attributes:
+      name: The format and the version of its index. A stored index of another name is ignored.
+      scan: Reads a file, and returns the arrays of its index. One of them is "packing".
+    """
+
+    name: str
     scan: Callable[[str, storage.Stamp], Arrays]
 
     def index(self, path: str) -> Index:
+        """Returns a file's index: the one beside it, a cached one, or that of a new scan."""
         stat = storage.stat(path)
-        arrays = self._beside(path, stat.stamp.size) or cache.arrays(
-            self.name, path, stat, functools.partial(self.scan, path, stat.stamp)
-        )
+        arrays = self._load_beside(path, stat.stamp.size)
+        if not arrays:
+            scan = functools.partial(self.scan, path, stat.stamp)
+            arrays = cache.arrays(self.name, path, stat, scan)
         return Index(path, stat.stamp, arrays)
 
     def indexes(self, paths: Sequence[str]) -> list[Index]:
+        """Returns the indexes of several files, which are fetched or scanned side by side."""
         return storage.overlapped(self.index, paths)
 
-    def serialized(self, path: str) -> bytes:
-        """The index to store beside a file, by a new scan."""
-        stamp, content = storage.stat(path).stamp, io.BytesIO()
+    def serialize_index(self, path: str) -> bytes:
+        """Scans a file, and returns the bytes of the index to store beside it."""
+        stamp = storage.stat(path).stamp
+        content = io.BytesIO()
         np.savez(content, **self.scan(path, stamp), size=stamp.size, format=self.name)  # type: ignore[arg-type]
         return content.getvalue()
 
     def store(self, paths: Sequence[str]) -> None:
-        storage.overlapped(lambda path: storage.write(place(path), self.serialized(path)), paths)
+        """Scans each file, and writes its index beside it."""
 
-    def _beside(self, path: str, size: int) -> Arrays | None:
-        # A store may refuse what it lacks, and a signed URL opens no other file.
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            kept = cache.loaded(io.BytesIO(storage.read(place(path))))
-            if (str(kept.pop("format", "")), kept.pop("size", -1)) == (self.name, size):
-                return kept
-        return None
+        def store_one(path: str) -> None:
+            storage.write(place(path), self.serialize_index(path))
+
+        storage.overlapped(store_one, paths)
+
+    def _load_beside(self, path: str, size: int) -> Arrays | None:
+        try:
+            content = storage.read(place(path))
+        except (FileNotFoundError, PermissionError):
+            # A store may answer "denied" for what it lacks, and a signed URL opens no other file.
+            return None
+        arrays = cache.loaded(io.BytesIO(content))
+        stored_format = str(arrays.pop("format", ""))
+        stored_size = arrays.pop("size", -1)
+        return arrays if stored_format == self.name and stored_size == size else None
 
 
 def place(path: str) -> str:
-    """Hidden, and without the file's name in it, so that no pattern for the files matches it."""
+    """Returns the path of the index beside a file.
+
+    It is hidden, and lacks the file's name, so that no pattern for the data files matches it.
+    """
     digest = hashlib.sha256(os.fsencode(storage.file_name(path))).hexdigest()
     return storage.beside(path, f".tfext-{digest[:24]}.index")
 
 
 def files_of(indexes: Sequence[Index]) -> StampedFiles:
+    """Returns the indexed files in the form in which a graph reads ranges of them."""
     return StampedFiles(
-        *([getattr(i, name) for i in indexes] for name in ("path", "stamp", "packing"))
+        [index.path for index in indexes],
+        [index.stamp for index in indexes],
+        [index.packing for index in indexes],
     )

@@ -20,7 +20,6 @@ from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.source import Source
 
 Result = TypeVar("Result")
-Rows = tf.Tensor | tf.RaggedTensor
 
 
 class _SourceRows(NamedTuple):
@@ -148,7 +147,7 @@ def _in_chunk_order(results: Sequence[_SourceRows], chunk_size: tf.Tensor) -> _S
     numbers = tf.range(tf.size(joined.positions)) + 1
     row_numbers = tf.scatter_nd(joined.positions[:, None], numbers, [chunk_size + 1])[:-1]
 
-    def reorder(rows: Rows) -> Rows:
+    def reorder(rows: tf.Tensor | tf.RaggedTensor) -> tf.Tensor | tf.RaggedTensor:
         if isinstance(rows, tf.RaggedTensor):  # Any row will do as a filler.
             return tf.gather(rows, tf.maximum(row_numbers - 1, 0))
         return tf.gather(tf.concat([tf.zeros_like(rows[:1]), rows], axis=0), row_numbers)

@@ -1,4 +1,4 @@
-"""The names of a dataset's files."""
+"""Names and finds the shard files of a dataset, and notices when one of them is missing."""
 
 import collections
 import fnmatch
@@ -9,65 +9,86 @@ from collections.abc import Callable, Iterable, Sequence
 from tfext import storage
 from tfext.sources import splits
 
-_SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)([-.].*)?")
-_MOST_LOOKED_FOR = 10**6
+_SHARD = re.compile(r"(?P<prefix>.*)-(?P<index>\d+)-of-(?P<count>\d+)(?P<suffix>[-.].*)?")
+# Notes and metadata, and markers such as Spark's _SUCCESS.
+_NOT_DATA = re.compile(r"(?i).*\.(json|md|txt)|_[^.]*|readme|licen[sc]e")
+_MAX_CHECKED_SHARDS = 10**6  # A name may claim any count.
 
 
 def name(prefix: str, index: int, count: int) -> str:
+    """Returns a shard's file name, such as train-00001-of-00010.tfrecord."""
     return f"{prefix}-{index:05d}-of-{count:05d}.tfrecord"
 
 
 def parse(name: str) -> tuple[str, int, int] | None:
-    """The prefix, index and count in a name such as train-00001-of-00010.tfrecord."""
+    """Returns the prefix, index and count in a shard's name, or None for any other name."""
     match = _SHARD.fullmatch(name)
-    return (match[1], int(match[2]), int(match[3])) if match else None
+    return (match["prefix"], int(match["index"]), int(match["count"])) if match else None
 
 
 def is_data_file(name: str) -> bool:
-    """Whether a file in a folder of shards is taken for one of them. Spark leaves a _SUCCESS."""
-    return not re.fullmatch(r"(?i).*\.(json|md|txt)|_[^.]*|readme|licen[sc]e", name)
+    """Returns whether a file in a folder of shards is taken for one of them."""
+    return not _NOT_DATA.fullmatch(name)
 
 
 def expand(names: Sequence[str], is_wanted: Callable[[str], bool] = is_data_file) -> list[str]:
-    """The files that names stand for, each once.
+    """Returns the files that some paths, patterns and folders stand for, sorted and each once.
 
-    A folder must be of one split. It, or a wildcard, must find all the shards that it would match.
+    Raises ValueError if a folder holds several splits, or if a folder or a wildcard lacks one of
+    the numbered shards that it would match. Shards named by a list or by braces may be any subset.
+
+    Args:
+      names: What the user gave.
+      is_wanted: Chooses among the files of a folder, by name.
     """
     found = storage.expand(names, is_wanted)
-    plain = (storage.address(p) if storage.is_url(p) else os.path.abspath(p) for p in found)
-    paths = list(dict(zip(plain, found)).values())
-    for given in {each.rstrip("/") for each in names}.difference(found):
-        if inside := [path for path in paths if os.path.dirname(path) == given]:
-            splits.require_one(given, splits.of_files(inside))
-            require_all(inside)
-        elif "{" not in given:
-            require_all(fnmatch.filter(paths, given), given)
+    paths = list({_identity(path): path for path in found}.values())
+    for folder_or_pattern in {name.rstrip("/") for name in names}.difference(found):
+        in_folder = [path for path in paths if os.path.dirname(path) == folder_or_pattern]
+        if in_folder:
+            splits.require_one(folder_or_pattern, splits.of_files(in_folder))
+            require_all(in_folder)
+        elif "{" not in folder_or_pattern:
+            require_all(fnmatch.filter(paths, folder_or_pattern), folder_or_pattern)
     return paths
 
 
 def described(paths: Sequence[str]) -> str:
-    return paths[0] + f" and {len(paths) - 1} more" * (len(paths) > 1)
+    """Returns a short name for some files, such as "a.tar and 9 more"."""
+    return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
 
 
 def require_all(paths: Iterable[str], pattern: str = "*") -> None:
-    sets = collections.defaultdict(list)
-    for match in filter(None, map(_SHARD.fullmatch, paths)):
-        sets[match[1]].append(match)
-    for prefix, found in sets.items():
-        first, present = found[0], {int(match[2]) for match in found}
-        if len(present) < len(found) or any(match[3] != first[3] for match in found):
+    """Raises ValueError if a numbered shard that matches `pattern` is missing, or comes twice."""
+    by_prefix = collections.defaultdict(list)
+    for path in paths:
+        if match := _SHARD.fullmatch(path):
+            by_prefix[match["prefix"]].append(match)
+    for matches in by_prefix.values():
+        _require_complete_set(matches, pattern)
+
+
+def _require_complete_set(matches: Sequence[re.Match[str]], pattern: str) -> None:
+    prefix, first_index, count_text, suffix = matches[0].groups("")
+    present = {int(match["index"]) for match in matches}
+    if len(present) < len(matches) or any(match["count"] != count_text for match in matches):
+        raise ValueError(
+            f"{prefix}-*: its files are of several runs, so rows would come twice. Remove "
+            f"those of one, or name the others, as in {prefix}-*-of-{count_text}*."
+        )
+    count = int(count_text)
+    start = 1 if count in present else 0  # Some tools count from 1.
+    for index in range(start, start + min(count, _MAX_CHECKED_SHARDS)):
+        if index in present:
+            continue
+        path = f"{prefix}-{index:0{len(first_index)}d}-of-{count_text}{suffix}"
+        if fnmatch.fnmatchcase(path, pattern):
             raise ValueError(
-                f"{prefix}-*: its files are of several runs, so rows would come twice. Remove "
-                f"those of one, or name the others, as in {prefix}-*-of-{first[3]}*."
+                f"{path}: it is missing, so only {len(present)} of the {count} files are here. "
+                "Finish writing them, or name those that you want with a list or a range."
             )
-        count = int(first[3])
-        start = int(count in present)  # Some tools count from 1.
-        absent = (i for i in range(start, start + min(count, _MOST_LOOKED_FOR)) if i not in present)
-        for path in (
-            f"{prefix}-{i:0{len(first[2])}d}-of-{first[3]}{first[4] or ''}" for i in absent
-        ):
-            if fnmatch.fnmatchcase(path, pattern):
-                raise ValueError(
-                    f"{path}: it is missing, so only {len(present)} of the {count} files are here. "
-                    "Finish writing them, or name those that you want with a list or a range."
-                )
+
+
+def _identity(path: str) -> str:
+    """Returns the same text for a relative and an absolute spelling of one file."""
+    return storage.address(path) if storage.is_url(path) else os.path.abspath(path)

@@ -1,8 +1,13 @@
-"""Reads and writes `tf.train.Example`s as a schema's columns."""
+"""Converts between serialized `tf.train.Example`s and the columns of a schema.
+
+An Example stores only lists of int64, float32 or strings. A column has any type and shape, and is
+stored in one of two ways. Usually it is a list of its values. It may also be a string of their
+bytes: always if its encoding is "raw", and for a uint8 or int8 column if the file stores strings.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -14,74 +19,110 @@ from tfext.kernels.features import Lists
 from tfext.kernels.stock.features import ABSENT, NO_KIND, Wanted
 from tfext.sources.reading import unfinished
 from tfext.sources.tfrecord import parsing
-from tfext.sources.tfrecord.sample import Sample, inferred
-from tfext.sources.tfrecord.schema import Column, Schema
+from tfext.sources.tfrecord.sample import Sample, infer_schema
+from tfext.sources.tfrecord.schema import Schema, SchemaColumn
+
+Rows: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 class Columns:
-    """Those of a schema, or else those that `sample` shows. That also tells how each is stored."""
+    """Parses records into columns: `parse` for a source's `read`, and `finish` for its `example`.
+
+    Args:
+      schema: The columns, or None to infer them from `sample`.
+      sample: What the first records show. It also tells how each column is stored.
+      only: The names of the columns to read. None or an empty list stands for all.
+    """
 
     def __init__(self, schema: Schema | None, sample: Sample, only: Sequence[str] | None) -> None:
-        known = (
-            schema or inferred({k: v for k, v in sample.items() if k in (only or sample)} or sample)
-        ).columns
-        for name in (name for name in only or () if name not in known):
-            raise ValueError(
-                f'There is no column "{name}", only: {", ".join(known if schema else sample)}.'
-            )
+        if schema:
+            known = schema.columns
+        else:  # Only the wanted columns are inferred, since another might be refused.
+            wanted = {name: stored for name, stored in sample.items() if name in (only or ())}
+            known = infer_schema(wanted or sample).columns
+        for name in only or ():
+            if name not in known:
+                raise ValueError(
+                    f'There is no column "{name}", only: {", ".join(known if schema else sample)}.'
+                )
         if not known:
             raise ValueError("The schema has no columns.")
         self._columns = [known[name] for name in only or known]
-        self._sample, self._is_inferred = sample, schema is None and not only
-        self.roles: dict[str, Any] = {}
-        self.facts: dict[str, Any] = {}
+        self._sample = sample
+        self._expects_no_others = schema is None and not only
 
     def parse(self, payloads: tf.Tensor, context: Checks) -> Example:
-        """Checks every column, but leaves bytes as strings and varying shapes flat."""
-        wanted = {column.name: _wanted(column, self._sample) for column in self._columns}
-        shapes = {c.shape_key: Wanted(tf.int64, len(c.shape)) for c in self._columns if c.shape_key}
-        lists = parsing.lists(payloads, wanted | shapes, context)
-        if self._is_inferred:
-            _refuse_other_features(payloads, lists, context)
-        rows = {unfinished(key): lists[key].values for key in shapes}
+        """Parses and checks every column of a vector of records.
+
+        A column that is still a string of bytes, or whose varying shape is still flat, is left
+        under an unfinished key.
+        """
+        wanted = {column.name: _wanted_list(column, self._sample) for column in self._columns}
+        wanted_shapes = {
+            column.shape_key: Wanted(tf.int64, len(column.shape))
+            for column in self._columns
+            if column.shape_key
+        }
+        lists = parsing.parse_lists(payloads, wanted | wanted_shapes, context)
+        if self._expects_no_others:
+            present = [tf.cast(found.kinds >= NO_KIND, tf.int32) for found in lists.values()]
+            refuse_more_features(payloads, tf.add_n(present), context)
+
+        rows = {unfinished(key): lists[key].values for key in wanted_shapes}
         for column in self._columns:
-            values = _values(column, lists, context)
-            is_flat = -1 in column.shape and len(column.shape) > 1
-            is_final = values.dtype == column.dtype and not is_flat
+            values = _column_values(column, lists, context)
+            needs_reshape = -1 in column.shape and len(column.shape) > 1
+            is_final = values.dtype == column.dtype and not needs_reshape
             rows[column.name if is_final else unfinished(column.name)] = values
         return rows
 
     def finish(self, row: Example) -> Example:
+        """Gives the unfinished columns of one row their types and shapes."""
         example = dict(row)
-        for column in (c for c in self._columns if unfinished(c.name) in row):
+        for column in self._columns:
+            if unfinished(column.name) not in row:
+                continue
             values = example.pop(unfinished(column.name))
-            shape = _shape(column, is_bytes := values.dtype != column.dtype)
-            values = _from_bytes(values, column.dtype) if is_bytes else values
-            own = example.pop(unfinished(column.shape_key)) if column.shape_key else shape
-            example[column.name] = tf.reshape(values, own)
-            example[column.name].set_shape([None if length == -1 else length for length in shape])
+            is_bytes = values.dtype != column.dtype
+            if is_bytes:
+                values = _decode_bytes(values, column.dtype)
+            shape = _result_shape(column, is_bytes)
+            actual_shape = example.pop(unfinished(column.shape_key)) if column.shape_key else shape
+            values = tf.reshape(values, actual_shape)
+            values.set_shape([None if length == -1 else length for length in shape])
+            example[column.name] = values
         return example
 
 
-def schema_for(specs: Mapping[str, Any]) -> Schema:
-    """The schema under which `serialize` stores examples exactly."""
+def refuse_more_features(payloads: tf.Tensor, count: int | tf.Tensor, context: Checks) -> None:
+    """Fails each record with more than `count` features, so that none is dropped in silence."""
+    context.require(
+        features.count_features(payloads, context.native) <= count,
+        "it has a feature that the first records lack. Give a schema, or name the features to read "
+        "with columns=.",
+    )
+
+
+def schema_for(specs: Mapping[str, tf.TypeSpec]) -> Schema:
+    """Returns a schema under which `serialize` stores examples of these specs exactly."""
     columns = {}
     for name, spec in specs.items():
         if not isinstance(spec, tf.TensorSpec) or spec.shape.rank is None:
             raise ValueError(f'"{name}" is no plain tensor and cannot be stored. Drop it: {spec}.')
-        raw = spec.dtype != tf.string and (
-            spec.shape.rank > 1 or spec.dtype in (tf.float64, tf.uint64)
-        )
+        is_too_wide_for_a_list = spec.dtype in (tf.float64, tf.uint64)
+        raw = spec.dtype != tf.string and (spec.shape.rank > 1 or is_too_wide_for_a_list)
         shape = [length or -1 for length in spec.shape]
         columns[name] = {"type": spec.dtype, "shape": shape, "encoding": "raw" if raw else "list"}
     return Schema({"columns": columns})
 
 
-def serialize(example: Mapping[str, Any], columns: Sequence[Column]) -> bytes:
+def serialize(example: Mapping[str, np.ndarray], columns: Sequence[SchemaColumn]) -> bytes:
+    """Returns an example of NumPy values as a serialized `tf.train.Example`."""
     record = tf.train.Example()
     stored = record.features.feature
     for column in columns:
-        value, feature = example[column.name], stored[column.name]
+        value = example[column.name]
+        feature = stored[column.name]
         if column.dtype == tf.string:
             feature.bytes_list.value.extend(np.array(value, object).flat)
         elif column.raw:
@@ -95,84 +136,109 @@ def serialize(example: Mapping[str, Any], columns: Sequence[Column]) -> bytes:
     return record.SerializeToString(deterministic=True)
 
 
-def _wanted(column: Column, sample: Sample) -> Wanted:
-    seen = sample.get(column.name)
-    is_bytes, steps = bool(seen and seen.dtype == "string"), bool(seen and seen.steps)
-    if column.raw or (is_bytes and column.dtype in (tf.uint8, tf.int8)):
-        return Wanted(tf.string, int(column.raw or len(column.shape) < 2), steps)
+def _wanted_list(column: SchemaColumn, sample: Sample) -> Wanted:
+    """Returns the list to ask the parser for. A width of 0 asks for one of any length."""
+    stored = sample.get(column.name)
+    has_steps = stored is not None and stored.steps
+    holds_strings = stored is not None and stored.dtype == "string"
+    if column.raw or (holds_strings and column.dtype in (tf.uint8, tf.int8)):
+        is_one_string = column.raw or len(column.shape) < 2
+        return Wanted(tf.string, 1 if is_one_string else 0, has_steps)
     width = 0 if -1 in column.shape else math.prod(column.shape)
-    return Wanted(parsing.stored_type(column.dtype), width, steps)
+    return Wanted(parsing.stored_type(column.dtype), width, has_steps)
 
 
-def _refuse_other_features(
-    payloads: tf.Tensor, lists: Mapping[str, Lists], context: Checks
-) -> None:
-    found = tf.add_n([tf.cast(each.kinds >= NO_KIND, tf.int32) for each in lists.values()])
-    refuse_more_features(payloads, found, context)
-
-
-def refuse_more_features(payloads: tf.Tensor, count: Any, context: Checks) -> None:
-    context.require(
-        features.count_features(payloads, context.native) <= count,
-        "it has a feature that the first records lack. Give a schema, or name the features to read "
-        "with columns=.",
-    )
-
-
-def _shape(column: Column, is_bytes: bool) -> tuple[int, ...]:
-    """Bytes are a vector even at rank 0."""
+def _result_shape(column: SchemaColumn, is_bytes: bool) -> tuple[int, ...]:
+    """Returns the column's shape, except that a string read as bytes is a vector even at rank 0."""
     return (-1,) if is_bytes and not column.shape and not column.raw else column.shape
 
 
-def _values(column: Column, lists: Mapping[str, Lists], context: Checks) -> Any:
-    subject, (kinds, counts, values) = f'column "{column.name}"', lists[column.name]
-    is_bytes = values.dtype == tf.string and column.dtype != tf.string
-    shape, is_flat = _shape(column, is_bytes), values.shape.rank == 1
-    if column.default is not None and not column.raw:
-        if not is_flat and np.size(column.default):
-            is_given, default = kinds > NO_KIND, tf.constant(np.ravel(column.default), values.dtype)
-            values = tf.where(is_given[:, None], values, default)
-            counts = tf.where(is_given, counts, values.shape[1])
-    elif column.raw:
-        context.require(counts == 1, f"{subject} is missing, or is not one string.")
-    elif -1 in shape:
-        context.require(kinds != ABSENT, f"{subject} is missing.")
-    else:
-        context.require(counts > 0, f"{subject} is missing or empty.")
+def _subject(column: SchemaColumn) -> str:
+    return f'column "{column.name}"'
 
-    if is_flat:
+
+def _column_values(column: SchemaColumn, lists: Mapping[str, Lists], context: Checks) -> Rows:
+    """Returns a column's checked values: as strings of bytes, ragged rows, or in their shape."""
+    stored = lists[column.name]
+    is_bytes = stored.values.dtype == tf.string and column.dtype != tf.string
+    is_ragged = stored.values.shape.rank == 1  # The records' values lie end to end.
+    shape = _result_shape(column, is_bytes)
+    values, counts = stored.values, stored.lengths
+
+    if column.default is None or column.raw:
+        _require_present(column, stored, shape, context)
+    elif not is_ragged and np.size(column.default):
+        is_given = stored.kinds > NO_KIND
+        default = tf.constant(np.ravel(column.default), values.dtype)
+        values = tf.where(is_given[:, None], values, default)
+        counts = tf.where(is_given, counts, values.shape[1])
+
+    if is_ragged:
         values = tf.RaggedTensor.from_row_lengths(values, tf.cast(counts, tf.int64), validate=False)
     if is_bytes:
-        if not is_flat:
-            message = f"{subject} has ", counts, ' strings. Give it the type "string".'
-            context.require(counts <= 1, *message)
-        values = tf.strings.reduce_join(values, axis=1) if is_flat else tf.reshape(values, [-1])
-        size, length = column.dtype.size, tf.strings.length(values)
-        counts, name = length // size, column.dtype.name
-        context.require(
-            length % size == 0, f"{subject} does not hold a whole number of {name} values."
-        )
+        values, counts = _join_bytes(column, values, counts, context)
     elif values.dtype != column.dtype:
-        values = _cast(values, column.dtype, subject, context)
+        values = _cast(column, values, context)
 
-    known = abs(math.prod(shape))
-    if column.shape_key:
-        _, ranks, sides = lists[column.shape_key]
-        agree = (sides >= 0) & (sides < 2**31) & ((sides == shape) | (np.array(shape) < 0))
-        fits = (ranks == len(shape)) & tf.reduce_all(agree, axis=1)
-        fits &= tf.reduce_prod(tf.cast(sides, tf.float64), axis=1) == tf.cast(counts, tf.float64)
-    else:
-        fits = counts % known == 0 if -1 in shape else counts == known
-    message = (
-        f"{subject} has ",
+    context.require(
+        _fits_shape(column, shape, counts, lists),
+        f"{_subject(column)} has ",
         counts,
         f" values, which do not fit its shape {list(column.shape)}.",
     )
-    context.require(fits, *message)
-    return values if is_bytes or is_flat else tf.reshape(values, [-1, *shape])
+    return values if is_bytes or is_ragged else tf.reshape(values, [-1, *shape])
 
 
-def _cast(values: Any, dtype: tf.DType, subject: str, context: Checks) -> Any:
+def _require_present(
+    column: SchemaColumn, stored: Lists, shape: tuple[int, ...], context: Checks
+) -> None:
+    subject = _subject(column)
+    if column.raw:
+        context.require(stored.lengths == 1, f"{subject} is missing, or is not one string.")
+    elif -1 in shape:
+        context.require(stored.kinds != ABSENT, f"{subject} is missing.")
+    else:
+        context.require(stored.lengths > 0, f"{subject} is missing or empty.")
+
+
+def _join_bytes(
+    column: SchemaColumn, strings: Rows, counts: tf.Tensor, context: Checks
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns one string for each record, and how many of the column's values that holds."""
+    subject = _subject(column)
+    if isinstance(strings, tf.RaggedTensor):
+        joined = tf.strings.reduce_join(strings, axis=1)
+    else:
+        advice = ' strings. Give it the type "string".'
+        context.require(counts <= 1, f"{subject} has ", counts, advice)
+        joined = tf.reshape(strings, [-1])
+    lengths = tf.strings.length(joined)
+    context.require(
+        lengths % column.dtype.size == 0,
+        f"{subject} does not hold a whole number of {column.dtype.name} values.",
+    )
+    return joined, lengths // column.dtype.size
+
+
+def _fits_shape(
+    column: SchemaColumn, shape: tuple[int, ...], counts: tf.Tensor, lists: Mapping[str, Lists]
+) -> tf.Tensor:
+    """Returns for each record whether so many values can take the column's shape."""
+    if not column.shape_key:
+        fixed_size = abs(math.prod(shape))
+        return counts % fixed_size == 0 if -1 in shape else counts == fixed_size
+    stored_shape = lists[column.shape_key]
+    sides = stored_shape.values
+    is_open = np.array(shape) < 0
+    are_allowed = (sides >= 0) & (sides <= tf.int32.max) & ((sides == shape) | is_open)
+    size = tf.reduce_prod(tf.cast(sides, tf.float64), axis=1)  # As an int64, it could overflow.
+    has_the_rank = stored_shape.lengths == len(shape)
+    return has_the_rank & tf.reduce_all(are_allowed, axis=1) & (size == tf.cast(counts, tf.float64))
+
+
+def _cast(column: SchemaColumn, values: Rows, context: Checks) -> Rows:
+    """Casts to the column's type, and fails each record with a value that is out of its range."""
+    dtype = column.dtype
     cast = tf.cast(values, dtype)
     if dtype.is_floating:
         fits = tf.math.is_finite(cast) | ~tf.math.is_finite(values)
@@ -180,15 +246,19 @@ def _cast(values: Any, dtype: tf.DType, subject: str, context: Checks) -> Any:
         low, high = (0, 1) if dtype.is_bool else (dtype.min, min(dtype.max, tf.int64.max))
         fits = (values >= low) & (values <= high)
 
-    def misfits() -> tf.Tensor:
+    def first_out_of_range() -> tf.Tensor:
         return tf.ragged.boolean_mask(values, ~fits).to_tensor(shape=[None, 1])[:, 0]
 
-    message = f"{subject} holds ", misfits, f", which does not fit in {dtype.name}."
-    context.require(tf.reduce_all(fits, axis=1), *message)
+    context.require(
+        tf.reduce_all(fits, axis=1),
+        f"{_subject(column)} holds ",
+        first_out_of_range,
+        f", which does not fit in {dtype.name}.",
+    )
     return cast
 
 
-def _from_bytes(string: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def _decode_bytes(string: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     signed = {tf.uint32: tf.int32, tf.uint64: tf.int64}.get(dtype)  # decode_raw lacks these two.
     values = tf.io.decode_raw(string, signed or dtype)
     return tf.bitcast(values, dtype) if signed else values

@@ -1,6 +1,7 @@
 """Scans a TFRecord file for its index.
 
-A record is its length (8 bytes), that length's checksum (4), the payload, and its checksum (4).
+A record is a header, the payload and a footer. The header is the payload's length (8 bytes) and
+that length's checksum (4). The footer is the payload's checksum (4).
 """
 
 import array
@@ -18,75 +19,123 @@ from tfext.sources.tfrecord import sample
 from tfext.storage.reading import BLOCK
 
 MAX_RECORD_BYTES = 2**31 - 1  # No protocol buffer is longer.
-HEADER, _FOOTER = 12, 4
-_SAMPLE_RECORDS, _SAMPLE_BYTES = 256, 2**21
+HEADER_BYTES = 12
+_FOOTER_BYTES = 4
 _LENGTH = struct.Struct("<Q")
+_SAMPLE_RECORDS = 256
+_SAMPLE_BYTES = 2**21
 
 
 def scan(path: str, stamp: storage.Stamp) -> Arrays:
-    """`offsets` of the records and of their end, their `checks`, and the first ones' `sample`."""
-    packing = _packing(path, storage.open_file(path, stamp, HEADER).read(HEADER))
-    offsets, checks = _walk(path, storage.open_unpacked(path, stamp, packing, HEADER))
-    count = min(len(checks), _SAMPLE_RECORDS, int(np.searchsorted(offsets, _SAMPLE_BYTES)) + 1)
-    head = storage.open_unpacked(path, stamp, packing, HEADER).read(int(offsets[count]))
-    payloads = (head[a + HEADER : b - _FOOTER] for a, b in itertools.pairwise(offsets[: count + 1]))
-    sound = [payload for payload, check in zip(payloads, checks) if checksum(payload) == check]
-    described = np.array(sample.described(sound))
-    return {"packing": np.array(packing), "offsets": offsets, "checks": checks, "sample": described}
+    """Returns the arrays of a file's index, or raises ValueError if its framing is damaged.
+
+    packing: The file's compression, or "" for none.
+    offsets: Where each record starts, and last where the file ends, once it is decompressed.
+    checks: The checksum that is stored with each payload.
+    sample: What the first records show of the features, as JSON.
+    """
+    packing = _detect_compression(path, stamp)
+    offsets, checks = _walk(path, storage.open_unpacked(path, stamp, packing, HEADER_BYTES))
+    payloads = _first_payloads(
+        storage.open_unpacked(path, stamp, packing, HEADER_BYTES), offsets, checks
+    )
+    return {
+        "packing": np.array(packing),
+        "offsets": offsets,
+        "checks": checks,
+        "sample": np.array(sample.describe(payloads)),
+    }
 
 
 TFRECORD = Format("tfrecord 1", scan)
 
 
-def _packing(path: str, start: bytes) -> str:
+def _detect_compression(path: str, stamp: storage.Stamp) -> str:
+    start = storage.open_file(path, stamp, HEADER_BYTES).read(HEADER_BYTES)
     # A plain file's first length may look like a magic number, so its checksum decides.
-    if not start or start[8:] == struct.pack("<I", checksum(start[:8])):
+    length, stored_checksum = start[: _LENGTH.size], start[_LENGTH.size :]
+    if not start or stored_checksum == struct.pack("<I", checksum(length)):
         return ""
     if packing := storage.packing_of(start):
         return packing
     raise ValueError(f"{path}: not a TFRecord file, or the length header of record 0 is damaged.")
 
 
-def _walk(path: str, stream: IO[bytes]) -> tuple[np.ndarray, np.ndarray]:
-    """Each block starts with the footer of the record before, or at first with a stand-in."""
-    offsets, checks = array.array("q"), array.array("I")
-    base, block, block_size = -_FOOTER, bytes(_FOOTER), BLOCK
-    while more := stream.read(block_size):
-        block += more
-        starts, at, last = [], _FOOTER, len(block) - HEADER
-        while at <= last:
-            starts.append(at)
-            at += _LENGTH.unpack_from(block, at)[0] + HEADER + _FOOTER
-        places = np.array(starts, np.int64)
-        joints = np.frombuffer(block, np.uint8)[places[:, None] + np.arange(-_FOOTER, HEADER)]
-        if (damaged := np.flatnonzero(~_are_headers(joints[:, _FOOTER:]))).size:
-            record = len(offsets) + damaged[0]
-            problem = f"the length header of record {record} is damaged"
-            raise ValueError(f"{path}: {problem if record else 'not a TFRecord file'}.")
-        offsets.frombytes((places + base).tobytes())
-        checks.frombytes(joints[:, :_FOOTER].tobytes())
+def _first_payloads(stream: IO[bytes], offsets: np.ndarray, checks: np.ndarray) -> list[bytes]:
+    """Returns the payloads of the first few records, without any that is corrupt."""
+    count = min(len(checks), _SAMPLE_RECORDS, int(np.searchsorted(offsets, _SAMPLE_BYTES)) + 1)
+    content = stream.read(int(offsets[count]))
+    payloads = (
+        content[start + HEADER_BYTES : end - _FOOTER_BYTES]
+        for start, end in itertools.pairwise(offsets[: count + 1])
+    )
+    return [payload for payload, check in zip(payloads, checks) if checksum(payload) == check]
 
-        length = at - starts[-1] - HEADER - _FOOTER if starts else 0
-        if length > MAX_RECORD_BYTES:
+
+def _walk(path: str, stream: IO[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """Follows the chain of records, and returns the index's `offsets` and `checks`.
+
+    It looks only at the joints between records: one record's footer and the next one's header. The
+    buffer always starts at a joint. So that the first record has one too, a dummy footer is put
+    before the file.
+    """
+    offsets, checks = array.array("q"), array.array("I")
+    buffer = bytes(_FOOTER_BYTES)
+    buffer_offset = -_FOOTER_BYTES
+    read_size = BLOCK
+    while more := stream.read(read_size):
+        buffer += more
+        starts, next_start = _record_starts(buffer)
+        joint_offsets = np.arange(-_FOOTER_BYTES, HEADER_BYTES)
+        joints = np.frombuffer(buffer, np.uint8)[starts[:, None] + joint_offsets]
+        _require_intact_headers(path, joints[:, _FOOTER_BYTES:], first_record=len(offsets))
+        offsets.frombytes((starts + buffer_offset).tobytes())
+        checks.frombytes(joints[:, :_FOOTER_BYTES].tobytes())
+
+        last_length = _LENGTH.unpack_from(buffer, starts[-1])[0] if len(starts) else 0
+        if last_length > MAX_RECORD_BYTES:
             raise ValueError(
-                f"{path}: record {len(offsets) - 1} declares {length:,} bytes, but the limit is "
-                f"{MAX_RECORD_BYTES:,}."
+                f"{path}: record {len(offsets) - 1} declares {last_length:,} bytes, but the limit "
+                f"is {MAX_RECORD_BYTES:,}."
             )
-        base += at - _FOOTER
-        if at - _FOOTER > len(block):
-            stream.seek(base)
-        block = block[at - _FOOTER :]
-        block_size = HEADER + _FOOTER if length > BLOCK // 2 else BLOCK  # Step over large records.
-    if len(block) != _FOOTER:
-        record = len(offsets) - (len(block) < _FOOTER)
+        next_joint = next_start - _FOOTER_BYTES
+        buffer_offset += next_joint
+        if next_joint > len(buffer):
+            stream.seek(buffer_offset)
+        buffer = buffer[next_joint:]
+        # Among large records, reading just the joints is faster than reading everything.
+        read_size = _FOOTER_BYTES + HEADER_BYTES if last_length > BLOCK // 2 else BLOCK
+
+    # A whole file leaves exactly its last footer.
+    if len(buffer) != _FOOTER_BYTES:
+        record = len(offsets) - 1 if len(buffer) < _FOOTER_BYTES else len(offsets)
         raise ValueError(f"{path}: the file is truncated, within record {record}.")
-    offsets.append(base + _FOOTER)
-    checks.frombytes(block)
+    offsets.append(buffer_offset + _FOOTER_BYTES)
+    checks.frombytes(buffer)
     return np.frombuffer(offsets, np.int64), np.frombuffer(checks, "<u4")[1:]
 
 
-def _are_headers(headers: np.ndarray) -> np.ndarray:
-    """Records have few different lengths, so each checksum is worked out once."""
-    lengths, places = np.unique(headers[:, :8].copy().view("<u8")[:, 0], return_inverse=True)
-    sums = np.array([checksum(_LENGTH.pack(length)) for length in lengths.tolist()], np.uint32)
-    return sums[places] == headers[:, 8:].copy().view("<u4")[:, 0]
+def _record_starts(buffer: bytes) -> tuple[np.ndarray, int]:
+    """Returns where the records with a whole header in `buffer` start, and where the next does."""
+    starts = []
+    position = _FOOTER_BYTES
+    last_possible = len(buffer) - HEADER_BYTES
+    while position <= last_possible:
+        starts.append(position)
+        position += HEADER_BYTES + _LENGTH.unpack_from(buffer, position)[0] + _FOOTER_BYTES
+    return np.array(starts, np.int64), position
+
+
+def _require_intact_headers(path: str, headers: np.ndarray, first_record: int) -> None:
+    """Raises ValueError unless each row of bytes is a length with its right checksum."""
+    lengths = headers[:, : _LENGTH.size].copy().view("<u8")[:, 0]
+    stored = headers[:, _LENGTH.size :].copy().view("<u4")[:, 0]
+    # Records have few different lengths, so each checksum is worked out only once.
+    distinct, inverse = np.unique(lengths, return_inverse=True)
+    expected = np.array([checksum(_LENGTH.pack(length)) for length in distinct.tolist()], np.uint32)
+    damaged = np.flatnonzero(expected[inverse] != stored)
+    if damaged.size:
+        record = first_record + damaged[0]
+        if record == 0:
+            raise ValueError(f"{path}: not a TFRecord file.")
+        raise ValueError(f"{path}: the length header of record {record} is damaged.")

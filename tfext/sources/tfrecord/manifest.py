@@ -1,4 +1,8 @@
-"""What `tfext preprocess` stores beside its schema: how it ran, and what the fields are."""
+"""The file tfext.json, which `tfext preprocess` stores beside its shards and their schema.
+
+It says how the command was run, and keeps what a schema cannot: the fields' roles, the class names
+and some facts. `Records` reads it, so that the output loads as the source did.
+"""
 
 import dataclasses
 import json
@@ -12,20 +16,25 @@ from tfext.engine.roles import Flow, Image, Mask, Masks, Role
 from tfext.sources.facts import Facts
 from tfext.sources.source import Source
 
-FILE, _VERSION = "tfext.json", 1
-_ROLES = {kind.__name__: kind for kind in (Role, Image, Mask, Masks, Flow, Boxes, Keypoints)}
-_FACTS = "supervised_keys", "labels", "panoptic"
+FILE = "tfext.json"
+_VERSION = 1
+_ROLE_TYPES = {cls.__name__: cls for cls in (Role, Image, Mask, Masks, Flow, Boxes, Keypoints)}
+_STORED_FACTS = ("supervised_keys", "labels", "panoptic")
+
+RunDescription = dict[str, str | int]
 
 
 class Manifest(NamedTuple):
-    run: dict[str, Any]
+    """The content of a tfext.json. `facts` holds values for `Facts.replace`."""
+
+    run: RunDescription
     roles: dict[str, Role]
     class_names: list[str]
     facts: dict[str, Any]
 
 
-def run_of(source: Source, num_shards: int, spec: str | None, seed: int) -> dict[str, Any]:
-    """What the shards of one output must agree in."""
+def run_of(source: Source, num_shards: int, spec: str | None, seed: int) -> RunDescription:
+    """Returns what must be equal among the processes that write the shards of one output."""
     size = sum(stat.stamp.size for stat in storage.overlapped(storage.stat, source.facts.files))
     return {
         "spec": str(pipeline(spec or "")),
@@ -37,26 +46,34 @@ def run_of(source: Source, num_shards: int, spec: str | None, seed: int) -> dict
     }
 
 
-def of(run: Any, roles: Mapping[str, Role], class_names: Sequence[str], facts: Facts) -> bytes:
+def of(
+    run: RunDescription, roles: Mapping[str, Role], class_names: Sequence[str], facts: Facts
+) -> bytes:
+    """Returns the bytes of the manifest to store."""
     content = {
         "version": _VERSION,
         "run": run,
-        "roles": {k: [type(role).__name__, dataclasses.asdict(role)] for k, role in roles.items()},
+        "roles": {
+            key: [type(role).__name__, dataclasses.asdict(role)] for key, role in roles.items()
+        },
         "class_names": list(class_names),
-        "facts": {name: getattr(facts, name) for name in _FACTS},
+        "facts": {name: getattr(facts, name) for name in _STORED_FACTS},
     }
     return json.dumps(content, indent=1, default=str).encode()
 
 
 def beside(schema: str) -> Manifest | None:
-    """Output that an earlier release stored has none."""
+    """Reads the manifest beside a schema file, or returns None if there is none."""
     path = storage.beside(schema, FILE)
     try:
         content = json.loads(storage.read_text(path))
         if content["version"] != _VERSION:
             raise ValueError(f"its version is {content['version']}, so upgrade tfext")
-        roles = {key: _ROLES[kind](**values) for key, (kind, values) in content["roles"].items()}
-        facts = {name: content["facts"][name] for name in _FACTS}
+        roles = {
+            key: _ROLE_TYPES[type_name](**values)
+            for key, (type_name, values) in content["roles"].items()
+        }
+        facts = {name: content["facts"][name] for name in _STORED_FACTS}
         return Manifest(content["run"], roles, content["class_names"], facts)
     except (FileNotFoundError, PermissionError):  # A signed URL opens no other file.
         return None

@@ -1,4 +1,4 @@
-"""The records of TFRecord files, as their bytes."""
+"""`Payloads`: the records of TFRecord files as bytes, which other sources then parse."""
 
 import functools
 from collections.abc import Sequence
@@ -16,10 +16,10 @@ from tfext.sources.facts import Facts
 from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
-from tfext.sources.tfrecord.framing import HEADER, TFRECORD
+from tfext.sources.tfrecord.framing import HEADER_BYTES, TFRECORD
 
 
-class Part(NamedTuple):
+class FileSlice(NamedTuple):
     """`take` records of a file, after its first `skip`."""
 
     path: str
@@ -27,58 +27,85 @@ class Part(NamedTuple):
     take: int
 
 
+class _JoinedIndex(NamedTuple):
+    """The indexes of all the slices, end to end."""
+
+    files: StampedFiles
+    offsets: tf.Tensor  # A slice has one more than it has records: where its last one ends.
+    checksums: tf.Tensor
+
+
 class Payloads(Source):
-    """Gives `payload`. Without `indexes`, its files are indexed when they are first read."""
+    """A source with one field, `payload`: each record's bytes, verified by their checksum.
+
+    Args:
+      slices: The records, in order.
+      record_bytes: Their mean size.
+      indexes: The index of each slice's file. Without them, the files are indexed when `read` is
+        first traced, and are taken to be uncompressed.
+    """
 
     never_throws = True
 
     def __init__(
-        self, parts: Sequence[Part], record_bytes: float, indexes: Sequence[index.Index] = ()
+        self, slices: Sequence[FileSlice], record_bytes: float, indexes: Sequence[index.Index] = ()
     ) -> None:
-        self._parts, self._indexes = parts, indexes
-        bounds = np.cumsum([0, *(part.take for part in parts)])
-        self._length, self._ends = int(bounds[-1]), tf.constant(bounds[1:])
-        self._paths = strings(part.path for part in parts)
-        self._shifts = tf.constant([part.skip for part in parts] - bounds[:-1], tf.int64)
-        self.facts = Facts(record_bytes=record_bytes, files=[part.path for part in parts])
-        if any(each.packing for each in indexes):
+        self._slices = slices
+        self._indexes = indexes
+        paths = [file.path for file in slices]
+        bounds = np.cumsum([0, *(file.take for file in slices)])
+        self._length = int(bounds[-1])
+        self._ends = tf.constant(bounds[1:])
+        self._paths = strings(paths)
+        # For each slice: what turns a record's number here into its number within the file.
+        self._shifts = tf.constant([file.skip for file in slices] - bounds[:-1], tf.int64)
+        self.facts = Facts(record_bytes=record_bytes, files=paths)
+        if any(file_index.packing for file_index in indexes):
             self.facts = self.facts.replace(runs=np.unique(bounds), seeks=False)
 
     def __len__(self) -> int:
         return self._length
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        parts = self._parts_of(records)
-        numbers = records + tf.gather(self._shifts, parts)
-        return join(tf.gather(self._paths, parts), ", record ", numbers, axes=1)
+        slice_ids = self._slice_ids(records)
+        numbers_in_file = records + tf.gather(self._shifts, slice_ids)
+        return join(tf.gather(self._paths, slice_ids), ", record ", numbers_in_file, axes=1)
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         context.require_order_for(self.facts)
-        (files, offsets, checks), parts = self._index, self._parts_of(records)
-        # In the offsets, each part has one more than its records.
-        starts, ends = tf.unstack(tf.gather(offsets, (records + parts) + np.c_[[0, 1]]), 2)
-        own = tf.cast(tf.gather(checks, records), tf.int64)
-        places = tf.stack([starts, ends - starts, records * 0 + HEADER, own], axis=1)
-        payloads, notes = files.read(parts, places, Framing.RECORD, context.read_options)
-        context.require_read(notes)
+        files, offsets, checksums = self._joined_index
+        slice_ids = self._slice_ids(records)
+        positions = records + slice_ids  # Each earlier slice has one extra offset.
+        starts = tf.gather(offsets, positions)
+        lengths = tf.gather(offsets, positions + 1) - starts
+        headers = tf.zeros_like(records) + HEADER_BYTES
+        expected = tf.cast(tf.gather(checksums, records), tf.int64)
+        ranges = tf.stack([starts, lengths, headers, expected], axis=1)
+        payloads, errors = files.read(slice_ids, ranges, Framing.RECORD, context.read_options)
+        context.require_read(errors)
         return {"payload": payloads}
 
-    def _parts_of(self, records: tf.Tensor) -> tf.Tensor:
+    def _slice_ids(self, records: tf.Tensor) -> tf.Tensor:
         return tf.searchsorted(self._ends, records, side="right", out_type=tf.int64)
 
     @functools.cached_property
-    def _index(self) -> tuple[StampedFiles, tf.Tensor, tf.Tensor]:
+    def _joined_index(self) -> _JoinedIndex:
         indexes = self._indexes or TFRECORD.indexes(self.facts.files)
-        offsets, checks = [np.zeros(0, np.int64)], [np.zeros(0, np.uint32)]
-        for (path, skip, take), (_, _, arrays) in zip(self._parts, indexes):
-            if (count := len(arrays["checks"])) < skip + take:
+        offsets = [np.zeros(0, np.int64)]
+        checksums = [np.zeros(0, np.uint32)]
+        for (path, skip, take), file_index in zip(self._slices, indexes):
+            count = len(file_index.arrays["checks"])
+            if count < skip + take:
                 raise ValueError(
                     f"{path}: it has {count} records, but should have at least {skip + take}. Was "
                     "it cut short?"
                 )
-            offsets.append(arrays["offsets"][skip : skip + take + 1])
-            checks.append(arrays["checks"][skip : skip + take])
-        self._indexes = ()
-        with tf.init_scope():
-            tables = (tf.constant(np.concatenate(each)) for each in (offsets, checks))
-            return index.files_of(indexes), *tables  # type: ignore[return-value]
+            offsets.append(file_index.arrays["offsets"][skip : skip + take + 1])
+            checksums.append(file_index.arrays["checks"][skip : skip + take])
+        self._indexes = ()  # The tensors replace them, so their memory can go.
+        with tf.init_scope():  # The tensors outlive the graph that is being traced.
+            return _JoinedIndex(
+                index.files_of(indexes),
+                tf.constant(np.concatenate(offsets)),
+                tf.constant(np.concatenate(checksums)),
+            )

@@ -1,9 +1,8 @@
-"""Any files of `tf.train.Example`s."""
+"""`Records`, the source for any TFRecord files of `tf.train.Example`s."""
 
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -11,13 +10,16 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
+from tfext.ops.panoptic import PANOPTIC
 from tfext.sources import shards
+from tfext.sources.index import Index
 from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
-from tfext.sources.tfrecord import deeplab2, manifest, sample
+from tfext.sources.tfrecord import deeplab2, manifest
 from tfext.sources.tfrecord.columns import Columns
 from tfext.sources.tfrecord.framing import TFRECORD
-from tfext.sources.tfrecord.payloads import Part, Payloads
+from tfext.sources.tfrecord.payloads import FileSlice, Payloads
+from tfext.sources.tfrecord.sample import merge_descriptions
 from tfext.sources.tfrecord.schema import Schema
 
 SCHEMA_FILE = "schema.json"
@@ -26,14 +28,21 @@ Path = str | os.PathLike[str]
 
 
 class Records(Source):
-    """TFRecord files. GZIP and ZLIB are detected.
+    """TFRecord files of `tf.train.Example`s, with a field for each feature.
+
+        records = tfext.Records("data/train-*.tfrecord", columns=["image", "label"])
+
+    Each file is indexed once, so that its records can be read in any order. GZIP and ZLIB are
+    detected, but a compressed file can only be read from its start.
 
     Args:
       files: A file, a pattern, a folder, or a list of them. They are read in sorted order.
-      schema: A `Schema`, its JSON file or a dict. Without one, a folder's schema.json is used,
-        DeepLab2's records get the STEP builders' keys, and other columns are inferred.
-      columns: The only ones to read, under their stored names; an empty list for all.
-      capped: Whether the schema's `numRows` applies.
+      schema: A `Schema`, the path of its JSON file, or a dict. Without one, a folder's schema.json
+        is used. Failing that, DeepLab2's records get the keys of the STEP builders, and any other
+        columns are inferred from the first records of each file.
+      columns: The only columns to read, by their stored names. An empty list reads them all under
+        those names, even from DeepLab2's records.
+      capped: Whether the schema's `numRows` limits the number of records.
     """
 
     never_throws = True
@@ -41,44 +50,41 @@ class Records(Source):
     def __init__(
         self,
         files: Path | Iterable[Path],
-        schema: Schema | Path | Mapping[str, Any] | None = None,
+        schema: Schema | Path | Mapping[str, object] | None = None,
         *,
         columns: Sequence[str] | None = None,
         capped: bool = True,
     ) -> None:
         names = arguments.paths("files", files)
-        self._paths = paths = shards.expand(names)
+        self._paths = shards.expand(names)
         if schema is None and storage.holds(names[0], SCHEMA_FILE):
             schema = storage.join(names[0], SCHEMA_FILE)
-        schema_path = (
-            arguments.path("schema", schema) if isinstance(schema, str | os.PathLike) else None
-        )
-        schema = schema if schema is None or isinstance(schema, Schema) else Schema(schema)
+        schema_path = None
+        if isinstance(schema, str | os.PathLike):
+            schema_path = arguments.path("schema", schema)
+        if schema is not None and not isinstance(schema, Schema):
+            schema = Schema(schema)
 
-        indexes, cap = TFRECORD.indexes(paths), schema.num_rows if schema and capped else 0
-        parts, left = [], cap or tf.int64.max
-        for each in indexes:
-            parts.append(Part(each.path, 0, min(len(each.arrays["checks"]), left)))
-            left -= parts[-1].take
-        count = sum(len(each.arrays["checks"]) for each in indexes)
-        size = sum(int(each.arrays["offsets"][-1]) for each in indexes)
-        self._payloads = Payloads(parts, size / max(count, 1), indexes)
+        indexes = TFRECORD.indexes(self._paths)
+        max_records = schema.num_rows if schema and capped else 0
+        self._payloads = _open_payloads(indexes, max_records)
+        self._parser = self._choose_parser(indexes, schema, columns)
 
-        seen = sample.merged(str(each.arrays["sample"]) for each in indexes)
-        if seen is None and count:
-            raise ValueError(f"{paths[0]}: its records are not tf.train.Examples, or are corrupt.")
-        if schema is None and not seen:
-            raise ValueError(f"{self!r} has no record with columns to infer. Give a schema.")
-        self._form: deeplab2.StoredFrames | Columns
-        if schema is None and columns is None and seen and deeplab2.recognises(seen):
-            self._form = deeplab2.StoredFrames(seen)
-        else:
-            self._form = Columns(schema, seen or {}, columns)
-        uncapped = functools.partial(Records, paths, schema, columns=columns, capped=False)
-        self.roles, facts = self._form.roles, self._form.facts
-        if schema_path and (made := manifest.beside(schema_path)):
-            self.roles, self.class_names, facts = made.roles, made.class_names, made.facts
-        self.facts = self._payloads.facts.replace(uncapped=uncapped if cap else None, **facts)
+        self.roles = {}
+        self.facts = self._payloads.facts
+        if max_records:
+            self.facts = self.facts.replace(
+                uncapped=functools.partial(
+                    Records, self._paths, schema, columns=columns, capped=False
+                )
+            )
+        if isinstance(self._parser, deeplab2.FrameParser):
+            self.roles = self._parser.roles
+            self.facts = self.facts.replace(supervised_keys=("image", PANOPTIC), encoded_images={})
+        elif schema_path and (stored := manifest.beside(schema_path)):
+            self.roles = stored.roles
+            self.class_names = stored.class_names
+            self.facts = self.facts.replace(**stored.facts)
 
     def __len__(self) -> int:
         return len(self._payloads)
@@ -90,7 +96,40 @@ class Records(Source):
         return self._payloads.name(records)
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
-        return self._form.parse(self._payloads.read(records, context)["payload"], context)
+        return self._parser.parse(self._payloads.read(records, context)["payload"], context)
 
     def example(self, row: Example, context: Checks) -> Example:
-        return self._form.finish(row)
+        return self._parser.finish(row)
+
+    def _choose_parser(
+        self, indexes: Sequence[Index], schema: Schema | None, columns: Sequence[str] | None
+    ) -> Columns | deeplab2.FrameParser:
+        sample = merge_descriptions(str(index.arrays["sample"]) for index in indexes)
+        if sample is None and any(map(_count_records, indexes)):
+            raise ValueError(
+                f"{self._paths[0]}: its records are not tf.train.Examples, or are corrupt."
+            )
+        if schema is not None:
+            return Columns(schema, sample or {}, columns)
+        if not sample:
+            raise ValueError(f"{self!r} has no record with columns to infer. Give a schema.")
+        if columns is None and deeplab2.recognises(sample):
+            return deeplab2.FrameParser(sample)
+        return Columns(None, sample, columns)
+
+
+def _open_payloads(indexes: Sequence[Index], max_records: int) -> Payloads:
+    """Returns the first `max_records` records of the files, or all of them if that is 0."""
+    total_records = sum(map(_count_records, indexes))
+    total_bytes = sum(int(index.arrays["offsets"][-1]) for index in indexes)
+    slices = []
+    remaining = max_records or total_records
+    for index in indexes:
+        take = min(_count_records(index), remaining)
+        slices.append(FileSlice(index.path, 0, take))
+        remaining -= take
+    return Payloads(slices, total_bytes / max(total_records, 1), indexes)
+
+
+def _count_records(index: Index) -> int:
+    return len(index.arrays["checks"])

@@ -1,99 +1,127 @@
-"""What the first records of each file show of the features. A file's index holds it, as JSON."""
+"""What the first records of TFRecord files show of their features, and the schema that implies.
+
+Each file's index stores its description as JSON, so that opening a dataset reads no record.
+"""
 
 import dataclasses
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfext.sources.tfrecord.schema import Schema
 
-_TYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
-_MAX_FIRST = 16
+_DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "string"}
+_MAX_FIRST_BYTES = 16
+_OBJECT_FEATURE = re.compile("(^|/)objects?/")
 
 
 @dataclasses.dataclass
-class Seen:
-    steps: bool  # Whether it is a SequenceExample's feature list.
-    dtype: str | None = None
-    lengths: list[int] = dataclasses.field(default_factory=list)  # Of it, or of each step.
-    first: Any = None  # Its first value, or the start of that.
+class FeatureSummary:
+    """How one feature is stored in the sampled records. The attributes are the JSON's keys.
 
-    def add(self, other: "Seen") -> None:
+    Attributes:
+      steps: Whether it is a feature list of a `tf.train.SequenceExample`.
+      dtype: "int64", "float32" or "string", or None if no record says.
+      lengths: The different lengths that it has, or that its steps have.
+      first: Its first value, or the start of that if it is a string.
+    """
+
+    steps: bool
+    dtype: str | None = None
+    lengths: list[int] = dataclasses.field(default_factory=list)
+    first: int | float | str | None = None
+
+    def add(self, other: "FeatureSummary") -> None:
+        """Takes in what later records show."""
         self.dtype = self.dtype or other.dtype
         self.lengths = sorted({*self.lengths, *other.lengths})
-        self.first = other.first if self.first is None else self.first
+        if self.first is None:
+            self.first = other.first
 
 
-Sample = Mapping[str, Seen]
+Sample = Mapping[str, FeatureSummary]
 
 
-def described(payloads: Iterable[bytes]) -> str:
-    """JSON, which is null if none of them is an Example."""
-    features: dict[str, Seen] | None = None
+def describe(payloads: Iterable[bytes]) -> str:
+    """Returns the records' features as JSON, which is null if none of them is an Example."""
+    summaries: dict[str, FeatureSummary] = {}
+    has_examples = False
     for payload in payloads:
         try:
-            record = tf.train.SequenceExample.FromString(payload)  # An Example reads as one.
+            # An Example parses as a SequenceExample that has only a context.
+            record = tf.train.SequenceExample.FromString(payload)
         except DecodeError:
             continue
-        features = features or {}
-        lists = [(name, False, [each]) for name, each in record.context.feature.items()]
-        lists += [(n, True, each.feature) for n, each in record.feature_lists.feature_list.items()]
-        for name, steps, parts in lists:
-            seen = features.setdefault(name, Seen(steps))
-            for part in parts:
-                seen.add(_seen(part))
-    return json.dumps(features, default=vars, sort_keys=True)
+        has_examples = True
+        for name, feature in record.context.feature.items():
+            summaries.setdefault(name, FeatureSummary(steps=False)).add(_summarize(feature))
+        for name, feature_list in record.feature_lists.feature_list.items():
+            summary = summaries.setdefault(name, FeatureSummary(steps=True))
+            for step in feature_list.feature:
+                summary.add(_summarize(step))
+    description = summaries if has_examples else None
+    return json.dumps(description, default=dataclasses.asdict, sort_keys=True)
 
 
-def merged(descriptions: Iterable[str]) -> Sample | None:
-    features: dict[str, Seen] | None = None
-    for description in (each for each in map(json.loads, descriptions) if each is not None):
-        features = features or {}
-        for name, seen in description.items():
-            features.setdefault(name, Seen(seen["steps"])).add(Seen(**seen))
-    return features
+def merge_descriptions(descriptions: Iterable[str]) -> Sample | None:
+    """Returns one sample from what `describe` gave for several files, or None if all are null."""
+    files = [file for file in map(json.loads, descriptions) if file is not None]
+    if not files:
+        return None
+    summaries: dict[str, FeatureSummary] = {}
+    for file in files:
+        for name, values in file.items():
+            summary = FeatureSummary(**values)
+            summaries.setdefault(name, FeatureSummary(summary.steps)).add(summary)
+    return summaries
 
 
-def inferred(sample: Sample) -> Schema:
-    """Each column as a vector that may be empty: int64, float32, or uint8 for single bytes.
+def infer_schema(sample: Sample) -> Schema:
+    """Returns a schema in which each column is a vector that may be empty.
 
-    A feature list has a row for each step, if those are of one length.
+    A feature that always holds one string becomes its bytes, as uint8. A feature list whose steps
+    have several values becomes a matrix, with a row for each step.
     """
     columns = {}
-    for name, seen in sorted(sample.items()):
-        is_bytes = seen.dtype == "string" and not seen.steps and max(seen.lengths) == 1
-        dtype = seen.dtype or "int64"
-        if re.search("(^|/)objects?/", name):  # Its type must not depend on how many a record has.
-            is_bytes, dtype = False, seen.dtype or _type_of_objects(name)
-        if seen.steps and len(seen.lengths) > 1:
+    for name, summary in sorted(sample.items()):
+        shape = [-1]
+        if summary.steps and len(summary.lengths) > 1:
             raise ValueError(
                 f'The steps of "{name}" differ in length. To join them, give a schema with the '
                 "shape [-1] for it; or leave it out with columns=."
             )
-        has_rows = seen.steps and len(seen.lengths) == 1 and max(seen.lengths) > 1
-        columns[name] = {
-            "type": "uint8" if is_bytes else dtype,
-            "shape": [-1, *seen.lengths] if has_rows else [-1],
-            "default": [],
-        }
+        if summary.steps and summary.lengths and summary.lengths[0] > 1:
+            shape = [-1, summary.lengths[0]]
+        columns[name] = {"type": _infer_type(name, summary), "shape": shape, "default": []}
     return Schema({"columns": columns})
 
 
-def _type_of_objects(name: str) -> str:
-    """As in the Object Detection API, for a list that is empty wherever it was seen."""
+def _infer_type(name: str, summary: FeatureSummary) -> str:
+    if _OBJECT_FEATURE.search(name):
+        # Its type must not depend on how many objects the sampled records happen to have.
+        return summary.dtype or _object_detection_type(name)
+    is_one_string = summary.dtype == "string" and not summary.steps and max(summary.lengths) == 1
+    if is_one_string:
+        return "uint8"
+    return summary.dtype or "int64"
+
+
+def _object_detection_type(name: str) -> str:
+    """Returns the type that the Object Detection API gives to a feature of this name."""
     if re.search("/(text|mask|view)$", name):
         return "string"
     return "float32" if re.search("/bbox/|/(area|weight|x|y)$", name) else "int64"
 
 
-def _seen(feature: Any) -> Seen:
-    if not (kind := feature.WhichOneof("kind")):
-        return Seen(False)
+def _summarize(feature: tf.train.Feature) -> FeatureSummary:
+    kind = feature.WhichOneof("kind")
+    if not kind:
+        return FeatureSummary(steps=False)
     values = getattr(feature, kind).value
     first = next(iter(values), None)
-    first = first[:_MAX_FIRST].decode("latin-1") if isinstance(first, bytes) else first
-    return Seen(False, _TYPES[kind], [len(values)], first)
+    if isinstance(first, bytes):
+        first = first[:_MAX_FIRST_BYTES].decode("latin-1")
+    return FeatureSummary(steps=False, dtype=_DTYPES[kind], lengths=[len(values)], first=first)

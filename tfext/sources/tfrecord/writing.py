@@ -1,6 +1,7 @@
 """Writes shards of TFRecords, each with its index beside it."""
 
 import os
+import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import tensorflow as tf
@@ -17,21 +18,34 @@ def write_shards(
     tag: str = "",
     before_renaming: Callable[[], None] = lambda: None,
 ) -> int:
-    """Counts the records. No file gets its name before all are written, `others` too."""
-    targets, count = [*paths, *map(index.place, paths), *(others or {})], 0
+    """Writes shards and their indexes, and returns the number of records in all of them.
+
+    Every file is written as a draft, and none gets its name before all are complete.
+
+    Args:
+      paths: The shards to write.
+      contents: The serialized records of each shard.
+      others: More files to write with them: their bytes, by path.
+      tag: Goes in the drafts' names, to keep apart the processes that share a folder.
+      before_renaming: Is called once the drafts are complete.
+    """
+    others = others or {}
+    targets = [*paths, *map(index.place, paths), *others]
+    count = 0
     with storage.staged(targets, tag) as drafts:
-        for draft, index_draft, records in zip(
-            drafts[: len(paths)], drafts[len(paths) :], contents
-        ):
-            count += write_records(draft, records)
-            _write(index_draft, TFRECORD.serialized(draft))
-        for draft, content in zip(drafts[2 * len(paths) :], (others or {}).values()):
-            _write(draft, content)
+        draft_of = dict(zip(targets, drafts))
+        for path, records in zip(paths, contents):
+            count += write_records(draft_of[path], records)
+            index_bytes = TFRECORD.serialize_index(draft_of[path])
+            pathlib.Path(draft_of[index.place(path)]).write_bytes(index_bytes)
+        for path, content in others.items():
+            pathlib.Path(draft_of[path]).write_bytes(content)
         before_renaming()
     return count
 
 
 def write_records(path: str, records: Iterable[bytes]) -> int:
+    """Writes one TFRecord file, and returns its number of records."""
     count = 0
     with tf.io.TFRecordWriter(path) as writer:
         for record in records:
@@ -41,14 +55,14 @@ def write_records(path: str, records: Iterable[bytes]) -> int:
 
 
 def remove_stale_shards(folder: str, prefix: str, count: int) -> None:
-    """Removes the shards of an earlier run that had another number of them, and its drafts."""
+    """Removes the shards, indexes and drafts of an earlier run with another number of shards."""
     for name in storage.children(folder, strays=True):
-        shard = shards.parse(name.removeprefix(".") if name.endswith(".partial") else name)
-        if shard and shard[0] == prefix and shard[2] != count and ".tfrecord" in name:
-            storage.remove(path := os.path.join(folder, name))
+        is_draft = name.endswith(".partial")
+        shard = shards.parse(name.removeprefix(".") if is_draft else name)
+        if shard is None or ".tfrecord" not in name:
+            continue
+        shard_prefix, _, shard_count = shard
+        if shard_prefix == prefix and shard_count != count:
+            path = os.path.join(folder, name)
+            storage.remove(path)
             storage.remove(index.place(path))
-
-
-def _write(path: str, content: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(content)
