@@ -1,4 +1,4 @@
-"""The native decoder against Pillow and against its twin, on files of every kind."""
+"""The native decoder against Pillow and against its fallback, on files of every kind."""
 
 import gzip
 import io
@@ -25,13 +25,14 @@ def decode(data, native=True, **options):
     return tfext.pipeline([ops.Decode(**options)], native=native)({"image": data})["image"].numpy()
 
 
-def upright(data, mode="RGB"):
+def pillow_upright(data, mode="RGB"):
     return np.asarray(
         ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGBA").convert(mode)
     )
 
 
 def sideways_files():
+    """Returns files that each state the orientation 6 in another unusual way."""
     exif = Image.Exif()
     exif[0x0112] = 6
     segment = b"\xff\xe1" + struct.pack(">H", len(exif.tobytes()) + 2) + exif.tobytes()
@@ -59,8 +60,8 @@ class NativeTest(support.TestCase):
         ]
         files += [support.encode(PHOTO, "TIFF", tiffinfo={0x0112: 6})]
         for number, data in enumerate(files):
-            self.assertWithin(decode(data), upright(data), 0, number)
-            self.assertWithin(decode(data, channels=4), upright(data, "RGBA"), 0, number)
+            self.assertWithin(decode(data), pillow_upright(data), 0, number)
+            self.assertWithin(decode(data, channels=4), pillow_upright(data, "RGBA"), 0, number)
         self.assertSame(
             ops.Decode()({"mask": files[8]})["mask"][..., 0],
             np.asarray(Image.open(io.BytesIO(files[8]))),
@@ -79,7 +80,7 @@ class NativeTest(support.TestCase):
         self.assertLen(paths, 13)
         for path in paths:
             data = path.read_bytes()
-            self.assertWithin(decode(data, channels=4), upright(data, "RGBA"), 0, path.name)
+            self.assertWithin(decode(data, channels=4), pillow_upright(data, "RGBA"), 0, path.name)
 
     def test_real_200_megapixels(self):
         data = gzip.decompress(self.real("awkward/jpeg_200_megapixels.jpg.gz").read_bytes())
@@ -87,18 +88,19 @@ class NativeTest(support.TestCase):
             tfext.pipeline("decode|central_crop(8)")({"image": data})["image"].shape, (8, 8, 3)
         )
 
-    def test_real_pngs_equal_the_twin_in_every_form(self):
+    def test_real_pngs_equal_the_fallback_in_every_form(self):
         forms = [ops.Decode(4), ops.Decode(0), ops.Decode(dtype="uint16", background=(9, 99, 255))]
 
         def every_form(data, native):
             images = [tfext.pipeline([op], native=native)({"image": data})["image"] for op in forms]
             return images, tfext.pipeline("decode", native=native)({"mask": data})["mask"]
 
-        ours, twin = (tf.function(lambda data, n=n: every_form(data, n)) for n in (True, False))
+        ours = tf.function(lambda data: every_form(data, native=True))
+        fallback = tf.function(lambda data: every_form(data, native=False))
         for path in self.real("images/pngsuite").glob("*.png"):
             data = tf.constant(path.read_bytes())
             with self.subTest(path.name):
-                self.assertSame(ours(data), twin(data))
+                self.assertSame(ours(data), fallback(data))
 
     def test_a_cut_before_an_end_marker_is_an_error_or_if_allowed_a_warning(self):
         root = support.tree({"cut.jpg": JPEG[:-150] + JPEG[-2:]})
@@ -125,22 +127,25 @@ class NativeTest(support.TestCase):
 
     def test_without_a_codec_tensorflow_decodes_and_explain_says_what_to_install(self):
         pipeline, given = tfext.pipeline("decode|resize(9)"), {"image": JPEG}
-        expected, found = pipeline(given), (library.kernels(True), "libjpeg-turbo")
-        with mock.patch.object(library, "_load", return_value=found):
+        expected = pipeline(given)
+        without_jpeg = library.kernels(True), "libjpeg-turbo"
+        with mock.patch.object(library, "_load", return_value=without_jpeg):
             self.assertRegex(pipeline.explain(), "TensorFlow's decoder.*install libjpeg-turbo")
             self.assertSame(pipeline(given), expected)
 
 
 @parameterized.parameters(True, False)
-class BothTest(support.TestCase):
+class NativeAndFallbackTest(support.TestCase):
     def test_orientation_wherever_it_is_stated(self, native):
         for name, data in sideways_files().items():
-            self.assertEqual(upright(data).shape, (50, 40, 3), name)
-            self.assertWithin(decode(data, native), upright(data), 0, name)
+            self.assertEqual(pillow_upright(data).shape, (50, 40, 3), name)
+            self.assertWithin(decode(data, native), pillow_upright(data), 0, name)
 
     def test_alpha_is_opaque_where_the_file_has_none(self, native):
         files = [support.encode(PHOTO[..., 0] > 99, "PNG"), support.encode(RGBA * 0, "BMP")]
-        for data in files[: 1 + native]:
+        if not native:
+            files.pop()  # The fallback reads no BMP.
+        for data in files:
             self.assertSame(decode(data, native, channels=4)[..., 3], np.full((40, 50), 255))
 
     def test_background_and_16_bits(self, native):
@@ -161,7 +166,7 @@ class BothTest(support.TestCase):
                 pipeline({"image": data})
 
 
-class TwinTest(support.TestCase):
+class FallbackTest(support.TestCase):
     def test_other_formats_are_refused_by_name(self):
         for format in ("WebP", "GIF", "BMP", "TIFF"):
             with self.assertFails(f"is a {format}, which only tfext's own decoder reads"):
@@ -170,11 +175,11 @@ class TwinTest(support.TestCase):
             decode(support.encode(PHOTO, "PPM"), False)
 
     def test_real_jpegs_and_pngs_equal_the_native_decoder(self):
-        twin = support.traced(tfext.pipeline("decode", native=False), {"image": b""})
+        fallback = support.traced(tfext.pipeline("decode", native=False), {"image": b""})
         paths = [*self.real("images").glob("*/*rientation*"), *self.real("awkward").glob("orient*")]
         for path in [*paths, *sorted(self.real("flowers102/jpg").iterdir())[::300]]:
             data = path.read_bytes()
-            self.assertWithin(twin({"image": data})["image"], decode(data), 0, path.name)
+            self.assertWithin(fallback({"image": data})["image"], decode(data), 0, path.name)
 
 
 class FlatPngTest(support.TestCase):

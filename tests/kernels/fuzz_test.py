@@ -24,17 +24,20 @@ PHOTO = support.noise(19, 27, 4)
 
 
 def damaged(data, random):
+    """Returns the data after up to three random changes, most of them near its start."""
     data = bytearray(data)
     for _ in range(random.integers(4)):
         near_the_start = min(len(data), random.choice([40, 300, 10**6]))
-        at, kind = random.integers(max(near_the_start, 1)), random.integers(8)
+        offset, kind = random.integers(max(near_the_start, 1)), random.integers(8)
         new = bytes([random.choice([0, 1, 0x7F, 0x80, 0xFF, random.integers(256)])])
-        data[at : (len(data), at, at + 3, *[at + 1] * 5)[kind]] = new
+        # The new byte replaces all the rest, nothing, three bytes, or most often one byte.
+        end = {0: len(data), 1: offset, 2: offset + 3}.get(kind, offset + 1)
+        data[offset:end] = new
     return bytes(data)
 
 
 def random_png(random):
-    """Any header and rows at all, with the right checksums, so that the decoder gets far."""
+    """Returns a PNG of random chunks whose checksums are right, so that the decoder gets far."""
     width, height = random.integers(1, 20, 2).tolist()
     kind = (
         random.choice([1, 2, 4, 8, 8, 16]),
@@ -56,7 +59,7 @@ def random_png(random):
 
 class FuzzTest(support.TestCase):
     def test_image_files(self):
-        random, compiled, sound = np.random.default_rng(0), kernels(True), 0
+        random, compiled, num_ok = np.random.default_rng(0), kernels(True), 0
         exif = Image.Exif()
         exif[0x0112] = 6
         files = [
@@ -66,25 +69,25 @@ class FuzzTest(support.TestCase):
             support.encode(PHOTO, "PNG", exif=exif),
             support.encode(PHOTO[..., :3], "GIF"),
         ]
-        view = render.packed(View.whole(tf.constant([1, 1]))).numpy()
+        view = render.pack_view(View.whole(tf.constant([1, 1]))).numpy()
         for trial in range(TRIALS):
             data = random_png(random) if trial % 2 else damaged(files[trial // 2 % 5], random)
-            size, orientation, _, is_sound, note = compiled.tfext_inspect(data, 10**5, True)
-            self.assertNotEqual(bool(is_sound), bool(note.numpy()))
+            size, orientation, _, ok, message = compiled.tfext_inspect(data, 10**5, True)
+            self.assertNotEqual(bool(ok), bool(message.numpy()))
             # Also where the header was refused, and with a window that need not fit.
             start, wide = random.integers(size.numpy()), random.integers(2)
-            view[0], view[[1, 2, 4, 6]] = start, random.integers(size - start + 1) + 1
-            view[9, 0], stored = orientation, random.random() < 0.2
+            view[0] = start
+            view[[1, 2, 4, 6]] = random.integers(size - start + 1) + 1  # Every size in the view.
+            view[9, 0] = orientation
+            stored = random.random() < 0.2
             options = [random.integers(5), stored, wide, 1 + (trial % 7 == 0), not stored, 1, 2, 3]
             fill = np.zeros([], [np.uint8, np.uint16][wide])
-            if is_sound or trial % 2:
-                pixels, is_sound, note = compiled.tfext_decode(
-                    data, view, np.int32(options), fill, []
-                )
+            if ok or trial % 2:
+                pixels, ok, message = compiled.tfext_decode(data, view, np.int32(options), fill, [])
                 self.assertEqual(pixels.shape[:2], view[6].tolist())
-                self.assertTrue(is_sound or note.numpy())
-                sound += bool(is_sound)
-        self.assertBetween(sound, TRIALS / 20, TRIALS * 0.8)
+                self.assertTrue(ok or message.numpy())
+                num_ok += bool(ok)
+        self.assertBetween(num_ok, TRIALS / 20, TRIALS * 0.8)
 
     def test_examples_agree_with_protobuf(self):
         random, agreed = np.random.default_rng(0), 0
@@ -111,7 +114,7 @@ class FuzzTest(support.TestCase):
                 agreed += 1
         self.assertGreater(agreed, TRIALS / 2)
 
-    def test_stretches_of_record_files(self):
+    def test_ranges_of_record_files(self):
         random, payloads = np.random.default_rng(0), [b"", b"a", bytes(range(99))]
         path = support.write_records(support.folder() / "data", payloads)
         numbers = [-(2**63), -2, 0, 15, 16, 17, 33, 115, 148, 2**62]
@@ -120,24 +123,24 @@ class FuzzTest(support.TestCase):
         spans = [span for span in spans if span[1]] + list(map(list, whole))
         checks = [checksum(whole.get(tuple(span), b"")) for span in spans]
         heads = [12 if tuple(span) in whole else random.choice([12, *numbers]) for span in spans]
-        places = np.column_stack([np.int64(spans), np.int64(heads), checks])
-        files, first = (
-            StampedFiles([path], [storage.stat(path).stamp], [""]),
-            tf.zeros(len(spans), tf.int64),
-        )
+        locations = np.column_stack([np.int64(spans), np.int64(heads), checks])
+        files = StampedFiles([path], [storage.stat(path).stamp], [""])
+        first = tf.zeros(len(spans), tf.int64)
         for in_flight in (1, 8):
-            files.read(first, places, Framing.MEMBER, ReadOptions(True, in_flight))
-            found, notes = files.read(first, places, Framing.RECORD, ReadOptions(True, in_flight))
-            for span, payload, note in zip(spans, found.numpy(), notes.numpy()):
-                self.assertEqual(None if note else payload, whole.get(tuple(span)))
+            files.read(first, locations, Framing.MEMBER, ReadOptions(True, in_flight))
+            found, messages = files.read(
+                first, locations, Framing.RECORD, ReadOptions(True, in_flight)
+            )
+            for span, payload, message in zip(spans, found.numpy(), messages.numpy()):
+                self.assertEqual(None if message else payload, whole.get(tuple(span)))
 
     def test_zlib_streams(self):
         random, values = np.random.default_rng(0), np.arange(60, dtype=np.int32).reshape(6, 10)
         for _ in range(TRIALS):
             shape = random.choice([-1, 0, 6, 2**40], 2) if random.random() < 0.3 else (6, 10)
             data = damaged(zlib.compress(values), random)
-            found, sound, _ = codecs.inflate(data, np.int64(shape), tf.int32, True)
-            self.assertSame(found, values if sound else np.zeros_like(found))
+            found, ok, _ = codecs.inflate(data, np.int64(shape), tf.int32, True)
+            self.assertSame(found, values if ok else np.zeros_like(found))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 // Our JPEG decoder against libjpeg-turbo: jpeg_fuzz SEED TRIALS [PHOTO...]. `make fuzz-jpeg` runs
-// it under ASan and UBSan. Whatever our decoder takes, libjpeg must find sound and decode to the
+// it under ASan and UBSan. Whatever our decoder takes, libjpeg must find valid and decode to the
 // same pixels; and it must take every ordinary file. A window that is left to libjpeg must equal
 // that part of libjpeg's whole image, at every reduction.
 #include <setjmp.h>
@@ -11,7 +11,7 @@
 #include <jerror.h>
 
 #include "codecs.h"
-#include "jpeg/memory.h"
+#include "jpeg/cache.h"
 
 // Each buffer is an allocation of its own, so that ASan sees its bounds, and starts as garbage.
 const char OUT_OF_MEMORY[] = "memory", DAMAGED[] = "damaged", DAMAGED_HEADER[] = "header";
@@ -28,7 +28,7 @@ void *call_scratch(Call *call, size_t count, size_t item_bytes) {
 }
 
 static unsigned short state[3];
-static int below(int limit) { return nrand48(state) % limit; }
+static int random_below(int limit) { return nrand48(state) % limit; }
 
 typedef struct {
   uint8_t *data;
@@ -38,23 +38,25 @@ typedef struct {
 // Gives the symbols in a random order, with random lengths of up to 16 bits.
 static void scramble(JHUFF_TBL *table, int count) {
   for (int i = 0; i < count; i++) {
-    int other = below(i + 1);
-    table->huffval[i] = table->huffval[other], table->huffval[other] = i;
+    int other = random_below(i + 1);
+    table->huffval[i] = table->huffval[other];
+    table->huffval[other] = i;
   }
   memset(table->bits, 0, sizeof(table->bits));
   for (int room = 65535, left = count; left; left--) {
-    int length = 1 + below(16);
+    int length = 1 + random_below(16);
     while ((65536 >> length) + left - 1 > room || table->bits[length] == 255)
       length = length % 16 + 1;
-    table->bits[length]++, room -= 65536 >> length;
+    table->bits[length]++;
+    room -= 65536 >> length;
   }
 }
 
 static void fill_block(JCOEF *block, int density, int magnitude) {
   memset(block, 0, sizeof(JBLOCK));
   for (int k = 0; k < 64 && magnitude; k++)
-    if (!k || below(64) < density)
-      block[k] = (below(2 * magnitude + 1) - magnitude) / (1 + below(k + 1));
+    if (!k || random_below(64) < density)
+      block[k] = (random_below(2 * magnitude + 1) - magnitude) / (1 + random_below(k + 1));
 }
 
 static void say_nothing(j_common_ptr jpeg) { (void)jpeg; }
@@ -65,7 +67,8 @@ static void sample_freely(j_compress_ptr jpeg) {
     int most_across = 1, most_down = 1, blocks = 0;
     for (int c = 0; c < jpeg->num_components; c++) {
       jpeg_component_info *info = &jpeg->comp_info[c];
-      info->h_samp_factor = 1 + below(4), info->v_samp_factor = 1 + below(4);
+      info->h_samp_factor = 1 + random_below(4);
+      info->v_samp_factor = 1 + random_below(4);
       most_across = MAX(most_across, info->h_samp_factor);
       most_down = MAX(most_down, info->v_samp_factor);
       blocks += info->h_samp_factor * info->v_samp_factor;
@@ -79,7 +82,7 @@ static void sample_freely(j_compress_ptr jpeg) {
 }
 
 // Any coefficients, in any layout. `*ordinary` tells whether our decoder must take it.
-static File made_up(bool *ordinary) {
+static File random_file(bool *ordinary) {
   static const int layouts[][4] = {{1, 1, 1, 1}, {2, 1, 1, 1}, {2, 2, 1, 1},
                                    {2, 2, 1, 2}, {1, 2, 1, 2}, {2, 1, 2, 1},
                                    {1, 2, 1, 1}, {4, 1, 1, 1}, {1, 1, 2, 2}};
@@ -89,29 +92,33 @@ static File made_up(bool *ordinary) {
   File file = {0};
   jpeg_create_compress(&jpeg);
   jpeg_mem_dest(&jpeg, &file.data, &file.size);
-  int side = below(60) ? below(3) ? 50 : 200 : 700, layout = below(9), extreme = !below(6);
-  jpeg.image_width = 1 + below(side), jpeg.image_height = 1 + below(side);
-  jpeg.input_components = below(6) ? 3 : 1;
+  int side = random_below(60) ? random_below(3) ? 50 : 200 : 700, layout = random_below(9),
+      extreme = !random_below(6);
+  jpeg.image_width = 1 + random_below(side);
+  jpeg.image_height = 1 + random_below(side);
+  jpeg.input_components = random_below(6) ? 3 : 1;
   jpeg.in_color_space = jpeg.input_components == 3 ? JCS_YCbCr : JCS_GRAYSCALE;
   jpeg_set_defaults(&jpeg);
-  jpeg.restart_interval = below(3) ? 0 : 1 + below(below(2) ? 4 : 400);
-  jpeg.optimize_coding = !below(3);
+  jpeg.restart_interval = random_below(3) ? 0 : 1 + random_below(random_below(2) ? 4 : 400);
+  jpeg.optimize_coding = !random_below(3);
   for (int t = 0; t < 2; t++)
-    for (int k = 0, most = extreme ? 1 << below(16) : 4; k < 64; k++)
-      jpeg.quant_tbl_ptrs[t]->quantval[k] = 1 + below(most);
-  if (!below(3)) {
+    for (int k = 0, most = extreme ? 1 << random_below(16) : 4; k < 64; k++)
+      jpeg.quant_tbl_ptrs[t]->quantval[k] = 1 + random_below(most);
+  if (!random_below(3)) {
     for (int t = 0; t < 4; t++) {
       scramble(jpeg.dc_huff_tbl_ptrs[t] = jpeg_alloc_huff_table((j_common_ptr)&jpeg), 16);
       scramble(jpeg.ac_huff_tbl_ptrs[t] = jpeg_alloc_huff_table((j_common_ptr)&jpeg), 256);
     }
-    for (int c = 0; c < jpeg.num_components; c++)
-      jpeg.comp_info[c].dc_tbl_no = below(4), jpeg.comp_info[c].ac_tbl_no = below(4);
+    for (int c = 0; c < jpeg.num_components; c++) {
+      jpeg.comp_info[c].dc_tbl_no = random_below(4);
+      jpeg.comp_info[c].ac_tbl_no = random_below(4);
+    }
   }
   for (int c = 0; c < jpeg.num_components; c++) {
     jpeg.comp_info[c].h_samp_factor = layouts[layout][c ? 2 : 0];
     jpeg.comp_info[c].v_samp_factor = layouts[layout][c ? 3 : 1];
   }
-  bool is_free = !below(3), is_progressive = !below(8);
+  bool is_free = !random_below(3), is_progressive = !random_below(8);
   if (is_free) sample_freely(&jpeg);
   if (is_progressive) jpeg_simple_progression(&jpeg);
   jvirt_barray_ptr arrays[3];
@@ -120,7 +127,8 @@ static File made_up(bool *ordinary) {
     arrays[c] =
         jpeg.mem->request_virt_barray((j_common_ptr)&jpeg, JPOOL_IMAGE, TRUE, columns, rows, 4);
   jpeg_write_coefficients(&jpeg, arrays);
-  int density = below(2) ? below(8) : below(65), magnitude = below(extreme ? 1024 : 64);
+  int density = random_below(2) ? random_below(8) : random_below(65),
+      magnitude = random_below(extreme ? 1024 : 64);
   for (int c = 0; c < jpeg.num_components; c++)
     for (int y = 0; y < rows; y++) {
       JBLOCKROW row = *jpeg.mem->access_virt_barray((j_common_ptr)&jpeg, arrays[c], y, 1, TRUE);
@@ -132,9 +140,12 @@ static File made_up(bool *ordinary) {
   return file;
 }
 
-static File photo(const char *path) {
+static File read_file(const char *path) {
   FILE *stream = fopen(path, "rb");
-  if (!stream) perror(path), exit(1);
+  if (!stream) {
+    perror(path);
+    exit(1);
+  }
   fseek(stream, 0, SEEK_END);
   File file = {.size = ftell(stream)};
   rewind(stream);
@@ -144,44 +155,49 @@ static File photo(const char *path) {
 }
 
 static void damage(File *file) {
-  for (int left = 1 + below(3); left && file->size > 4; left--) {
-    size_t at = below(below(3) ? file->size : MIN(file->size, 700));
-    size_t gone = 1 + below(MIN(file->size - at, 40));
-    switch (below(8)) {
-      case 0: file->size = MAX(at, 1); break;
-      case 1: file->size -= 1 + below(4); break;
-      case 2: memmove(file->data + at, file->data + at + gone, (file->size -= gone) - at); break;
-      case 3: file->data[at] = (uint8_t[]){0, 0xFF, 0xD0, 0xD9, 1, 0x22}[below(6)]; break;
-      case 4: file->data[at] = below(256); break;
-      default: file->data[at] ^= 1 << below(8);
+  for (int left = 1 + random_below(3); left && file->size > 4; left--) {
+    size_t offset = random_below(random_below(3) ? file->size : MIN(file->size, 700));
+    size_t gone = 1 + random_below(MIN(file->size - offset, 40));
+    switch (random_below(8)) {
+      case 0: file->size = MAX(offset, 1); break;
+      case 1: file->size -= 1 + random_below(4); break;
+      case 2:
+        memmove(file->data + offset, file->data + offset + gone, (file->size -= gone) - offset);
+        break;
+      case 3:
+        file->data[offset] = (uint8_t[]){0, 0xFF, 0xD0, 0xD9, 1, 0x22}[random_below(6)];
+        break;
+      case 4: file->data[offset] = random_below(256); break;
+      default: file->data[offset] ^= 1 << random_below(8);
     }
   }
 }
 
 typedef struct {
   struct jpeg_decompress_struct jpeg;
-  jmp_buf way_out;
+  jmp_buf on_error;
   uint8_t *pixels;
   int reduction, height, width;  // The size is that after the reduction.
-  bool is_sound;
+  bool is_valid;
 } Oracle;
 
-static void stop(j_common_ptr jpeg) { longjmp(((Oracle *)jpeg)->way_out, 1); }
+static void stop(j_common_ptr jpeg) { longjmp(((Oracle *)jpeg)->on_error, 1); }
 
-static void listen(j_common_ptr jpeg, int level) {
+static void handle_warning(j_common_ptr jpeg, int level) {
   int code = jpeg->err->msg_code;
   if (level < 0 &&
       (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
     stop(jpeg);
 }
 
-// All of the picture. The header's size is 0 if libjpeg cannot read it, or it is very large.
+// Decodes the whole image. The header's size is 0 if libjpeg cannot read it, or it is very large.
 static void ask_libjpeg(Oracle *self, File file, bool rgb, int reduction, Header *header) {
   struct jpeg_error_mgr errors;
   *self = (Oracle){.jpeg.err = jpeg_std_error(&errors), .reduction = reduction};
-  errors.error_exit = stop, errors.emit_message = listen;
+  errors.error_exit = stop;
+  errors.emit_message = handle_warning;
   j_decompress_ptr jpeg = &self->jpeg;
-  if (!setjmp(self->way_out)) {
+  if (!setjmp(self->on_error)) {
     jpeg_create_decompress(jpeg);
     jpeg_mem_src(jpeg, file.data, file.size);
     jpeg_read_header(jpeg, TRUE);
@@ -196,29 +212,30 @@ static void ask_libjpeg(Oracle *self, File file, bool rgb, int reduction, Header
     self->pixels = malloc(stride * jpeg->output_height);
     while (jpeg->output_scanline < jpeg->output_height)
       jpeg_read_scanlines(jpeg, &(JSAMPROW){self->pixels + stride * jpeg->output_scanline}, 1);
-    self->is_sound = true;
+    self->is_valid = true;
   }
   jpeg_destroy_decompress(jpeg);
 }
 
-static Taps stretch_of(int size) {
-  int start = below(3) ? below(size) : 0;
-  return (Taps){.start = start, .end = below(3) ? start + 1 + below(size - start) : size};
+static Taps random_range(int size) {
+  int start = random_below(3) ? random_below(size) : 0;
+  return (Taps){.start = start,
+                .end = random_below(3) ? start + 1 + random_below(size - start) : size};
 }
 
-// Decodes a random window.
+// Decodes a random window and checks it. `*took` tells whether our own decoder made it.
 static const char *compare(File file, const Header *header, const Oracle *oracle, bool rgb,
                            bool damaged, bool *took) {
-  Plan plan = {.down = stretch_of(oracle->height), .across = stretch_of(oracle->width)};
-  Wanted wanted = {.channels = rgb ? 3 : 0, .reduction = oracle->reduction};
+  RenderPlan plan = {.down = random_range(oracle->height), .across = random_range(oracle->width)};
+  DecodeOptions options = {.channels = rgb ? 3 : 0, .reduction = oracle->reduction};
   Pixels part;
   const char *warning = NULL;
   int64_t before = tfext_jpeg_counts.decoded;
   const char *problem =
-      decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &part, &warning);
+      decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &options, &plan, &part, &warning);
   *took = tfext_jpeg_counts.decoded > before;
-  if (!*took && (damaged || !oracle->is_sound)) return NULL;
-  REQUIRE(oracle->is_sound, "damage went unnoticed");
+  if (!*took && (damaged || !oracle->is_valid)) return NULL;
+  REQUIRE(oracle->is_valid, "damage went unnoticed");
   REQUIRE(!problem && !warning, "a valid file was taken for a damaged one");
   for (int y = 0; y < part.height; y++) {
     int64_t first = ((plan.down.start + y) * oracle->width + plan.across.start) * part.channels;
@@ -229,50 +246,62 @@ static const char *compare(File file, const Header *header, const Oracle *oracle
   return NULL;
 }
 
-static Axis axis_of(int size) {
-  Taps window = stretch_of(size);
-  int scaled = 1 + below(80);
-  Taps shown = stretch_of(scaled);
-  return (Axis){size,        below(2),  window.start, window.end - window.start, below(2), scaled,
-                shown.start, shown.end, shown.start,  shown.end - shown.start,   below(2)};
+static Axis random_axis(int size) {
+  Taps window = random_range(size);
+  int scaled = 1 + random_below(80);
+  Taps shown = random_range(scaled);
+  return (Axis){size,
+                random_below(2),
+                window.start,
+                window.end - window.start,
+                random_below(2),
+                scaled,
+                shown.start,
+                shown.end,
+                shown.start,
+                shown.end - shown.start,
+                random_below(2)};
 }
 
 // With precise=False there are no pixels to expect, but bounds to keep.
 static void resize(File file, const Header *header) {
-  Plan plan = {.view.filter = below(NUM_FILTERS)};
-  Axis down = axis_of(header->height), across = axis_of(header->width);
+  RenderPlan plan = {.view.filter = random_below(NUM_FILTERS)};
+  Axis down = random_axis(header->height), across = random_axis(header->width);
   find_taps(NULL, &down, plan.view.filter, &plan.down);
   find_taps(NULL, &across, plan.view.filter, &plan.across);
-  Wanted wanted = {.reduction = 1, .may_resize = true};
-  decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &wanted, &plan, &(Pixels){0},
+  DecodeOptions options = {.reduction = 1, .may_resize = true};
+  decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &options, &plan, &(Pixels){0},
               &(const char *){0});
 }
 
 int main(int count, char **arguments) {
   long seed = atol(arguments[1]), trials = atol(arguments[2]), taken[2] = {0};
-  tfext_remember_jpegs(1 << 14, "sixteen at least");  // Small, so that it also forgets.
+  tfext_remember_jpegs(1 << 14, "sixteen at least");  // Small, so that it also evicts.
   for (long trial = 0; trial < trials; trial++) {
     memcpy(state, &(uint64_t){(seed * 1000003 + trial + 1) * 0x9E3779B97F4A7C15u >> 16},
            sizeof(state));
-    bool ordinary = false, damaged = below(2), rgb = below(2), took = false;
-    File file = count > 3 && trial % 4 == 0 ? photo(arguments[3 + trial / 4 % (count - 3)])
-                                            : made_up(&ordinary);
+    bool ordinary = false, damaged = random_below(2), rgb = random_below(2), took = false;
+    File file = count > 3 && trial % 4 == 0 ? read_file(arguments[3 + trial / 4 % (count - 3)])
+                                            : random_file(&ordinary);
     if (damaged) damage(&file);
     file.data = realloc(file.data, file.size);
     Oracle oracle;
     Header header = {0};
-    int reduction = below(3) ? 1 : 2 << below(3);
+    int reduction = random_below(3) ? 1 : 2 << random_below(3);
     ask_libjpeg(&oracle, file, rgb, reduction, &header);
     for (int window = 0; window < 2 && header.height; window++) {
       const char *problem = compare(file, &header, &oracle, rgb, damaged, &took);
-      if (ordinary && !damaged && reduction == 1 && !took) problem = "an ordinary file was declined";
+      if (ordinary && !damaged && reduction == 1 && !took)
+        problem = "an ordinary file was declined";
       if (problem) return fprintf(stderr, "Seed %ld, trial %ld: %s.\n", seed, trial, problem), 1;
       if (window && took) resize(file, &header);
       while (num_buffers) free(buffers[--num_buffers]);
     }
     taken[damaged] += took;
-    free(oracle.pixels), free(file.data);
+    free(oracle.pixels);
+    free(file.data);
   }
-  printf("%ld trials agree. Our decoder took %ld whole and %ld damaged files, and recalled %ld.\n",
-         trials, taken[0], taken[1], (long)tfext_jpeg_counts.recalled);
+  printf(
+      "%ld trials agree. Our decoder took %ld whole and %ld damaged files, with %ld cache hits.\n",
+      trials, taken[0], taken[1], (long)tfext_jpeg_counts.cache_hits);
 }

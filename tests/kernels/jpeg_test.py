@@ -17,7 +17,7 @@ from PIL import Image
 
 import tfext
 from tests import support
-from tfext.kernels import jpeg_memory, library
+from tfext.kernels import jpeg_cache, library
 
 CPU = Path("/proc/cpuinfo")
 HAS_DECODER = CPU.exists() and {"avx2", "bmi2", "pclmulqdq"} <= set(CPU.read_text().split())
@@ -29,19 +29,19 @@ def compiled():
 
 
 def counts():
-    """Of the windows that our decoder made, the files it recalled, and the bytes it keeps."""
+    """Returns how many windows our decoder has made, and its cache's hits and bytes."""
     return np.array((ctypes.c_int64 * 3).in_dll(compiled(), "tfext_jpeg_counts"))
 
 
-def picture(random, height, width):
-    """Smooth shapes, with any amount of noise."""
+def random_image(random, height, width):
+    """Returns smooth shapes with a random amount of noise."""
     coarse = Image.fromarray(random.integers(256, size=(5, 5, 3), dtype=np.uint8))
     grain = random.normal(0, random.choice([0, 3, 30, 300]), (height, width, 3))
     return np.clip(np.asarray(coarse.resize((width, height))) + grain, 0, 255).astype(np.uint8)
 
 
 def random_jpeg(random):
-    pixels = picture(random, *random.integers(5, random.choice([20, 90, 400]), 2))
+    pixels = random_image(random, *random.integers(5, random.choice([20, 90, 400]), 2))
     options = {
         "quality": int(random.choice([1, 30, 75, 95, 100])),
         "subsampling": int(random.integers(3)),
@@ -95,11 +95,12 @@ def decodable_samplings():
             yield factors.tolist()
 
 
-def window_of(data, start, size, reduction=1):
+def decode_window(data, start, size, reduction=1):
+    """Calls the kernel for an RGB window, and returns its pixels and its message."""
     view = np.int32([start, size, size, [0, 0], size, [0, 0], size, [0, 0], [0, 0], [1, 0]])
     options = np.int32([3, 0, 0, reduction, 0, 0, 0, 0, 0])
-    pixels, _, note = library.kernels(True).tfext_decode(data, view, options, np.uint8(0), [])
-    return pixels.numpy(), note.numpy().decode()
+    pixels, _, message = library.kernels(True).tfext_decode(data, view, options, np.uint8(0), [])
+    return pixels.numpy(), message.numpy().decode()
 
 
 class SamplingTest(support.TestCase):
@@ -113,7 +114,7 @@ class SamplingTest(support.TestCase):
                 start = random.integers(whole.shape[:2])
                 size = 1 + random.integers(whole.shape[:2] - start)
                 (top, left), (bottom, right) = start, start + size
-                pixels, message = window_of(data, start, size, reduction)
+                pixels, message = decode_window(data, start, size, reduction)
                 self.assertEqual(message, "")
                 self.assertWithin(pixels, whole[top:bottom, left:right], 0, (factors, start, size))
 
@@ -128,10 +129,10 @@ class SamplingTest(support.TestCase):
 
 @unittest.skipUnless(HAS_DECODER, "libjpeg-turbo decodes everything on this processor")
 class DecoderTest(support.TestCase):
-    def remember(self, megabytes):
-        self.addCleanup(jpeg_memory.connect, compiled())
-        with mock.patch.dict(os.environ, {jpeg_memory.VARIABLE: str(megabytes)}):
-            jpeg_memory.connect(compiled())
+    def reset_cache(self, megabytes):
+        self.addCleanup(jpeg_cache.connect, compiled())
+        with mock.patch.dict(os.environ, {jpeg_cache.VARIABLE: str(megabytes)}):
+            jpeg_cache.connect(compiled())
 
     def check_windows(self, data, random, count=3):
         whole = support.pillow(data)
@@ -140,12 +141,12 @@ class DecoderTest(support.TestCase):
             most = whole.shape[:2] - start
             size = np.where(random.integers(2, size=2), most, 1 + random.integers(most))
             (y, x), (bottom, right) = start, start + size
-            pixels, note = window_of(data, start, size)
-            self.assertEqual(note, "")
+            pixels, message = decode_window(data, start, size)
+            self.assertEqual(message, "")
             self.assertTrue(np.array_equal(pixels, whole[y:bottom, x:right]), (start, size))
 
-    def test_windows_equal_pillow_when_first_seen_and_when_recalled(self):
-        self.remember(64)
+    def test_windows_equal_pillow_when_first_seen_and_when_cached(self):
+        self.reset_cache(64)
         random, before = np.random.default_rng(0), counts()
         for _ in range(300):
             self.check_windows(random_jpeg(random), random)
@@ -163,7 +164,7 @@ class DecoderTest(support.TestCase):
     def test_extreme_coefficients_equal_pillow(self):
         random, before = np.random.default_rng(0), counts()
         for _ in range(60):
-            data = bytearray(support.encode(picture(random, 40, 50), quality=98))
+            data = bytearray(support.encode(random_image(random, 40, 50), quality=98))
             table = data.index(b"\xff\xdb") + 5
             data[table : table + 64] = random.integers(1, random.choice([9, 256]), 64).tolist()
             self.check_windows(bytes(data), random, 1)
@@ -171,7 +172,7 @@ class DecoderTest(support.TestCase):
 
     def test_other_kinds_are_left_to_libjpeg(self):
         random, before = np.random.default_rng(0), counts()
-        pixels = picture(random, 40, 50)
+        pixels = random_image(random, 40, 50)
         for options in ({"progressive": True}, {"keep_rgb": True}):
             self.check_windows(support.encode(pixels, **options), random)
         self.check_windows(support.encode(pixels[:, :4]), random)
@@ -182,48 +183,52 @@ class DecoderTest(support.TestCase):
         for restarts in (0, 4):
             data = support.encode(support.noise(96, 96, 3), restart_marker_blocks=restarts)
             self.check_windows(data, random)
-            for at in (800, len(data) // 2, len(data) - 500):  # Above, inside and below.
+            for offset in (800, len(data) // 2, len(data) - 500):  # Above, inside and below.
                 for _ in range(2):
-                    _, note = window_of(data[:at] + data[at + 400 :], [40, 40], [16, 16])
-                    self.assertIn("damaged", note)
+                    _, message = decode_window(
+                        data[:offset] + data[offset + 400 :], [40, 40], [16, 16]
+                    )
+                    self.assertIn("damaged", message)
 
     def test_any_changed_byte_makes_another_file(self):
-        self.remember(1)
+        self.reset_cache(1)
         random, before = np.random.default_rng(0), counts()
-        data = support.encode(picture(random, 8, 8), comment=bytes(600))
+        data = support.encode(random_image(random, 8, 8), comment=bytes(600))
         first = data.index(bytes(600))
-        for at in range(first, first + 600):
-            window_of(data[:at] + b"\1" + data[at + 1 :], [0, 0], [8, 8])
+        for offset in range(first, first + 600):
+            decode_window(data[:offset] + b"\1" + data[offset + 1 :], [0, 0], [8, 8])
         for more in range(20):
-            window_of(data + bytes(more), [0, 0], [8, 8])
+            decode_window(data + bytes(more), [0, 0], [8, 8])
         self.assertSame((counts() - before)[:2], [620, 0])
 
-    def test_a_memory_for_half_the_files_recalls_nearly_half_on_any_thread(self):
+    def test_a_cache_for_half_the_files_hits_nearly_half_on_any_thread(self):
         random = np.random.default_rng(0)
         files = [support.encode(support.noise(64, 64, 3, seed=n)) for n in range(400)]
 
         def epoch():
             with ThreadPoolExecutor(4) as pool:
                 before, order = counts(), random.permutation(400)
-                made = pool.map(lambda n: (n, window_of(files[n], [0, 0], [64, 64])[0]), order)
-                for n, pixels in made:
+                results = pool.map(
+                    lambda n: (n, decode_window(files[n], [0, 0], [64, 64])[0]), order
+                )
+                for n, pixels in results:
                     self.assertTrue(np.array_equal(pixels, support.pillow(files[n])))
             return (counts() - before)[1], counts()[2]
 
-        self.remember(1)
+        self.reset_cache(1)
         half = epoch()[1] / 2
-        self.remember(half / 2**20)
+        self.reset_cache(half / 2**20)
         epoch()
-        for recalled, kept in (epoch(), epoch()):
-            self.assertBetween(recalled, 170, 200)
-            self.assertLessEqual(kept, half)
-        self.remember(0)
+        for hits, cached_bytes in (epoch(), epoch()):
+            self.assertBetween(hits, 170, 200)
+            self.assertLessEqual(cached_bytes, half)
+        self.reset_cache(0)
         self.assertEqual([epoch(), epoch()], [(0, 0), (0, 0)])
 
     def test_a_bad_size_is_refused_by_name(self):
         for stated in ("-1", "1 GB", "nan"):
             with self.assertRaisesRegex(ValueError, f"TFEXT_JPEG_CACHE_MB must be.*{stated}"):
-                self.remember(stated)
+                self.reset_cache(stated)
 
     def test_imprecise_views_are_close_in_any_orientation_and_layout(self):
         random, exif, differences = np.random.default_rng(0), Image.Exif(), []

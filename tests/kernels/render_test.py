@@ -1,4 +1,4 @@
-"""The C kernels against their twins and TensorFlow, on odd sizes. CI also runs this under ASan."""
+"""The C kernels against their fallbacks and TensorFlow, on odd sizes. CI runs it under ASan too."""
 
 import ctypes
 import unittest
@@ -20,7 +20,7 @@ SIDES = [1, 1, 2, 3, 5, 8, 17, 31, 64, 97]
 
 
 def random_geometry(random, size):
-    """Crops, flips and a pad around one resize."""
+    """Returns a random chain of crops, flips and a pad around one resize."""
 
     def sides(low, high):
         return tuple(int(random.integers(a, b + 1)) for a, b in np.broadcast(low, high))
@@ -31,11 +31,15 @@ def random_geometry(random, size):
     scaled = tuple(random.choice(SIDES, 2))
     crop = sides((1, 1), scaled)
     padded = sides(crop, np.add(crop, 6))
+
+    def maybe(op):
+        return [op] if random.integers(2) else []
+
     steps = [
-        *[ops.FlipLr()] * random.integers(2),
-        *[ops.RandomCrop(sides((1, 1), size))] * random.integers(2),
+        *maybe(ops.FlipLr()),
+        *maybe(ops.RandomCrop(sides((1, 1), size))),
         ops.Resize(scaled, method, bool(antialias), align_corners=bool(aligned)),
-        *[ops.FlipLr()] * random.integers(2),
+        *maybe(ops.FlipLr()),
         ops.RandomCrop(crop),
         ops.PadTo(padded, 9, "random"),
         ops.FlipLr(),
@@ -52,20 +56,18 @@ class RenderTest(support.TestCase):
     def test_resize_equals_tensorflow(self, method, antialias, dtype):
         random = np.random.default_rng(0)
         for trial in range(25):
-            shape, size = (
-                (*random.choice(SIDES, 2), random.choice([1, 3, 4, 6])),
-                random.choice(SIDES, 2),
-            )
+            shape = (*random.choice(SIDES, 2), random.choice([1, 3, 4, 6]))
+            size = random.choice(SIDES, 2)
             image = support.noise(*shape, seed=trial).astype(dtype)
             actual = ops.Resize(size, method, antialias)({"image": image})["image"]
             expected = tf.image.resize(image, size, method, antialias=antialias).numpy()
-            if dtype is np.uint8:  # Rounded, which is half a level at most.
+            if dtype is np.uint8:  # Rounded, which is by half a pixel value at most.
                 self.assertWithin(actual, np.clip(expected, 0, 255), 0.51, (shape, size))
             else:
                 self.assertWithin(actual, expected, 0.01, (shape, size))
 
     @parameterized.parameters(range(4))
-    def test_fused_equals_twin_equals_op_by_op(self, seed):
+    def test_fused_equals_fallback_equals_op_by_op(self, seed):
         random = np.random.default_rng(seed)
         for trial in range(40):
             size = tuple(random.choice(SIDES, 2))
@@ -93,8 +95,8 @@ class RenderTest(support.TestCase):
         )
         view = view.resize(tf.constant([4, 11]), "bilinear", True)
         view = view.pad(tf.constant([1, 3]), [6, 15], (1, 2, 3)).flip([1, 1])
-        native, twin = (render(image, view, Normalization(), flag) for flag in (True, False))
-        self.assertWithin(native, twin, 1)
+        native, fallback = (render(image, view, Normalization(), flag) for flag in (True, False))
+        self.assertWithin(native, fallback, 1)
 
     @parameterized.parameters(METHODS)
     def test_a_constant_image_stays_constant(self, method):
@@ -121,19 +123,22 @@ class RenderTest(support.TestCase):
         for trial in range(3000):
             flips = random.integers(2, size=(1 + trial % 2, 2))  # SavedModels hold the short form.
             view = np.int32([*geometry, *flips, [random.integers(1, 9), random.integers(17)]])
-            for place in random.integers(view.size, size=random.integers(3)):
-                view.flat[place] = random.choice(numbers)
-            dtype, tones = random.choice([np.uint8, np.float32]), random.integers(2)
-            shape = (2,) * random.integers(2) + (7, 9, random.choice([1, 3, 3, 4, 5]))
-            tone = Normalization().table() if tones else np.float32([])
+            for index in random.integers(view.size, size=random.integers(3)):
+                view.flat[index] = random.choice(numbers)
+            dtype, normalizes = random.choice([np.uint8, np.float32]), random.integers(2)
+            frames = [2] if random.integers(2) else []
+            shape = (*frames, 7, 9, random.choice([1, 3, 3, 4, 5]))
+            table = Normalization().table() if normalizes else np.float32([])
             try:
                 if trial % 3:
-                    image, fill = support.noise(*shape).astype(dtype), [dtype, np.float32][tones](0)
-                    result = kernels(True).tfext_render(image, view, fill, tone)
+                    image = support.noise(*shape).astype(dtype)
+                    fill = np.float32(0) if normalizes else dtype(0)
+                    result = kernels(True).tfext_render(image, view, fill, table)
                 else:
-                    shape, fill = (7, 9, 3), [np.uint8, np.float32][tones](0)
+                    shape = 7, 9, 3
+                    fill = np.float32(0) if normalizes else np.uint8(0)
                     options = np.int32([3, 0, 0, 1, 0, 0, 0, 0, random.integers(2)])
-                    result = kernels(True).tfext_decode(jpeg, view, options, fill, tone)[0]
+                    result = kernels(True).tfext_decode(jpeg, view, options, fill, table)[0]
                 self.assertEqual(result.shape, (*shape[:-3], *view[6], shape[-1]))
             except tf.errors.InvalidArgumentError:
                 refused += 1
@@ -141,16 +146,18 @@ class RenderTest(support.TestCase):
 
     def test_an_output_that_bypasses_the_cache_is_whole(self):
         images = support.noise(5, 601, 499, 3)
-        toned = ops.ValueRange(0, 1)({"image": images})["image"]
-        self.assertSame(toned, images / np.float32(255))
+        normalized = ops.ValueRange(0, 1)({"image": images})["image"]
+        self.assertSame(normalized, images / np.float32(255))
         batch = {"image": images, "labels": np.eye(5, dtype=np.float32), "_seed": [1, 2]}
         spec = "value_range|mixup(0.8, 1.0)"
-        ours, twin = (tfext.pipeline(spec, native=flag)(batch)["image"] for flag in (True, False))
-        self.assertWithin(ours, twin, 1e-6)
+        ours, fallback = (
+            tfext.pipeline(spec, native=flag)(batch)["image"] for flag in (True, False)
+        )
+        self.assertWithin(ours, fallback, 1e-6)
 
 
 class PaintTest(support.TestCase):
-    def test_targets_equal_their_twin(self):
+    def test_targets_equal_their_fallback(self):
         random = np.random.default_rng(0)
         for trial in range(25):
             size, width = random.choice(SIDES, 2), random.choice([1, 5, 40])

@@ -1,4 +1,4 @@
-"""The ops of detection that take one example, and the way back from tiles."""
+"""Tests the detection ops that take one example, warped boxes, and stitching tiles."""
 
 import colorsys
 
@@ -30,9 +30,9 @@ class WarpAndColourTest(support.TestCase):
     def test_perspective_equals_pillow_between_the_corners_that_it_reports(self, native):
         corners = np.float32([[0, 0], [70, 0], [0, 45], [70, 45]])
         for seed in range(4):
-            given, roles = {"image": RGB, "at": corners}, {"at": Keypoints()}
-            made = run("perspective(0.6, fill=(1, 2, 3))", given, seed, roles, native=native)
-            moved = made["at"].numpy().astype(float)
+            given, roles = {"image": RGB, "points": corners}, {"points": Keypoints()}
+            result = run("perspective(0.6, fill=(1, 2, 3))", given, seed, roles, native=native)
+            moved = result["points"].numpy().astype(float)
             inwards = (moved - corners) / ([35, 22.5] - corners)
             self.assertTrue(((inwards > 0) & (inwards < 0.6)).all())
             rows = [
@@ -41,9 +41,9 @@ class WarpAndColourTest(support.TestCase):
                 for axis in (0, 1)
             ]
             terms = np.linalg.solve(rows, corners.ravel()).tolist()
-            how = (70, 45), Image.PERSPECTIVE, terms, Image.BILINEAR
+            transform = (70, 45), Image.PERSPECTIVE, terms, Image.BILINEAR
             self.assertWithin(
-                made["image"], Image.fromarray(RGB).transform(*how, fillcolor=(1, 2, 3)), 1
+                result["image"], Image.fromarray(RGB).transform(*transform, fillcolor=(1, 2, 3)), 1
             )
         with self.assertRaisesRegex(ValueError, "cannot follow a change of perspective"):
             run("perspective", {"image": RGB, "flow": RGB[..., :2]}, roles={"flow": Flow()})
@@ -59,21 +59,21 @@ class WarpAndColourTest(support.TestCase):
         for seed in range(5):
             image = support.noise(30, 290, 3, seed=seed)
             given = {"image": image, "mask": image[..., 0], "_seed": [seed, 1]}
-            fused, apart = tfext.pipeline(steps)(given), given
+            fused, stepwise = tfext.pipeline(steps)(given), given
             for step in steps:
-                apart = step(apart)
-            self.assertSame(fused, apart)
+                stepwise = step(stepwise)
+            self.assertSame(fused, stepwise)
             self.assertSame(tfext.pipeline(steps, native=False)(given), fused)
 
     def test_any_warp_or_paste_is_done_or_refused(self):
-        draw, compiled, done = np.random.default_rng(0), kernels(True), 0
+        random, compiled, done = np.random.default_rng(0), kernels(True), 0
         for trial in range(600):
-            frames = support.noise(*draw.integers(1, 12, 2), draw.choice([1, 3, 3]))
-            far = draw.choice([1, 1, 2**31 - 1])
-            window = np.int32([draw.integers(0, 40, 2), *draw.integers(-far, far + 1, (4, 2))])
-            matrix = draw.normal(size=9) * draw.choice([0, 0.1, 1, 1e9], 9)
+            frames = support.noise(*random.integers(1, 12, 2), random.choice([1, 3, 3]))
+            far = random.choice([1, 1, 2**31 - 1])
+            window = np.int32([random.integers(0, 40, 2), *random.integers(-far, far + 1, (4, 2))])
+            matrix = random.normal(size=9) * random.choice([0, 0.1, 1, 1e9], 9)
             matrix[[1, 3, 4]] = (0, 0, 1) if trial % 2 else matrix[[1, 3, 4]]
-            window[4] = draw.integers(0, 2, 2)
+            window[4] = random.integers(0, 2, 2)
             warped = compiled.tfext_warp(frames, matrix, window, np.zeros(4))
             pasted = compiled.tfext_paste(window[1:3], window[0], np.uint8([0]), [frames, frames])
             self.assertEqual(warped.shape, pasted.shape)
@@ -92,52 +92,54 @@ class WarpAndColourTest(support.TestCase):
 
         image = np.concatenate([RGB[:9], RGB[:2] // 60, RGB[:1, :, [0, 0, 0]]])
         spec = f"hsv_jitter({(hue,) * 2}, {(saturation,) * 2}, {(value,) * 2})"
-        made, twin = (
+        result, fallback = (
             run(spec, {"image": image}, roles={}, native=n)["image"] for n in (True, False)
         )
-        self.assertWithin(made, 255 * np.apply_along_axis(changed, 2, image), 1)
-        self.assertSame(made, twin)
+        self.assertWithin(result, 255 * np.apply_along_axis(changed, 2, image), 1)
+        self.assertSame(result, fallback)
 
 
 class BoxesTest(support.TestCase):
     def test_formats_convert_and_later_geometry_follows(self):
         middles = np.hstack([(BOXES[:, :2] + BOXES[:, 2:]) / 2, BOXES[:, 2:] - BOXES[:, :2]])
-        shares = run("convert_boxes('cxcywh', True)")["boxes"]
-        self.assertWithin(shares, middles / [70, 45, 70, 45], 1e-6)
+        fractions = run("convert_boxes('cxcywh', True)")["boxes"]
+        self.assertWithin(fractions, middles / [70, 45, 70, 45], 1e-6)
         self.assertSame(run("convert_boxes('yxyx')")["boxes"], BOXES[:, [1, 0, 3, 2]])
-        there = run("convert_boxes('xywh', True)|central_crop(30)|flip_lr(1)|convert_boxes('xyxy')")
-        self.assertWithin(there["boxes"], run("central_crop(30)|flip_lr(1)")["boxes"], 1e-4)
+        converted = run(
+            "convert_boxes('xywh', True)|central_crop(30)|flip_lr(1)|convert_boxes('xyxy')"
+        )
+        self.assertWithin(converted["boxes"], run("central_crop(30)|flip_lr(1)")["boxes"], 1e-4)
         padded = run("pad_objects(4, fill={'boxes': -1})|convert_boxes('cxcywh')")["boxes"]
         self.assertSame(padded, np.vstack([middles, [-1] * 4]))
 
     def test_crowds_are_dropped_with_their_rows(self):
-        made = run("drop_objects")
-        self.assertSame((made["boxes"], made["labels"]), (BOXES[[0, 2]], np.int32([4, 6])))
+        result = run("drop_objects")
+        self.assertSame((result["boxes"], result["labels"]), (BOXES[[0, 2]], np.int32([4, 6])))
         self.assertSame(run("pad_objects(3, fill=-1)|drop_objects")["labels"], [4, 6, -1])
         with self.assertRaisesRegex(ValueError, '"image" is no value of each box'):
             run("drop_objects('image')")
 
-    def test_the_visible_share_adds_up_over_passes(self):
+    def test_the_visible_fraction_accumulates_over_passes(self):
         spec = "central_crop((45, 50))|resize((90, 100))|invert|central_crop((50, 100))"
-        made = run(f"min_visible(0)|{spec}")
-        self.assertWithin(made["visible_share"], [20 / 25, 10 / 18 * 15 / 24], 1e-6)
+        result = run(f"min_visible(0)|{spec}")
+        self.assertWithin(result["visible_share"], [20 / 25, 10 / 18 * 15 / 24], 1e-6)
         self.assertSame(run(f"min_visible(0.4)|{spec}")["labels"], [4])
         with self.assertRaisesRegex(ValueError, "Put it earlier"):
             run(f"{spec}|min_visible(0.4)")
 
-    def test_boxes_are_refitted_after_a_turn(self):
+    def test_boxes_are_refitted_after_a_rotation(self):
         y, x = np.indices((45, 70))
         masks = np.uint8([np.hypot(y - 22, x - 35) < 12, x < 0])
         given = {"image": RGB, "masks": masks, "boxes": np.float32([support.bounds(masks[0])] * 2)}
         roles = {"masks": Masks(), "boxes": Boxes("xyxy", linked="masks")}
-        made = run("rotate(45)|fit_boxes", given, roles=roles)
-        self.assertSame(made["boxes"], [support.bounds(made["masks"][0])])
+        result = run("rotate(45)|fit_boxes", given, roles=roles)
+        self.assertSame(result["boxes"], [support.bounds(result["masks"][0])])
 
     def test_letterboxing(self):
-        made = run("letterbox(140)")
-        self.assertSame(made["boxes"], BOXES * 2 + [0, 25, 0, 25])
+        result = run("letterbox(140)")
+        self.assertSame(result["boxes"], BOXES * 2 + [0, 25, 0, 25])
         self.assertSame(
-            np.flatnonzero((made["image"].numpy() != 114).any(axis=(1, 2))), np.arange(25, 115)
+            np.flatnonzero((result["image"].numpy() != 114).any(axis=(1, 2))), np.arange(25, 115)
         )
         self.assertSame(run("letterbox(140, enlarge=False)")["image"][47:92, 35:105], RGB)
 
@@ -154,7 +156,7 @@ class BoxesTest(support.TestCase):
         self.assertEqual(sizes("random_size_crop(99, 200)"), {(45, 70)})
 
     @parameterized.parameters("keep", "drop")
-    def test_ragged_batches_beside_padded_pictures(self, remainder):
+    def test_ragged_batches_beside_padded_images(self, remainder):
         spec = "decode|keep('image', 'boxes', 'labels')|pad_batch('image')|ragged_objects"
         options = {"batch_size": 3, "on_error": "skip", "remainder": remainder}
         batches = list(tfext.load(Scenes(8, bad=[1]), preprocess=spec, **options))
@@ -280,11 +282,11 @@ class WarpedBoxesTest(support.TestCase):
 class TilesTest(support.TestCase):
     @parameterized.parameters("tiles(20, 13)", "pad_to(64)|flip_ud(1)|tiles((32, 16))|rot90(1)")
     def test_maps_and_logits_are_stitched(self, spec):
-        made = run(spec, {"image": RGB, "mask": RGB[..., :1]}, roles={})
-        self.assertSame(tfext.to_original(made["mask"][..., 0], spec, (45, 70)), RGB[..., 0])
-        logits = tf.cast(made["image"], tf.float32)
-        back = tf.function(lambda x, size: tfext.to_original(x, spec, size, Logits()))
-        self.assertWithin(back(logits, tf.constant([45, 70])), RGB, 1e-3)
+        result = run(spec, {"image": RGB, "mask": RGB[..., :1]}, roles={})
+        self.assertSame(tfext.to_original(result["mask"][..., 0], spec, (45, 70)), RGB[..., 0])
+        logits = tf.cast(result["image"], tf.float32)
+        restored = tf.function(lambda x, size: tfext.to_original(x, spec, size, Logits()))
+        self.assertWithin(restored(logits, tf.constant([45, 70])), RGB, 1e-3)
 
     def test_overlaps_take_the_mean_or_the_nearest_middle(self):
         tiles = np.ones((2, 2, 4, 1), np.float32) * np.float32([1, 3])[:, None, None, None]
@@ -298,15 +300,15 @@ class TilesTest(support.TestCase):
     @parameterized.parameters("", "pad_objects(5)|")
     def test_objects_go_into_tiles_and_come_back(self, start):
         given, spec = scene(2, (30, 40)), f"decode|resize((60, 80), 'nearest')|{start}tiles(40, 30)"
-        made = support.traced(tfext.pipeline(spec, roles=ROLES), given)(given)
-        back = tfext.to_original(made["boxes"], spec, (30, 40), Boxes("xyxy"))
+        result = support.traced(tfext.pipeline(spec, roles=ROLES), given)(given)
+        restored = tfext.to_original(result["boxes"], spec, (30, 40), Boxes("xyxy"))
         corners = [(x, y) for y in (0, 10) for x in (0, 15, 20)]
         for tile, corner in enumerate(corners):
             cut = np.clip(given["boxes"], corner * 2, np.add(corner * 2, 20))
             kept = (cut[:, 2:] > cut[:, :2]).all(axis=1)
-            self.assertSame(made["labels"][tile][: kept.sum()], given["labels"][kept])
-            self.assertWithin(back[tile][: kept.sum()], cut[kept], 1e-4)
-            for box, mask in zip(made["boxes"][tile][: kept.sum()], made["masks"][tile]):
+            self.assertSame(result["labels"][tile][: kept.sum()], given["labels"][kept])
+            self.assertWithin(restored[tile][: kept.sum()], cut[kept], 1e-4)
+            for box, mask in zip(result["boxes"][tile][: kept.sum()], result["masks"][tile]):
                 self.assertSame(box, support.bounds(mask))
 
 

@@ -1,24 +1,34 @@
-"""Images on a canvas, of which only the part that a view shows is ever drawn."""
+"""Pastes images on a canvas, as for a mosaic. Only the part that a view shows is ever drawn."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from types import EllipsisType
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.kernels.library import kernels
-from tfext.kernels.render import shaped
+from tfext.kernels.render import set_rendered_shape
 from tfext.kernels.stock import canvas as stock
 from tfext.kernels.view import Channelwise, View, swap_if
 
 
 @dataclasses.dataclass(frozen=True)
 class Canvas:
-    """It stands in for a field: an image, a mask, or with `stacks` a mask for each object."""
+    """Images or masks that have yet to be pasted together. It stands in for a field's tensor.
+
+    Attributes:
+      parts: The images. A later one covers an earlier one.
+      corners: The int32 (y, x) of each part's top left corner on the canvas.
+      size: The canvas's height and width.
+      fill: The value where there is no part.
+      stacks: Whether each part is a stack with a mask for each object. Every mask then gets a
+        canvas to itself, and the stacks are concatenated.
+    """
 
     parts: Sequence[tf.Tensor]
-    corners: tf.Tensor  # Of each part, int32 (y, x).
+    corners: tf.Tensor
     size: tf.Tensor
     fill: Channelwise
     stacks: bool = False
@@ -29,25 +39,29 @@ class Canvas:
 
     @property
     def shape(self) -> tf.TensorShape:
-        axes = 2 + self.stacks
-        return tf.TensorShape([*[None] * axes, *self.parts[0].shape[axes:]])
+        unknown = [None, None, None] if self.stacks else [None, None]
+        return tf.TensorShape([*unknown, *self.parts[0].shape[len(unknown) :]])
 
-    def __getitem__(self, index: Any) -> Self:
-        """To add an axis of channels."""
+    def __getitem__(self, index: tuple[EllipsisType, None]) -> Self:
+        """Lets `canvas[..., None]` add an axis of channels, as it does to a tensor."""
         return dataclasses.replace(self, parts=[part[index] for part in self.parts])
 
     def under(self, view: View, native: bool) -> tuple[tf.Tensor, View]:
-        """The pixels in the view's window, and the same view of those alone."""
+        """Draws the view's window. Returns those pixels, and the view adjusted to read them."""
         start, size = view.window_start, view.window_size
         if view.transposed is not None:
             start, size = swap_if(view.transposed, start), swap_if(view.transposed, size)
-        compiled, corners = kernels(native), self.corners - start
+        corners = self.corners - start
         fill = np.ravel(self.fill).astype(self.dtype.as_numpy_dtype)
+        compiled = kernels(native)
         paste = compiled.tfext_paste if compiled else stock.paste
         if self.stacks:
-            each = zip(tf.unstack(corners), self.parts)
-            pixels = tf.concat([paste(at[None], size, fill, [part]) for at, part in each], 0)
+            stacks = [
+                paste(corner[None], size, fill, [part])
+                for corner, part in zip(tf.unstack(corners), self.parts)
+            ]
+            pixels = tf.concat(stacks, 0)
         else:
             pixels = paste(corners, size, fill, self.parts)
-        pixels = shaped(pixels, View.whole(size), self.shape[-1], self.shape[:-3])
+        set_rendered_shape(pixels, View.whole(size), self.shape[-1], self.shape[:-3])
         return pixels, view.replace(source_size=size, window_start=tf.zeros([2], tf.int32))

@@ -1,4 +1,4 @@
-"""Parses a vector of `tf.train.Example`s. A record that does not fit never throws."""
+"""Parses a vector of `tf.train.Example`s. A malformed record is reported, and never throws."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,30 +13,39 @@ __all__ = ["Lists", "Wanted", "count_features", "parse"]
 
 
 class Lists(NamedTuple):
-    """One feature of each record."""
+    """One feature's values in each of several records.
 
-    kinds: tf.Tensor  # How it is stored: one of `KINDS`, NO_KIND, ABSENT or MALFORMED.
-    lengths: tf.Tensor  # Meaningless where that is not the wanted kind.
-    values: tf.Tensor  # With a width, a row for each record. Without one, end to end.
+    Attributes:
+      kinds: How each record stores it: a value of `KINDS`, NO_KIND, ABSENT or MALFORMED.
+      lengths: How many values each has. It means nothing where the kind is not the wanted one.
+      values: A row for each record if a width was asked for, and otherwise all values end to end.
+    """
+
+    kinds: tf.Tensor
+    lengths: tf.Tensor
+    values: tf.Tensor
 
 
 def parse(records: tf.Tensor, wanted: Mapping[str, Wanted], native: bool) -> dict[str, Lists]:
+    """Returns each wanted feature of the serialized records, by its key."""
     if compiled := kernels(native):
-        found = {
+        outputs = {
             key: compiled.tfext_feature(records, key, width, steps, tf.constant([], dtype))
             for key, (dtype, width, steps) in wanted.items()
         }
     else:
-        found = stock.parse(records, wanted)
-    for key, parts in found.items():
+        outputs = stock.parse(records, wanted)
+    features = {key: Lists(*tensors) for key, tensors in outputs.items()}
+    for key, feature in features.items():
         width = wanted[key].width
-        for part, shape in zip(parts, [[None], [None], [None, width] if width else [None]]):
-            part.set_shape(shape)
-    return {key: Lists(*parts) for key, parts in found.items()}
+        feature.kinds.set_shape([None])
+        feature.lengths.set_shape([None])
+        feature.values.set_shape([None, width] if width else [None])
+    return features
 
 
 def count_features(records: tf.Tensor, native: bool) -> tf.Tensor:
-    """Of each record, feature lists included. For one that is malformed it means nothing."""
+    """Counts each record's features and feature lists. A malformed record's count means nothing."""
     compiled = kernels(native)
     counts = compiled.tfext_count_features(records) if compiled else stock.count_features(records)
     return tf.ensure_shape(counts, records.shape)

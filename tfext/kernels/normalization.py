@@ -1,4 +1,4 @@
-"""The last change of an image's values, to float32."""
+"""Describes the final change of an image's pixel values, which makes them float32."""
 
 import dataclasses
 import math
@@ -11,7 +11,10 @@ from tfext.kernels.view import Channelwise
 
 @dataclasses.dataclass(frozen=True)
 class Normalization:
-    """The float32 value `(x - shift) / divisor * factor + bias`, clipped."""
+    """Maps x to the float32 `(x - shift) / divisor * factor + bias`, clipped to `low` and `high`.
+
+    `shift` and `divisor` may have a value for each channel. The default only casts.
+    """
 
     shift: Channelwise = 0.0
     divisor: Channelwise = 1.0
@@ -21,11 +24,12 @@ class Normalization:
     high: float = math.inf
 
     def table(self) -> np.ndarray:
-        """A row for each field, and a column for each channel or one for all."""
+        """Returns a row for each of the six fields, with a column for each channel or just one."""
         rows = np.broadcast_arrays(*map(np.atleast_1d, dataclasses.astuple(self)))
         return np.array(rows, np.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        """Normalizes with stock ops, to the same bits as the C kernels."""
         table = self.table()
         shift, divisor, factor, bias, low, high = table if table.shape[1] > 1 else table[:, 0]
         # A plain division is optimised into a multiplication, which changes the last bit.
@@ -33,3 +37,8 @@ class Normalization:
         if math.isinf(self.low) and math.isinf(self.high):
             return values
         return tf.minimum(tf.maximum(values, low), high)
+
+
+def normalization_table(normalization: Normalization | None) -> np.ndarray:
+    """Returns a normalization as the C kernels take it. An empty table stands for none."""
+    return normalization.table() if normalization else np.zeros([0], np.float32)

@@ -1,6 +1,10 @@
-"""Panoptic maps as runs of equal ids: finding the runs, and painting images from them."""
+"""Finds the runs of equal ids in panoptic maps, and paints training targets from them.
 
-from typing import Any, NamedTuple
+A map has far fewer runs than pixels, so whatever is worked out for each run costs little.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -9,33 +13,45 @@ from tfext.kernels.stock import paint as stock
 
 
 class Runs(NamedTuple):
-    """Run r covers the pixels `bounds[r]` up to `bounds[r + 1]`, all in one row of NxHxW maps."""
+    """A division of NxHxW maps into runs of pixels, each within one row.
+
+    Attributes:
+      shape: (N, H, W).
+      bounds: Run `r` covers `bounds[r]` up to `bounds[r + 1]` of the flattened maps.
+      segments: For each run, an index into the values or points that are painted.
+    """
 
     shape: tf.Tensor
     bounds: tf.Tensor
-    segments: tf.Tensor  # For each run, an index into whatever is painted.
+    segments: tf.Tensor
 
 
 def find_runs(maps: tf.Tensor, native: bool) -> tf.Tensor:
-    """Where each run starts in the flattened int32 NxHxW `maps`."""
-    return tf.ensure_shape(_kernel("find_runs", native)(maps), [None])
+    """Returns the index at which each run starts in the flattened int32 NxHxW `maps`."""
+    return tf.ensure_shape(_find_kernel("find_runs", native)(maps), [None])
 
 
 def paint_values(runs: Runs, values: tf.Tensor, native: bool) -> tf.Tensor:
-    """NxHxW: at each pixel, its segment's value."""
-    return _kernel("paint_values", native)(*runs, values)
+    """Returns NxHxW maps in which each pixel has its segment's value."""
+    return _find_kernel("paint_values", native)(*runs, values)
 
 
 def paint_offsets(runs: Runs, points: tf.Tensor, native: bool) -> tf.Tensor:
-    """NxHxWx2 float32: from each pixel to its segment's (y, x) point; 0 if that is negative."""
-    return _kernel("paint_offsets", native)(*runs, points)
+    """Returns the float32 NxHxWx2 offsets from each pixel to its segment's (y, x) point.
+
+    A segment whose point is negative gets zeros.
+    """
+    return _find_kernel("paint_offsets", native)(*runs, points)
 
 
-def stamp(shape: tf.Tensor, places: tf.Tensor, pattern: tf.Tensor, native: bool) -> tf.Tensor:
-    """NxHxW float32: the maximum of 0 and a square pattern centred on each (n, y, x) place."""
-    return _kernel("stamp", native)(shape, places, pattern)
+def stamp(shape: tf.Tensor, centres: tf.Tensor, pattern: tf.Tensor, native: bool) -> tf.Tensor:
+    """Returns float32 NxHxW maps of zeros with a square pattern around each (n, y, x) centre.
+
+    Where patterns overlap, the larger value is kept.
+    """
+    return _find_kernel("stamp", native)(shape, centres, pattern)
 
 
-def _kernel(name: str, native: bool) -> Any:
+def _find_kernel(name: str, native: bool) -> Callable[..., tf.Tensor]:
     compiled = kernels(native)
     return getattr(compiled, f"tfext_{name}") if compiled else getattr(stock, name)

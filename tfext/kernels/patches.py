@@ -1,52 +1,79 @@
-"""Lays images out as models take them. Bytes may be toned on the way."""
+"""Lays images out as models take them: channels first, or as patches.
 
-from typing import Any
+Both functions can normalize a uint8 image in the same pass.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
 
 import tensorflow as tf
 
 from tfext.kernels.library import kernels
-from tfext.kernels.normalization import Normalization
-from tfext.kernels.render import table_of
+from tfext.kernels.normalization import Normalization, normalization_table
 
 
-def channels_first(images: tf.Tensor, tone: Normalization | None, native: bool) -> tf.Tensor:
-    """From ...xHxWxC to ...xCxHxW."""
+def channels_first(
+    images: tf.Tensor, normalization: Normalization | None, native: bool
+) -> tf.Tensor:
+    """Transposes ...xHxWxC to ...xCxHxW."""
     *leading, y, x, channel = range(images.shape.rank)
     order = [*leading, channel, y, x]
-    if kernels(native) is None:
-        return tf.transpose(tone(images) if tone else images, order)
+    compiled = kernels(native)
+    if compiled is None:
+        return tf.transpose(normalization(images) if normalization else images, order)
     shape = tf.shape(images)
-    stack = tf.reshape(images, tf.concat([[tf.reduce_prod(shape[:y])], shape[y:]], 0))
-    planes = _in_c(stack, tf.concat([shape[y:channel], [1, 1, 1]], 0), tone)
+    batch = tf.reshape(images, tf.concat([[tf.reduce_prod(shape[:y])], shape[y:]], 0))
+    one_planar_patch = tf.concat([shape[y:channel], [1, 1, 1]], 0)
+    planes = _cut_in_c(compiled, batch, one_planar_patch, normalization)
     planes = tf.reshape(planes, tf.gather(shape, order))
     return tf.ensure_shape(planes, [images.shape[axis] for axis in order])
 
 
 def patches(
     image: tf.Tensor,
-    tone: Normalization | None,
+    normalization: Normalization | None,
     size: int,
     merge: int,
     planar: bool,
     copies: int,
     native: bool,
 ) -> tf.Tensor:
-    """A row for each patch of one image, as Cut in patches.c describes them."""
+    """Cuts an image into square patches, and returns a row of values for each.
+
+    Args:
+      image: HxWxC, with sides that are multiples of `size * merge`.
+      normalization: Applied to the values, if there is one.
+      size: The side of a patch.
+      merge: The patches of each square of `merge` x `merge` come one after the other.
+      planar: Whether a patch's values are ordered CxHxW, and not HxWxC.
+      copies: How often each plane is repeated, or the whole patch if it is not planar.
+      native: Whether to use the C kernel.
+    """
     height, _, channels = tf.unstack(tf.shape(image))
-    if kernels(native):
-        values = _in_c(image[None], [size, size, merge, int(planar), copies], tone)
+    if compiled := kernels(native):
+        layout = [size, size, merge, int(planar), copies]
+        values = _cut_in_c(compiled, image[None], layout, normalization)
     else:
-        image, side = tone(image) if tone else image, size * merge
-        parts = tf.reshape(image, [height // side, merge, size, -1, merge, size, channels])
-        values = tf.transpose(parts, [0, 3, 1, 4, *([6, 2, 5] if planar else [2, 5, 6])])
-        values = tf.tile(
-            tf.reshape(values, [-1, size**2 * (1 if planar else channels)]), [1, copies]
-        )
-    values = tf.reshape(values, [-1, size**2 * copies * channels])
-    return tf.ensure_shape(values, [None, image.shape[-1] and size**2 * copies * image.shape[-1]])
+        if normalization:
+            image = normalization(image)
+        # The axes are (square, patch in it, pixel in it) down, the same across, and the channel.
+        split = [height // (size * merge), merge, size, -1, merge, size, channels]
+        within_patch = [6, 2, 5] if planar else [2, 5, 6]
+        values = tf.transpose(tf.reshape(image, split), [0, 3, 1, 4, *within_patch])
+        repeated_length = size**2 * (1 if planar else channels)
+        values = tf.tile(tf.reshape(values, [-1, repeated_length]), [1, copies])
+    per_channel = size**2 * copies
+    values = tf.reshape(values, [-1, per_channel * channels])
+    known_length = None if image.shape[-1] is None else per_channel * image.shape[-1]
+    return tf.ensure_shape(values, [None, known_length])
 
 
-def _in_c(images: tf.Tensor, cut: Any, tone: Normalization | None) -> tf.Tensor:
-    compiled: Any = kernels(True)
-    like = tf.zeros([0], tf.float32 if tone else images.dtype)
-    return compiled.tfext_patches(images, cut, table_of(tone), like)
+def _cut_in_c(
+    compiled: ModuleType,
+    images: tf.Tensor,
+    layout: tf.Tensor | Sequence[int],
+    normalization: Normalization | None,
+) -> tf.Tensor:
+    """Runs the kernel on NxHxWxC images. `layout` has the fields of PatchLayout in patches.c."""
+    dtype_carrier = tf.zeros([0], tf.float32 if normalization else images.dtype)
+    return compiled.tfext_patches(images, layout, normalization_table(normalization), dtype_carrier)

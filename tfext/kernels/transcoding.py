@@ -1,11 +1,16 @@
-"""JSON and .npy files as `tf.train.Example`s, which a graph can parse."""
+"""Converts JSON and .npy files to `tf.train.Example`s, which a graph can parse.
+
+The work is done in Python. native/transcode.c calls `_handle_request` directly, so with the C
+kernels the graph needs no Python op.
+"""
 
 import atexit
 import ctypes
 import io
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -13,108 +18,141 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common.python_calls import call_python
 
-_ADDRESS, _INT = ctypes.c_void_p, ctypes.c_int64
+_Bytes = ctypes.c_int64 * 2  # An address and a length.
+_Deliver = ctypes.PYFUNCTYPE(
+    ctypes.c_bool, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64
+)
 
 
-class _Question(ctypes.Structure):
-    """As transcode.c declares it."""
+class _TranscodeRequest(ctypes.Structure):
+    """The struct TranscodeRequest of native/transcode.c, which explains the fields."""
 
     _fields_ = (
-        ("wanted", _INT * 2),
-        ("files", ctypes.POINTER(_INT * 2)),
-        ("count", _INT),
-        ("outputs", _ADDRESS * 2),
-        ("deliver", ctypes.PYFUNCTYPE(ctypes.c_bool, _ADDRESS, _INT, _INT, ctypes.c_char_p, _INT)),
+        ("description", _Bytes),
+        ("files", ctypes.POINTER(_Bytes)),
+        ("count", ctypes.c_int64),
+        ("outputs", ctypes.c_void_p * 2),
+        ("deliver", _Deliver),
         ("is_answered", ctypes.c_bool),
     )
 
 
+class _ColumnSchema(TypedDict):
+    """The entries of a column's schema that matter here."""
+
+    type: str  # "string", or the name of a NumPy dtype.
+    shape: list[int]  # -1 for a side that varies.
+    encoding: str  # "list" stores int64 values. Anything else stores raw bytes and a shape.
+
+
 def connect(library: ctypes.CDLL) -> None:
-    library.tfext_use_transcoder(_answer)
+    """Lets the compiled library call this module until Python exits."""
+    library.tfext_use_transcoder(_handle_request)
     atexit.register(library.tfext_use_transcoder, None)  # TensorFlow's threads outlive Python.
 
 
-def transcode(files: tf.Tensor, array: str, columns: Mapping[str, Any], compiled: Any) -> Any:
-    """Each file's Example, and a note on what is wrong with it.
+def transcode(
+    files: tf.Tensor, array: str, columns: Mapping[str, object], compiled: ModuleType | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns each file's serialized Example, and a message that is empty unless it failed.
 
     Args:
-      files: A vector of their bytes.
-      array: For .npy files, the key of their array. Empty for JSON.
-      columns: By key, as a schema describes them.
-      compiled: The kernels, or None.
+      files: A vector with each file's bytes.
+      array: For .npy files, the key under which to store the array. Empty for JSON.
+      columns: The schema of each key to store, as JSON data.
+      compiled: The C kernels, or None.
     """
-    wanted = json.dumps([array, columns])
+    description = json.dumps([array, columns])
+
+    def in_python(contents: np.ndarray) -> list[np.ndarray]:
+        return [np.array(output, object) for output in _transcode_files(contents, description)]
+
     if compiled:
-        results = compiled.tfext_transcode(files, wanted)
+        examples, messages = compiled.tfext_transcode(files, description)
     else:
-        results = call_python(
-            lambda each: [np.array(part, object) for part in _transcoded(each, wanted)],
-            [files],
-            [tf.string] * 2,
-        )
-    return [tf.ensure_shape(part, files.shape) for part in results]
+        examples, messages = call_python(in_python, [files], [tf.string, tf.string])
+    return tf.ensure_shape(examples, files.shape), tf.ensure_shape(messages, files.shape)
 
 
 def json_values(content: bytes) -> dict[str, Any]:
-    """Objects within it become keys such as objects/bbox, also within lists."""
+    """Parses a JSON file into a flat dict.
 
-    def leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-            names = dict.fromkeys(name for each in value for name in each)
-            value = {name: [each.get(name) for each in value] for name in names}
-        if not isinstance(value, dict):
-            yield key, value
-            return
-        for name, inner in value.items():
-            yield from leaves(inner, f"{key}/{name}" if key else name)
-
-    return dict(leaves(json.loads(storage.as_text(content, "it") or "{}"), ""))
+    A nested object gives keys such as "objects/bbox", and a list of objects a list for each key.
+    """
+    return dict(_flatten(json.loads(storage.as_text(content, "it") or "{}"), ""))
 
 
-def _transcoded(files: Any, wanted: str | bytes) -> tuple[list[bytes], list[bytes]]:
-    (array, columns), examples, notes = json.loads(wanted), [], []
-    for content in files:
+def _flatten(value: object, key: str) -> Iterator[tuple[str, object]]:
+    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        names = dict.fromkeys(name for item in value for name in item)
+        value = {name: [item.get(name) for item in value] for name in names}
+    if not isinstance(value, dict):
+        yield key, value
+        return
+    for name, inner in value.items():
+        yield from _flatten(inner, f"{key}/{name}" if key else name)
+
+
+def _transcode_files(
+    contents: Iterable[bytes], description: str | bytes
+) -> tuple[list[bytes], list[bytes]]:
+    array_key, columns = json.loads(description)
+    examples, messages = [], []
+    for content in contents:
         try:
-            values = {array: np.load(io.BytesIO(content))} if array else json_values(content)
-            examples.append(_example(values, columns))
-            notes.append(b"")
-        except Exception as error:  # Raised from here, it would be lost.
+            if array_key:
+                values = {array_key: np.load(io.BytesIO(content))}
+            else:
+                values = json_values(content)
+            examples.append(_serialize(values, columns))
+            messages.append(b"")
+        except Exception as error:  # An exception cannot pass through the C that calls this.
             examples.append(b"")
-            notes.append(f"cannot be parsed ({error})".encode(errors="replace"))
-    return examples, notes
+            messages.append(f"cannot be parsed ({error})".encode(errors="replace"))
+    return examples, messages
 
 
-def _example(values: Mapping[str, Any], columns: Mapping[str, Any]) -> bytes:
+def _serialize(values: Mapping[str, object], columns: Mapping[str, _ColumnSchema]) -> bytes:
     example = tf.train.Example()
-    stored = example.features.feature
+    features = example.features.feature
     for key, column in columns.items():
-        value, kind, rank = values.get(key), column["type"], len(column["shape"])
-        if value is None or (isinstance(value, list) and not value):
-            empty = np.zeros(
-                [max(side, 0) for side in column["shape"]], "U" if kind == "string" else kind
-            )
-            value = empty if rank else {"string": "", "float64": np.nan}.get(kind, value)
-        given = np.asarray(value)
-        fits = given.dtype.kind == "U" if kind == "string" else np.can_cast(given.dtype, kind)
-        if not fits or given.ndim != rank:
-            raise ValueError(f'"{key}" is {value!r:.40}, but {kind} of rank {rank} in the first')
-        if kind == "string":
-            stored[key].bytes_list.value.extend(t.encode(errors="replace") for t in given.flat)
+        array = _to_array(key, values.get(key), column)
+        if column["type"] == "string":
+            texts = [text.encode(errors="replace") for text in array.flat]
+            features[key].bytes_list.value.extend(texts)
         elif column["encoding"] == "list":
-            stored[key].int64_list.value.extend(given.astype(np.int64).ravel().tolist())
+            features[key].int64_list.value.extend(array.astype(np.int64).ravel().tolist())
         else:
-            stored[key].bytes_list.value.append(given.astype(kind).tobytes())
-            stored[f"{key}/shape"].int64_list.value.extend(given.shape)
+            features[key].bytes_list.value.append(array.astype(column["type"]).tobytes())
+            features[f"{key}/shape"].int64_list.value.extend(array.shape)
     return example.SerializeToString()
 
 
-@ctypes.CFUNCTYPE(None, _ADDRESS)
-def _answer(address: int) -> None:
-    question = _Question.from_address(address)
-    files = [ctypes.string_at(*each) for each in question.files[: question.count]]
-    outputs = _transcoded(files, ctypes.string_at(*question.wanted))
-    question.is_answered = all(
-        question.deliver(address, output, row, content, len(content))
-        for output, contents in enumerate(outputs)
-        for row, content in enumerate(contents)
+def _to_array(key: str, value: object, column: _ColumnSchema) -> np.ndarray:
+    """Checks a value against its column. A missing one becomes empty or NaN, where it can."""
+    dtype, rank = column["type"], len(column["shape"])
+    is_text = dtype == "string"
+    if value is None or (isinstance(value, list) and not value):
+        if rank:
+            value = np.zeros([max(side, 0) for side in column["shape"]], "U" if is_text else dtype)
+        elif is_text:
+            value = ""
+        elif dtype == "float64":
+            value = np.nan
+    array = np.asarray(value)
+    fits = array.dtype.kind == "U" if is_text else np.can_cast(array.dtype, dtype)
+    if not fits or array.ndim != rank:
+        raise ValueError(f'"{key}" is {value!r:.40}, but {dtype} of rank {rank} in the first')
+    return array
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def _handle_request(address: int) -> None:
+    request = _TranscodeRequest.from_address(address)
+    contents = [ctypes.string_at(*file) for file in request.files[: request.count]]
+    outputs = _transcode_files(contents, ctypes.string_at(*request.description))
+    request.is_answered = all(
+        request.deliver(address, output, row, string, len(string))
+        for output, strings in enumerate(outputs)
+        for row, string in enumerate(strings)
     )

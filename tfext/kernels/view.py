@@ -1,26 +1,42 @@
-"""Geometry without pixels: what to show of an image, at what size and which way round.
+"""Describes geometry without touching pixels: what to show of an image, how large, which way round.
 
-In order, a view turns the stored pixels upright, transposes them, cuts a window, flips it, resizes
-it, crops or pads the result, flips that, warps it, and crops and flips again. Any chain of crops,
-flips and quarter turns around one resize and one pad, with a warp near its end, comes to this.
+A view does these steps, always in this order:
+
+    1. make the stored pixels upright    `orientation`
+    2. transpose them                    `transposed`
+    3. cut a window                      `window_start`, `window_size`
+    4. flip it                           `flip_before`
+    5. resize it                         `filter`, `scaled`
+    6. crop or pad the result            `corner`, `size`, `unpadded`, `fill`
+    7. flip that                         `flip_after`
+    8. warp it, then crop and flip       `warp`
+
+Any chain of crops, flips and quarter rotations around one resize and one pad, with a warp near its
+end, can be rewritten in this form. So render.py can make the whole chain's pixels in one pass, and
+boxes and keypoints can follow the same description.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.kernels import quadrilaterals
 
+Channelwise = float | Sequence[float]  # One value for all channels, or one for each.
+Pair: TypeAlias = tf.Tensor | np.ndarray | Sequence[int | tf.Tensor]  # Two integers, y before x.
 _Result = TypeVar("_Result")
-Channelwise = float | Sequence[float]
-# Values of `antialias` for filters that round between their two passes, and each one's methods.
+
+# The libraries whose resizing `antialias` can name, and each one's methods. They resize one axis
+# at a time, and round in between.
 TWO_PASS_METHODS = {
     "pillow": ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos3"),
     "torchvision": ("bilinear", "bicubic", "lanczos3"),
 }
+# By EXIF orientation: the orientation that also transposes the upright image. Index 0 is unused.
+_TRANSPOSED_ORIENTATIONS = [0, 5, 8, 7, 6, 1, 4, 3, 2]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,40 +44,52 @@ class Filter:
     """How to resize, in the terms of `tf.image.resize`."""
 
     method: str = "nearest"
-    antialias: bool | str = False  # Or one of TWO_PASS_METHODS.
+    antialias: bool | str = False  # Or a key of TWO_PASS_METHODS.
     align_corners: bool = False
 
     def for_masks(self) -> "Filter":
-        """It takes the pixels that an image's nearest neighbours would."""
-        return Filter("nearest", self.antialias == "pillow" and "pillow", self.align_corners)
+        """Returns the nearest-neighbour filter whose grid of pixels matches this one's."""
+        antialias = "pillow" if self.antialias == "pillow" else False
+        return Filter("nearest", antialias, self.align_corners)
 
 
 class Warp(NamedTuple):
-    """An affine or projective map that keeps the image's size."""
+    """An affine or projective map that keeps the image's size.
 
-    matrix: tf.Tensor  # float64 2x3 or 3x3, from a (y, x) of the output to where it is taken from.
-    applies: Any = True
+    Attributes:
+      matrix: float64 2x3 or 3x3. It maps a (y, x) of the output to where that is taken from.
+      applies: Whether to warp at all. It may be a random draw.
+      bilinear: Whether to interpolate, and not take the nearest pixel.
+      fill: The value of pixels that come from outside the image.
+      after: The crops and flips of the warped image.
+      axis_aligned: True promises that it only scales and shifts, which saves a test in the graph.
+    """
+
+    matrix: tf.Tensor
+    applies: bool | tf.Tensor = True
     bilinear: bool = False
     fill: Channelwise = 0
-    after: "View | None" = None  # Crops and flips of the warped image.
-    axis_aligned: bool = False  # True promises that it only scales and shifts.
+    after: "View | None" = None
+    axis_aligned: bool = False
 
     @property
     def is_projective(self) -> bool:
         return self.matrix.shape[0] == 3
 
-    @property
-    def square(self) -> tf.Tensor:
-        """The 3x3 matrix that holds, whether it applies or not."""
+    def full_matrix(self) -> tf.Tensor:
+        """Returns the matrix as 3x3, or the identity if the warp does not apply."""
         full = self.matrix if self.is_projective else tf.concat([self.matrix, np.eye(3)[2:]], 0)
         return full if self.applies is True else tf.where(self.applies, full, np.eye(3))
 
     def points(self, points: tf.Tensor) -> tf.Tensor:
-        # An inverse would throw where there is none. But for a factor, these are its columns.
-        square = self.square
-        columns = tf.linalg.cross(tf.gather(square, [1, 2, 0]), tf.gather(square, [2, 0, 1]))
+        """Returns where float32 (y, x) points end up, after the crops and flips too."""
+        # These are the columns of the inverse matrix, but for a factor that the division cancels.
+        # `tf.linalg.inv` would throw where there is no inverse.
+        matrix = self.full_matrix()
+        columns = tf.linalg.cross(tf.gather(matrix, [1, 2, 0]), tf.gather(matrix, [2, 0, 1]))
         moved = tf.reduce_sum(tf.cast(points, tf.float64)[..., None] * columns[:2], -2) + columns[2]
-        moved = _real(tf.math.divide_no_nan(*tf.split(moved, [2, 1], axis=-1)))
+        moved, divisor = tf.split(moved, [2, 1], axis=-1)
+        moved = _to_float(tf.math.divide_no_nan(moved, divisor))
         return self.after.points(moved) if self.after else moved
 
     def box_corners(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
@@ -77,45 +105,145 @@ class Warp(NamedTuple):
         if self.axis_aligned:
             return if_axis_aligned()
         # These entries of the matrix rotate, shear, or change the perspective.
-        tilts = tf.gather_nd(self.square, [[0, 1], [1, 0], [2, 0], [2, 1]])
+        tilts = tf.gather_nd(self.full_matrix(), [[0, 1], [1, 0], [2, 0], [2, 1]])
         return tf.cond(tf.reduce_all(tf.equal(tilts, 0)), if_axis_aligned, otherwise)
 
-    def reads(self) -> tuple[tf.Tensor, tf.Tensor] | None:
-        """The start and size of the part that a crop after it needs, if that can be told."""
+    def needed_window(self) -> tuple[tf.Tensor, tf.Tensor] | None:
+        """Returns the start and size of the input that the crop after the warp reads.
+
+        None means that all of the input may be needed.
+        """
         after = self.after
         if after is None or after.window_size is after.source_size or self.is_projective:
             return None
-        slopes, shift = tf.split(self.square[:2], [2, 1], axis=1)
+        slopes, shift = tf.split(self.full_matrix()[:2], [2, 1], axis=1)
         half = tf.cast(after.window_size, tf.float64) / 2
         middle = tf.reduce_sum(slopes * (tf.cast(after.window_start, tf.float64) + half), 1)
-        reach = tf.reduce_sum(tf.abs(slopes) * half, 1) + 2
-        ends = middle + tf.squeeze(shift, 1) + reach * [[-1], [1]]
+        margin = 2  # For rounding, and for the neighbours that interpolation reads.
+        radius = tf.reduce_sum(tf.abs(slopes) * half, 1) + margin
+        ends = middle + tf.squeeze(shift, 1) + radius * [[-1], [1]]
         last = tf.cast(after.source_size - 1, tf.float64)
-        low, high = tf.unstack(tf.cast(tf.minimum(tf.maximum(ends, 0), last), tf.int32))
+        low, high = tf.unstack(tf.cast(_clamp(ends, 0, last), tf.int32))
         return low, high - low + 1
 
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """Each method gives the view after one more step. Sizes and places are int32 (y, x) pairs."""
+    """The geometric steps that an image has been through, as a value.
 
-    size: tf.Tensor  # Of the output.
-    source_size: tf.Tensor  # Of the upright image.
+    A geometric op gets a view and returns it with one more step. tfext then applies the result to
+    every field, so that images, masks, boxes and keypoints stay aligned. An op uses only `size`,
+    which is the current (height, width), and the methods below. The other members are tfext's own.
+    Sizes and offsets are int32 pairs, with y before x.
+
+        top_half = view.crop([0, 0], view.size // [2, 1])
+        thumbnail = top_half.resize([32, 64]).flip([0, 1])
+    """
+
+    size: tf.Tensor  # The output's size.
+    source_size: tf.Tensor  # The upright image's size.
     window_start: tf.Tensor
     window_size: tf.Tensor
     key: str = "image"  # The field that errors name.
     # These are None until they are needed, so that they add nothing to the graph.
-    orientation: tf.Tensor | None = None  # Of the stored pixels, as EXIF numbers them.
+    orientation: tf.Tensor | None = None  # The EXIF orientation of the stored pixels.
     transposed: tf.Tensor | None = None
     flip_before: tf.Tensor | None = None  # 0 or 1 for each axis.
     filter: Filter | None = None
     scaled: tf.Tensor | None = None  # The window's size once resized.
     corner: tf.Tensor | None = None  # Where the output starts, in the resized window.
     unpadded: tuple[tf.Tensor, tf.Tensor] | None = None  # The corners of what padding surrounds.
-    fill: Channelwise = 0  # What pads an image.
+    fill: Channelwise = 0  # The value of an image's padding.
     flip_after: tf.Tensor | None = None
     warp: Warp | None = None
 
+    def crop(self, offset: Pair, size: Pair) -> Self:
+        """Keeps the part of that `size` at `offset`, which must lie within the view."""
+        offset, size = _to_pair(offset), _to_pair(size)
+        if self.warp:
+            return self._add_after_warp(self.warp, lambda after: after.crop(offset, size))
+        if self.scaled is None:
+            start = self.window_start + self._offset_before_flip(offset, size, self.flip_before)
+            return self.replace(window_start=start, window_size=size, size=size)
+        corner = self.corner + self._offset_before_flip(offset, size, self.flip_after)
+        return self.replace(corner=corner, size=size)
+
+    def pad(self, offset: Pair, size: Pair, fill: Channelwise = 0) -> Self:
+        """Puts the view at `offset` on a canvas of that `size`. A view can pad only once."""
+        if self.unpadded is not None:
+            raise ValueError("A view pads once. Give the op `pads = True`, to start a new one.")
+        view = self.with_resize()
+        return view.replace(unpadded=view.shown_corners(), fill=fill).crop(-_to_pair(offset), size)
+
+    def resize(
+        self,
+        size: Pair,
+        method: str = "bilinear",
+        antialias: bool | str = False,
+        align_corners: bool = False,
+    ) -> Self:
+        """Resizes to `size`, as the op `resize` does. A view can resize once, before it pads."""
+        if self.scaled is not None:
+            raise ValueError(
+                "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
+                "one."
+            )
+        if method in ("area", "nearest") and antialias not in TWO_PASS_METHODS:
+            antialias = False  # It makes no difference to these methods.
+        filter = Filter(method, antialias, align_corners)
+        size = _to_pair(size)
+        return self.replace(filter=filter, scaled=size, size=size, corner=tf.zeros([2], tf.int32))
+
+    def flip(self, axes: Pair) -> Self:
+        """Flips along each of the (y, x) `axes` that is 1, so [0, 1] swaps left and right."""
+        if self.warp:
+            return self._add_after_warp(self.warp, lambda after: after.flip(axes))
+        if self.scaled is None:
+            return self.replace(flip_before=_toggle(self.flip_before, _to_pair(axes)))
+        return self.replace(flip_after=_toggle(self.flip_after, _to_pair(axes)))
+
+    def transpose(self, flag: bool | tf.Tensor = True) -> Self:
+        """Swaps y and x if `flag` is true. With a flip, that makes a quarter rotation."""
+        flag = tf.convert_to_tensor(flag)
+
+        def swap(pair: tf.Tensor | None) -> tf.Tensor | None:
+            return None if pair is None else swap_if(flag, pair)
+
+        return self.replace(
+            transposed=_toggle(self.transposed, flag),
+            size=swap(self.size),
+            window_start=swap(self.window_start),
+            window_size=swap(self.window_size),
+            flip_before=swap(self.flip_before),
+            scaled=swap(self.scaled),
+            corner=swap(self.corner),
+            unpadded=tf.nest.map_structure(swap, self.unpadded),
+            flip_after=swap(self.flip_after),
+        )
+
+    def points(self, points: tf.Tensor) -> tf.Tensor:
+        """Returns where float32 (y, x) points of the original image end up in the output.
+
+        Pixel (0, 0) covers [0, 1) along each axis. A point may end up outside the output.
+        """
+        if self.warp:
+            return self.warp.points(self.without_warp().points(points))
+        if self.transposed is not None:
+            points = swap_if(self.transposed, points)
+        window = _to_float(self.window_size)
+        points = _flip_points(points - _to_float(self.window_start), window, self.flip_before)
+        if self.filter is None:
+            return points
+        # Aligned corners keep the middles of the outer pixels in place, and not their edges.
+        inset = _to_float(self.window_size > 1) * 0.5 if self.filter.align_corners else 0.0
+        scaled = _to_float(self.scaled)
+        points = (points - inset) * (scaled - 2 * inset) / (window - 2 * inset) + inset
+        return _flip_points(points - _to_float(self.corner), _to_float(self.size), self.flip_after)
+
+    # The rest is for tfext's own use. It has comments in place of docstrings, which keeps it out
+    # of the API reference.
+
+    # Returns the view that shows all of an image of this size.
     @classmethod
     def whole(cls, size: tf.Tensor, key: str = "image") -> Self:
         return cls(size, size, tf.zeros([2], tf.int32), size, key)
@@ -123,212 +251,166 @@ class View:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
-    def crop(self, offset: Any, size: Any) -> Self:
-        """The part of that `size` at `offset`, which must lie within the view."""
-        offset, size = _pair(offset), _pair(size)
-        if self.warp:
-            return self._after_warp(self.warp, lambda after: after.crop(offset, size))
-        if self.scaled is None:
-            start = self.window_start + self._unflipped(offset, size, self.flip_before)
-            return self.replace(window_start=start, window_size=size, size=size)
-        corner = self.corner + self._unflipped(offset, size, self.flip_after)
-        return self.replace(corner=corner, size=size)
-
-    def pad(self, offset: Any, size: Any, fill: Channelwise = 0) -> Self:
-        """The view at `offset` on a canvas of that `size`."""
-        if self.unpadded is not None:
-            raise ValueError("A view pads once. Give the op `pads = True`, to start a new one.")
-        view = self.completed()
-        return view.replace(unpadded=view.shown(), fill=fill).crop(-_pair(offset), size)
-
-    def resize(
-        self,
-        size: Any,
-        method: str = "bilinear",
-        antialias: bool | str = False,
-        align_corners: bool = False,
-    ) -> Self:
-        if self.scaled is not None:
-            raise ValueError(
-                "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
-                "one."
-            )
-        is_moot = method in ("area", "nearest") and antialias not in TWO_PASS_METHODS
-        filter = Filter(method, not is_moot and antialias, align_corners)
-        size = _pair(size)
-        return self.replace(filter=filter, scaled=size, size=size, corner=tf.zeros([2], tf.int32))
-
-    def flip(self, axes: Any) -> Self:
-        """Mirrored along each of the (y, x) `axes` that is 1."""
-        if self.warp:
-            return self._after_warp(self.warp, lambda after: after.flip(axes))
-        name = "flip_before" if self.scaled is None else "flip_after"
-        flipped = getattr(self, name)
-        return self.replace(**{name: _pair(axes) if flipped is None else flipped ^ _pair(axes)})
-
-    def transpose(self, flag: Any = True) -> Self:
-        """With y and x swapped, if `flag` holds."""
-        flag = tf.convert_to_tensor(flag)
-        names = "size window_start window_size flip_before scaled corner unpadded flip_after"
-        pairs = {name: getattr(self, name) for name in names.split()}
-        swapped = tf.nest.map_structure(lambda p: p if p is None else swap_if(flag, p), pairs)
-        return self.replace(
-            transposed=flag if self.transposed is None else self.transposed ^ flag, **swapped
-        )
-
-    def points(self, points: tf.Tensor) -> tf.Tensor:
-        """Where float32 (y, x) places of the image end up. Pixel (0, 0) covers [0, 1) twice."""
-        if self.warp:
-            return self.warp.points(self.unwarped().points(points))
-        if self.transposed is not None:
-            points = swap_if(self.transposed, points)
-        window = _real(self.window_size)
-        points = _mirrored(points - _real(self.window_start), window, self.flip_before)
-        if self.filter is None:
-            return points
-        # Aligned corners keep the middles of the outer pixels in place, and not their edges.
-        inset = _real(self.window_size > 1) * 0.5 if self.filter.align_corners else 0.0
-        points = (points - inset) * (_real(self.scaled) - 2 * inset) / (window - 2 * inset) + inset
-        return _mirrored(points - _real(self.corner), _real(self.size), self.flip_after)
-
+    # Moves boxes, given by their low and high (y, x) corners, and clips them to what is visible.
+    # A warp makes a box a quadrilateral. The result is then the box around the part of it that is
+    # in view, and is empty if no part is.
     def boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Moves boxes, given by their low and high corners, and clips them to what is visible.
-
-        A warp makes a box a quadrilateral. The result is the box around the part of it that is in
-        view, and is empty if no part is.
-        """
         low, high, _ = self._clip_before_warp(low, high)
         if not self.warp:
             return low, high
         was_visible = tf.reduce_all(high > low, axis=-1, keepdims=True)
-        corners, size = self.warp.box_corners(low, high), _real(self.size)
+        corners, size = self.warp.box_corners(low, high), _to_float(self.size)
         low, high = self.warp.choose(
-            if_axis_aligned=lambda: _clipped(corners, 0.0, size)[:2],
+            if_axis_aligned=lambda: _clip_hull(corners, 0.0, size)[:2],
             otherwise=lambda: quadrilaterals.clipped_bounds(corners, size),
         )
         return low, tf.where(was_visible, high, low)
 
+    # Returns the fraction of each box's area that is still in view.
     def visible_fractions(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-        """Returns the fraction of each box's area that is still in view."""
         low, high, fraction = self._clip_before_warp(low, high)
         if not self.warp:
             return fraction
-        corners, size = self.warp.box_corners(low, high), _real(self.size)
+        corners, size = self.warp.box_corners(low, high), _to_float(self.size)
         return fraction * self.warp.choose(
-            if_axis_aligned=lambda: _clipped(corners, 0.0, size)[2],
+            if_axis_aligned=lambda: _clip_hull(corners, 0.0, size)[2],
             otherwise=lambda: quadrilaterals.fraction_inside(corners, size),
         )
 
-    def _clip_before_warp(
-        self, low: tf.Tensor, high: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        plain = self.unwarped()
-        return _clipped(plain.points(tf.stack([low, high])), *plain._visible())
-
+    # Tells whether each (y, x) point of the original image is still in view.
     def sees(self, points: tf.Tensor) -> tf.Tensor:
-        """Whether each of these places of the image is still in it."""
-        plain = self.unwarped()
-        moved, (low, high) = plain.points(points), plain._visible()
+        unwarped = self.without_warp()
+        moved = unwarped.points(points)
+        low, high = unwarped._content_corners()
         inside = (moved >= low) & (moved <= high)
         if self.warp:
             moved = self.warp.points(moved)
-            inside &= (moved >= 0) & (moved <= _real(self.size))
+            inside &= (moved >= 0) & (moved <= _to_float(self.size))
         return tf.reduce_all(inside, axis=-1)
 
+    # Tells whether the output is a reflection, in which a left hand looks like a right one.
     def mirrors(self) -> tf.Tensor:
-        turns = tf.stack([tf.reduce_sum(tf.cast(each, tf.int32)) for each in (0, *self.flips)])
-        mirrors = tf.equal(tf.reduce_sum(turns) % 2, 1)
-        return mirrors ^ (tf.linalg.det(self.warp.square) < 0) if self.warp else mirrors
+        counts = tf.stack([tf.reduce_sum(tf.cast(flip, tf.int32)) for flip in (0, *self.flips)])
+        is_odd = tf.equal(tf.reduce_sum(counts) % 2, 1)
+        return is_odd ^ (tf.linalg.det(self.warp.full_matrix()) < 0) if self.warp else is_odd
 
+    # The flags of every flip and transposition that the view may make, but for a warp's matrix.
     @property
     def flips(self) -> list[tf.Tensor]:
-        # Whatever may mirror it, but for a warp's matrix.
-        later = self.warp.after.flips if self.warp and self.warp.after else []
-        own = self.transposed, self.flip_before, self.flip_after
-        return [each for each in own if each is not None] + later
+        flags = [self.transposed, self.flip_before, self.flip_after]
+        if self.warp and self.warp.after:
+            flags += self.warp.after.flips
+        return [flag for flag in flags if flag is not None]
 
+    # Whether it is known while tracing that the view changes nothing.
     @property
     def is_whole(self) -> bool:
-        is_plain = self.filter is None and not (self.warp or self.flips)
-        return is_plain and self.window_size is self.source_size
+        only_crops = self.filter is None and not (self.warp or self.flips)
+        return only_crops and self.window_size is self.source_size
 
-    def unwarped(self) -> Self:
-        after = self.warp and self.warp.after
+    # Returns the view of the steps before the warp.
+    def without_warp(self) -> Self:
+        after = self.warp.after if self.warp else None
         return self.replace(warp=None, size=after.source_size if after else self.size)
 
-    def _after_warp(self, warp: Warp, step: Callable[["View"], "View"]) -> Self:
-        after = step(warp.after or View.whole(self.size))
-        return self.replace(warp=warp._replace(after=after), size=after.size)
-
-    def _visible(self) -> tuple[Any, tf.Tensor]:
-        """The corners of the output's part that is no padding, before any warp."""
-        if self.unpadded is None:
-            return 0.0, _real(self.size)
-        low, high = self.shown()
-        corners = _real(tf.stack([low, tf.maximum(low, high)]) - self.corner)
-        size = _real(self.size)
-        return _clipped(_mirrored(corners, size, self.flip_after), 0.0, size)[:2]
-
-    def completed(self) -> Self:
-        """The same view with the fields of a resize filled in."""
+    # Returns the same view with the fields of a resize set, if need be to one that does nothing.
+    def with_resize(self) -> Self:
         return self if self.scaled is not None else self.resize(self.size, "nearest")
 
-    def turn(self) -> tf.Tensor | None:
-        """The orientation that takes stored pixels to those that the window is cut from."""
+    # Returns `orientation` and `transposed` together, as one EXIF orientation.
+    def total_orientation(self) -> tf.Tensor | None:
         if self.transposed is None:
             return self.orientation
         orientation = 1 if self.orientation is None else self.orientation
-        return tf.where(
-            self.transposed, tf.gather([0, 5, 8, 7, 6, 1, 4, 3, 2], orientation), orientation
-        )
+        if_transposed = tf.gather(_TRANSPOSED_ORIENTATIONS, orientation)
+        return tf.where(self.transposed, if_transposed, orientation)
 
-    def window(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def window_corners(self) -> tuple[tf.Tensor, tf.Tensor]:
         return self.window_start, self.window_start + self.window_size
 
-    def shown(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The corners of the part of the resized window that the output shows."""
+    # Returns the corners of the part of the resized window that the output shows.
+    def shown_corners(self) -> tuple[tf.Tensor, tf.Tensor]:
         low, high = self.corner, self.corner + self.size
         if self.unpadded is None:
             return low, high
         return tf.maximum(low, self.unpadded[0]), tf.minimum(high, self.unpadded[1])
 
-    def _unflipped(self, offset: tf.Tensor, size: tf.Tensor, flip: tf.Tensor | None) -> tf.Tensor:
+    def _content_corners(self) -> tuple[tf.Tensor | float, tf.Tensor]:
+        """Returns the corners of the output's part that is not padding, for a view with no warp."""
+        if self.unpadded is None:
+            return 0.0, _to_float(self.size)
+        low, high = self.shown_corners()
+        corners = _to_float(tf.stack([low, tf.maximum(low, high)]) - self.corner)
+        size = _to_float(self.size)
+        return _clip_hull(_flip_points(corners, size, self.flip_after), 0.0, size)[:2]
+
+    def _clip_before_warp(
+        self, low: tf.Tensor, high: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        unwarped = self.without_warp()
+        return _clip_hull(unwarped.points(tf.stack([low, high])), *unwarped._content_corners())
+
+    def _add_after_warp(self, warp: Warp, step: Callable[["View"], "View"]) -> Self:
+        after = step(warp.after or View.whole(self.size))
+        return self.replace(warp=warp._replace(after=after), size=after.size)
+
+    def _offset_before_flip(
+        self, offset: tf.Tensor, size: tf.Tensor, flip: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Returns where a crop of the flipped output starts in the unflipped one."""
         return offset if flip is None else offset + flip * (self.size - size - 2 * offset)
 
 
 def is_transposed(orientation: tf.Tensor) -> tf.Tensor:
+    """Tells whether an EXIF orientation swaps the stored rows and columns."""
     return orientation > 4
 
 
 def reversed_axes(orientation: tf.Tensor) -> tf.Tensor:
-    """Whether the upright y and x axes run against the stored ones."""
-    return tf.gather(
-        [[False, False], [False, True], [True, True], [True, False]] * 2, orientation - 1
-    )
+    """Tells, for an EXIF orientation, whether the upright y and x run against the stored axes."""
+    first_four = [[False, False], [False, True], [True, True], [True, False]]
+    return tf.gather(first_four + first_four, orientation - 1)
 
 
 def swap_if(flag: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
-    """From (y, x) to (x, y) if `flag` holds. A size that is known stays so where it can."""
-    known, swaps = tf.get_static_value(pairs), tf.get_static_value(flag)
-    if known is not None and (swaps is not None or (known == known[..., ::-1]).all()):
-        return tf.constant(known[..., ::-1]) if swaps else pairs
+    """Turns (y, x) into (x, y) if `flag` is true. A size stays known while tracing where it can."""
+    known_pairs, known_flag = tf.get_static_value(pairs), tf.get_static_value(flag)
+    if known_pairs is not None:
+        swapped = known_pairs[..., ::-1]
+        if known_flag is not None or (known_pairs == swapped).all():
+            return tf.constant(swapped) if known_flag else pairs
     return tf.where(flag, tf.reverse(pairs, [-1]), pairs)
 
 
-def _clipped(points: tf.Tensor, low: Any, high: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The bounds of points along their first axis, cut to those limits, and the share left."""
-    least, most = tf.reduce_min(points, axis=0), tf.reduce_max(points, axis=0)
-    first, last = (tf.minimum(tf.maximum(each, low), high) for each in (least, most))
-    return first, last, tf.reduce_prod(tf.math.divide_no_nan(last - first, most - least), -1)
+def _clip_hull(
+    points: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Clips the box around the points along the first axis to these limits.
+
+    Returns:
+      The low and the high corner of what is left, and the fraction of the area that this is.
+    """
+    hull_low, hull_high = tf.reduce_min(points, axis=0), tf.reduce_max(points, axis=0)
+    kept_low, kept_high = _clamp(hull_low, low, high), _clamp(hull_high, low, high)
+    side_fractions = tf.math.divide_no_nan(kept_high - kept_low, hull_high - hull_low)
+    return kept_low, kept_high, tf.reduce_prod(side_fractions, -1)
 
 
-def _pair(values: Any) -> tf.Tensor:
+def _clamp(values: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor) -> tf.Tensor:
+    return tf.minimum(tf.maximum(values, low), high)
+
+
+def _toggle(current: tf.Tensor | None, change: tf.Tensor) -> tf.Tensor:
+    return change if current is None else current ^ change
+
+
+def _flip_points(points: tf.Tensor, size: tf.Tensor, axes: tf.Tensor | None) -> tf.Tensor:
+    return points if axes is None else tf.where(axes > 0, size - points, points)
+
+
+def _to_pair(values: Pair) -> tf.Tensor:
     return tf.convert_to_tensor(values, tf.int32)
 
 
-def _real(values: tf.Tensor) -> tf.Tensor:
+def _to_float(values: tf.Tensor) -> tf.Tensor:
     return tf.cast(values, tf.float32)
-
-
-def _mirrored(points: tf.Tensor, size: tf.Tensor, axes: tf.Tensor | None) -> tf.Tensor:
-    return points if axes is None else tf.where(axes > 0, size - points, points)

@@ -1,3 +1,4 @@
+// The AVX2 loops that avx2.h describes.
 #include "avx2.h"
 
 #ifdef X86_VARIANTS
@@ -7,23 +8,23 @@
 #define AVX2 __attribute__((target("avx2")))
 
 // Pixels go in fours, of which the last may overlap the one before.
-INLINE int64_t four_at(int64_t i, const Taps *taps) { return MIN(i, taps->count - 4); }
+INLINE int64_t start_of_four(int64_t i, const Taps *taps) { return MIN(i, taps->count - 4); }
 
-// Of each four pixels and each tap: a vector for the pixels 0 and 2, and one for 1 and 3.
+// For each four pixels and each tap, there is a vector for the pixels 0 and 2, and one for 1 and 3.
 const float *spread_rgb_weights(Call *call, const Taps *taps) {
   if (!__builtin_cpu_supports("avx2") || taps->count < 4) return NULL;
-  char *room = call_buffer(call, (taps->count + 3) * taps->width + 2, 4 * sizeof(float));
-  if (!room) return NULL;
-  __m128 *spread = (__m128 *)(room + -(uintptr_t)room % 32), *next = spread;
+  char *buffer = call_buffer(call, (taps->count + 3) * taps->width + 2, 4 * sizeof(float));
+  if (!buffer) return NULL;
+  __m128 *spread = (__m128 *)(buffer + -(uintptr_t)buffer % 32), *next = spread;
   for (int64_t i = 0; i < taps->count; i += 4)
     for (int tap = 0; tap < taps->width; tap++)
       for (int k = 0; k < 4; k++)
-        *next++ =
-            _mm_set1_ps(taps->weights[(four_at(i, taps) + k / 2 + k % 2 * 2) * taps->width + tap]);
+        *next++ = _mm_set1_ps(
+            taps->weights[(start_of_four(i, taps) + k / 2 + k % 2 * 2) * taps->width + tap]);
   return (const float *)spread;
 }
 
-// Three bytes for each pixel, and four more.
+// Returns four RGB pixels in the first 12 bytes.
 AVX2 INLINE __m128i blend_four(const float *row, const int32_t *first, int width,
                                const __m256 *weights) {
   const __m128i without_fourths = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
@@ -47,8 +48,8 @@ AVX2 INLINE void blend_fours(const float *row, const Taps *taps, int width, cons
   for (int64_t count = taps->count; i + 6 <= count; i += 4, weights += 2 * width)
     _mm_storeu_si128((__m128i *)(out + 3 * i), blend_four(row, first + i, width, weights));
   for (; i < taps->count; i += 4, weights += 2 * width) {
-    __m128i bytes = blend_four(row, first + four_at(i, taps), width, weights);
-    memcpy(out + 3 * four_at(i, taps), &bytes, 12);
+    __m128i bytes = blend_four(row, first + start_of_four(i, taps), width, weights);
+    memcpy(out + 3 * start_of_four(i, taps), &bytes, 12);
   }
 }
 
@@ -64,20 +65,22 @@ AVX2 void blend_rgb(const float *row, const Taps *taps, const float *spread, uin
   }
 }
 
-AVX2 INLINE __m256 widened(const uint8_t *bytes) {
+AVX2 INLINE __m256 load_as_floats(const uint8_t *bytes) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)bytes)));
 }
 
-// Sums as `blend_byte_rows` does: what is over a multiple of four rows, and then each four.
+// Adds in the order of `blend_byte_rows`, so that it rounds alike: first the rows beyond a multiple
+// of four, and then each group of four.
 AVX2 INLINE __m256 blend_eight(const uint8_t *rows, int64_t stride, const float *restrict weights,
                                int count) {
-  __m256 total = weights[0] * widened(rows);
+  __m256 total = weights[0] * load_as_floats(rows);
   int row = 1;
-  for (; row < (count - 1) % 4 + 1; row++) total += weights[row] * widened(rows + row * stride);
+  for (; row < (count - 1) % 4 + 1; row++)
+    total += weights[row] * load_as_floats(rows + row * stride);
   for (; row < count; row += 4) {
-    __m256 sum = weights[row] * widened(rows + row * stride);
+    __m256 sum = weights[row] * load_as_floats(rows + row * stride);
     for (int next = row + 1; next < row + 4; next++)
-      sum += weights[next] * widened(rows + next * stride);
+      sum += weights[next] * load_as_floats(rows + next * stride);
     total += sum;
   }
   return total;
@@ -107,8 +110,8 @@ AVX2 static void blend_long_rows(const uint8_t *rows, int64_t stride, const floa
   }
 }
 
-bool blended_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
-                  int64_t length, float *out) {
+bool try_blend_byte_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
+                         int64_t length, float *out) {
   if (!__builtin_cpu_supports("avx2") || length < 8) return false;
   blend_long_rows(rows, stride, weights, count, length, out);
   return true;
@@ -139,7 +142,7 @@ AVX2 static void blend_thirty_twos(const uint8_t *bases, const uint8_t *values, 
   }
 }
 
-int64_t blend_most_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
+int64_t blend_most_values(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
                           uint8_t *out) {
   if (!__builtin_cpu_supports("avx2")) return 0;
   blend_thirty_twos(bases, values, factor, length & -32, out);
@@ -170,14 +173,14 @@ AVX2 static void blend_signed(const int8_t *rows, int64_t stride, const int16_t 
   }
 }
 
-bool blended_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
-                         int64_t length, int8_t *out) {
+bool try_blend_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
+                           int64_t length, int8_t *out) {
   if (!__builtin_cpu_supports("avx2")) return false;
   blend_signed(rows, stride, weights, count, length, out);
   return true;
 }
 
-// Three rounds of interleaving turn eight rows.
+// Three rounds of interleaving transpose eight rows.
 AVX2 static void transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
                            uint8_t *out, int64_t out_stride) {
   for (int64_t y = 0; y < height; y += 32)
@@ -194,7 +197,8 @@ AVX2 static void transpose(const uint8_t *in, int64_t stride, int64_t height, in
             next[2 * i] = _mm256_unpacklo_epi8(tile[i], tile[i + 4]);
             next[2 * i + 1] = _mm256_unpackhi_epi8(tile[i], tile[i + 4]);
           }
-          UNROLLED for (int i = 0; i < 8; i++) tile[i] = next[i];
+          UNROLLED for (int i = 0; i < 8; i++)
+            tile[i] = next[i];
         }
       }
       UNROLLED for (int i = 0; i < 8; i++) {
@@ -206,8 +210,8 @@ AVX2 static void transpose(const uint8_t *in, int64_t stride, int64_t height, in
     }
 }
 
-bool transposed_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
-                      uint8_t *out, int64_t out_stride) {
+bool try_transpose_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
+                         uint8_t *out, int64_t out_stride) {
   if (!__builtin_cpu_supports("avx2")) return false;
   transpose(in, stride, height, width, out, out_stride);
   return true;

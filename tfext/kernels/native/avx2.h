@@ -1,5 +1,6 @@
-// Loops that compilers vectorise badly, written out for AVX2. Each gives the bits of the portable
-// loop, which does whatever it leaves: on other processors, everything.
+// Loops that compilers vectorise badly, written out for AVX2. Each gives the same bits as a
+// portable loop, and reports how much it has done. The portable loop does the rest, which on other
+// processors is everything.
 #pragma once
 
 #include "taps.h"
@@ -9,21 +10,22 @@ enum { MIN_STREAMED_BYTES = 16 << 20 };  // No cache would hold such an output u
 
 #ifdef X86_VARIANTS
 
-// The horizontal pass of RGB bytes, by weights that `spread_rgb_weights` gave, unless that was NULL.
+// Lays the weights out for `blend_rgb`. NULL means that `blend_rgb` cannot be used.
 const float *spread_rgb_weights(Call *, const Taps *);
+// Resizes a row of RGB floats, and rounds it to bytes.
 void blend_rgb(const float *row, const Taps *, const float *spread, uint8_t *out);
-// Tells whether it has done the work of `blend_byte_rows`.
-bool blended_rows(const uint8_t *rows, int64_t stride, const float *weights, int count, int64_t length,
-                  float *out);
-// Tells how much it has done of that of `blend_levels`.
-int64_t blend_most_levels(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
+// Does the work of `blend_byte_rows` if it can, and tells whether it did.
+bool try_blend_byte_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
+                         int64_t length, float *out);
+// Starts the work of `blend_values`, and returns how many values it has done.
+int64_t blend_most_values(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
                           uint8_t *out);
-// These two tell whether they have done the work. The first goes on to a multiple of
-// BLENDED_AT_ONCE bytes, and the second to whole tiles of 32 rows and 16 columns.
-bool blended_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
-                         int64_t length, int8_t *out);
-bool transposed_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width, uint8_t *out,
-                      int64_t out_stride);
+// These two tell whether they have done the work. They round its extent up: the first to a multiple
+// of BLENDED_AT_ONCE bytes, and the second to whole tiles of 32 rows and 16 columns.
+bool try_blend_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
+                           int64_t length, int8_t *out);
+bool try_transpose_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
+                         uint8_t *out, int64_t out_stride);
 // A `memcpy` that does not first read `out` into the cache. Call `end_streaming` after the last.
 void *stream_out(void *out, const void *in, size_t bytes);
 #define end_streaming() __builtin_ia32_sfence()
@@ -32,10 +34,10 @@ void *stream_out(void *out, const void *in, size_t bytes);
 
 #define spread_rgb_weights(...) NULL
 #define blend_rgb(...) (void)0
-#define blended_rows(...) false
-#define blend_most_levels(...) 0
-#define blended_signed_rows(...) false
-#define transposed_tiles(...) false
+#define try_blend_byte_rows(...) false
+#define blend_most_values(...) 0
+#define try_blend_signed_rows(...) false
+#define try_transpose_tiles(...) false
 #define stream_out memcpy
 #define end_streaming() (void)0
 

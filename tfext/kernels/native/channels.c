@@ -1,4 +1,4 @@
-// TfextJoinChannels: tf.concat along the last axis, which there costs a call to memcpy a pixel.
+// TfextJoinChannels is tf.concat along the last axis, without its call to memcpy for each pixel.
 #include "kernel.h"
 
 INLINE void scatter(const float *restrict in, int64_t channels, int64_t pixels, int64_t stride,

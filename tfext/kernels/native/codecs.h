@@ -1,4 +1,5 @@
-// Image files. A step here returns NULL or what is wrong with the file, to follow its name.
+// Decodes image files. A function here returns NULL, or a message that says what is wrong with the
+// file and is worded to follow its name.
 #pragma once
 
 #include "render.h"
@@ -14,15 +15,16 @@ typedef struct {
   int32_t channels;  // The file's own: 1, 3 or 4.
 } Header;
 
-// As codecs.py packs it.
+// The options of TfextDecode, as codecs.py packs them.
 typedef struct {
   int32_t channels;   // 0 for the file's own.
-  int32_t stored;     // Wants the numbers in the file, with no colour converted.
-  int32_t wide;       // Wants uint16.
-  int32_t reduction;  // Of a JPEG: 1, 2, 4 or 8.
-  int32_t flattens, background[3];
-  int32_t may_resize;  // Lets the decoder resize before it converts colours. SavedModels may lack it.
-} Wanted;
+  int32_t stored;     // Whether to give the numbers in the file, with no colour converted.
+  int32_t wide;       // Whether to give uint16.
+  int32_t reduction;  // The factor by which to shrink a JPEG: 1, 2, 4 or 8.
+  int32_t flattens;   // Whether to put `background` behind transparent pixels.
+  int32_t background[3];
+  int32_t may_resize;  // Whether a JPEG may be resized as YCbCr. SavedModels may lack this field.
+} DecodeOptions;
 
 static inline uint32_t big_endian(const uint8_t *bytes, int count) {
   uint32_t value = 0;
@@ -30,25 +32,29 @@ static inline uint32_t big_endian(const uint8_t *bytes, int count) {
   return value;
 }
 
-// header.c. Of a file that is left to Pillow, only the format is known.
+// In header.c. For a file that is left to Pillow, only the format is set. An orientation of 0 means
+// that only Pillow can tell it.
 const char *read_header(Bytes file, Header *);
-// Steps through a PNG file's whole chunks, from `*at`.
-bool next_chunk(Bytes file, size_t *at, const uint8_t **name, Bytes *content);
+// Reads the PNG chunk at `*offset`, and moves past it. False at IEND, or if the chunk is cut short.
+bool next_chunk(Bytes file, size_t *offset, const uint8_t **name, Bytes *content);
 
-// Each decoder gives grey or RGB, with or without alpha, as uint8 or uint16.
-// jpeg/: only the part that the plan reads. Damage that leaves a picture sets `warning`.
-const char *decode_jpeg(Call *, Bytes file, const Header *, const Wanted *, Plan *,
+// Each of these three decoders gives grey or RGB, with or without alpha, as uint8 or uint16.
+//
+// In jpeg/. It decodes only the part that the plan reads. Damage that still leaves an image sets
+// `warning`. If it resizes too, it changes the plan to match.
+const char *decode_jpeg(Call *, Bytes file, const Header *, const DecodeOptions *, RenderPlan *,
                         Pixels *part, const char **warning);
-// png.c: only the first `rows` are sure to be right.
-const char *decode_png(Call *, Bytes file, const Wanted *, int64_t rows, Pixels *whole);
-// pillow.c: without `wanted`, only the header.
-const char *ask_pillow(Call *, Bytes file, const Wanted *wanted, Header *, Pixels *whole);
+// In png.c. Only the first `rows` are sure to be right.
+const char *decode_png(Call *, Bytes file, const DecodeOptions *, int64_t rows, Pixels *whole);
+// In pillow.c. If `options` is NULL, it reads only the header.
+const char *decode_with_pillow(Call *, Bytes file, const DecodeOptions *options, Header *,
+                               Pixels *whole);
 
-// convert.c: to so many channels and the wanted depth. It returns false when memory is short.
-bool convert_pixels(Call *, Pixels *, int channels, const Wanted *);
+// In convert.c. Converts to so many channels and the wanted depth. False if memory is short.
+bool convert_pixels(Call *, Pixels *, int channels, const DecodeOptions *);
 
-// inflate.c: libdeflate. It gives how many bytes a zlib stream holds, or -1.
-int64_t inflate_zlib(Bytes packed, void *out, size_t room);
+// In inflate.c. Returns how many bytes the zlib stream held, or -1 if it is damaged or too long.
+int64_t inflate_zlib(Bytes compressed, void *out, size_t room);
 uint32_t png_checksum(const uint8_t *data, size_t size);
 bool has_deflate(void);
 enum { MAX_INFLATION = 1032 };  // No deflate stream holds more bytes for each of its own.

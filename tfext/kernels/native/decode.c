@@ -1,17 +1,20 @@
-// TfextInspect reads an image file's header, and TfextDecode renders a view of its pixels. What is
-// wrong with a file is a value in their outputs.
+// TfextInspect reads an image file's header, and TfextDecode renders a view of its pixels. Neither
+// throws for a damaged file: their last two outputs say whether it is ok, and why not.
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "codecs.h"
 
-// A JPEG takes a bit at least for each block of 8x8. So large a lie is refused before it costs memory.
+// Tells whether a file cannot hold the pixels that it declares, so that a large false size is
+// refused before it costs memory. A JPEG takes at least one bit for each block of 8x8.
 static bool is_too_short(Bytes file, const Header *header) {
   int64_t pixels = (int64_t)header->height * header->width;
   if (header->format == OTHER || pixels < 1 << 24) return false;
-  int64_t for_a_bit = header->format == JPEG ? 64 : MAX_INFLATION / MAX(file.data[24], 1);
-  return pixels > (int64_t)file.size * 8 * for_a_bit;
+  enum { PNG_DEPTH_OFFSET = 24 };
+  int64_t pixels_per_bit =
+      header->format == JPEG ? 64 : MAX_INFLATION / MAX(file.data[PNG_DEPTH_OFFSET], 1);
+  return pixels > (int64_t)file.size * 8 * pixels_per_bit;
 }
 
 static const char *inspect(Call *call) {
@@ -22,7 +25,7 @@ static const char *inspect(Call *call) {
   Header header;
   const char *problem = read_header(file, &header);
   if (!problem && (header.format == OTHER || !header.orientation))
-    problem = ask_pillow(call, file, NULL, &header, NULL);
+    problem = decode_with_pillow(call, file, NULL, &header, NULL);
   char refusal[128];
   if (!problem && (int64_t)header.height * header.width > max_pixels) {
     snprintf(refusal, sizeof(refusal), "declares %dx%d pixels, more than max_pixels=%" PRId64,
@@ -38,62 +41,69 @@ static const char *inspect(Call *call) {
   bool *reducible = orientation ? call_output(call, TF_BOOL, 0, NULL) : NULL;
   REQUIRE(reducible, OUT_OF_MEMORY);
   bool transposed = header.orientation > 4;
-  size[transposed] = header.height, size[!transposed] = header.width;
-  *orientation = header.orientation, *reducible = header.format == JPEG;
-  return call_verdict(call, !problem, problem);
+  size[transposed] = header.height;
+  size[!transposed] = header.width;
+  *orientation = header.orientation;
+  *reducible = header.format == JPEG;
+  return call_output_status(call, !problem, problem);
 }
 
-static const char *read_pixels(Call *call, Bytes file, const Wanted *wanted, Plan *plan,
-                               Pixels *part, const char **warning) {
+// Plans the view, and decodes the `part` of the file that it reads. Returns what is wrong, if
+// anything.
+static const char *read_pixels(Call *call, Bytes file, const DecodeOptions *options,
+                               RenderPlan *plan, Pixels *part, const char **warning) {
   Header header;
   Pixels whole = {0};
   TRY(read_header(file, &header));
-  if (header.format == OTHER) TRY(ask_pillow(call, file, wanted, &header, &whole));
-  int64_t reduction = header.format == JPEG ? wanted->reduction : 1;
-  const char *misfit = plan_view(call, (header.height + reduction - 1) / reduction,
-                                 (header.width + reduction - 1) / reduction, plan);
-  REQUIRE(!misfit, misfit == OUT_OF_MEMORY ? misfit : "is not of the size that its header states");
+  if (header.format == OTHER) TRY(decode_with_pillow(call, file, options, &header, &whole));
+  int64_t reduction = header.format == JPEG ? options->reduction : 1;
+  const char *plan_problem = plan_view(call, (header.height + reduction - 1) / reduction,
+                                       (header.width + reduction - 1) / reduction, plan);
+  REQUIRE(!plan_problem, plan_problem == OUT_OF_MEMORY
+                             ? plan_problem
+                             : "is not of the size that its header states");
   if (header.format == JPEG) {
-    TRY(decode_jpeg(call, file, &header, wanted, plan, part, warning));
+    TRY(decode_jpeg(call, file, &header, options, plan, part, warning));
   } else {
-    if (header.format == PNG) TRY(decode_png(call, file, wanted, plan->down.end, &whole));
-    *part = part_read(whole, plan);
+    if (header.format == PNG) TRY(decode_png(call, file, options, plan->down.end, &whole));
+    *part = crop_to_plan(whole, plan);
   }
-  int channels = wanted->channels ? wanted->channels : header.channels;
-  return convert_pixels(call, part, wanted->stored ? part->channels : channels, wanted)
+  int channels = options->channels ? options->channels : header.channels;
+  return convert_pixels(call, part, options->stored ? part->channels : channels, options)
              ? NULL
              : OUT_OF_MEMORY;
 }
 
 static const char *decode(Call *call) {
-  const Tensor *data = &call->inputs[0], *options = &call->inputs[2];
-  const Tensor *fill = &call->inputs[3], *tone = &call->inputs[4];
+  const Tensor *data = &call->inputs[0], *packed_options = &call->inputs[2];
+  const Tensor *fill = &call->inputs[3], *normalization = &call->inputs[4];
   REQUIRE(data->count == 1, "it takes one file");
-  size_t given = options->count * sizeof(int32_t);
-  REQUIRE(given == sizeof(Wanted) || given == offsetof(Wanted, may_resize),
-          "the options have the wrong length");
-  const Wanted *wanted = memcpy(&(Wanted){0}, options->data, given);
-  int32_t reduction = wanted->reduction;
-  REQUIRE((uint32_t)wanted->channels <= 4 && (uint32_t)wanted->wide <= 1 &&
-              !(wanted->stored && wanted->flattens) &&
+  size_t given_bytes = packed_options->count * sizeof(int32_t);
+  REQUIRE(
+      given_bytes == sizeof(DecodeOptions) || given_bytes == offsetof(DecodeOptions, may_resize),
+      "the options have the wrong length");
+  const DecodeOptions *options = memcpy(&(DecodeOptions){0}, packed_options->data, given_bytes);
+  int32_t reduction = options->reduction;
+  REQUIRE((uint32_t)options->channels <= 4 && (uint32_t)options->wide <= 1 &&
+              !(options->stored && options->flattens) &&
               (reduction == 1 || reduction == 2 || reduction == 4 || reduction == 8),
           "no such options");
   REQUIRE(has_deflate(), "libdeflate is missing: call tfext.ops.load_kernels() first");
 
-  Plan plan;
+  RenderPlan plan;
   Pixels part;
   const char *warning = NULL;
   TRY(unpack_view(&call->inputs[1], &plan.view));
-  const char *problem = read_pixels(call, string_at(data, 0), wanted, &plan, &part, &warning);
+  const char *problem = read_pixels(call, string_at(data, 0), options, &plan, &part, &warning);
   REQUIRE(problem != OUT_OF_MEMORY, OUT_OF_MEMORY);
-  if (problem) {  // All padding, in the shape that the graph expects.
-    int64_t columns = tone->rank == 2 ? tone->dims[1] : 1;
-    part = (Pixels){.channels = wanted->channels ? wanted->channels : MAX(fill->count, columns),
-                    .type = wanted->wide ? TF_UINT16 : TF_UINT8};
+  if (problem) {  // The output is then all padding, in the shape that the graph expects.
+    int64_t columns = normalization->rank == 2 ? normalization->dims[1] : 1;
+    part = (Pixels){.channels = options->channels ? options->channels : MAX(fill->count, columns),
+                    .type = options->wide ? TF_UINT16 : TF_UINT8};
     plan.down = plan.across = (Taps){0};
   }
-  TRY(render(call, &plan, part, fill, tone));
-  return call_verdict(call, !problem, problem ? problem : warning);
+  TRY(render(call, &plan, part, fill, normalization));
+  return call_output_status(call, !problem, problem ? problem : warning);
 }
 
 REGISTER(inspect, .name = "TfextInspect",

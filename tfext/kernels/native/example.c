@@ -1,11 +1,13 @@
-// TfextFeature: one feature of each of many serialised tf.train.Examples. A record that is
-// malformed, or has the feature as another kind, is a value in its outputs.
+// TfextFeature reads one feature from each of many serialised tf.train.Examples, and
+// TfextCountFeatures counts their features. A record that is malformed, or has the feature as
+// another kind, is reported in the outputs and does not throw.
 #include <string.h>
 
 #include "kernel.h"
 
-// The last three are the field numbers in a Feature. features.py has the same.
+// How a record stores a feature, as in stock/features.py. The last three are a Feature's fields.
 enum { MALFORMED = -2, ABSENT = -1, NO_KIND = 0, BYTES = 1, FLOATS = 2, INTS = 3 };
+// The wire types of protocol buffers.
 enum { VARINT = 0, FIXED64 = 1, SIZED = 2, FIXED32 = 5 };
 
 typedef struct {
@@ -13,13 +15,14 @@ typedef struct {
   Bytes content;
 } Field;
 
-// Where values go. Those beyond `room` are only counted.
+// Collects values of one kind. Those beyond `room` are only counted.
 typedef struct {
   int kind;
   void *out;
   int64_t count, room;
 } Sink;
 
+// These two read from the start of `*rest` and move past it. False if the data is malformed.
 static bool take_varint(Bytes *rest, uint64_t *value) {
   *value = 0;
   for (int shift = 0; shift < 70 && rest->size; shift += 7) {
@@ -38,18 +41,20 @@ static bool take_field(Bytes *rest, Field *field) {
   uint64_t size = field->wire_type == FIXED64 ? 8 : field->wire_type == FIXED32 ? 4 : UINT64_MAX;
   if ((field->wire_type == SIZED && !take_varint(rest, &size)) || size > rest->size) return false;
   field->content = (Bytes){rest->data, size};
-  rest->data += size, rest->size -= size;
+  rest->data += size;
+  rest->size -= size;
   return field->number;
 }
 
-// Runs the statement after it for each field. If one is malformed, the function returns so.
+// Runs the statement after it for each field of a message. At a bad one it returns MALFORMED.
 #define EACH_FIELD(field, message)                     \
   for (Bytes rest_ = message; rest_.size;)             \
     if (!take_field(&rest_, &field)) return MALFORMED; \
     else
 
-// Finds the last value under `key`, in the map that is the record's field `section`.
-static int find(Bytes record, uint64_t section, Bytes key, Bytes *value) {
+// Finds the last value under `key` in the map that is the record's field `section`. Returns NO_KIND
+// if there is one, and otherwise ABSENT or MALFORMED.
+static int find_feature(Bytes record, uint64_t section, Bytes key, Bytes *value) {
   int found = ABSENT;
   Field map, entry, part;
   EACH_FIELD(map, record) {
@@ -59,8 +64,10 @@ static int find(Bytes record, uint64_t section, Bytes key, Bytes *value) {
       if (entry.number != 1 || entry.wire_type != SIZED) return MALFORMED;
       Bytes parts[3] = {0};
       EACH_FIELD(part, entry.content) parts[part.number <= 2 ? part.number : 0] = part.content;
-      if (parts[1].size == key.size && (!key.size || !memcmp(parts[1].data, key.data, key.size)))
-        found = NO_KIND, *value = parts[2];
+      if (parts[1].size == key.size && (!key.size || !memcmp(parts[1].data, key.data, key.size))) {
+        found = NO_KIND;
+        *value = parts[2];
+      }
     }
   }
   return found;
@@ -71,8 +78,8 @@ static void add_int(Sink *sink, uint64_t value) {
   sink->count++;
 }
 
-// Gives the Feature's kind, and its values if that is the sink's.
-static int pour(Bytes feature, Sink *sink) {
+// Returns a Feature's kind. If that is the sink's kind, it adds the values to the sink.
+static int read_values(Bytes feature, Sink *sink) {
   Field list, item;
   if (!feature.size) return NO_KIND;
   if (!take_field(&feature, &list) || list.wire_type != SIZED || list.number > INTS)
@@ -86,7 +93,8 @@ static int pour(Bytes feature, Sink *sink) {
       return MALFORMED;
     if (sink->kind == BYTES) {
       if (left > 0)
-        TF_StringCopy((TF_TString *)sink->out + sink->count, (const char *)content.data, content.size);
+        TF_StringCopy((TF_TString *)sink->out + sink->count, (const char *)content.data,
+                      content.size);
       sink->count++;
     } else if (sink->kind == FLOATS) {
       if (content.size % 4) return MALFORMED;
@@ -105,18 +113,19 @@ static int pour(Bytes feature, Sink *sink) {
 // With `steps` it reads a SequenceExample's feature list, and joins the values of all its steps.
 static int read_feature(Bytes record, Bytes key, bool steps, Sink *sink) {
   Bytes value = {0};
-  int kind = find(record, 1 + steps, key, &value);
+  int kind = find_feature(record, 1 + steps, key, &value);
   if (kind != NO_KIND) return kind;
-  if (!steps) return pour(value, sink);
+  if (!steps) return read_values(value, sink);
   Field step;
   EACH_FIELD(step, value) {
-    kind = pour(step.content, sink);
+    kind = read_values(step.content, sink);
     if (kind != NO_KIND && kind != sink->kind) return kind;
   }
   return sink->kind;
 }
 
-// With a `width`, each record's values are cut or padded to it. With 0 they lie end to end.
+// With a `width`, each record's values are cut or padded to it. With 0 they lie end to end. The
+// records are read twice: first to count the values, and then to copy them.
 static const char *feature(Call *call) {
   const Tensor *records = &call->inputs[0], *like = &call->inputs[4];
   for (int i = 1; i < 4; i++) REQUIRE(call->inputs[i].count == 1, "an option is not one value");

@@ -1,4 +1,4 @@
-// Sharpness as Pillow's, and a Gaussian blur as SciPy's.
+// The colour steps that read neighbouring pixels: Pillow's sharpness, and SciPy's Gaussian blur.
 #include <math.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ VECTORISED static void sharpen_row(const uint8_t *restrict row, int64_t stride, 
                    row[i + step] + below[i - step] + below[i] + below[i + step];
     out[i] = (int32_t)(sum * (1.0f / 13) + rounding);
   }
-  blend_levels(out + step, row + step, factor, stride - 2 * step, out + step);
+  blend_values(out + step, row + step, factor, stride - 2 * step, out + step);
 }
 
 void sharpen(Frame frame, float factor, float rounding, uint8_t *out) {
@@ -24,18 +24,18 @@ void sharpen(Frame frame, float factor, float rounding, uint8_t *out) {
                 out + y * stride);
 }
 
-// The place within `size` that `at` mirrors, with the edge pixel counted twice.
-static int64_t reflected(int64_t at, int64_t size) {
-  if (at >= 0 && at < size) return at;
-  at = (at % (2 * size) + 2 * size) % (2 * size);
-  return at < size ? at : 2 * size - 1 - at;
+// Reflects an index into the range 0 to `size`, so that the edge pixel is repeated.
+static int64_t reflect_index(int64_t index, int64_t size) {
+  if (index >= 0 && index < size) return index;
+  index = (index % (2 * size) + 2 * size) % (2 * size);
+  return index < size ? index : 2 * size - 1 - index;
 }
 
 typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
 
 enum { VECTORS = 4, AT_ONCE = 8 * VECTORS };  // Rows are padded to a multiple of it.
 
-// The weighted sum of so many pairs of rows.
+// Computes a weighted sum of `count` pairs of rows. The two rows of a pair have the same weight.
 VECTORISED static void blend_pairs(const float **pairs, const float *weights, int count,
                                    int64_t length, float *out) {
   for (int64_t i = 0; i < length; i += AT_ONCE) {
@@ -50,20 +50,21 @@ VECTORISED static void blend_pairs(const float **pairs, const float *weights, in
 }
 
 bool blur(Call *call, Frame frame, double sigma, uint8_t *out) {
-  int radius = 3.5 * sigma + 0.5;  // What lies further out weighs under a tenth of a level.
+  int radius = 3.5 * sigma + 0.5;  // What lies further out adds under 0.1 to a pixel value.
   int64_t step = frame.channels, length = frame.width * step,
           padded = (length + AT_ONCE - 1) & -AT_ONCE;
-  int64_t kept = MIN(2 * radius + 1, frame.height);  // The last rows, as floats.
+  int64_t kept = MIN(2 * radius + 1, frame.height);  // How many recent rows are kept as floats.
   float *weights = call_buffer(call, radius + 1, sizeof(float)), total = 0;
   const float **down = call_buffer(call, 4 * (radius + 1), sizeof(float *));
   float *rows = call_scratch(call, (kept + 2) * padded + 2 * radius * step, sizeof(float));
   if (!weights || !down || !rows) return false;
   const float **across = down + 2 * (radius + 1);
   float *sum = rows + kept * padded, *row = sum + padded + radius * step;
-  // Taps come in pairs, and the middle one is its own other half.
+  // Taps come in symmetric pairs. The middle one is paired with itself, at half its weight.
   for (int tap = 0; tap <= radius; tap++) {
     total += 2 * (weights[tap] = tap ? exp(-0.5 * tap * tap / (sigma * sigma)) : 0.5);
-    across[2 * tap] = row - tap * step, across[2 * tap + 1] = row + tap * step;
+    across[2 * tap] = row - tap * step;
+    across[2 * tap + 1] = row + tap * step;
   }
   for (int tap = 0; tap <= radius; tap++) weights[tap] /= total;
 
@@ -71,14 +72,14 @@ bool blur(Call *call, Frame frame, double sigma, uint8_t *out) {
     for (; converted < MIN(y + radius + 1, frame.height); converted++)
       bytes_to_floats(frame.data + converted * length, length, rows + converted % kept * padded);
     for (int i = 0; i < 2 * (radius + 1); i++)
-      down[i] = rows + (uint32_t)reflected(y + (i % 2 ? i / 2 : -i / 2), frame.height) %
+      down[i] = rows + (uint32_t)reflect_index(y + (i % 2 ? i / 2 : -i / 2), frame.height) %
                            (uint32_t)kept * padded;
     blend_pairs(down, weights, radius + 1, length, row);
     for (int64_t beyond = 1; beyond <= radius; beyond++) {
       int64_t left = -beyond, right = frame.width - 1 + beyond;
       for (int k = 0; k < step; k++) {
-        row[left * step + k] = row[reflected(left, frame.width) * step + k];
-        row[right * step + k] = row[reflected(right, frame.width) * step + k];
+        row[left * step + k] = row[reflect_index(left, frame.width) * step + k];
+        row[right * step + k] = row[reflect_index(right, frame.width) * step + k];
       }
     }
     blend_pairs(across, weights, radius + 1, length, sum);

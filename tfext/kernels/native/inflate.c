@@ -1,4 +1,5 @@
-// zlib streams through libdeflate, whose functions library.py finds and hands over.
+// Decompresses zlib streams, for PNG files and for TfextInflate. It calls libdeflate, whose
+// functions library.py finds and hands over.
 #include <string.h>
 
 #include "codecs.h"
@@ -6,7 +7,8 @@
 static struct {
   void *(*alloc_decompressor)(void);
   void (*free_decompressor)(void *);
-  int (*zlib_decompress)(void *, const void *in, size_t size, void *out, size_t room, size_t *made);
+  int (*zlib_decompress)(void *, const void *in, size_t size, void *out, size_t room,
+                         size_t *written);
   uint32_t (*crc32)(uint32_t, const void *, size_t);
 } libdeflate;
 
@@ -18,36 +20,41 @@ bool has_deflate(void) { return libdeflate.crc32; }
 
 uint32_t png_checksum(const uint8_t *data, size_t size) { return libdeflate.crc32(0, data, size); }
 
-int64_t inflate_zlib(Bytes packed, void *out, size_t room) {
+int64_t inflate_zlib(Bytes compressed, void *out, size_t room) {
   void *state = libdeflate.alloc_decompressor();
   if (!state) return -1;
-  size_t made;
-  int failed = libdeflate.zlib_decompress(state, packed.data, packed.size, out, room, &made);
+  size_t written;
+  int failed =
+      libdeflate.zlib_decompress(state, compressed.data, compressed.size, out, room, &written);
   libdeflate.free_decompressor(state);
-  return failed ? -1 : (int64_t)made;
+  return failed ? -1 : (int64_t)written;
 }
 
-// The tensor of `shape` and of the type of `like` that a stream holds. If it holds no such thing,
-// zeros with sides of 1.
+// Decompresses a stream into a tensor of `shape`, with the type of `like`. If the stream does not
+// fit, the result is zeros, and if the shape is impossible its sides are 1.
 static const char *inflate_tensor(Call *call) {
   const Tensor *data = &call->inputs[0], *shape = &call->inputs[1], *like = &call->inputs[2];
   REQUIRE(data->count == 1 && shape->count <= MAX_RANK && like->item_bytes,
           "it takes one string, and makes a numeric tensor of a few axes");
   REQUIRE(has_deflate(), "libdeflate is missing: call tfext.ops.load_kernels() first");
-  Bytes packed = string_at(data, 0);
+  Bytes compressed = string_at(data, 0);
   int64_t dims[MAX_RANK];
   double size = like->item_bytes, largest = size;
   for (int axis = 0; axis < shape->count; axis++) {
     dims[axis] = ((const int64_t *)shape->data)[axis];
-    size *= dims[axis], largest *= dims[axis] < 0 ? 1e300 : MAX(dims[axis], 1);
+    size *= dims[axis];
+    largest *= dims[axis] < 0 ? 1e300 : MAX(dims[axis], 1);
   }
-  bool sound = largest < 1e18 && size <= (double)packed.size * MAX_INFLATION;
-  for (int axis = 0; axis < shape->count && !sound; axis++) dims[axis] = 1, size = like->item_bytes;
+  bool ok = largest < 1e18 && size <= (double)compressed.size * MAX_INFLATION;
+  for (int axis = 0; axis < shape->count && !ok; axis++) {
+    dims[axis] = 1;
+    size = like->item_bytes;
+  }
   void *out = call_output(call, like->type, shape->count, dims);
   REQUIRE(out, OUT_OF_MEMORY);
-  sound = sound && inflate_zlib(packed, out, size) == size;
-  if (!sound) memset(out, 0, size);
-  return call_verdict(call, sound, sound ? NULL : "is not a zlib stream of its shape");
+  ok = ok && inflate_zlib(compressed, out, size) == size;
+  if (!ok) memset(out, 0, size);
+  return call_output_status(call, ok, ok ? NULL : "is not a zlib stream of its shape");
 }
 
 REGISTER(inflate_tensor, .name = "TfextInflate", .attrs = {"T: type"},

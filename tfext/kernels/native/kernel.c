@@ -1,3 +1,4 @@
+// Connects kernels to TensorFlow's C API: it registers them, and runs each call.
 #include "kernel.h"
 
 #include <stdlib.h>
@@ -43,12 +44,12 @@ void *call_output(Call *call, TF_DataType type, int rank, const int64_t *dims) {
   return bytes ? TF_TensorData(tensor) : (void *)call;  // An empty tensor has no address.
 }
 
-const char *call_verdict(Call *call, bool sound, const char *note) {
+const char *call_output_status(Call *call, bool ok, const char *message) {
   bool *flag = call_output(call, TF_BOOL, 0, NULL);
   TF_TString *text = flag ? call_output(call, TF_STRING, 0, NULL) : NULL;
   REQUIRE(text, OUT_OF_MEMORY);
-  *flag = sound;
-  if (note) TF_StringCopy(text, note, strlen(note));
+  *flag = ok;
+  if (message) TF_StringCopy(text, message, strlen(message));
   return NULL;
 }
 
@@ -98,7 +99,7 @@ void register_kernel(const Signature *signature, void (*compute)(void *, TF_OpKe
   // The Python wrappers know the shapes, and set them.
   TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
   TF_RegisterOpDefinition(op, status);
-  TF_RegisterKernelBuilder(signature->name,
-                           TF_NewKernelBuilder(signature->name, "CPU", NULL, compute, NULL), status);
+  TF_RegisterKernelBuilder(
+      signature->name, TF_NewKernelBuilder(signature->name, "CPU", NULL, compute, NULL), status);
   TF_DeleteStatus(status);
 }

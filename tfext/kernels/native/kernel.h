@@ -1,4 +1,9 @@
-// What every kernel shares: registration, its inputs and outputs, and scratch memory.
+// The framework that every kernel uses: registration, inputs and outputs, and scratch memory.
+//
+// A kernel is one function of a `Call`. It checks its inputs with REQUIRE, allocates its outputs
+// with `call_output`, fills them, and returns NULL. REGISTER makes it a TensorFlow op. channels.c
+// is a short example. Any graph may call an op, so a kernel trusts no shape or value that it is
+// given.
 #pragma once
 
 #include <stdbool.h>
@@ -22,6 +27,7 @@
 
 enum { MAX_INPUTS = 16, MAX_OUTPUTS = 6, MAX_RANK = 8 };
 
+// An input of a kernel. `count` is its number of values.
 typedef struct {
   TF_DataType type;
   int rank;
@@ -35,12 +41,14 @@ typedef struct {
   size_t size;
 } Bytes;
 
+// The scratch memory of one call, which scratch.c manages.
 typedef struct {
   char *block;
   size_t used;
   void *pieces;
 } Scratch;
 
+// One run of a kernel.
 typedef struct {
   int num_inputs;
   Tensor inputs[MAX_INPUTS];
@@ -52,11 +60,12 @@ typedef struct {
   Scratch scratch;
 } Call;
 
-// A kernel returns NULL, or what is wrong with how it was called. That throws. What is wrong with
-// the user's data goes into its outputs instead.
+// A kernel returns NULL, or a message about how it was called, which TensorFlow then throws. What
+// is wrong with the user's data goes into its outputs instead.
 typedef const char *Kernel(Call *);
 extern const char OUT_OF_MEMORY[];
 
+// Both leave the function with a message: if the condition fails, or if the step returns one.
 #define REQUIRE(condition, problem) \
   if (!(condition)) return problem
 #define TRY(step)                    \
@@ -66,19 +75,22 @@ extern const char OUT_OF_MEMORY[];
   } while (0)
 
 Bytes string_at(const Tensor *strings, int64_t index);
-// Gives an empty string room for so many bytes, to be written in place. NULL if memory is short.
+// Makes an empty string `size` bytes long, and returns them to be filled. NULL if memory is short.
 uint8_t *string_room(TF_TString *, size_t size);
 
-// These give NULL when memory is short. Outputs are made in the order of the Signature.
+// Allocates the next output, in the order of the Signature. NULL if memory is short.
 void *call_output(Call *, TF_DataType, int rank, const int64_t *dims);
-// Both last until the kernel returns, and only scratch is zeroed.
+// Both allocate memory that lasts until the kernel returns, or give NULL. Only scratch is zeroed.
 void *call_scratch(Call *, size_t count, size_t item_bytes);
 void *call_buffer(Call *, size_t count, size_t item_bytes);
 void release_scratch(Scratch *);
 
-// Makes the next two outputs: whether the data is sound, and a note on it, which may be NULL.
-const char *call_verdict(Call *, bool sound, const char *note);
+// Makes the next two outputs: whether the data is ok, and a message about it, which may be NULL.
+const char *call_output_status(Call *, bool ok, const char *message);
 
+// An op's definition, in TensorFlow's notation. SavedModels store these names, so none may change.
+// In them `tone` is a normalization table, `sound` and `note` are `ok` and `message`, `shares` are
+// fractions, and `places` are centres.
 typedef struct {
   const char *name, *attrs[3], *inputs[8], *outputs[MAX_OUTPUTS + 1];
 } Signature;

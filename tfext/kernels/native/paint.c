@@ -1,5 +1,6 @@
-// The pixel loops behind panoptic targets. A map is taken as runs of equal ids, so that everything
-// but finding and painting the runs costs little, and nothing is done once an instance and pixel.
+// The pixel loops behind panoptic targets, which paint.py explains. A map is treated as runs of
+// equal ids, so only finding and painting the runs touches every pixel, however many instances
+// there are.
 #include <string.h>
 
 #include "kernel.h"
@@ -45,11 +46,15 @@ VECTORISED static void paint_words(int32_t value, int64_t length, int32_t *out) 
   for (int64_t i = 0; i < length; i++) out[i] = value;
 }
 
-VECTORISED static void paint_arrows(float dy, int32_t dx, int32_t length, float *out) {
-  for (int32_t i = 0; i < length; i++, out += 2) out[0] = dy, out[1] = dx - i;
+// Writes the offsets to one point from consecutive pixels of a row. (dy, dx) is the first pixel's.
+VECTORISED static void paint_offset_run(float dy, int32_t dx, int32_t length, float *out) {
+  for (int32_t i = 0; i < length; i++, out += 2) {
+    out[0] = dy;
+    out[1] = dx - i;
+  }
 }
 
-// Runs must follow each other from pixel 0, each within a row and of one of `num_segments`.
+// Checks that the runs cover the maps in order, and that each has one of `num_segments`.
 static const char *check_runs(const Call *call, int64_t num_segments) {
   const Tensor *shape = &call->inputs[0], *bounds = &call->inputs[1], *segments = &call->inputs[2];
   REQUIRE(shape->count == 3 && bounds->count == segments->count + 1, "the runs are malformed");
@@ -94,33 +99,34 @@ static const char *paint_offsets(Call *call) {
     if (point[0] < 0 || point[1] < 0)
       memset(out + 2 * start, 0, 2 * length * sizeof(float));
     else
-      paint_arrows(point[0] - bound[run] / size[2] % size[1], point[1] - bound[run] % size[2],
-                   length, out + 2 * start);
+      paint_offset_run(point[0] - bound[run] / size[2] % size[1], point[1] - bound[run] % size[2],
+                       length, out + 2 * start);
   }
   return NULL;
 }
 
-VECTORISED static void raise_to(const float *restrict floor, int64_t length, float *restrict out) {
-  for (int64_t i = 0; i < length; i++) out[i] = MAX(out[i], floor[i]);
+VECTORISED static void keep_maximum(const float *restrict values, int64_t length,
+                                    float *restrict out) {
+  for (int64_t i = 0; i < length; i++) out[i] = MAX(out[i], values[i]);
 }
 
 static const char *stamp(Call *call) {
-  const Tensor *shape = &call->inputs[0], *places = &call->inputs[1], *pattern = &call->inputs[2];
-  REQUIRE(shape->count == 3 && places->count % 3 == 0, "the shape and each place take 3 numbers");
+  const Tensor *shape = &call->inputs[0], *centres = &call->inputs[1], *pattern = &call->inputs[2];
+  REQUIRE(shape->count == 3 && centres->count % 3 == 0, "the shape and each centre take 3 numbers");
   REQUIRE(pattern->rank == 2 && pattern->dims[0] == pattern->dims[1], "the pattern must be square");
-  const int32_t *size = shape->data, *place = places->data;
+  const int32_t *size = shape->data, *centre = centres->data;
   int64_t count = size[0], height = size[1], width = size[2], side = pattern->dims[0];
   REQUIRE(count > 0 && height > 0 && width > 0, "the maps are empty");
   float *out = call_output(call, TF_FLOAT, 3, (int64_t[]){count, height, width});
   REQUIRE(out, OUT_OF_MEMORY);
   memset(out, 0, count * height * width * sizeof(float));
-  for (int64_t left = places->count; left; left -= 3, place += 3) {
-    REQUIRE(place[0] >= 0 && place[0] < count, "a place is in no map");
-    int64_t top = place[1] - side / 2, edge = place[2] - side / 2;
-    int64_t x = MAX(edge, 0), length = MIN(edge + side, width) - x;
+  for (int64_t left = centres->count; left; left -= 3, centre += 3) {
+    REQUIRE(centre[0] >= 0 && centre[0] < count, "a centre is in no map");
+    int64_t top = centre[1] - side / 2, left_edge = centre[2] - side / 2;
+    int64_t x = MAX(left_edge, 0), length = MIN(left_edge + side, width) - x;
     for (int64_t y = MAX(top, 0); length > 0 && y < MIN(top + side, height); y++)
-      raise_to((const float *)pattern->data + (y - top) * side + x - edge, length,
-               out + (place[0] * height + y) * width + x);
+      keep_maximum((const float *)pattern->data + (y - top) * side + x - left_edge, length,
+                   out + (centre[0] * height + y) * width + x);
   }
   return NULL;
 }

@@ -1,4 +1,4 @@
-// TfextPaste: pictures at given corners of a canvas, each cut to what falls on it.
+// TfextPaste pastes images at given corners of a canvas, each cut to what falls on it.
 #include <string.h>
 
 #include "rows.h"
@@ -18,7 +18,8 @@ static const char *paste(Call *call) {
   const int count = call->num_inputs - 3, rank = parts->rank;
   REQUIRE(corners->count == 2 * count && call->inputs[1].count == 2 && MIN(size[0], size[1]) >= 0,
           "the canvas needs a size, and a corner for each part");
-  REQUIRE((rank == 3 || rank == 4) && parts->item_bytes, "a part must be numeric, HxWxC or NxHxWxC");
+  REQUIRE((rank == 3 || rank == 4) && parts->item_bytes,
+          "a part must be numeric, HxWxC or NxHxWxC");
   const int64_t frames = rank == 4 ? parts->dims[0] : 1, channels = parts->dims[rank - 1];
   for (const Tensor *part = parts; part < parts + count; part++)
     REQUIRE(part->rank == rank && part->dims[rank - 1] == channels &&

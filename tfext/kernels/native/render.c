@@ -1,4 +1,5 @@
-// Rendering goes along the rows as they are stored. A transposed view writes each into a column.
+// TfextRender, and the rendering that TfextDecode ends in. It goes along the rows as they are
+// stored, so a transposed view writes each of them into a column.
 #include "render.h"
 
 #include <string.h>
@@ -11,10 +12,13 @@ typedef struct {
   Pixels image;
   size_t item_bytes;
   const Taps *down, *across;
-  bool blends, copies;  // Whether the filter mixes pixels; if not, whether they are consecutive.
-  const Tone *tone;     // Or NULL.
-  const float *rgb_weights;  // Or NULL.
-  Pixels made;               // The whole picture, if passes.c has resized it.
+  bool blends;                         // Whether the filter mixes pixels.
+  bool copies;                         // If not, whether it takes consecutive ones.
+  const Normalization *normalization;  // Or NULL.
+  const float *rgb_weights;            // Or NULL.
+  Pixels resized_image;                // The whole resized image, if passes.c has made it.
+  // Buffers for one row: after the vertical blend, after the horizontal one, and before
+  // normalizing.
   float *blended, *resized;
   uint8_t *pixels;
 } Renderer;
@@ -53,7 +57,7 @@ static Axis axis_of(const View *view, int axis, int64_t source_size) {
   };
 }
 
-const char *plan_view(Call *call, int64_t height, int64_t width, Plan *plan) {
+const char *plan_view(Call *call, int64_t height, int64_t width, RenderPlan *plan) {
   REQUIRE(height <= INT32_MAX && width <= INT32_MAX, "the image is too large");
   View *view = &plan->view;
   // At its own size, each filter gives the pixels as they are.
@@ -64,7 +68,7 @@ const char *plan_view(Call *call, int64_t height, int64_t width, Plan *plan) {
   return find_taps(call, &across, view->filter, &plan->across);
 }
 
-Pixels part_read(Pixels image, const Plan *plan) {
+Pixels crop_to_plan(Pixels image, const RenderPlan *plan) {
   size_t pixel_bytes = image.channels * TF_DataTypeSize(image.type);
   if (image.data) image.data += plan->down.start * image.stride + plan->across.start * pixel_bytes;
   image.height = plan->down.end - plan->down.start;
@@ -72,15 +76,16 @@ Pixels part_read(Pixels image, const Plan *plan) {
   return image;
 }
 
-static bool consecutive(const Taps *taps) {
+static bool is_consecutive(const Taps *taps) {
   for (int64_t i = 0; i < taps->count; i++)
     if (taps->first[i] != i) return false;
   return true;
 }
 
-// Gives row `y` of the picture in the image's own type. It is in `space` unless it lies elsewhere.
+// Returns row `y` of the resized image, in the image's own type. It is written to `space`, unless
+// it exists elsewhere already.
 static const void *resample_row(const Renderer *self, int64_t y, void *space) {
-  if (self->made.data) return self->made.data + y * self->made.stride;
+  if (self->resized_image.data) return self->resized_image.data + y * self->resized_image.stride;
   const Pixels *image = &self->image;
   const Taps *down = self->down, *across = self->across;
   const uint8_t *row = image->data + down->first[y] * image->stride;
@@ -92,7 +97,10 @@ static const void *resample_row(const Renderer *self, int64_t y, void *space) {
 
   const float *weights = down->weights + y * down->width;
   int count = down->width;
-  for (; count > 1 && weights[0] == 0; count--) weights++, row += image->stride;
+  for (; count > 1 && weights[0] == 0; count--) {
+    weights++;
+    row += image->stride;
+  }
   while (count > 1 && weights[count - 1] == 0) count--;
   int64_t length = image->width * image->channels;
   bool bytes = image->type == TF_UINT8;
@@ -113,18 +121,18 @@ static const void *resample_row(const Renderer *self, int64_t y, void *space) {
 
 static void render_row(const Renderer *self, int64_t y, void *out) {
   int64_t length = self->across->count * self->image.channels;
-  const void *row = resample_row(self, y, self->tone ? self->pixels : out);
-  if (!self->tone) {
+  const void *row = resample_row(self, y, self->normalization ? self->pixels : out);
+  if (!self->normalization) {
     if (row != out) memcpy(out, row, length * self->item_bytes);
   } else if (self->image.type == TF_UINT8) {
-    tone_bytes(row, self->tone, length, out);
+    normalize_bytes(row, self->normalization, length, out);
   } else {
-    tone_floats(row, self->tone, length, out);
+    normalize_floats(row, self->normalization, length, out);
   }
 }
 
-const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int64_t pixels,
-                        Tone *tone) {
+const char *expand_normalization(Call *call, const Tensor *values, int64_t channels, int64_t pixels,
+                                 Normalization *normalization) {
   int64_t columns = values->dims[1], length = pixels * channels;
   REQUIRE(values->rank == 2 && values->dims[0] == 6 && (columns == 1 || columns == channels),
           "the value range does not fit the image's channels");
@@ -133,26 +141,28 @@ const char *spread_tone(Call *call, const Tensor *values, int64_t channels, int6
   const float *given = values->data;
   repeat_pixel(given, columns * sizeof(float), length / columns, rows);
   repeat_pixel(given + columns, columns * sizeof(float), length / columns, rows + length);
-  *tone = (Tone){rows,
-                 rows + length,
-                 given[2 * columns],
-                 given[3 * columns],
-                 given[4 * columns],
-                 given[5 * columns]};
+  *normalization = (Normalization){rows,
+                                   rows + length,
+                                   given[2 * columns],
+                                   given[3 * columns],
+                                   given[4 * columns],
+                                   given[5 * columns]};
   return NULL;
 }
 
-// `clip` is NULL for one image. Otherwise `image` is the same part of the first of its frames.
-static const char *render_frames(Call *call, const Plan *plan, Pixels image, const Tensor *clip,
-                                 const Tensor *fill, const Tensor *tone_values) {
+// Makes the call's next output. `clip` is NULL for a single image. Otherwise it is the whole input,
+// and `image` is the rectangle of its first frame.
+static const char *render_frames(Call *call, const RenderPlan *plan, Pixels image,
+                                 const Tensor *clip, const Tensor *fill,
+                                 const Tensor *normalization_table) {
   const View *view = &plan->view;
-  bool blends = mixes_pixels(view->filter), tones = tone_values->count > 0;
+  bool blends = mixes_pixels(view->filter), normalizes = normalization_table->count > 0;
   bool transposed = view->orientation > 4;
   int64_t channels = image.channels, height = view->size[transposed],
           width = view->size[!transposed];
-  REQUIRE(image.type == TF_UINT8 || image.type == TF_FLOAT || !(blends || tones),
-          "only uint8 and float32 can be filtered or toned");
-  REQUIRE(fill->type == (tones ? TF_FLOAT : image.type) && fill->item_bytes,
+  REQUIRE(image.type == TF_UINT8 || image.type == TF_FLOAT || !(blends || normalizes),
+          "only uint8 and float32 can be filtered or normalized");
+  REQUIRE(fill->type == (normalizes ? TF_FLOAT : image.type) && fill->item_bytes,
           "the fill must have the output's type, which must be numeric");
   REQUIRE(fill->count == 1 || fill->count == channels, "the fill does not fit the channels");
   int64_t frames = clip ? clip->dims[0] : 1,
@@ -161,16 +171,17 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   REQUIRE(out, OUT_OF_MEMORY);
   if (!frames || !height || !width || !channels) return NULL;
 
-  Tone tone;
-  if (tones) TRY(spread_tone(call, tone_values, channels, width, &tone));
+  Normalization normalization;
+  if (normalizes)
+    TRY(expand_normalization(call, normalization_table, channels, width, &normalization));
   Renderer self = {
       .image = image,
       .item_bytes = TF_DataTypeSize(image.type),
       .down = &plan->down,
       .across = &plan->across,
       .blends = blends,
-      .copies = consecutive(&plan->across),
-      .tone = tones ? &tone : NULL,
+      .copies = is_consecutive(&plan->across),
+      .normalization = normalizes ? &normalization : NULL,
       .blended = call_scratch(call, blends * image.width * channels + ROW_SLACK, sizeof(float)),
       .resized = call_buffer(call, blends * width * channels + ROW_SLACK, sizeof(float)),
       .pixels = call_buffer(call, width * channels, TF_DataTypeSize(image.type)),
@@ -187,13 +198,16 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   bool streams = !transposed && frames * height * row_bytes >= MIN_STREAMED_BYTES;
   for (int64_t done = 0; done < frames * height; done++) {
     int64_t y = done % height;
-    if (done && !y) out += height * row_bytes, self.image.data += clip->dims[1] * image.stride;
+    if (done && !y) {  // The next frame starts.
+      out += height * row_bytes;
+      self.image.data += clip->dims[1] * image.stride;
+    }
     uint8_t *row = transposed || streams ? spare : out + y * row_bytes;
     int64_t shown = y - plan->down.before;
     if (shown >= 0 && shown < plan->down.count && plan->across.count) {
       if (in_passes && !shown) {
-        self.made = self.image;
-        REQUIRE(resize_in_passes(call, plan, &self.made), OUT_OF_MEMORY);
+        self.resized_image = self.image;
+        REQUIRE(resize_in_passes(call, plan, &self.resized_image), OUT_OF_MEMORY);
       }
       memcpy(row, padding, left);
       render_row(&self, shown, row + left);
@@ -208,9 +222,9 @@ static const char *render_frames(Call *call, const Plan *plan, Pixels image, con
   return NULL;
 }
 
-const char *render(Call *call, const Plan *plan, Pixels part, const Tensor *fill,
-                   const Tensor *tone) {
-  return render_frames(call, plan, part, NULL, fill, tone);
+const char *render(Call *call, const RenderPlan *plan, Pixels part, const Tensor *fill,
+                   const Tensor *normalization) {
+  return render_frames(call, plan, part, NULL, fill, normalization);
 }
 
 static const char *render_tensor(Call *call) {
@@ -220,10 +234,10 @@ static const char *render_tensor(Call *call) {
   const int64_t *dims = image->dims + image->rank - 3;
   Pixels whole = {image->data, dims[0], dims[1], dims[2], dims[1] * dims[2] * image->item_bytes,
                   image->type};
-  Plan plan;
+  RenderPlan plan;
   TRY(unpack_view(&call->inputs[1], &plan.view));
   TRY(plan_view(call, whole.height, whole.width, &plan));
-  return render_frames(call, &plan, part_read(whole, &plan), clip, &call->inputs[2],
+  return render_frames(call, &plan, crop_to_plan(whole, &plan), clip, &call->inputs[2],
                        &call->inputs[3]);
 }
 

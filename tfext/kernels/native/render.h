@@ -1,20 +1,24 @@
-// Turns, crops, resizes, pads, flips and tones an image in one pass.
+// Rotates, crops, resizes, pads, flips and normalizes an image in one pass.
+//
+// unpack_view reads a view, and plan_view works out which source pixels make each output pixel
+// (taps.h). Only those need to be decoded. render then makes the output a row at a time, with the
+// loops of rows.h, or through passes.h for the filters of Pillow and torchvision.
 #pragma once
 
 #include "rows.h"
 #include "taps.h"
 
-// As render.py packs it. Pairs are (y, x) in the upright image.
+// The View of view.py, as render.py packs it. Pairs are (y, x) in the upright image.
 typedef struct {
   int32_t window_start[2], window_size[2], scaled[2], low[2], high[2], corner[2], size[2];
   int32_t flip_before[2], flip_after[2], orientation, filter;
 } View;
 
-// A view, along the axes of the image as it is stored.
+// A view, with its taps along the axes of the image as it is stored.
 typedef struct {
   View view;
   Taps down, across;
-} Plan;
+} RenderPlan;
 
 // A rectangle of an image.
 typedef struct {
@@ -26,10 +30,14 @@ typedef struct {
 
 const char *unpack_view(const Tensor *packed, View *);
 // Finds the taps of `plan->view` in an image of this stored size.
-const char *plan_view(Call *, int64_t height, int64_t width, Plan *plan);
-// The pixels that the taps read.
-Pixels part_read(Pixels whole, const Plan *);
-// Makes the call's next output from those. `tone` is empty, or as spread_tone takes it.
-const char *render(Call *, const Plan *, Pixels part, const Tensor *fill, const Tensor *tone);
-// `values` has a row for each field of a Tone, and a column for each channel or one for all.
-const char *spread_tone(Call *, const Tensor *values, int64_t channels, int64_t pixels, Tone *);
+const char *plan_view(Call *, int64_t height, int64_t width, RenderPlan *plan);
+// Returns the rectangle of the image that the taps read.
+Pixels crop_to_plan(Pixels whole, const RenderPlan *);
+// Makes the call's next output from that rectangle. `normalization` is empty, or a table as
+// described below.
+const char *render(Call *, const RenderPlan *, Pixels part, const Tensor *fill,
+                   const Tensor *normalization);
+// Repeats a normalization's shifts and divisors for a row of so many pixels. `values` has a row for
+// each field of a Normalization, and a column for each channel or one for all.
+const char *expand_normalization(Call *, const Tensor *values, int64_t channels, int64_t pixels,
+                                 Normalization *);

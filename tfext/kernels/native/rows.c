@@ -7,9 +7,8 @@
 
 typedef float Pixel __attribute__((vector_size(16), aligned(4), may_alias));
 
-INLINE void blend_bytes(const uint8_t *restrict rows, int64_t stride,
-                        const float *restrict weights, int count, bool add, int64_t length,
-                        float *restrict out) {
+INLINE void blend_bytes(const uint8_t *restrict rows, int64_t stride, const float *restrict weights,
+                        int count, bool add, int64_t length, float *restrict out) {
   for (int64_t i = 0; i < length; i++) {
     float sum = weights[0] * rows[i];
     for (int row = 1; row < count; row++) sum += weights[row] * rows[row * stride + i];
@@ -19,7 +18,7 @@ INLINE void blend_bytes(const uint8_t *restrict rows, int64_t stride,
 
 void blend_byte_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
                      int64_t length, float *out) {
-  if (blended_rows(rows, stride, weights, count, length, out)) return;
+  if (try_blend_byte_rows(rows, stride, weights, count, length, out)) return;
   int done = (count - 1) % 4 + 1;
   switch (done) {
     case 1: blend_bytes(rows, stride, weights, 1, false, length, out); break;
@@ -38,7 +37,7 @@ VECTORISED void blend_float_rows(const float *restrict rows, int64_t stride, con
     for (int64_t i = 0; i < length; i++) out[i] += weights[row] * rows[row * stride + i];
 }
 
-// Up to four channels as one vector. Its spare lanes are overwritten by the next pixel.
+// Treats up to four channels as one vector. The next pixel overwrites its spare lanes.
 INLINE void blend_vectors(const float *restrict row, const Taps *taps, int width, int64_t channels,
                           float *restrict out) {
   const int32_t *first = taps->first;
@@ -107,29 +106,30 @@ void spread_pixels(const uint8_t *row, int64_t count, size_t pixel_bytes, int64_
 }
 
 VECTORISED void round_to_bytes(const float *restrict row, int64_t length, uint8_t *restrict out) {
-  const float no_fraction = 12582912;  // Next to 1.5 * 2^23 a float rounds, half to even.
+  const float no_fraction = 12582912;  // 1.5 * 2^23. Adding it rounds a float, half to even.
   for (int64_t i = 0; i < length; i++) {
-    int32_t level = (row[i] + no_fraction) - no_fraction;
-    out[i] = CLAMP(level, 0, 255);
+    int32_t value = (row[i] + no_fraction) - no_fraction;
+    out[i] = CLAMP(value, 0, 255);
   }
 }
 
-INLINE float toned(float value, Tone tone, int64_t i) {
-  value = (value - tone.shift[i]) / tone.divisor[i] * tone.factor + tone.bias;
-  value = value < tone.low ? tone.low : value;
-  return value > tone.high ? tone.high : value;
+INLINE float normalize_value(float value, Normalization normalization, int64_t i) {
+  value = (value - normalization.shift[i]) / normalization.divisor[i] * normalization.factor +
+          normalization.bias;
+  value = value < normalization.low ? normalization.low : value;
+  return value > normalization.high ? normalization.high : value;
 }
 
-VECTORISED void tone_bytes(const uint8_t *restrict row, const Tone *tone, int64_t length,
-                           float *restrict out) {
-  const Tone local = *tone;
-  for (int64_t i = 0; i < length; i++) out[i] = toned(row[i], local, i);
+VECTORISED void normalize_bytes(const uint8_t *restrict row, const Normalization *normalization,
+                                int64_t length, float *restrict out) {
+  const Normalization local = *normalization;
+  for (int64_t i = 0; i < length; i++) out[i] = normalize_value(row[i], local, i);
 }
 
-VECTORISED void tone_floats(const float *restrict row, const Tone *tone, int64_t length,
-                            float *restrict out) {
-  const Tone local = *tone;
-  for (int64_t i = 0; i < length; i++) out[i] = toned(row[i], local, i);
+VECTORISED void normalize_floats(const float *restrict row, const Normalization *normalization,
+                                 int64_t length, float *restrict out) {
+  const Normalization local = *normalization;
+  for (int64_t i = 0; i < length; i++) out[i] = normalize_value(row[i], local, i);
 }
 
 void repeat_pixel(const void *pixel, size_t pixel_bytes, int64_t count, void *out) {

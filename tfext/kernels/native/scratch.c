@@ -1,5 +1,5 @@
-// A call's scratch memory. Most of it comes from a block that the thread keeps, which is still in
-// its cache, where malloc would often give fresh pages.
+// Allocates a call's scratch memory. Most of it comes from a block that each thread keeps between
+// calls. That block is still in the cache, whereas malloc would often return fresh pages.
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

@@ -39,18 +39,19 @@ INLINE Span pillows_span(Filter filter, int64_t pixel, int64_t in, int64_t out) 
   return (Span){centre - reach + 0.5, (int64_t)(centre + reach + 0.5) - 1, centre, stretch};
 }
 
-// Pillow adds up its steps, whose rounding settles each tie.
+// Finds the nearest pixels as Pillow does. It adds up its steps, and that rounding decides each
+// tie.
 static void pick_as_pillow(const Axis *axis, Span *spans) {
-  double step = axis->window_size / (double)axis->scaled, place = step / 2;
-  for (int64_t pixel = 0; pixel < axis->high; pixel++, place += step) {
-    int64_t nearest = MIN(place, axis->window_size - 1);
+  double step = axis->window_size / (double)axis->scaled, position = step / 2;
+  for (int64_t pixel = 0; pixel < axis->high; pixel++, position += step) {
+    int64_t nearest = MIN(position, axis->window_size - 1);
     if (pixel >= axis->low)
       spans[axis->flip_after ? axis->high - 1 - pixel : pixel - axis->low] =
           (Span){nearest, nearest, 0, 1};
   }
 }
 
-INLINE Span around(float centre, float radius, float stretch) {
+INLINE Span span_around(float centre, float radius, float stretch) {
   float reach = radius * stretch;
   return (Span){floorf(centre - reach) + 1, ceilf(centre + reach) - 1, centre, stretch};
 }
@@ -69,16 +70,16 @@ INLINE Span unclipped_span(Filter filter, int64_t pixel, int64_t in, int64_t out
                                             : (int64_t)roundf(pixel * scale);
       return (Span){nearest, nearest, nearest, 1};
     }
-    case BILINEAR: return around(middle - 0.5f, 1, 1);
-    case BILINEAR_ALIGNED: return around(pixel * scale, 1, 1);
+    case BILINEAR: return span_around(middle - 0.5f, 1, 1);
+    case BILINEAR_ALIGNED: return span_around(pixel * scale, 1, 1);
     case BICUBIC:  // TensorFlow looks these weights up in steps of 1/1024.
-      return around(rintf((middle - 0.5f) * 1024) / 1024, 2, 1);
+      return span_around(rintf((middle - 0.5f) * 1024) / 1024, 2, 1);
     case AREA:
       return (Span){floorf(pixel * scale), ceilf((pixel + 1) * scale) - 1, pixel * scale, scale};
     default:
       scale = 1 / (out / (float)in);
-      return around((pixel + 0.5f) * scale - 0.5f, filter == BICUBIC_ANTIALIASED ? 2 : 1,
-                    MAX(scale, 1));
+      return span_around((pixel + 0.5f) * scale - 0.5f, filter == BICUBIC_ANTIALIASED ? 2 : 1,
+                         MAX(scale, 1));
   }
 }
 
@@ -100,6 +101,7 @@ INLINE float weight_of(Filter filter, Span span, int64_t pixel) {
   return cubic ? keys_cubic(distance) : triangle(distance);
 }
 
+// Converts a pixel's index in the flipped window to its index in the stored image.
 INLINE int64_t stored_position(const Axis *axis, int64_t pixel) {
   pixel = axis->window_start + (axis->flip_before ? axis->window_size - 1 - pixel : pixel);
   return axis->source_reversed ? axis->source_size - 1 - pixel : pixel;

@@ -1,4 +1,5 @@
-// Along one axis: which source pixels make each output pixel, and with what weights.
+// Works out, along one axis, which source pixels make each output pixel and with what weights. A
+// tap is one such source pixel.
 #pragma once
 
 #include "kernel.h"
@@ -33,21 +34,21 @@ static inline bool mixes_pixels(Filter filter) {
 
 // One axis of a View (view.py).
 typedef struct {
-  int64_t source_size;                // Of the pixels at hand, which may be part of the window.
-  bool source_reversed;               // They are stored in the opposite direction.
-  int64_t window_start, window_size;  // What is resized,
-  bool flip_before;                   // flipped or not,
-  int64_t scaled;                     // and to what size.
-  int64_t low, high;                  // The part of that which shows.
-  int64_t corner, size;               // The output's place over it; the rest is padding.
+  int64_t source_size;                // The stored image's length.
+  bool source_reversed;               // Whether it is stored in the opposite direction.
+  int64_t window_start, window_size;  // The part that is resized.
+  bool flip_before;
+  int64_t scaled;        // The window's length once resized.
+  int64_t low, high;     // The part of the resized window that shows.
+  int64_t corner, size;  // The output's extent over the resized window. The rest is padding.
   bool flip_after;
 } Axis;
 
 typedef struct {
-  int64_t before, count;  // Output pixels of padding, then of picture.
+  int64_t before, count;  // How many output pixels are padding, and then image.
   int64_t start, end;     // The source pixels that any tap reads.
-  int width;              // Taps to an output pixel; unneeded ones weigh 0.
-  int32_t *first;         // [count], counted from `start`.
+  int width;              // Taps for each output pixel. Unneeded ones weigh 0.
+  int32_t *first;         // [count]: each one's first tap, counted from `start`.
   float *weights;         // [count][width]
 } Taps;
 

@@ -4,8 +4,8 @@
 
 #include <dlfcn.h>
 
-// Releases differ in what is in this library and what in libtensorflow_framework. It depends on
-// that one, so dlsym searches both.
+// Releases differ in what is in this library and what is in libtensorflow_framework. The first
+// depends on the second, so dlsym searches both.
 #ifdef __APPLE__
 #define LIBRARY "@rpath/libtensorflow_cc.2.dylib"
 #else

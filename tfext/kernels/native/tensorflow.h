@@ -24,14 +24,14 @@ typedef struct TF_OpKernelContext TF_OpKernelContext;
 typedef struct TF_ShapeInferenceContext TF_ShapeInferenceContext;
 typedef struct TF_Status TF_Status;
 typedef struct TF_Tensor TF_Tensor;
-// In its form for long strings, as ctstring.h has every user of the API compile it in.
+// A string in its form for long contents. ctstring.h makes this layout part of the API.
 typedef struct {
   size_t size_and_form, capacity;
   char *data;  // From malloc.
 } TF_TString;
 enum { TF_TSTR_LARGE = 1 };
 
-// The result, name and parameters of each.
+// Calls X with the result type, the name and the parameters of each function.
 #define TF_FUNCTIONS(X) \
   X(TF_Status *, TF_NewStatus, void) \
   X(void, TF_DeleteStatus, TF_Status *) \
@@ -71,5 +71,5 @@ enum { TF_TSTR_LARGE = 1 };
 #define DECLARE(result, name, ...) extern result (*name)(__VA_ARGS__);
 TF_FUNCTIONS(DECLARE)
 
-// Sets them all from the TensorFlow that the process has loaded, and tells whether it could.
+// Looks them all up in the TensorFlow that the process has loaded, and tells whether it could.
 bool find_tensorflow(void);

@@ -1,167 +1,224 @@
-"""Runs a program step by step, with the arithmetic of augment.c."""
+"""Runs a program of colour steps and warps one step at a time, with the arithmetic of the C.
+
+Each colour step takes `pixels`, a float32 TxHxWxC clip of whole numbers from 0 to 255, and
+`values`, the numbers after its code. `Code` in instructions.py says what they mean.
+"""
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tfext.kernels.instructions import PILLOWS_LUMA, Code
+from tfext.kernels.instructions import FILL_CHANNELS, PILLOWS_LUMA, Code
 from tfext.kernels.stock import warp
+
+_ColourStep = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+_SIXTH = 4096.0  # HSV counts a hue in so many parts of a sixth of the circle, as colour.c does.
 
 
 def augment(frames: tf.Tensor, program: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:
-    clip = frames if frames.shape.rank == 4 else frames[None]
+    """The fallback of TfextAugment."""
+    colour_steps = dict(_COLOUR_STEPS)
+    colour_steps[Code.TABLE] = functools.partial(_look_up, tables=tables)
 
-    def run(clip: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    def run_step(clip: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         values = step[1:]
 
-        def in_levels(change: Any) -> tf.Tensor:
-            levels = tf.floor(tf.clip_by_value(tf.cast(clip, tf.float32), 0, 255) + 0.5)
-            extra = [tables] if change is _table else []
-            return tf.cast(change(levels, tf.cast(values, tf.float32), *extra), clip.dtype)
+        def run(code: Code) -> tf.Tensor:
+            if code is Code.NOTHING:
+                return clip
+            if code is Code.CUTOUT:
+                return _cut_out(clip, values)
+            if code is Code.WARP:
+                return _warp(clip, values)
+            pixels = tf.floor(tf.clip_by_value(tf.cast(clip, tf.float32), 0, 255) + 0.5)
+            return tf.cast(colour_steps[code](pixels, tf.cast(values, tf.float32)), clip.dtype)
 
-        branches: dict[int, Any] = {c: functools.partial(in_levels, f) for c, f in _COLOURS.items()}
-        branches[Code.CUTOUT] = lambda: _cut_out(clip, values)
-        branches[Code.WARP] = lambda: _warp(clip, values)
-        chosen = [branches.get(code, lambda: clip) for code in Code]
-        return tf.ensure_shape(tf.switch_case(tf.cast(step[0], tf.int32), chosen), clip.shape)
+        branches = [functools.partial(run, code) for code in Code]
+        return tf.ensure_shape(tf.switch_case(tf.cast(step[0], tf.int32), branches), clip.shape)
 
-    clip = tf.foldl(run, tf.convert_to_tensor(program), clip)
-    return clip if frames.shape.rank == 4 else clip[0]
+    is_clip = frames.shape.rank == 4
+    clip = tf.foldl(run_step, tf.convert_to_tensor(program), frames if is_clip else frames[None])
+    return clip if is_clip else clip[0]
 
 
-def _blended(base: Any, levels: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-    return tf.floor(tf.clip_by_value(base + factor * (levels - base), 0, 255))
+def _blend(base: tf.Tensor | int, pixels: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    """Goes `factor` of the way from `base` to the pixels, and truncates as Pillow does."""
+    return tf.floor(tf.clip_by_value(base + factor * (pixels - base), 0, 255))
 
 
-def _grey(levels: tf.Tensor, weights: Any) -> tf.Tensor:
-    red, green, blue = (levels[..., k : k + 1] for k in range(3))
+def _split_rgb(pixels: tf.Tensor) -> list[tf.Tensor]:
+    return [pixels[..., channel : channel + 1] for channel in range(3)]
+
+
+def _to_grey(pixels: tf.Tensor, weights: tf.Tensor | Sequence[float]) -> tf.Tensor:
+    red, green, blue = _split_rgb(pixels)
     return tf.floor(red * weights[0] + green * weights[1] + blue * weights[2] + weights[3])
 
 
-def _if_rgb(levels: tf.Tensor, change: Any, of_grey: Any = None) -> tf.Tensor:
-    of_grey = of_grey or (lambda: levels)
-    if levels.shape[-1] is not None:
-        return change() if levels.shape[-1] == 3 else of_grey()
-    return tf.cond(tf.equal(tf.shape(levels)[-1], 3), change, of_grey)
+def _if_rgb(
+    pixels: tf.Tensor,
+    for_rgb: Callable[[], tf.Tensor],
+    for_grey: Callable[[], tf.Tensor] | None = None,
+) -> tf.Tensor:
+    """Branches on the number of channels. By default grey pixels stay as they are."""
+    for_grey = for_grey or (lambda: pixels)
+    if pixels.shape[-1] is not None:
+        return for_rgb() if pixels.shape[-1] == 3 else for_grey()
+    return tf.cond(tf.equal(tf.shape(pixels)[-1], 3), for_rgb, for_grey)
 
 
-def _posterize(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    unit = tf.gather(np.float32(2 ** np.arange(8, -1, -1)), tf.cast(values[0], tf.int32))
-    return levels - levels % unit
+def _blend_with_constant(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return _blend(tf.floor(tf.minimum(values[1], 255)), pixels, values[0])
 
 
-def _autocontrast(levels: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-    wide = tf.cast(levels, tf.float64)
-    low, high = (pick(wide, [1, 2], keepdims=True) for pick in (tf.reduce_min, tf.reduce_max))
+def _solarize(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.where(pixels < values[0], pixels, 255 - pixels)
+
+
+def _solarize_add(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.where(pixels < 128, tf.minimum(pixels + values[0], 255), pixels)
+
+
+def _posterize(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    spacing_by_bits = np.float32(2 ** np.arange(8, -1, -1))
+    return pixels - pixels % tf.gather(spacing_by_bits, tf.cast(values[0], tf.int32))
+
+
+def _autocontrast(pixels: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+    pixels = tf.cast(pixels, tf.float64)
+    low = tf.reduce_min(pixels, [1, 2], keepdims=True)
+    high = tf.reduce_max(pixels, [1, 2], keepdims=True)
     scale = tf.math.divide_no_nan(tf.constant(255, tf.float64), high - low)
-    stretched = tf.floor(tf.clip_by_value(wide * scale + -low * scale, 0, 255))
-    return tf.where(high > low, stretched, wide)
+    stretched = tf.floor(tf.clip_by_value(pixels * scale + -low * scale, 0, 255))
+    return tf.where(high > low, stretched, pixels)
 
 
-def _equalize(levels: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-    frames, height, width, channels = tf.unstack(tf.shape(levels))
+def _equalize(pixels: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+    # Each channel of each frame has its own 256 bins, in one long histogram.
+    frames, height, width, channels = tf.unstack(tf.shape(pixels))
     planes = tf.reshape(tf.range(frames * channels), [frames, 1, 1, channels])
-    places = planes * 256 + tf.cast(levels, tf.int32)
-    counts = tf.math.bincount(tf.reshape(places, [-1]), minlength=frames * channels * 256)
-    counts, last = tf.reshape(counts, [-1, 256]), tf.reduce_max(places, [1, 2])
-    steps = tf.reshape(height * width - tf.gather(tf.reshape(counts, [-1]), last), [-1, 1]) // 255
-    spread = (tf.cumsum(counts, 1, exclusive=True) + steps // 2) // tf.maximum(steps, 1)
-    tables = tf.where(steps > 0, tf.minimum(spread, 255), tf.range(256))
-    return tf.gather(tf.reshape(tables, [-1]), places)
+    bins = planes * 256 + tf.cast(pixels, tf.int32)
+    counts = tf.math.bincount(tf.reshape(bins, [-1]), minlength=frames * channels * 256)
+    brightest_counts = tf.gather(counts, tf.reduce_max(bins, [1, 2]))
+    steps = tf.reshape(height * width - brightest_counts, [-1, 1]) // 255
+    darker_counts = tf.cumsum(tf.reshape(counts, [-1, 256]), 1, exclusive=True)
+    equalized = (darker_counts + steps // 2) // tf.maximum(steps, 1)
+    tables = tf.where(steps > 0, tf.minimum(equalized, 255), tf.range(256))
+    return tf.gather(tf.reshape(tables, [-1]), bins)
 
 
-def _table(levels: tf.Tensor, values: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:
-    places = tf.range(tf.shape(levels)[-1]) * 256 + tf.cast(levels, tf.int32)
-    return tf.gather(tf.reshape(tables[tf.cast(values[0], tf.int32)], [-1]), places)
+def _look_up(pixels: tf.Tensor, values: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:
+    indices = tf.range(tf.shape(pixels)[-1]) * 256 + tf.cast(pixels, tf.int32)
+    return tf.gather(tf.reshape(tables[tf.cast(values[0], tf.int32)], [-1]), indices)
 
 
-def _contrast(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    grey = tf.cast(_if_rgb(levels, lambda: _grey(levels, PILLOWS_LUMA)), tf.float64)
+def _contrast(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    grey = tf.cast(_if_rgb(pixels, lambda: _to_grey(pixels, PILLOWS_LUMA)), tf.float64)
     mean = tf.floor(tf.reduce_mean(grey, [1, 2], keepdims=True) + 0.5)
-    return _blended(tf.cast(mean, tf.float32), levels, values[0])
+    return _blend(tf.cast(mean, tf.float32), pixels, values[0])
 
 
-def _shade(levels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The hue in sixths of a turn times the chroma, the top level, and the chroma."""
-    red, green, blue = (levels[..., k : k + 1] for k in range(3))
-    top = tf.reduce_max(levels, -1, keepdims=True)
-    chroma = top - tf.reduce_min(levels, -1, keepdims=True)
+def _saturation(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return _if_rgb(pixels, lambda: _blend(_to_grey(pixels, values[1:5]), pixels, values[0]))
+
+
+def _to_hue_top_chroma(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns the hue, the largest channel, and the chroma, which is the largest less the least.
+
+    The hue is in sixths of the circle times the chroma, so it is a whole number.
+    """
+    red, green, blue = _split_rgb(pixels)
+    top = tf.reduce_max(pixels, -1, keepdims=True)
+    chroma = top - tf.reduce_min(pixels, -1, keepdims=True)
     hue = tf.where(tf.equal(top, green), blue - red + 2 * chroma, red - green + 4 * chroma)
-    return tf.where(tf.equal(top, red), green - blue, hue) % tf.maximum(6 * chroma, 1), top, chroma
+    hue = tf.where(tf.equal(top, red), green - blue, hue)
+    return hue % tf.maximum(6 * chroma, 1), top, chroma
 
 
-def _drops(hue: tf.Tensor, chroma: Any) -> tf.Tensor:
+def _below_top(hue: tf.Tensor, chroma: tf.Tensor | float) -> tf.Tensor:
+    """Returns how far red, green and blue lie below the largest of them, for such a hue."""
     hues = (hue + chroma * tf.constant([5.0, 3.0, 1.0])) % tf.maximum(6 * chroma, 1)
-    return tf.clip_by_value(tf.minimum(hues, 4 * chroma - hues), 0, chroma + 0 * hues)
+    limits = chroma + 0 * hues  # `clip_by_value` wants them in the shape of the values.
+    return tf.clip_by_value(tf.minimum(hues, 4 * chroma - hues), 0, limits)
 
 
-def _hue(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    hue, top, chroma = _shade(levels)
-    hue += tf.floor(6 * tf.where(values[0] < 0, values[0] + 1, values[0]) * chroma + 0.5)
-    return top - _drops(hue, chroma)
+def _hue(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    def for_rgb() -> tf.Tensor:
+        hue, top, chroma = _to_hue_top_chroma(pixels)
+        shift = tf.where(values[0] < 0, values[0] + 1, values[0])
+        return top - _below_top(hue + tf.floor(6 * shift * chroma + 0.5), chroma)
+
+    return _if_rgb(pixels, for_rgb)
 
 
-def _hsv(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    def scaled() -> tf.Tensor:
-        (hue, own, chroma), sixth = _shade(levels), 4096.0
-        hue = tf.floor(tf.math.divide_no_nan(hue * sixth, chroma))
-        hue += tf.floor(6 * sixth * (values[1] + 4) + 0.5)
-        top = tf.minimum(tf.floor(own * (4 * values[0]) + 0.5), 4 * 255)
-        depth = tf.floor(tf.math.divide_no_nan(top * chroma * values[2], own) + 0.5)
-        return (top + 2 - tf.minimum(depth, top) * _drops(hue, sixth) // sixth) // 4
+def _hsv(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    def for_rgb() -> tf.Tensor:
+        value_factor, hue_shift, saturation_factor = values[0], values[1], values[2]
+        hue, old_top, old_chroma = _to_hue_top_chroma(pixels)
+        hue = tf.floor(tf.math.divide_no_nan(hue * _SIXTH, old_chroma))
+        hue += tf.floor(6 * _SIXTH * (hue_shift + 4) + 0.5)  # Four circles make it positive.
+        # The new top and chroma are in quarters of a pixel value.
+        top = tf.minimum(tf.floor(old_top * (4 * value_factor) + 0.5), 4 * 255)
+        chroma = tf.math.divide_no_nan(top * old_chroma * saturation_factor, old_top)
+        chroma = tf.minimum(tf.floor(chroma + 0.5), top)
+        return (top + 2 - chroma * _below_top(hue, _SIXTH) // _SIXTH) // 4
 
-    return _if_rgb(levels, scaled, lambda: _blended(0, levels, values[0]))
-
-
-def _sharpness(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    sums = _filtered(_filtered(levels, tf.ones([3]), 1), tf.ones([3]), 2) + 4 * levels
-    sharp = _blended(tf.floor(sums * np.float32(1 / 13) + values[1]), levels, values[0])
-    y, x = (tf.range(tf.shape(levels)[axis]) for axis in (1, 2))
-    inner = ((y > 0) & (y < y[-1]))[:, None] & (x > 0) & (x < x[-1])
-    return tf.where(inner[..., None], sharp, levels)
+    return _if_rgb(pixels, for_rgb, lambda: _blend(0, pixels, values[0]))
 
 
-def _blur(levels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    radius = tf.floor(3.5 * values[0] + 0.5)
-    bell = tf.exp(-0.5 * tf.math.divide_no_nan(tf.range(-radius, radius + 1), values[0]) ** 2)
-    bell /= tf.reduce_sum(bell)
-    return tf.round(_filtered(_filtered(levels, bell, 1), bell, 2))
+def _sharpness(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    # Pillow smooths with 3x3 ones that have a 5 in the middle, and leaves the outermost pixels.
+    sums = _convolve(_convolve(pixels, tf.ones([3]), 1), tf.ones([3]), 2) + 4 * pixels
+    sharp = _blend(tf.floor(sums * np.float32(1 / 13) + values[1]), pixels, values[0])
+    y, x = (tf.range(tf.shape(pixels)[axis]) for axis in (1, 2))
+    is_inner = ((y > 0) & (y < y[-1]))[:, None] & (x > 0) & (x < x[-1])
+    return tf.where(is_inner[..., None], sharp, pixels)
 
 
-def _filtered(levels: tf.Tensor, weights: tf.Tensor, axis: int) -> tf.Tensor:
-    """Along one axis, beyond whose ends the image is mirrored."""
-    size, radius = tf.shape(levels)[axis], tf.size(weights) // 2
-    places = tf.range(-radius, size + radius) % (2 * size)
-    padded = tf.gather(levels, tf.minimum(places, 2 * size - 1 - places), axis=axis)
+def _blur(pixels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    sigma = values[0]
+    radius = tf.floor(3.5 * sigma + 0.5)
+    weights = tf.exp(-0.5 * tf.math.divide_no_nan(tf.range(-radius, radius + 1), sigma) ** 2)
+    weights /= tf.reduce_sum(weights)
+    return tf.round(_convolve(_convolve(pixels, weights, 1), weights, 2))
+
+
+def _convolve(pixels: tf.Tensor, weights: tf.Tensor, axis: int) -> tf.Tensor:
+    """Filters along one axis. Beyond its ends the image is reflected."""
+    size, radius = tf.shape(pixels)[axis], tf.size(weights) // 2
+    indices = tf.range(-radius, size + radius) % (2 * size)
+    padded = tf.gather(pixels, tf.minimum(indices, 2 * size - 1 - indices), axis=axis)
     kernel = tf.reshape(weights, [-1, 1, 1, 1] if axis == 1 else [1, -1, 1, 1])
-    kernel = tf.tile(kernel, [1, 1, tf.shape(levels)[-1], 1])
+    kernel = tf.tile(kernel, [1, 1, tf.shape(pixels)[-1], 1])
     return tf.nn.depthwise_conv2d(padded, kernel, [1, 1, 1, 1], "VALID")
 
 
 def _cut_out(clip: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    top, left, bottom, right = (values[index] for index in range(4))
     y, x = (tf.cast(tf.range(tf.shape(clip)[axis]), tf.float64) + 0.5 for axis in (1, 2))
-    inside = ((y > values[0]) & (y <= values[2]))[:, None] & (x > values[1]) & (x <= values[3])
-    return tf.where(inside[..., None], warp.pixel_of(clip, values[7:]), clip)
+    inside = ((y > top) & (y <= bottom))[:, None] & (x > left) & (x <= right)
+    return tf.where(inside[..., None], warp.fill_pixel(clip, values[-FILL_CHANNELS:]), clip)
 
 
 def _warp(clip: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    window = [tf.shape(clip)[1:3], *[[0, 0]] * 3, [tf.cast(values[6] > 0, tf.int32), 0]]
-    return warp.warp(clip, tf.reshape(values[:6], [2, 3]), tf.stack(window), values[7:])
+    matrix = tf.reshape(values[:6], [2, 3])
+    is_bilinear = tf.cast(values[6] > 0, tf.int32)
+    whole_frame = tf.stack([tf.shape(clip)[1:3], [0, 0], [0, 0], [0, 0], [is_bilinear, 0]])
+    return warp.warp(clip, matrix, whole_frame, values[-FILL_CHANNELS:])
 
 
-_COLOURS = {
-    Code.BLEND: lambda x, v: _blended(tf.floor(tf.minimum(v[1], 255)), x, v[0]),
-    Code.SOLARIZE: lambda x, v: tf.where(x < v[0], x, 255 - x),
-    Code.SOLARIZE_ADD: lambda x, v: tf.where(x < 128, tf.minimum(x + v[0], 255), x),
+_COLOUR_STEPS: dict[Code, _ColourStep] = {
+    Code.BLEND: _blend_with_constant,
+    Code.SOLARIZE: _solarize,
+    Code.SOLARIZE_ADD: _solarize_add,
     Code.POSTERIZE: _posterize,
     Code.AUTOCONTRAST: _autocontrast,
     Code.EQUALIZE: _equalize,
-    Code.TABLE: _table,
     Code.CONTRAST: _contrast,
-    Code.SATURATION: lambda x, v: _if_rgb(x, lambda: _blended(_grey(x, v[1:5]), x, v[0])),
-    Code.HUE: lambda x, v: _if_rgb(x, lambda: _hue(x, v)),
+    Code.SATURATION: _saturation,
+    Code.HUE: _hue,
     Code.SHARPNESS: _sharpness,
     Code.BLUR: _blur,
     Code.HSV: _hsv,

@@ -1,18 +1,23 @@
-"""Pastes images on a canvas, as paste.c does."""
+"""Pastes images on a canvas with stock ops."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 
-def paste(corners: tf.Tensor, size: tf.Tensor, fill: Any, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+def paste(
+    corners: tf.Tensor, size: tf.Tensor, fill: np.ndarray, parts: Sequence[tf.Tensor]
+) -> tf.Tensor:
+    """The fallback of TfextPaste. Each part is cut to what falls on the canvas."""
     canvas = fill
     for corner, part in zip(tf.unstack(corners), parts):
-        inside = []
+        covers = []  # Which of the canvas's rows, and then which of its columns.
         for axis in (0, 1):
-            places, length = tf.range(size[axis]) - corner[axis], tf.shape(part)[axis - 3]
-            inside.append((places >= 0) & (places < length))
-            part = tf.gather(part, tf.where(inside[-1], places, 0), axis=part.ndim - 3 + axis)
-        canvas = tf.where((inside[0][:, None] & inside[1])[..., None], part, canvas)
+            indices = tf.range(size[axis]) - corner[axis]
+            is_inside = (indices >= 0) & (indices < tf.shape(part)[axis - 3])
+            part = tf.gather(part, tf.where(is_inside, indices, 0), axis=part.ndim - 3 + axis)
+            covers.append(is_inside)
+        rows, columns = covers
+        canvas = tf.where((rows[:, None] & columns)[..., None], part, canvas)
     return canvas

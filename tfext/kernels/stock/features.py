@@ -1,74 +1,113 @@
-"""TensorFlow's parser of `tf.train.Example`s, guarded row by row."""
+"""Parses `tf.train.Example`s with TensorFlow's parser, so that a bad record fails on its own."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfext.common import datasets
 from tfext.common.datasets import Dataset
 
-# As in example.c.
-MALFORMED, ABSENT, NO_KIND = -2, -1, 0
-KINDS = {tf.string: 1, tf.float32: 2, tf.int64: 3}
+# How a record stores a feature, numbered as in example.c.
+MALFORMED = -2  # The record cannot be parsed.
+ABSENT = -1
+NO_KIND = 0  # The key is there, but has no list.
+KINDS = {tf.string: 1, tf.float32: 2, tf.int64: 3}  # The field numbers in a Feature.
 
 
 class Wanted(NamedTuple):
+    """How to parse one feature.
+
+    Attributes:
+      dtype: string, float32 or int64.
+      width: Each record's values are cut or padded to this many. 0 leaves them as they are.
+      steps: Whether it is a SequenceExample's feature list, whose steps are then concatenated.
+    """
+
     dtype: tf.DType
-    width: int = 0  # To cut or pad each record's values to; 0 for none.
-    steps: bool = False  # It is a SequenceExample's feature list, whose steps are joined.
+    width: int = 0
+    steps: bool = False
 
 
-def parse(records: tf.Tensor, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
-    def parse_all(records: tf.Tensor) -> dict[str, tf.RaggedTensor]:
-        plain, listed = (
-            {k: tf.io.RaggedFeature(w.dtype) for k, w in wanted.items() if w.steps == steps}
-            for steps in (False, True)
-        )
-        if not listed:
-            return tf.io.parse_example(records, plain)
-        found, sequences, _ = tf.io.parse_sequence_example(records, plain, listed)
-        return found | {key: steps.merge_dims(1, 2) for key, steps in sequences.items()}
-
-    lists, parsed = datasets.by_rows(parse_all, records)
+def parse(
+    records: tf.Tensor, wanted: Mapping[str, Wanted]
+) -> dict[str, tuple[tf.Tensor, tf.Tensor, tf.Tensor]]:
+    """The fallback of TfextFeature. It returns the kinds, lengths and values of each feature."""
+    lists, was_parsed = datasets.by_rows(lambda rows: _parse_or_throw(rows, wanted), records)
     lengths = tf.stack([lists[key].row_lengths() for key in wanted], axis=1)
-    expected = tf.broadcast_to([KINDS[each.dtype] for each in wanted.values()], tf.shape(lengths))
-
-    def look_closer() -> tf.Tensor:
-        count = tf.size(records, tf.int64)
-        each = Dataset.from_tensor_slices(records[:, None]).map(
-            lambda one: _kinds(one, list(wanted))[0]
-        )
-        places, found = (
-            datasets.numbered_survivors(each, count).batch(count + 1).get_single_element()
-        )
-        unread = tf.fill([count + 1, len(wanted)], MALFORMED)
-        kinds = tf.tensor_scatter_nd_update(unread, places[:, None], found)[:-1]
-        kinds = tf.where([each.steps for each in wanted.values()], expected, kinds)
-        explained = parsed | tf.reduce_any((kinds > NO_KIND) & (kinds != expected), axis=1)
-        return tf.where(explained[:, None], kinds, MALFORMED)
-
-    is_plain = tf.reduce_all(parsed) & tf.reduce_all(lengths > 0)
-    kinds = tf.cond(is_plain, lambda: expected, look_closer)
+    wanted_kinds = [KINDS[feature.dtype] for feature in wanted.values()]
+    expected = tf.broadcast_to(wanted_kinds, tf.shape(lengths))
+    # TensorFlow does not say why a record failed or a list is empty. Only then is it looked up.
+    is_ordinary = tf.reduce_all(was_parsed) & tf.reduce_all(lengths > 0)
+    kinds = tf.cond(
+        is_ordinary, lambda: expected, lambda: _diagnose(records, wanted, was_parsed, expected)
+    )
     return {
-        key: (kinds[:, i], lengths[:, i], _values(lists[key], each.width))
-        for i, (key, each) in enumerate(wanted.items())
+        key: (kinds[:, column], lengths[:, column], _to_width(lists[key], feature.width))
+        for column, (key, feature) in enumerate(wanted.items())
     }
 
 
 def count_features(records: tf.Tensor) -> tf.Tensor:
+    """The fallback of TfextCountFeatures."""
+
     def count(records: tf.Tensor) -> tf.Tensor:
-        names = ["context", "feature_lists"]
-        parts = tf.io.decode_proto(
-            records, "tensorflow.SequenceExample", names, [tf.string] * 2
-        ).values
-        both = tf.strings.reduce_join(tf.concat(parts, axis=1), axis=1)  # Each is a map in field 1.
+        names, dtypes = ["context", "feature_lists"], [tf.string, tf.string]
+        maps = tf.io.decode_proto(records, "tensorflow.SequenceExample", names, dtypes).values
+        # Both have their entries in field 1, so joined they parse as one map.
+        both = tf.strings.reduce_join(tf.concat(maps, axis=1), axis=1)
         return tf.io.decode_proto(both, "tensorflow.Features", ["feature"], [tf.string]).sizes[:, 0]
 
-    return datasets.by_rows(count, records)[0]
+    counts, _ = datasets.by_rows(count, records)
+    return counts
 
 
-def _values(lists: tf.RaggedTensor, width: int) -> tf.Tensor:
+def _parse_or_throw(records: tf.Tensor, wanted: Mapping[str, Wanted]) -> dict[str, tf.RaggedTensor]:
+    context_specs, sequence_specs = {}, {}
+    for key, feature in wanted.items():
+        if feature.steps:
+            sequence_specs[key] = tf.io.RaggedFeature(feature.dtype)
+        else:
+            context_specs[key] = tf.io.RaggedFeature(feature.dtype)
+    if not sequence_specs:
+        return tf.io.parse_example(records, context_specs)
+    context, sequences, _ = tf.io.parse_sequence_example(records, context_specs, sequence_specs)
+    return context | {key: steps.merge_dims(1, 2) for key, steps in sequences.items()}
+
+
+def _diagnose(
+    records: tf.Tensor, wanted: Mapping[str, Wanted], was_parsed: tf.Tensor, expected: tf.Tensor
+) -> tf.Tensor:
+    """Returns the kind of each feature in each record, by reading the records one at a time."""
+    count = tf.size(records, tf.int64)
+    singly = Dataset.from_tensor_slices(records[:, None])
+    singly = singly.map(lambda record: _read_kinds(record, list(wanted))[0])
+    # The survivors end in one extra element, at the index `count`.
+    rows, found = datasets.numbered_survivors(singly, count).batch(count + 1).get_single_element()
+    all_malformed = tf.fill([count + 1, len(wanted)], MALFORMED)
+    kinds = tf.tensor_scatter_nd_update(all_malformed, rows[:, None], found)[:-1]
+    kinds = tf.where([feature.steps for feature in wanted.values()], expected, kinds)
+    # A record that failed although no feature has the wrong kind must be malformed.
+    is_explained = was_parsed | tf.reduce_any((kinds > NO_KIND) & (kinds != expected), axis=1)
+    return tf.where(is_explained[:, None], kinds, MALFORMED)
+
+
+def _read_kinds(records: tf.Tensor, keys: list[str]) -> tf.Tensor:
+    def read_field(messages: tf.Tensor, message_type: str, name: str) -> tf.Tensor:
+        decoded = tf.io.decode_proto(messages, f"tensorflow.{message_type}", [name], [tf.string])
+        return decoded.values[0]
+
+    features = tf.strings.reduce_join(read_field(records, "Example", "features"), axis=1)
+    entries = read_field(features, "Features", "feature")
+    names = read_field(entries, "Features.FeatureEntry", "key")[..., :1]
+    values = read_field(entries, "Features.FeatureEntry", "value")[..., :1]
+    # A Feature's first byte is its list's field number, shifted left by three bits.
+    tags = tf.cast(tf.io.decode_raw(values[..., 0], tf.uint8, fixed_length=1), tf.int32)
+    kinds = tf.reduce_max(tf.where(names == keys, tags // 8, ABSENT), axis=1)
+    return tf.ensure_shape(kinds, [None, len(keys)])
+
+
+def _to_width(lists: tf.RaggedTensor, width: int) -> tf.Tensor:
     if not width:
         return lists.values
     return tf.cond(
@@ -76,15 +115,3 @@ def _values(lists: tf.RaggedTensor, width: int) -> tf.Tensor:
         lambda: tf.reshape(lists.values, [-1, width]),
         lambda: lists.to_tensor(shape=[None, width]),
     )
-
-
-def _kinds(records: tf.Tensor, keys: list[str]) -> tf.Tensor:
-    def field(messages: tf.Tensor, kind: str, name: str) -> tf.Tensor:
-        return tf.io.decode_proto(messages, f"tensorflow.{kind}", [name], [tf.string]).values[0]
-
-    features = tf.strings.reduce_join(field(records, "Example", "features"), axis=1)
-    entries = field(features, "Features", "feature")
-    names, values = (field(entries, "Features.FeatureEntry", n)[..., :1] for n in ("key", "value"))
-    tags = tf.cast(tf.io.decode_raw(values[..., 0], tf.uint8, fixed_length=1), tf.int32)
-    kinds = tf.reduce_max(tf.where(names == keys, tags // 8, ABSENT), axis=1)
-    return tf.ensure_shape(kinds, [None, len(keys)])

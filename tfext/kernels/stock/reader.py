@@ -1,4 +1,4 @@
-"""Reads without the kernel. TensorFlow has no op for a range, so those are read in Python."""
+"""Reads without the C kernel. TensorFlow has no op for a range, so ranges are read in Python."""
 
 import struct
 
@@ -15,49 +15,60 @@ _STALE = f"does not fit its index: the file has changed. Run `tfext index` on it
 
 
 def checksum(data: bytes) -> int:
-    """CRC-32C, masked as TFRecord stores it."""
+    """Returns the CRC-32C of the data, masked as TFRecord stores it."""
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
 def read(
-    paths: np.ndarray, packings: np.ndarray, places: np.ndarray, framing: Framing, in_flight: int
+    paths: np.ndarray, packings: np.ndarray, rows: np.ndarray, framing: Framing, in_flight: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    places = places.reshape(paths.size, -1)
-    results = ranges.fetched(paths.flat, packings.flat, places, in_flight)
-    results = [
-        _unframed(data, framing, *place[1:4]) for data, place in zip(results, places.tolist())
-    ]
-    contents = [each if isinstance(each, bytes) else b"" for each in results]
-    notes = [b"" if isinstance(each, bytes) else each.encode(errors="replace") for each in results]
-    return np.array(contents, object).reshape(paths.shape), np.array(notes, object).reshape(
-        paths.shape
-    )
+    """The fallback of TfextRead. `rows` has the fields of read.h's Range for each path."""
+    rows = rows.reshape(paths.size, -1)
+    fetched = ranges.fetched(paths.flat, packings.flat, rows, in_flight)
+    contents, messages = [], []
+    for result, (_, length, head, check, *_) in zip(fetched, rows.tolist()):
+        if isinstance(result, bytes):
+            result = _remove_framing(result, framing, length, head, check)
+        if isinstance(result, bytes):
+            contents.append(result)
+            messages.append(b"")
+        else:
+            contents.append(b"")
+            messages.append(result.encode(errors="replace"))
+    shape = paths.shape
+    return np.array(contents, object).reshape(shape), np.array(messages, object).reshape(shape)
 
 
-def local_files(paths: tf.Tensor, in_flight: int) -> tuple[tf.Tensor, tf.Tensor]:
+def read_local_files(paths: tf.Tensor, in_flight: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Reads whole files with no Python in the graph. Returns their contents and messages."""
+
     def read_one(path: tf.Tensor) -> tf.Tensor:
         return tf.cond(tf.equal(path, ""), lambda: path, lambda: tf.io.read_file(path))
 
     def read_all(paths: tf.Tensor) -> tf.Tensor:
         return tf.map_fn(read_one, paths, parallel_iterations=in_flight)
 
-    contents, survived = datasets.by_rows(read_all, tf.reshape(paths, [-1]))
-    notes = tf.where(survived, "", "is missing or unreadable")
-    return tf.reshape(contents, tf.shape(paths)), tf.reshape(notes, tf.shape(paths))
+    contents, ok = datasets.by_rows(read_all, tf.reshape(paths, [-1]))
+    messages = tf.where(ok, "", "is missing or unreadable")
+    return tf.reshape(contents, tf.shape(paths)), tf.reshape(messages, tf.shape(paths))
 
 
-def _unframed(
-    data: bytes | str, framing: Framing, length: int, head: int, check: int
+def _remove_framing(
+    data: bytes, framing: Framing, length: int, head: int, check: int
 ) -> bytes | str:
-    if isinstance(data, str) or framing is Framing.PLAIN or not length:
+    """Returns the content of a range once it is checked, or a message that says what is wrong."""
+    if framing is Framing.PLAIN or not length:
         return data
     if len(data) != length:
         return _STALE
     if framing is Framing.MEMBER:
         return data[head:] if checksum(data[: head + CHECKED_CONTENT]) == check else _STALE
-    if struct.unpack_from("<QI", data) != (len(payload := data[head:-4]), checksum(data[:8])):
+    # A record is its length, that length's checksum, the payload, and the payload's checksum.
+    payload = data[head:-4]
+    if struct.unpack_from("<QI", data) != (len(payload), checksum(data[:8])):
         return _STALE
-    if (stored := int.from_bytes(data[-4:], "little")) != checksum(payload):
+    stored_checksum = int.from_bytes(data[-4:], "little")
+    if stored_checksum != checksum(payload):
         return CORRUPT
-    return payload if stored == check else _STALE
+    return payload if stored_checksum == check else _STALE

@@ -1,21 +1,24 @@
+// Runs the steps that decoder.h describes, from the file's bytes to the planes of a window.
 #include "decoder.h"
 
 #ifdef OWN_DECODER
-#include "memory.h"
+#include "cache.h"
 
-static const Place *find_places(Call *call, const Scan *scan, const Bits *bits, Tables *tables) {
-  size_t count = (size_t)scan->rows * places_a_row(scan);
-  Place *places = call_buffer(call, count, sizeof(Place));
-  if (!places) return NULL;
+// Takes the file's seek points from the cache, or else surveys it. NULL declines the file.
+static const SeekPoint *find_seek_points(Call *call, const Scan *scan, const Bits *bits,
+                                         HuffmanTables *tables) {
+  size_t count = (size_t)scan->rows * seek_points_per_row(scan);
+  SeekPoint *seek_points = call_buffer(call, count, sizeof(SeekPoint));
+  if (!seek_points) return NULL;
   Hash key;
-  bool has_key = key_of(scan->file, &key);
-  if (has_key && recall(key, places, count)) return places;
-  if (!survey(call, scan, bits, tables, places)) return NULL;
-  if (has_key) remember(key, places, count);
-  return places;
+  bool has_key = cache_key(scan->file, &key);
+  if (has_key && cache_look_up(key, seek_points, count)) return seek_points;
+  if (!survey(call, scan, bits, tables, seek_points)) return NULL;
+  if (has_key) cache_insert(key, seek_points, count);
+  return seek_points;
 }
 
-// Upsampling also reads the samples next to the window.
+// Returns the MCUs that a window needs. Upsampling also reads the samples next to it.
 static Box mcus_around(const Scan *scan, Box window) {
   int height = 8 * scan->components[0].down, width = 8 * scan->components[0].across;
   int more_y = chroma_shift_y(scan), more_x = chroma_shift_x(scan);
@@ -40,14 +43,14 @@ bool decode_planes(Call *call, const Scan *scan, Box window, Plane planes[3]) {
       !__builtin_cpu_supports("bmi") || !__builtin_cpu_supports("pclmul"))
     return false;
   Bits bits;
-  Tables *tables = make_tables(call, scan);
+  HuffmanTables *tables = make_tables(call, scan);
   if (!tables || !unstuff(call, scan, &bits)) return false;
-  const Place *places = find_places(call, scan, &bits, tables);
-  if (!places) return false;
+  const SeekPoint *seek_points = find_seek_points(call, scan, &bits, tables);
+  if (!seek_points) return false;
   Box mcus = mcus_around(scan, window);
   for (int c = 0; c < scan->num_components; c++)
     if (!make_plane(call, &scan->components[c], mcus, &planes[c])) return false;
-  if (!fill_planes(scan, &bits, tables, places, mcus, planes)) return false;
+  if (!fill_planes(scan, &bits, tables, seek_points, mcus, planes)) return false;
   tfext_jpeg_counts.decoded++;
   return true;
 }

@@ -1,3 +1,4 @@
+// Builds the tables of the state machine that huffman.h describes.
 #include "huffman.h"
 
 #ifdef OWN_DECODER
@@ -9,7 +10,7 @@ static const uint8_t ZIGZAG[64] = {0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 2
                                    58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
 
 // A file's symbol holds a run of zeros in its high half, and the magnitude's bits in its low one.
-INLINE Symbol symbol_of(const Table *table, int code, int code_length, bool positive) {
+INLINE Symbol symbol_of(const HuffmanTable *table, int code, int code_length, bool positive) {
   int stated = table->code.symbols[table->offsets[code_length] + code];
   int zeros = stated >> 4, size = stated & 15;
   return (Symbol){
@@ -19,19 +20,20 @@ INLINE Symbol symbol_of(const Table *table, int code, int code_length, bool posi
   };
 }
 
-Symbol long_symbol(const Table *table, uint64_t bits) {
+Symbol long_symbol(const HuffmanTable *table, uint64_t bits) {
   int length = 1, top = bits >> 48;
   for (int shorter = 1; shorter <= 16; shorter++) length += top >= table->limits[shorter];
   if (length > 16) return (Symbol){0};
   return symbol_of(table, top >> (16 - length), length, bits << length >> 63);
 }
 
-// Refuses the codes that libjpeg refuses.
-static bool number_codes(Table *table) {
+// Sets the table's limits and offsets. It refuses the same codes as libjpeg does.
+static bool number_codes(HuffmanTable *table) {
   int code = 0, count = 0;
   for (int length = 1; length <= 16; length++, code *= 2) {
     table->offsets[length] = count - code;
-    code += table->code.counts[length], count += table->code.counts[length];
+    code += table->code.counts[length];
+    count += table->code.counts[length];
     if (code >= 1 << length || count > 256) return false;
     table->limits[length] = code << (16 - length);
   }
@@ -40,7 +42,8 @@ static bool number_codes(Table *table) {
   return true;
 }
 
-MODERN static void list_symbols(Table *table) {
+// Fills in the symbol for each pattern of SYMBOL_BITS bits.
+AVX2_BMI static void list_symbols(HuffmanTable *table) {
   Symbol *next = table->symbols;
   for (int length = 1, code = 0; length <= SYMBOL_BITS; length++, code *= 2) {
     for (int left = table->code.counts[length]; left; left--, code++) {
@@ -57,18 +60,20 @@ MODERN static void list_symbols(Table *table) {
 }
 
 // Components that share a code share its table.
-static const Table *table_for(Code code, bool is_dc, Tables *tables, int *count) {
+static const HuffmanTable *table_for(HuffmanCode code, bool is_dc, HuffmanTables *tables,
+                                     int *count) {
   for (int i = 0; i < *count; i++)
-    if (tables->room[i].code.counts == code.counts) return &tables->room[i];
-  Table *table = &tables->room[(*count)++];
-  table->code = code, table->is_dc = is_dc;
+    if (tables->storage[i].code.counts == code.counts) return &tables->storage[i];
+  HuffmanTable *table = &tables->storage[(*count)++];
+  table->code = code;
+  table->is_dc = is_dc;
   if (!number_codes(table)) return NULL;
   list_symbols(table);
   return table;
 }
 
-MODERN Tables *make_tables(Call *call, const Scan *scan) {
-  Tables *self = call_buffer(call, 1, sizeof(Tables));
+AVX2_BMI HuffmanTables *make_tables(Call *call, const Scan *scan) {
+  HuffmanTables *self = call_buffer(call, 1, sizeof(HuffmanTables));
   if (!self) return NULL;
   for (int c = 0, count = 0; c < scan->num_components; c++) {
     self->dc[c] = table_for(scan->components[c].dc, true, self, &count);
@@ -76,15 +81,19 @@ MODERN Tables *make_tables(Call *call, const Scan *scan) {
     if (!self->ac[c]) return NULL;
   }
   // As in libjpeg, a run that overshoots its block lands on the last coefficient.
-  uint8_t slots[STATES_A_BLOCK];
-  for (int k = 0; k < STATES_A_BLOCK; k++) slots[k] = idct_slot(ZIGZAG[CLAMP(k - 1, 0, 63)]);
+  uint8_t slots[STATES_PER_BLOCK];
+  for (int k = 0; k < STATES_PER_BLOCK; k++) slots[k] = idct_slot(ZIGZAG[CLAMP(k - 1, 0, 63)]);
   for (int block = 0; block < scan->num_blocks; block++) {
-    int next = (block + 1) % scan->num_blocks, first = block * STATES_A_BLOCK;
-    const Table *ac = self->ac[scan->component_of[block]], *dc = self->dc[scan->component_of[next]];
+    int next = (block + 1) % scan->num_blocks, first = block * STATES_PER_BLOCK;
+    const HuffmanTable *ac = self->ac[scan->component_of[block]],
+                       *dc = self->dc[scan->component_of[next]];
     for (int k = first; k < first + 64; k++) {
-      self->table[k] = ac, self->table[k + 64] = dc;
-      self->base[k] = k, self->base[k + 64] = next * STATES_A_BLOCK;
-      self->next_block[k] = 0, self->next_block[k + 64] = 64;
+      self->table[k] = ac;
+      self->table[k + 64] = dc;
+      self->base[k] = k;
+      self->base[k + 64] = next * STATES_PER_BLOCK;
+      self->next_block[k] = 0;
+      self->next_block[k + 64] = 64;
     }
     self->table[first] = self->dc[scan->component_of[block]];
     memcpy(self->slot + first, slots, sizeof(slots));
@@ -92,21 +101,21 @@ MODERN Tables *make_tables(Call *call, const Scan *scan) {
   return self;
 }
 
-// Leaps are made as numbers, so that two add up: the length, plus 256 times the advance. One of
-// several symbols passes under 16 coefficients before any END_OF_BLOCK, so it suits the states up
-// to LAST_FOR_SEVERAL: it cannot run on after the 64th.
-typedef uint16_t Packed;
+// While they are built, leaps are numbers, so that two can be added: the length, plus 256 times the
+// advance. A leap of several symbols passes fewer than 16 coefficients before any END_OF_BLOCK. So
+// from the states up to LAST_FOR_SEVERAL it cannot run past the 64th.
+typedef uint16_t PackedLeap;
 enum { TOO_FAR = 0x3000 | (0xFF & ~LONGEST_LEAP), LAST_FOR_SEVERAL = 48 };
 
-// The leap for each pattern of `width` bits. With `then`, more symbols may follow the first: the
-// leaps for the n bits that it leaves are at `then + (1 << n)`.
-MODERN static void list_leaps(const Table *table, int width, const Packed *then,
-                              Packed *restrict out) {
-  Packed *end = out + (1 << width);
+// Lists the leap for each pattern of `width` bits. If `then` is given, more symbols may follow the
+// first: the leaps for the n bits that it leaves are at `then + (1 << n)`.
+AVX2_BMI static void list_leaps(const HuffmanTable *table, int width, const PackedLeap *then,
+                                PackedLeap *restrict out) {
+  PackedLeap *end = out + (1 << width);
   for (int length = 1, code = 0; length <= width; length++, code *= 2) {
     for (int left = table->code.counts[length]; left; left--, code++) {
       Symbol first = symbol_of(table, code, length, true);
-      Packed alone = first.length > LONGEST_LEAP ? 0 : first.length | first.advance << 8;
+      PackedLeap alone = first.length > LONGEST_LEAP ? 0 : first.length | first.advance << 8;
       int span = 1 << (width - length);
       if (!then || first.length >= width || first.advance == END_OF_BLOCK) {
         for (int i = 0; i < span; i++) *out++ = alone;
@@ -115,26 +124,26 @@ MODERN static void list_leaps(const Table *table, int width, const Packed *then,
       int patterns = 1 << (width - first.length);
       for (int magnitude = 0; magnitude < span / patterns; magnitude++)
         for (int i = 0; i < patterns; i++) {
-          Packed both = alone + then[patterns + i];
+          PackedLeap both = alone + then[patterns + i];
           *out++ = both & TOO_FAR ? alone : both;
         }
     }
   }
-  memset(out, 0, (end - out) * sizeof(Packed));
+  memset(out, 0, (end - out) * sizeof(PackedLeap));
 }
 
 typedef struct {
-  Packed from_dc[1 << LEAP_BITS], several[1 << LEAP_BITS], single[1 << LEAP_BITS];
+  PackedLeap from_dc[1 << LEAP_BITS], several[1 << LEAP_BITS], single[1 << LEAP_BITS];
 } Leaps;
 
-MODERN bool add_leaps(Call *call, const Scan *scan, Tables *self) {
-  Leaps *room = call_buffer(call, 3, sizeof(Leaps)), *leaps[3];
-  if (!room) return false;
+AVX2_BMI bool add_leaps(Call *call, const Scan *scan, HuffmanTables *self) {
+  Leaps *storage = call_buffer(call, 3, sizeof(Leaps)), *leaps[3];
+  if (!storage) return false;
   for (int c = 0; c < scan->num_components; c++) {
     bool as_before = c && self->dc[c] == self->dc[c - 1] && self->ac[c] == self->ac[c - 1];
-    leaps[c] = as_before ? leaps[c - 1] : room + c;
+    leaps[c] = as_before ? leaps[c - 1] : storage + c;
     if (as_before) continue;
-    Packed shorter[1 << LEAP_BITS];
+    PackedLeap shorter[1 << LEAP_BITS];
     for (int width = 1; width < LEAP_BITS; width++)
       list_leaps(self->ac[c], width, shorter, shorter + (1 << width));
     list_leaps(self->dc[c], LEAP_BITS, shorter, leaps[c]->from_dc);
@@ -142,13 +151,12 @@ MODERN bool add_leaps(Call *call, const Scan *scan, Tables *self) {
     list_leaps(self->ac[c], LEAP_BITS, NULL, leaps[c]->single);
   }
   for (int block = 0; block < scan->num_blocks; block++) {
-    const Leaps *own = leaps[scan->component_of[block]];
+    const Leaps *current = leaps[scan->component_of[block]];
     const Leaps *next = leaps[scan->component_of[(block + 1) % scan->num_blocks]];
-    const Leap **states = self->leaps + block * STATES_A_BLOCK;
+    const Leap **states = self->leaps + block * STATES_PER_BLOCK;
     for (int k = 0; k < 64; k++) {
-      states[k] = (const Leap *)(!k                      ? own->from_dc
-                                 : k <= LAST_FOR_SEVERAL ? own->several
-                                                         : own->single);
+      const PackedLeap *from_ac = k <= LAST_FOR_SEVERAL ? current->several : current->single;
+      states[k] = (const Leap *)(k ? from_ac : current->from_dc);
       states[k + 64] = (const Leap *)next->from_dc;
     }
   }

@@ -5,8 +5,9 @@
 
 #include "decoder.h"
 
-// A block lies as a pass takes it: a vector for each two frequencies that are multiplied together,
-// (0, 4), (2, 6), (1, 3) and (5, 7), with the columns in that order too.
+// Returns where a coefficient goes in a Block, which is laid out as a pass takes it. There is a
+// vector for each two frequencies that are multiplied together, (0, 4), (2, 6), (1, 3) and (5, 7),
+// with the columns in that order too.
 static inline int idct_slot(int row_major) {
   static const int rank[8] = {0, 4, 2, 5, 1, 6, 3, 7};
   int row = rank[row_major / 8], column = rank[row_major % 8];
@@ -19,12 +20,13 @@ typedef struct {
 
 typedef int32_t Ints __attribute__((vector_size(32)));
 
-MODERN INLINE Ints dot(__m256i pairs, int16_t first, int16_t second) {
-  return (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi32((uint16_t)first | (uint32_t)second << 16));
+AVX2_BMI INLINE Ints dot(__m256i pairs, int16_t first, int16_t second) {
+  return (Ints)_mm256_madd_epi16(pairs,
+                                 _mm256_set1_epi32((uint16_t)first | (uint32_t)second << 16));
 }
 
 // Eight transforms of eight points. Each of `out` holds two neighbouring points.
-MODERN INLINE void idct_pass(const __m256i *in, int32_t bias, int shift, __m256i *out) {
+AVX2_BMI INLINE void idct_pass(const __m256i *in, int32_t bias, int shift, __m256i *out) {
   Ints sum = dot(in[0], 8192, 8192) + bias, difference = dot(in[0], 8192, -8192) + bias;
   Ints outer = dot(in[1], 10703, 4433), inner = dot(in[1], 4433, -10704);
   Ints even[4] = {sum + outer, difference + inner, difference - inner, sum - outer};
@@ -39,22 +41,24 @@ MODERN INLINE void idct_pass(const __m256i *in, int32_t bias, int shift, __m256i
     points[i] = (__m256i)((even[i] + odd[i]) >> shift);
     points[7 - i] = (__m256i)((even[i] - odd[i]) >> shift);
   }
-  UNROLLED for (int i = 0; i < 4; i++) out[i] = _mm256_packs_epi32(points[2 * i], points[2 * i + 1]);
+  UNROLLED for (int i = 0; i < 4; i++)
+    out[i] = _mm256_packs_epi32(points[2 * i], points[2 * i + 1]);
 }
 
-MODERN INLINE void store_two_rows(__m128i rows, uint8_t *out, int64_t stride) {
+AVX2_BMI INLINE void store_two_rows(__m128i rows, uint8_t *out, int64_t stride) {
   _mm_storel_epi64((__m128i *)out, rows);
   _mm_storeh_pi((__m64 *)(out + stride), (__m128)rows);
 }
 
-// Gathers in `*magnitudes` the bits of the values between the passes.
-MODERN INLINE void idct(const Block *block, const Block *quantisers, uint8_t *out, int64_t stride,
-                        __m256i *magnitudes) {
+// Writes a block's 8x8 samples. It also ORs the values between the passes into `*magnitudes`.
+AVX2_BMI INLINE void idct(const Block *block, const Block *quantisers, uint8_t *out, int64_t stride,
+                          __m256i *magnitudes) {
   __m256i in[4], rows[4], columns[4];
   UNROLLED for (int i = 0; i < 4; i++)
     in[i] = _mm256_mullo_epi16(block->pairs[i], quantisers->pairs[i]);
   idct_pass(in, 1 << 10, 11, rows);
-  UNROLLED for (int i = 0; i < 4; i++) *magnitudes |= _mm256_abs_epi16(rows[i]);
+  UNROLLED for (int i = 0; i < 4; i++)
+    *magnitudes |= _mm256_abs_epi16(rows[i]);
 
   __m256 upper[2] = {_mm256_shuffle_ps((__m256)rows[0], (__m256)rows[1], 0x88),
                      _mm256_shuffle_ps((__m256)rows[0], (__m256)rows[1], 0xDD)};
@@ -77,8 +81,8 @@ MODERN INLINE void idct(const Block *block, const Block *quantisers, uint8_t *ou
   store_two_rows(_mm256_extracti128_si256(second, 1), out + 6 * stride, stride);
 }
 
-// No picture comes near 2^14 between the passes. Beyond it libjpeg's 16-bit sums wrap around, each
-// of its versions in its own way, so such a file is left to it.
-MODERN INLINE bool is_extreme(__m256i magnitudes) {
+// No real image comes near 2^14 between the passes. Beyond it libjpeg's 16-bit sums wrap around,
+// each of its versions in its own way, so such a file is left to it.
+AVX2_BMI INLINE bool is_extreme(__m256i magnitudes) {
   return !_mm256_testz_si256(magnitudes, _mm256_set1_epi16(-(1 << 14)));
 }

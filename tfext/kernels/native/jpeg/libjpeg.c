@@ -1,4 +1,4 @@
-// A window of a JPEG file, through libjpeg-turbo unless our own decoder takes it.
+// Decodes a window of a JPEG file: with our own decoder if that takes it, and else libjpeg-turbo.
 #include "../codecs.h"
 #include "decoder.h"
 
@@ -6,9 +6,9 @@
 
 EXPORTED const bool tfext_has_jpeg = false;
 
-const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Wanted *wanted,
-                        Plan *plan, Pixels *part, const char **warning) {
-  (void)call, (void)file, (void)header, (void)wanted, (void)plan, (void)part, (void)warning;
+const char *decode_jpeg(Call *call, Bytes file, const Header *header, const DecodeOptions *options,
+                        RenderPlan *plan, Pixels *part, const char **warning) {
+  (void)call, (void)file, (void)header, (void)options, (void)plan, (void)part, (void)warning;
   return "is a JPEG, but tfext was built here without libjpeg-turbo";
 }
 
@@ -22,7 +22,7 @@ const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Want
 
 EXPORTED const bool tfext_has_jpeg = true;
 
-// libjpeg takes a window's side for the image's when it upsamples colour, so windows are wider.
+// libjpeg takes a window's edge for the image's when it upsamples colour, so windows get a MARGIN.
 enum { MARGIN = 4, MAX_SCANS = 1000, ROWS_AT_ONCE = 16 };
 
 // How many samples wide a block is once it is reduced: that of one component, and the least of all.
@@ -38,33 +38,34 @@ typedef struct {
   struct jpeg_decompress_struct jpeg;
   struct jpeg_error_mgr errors;
   struct jpeg_progress_mgr progress;
-  jmp_buf way_out;
-  bool ran_out;
+  jmp_buf on_error;
+  bool ran_out;  // Whether libjpeg has reached the file's end.
   const char *warning;
-} Decoder;
+} LibjpegDecoder;
 
-static void give_up(j_common_ptr jpeg) { longjmp(((Decoder *)jpeg)->way_out, 1); }
+static void abort_decoding(j_common_ptr jpeg) { longjmp(((LibjpegDecoder *)jpeg)->on_error, 1); }
 
 static void limit_scans(j_common_ptr jpeg) {
-  if (((Decoder *)jpeg)->jpeg.input_scan_number > MAX_SCANS) give_up(jpeg);
+  if (((LibjpegDecoder *)jpeg)->jpeg.input_scan_number > MAX_SCANS) abort_decoding(jpeg);
 }
 
-// The file may end without its marker, so long as no pixel is missing. With one Huffman-coded scan
-// libjpeg says so if one is. With any other kind there is no telling.
-static void hear(j_common_ptr jpeg, int level) {
-  Decoder *self = (Decoder *)jpeg;
+// Handles libjpeg's warnings. A file may end without its marker, so long as no pixel is missing.
+// With one Huffman-coded scan, libjpeg warns if one is. With any other kind there is no telling, so
+// the file is refused.
+static void handle_warning(j_common_ptr jpeg, int level) {
+  LibjpegDecoder *self = (LibjpegDecoder *)jpeg;
   if (level >= 0) return;
   switch (jpeg->err->msg_code) {
     case JWRN_JPEG_EOF:
       self->ran_out = true;
       if (self->jpeg.progressive_mode || self->jpeg.arith_code ||
           self->jpeg.comps_in_scan < self->jpeg.num_components)
-        give_up(jpeg);
+        abort_decoding(jpeg);
       break;
     case JWRN_HIT_MARKER:
     case JWRN_HUFF_BAD_CODE:
     case JWRN_MUST_RESYNC:
-      if (self->ran_out) give_up(jpeg);
+      if (self->ran_out) abort_decoding(jpeg);
       self->warning = "is truncated or damaged inside, so some of its pixels are grey or wrong";
   }
 }
@@ -90,12 +91,12 @@ static bool describe_component(j_decompress_ptr jpeg, int c, Scan *scan) {
   return true;
 }
 
-// Tells whether the file is one Huffman-coded scan of grey, 4:4:4, 4:2:2 or 4:2:0.
+// Fills in `scan`, and tells whether it is one Huffman-coded scan of grey, 4:4:4, 4:2:2 or 4:2:0.
 static bool describe_scan(j_decompress_ptr jpeg, Bytes file, Scan *scan) {
   *scan = (Scan){jpeg->image_height, jpeg->image_width, jpeg->num_components, .file = file,
                  .data = {jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer}};
   if (jpeg->progressive_mode || jpeg->arith_code || jpeg->data_precision != 8 ||
-      jpeg->comps_in_scan != jpeg->num_components || ((Decoder *)jpeg)->ran_out ||
+      jpeg->comps_in_scan != jpeg->num_components || ((LibjpegDecoder *)jpeg)->ran_out ||
       (jpeg->jpeg_color_space != JCS_GRAYSCALE && jpeg->jpeg_color_space != JCS_YCbCr))
     return false;
   for (int c = 0; c < scan->num_components; c++)
@@ -105,23 +106,26 @@ static bool describe_scan(j_decompress_ptr jpeg, Bytes file, Scan *scan) {
   scan->columns = (scan->width - 1) / (8 * y->across) + 1;
   scan->interval =
       jpeg->restart_interval ? (int)jpeg->restart_interval : scan->rows * scan->columns;
-  // libjpeg upsamples the very narrowest pictures in another way.
+  // libjpeg upsamples the very narrowest images in another way.
   return cb->across == cr->across && cb->down == cr->down && cb->across <= y->across &&
          cb->down <= y->down && chroma_shift_y(scan) <= chroma_shift_x(scan) && scan->width > 4;
 }
 
-// Leaves only the padding, turning and toning to do.
-static void mark_resized(Plan *plan) {
+// Changes a plan so that only the padding, transposing and normalizing are left to do.
+static void mark_resized(RenderPlan *plan) {
   plan->view.filter = NEAREST;
   for (int axis = 0; axis < 2; axis++) {
     Taps *taps = axis ? &plan->across : &plan->down;
-    taps->start = 0, taps->end = taps->count, taps->width = 1;
+    taps->start = 0;
+    taps->end = taps->count;
+    taps->width = 1;
     for (int64_t i = 0; i < taps->count; i++) taps->first[i] = i;
   }
 }
 
+// Tries our own decoder, and tells whether it has made the window.
 static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file, bool may_resize,
-                                  Plan *plan, Pixels *part) {
+                                  RenderPlan *plan, Pixels *part) {
   Box window = {plan->down.start, plan->across.start, plan->down.end, plan->across.end};
   Scan scan;
   Plane planes[3];
@@ -177,14 +181,14 @@ static void read_last_row(j_decompress_ptr jpeg, JSAMPROW spare_row) {
 }
 
 static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, const Header *header,
-                               const Wanted *wanted, Plan *plan, Pixels *part) {
+                               const DecodeOptions *options, RenderPlan *plan, Pixels *part) {
   jpeg_mem_src(jpeg, file.data, file.size);
   jpeg_read_header(jpeg, TRUE);
   REQUIRE((int)jpeg->image_height == header->height && (int)jpeg->image_width == header->width,
           DAMAGED_HEADER);
-  jpeg->out_color_space = header->channels == 1 && wanted->channels != 3 ? JCS_GRAYSCALE : JCS_RGB;
-  jpeg->scale_denom = wanted->reduction;
-  if (read_window_ourselves(call, jpeg, file, wanted->may_resize, plan, part)) return NULL;
+  jpeg->out_color_space = header->channels == 1 && options->channels != 3 ? JCS_GRAYSCALE : JCS_RGB;
+  jpeg->scale_denom = options->reduction;
+  if (read_window_ourselves(call, jpeg, file, options->may_resize, plan, part)) return NULL;
   jpeg_start_decompress(jpeg);
 
   const Taps *down = &plan->down, *across = &plan->across;
@@ -209,19 +213,19 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
   return NULL;
 }
 
-const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Wanted *wanted,
-                        Plan *plan, Pixels *part, const char **warning) {
-  Decoder *self = call_scratch(call, 1, sizeof(Decoder));
+const char *decode_jpeg(Call *call, Bytes file, const Header *header, const DecodeOptions *options,
+                        RenderPlan *plan, Pixels *part, const char **warning) {
+  LibjpegDecoder *self = call_scratch(call, 1, sizeof(LibjpegDecoder));
   REQUIRE(self, OUT_OF_MEMORY);
   self->jpeg.err = jpeg_std_error(&self->errors);
-  self->errors.error_exit = give_up;
-  self->errors.emit_message = hear;
+  self->errors.error_exit = abort_decoding;
+  self->errors.emit_message = handle_warning;
   self->progress.progress_monitor = limit_scans;
   const char *volatile problem = DAMAGED;
-  if (!setjmp(self->way_out)) {
+  if (!setjmp(self->on_error)) {
     jpeg_create_decompress(&self->jpeg);
     self->jpeg.progress = &self->progress;
-    problem = read_window(call, &self->jpeg, file, header, wanted, plan, part);
+    problem = read_window(call, &self->jpeg, file, header, options, plan, part);
   }
   jpeg_destroy_decompress(&self->jpeg);
   *warning = self->warning;

@@ -1,6 +1,6 @@
-// For `precise=False`: resizes Y, Cb and Cr as they are, in 16 bits, and converts the result's
-// colours alone. Each plane is blended down its rows and transposed, twice. Between the steps its
-// bytes are signed.
+// For `precise=False`, this resizes Y, Cb and Cr as they are, in 16 bits, and converts only the
+// result to RGB. Each plane is blended down its rows and transposed, twice. In between, its bytes
+// are signed.
 #include "decoder.h"
 
 #ifdef OWN_DECODER
@@ -16,21 +16,23 @@ typedef struct {
   int count, width, start, end;
   int32_t *first;  // Counted from `start`.
   int16_t *weights;
-} Blends;
+} FixedTaps;
 
-MODERN static bool in_integers(Call *call, const Taps *taps, Blends *self) {
+AVX2_BMI static bool to_fixed_point(Call *call, const Taps *taps, FixedTaps *self) {
   int16_t *weights = call_buffer(call, taps->count * taps->width, sizeof(int16_t));
-  *self = (Blends){taps->count, taps->width, taps->start, taps->end, taps->first, weights};
+  *self = (FixedTaps){taps->count, taps->width, taps->start, taps->end, taps->first, weights};
   if (!weights || taps->width > MAX_TAPS) return false;
   for (int64_t i = 0, count = taps->count * taps->width; i < count; i++)
     weights[i] = (int32_t)rintf(taps->weights[i] * ONE);
   return true;
 }
 
-// The same for a plane of half the picture's `size`, with the upsampling as part of the weights.
-MODERN static bool halve(Call *call, int size, Blends *self) {
-  const Blends whole = *self;
-  self->start = MAX(whole.start - 1, 0) / 2, self->end = MIN(whole.end, size - 1) / 2 + 1;
+// Changes taps to those for a plane of half the image's `size`. The upsampling becomes part of the
+// weights.
+AVX2_BMI static bool halve(Call *call, int size, FixedTaps *self) {
+  const FixedTaps whole = *self;
+  self->start = MAX(whole.start - 1, 0) / 2;
+  self->end = MIN(whole.end, size - 1) / 2 + 1;
   self->width = MIN(whole.width / 2 + 2, self->end - self->start);
   self->first = call_buffer(call, self->count, sizeof(int32_t));
   self->weights = call_scratch(call, self->count * self->width, sizeof(int16_t));
@@ -50,13 +52,13 @@ MODERN static bool halve(Call *call, int size, Blends *self) {
   return true;
 }
 
-MODERN INLINE void blend_row(const uint8_t *rows, int64_t stride, const int16_t *weights, int count,
-                             char sign, int length, uint8_t *out) {
+AVX2_BMI INLINE void blend_row(const uint8_t *rows, int64_t stride, const int16_t *weights,
+                               int count, char sign, int length, uint8_t *out) {
   const __m256i zero = {0};
   Words spread[MAX_TAPS];
   for (int tap = 0; tap < count; tap++) spread[tap] = (Words){0} + weights[tap];
   for (int x = 0; x < length; x += 32) {
-    Words low = (Words){0} + 64, high = low;  // In 128ths of a level.
+    Words low = (Words){0} + 64, high = low;  // In 128ths of a pixel value.
     for (int tap = 0; tap < count; tap++) {
       __m256i bytes =
           _mm256_loadu_si256((const __m256i *)(rows + tap * stride + x)) ^ _mm256_set1_epi8(sign);
@@ -68,9 +70,9 @@ MODERN INLINE void blend_row(const uint8_t *rows, int64_t stride, const int16_t 
   }
 }
 
-// `rows` starts at the first that is read. A `sign` of -128 takes them as unsigned.
-MODERN INLINE void blend_rows(const uint8_t *rows, int64_t stride, const Blends *self, char sign,
-                              int length, uint8_t *out, int64_t out_stride) {
+// `rows` starts at the first row that is read. `sign` is -128 for unsigned bytes, and else 0.
+AVX2_BMI INLINE void blend_rows(const uint8_t *rows, int64_t stride, const FixedTaps *self,
+                                char sign, int length, uint8_t *out, int64_t out_stride) {
   for (int i = 0; i < self->count; i++, out += out_stride) {
     const uint8_t *first = rows + self->first[i] * stride;
     const int16_t *weights = self->weights + i * self->width;
@@ -84,33 +86,35 @@ MODERN INLINE void blend_rows(const uint8_t *rows, int64_t stride, const Blends 
   }
 }
 
-static int64_t in_tiles(int64_t length) { return (length + 31) & -32; }
+static int64_t round_up_to_tiles(int64_t length) { return (length + 31) & -32; }
 
-MODERN INLINE Samples load_signed(const uint8_t *bytes, int16_t more) {
+AVX2_BMI INLINE Samples load_signed(const uint8_t *bytes, int16_t bias) {
   Words both = *(const Words *)bytes;
-  return (Samples){((Words)_mm256_slli_epi16((__m256i)both, 8) >> 8) + more, (both >> 8) + more};
+  return (Samples){((Words)_mm256_slli_epi16((__m256i)both, 8) >> 8) + bias, (both >> 8) + bias};
 }
 
-MODERN bool resize_planes(Call *call, const Scan *scan, const Plane *planes, const Plan *plan,
-                          Pixels *rgb) {
-  int64_t height = in_tiles(plan->down.count), width = in_tiles(plan->across.count);
-  int64_t widest = MAX(in_tiles(plan->across.end - plan->across.start + 2), width);
+AVX2_BMI bool resize_planes(Call *call, const Scan *scan, const Plane *planes,
+                            const RenderPlan *plan, Pixels *rgb) {
+  int64_t height = round_up_to_tiles(plan->down.count),
+          width = round_up_to_tiles(plan->across.count);
+  int64_t widest = MAX(round_up_to_tiles(plan->across.end - plan->across.start + 2), width);
   uint8_t *resized = call_buffer(call, 3 * height, width),
           *out = call_buffer(call, 3 * height, width);
-  uint8_t *blended = call_buffer(call, height, widest), *turned = call_buffer(call, height, widest);
-  Blends down, across;
-  if (!resized || !out || !blended || !turned || !in_integers(call, &plan->down, &down) ||
-      !in_integers(call, &plan->across, &across))
+  uint8_t *blended = call_buffer(call, height, widest),
+          *transposed = call_buffer(call, height, widest);
+  FixedTaps down, across;
+  if (!resized || !out || !blended || !transposed || !to_fixed_point(call, &plan->down, &down) ||
+      !to_fixed_point(call, &plan->across, &across))
     return false;
   for (int c = 0; c < 3; c++) {
     if (c == 1 && chroma_shift_y(scan) && !halve(call, scan->height, &down)) return false;
     if (c == 1 && chroma_shift_x(scan) && !halve(call, scan->width, &across)) return false;
     int length = across.end - across.start;
     blend_rows(sample_at(&planes[c], down.start, across.start), planes[c].stride, &down, -128,
-               length, blended, in_tiles(length));
-    transposed_tiles(blended, in_tiles(length), height, length, turned, height);
-    blend_rows(turned, height, &across, 0, height, blended, height);
-    transposed_tiles(blended, height, width, height, resized + c * height * width, width);
+               length, blended, round_up_to_tiles(length));
+    try_transpose_tiles(blended, round_up_to_tiles(length), height, length, transposed, height);
+    blend_rows(transposed, height, &across, 0, height, blended, height);
+    try_transpose_tiles(blended, height, width, height, resized + c * height * width, width);
   }
   for (int64_t i = 0, area = height * width; i < plan->down.count * width; i += 32)
     store_rgb(load_signed(resized + i, 128), load_signed(resized + area + i, 0),

@@ -1,37 +1,37 @@
-// libjpeg's "fancy" upsampling: a pixel's Cb and Cr are 3/4 of the nearest sample and 1/4 of the
-// next nearest, along each axis that has half as many.
+// Converts planes to RGB with libjpeg's "fancy" upsampling: along each axis that has half as many
+// samples, a pixel's Cb and Cr are 3/4 of the nearest sample and 1/4 of the next nearest.
 #include "decoder.h"
 
 #ifdef OWN_DECODER
 #include "ycbcr.h"
 
-MODERN INLINE Words widened(const uint8_t *bytes) {
+AVX2_BMI INLINE Words load_as_words(const uint8_t *bytes) {
   return (Words)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)bytes));
 }
 
-// Four times the Cb or Cr of row `y`, for the samples `first` - 1 to `last` + 1. The picture's
-// edges are repeated.
-MODERN INLINE void blend_down(const Scan *scan, const Plane *plane, int y, int first, int last,
-                              int16_t *sums) {
+// Computes four times the Cb or Cr of row `y`, for the samples `first` - 1 to `last` + 1. The
+// image's edges are repeated.
+AVX2_BMI INLINE void blend_down(const Scan *scan, const Plane *plane, int y, int first, int last,
+                                int16_t *sums) {
   int shift = chroma_shift_y(scan), near = y >> shift;
   int far = CLAMP(near + (y % 2 ? shift : -shift), 0, (scan->height - 1) >> shift);
   const uint8_t *nearer = sample_at(plane, near, first - 1),
                 *farther = sample_at(plane, far, first - 1);
   for (int i = 0; i <= last - first + 2; i += 16)
-    *(Words *)(sums + i) = 3 * widened(nearer + i) + widened(farther + i);
+    *(Words *)(sums + i) = 3 * load_as_words(nearer + i) + load_as_words(farther + i);
   if (!first) sums[0] = sums[1];
   if (last == (scan->width - 1) / 2) sums[last - first + 2] = sums[last - first + 1];
 }
 
 // Even and odd pixels round differently.
-MODERN INLINE Samples blend_across(const int16_t *sums, int16_t even_bias, int16_t odd_bias) {
+AVX2_BMI INLINE Samples blend_across(const int16_t *sums, int16_t even_bias, int16_t odd_bias) {
   Words nearest = 3 * *(const Words *)(sums + 1);
   return (Samples){(nearest + *(const Words *)sums + even_bias) >> 4,
                    (nearest + *(const Words *)(sums + 2) + odd_bias) >> 4};
 }
 
-MODERN bool planes_to_rgb(Call *call, const Scan *scan, const Plane *planes, Box window,
-                          Pixels *rgb) {
+AVX2_BMI bool planes_to_rgb(Call *call, const Scan *scan, const Plane *planes, Box window,
+                            Pixels *rgb) {
   int left = window.left & -2, width = window.right - left, padded = (width + 31) & -32;
   int64_t height = window.bottom - window.top, stride = 3 * padded;
   uint8_t *out = call_buffer(call, height, stride);

@@ -1,13 +1,17 @@
+// Finds the seek points of a scan, and checks that all of it is valid. decoder.h explains how.
 #include "huffman.h"
 
 #ifdef OWN_DECODER
 
-enum { SCOUTS = 4, MAX_STRETCH = 1 << 17 };  // In bits. It bounds the logs, whatever the file's size.
+enum {
+  SCOUTS = 4,
+  MAX_STRETCH = 1 << 17
+};  // In bits. It bounds the logs, whatever the file's size.
 
-// A bit in the low half, and an index into the logs in the high one: registers are scarce.
+// A bit's index in the low half, and an index into the logs in the high one, to save a register.
 typedef uint64_t Cursor;
 
-// Each logs the bits at which blocks start, as if an MCU started at its own first bit.
+// A scout logs the bits at which blocks start, on the guess that an MCU starts at its first bit.
 typedef struct {
   Cursor cursor;  // At the entry for the block after this one.
   size_t state;
@@ -15,26 +19,27 @@ typedef struct {
   uint32_t end, first_entry;
 } Scout;
 
-// The true chain.
+// The true chain of symbols, from the scan's start.
 typedef struct {
   const Scan *scan;
   const Bits *bits;
-  const Tables *tables;
-  Place here, *places;
+  const HuffmanTables *tables;
+  SeekPoint here, *seek_points;
   int column, mcus_left, left_in_interval;
   const uint32_t *bound;  // The end of this interval.
 } Chain;
 
-// One step, over the top of `*ahead`. At a bad code it stays where it is, and says so.
-MODERN INLINE bool leap(const Tables *tables, const uint8_t *data, uint32_t *logs, Cursor *cursor,
-                        size_t *state, uint64_t *ahead) {
+// Takes one step over the top bits of `*ahead`. At a bad code it stays put and returns false.
+AVX2_BMI INLINE bool take_leap(const HuffmanTables *tables, const uint8_t *data, uint32_t *logs,
+                               Cursor *cursor, size_t *state, uint64_t *ahead) {
   const Leap *known = &tables->leaps[*state][*ahead >> (64 - LEAP_BITS)];
   size_t length = known->length, advance = known->advance;
   *ahead <<= length;
-  if (RARELY(!length)) {
+  if (UNLIKELY(!length)) {
     Symbol symbol = long_symbol(tables->table[*state], peek(data, *cursor));
     if (!symbol.length) return false;
-    length = symbol.length, advance = symbol.advance;
+    length = symbol.length;
+    advance = symbol.advance;
     *ahead = peek(data, *cursor + length);
   }
   *state = tables->base[*state] + advance;
@@ -45,33 +50,41 @@ MODERN INLINE bool leap(const Tables *tables, const uint8_t *data, uint32_t *log
 }
 
 // Runs so many scouts side by side, until one halts.
-MODERN INLINE void run_together(const Chain *chain, Scout **scouts, const int count, uint32_t *logs) {
-  const Tables *tables = chain->tables;
+AVX2_BMI INLINE void run_together(const Chain *chain, Scout **scouts, const int count,
+                                  uint32_t *logs) {
+  const HuffmanTables *tables = chain->tables;
   const uint8_t *data = chain->bits->data;
   Cursor cursors[SCOUTS];
   size_t states[SCOUTS];
   uint64_t ahead[SCOUTS];
-  UNROLLED for (int i = 0; i < count; i++) cursors[i] = scouts[i]->cursor, states[i] = scouts[i]->state;
+  UNROLLED for (int i = 0; i < count; i++) {
+    cursors[i] = scouts[i]->cursor;
+    states[i] = scouts[i]->state;
+  }
   for (;;) {
     UNROLLED for (int i = 0; i < count; i++) {
-      if (RARELY((uint32_t)cursors[i] >= scouts[i]->stop)) goto halt;
+      if (UNLIKELY((uint32_t)cursors[i] >= scouts[i]->stop)) goto halt;
       ahead[i] = peek(data, cursors[i]);
     }
-    UNROLLED for (int step = 0; step < STEPS_A_PEEK; step++)
+    UNROLLED for (int step = 0; step < STEPS_PER_PEEK; step++)
       UNROLLED for (int i = 0; i < count; i++)
-        if (!leap(tables, data, logs, &cursors[i], &states[i], &ahead[i])) scouts[i]->stop = 0;
+        if (!take_leap(tables, data, logs, &cursors[i], &states[i], &ahead[i])) scouts[i]->stop = 0;
   }
 halt:
-  UNROLLED for (int i = 0; i < count; i++) scouts[i]->cursor = cursors[i], scouts[i]->state = states[i];
+  UNROLLED for (int i = 0; i < count; i++) {
+    scouts[i]->cursor = cursors[i];
+    scouts[i]->state = states[i];
+  }
 }
 
 static void start_at(uint32_t bit, Scout *scout, uint32_t *logs) {
   logs[scout->first_entry] = bit;
   scout->cursor = (Cursor)(scout->first_entry + 1) << 32 | bit;
-  scout->state = 0, scout->stop = scout->end;
+  scout->state = 0;
+  scout->stop = scout->end;
 }
 
-MODERN static void run_scouts(const Chain *chain, Scout *scouts, int count, uint32_t *logs) {
+AVX2_BMI static void run_scouts(const Chain *chain, Scout *scouts, int count, uint32_t *logs) {
   Scout *running[SCOUTS];
   for (int i = 0; i < count; i++) running[i] = &scouts[i];
   while (count) {
@@ -91,61 +104,68 @@ MODERN static void run_scouts(const Chain *chain, Scout *scouts, int count, uint
 }
 
 // Logs the chain's next MCU with no scout's help.
-MODERN static bool walk(const Chain *chain, uint32_t *log) {
+AVX2_BMI static bool walk_mcu(const Chain *chain, uint32_t *log) {
   Cursor cursor = (Cursor)1 << 32 | chain->here.bit;
   log[0] = chain->here.bit;
   for (size_t state = 0; (int)(cursor >> 32) <= chain->scan->num_blocks;) {
     if ((uint32_t)cursor >= *chain->bound) return false;
     uint64_t ahead = peek(chain->bits->data, cursor);
-    if (!leap(chain->tables, chain->bits->data, log, &cursor, &state, &ahead)) return false;
+    if (!take_leap(chain->tables, chain->bits->data, log, &cursor, &state, &ahead)) return false;
   }
   return true;
 }
 
-// Takes the chain over an MCU whose blocks start at these bits. Each starts with its change of DC.
-MODERN INLINE bool pass(Chain *self, const uint32_t *starts) {
+// Takes the chain over an MCU whose blocks start at these bits, each with its change of DC. Returns
+// false if the MCU does not end where its interval allows.
+AVX2_BMI INLINE bool pass_mcu(Chain *self, const uint32_t *starts) {
   const Scan *scan = self->scan;
-  if (self->column % MCUS_A_PLACE == 0) *self->places++ = self->here;
+  if (self->column % MCUS_PER_SEEK_POINT == 0) *self->seek_points++ = self->here;
   if (++self->column == scan->columns) self->column = 0;
   for (int c = 0; c < scan->num_components; c++) {
-    const Table *table = self->tables->dc[c];
+    const HuffmanTable *table = self->tables->dc[c];
     int dc = self->here.dc[c];
     for (int left = scan->components[c].across * scan->components[c].down; left; left--) {
       uint64_t bits = peek(self->bits->data, *starts++);
       Symbol symbol = table->symbols[bits >> (64 - SYMBOL_BITS)];
-      dc += value_of(RARELY(!symbol.length) ? long_symbol(table, bits) : symbol, bits);
+      dc += value_of(UNLIKELY(!symbol.length) ? long_symbol(table, bits) : symbol, bits);
     }
     self->here.dc[c] = dc;
   }
   uint32_t end = self->here.bit = *starts;
   if (!--self->mcus_left) return end <= *self->bound;
   if (--self->left_in_interval) return end < *self->bound;
-  self->here = (Place){.bit = *self->bound++};
+  self->here = (SeekPoint){.bit = *self->bound++};
   self->left_in_interval = scan->interval;
   return self->here.bit - end < 8;
 }
 
 // Takes the chain through a scout's stretch: by its log where the two are in step.
-MODERN static bool follow(Chain *chain, const Scout *scout, const uint32_t *logs) {
+AVX2_BMI static bool follow_scout(Chain *chain, const Scout *scout, const uint32_t *logs) {
   int blocks = chain->scan->num_blocks;
   int64_t entry = scout->first_entry, too_late = (int64_t)(scout->cursor >> 32) - blocks;
   while (chain->mcus_left && chain->here.bit < scout->end) {
     while (entry < too_late && logs[entry] < chain->here.bit) entry += blocks;
     uint32_t walked[MAX_BLOCKS + 1];
     bool in_step = entry < too_late && logs[entry] == chain->here.bit;
-    if (!in_step && !walk(chain, walked)) return false;
-    if (!pass(chain, in_step ? logs + entry : walked)) return false;
+    if (!in_step && !walk_mcu(chain, walked)) return false;
+    if (!pass_mcu(chain, in_step ? logs + entry : walked)) return false;
   }
   return true;
 }
 
-MODERN bool survey(Call *call, const Scan *scan, const Bits *bits, Tables *tables, Place *places) {
+AVX2_BMI bool survey(Call *call, const Scan *scan, const Bits *bits, HuffmanTables *tables,
+                     SeekPoint *seek_points) {
   // A block takes two bits at least, and a scout overshoots by less than a peek's steps.
-  uint32_t entries = MIN(bits->size / SCOUTS + 1, MAX_STRETCH) / 2 + STEPS_A_PEEK + 3;
+  uint32_t entries = MIN(bits->size / SCOUTS + 1, MAX_STRETCH) / 2 + STEPS_PER_PEEK + 3;
   uint32_t *logs = call_buffer(call, SCOUTS * entries, sizeof(uint32_t));
   if (!logs || !add_leaps(call, scan, tables)) return false;
-  Chain chain = {scan, bits, tables, .places = places, .mcus_left = scan->rows * scan->columns,
-                 .left_in_interval = scan->interval, .bound = bits->bounds + 1};
+  Chain chain = {scan,
+                 bits,
+                 tables,
+                 .seek_points = seek_points,
+                 .mcus_left = scan->rows * scan->columns,
+                 .left_in_interval = scan->interval,
+                 .bound = bits->bounds + 1};
   while (chain.mcus_left) {
     // Stretches are equal, but end at a restart, where the next scout has no need to guess.
     uint32_t from = chain.here.bit, left = bits->size - from;
@@ -160,7 +180,7 @@ MODERN bool survey(Call *call, const Scan *scan, const Bits *bits, Tables *table
     }
     run_scouts(&chain, scouts, count, logs);
     for (int i = 0; i < count; i++)
-      if (!follow(&chain, &scouts[i], logs)) return false;
+      if (!follow_scout(&chain, &scouts[i], logs)) return false;
   }
   return true;
 }

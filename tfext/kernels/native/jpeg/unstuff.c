@@ -1,4 +1,5 @@
-// In a scan, 0xFF is followed by a 0 that is no data, or else it starts a marker.
+// Copies a scan without its escapes and restart markers. In a scan, 0xFF is either followed by a 0
+// that is not data, or else it starts a marker.
 #include "decoder.h"
 
 #ifdef OWN_DECODER
@@ -8,7 +9,7 @@
 enum { MAX_BYTES = 1 << 28, FIRST_RESTART = 0xD0 };  // So that 32 bits can number the bits.
 
 // Copies up to the next 0xFF or the end, and tells how much that is.
-MODERN INLINE size_t copy_plain(const uint8_t *in, size_t size, uint8_t *out) {
+AVX2_BMI INLINE size_t copy_plain(const uint8_t *in, size_t size, uint8_t *out) {
   size_t done = 0;
   for (; done + 64 <= size; done += 64) {
     uint64_t found = 0;
@@ -24,19 +25,20 @@ MODERN INLINE size_t copy_plain(const uint8_t *in, size_t size, uint8_t *out) {
   return done;
 }
 
-MODERN bool unstuff(Call *call, const Scan *scan, Bits *bits) {
+AVX2_BMI bool unstuff(Call *call, const Scan *scan, Bits *bits) {
   const uint8_t *in = scan->data.data;
-  size_t size = scan->data.size, at = 0, count = 0;
+  size_t size = scan->data.size, offset = 0, count = 0;
   size_t intervals = (scan->rows * scan->columns - 1) / scan->interval + 1, found = 0;
   if (size > MAX_BYTES || intervals > size) return false;
   uint8_t *out = call_buffer(call, size + SLACK, 1);
   uint32_t *bounds = call_buffer(call, intervals + 1, sizeof(uint32_t));
   if (!out || !bounds) return false;
 
-  for (bounds[0] = 0; found < intervals; at += 2) {
-    size_t plain = copy_plain(in + at, size - at, out + count);
-    at += plain, count += plain;
-    int marker = at + 1 < size ? in[at + 1] : -1;
+  for (bounds[0] = 0; found < intervals; offset += 2) {
+    size_t plain = copy_plain(in + offset, size - offset, out + count);
+    offset += plain;
+    count += plain;
+    int marker = offset + 1 < size ? in[offset + 1] : -1;
     if (!marker) {
       out[count++] = 0xFF;
       continue;

@@ -1,10 +1,11 @@
-// TfextDrawSteps: the steps of a program, from tables of outcomes and hashed words. Its twin in
-// stock/lottery.py takes two dozen graph ops, which cost more than most steps do.
+// TfextDrawSteps turns random integers into the steps of a program. `draw_steps` in augment.py
+// explains its inputs. The fallback takes two dozen graph ops, which cost more than most steps do.
 #include <math.h>
 
 #include "augment.h"
 
 enum { WIDTH = 1 + NUM_VALUES, NUM_TERMS = 9 };
+// What each of a step's five random integers decides.
 enum { CHANCE, PICK, DRAW, Y, X, NUM_WORDS };
 
 // With the probability `p`, a step is one of `count` forms, which lie `stride` apart.
@@ -30,8 +31,8 @@ static const char *draw_steps(Call *call) {
                      ? choice.first + floor(uniform[PICK] * choice.count) * choice.stride
                      : 0;
     REQUIRE(row >= 0 && row < forms->count / (WIDTH * NUM_TERMS), "no such form");
-    const double terms[NUM_TERMS] = {// In the order of Term in instructions.py.
-                                     1,
+    // In the order of Term in instructions.py.
+    const double terms[NUM_TERMS] = {1,
                                      uniform[DRAW],
                                      height,
                                      width,
