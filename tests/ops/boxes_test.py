@@ -48,6 +48,11 @@ class WarpAndColourTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "cannot follow a change of perspective"):
             run("perspective", {"image": RGB, "flow": RGB[..., :2]}, roles={"flow": Flow()})
 
+    def test_the_fallback_of_perspective_can_be_traced(self):
+        given = {"image": RGB, "_seed": [0, 0]}
+        fallback = support.traced(tfext.pipeline("perspective", native=False), given)
+        self.assertSame(fallback(given)["image"], tfext.pipeline("perspective")(given)["image"])
+
     @parameterized.parameters(
         "affine(0, (-0.6, 0.6), (0.3, 3))",
         "affine((-40, 40), (-0.3, 0.3), (0.5, 2), p=0.7)",

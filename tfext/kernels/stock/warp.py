@@ -23,7 +23,8 @@ def warp(
     sources = matrix[:, 0] * row + matrix[:, 2] + matrix[:, 1] * column
     if matrix.shape[0] == 3:
         divisors = sources[..., 2:]
-        sources = tf.where(tf.equal(divisors, 0), np.inf, sources[..., :2] / divisors)
+        outside = tf.constant(np.inf, tf.float64)
+        sources = tf.where(tf.equal(divisors, 0), outside, sources[..., :2] / divisors)
     sources -= tf.cast(origin, tf.float64)
     frame_size = tf.cast(shape[-3:-1], tf.float64)
     inside = tf.reduce_all((sources >= 0) & (sources < frame_size), -1, keepdims=True)
