@@ -10,6 +10,24 @@ from typing import Any
 
 MODULES = ("", ".ops", ".roles", ".samplers", ".step", ".preprocess", ".vision", ".builders")
 _OPERATORS = ("__call__", "__getitem__", "__len__")
+# The classes of ops and roles have many members that only tfext uses. These are for users.
+_ENGINE_PACKAGES = ("tfext.common", "tfext.engine", "tfext.kernels", "tfext.ops")
+_ENGINE_MEMBERS = {
+    "BatchOp": ["apply_to_batch"],
+    "BertTokenize": ["cls_token", "vocab_size"],
+    "ColourOp": ["table"],
+    "Context": ["draw_seed", "require", "roles_in"],
+    "GeometricOp": ["move"],
+    "HfTokenize": ["vocab_size"],
+    "ImageOp": ["transform"],
+    "JoiningOp": ["join", "with_all_objects"],
+    "Op": ["apply", "check", "read", "reads", "writes"],
+    "Pipeline": ["__call__", "explain"],
+    "Role": ["size", "check", "prepare", "move", "settle"],
+    "Tokenize": ["vocab_size"],
+    "View": ["crop", "pad", "resize", "flip", "transpose", "points"],
+}
+_NOT_MADE_BY_USERS = ("Context", "Pipeline", "View")
 
 
 def reference() -> str:
@@ -19,7 +37,8 @@ def reference() -> str:
     for module in (importlib.import_module(f"tfext{name}") for name in MODULES):
         parts += [f"## {module.__name__}", _prose(module.__doc__).partition("\n\n")[0]]
         for name, member in ((name, getattr(module, name)) for name in module.__all__):
-            if callable(member) and id(member) not in seen:
+            is_definition = inspect.isclass(member) or inspect.isfunction(member)
+            if is_definition and id(member) not in seen:
                 seen.add(id(member))
                 parts += _entry(name, member)
     return "\n\n".join(filter(None, parts))
@@ -27,7 +46,9 @@ def reference() -> str:
 
 def _entry(name: str, member: Any) -> Iterator[str]:
     yield f"### {name}"
-    yield f"`{name}{_signature(member)}`" + "".join(f", a kind of `{b}`" for b in _bases(member))
+    if name not in _NOT_MADE_BY_USERS:
+        bases = "".join(f", a kind of `{base}`" for base in _bases(member))
+        yield f"`{name}{_signature(member)}`{bases}"
     # A dataclass without a docstring gets its signature for one.
     yield "" if (member.__doc__ or "").startswith(f"{name}(") else _prose(member.__doc__)
     if inspect.isclass(member):
@@ -51,6 +72,8 @@ def _methods(kind: type) -> Iterator[str]:
         if (owner is not kind and _is_public(owner)) or not owner.__module__.startswith("tfext"):
             break
         members = {name: each for name, each in vars(owner).items() if each.__doc__} | members
+    if kind.__module__.startswith(_ENGINE_PACKAGES):
+        members = {name: getattr(kind, name) for name in _ENGINE_MEMBERS.get(kind.__name__, [])}
     for name, member in members.items():
         is_method = inspect.isfunction(getattr(member, "__func__", member))
         if (name[0] != "_" or name in _OPERATORS) and (is_method or isinstance(member, property)):

@@ -14,7 +14,8 @@ from absl.testing import parameterized
 
 import tfext
 from tests import support
-from tfext.engine.op import BUILT_IN, as_source
+from tfext.engine.op import as_source
+from tfext.engine.registry import BUILT_IN
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in support.ROOT.glob("docs/*.md"))]
 APART = ("docs/frameworks.md", "docs/recipes.md")

@@ -167,9 +167,9 @@ class ManualTestCase(TestCase):
 
 def own_registry():
     """Forgets the ops that are registered within it."""
-    from tfext.engine import op
+    from tfext.engine import registry
 
-    return mock.patch.dict(op.REGISTERED)
+    return mock.patch.dict(registry.REGISTERED)
 
 
 def run_command(name, *arguments):

@@ -273,7 +273,7 @@ class ErrorsAsGapsTest(support.TestCase):
         ([1, 3], [0, 0], [False, False]),
     )
     def test_a_dataset_goes_on_after_an_error(self, rows, expected, survived):
-        actual = datasets.by_rows(fail_on_odd, tf.constant(rows))
+        actual = datasets.try_rows(fail_on_odd, tf.constant(rows))
         self.assertSame(actual, (expected, survived))
 
 

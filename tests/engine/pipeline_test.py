@@ -153,7 +153,7 @@ class ExtendingTest(support.TestCase):
 
 
 class RolesTest(support.TestCase):
-    def test_masks_are_padded_with_their_fill_and_not_toned(self):
+    def test_masks_are_padded_with_their_fill_and_not_normalized(self):
         masks = {"mask": IMAGE[..., 0], "panoptic": np.ones((18, 24, 1), np.int32)}
         result = run("pad_to(30, 51)|value_range(0, 1)", **masks)
         self.assertWithin(result["image"][-1, -1], [0.2] * 3, 1e-7)
@@ -256,10 +256,10 @@ class ValuesTest(support.TestCase):
             pipeline({"image": IMAGE, "mask": IMAGE[..., :0]})["mask"].shape, (4, 4, 0)
         )
         for shape in [(0, 4, 4, 3), ()]:
-            toned = tfext.pipeline("value_range", native=native)(
+            result = tfext.pipeline("value_range", native=native)(
                 {"image": np.zeros(shape, np.uint8)}
             )
-            self.assertSame(toned["image"], np.full(shape, -1))
+            self.assertSame(result["image"], np.full(shape, -1))
 
     def test_stock_ops_refuse_a_vast_resize(self):
         pipeline = tfext.pipeline("resize_small(224)|central_crop(224)", native=False)

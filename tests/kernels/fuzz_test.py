@@ -12,7 +12,7 @@ from PIL import Image
 from tests import support
 from tfext import storage
 from tfext.kernels import codecs, features, render
-from tfext.kernels.features import Wanted
+from tfext.kernels.features import FeatureRequest
 from tfext.kernels.library import kernels
 from tfext.kernels.ranges import Framing
 from tfext.kernels.reader import ReadOptions, StampedFiles
@@ -99,7 +99,7 @@ class FuzzTest(support.TestCase):
             "i": (tf.int64, "int64_list"),
         }
         for width in (0, 2):
-            wanted = {key: Wanted(dtype, width) for key, (dtype, _) in lists.items()}
+            wanted = {key: FeatureRequest(dtype, width) for key, (dtype, _) in lists.items()}
             features.parse(records, {k: w._replace(steps=True) for k, w in wanted.items()}, True)
             found = features.parse(records, wanted, True)
         self.assertEqual(np.median(features.count_features(tf.constant(records), True)) % 5, 3)

@@ -38,6 +38,47 @@ class BatchingTest(support.TestCase):
         )
         self.assertEqual([b["line"].tolist() for b in batches], [[[0, -1], [0, 1]], [[0, 1, 2]]])
 
+    def test_each_field_of_a_dict_is_padded_with_the_fill(self):
+        def nest(example):
+            line = example["line"]
+            others = {"name": tf.strings.as_string(line), "is_odd": line % 2 == 1}
+            return {"objects": {"label": line, "area": tf.cast(line, tf.float32), **others}}
+
+        steps = [nest, "pad_batch('objects', -1)|rename('objects', 'o')"]
+        batch = support.rows(tfext.load(Lines(), preprocess=steps, batch_size=2))[0]["o"]
+        self.assertEqual(batch["label"].tolist(), [[0, -1], [0, 1]])
+        self.assertEqual(batch["area"].tolist(), [[0, -1], [0, 1]])
+        self.assertEqual(batch["name"].tolist(), [[b"0", b""], [b"0", b"1"]])
+        self.assertEqual(batch["is_odd"].tolist(), [[False, False], [False, True]])
+
+    def test_a_fill_that_the_field_cannot_hold_is_refused(self):
+        steps = [lambda e: {"line": tf.cast(e["line"], tf.uint8)}, "pad_batch('line', -1)"]
+        with self.assertRaisesRegex(ValueError, '"line" is uint8, which cannot hold the fill -1'):
+            tfext.load(Lines(), preprocess=steps, batch_size=2)
+
+    def test_refilled_batches_are_never_padded_in_silence(self):
+        """Each first batch has one example, so the shapes differ only once they are refilled."""
+        options = {
+            "on_error": "skip",
+            "remainder": "drop",
+            "sampler": [0, 2, 1, 2],
+            "batch_size": 2,
+        }
+
+        class RefuseTwo(tfext.ops.Op):
+            def apply(self, example, context):
+                context.require(example["label"] != 2, "it is 2.")
+                return example
+
+        with self.assertFails("line.* is 1 in Lines, record 0, but 2 in Lines, record 1"):
+            support.rows(tfext.load(Lines(), preprocess=RefuseTwo(), **options))
+
+    def test_a_rule_holds_from_within_a_branch_or_a_nested_pipeline(self):
+        nested = tfext.pipeline("concat_batch('line')", images=[])
+        for steps in ([nested], """one_of("concat_batch('line')")"""):
+            (batch,) = support.rows(tfext.load(Lines(), preprocess=steps, batch_size=3))
+            self.assertEqual(batch["line"].tolist(), [0, 0, 1, 0, 1, 2])
+
     def test_ragged_results_are_batched(self):
         def ragged(example):
             return {**example, "line": tf.RaggedTensor.from_tensor(example["line"][None])}

@@ -224,7 +224,9 @@ class WarpedBoxesTest(support.TestCase):
         lows, highs = random_boxes(random, 300, size)
         lows[0], highs[0] = 0, size
         specs = [tf.TensorSpec([None, 2])] * 2
-        move = tf.function(lambda *box: (*view.boxes(*box), view.visible_fractions(*box)), specs)
+        move = tf.function(
+            lambda *box: (*view.move_boxes(*box), view.visible_fractions(*box)), specs
+        )
         self.assertEqual([len(part) for part in move(lows[:0], highs[:0])], [0, 0, 0])
         results, missed = [part.numpy() for part in move(lows, highs)], 0
         for (top, left), (bottom, right), low, high, fraction in zip(lows, highs, *results):
@@ -234,7 +236,10 @@ class WarpedBoxesTest(support.TestCase):
             visible = clip_polygon(corners, crop)
             self.assertWithin(fraction, polygon_area(visible) / polygon_area(corners), 1e-3)
             if len(visible):
-                self.assertWithin([low, high], [visible.min(axis=0), visible.max(axis=0)], 1e-3)
+                bounds = np.stack([visible.min(axis=0), visible.max(axis=0)])
+                hull = np.clip([corners.min(axis=0), corners.max(axis=0)], 0, crop)
+                shows_a_pixel = np.all(bounds[1] - bounds[0] >= 1)
+                self.assertWithin([low, high], hull if shows_a_pixel else bounds, 1e-3)
             else:
                 self.assertEqual(np.prod(high - low), 0)
                 missed += 1
@@ -244,7 +249,7 @@ class WarpedBoxesTest(support.TestCase):
         "affine((-180, 180), (-0.4, 0.4), (1, 3), (-30, 30), method='nearest')",
         "perspective(0.6, method='nearest')|random_crop(60)",
     )
-    def test_boxes_fit_their_warped_masks(self, spec):
+    def test_a_box_that_is_kept_holds_its_warped_mask(self, spec):
         random = np.random.default_rng(0)
         lows = random.integers(0, 130, (40, 2))
         boxes = np.hstack([lows, lows + random.integers(10, 30, (40, 2))])
@@ -257,17 +262,17 @@ class WarpedBoxesTest(support.TestCase):
             result = run(spec, given, seed, roles)
             self.assertBetween(len(result["boxes"]), 1, 39)
             for box, mask in zip(result["boxes"], result["masks"]):
-                # The box holds the mask. Its sharp corners may pass between a few pixels' middles.
-                margins = (box.numpy() - support.bounds(mask)) * [-1, -1, 1, 1]
-                self.assertBetween(margins.min(), -0.51, 4)
-                self.assertLess(margins.max(), 4)
+                if np.any(mask):  # A sharp corner may pass between the middles of pixels.
+                    margins = (box.numpy() - support.bounds(mask)) * [-1, -1, 1, 1]
+                    self.assertGreater(margins.min(), -0.51)
+            self.assertLessEqual(sum(not np.any(mask) for mask in result["masks"]), 1)
 
     def test_a_box_that_stays_in_view_is_exactly_the_hull_of_its_corners(self):
         view = warped_view([[0.3, -0.2, 40], [0.25, 0.3, 20], [0.001, 0, 1]], (90, 120))
         low, high = random_boxes(np.random.default_rng(0), 200, (90, 120))
         others = [np.where(takes_low, low, high) for takes_low in ([1, 0], [0, 1])]
         corners = view.points(np.stack([low, high, *others])).numpy()
-        self.assertSame(view.boxes(low, high), (corners.min(axis=0), corners.max(axis=0)))
+        self.assertSame(view.move_boxes(low, high), (corners.min(axis=0), corners.max(axis=0)))
         self.assertSame(view.visible_fractions(low, high), np.ones(200))
 
     @parameterized.parameters(True, False)
@@ -277,10 +282,10 @@ class WarpedBoxesTest(support.TestCase):
         low, high = random_boxes(np.random.default_rng(0), 200, (90, 120))
         moved = view.points(np.stack([low, high])).numpy()
         clipped = np.clip(moved, 0, np.float32([90, 120]))
-        self.assertSame(view.boxes(low, high), tuple(clipped))
+        self.assertSame(view.move_boxes(low, high), tuple(clipped))
         fractions = ((clipped[1] - clipped[0]) / (moved[1] - moved[0])).prod(axis=-1)
         self.assertWithin(view.visible_fractions(low, high), fractions, 1e-6)
-        graph = tf.function(view.boxes).get_concrete_function(low, high).graph
+        graph = tf.function(view.move_boxes).get_concrete_function(low, high).graph
         self.assertEqual(any("If" in op.type for op in graph.get_operations()), not promised)
 
 

@@ -9,7 +9,7 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tfext.engine import seeds, spec
-from tfext.engine.op import BUILT_IN
+from tfext.engine.registry import BUILT_IN
 
 SPECS = [
     "decode_jpeg_and_inception_crop(20, area_min=30)|pad_batch('image')",
@@ -93,7 +93,7 @@ class Three(tfext.Source):
 
 class ContractTest(support.TestCase):
     def assertAlike(self, actual, expected):
-        """Images within one level, and all else equal."""
+        """Images differ by 1 at most, and all else is equal."""
         self.assertCountEqual(actual, expected)
         for key, value in expected.items():
             self.assertEqual(actual[key].dtype, value.dtype, key)
@@ -106,9 +106,35 @@ class ContractTest(support.TestCase):
         covered = {type(op) for text in SPECS for op in spec.parse(filled(text))}
         self.assertEqual(covered, {op for name, op in BUILT_IN.items() if name not in APART})
 
+    def check_naming_the_op(self, check, text):
+        """Runs `check` on a spec. If that fails, it finds the first op with which it does."""
+        steps = tfext.pipeline(filled(text)).steps
+        try:
+            check(tfext.pipeline(steps))
+        except Exception:
+            for count, op in enumerate(steps, start=1):
+                try:
+                    check(tfext.pipeline(steps[:count]))
+                except Exception as error:
+                    raise AssertionError(f"{op} breaks the contract: {error}") from error
+            raise
+
+    def test_a_failure_names_the_op(self):
+        class Forgetful(tfext.ops.Op):
+            def apply(self, example, context):
+                return {**example, "label": tf.random.uniform([])}
+
+        with support.own_registry():
+            tfext.ops.register(Forgetful)
+            with self.assertRaisesRegex(AssertionError, "^forgetful breaks the contract"):
+                self.check_naming_the_op(self.check_contract, "lower|forgetful|strip_punctuation")
+
     @parameterized.parameters(SPECS)
     def test_contract(self, text):
-        pipeline, given = tfext.pipeline(filled(text)), example()
+        self.check_naming_the_op(self.check_contract, text)
+
+    def check_contract(self, pipeline):
+        given = example()
         before = dict(given)
         result = pipeline(given)
 
@@ -116,14 +142,16 @@ class ContractTest(support.TestCase):
         self.assertTrue(all(given[key] is before[key] for key in before))
         self.assertSame(pipeline(given), result)
         self.assertSame(support.traced(pipeline, given)(given), result)
-        self.assertAlike(tfext.pipeline(filled(text), native=False)(given), result)
+        self.assertAlike(tfext.pipeline(pipeline, native=False)(given), result)
         self.assertAlike(functools.reduce(lambda done, op: op(done), pipeline.steps, given), result)
         self.assertEqual(tfext.pipeline(str(pipeline)), pipeline)
 
     @parameterized.parameters(SPECS)
     @support.slow
     def test_through_load_with_a_bad_example(self, text):
-        pipeline = tfext.pipeline(filled(text))
+        self.check_naming_the_op(self.check_through_load, text)
+
+    def check_through_load(self, pipeline):
         single = iter(tfext.load(Three(), preprocess=pipeline, epochs=1))
         first = next(single)
         with self.assertFails("Three, record 1: "):

@@ -1,5 +1,6 @@
 """By default an op gives the right data, or an error that names what settles it."""
 
+import functools
 import struct
 import zlib
 
@@ -36,6 +37,27 @@ class MixupTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "not the target 'label'. Give as_supervised="):
             self.load(spec, as_supervised=("image", "label"))
 
+    @parameterized.parameters(True, (("image", "y"),))
+    def test_the_mixed_target_may_be_renamed(self, as_supervised):
+        spec = "onehot(64, 'label', 'labels')|mixup(9)|rename('labels', 'y')"
+        for _, targets in support.rows(self.load(spec, as_supervised=as_supervised)):
+            self.assertEqual(np.count_nonzero(targets, axis=1).tolist(), [2] * 16)
+        with self.assertRaisesRegex(ValueError, r"Give as_supervised=\('image', 'y'\)"):
+            self.load(spec, as_supervised=("image", "label"))
+
+    def test_a_function_may_make_the_target_of_the_mixed_labels(self):
+        def smooth(batch):
+            return {"image": batch["image"], "y": 0.5 * batch["labels"]}
+
+        steps = ["onehot(64, 'label', 'labels')|mixup(9)", smooth]
+        _, targets = next(iter(self.load(steps, as_supervised=("image", "y"))))
+        self.assertWithin(np.sum(targets, axis=1), [0.5] * 16, 1e-6)
+
+    def test_a_copy_of_the_unmixed_label_is_refused(self):
+        spec = "onehot(64, 'label', 'labels')|mixup(9)|copy('label', 'y')"
+        with self.assertRaisesRegex(ValueError, "not the target 'y'"):
+            self.load(spec, as_supervised=("image", "y"))
+
 
 class DrawsTest(support.TestCase):
     def test_torchvisions_crop(self):
@@ -44,7 +66,8 @@ class DrawsTest(support.TestCase):
         while len(expected) < 4000:
             area, aspect = 60_000 * rng.uniform(0.08, 1), (4 / 3) ** rng.uniform(-1, 1)
             sides = np.round(np.sqrt([area / aspect, area * aspect]))
-            expected += [sides.prod()] * bool(np.all(sides <= (200, 300)))
+            if np.all(sides <= (200, 300)):
+                expected.append(sides.prod())
         photo, spec = (
             np.zeros((200, 300, 1), np.uint8),
             "inception_crop(None, {}, style='torchvision')",
@@ -54,7 +77,7 @@ class DrawsTest(support.TestCase):
         self.assertWithin(*quartiles, 0.025)
         self.assertEqual({crop.shape for crop in drawn(spec.format(90), photo, 9)}, {(200, 267, 1)})
 
-    def test_randaug_leaves_small_pictures_whole(self):
+    def test_randaug_leaves_small_images_whole(self):
         flat = [
             image.std() == 0 for image in drawn("randaug(2, 10)", support.noise(48, 48, 3), 300)
         ]
@@ -149,11 +172,16 @@ class UnitsTest(support.TestCase):
         ("value_range(0, 1)|flip_lr|value_range", IMAGE, "span about 255.*span 1"),
         ("vgg_value_range(0.5, 0.25)", IMAGE, "span about 1.*span 255"),
         ("value_range", np.uint16(IMAGE), "is uint16"),
-        ("resize(8)|brightness(1.1)", np.float32(IMAGE / 255), "levels from 0 to 255"),
-        ("clip_value_range", np.float32(IMAGE / 255), "levels from 0 to 255"),
+        ("vgg_value_range", np.uint16(IMAGE), "is uint16"),
+        ("decode(dtype='uint16')|vgg_value_range", support.encode(IMAGE, "PNG"), "is uint16"),
+        ("pad_to(60, 0.5)|pad_to(70)|clip_value_range", np.uint16(IMAGE), "is uint16"),
+        ("value_range(0, 1)|rename('image', 'prev_image')|value_range", IMAGE, "span 1"),
+        ("channels_first|vgg_value_range(key='image')", IMAGE[:, :3], "are not last"),
+        ("resize(8)|brightness(1.1)", np.float32(IMAGE / 255), "pixel values from 0 to 255"),
+        ("clip_value_range", np.float32(IMAGE / 255), "pixel values from 0 to 255"),
         ("inception_crop(8, 0.08, 1.0)", IMAGE, "percentages"),
         ("inception_crop(8, 0.08)", IMAGE, "percentages"),
-        ("solarize(0.5)", IMAGE, "a level from 0 to 255"),
+        ("solarize(0.5)", IMAGE, "a pixel value from 0 to 255"),
     )
     def test_the_wrong_one_is_named(self, spec, image, message):
         with self.assertRaisesRegex((ValueError, tf.errors.OpError), message):
@@ -165,6 +193,91 @@ class UnitsTest(support.TestCase):
                 tfext.pipeline(spec)({"image": IMAGE})["image"], IMAGE / 127.5 - 1, 1e-6
             )
 
+    def test_sixteen_bits_in_their_own_unit(self):
+        wide = {"image": np.uint16(IMAGE) * 4}  # Ten bits.
+        result = tfext.pipeline("value_range(0, 1, in_max=1020)")(wide)
+        self.assertWithin(result["image"], IMAGE / 255, 1e-6)
+
+    def test_a_users_op_may_change_the_unit_whatever_it_declares(self):
+        class Scale(tfext.ops.Op):
+            def writes(self):
+                return ()
+
+            def apply(self, example, context):
+                return {"image": tf.cast(example["image"], tf.float32) / 255}
+
+        result = tfext.pipeline(["flip_ud(0)", Scale(), "value_range(in_max=1)"])({"image": IMAGE})
+        self.assertWithin(result["image"], IMAGE / 127.5 - 1, 1e-6)
+
+
+class LayoutTest(support.TestCase):
+    @parameterized.parameters(
+        ("channels_first|size_of('image', 'size')", {"image": IMAGE}),
+        ("channels_first|rename('image', 'x')|size_of('x', 'size')", {"image": IMAGE}),
+        ("size_of('image', 'size')", {"image": np.stack([IMAGE] * 5)}),
+        ("channels_first|size_of('image', 'size')", {"image": np.stack([IMAGE] * 5)}),
+        ("size_of('mask', 'size')", {"image": np.stack([IMAGE] * 5), "mask": np.ones((5, 32, 48))}),
+        ("size_of('mask', 'size')", {"mask": np.ones((32, 48))}),
+    )
+    def test_size_of_gives_the_height_and_width(self, spec, example):
+        self.assertEqual(tfext.pipeline(spec)(example)["size"].numpy().tolist(), [32, 48])
+
+    def test_size_of_the_masks_of_objects(self):
+        pipeline = tfext.pipeline("size_of('masks', 'size')", roles={"masks": roles.Masks()})
+        self.assertEqual(
+            pipeline({"masks": np.ones((2, 32, 48))})["size"].numpy().tolist(), [32, 48]
+        )
+
+    @parameterized.parameters(
+        ("patches(4)|size_of('image', 'size')", "cut into patches"),
+        ("channels_first|flip_lr(1)", "no longer laid out"),
+        ("channels_first|resize(4, key='image')", "no longer laid out"),
+        ("channels_first|pixel_mask", "no longer laid out"),
+    )
+    def test_an_image_that_is_laid_out_is_not_taken_for_one(self, spec, message):
+        with self.assertRaisesRegex(ValueError, message):
+            tfext.pipeline(spec)({"image": IMAGE, "mask": IMAGE[..., 0]})
+
+
+class OneOfTest(support.TestCase):
+    ROLES = (("boxes", roles.Boxes("xyxy", linked=["labels"])),)
+
+    def runs(self, spec):
+        """The pipeline on one example, eagerly for both branches and in a graph."""
+        pipeline = tfext.pipeline(spec, roles=dict(self.ROLES))
+        example = {"image": np.float32(IMAGE), "boxes": BOXES, "labels": [1, 2]}
+        seeded = [{**example, "_seed": [seed, 0]} for seed in range(4)]
+        eager = [functools.partial(pipeline, given) for given in seeded]
+        return [*eager, functools.partial(support.traced(pipeline, seeded[0]), seeded[0])]
+
+    @parameterized.parameters(
+        ("""one_of("convert_boxes('xywh')", '')|flip_lr(1)""", 'role of "boxes"'),
+        ("""one_of('', "convert_boxes('xyxy', True)")""", 'role of "boxes"'),
+        ("one_of('pad_objects(3, fill=-1)', 'pad_objects(3)')", 'padding of "labels"'),
+        ("one_of('value_range(0, 1)', 'brightness(2)')", 'values of "image"'),
+        ("one_of('channels_first', '')", 'of "image"'),
+    )
+    def test_branches_that_disagree_are_refused(self, spec, subject):
+        for run in self.runs(spec):
+            with self.assertRaisesRegex(ValueError, f"branches disagree about the .*{subject}"):
+                run()
+
+    def test_what_they_agree_on_holds_afterwards(self):
+        convert = "convert_boxes('xywh')|pad_objects(3, fill=-1)"
+        for run in self.runs(f'one_of("{convert}", "invert|{convert}")|flip_lr(1)'):
+            result = run()
+            self.assertWithin(result["boxes"][:2], [[39, 2, 8, 6], [28, 4, 16, 26]], 1e-5)
+            self.assertEqual(result["labels"].numpy().tolist(), [1, 2, -1])
+
+    def test_a_branch_that_is_not_taken_cannot_fail_the_example(self):
+        outcomes = set()
+        for run in self.runs("one_of('central_crop(99)', '')")[:-1]:
+            try:
+                outcomes.add(run()["image"].shape[0])
+            except tf.errors.InvalidArgumentError:
+                outcomes.add("failed")
+        self.assertEqual(outcomes, {32, "failed"})
+
 
 class ToOriginalTest(support.TestCase):
     def test_a_constant_stays_one_and_a_sure_flip_is_undone(self):
@@ -173,6 +286,13 @@ class ToOriginalTest(support.TestCase):
         )
         self.assertWithin(logits, np.full((32, 48, 2), 10), 1e-5)
         self.assertSame(tfext.to_original(IMAGE[:, ::-1], "flip_lr(1)", (32, 48)), IMAGE)
+
+    @parameterized.parameters(roles.Image(), roles.Mask())
+    def test_channels_first_is_refused(self, role):
+        with self.assertFails("21x128x128, whose channels come first"):
+            tfext.to_original(np.zeros((21, 128, 128), "f"), "resize(512)", (281, 500), role)
+        logits = tfext.to_original(np.zeros((128, 128, 21), "f"), "resize(512)", (281, 500), role)
+        self.assertEqual(logits.shape, (281, 500, 21))
 
     @parameterized.parameters(
         ("one_of('resize(8)')", (32, 48), "cannot be undone"),

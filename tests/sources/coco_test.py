@@ -148,7 +148,7 @@ class KeypointsTest(support.TestCase):
         annotations = [{"keypoints": [3, 4, 2, 5, 6, 2]}]
         spec = "decode|flip_lr(1)"
         self.assertLen(load_one(coco(annotations), "decode|rot90(1)")["keypoints"], 1)
-        with self.assertFails("a mirror swaps. Give flip_pairs="):
+        with self.assertFails("a flip swaps. Give flip_pairs="):
             load_one(coco(annotations), spec)
         for pairs in ([(0, 1)], {"cat": [(0, 1)]}):
             self.assertEqual(

@@ -9,7 +9,6 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tfext.engine import permutation, seeds
-from tfext.sources import mix_order
 from tfext.sources.listed import Listed
 from tfext.sources.reading import ReadContext
 
@@ -66,7 +65,7 @@ class OrderTest(support.TestCase):
             permutation.permute(tf.constant(some), size, key)
             for some, size, key in zip(positions, sizes, keys)
         ]
-        actual = mix_order.permute_each(
+        actual = permutation.permute_each(
             tf.constant(np.concatenate(positions)),
             tf.constant(np.repeat(sizes, counts)),
             tf.repeat(keys, counts),

@@ -64,7 +64,7 @@ class IndexTest(support.TestCase):
     def test_a_damaged_or_later_index_is_passed_over(self):
         path = records(support.folder(), b"a", b"bbb")
         support.run_command("index", path)
-        place = Path(index.place(str(path)))
+        place = Path(index.index_path(str(path)))
         later = dict(np.load(place)) | {"format": "tfrecord 2", "offsets": np.zeros(3)}
         with place.open("wb") as file:
             np.savez(file, **later)

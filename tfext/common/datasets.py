@@ -1,7 +1,7 @@
 """Control flow that tf.data lacks, built from its public transformations.
 
 A graph has no try and catch. But `ignore_errors` drops an element that throws, so the gap that it
-leaves tells which one failed. `by_rows`, `numbered_survivors` and `marked` build on that.
+leaves tells which one failed. `try_rows`, `numbered_survivors` and `index_mask` build on that.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,7 +20,9 @@ to_variant = tf.data.experimental.to_variant
 _Result = TypeVar("_Result")
 
 
-def by_rows(function: Callable[[tf.Tensor], _Result], rows: tf.Tensor) -> tuple[_Result, tf.Tensor]:
+def try_rows(
+    function: Callable[[tf.Tensor], _Result], rows: tf.Tensor
+) -> tuple[_Result, tf.Tensor]:
     """Calls `function(rows)`, and finds out which rows make it throw.
 
     The function is called once on the whole vector. Only if that throws is it called on each row
@@ -41,7 +43,7 @@ def by_rows(function: Callable[[tf.Tensor], _Result], rows: tf.Tensor) -> tuple[
     def replace_bad_rows(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         single_results = Dataset.from_tensor_slices(rows[:, None]).map(traced)
         good_indices = numbered_survivors(single_results, count).map(lambda index, _: index)
-        survived = marked(good_indices, count)
+        survived = index_mask(good_indices, count)
         return tf.where(survived, rows, rows[tf.argmax(survived)]), survived
 
     # Datasets are lazy, so each fallback runs only if all before it have thrown.
@@ -49,7 +51,7 @@ def by_rows(function: Callable[[tf.Tensor], _Result], rows: tf.Tensor) -> tuple[
     second_attempt = Dataset.from_tensors(rows).map(replace_bad_rows)
     attempts = first_attempt.concatenate(second_attempt)
     results = attempts.map(lambda rows, survived: (traced(rows), survived))
-    zeros = tf.nest.map_structure(lambda spec: blank(spec, count), results.element_spec)
+    zeros = tf.nest.map_structure(lambda spec: zeros_for(spec, count), results.element_spec)
     results = _successes(results, requests=2).concatenate(Dataset.from_tensors(zeros))
     result, survived = results.take(1).get_single_element()
     return result, tf.ensure_shape(survived, rows.shape)
@@ -60,11 +62,13 @@ def numbered_survivors(dataset: Dataset, count: tf.Tensor) -> Dataset:
 
     A last pair of (count, zeros) follows, so that the result is never empty.
     """
-    end_marker = Dataset.from_tensors((count, tf.nest.map_structure(blank, dataset.element_spec)))
+    end_marker = Dataset.from_tensors(
+        (count, tf.nest.map_structure(zeros_for, dataset.element_spec))
+    )
     return Dataset.zip(Dataset.range(count), dataset).ignore_errors().concatenate(end_marker)
 
 
-def marked(indices: Dataset, count: tf.Tensor) -> tf.Tensor:
+def index_mask(indices: Dataset, count: tf.Tensor) -> tf.Tensor:
     """Returns a bool vector of length `count` that is true at these indices.
 
     They must end with `count` itself, as those of `numbered_survivors` do.
@@ -73,7 +77,7 @@ def marked(indices: Dataset, count: tf.Tensor) -> tf.Tensor:
     return tf.scatter_nd(found[:, None], tf.ones_like(found), [count + 1])[:-1] > 0
 
 
-def blank(
+def zeros_for(
     spec: tf.TypeSpec, rows: tf.Tensor | int = 1
 ) -> tf.Tensor | tf.RaggedTensor | tf.SparseTensor:
     """Returns zeros that fit `spec`, to stand in for a value that could not be computed.
@@ -97,7 +101,7 @@ def blank(
     return zeros
 
 
-def endlessly(dataset: Dataset) -> Dataset:
+def repeat_first(dataset: Dataset) -> Dataset:
     """Returns the first element of `dataset` over and over. It is computed once.
 
     The tf.data service divides a dataset's source among its workers. Here that source is an endless

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.ops.decode import Decode
+from tfext.ops.decode import Channels, Decode
 
-_CHANNELS_BY_MODE = {"unchanged": 0, "gray": 1, "rgb": 3}
+_CHANNELS_BY_MODE: dict[str, Channels] = {"unchanged": 0, "gray": 1, "rgb": 3}
 
 _TensorFunction = Callable[..., tf.Tensor]
 

@@ -1,1 +1,33 @@
-"""What an op is, roles, seeds, specs, and the plan that fuses ops and splits off the batch."""
+"""The machinery under the ops: what an op is, and how a list of them becomes a TensorFlow graph.
+
+All of this runs while a graph is traced, or eagerly. None of it runs in Python for each example.
+
+Two problems shape it. Running ops one at a time would copy every image once for each op. So
+neighbouring ops only *describe* their work, and one kernel then does all of it. And a graph has no
+try and catch, so an op *reports* a bad example, and the report travels beside the example.
+
+Read the files in this order:
+
+    fields.py       An example is a dict of fields. Keys such as "objects/bbox" reach into it.
+    checks.py       Collects what is wrong with an example, as tensors.
+    roles.py        A field's role (image, mask) says how it follows a crop, resize or flip.
+    objects.py      The roles of boxes and keypoints.
+    state.py        `FieldInfo`: all that is known about one field while tracing.
+    context.py      What an op is handed: the checks, that state, and the random seed.
+    op.py           `Op`, and the bases for ops on batches and ops made of other ops.
+    field_op.py     Ops that `key=` can aim at one field.
+    passes.py       Fuses neighbouring ops into one pass over a `lazy_image.LazyImage`.
+    steps.py        What a list of steps reads and writes, and which can wait for the batch.
+    pipeline.py     Runs a list of steps. `tfext.pipeline` is here.
+
+The others are each needed for one thing:
+
+    registry.py, spec.py                    From the text "resize(224)" to an op.
+    moving.py, alignment.py, sizes.py       Geometry: moves all fields, and lets none stay behind.
+    colour.py, program.py, units.py         Colour ops, and the range of an image's values.
+    joining.py                              Ops that make one example from several, as mosaic does.
+    collation.py                            How each field of some examples becomes a batch.
+    tiling.py, restoring.py                 Tiles, and `tfext.to_original`.
+    seeds.py, permutation.py                Random draws and shuffles as pure functions.
+    standalone.py                           Calling ops outside `tfext.load`.
+"""

@@ -1,47 +1,67 @@
-"""An example's fields by key. A key such as "objects/bbox" also reaches into nested dicts."""
+"""Reads and changes the fields of an example, by key.
 
-import functools
+An example is a dict whose values are tensors, or dicts of them. A key such as "objects/bbox" names
+either a field with that very key, or the field "bbox" in the dict "objects". No function here
+changes the example that it is given.
+"""
+
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
-Example = dict[str, Any]
+import tensorflow as tf
+
+Example: TypeAlias = dict[str, Any]
+Field: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 class MissingKeyError(KeyError, ValueError):
-    """Prints its message as it is, where KeyError would quote it."""
+    """An example lacks a field. Unlike a plain KeyError, it prints its message without quotes."""
 
     __str__ = Exception.__str__
 
 
 def get(example: Mapping[str, Any], key: str) -> Any:
-    """The field, or None."""
+    """Returns the field, which may be a dict of fields, or None if it is absent."""
     if key in example:
         return example[key]
     outer, _, inner = key.partition("/")
     return get(example[outer], inner) if isinstance(example.get(outer), Mapping) else None
 
 
-def put(example: Mapping[str, Any], key: str, field: Any) -> Example:
-    """A copy with the field in its place."""
+def has(example: Example, key: str) -> bool:
+    return get(example, key) is not None
+
+
+def put(example: Example, key: str, field: object) -> Example:
+    """Returns a copy of the example with one field added or replaced."""
     outer, _, inner = key.partition("/")
     if key not in example and isinstance(example.get(outer), Mapping):
         return {**example, outer: put(example[outer], inner, field)}
     return {**example, key: field}
 
 
-def updated(example: Mapping[str, Any], changes: Mapping[str, Any]) -> Example:
-    """`put`, for each of several."""
-    return functools.reduce(lambda done, item: put(done, *item), changes.items(), dict(example))
+def updated(example: Example, changes: Mapping[str, object]) -> Example:
+    """Returns a copy of the example with several fields added or replaced."""
+    result = dict(example)
+    for key, field in changes.items():
+        result = put(result, key, field)
+    return result
 
 
-def without(example: Mapping[str, Any], key: str) -> Example:
-    outer, _, inner = key.partition("/")
-    if key not in example and isinstance(example.get(outer), Mapping):
-        return {**example, outer: without(example[outer], inner)}
-    return {other: field for other, field in example.items() if other != key}
+def without(example: Example, *keys: str) -> Example:
+    """Returns a copy of the example without these fields."""
+    result = dict(example)
+    for key in keys:
+        outer, _, inner = key.partition("/")
+        if key not in result and isinstance(result.get(outer), Mapping):
+            result[outer] = without(result[outer], inner)
+        else:
+            result.pop(key, None)
+    return result
 
 
-def flatten(example: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(example: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """Yields the key and value of every field, also of those in nested dicts."""
     for key, field in example.items():
         if isinstance(field, Mapping):
             yield from flatten(field, f"{prefix}{key}/")
@@ -50,15 +70,20 @@ def flatten(example: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def within(key: str, outer: str) -> bool:
-    """Whether `key` is `outer`, or a field of the dict there."""
+    """Whether `key` is `outer`, or names a field of the dict at `outer`."""
     return f"{key}/".startswith(f"{outer}/")
 
 
-def keys_present(example: Mapping[str, Any]) -> str:
+def keys_present(example: Mapping[str, object]) -> str:
+    """Returns a sentence that lists the example's keys, for an error about a missing one."""
     return f"The example has: {', '.join(sorted(map(str, example))) or 'no keys'}."
 
 
-def is_same(example: Any, other: Mapping[str, Any]) -> bool:
-    """Whether they hold the very same tensors."""
-    has_its_keys = isinstance(example, Mapping) and example.keys() == other.keys()
-    return has_its_keys and all(example[key] is field for key, field in other.items())
+def is_same(example: object, other: Example) -> bool:
+    """Whether both hold the very same tensors under the same keys."""
+    if not isinstance(example, Mapping) or example.keys() != other.keys():
+        return False
+    return all(
+        is_same(example[key], field) if isinstance(field, dict) else example[key] is field
+        for key, field in other.items()
+    )

@@ -1,307 +1,281 @@
-"""What an op is.
+"""What an op is: a frozen dataclass that maps an example to an example.
 
-@tfext.ops.register
-@dataclasses.dataclass(frozen=True)
-class Negate(tfext.ops.Op):            # "negate" or "negate(top=1.0)" in a spec
-    top: float = 255
+    @tfext.ops.register
+    @dataclasses.dataclass(frozen=True)
+    class Negate(tfext.ops.Op):            # "negate" or "negate('depth', top=1.0)" in a spec
+        key: InKey = "image"
+        top: Annotated[float, Range(low=0)] = 255
 
-    def apply(self, example, context):
-        return {**example, "image": self.top - self.read(example, "image")}
+        def apply(self, example, context):
+            return {**example, "negative": self.top - self.read(example, self.key)}
+
+The dataclass's fields are the op's arguments. Their annotations say which values are valid, and
+which of them are keys that the op reads or writes; common/argument_types.py has those types.
 """
 
 import dataclasses
-import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, TypeVar
+import typing
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, ClassVar
 
-import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common import argument_types
+from tfext.common.argument_types import Constraint, NotEmpty, Reads, Writes
 from tfext.engine import fields
-from tfext.engine.context import Context, run_alone
-from tfext.engine.fields import Example, MissingKeyError, keys_present
-from tfext.engine.roles import Image, Role
-from tfext.storage.paths import as_path, is_web
+from tfext.engine.collation import Collate
+from tfext.engine.context import Context
+from tfext.engine.fields import Example, Field, MissingKeyError, keys_present
+from tfext.engine.standalone import run_standalone
+from tfext.kernels.library import kernels
 
-OpClass = TypeVar("OpClass", bound="type[Op]")
-
-BUILT_IN: dict[str, type["Op"]] = {}
-REGISTERED: dict[str, type["Op"]] = {}  # The user's, which go first.
+# What `Pipeline.explain` says of an op.
+RUNS_IN_C, RUNS_ON_STOCK_OPS = "native C kernel", "stock TensorFlow ops"
 
 
 @dataclasses.dataclass(frozen=True)
 class Op:
-    """A function from example dict to example dict, which prints as the spec that makes it."""
+    """A function from example dict to example dict, which prints as the spec that makes it.
 
-    # How many leading arguments print without their names, even at their defaults.
-    printed_by_position: ClassVar[int] = 0
-    # Whether it reports every problem with `context.require`, and so needs no guard.
+    A subclass is a frozen dataclass whose fields are its arguments. It defines `apply`, and
+    everything else is optional.
+
+    Attributes:
+      never_throws: Set it to promise that `apply` reports every problem with `context.require`, and
+        never raises in the graph. `load` then needs no guard around it. It is not inherited.
+      takes_batches: Set it if `apply` also works on a batch, and gives what it would give for each
+        example. `load` may then run it once for each batch. `context.batched` tells which it has.
+      printed_by_position: How many leading arguments always print, and without their names.
+    """
+
     never_throws: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if field.init:
-                object.__setattr__(self, field.name, _literal(getattr(self, field.name)))
-        try:
-            self.check()
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{spec_name(type(self))}: {error}") from None
-
-    def check(self) -> None:
-        """Raises TypeError or ValueError for a bad argument."""
+    takes_batches: ClassVar[bool] = False
+    printed_by_position: ClassVar[int] = 0
 
     def apply(self, example: Example, context: Context) -> Example:
         """Returns the new example, and leaves the given one as it is."""
         raise NotImplementedError(f"{type(self).__name__} must define apply(example, context).")
 
-    def read(self, example: Example, key: str) -> Any:
-        """`example[key]`, or an error that lists the keys there are."""
-        if (field := fields.get(example, key)) is None and key not in example:
+    def check(self) -> None:
+        """Raises TypeError or ValueError for bad arguments that their annotations allow."""
+
+    def read(self, example: Example, key: str) -> Field:
+        """Returns a field, or raises an error that lists the keys there are."""
+        field = fields.get(example, key)
+        if field is None and key not in example:
             raise MissingKeyError(f'{self}: there is no "{key}". {keys_present(example)}')
         return field
 
-    @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Mapping[str, Any]) -> Example:
-        return run_alone(self.apply, example)
-
-    def __str__(self) -> str:
-        printed, by_position = [], True
-        for position, field in enumerate(sorted(dataclasses.fields(self), key=_is_keyword)):
-            value = getattr(self, field.name, None)
-            wanted = position < self.printed_by_position or field.default is dataclasses.MISSING
-            by_position = by_position and wanted and value is not None and not field.kw_only
-            if field.init and by_position:
-                printed.append(as_source(value))
-            elif field.init and value != field.default:
-                printed.append(f"{field.name}={as_source(value)}")
-        return spec_name(type(self)) + (f"({', '.join(printed)})" if printed else "")
-
-    # What the plan asks of an op.
-
     def reads(self) -> Collection[str] | None:
-        """The keys that it reads by name, rather than by their roles. None stands for any."""
-        return None
+        """Returns the keys that it reads by name, and not by their roles. None stands for any.
+
+        By default these are its `InKey` arguments, or None if it has no `InKey` or `OutKey`.
+        """
+        return key_arguments(self, Reads)
 
     def writes(self) -> Collection[str] | None:
-        """The keys that it may add. None stands for any."""
-        return None
+        """Returns the keys that it adds or replaces by name. None stands for any.
 
-    def runs_as(self, native: bool) -> str:
-        """For `Pipeline.explain`."""
-        return path_name(in_c=False)
-
-    def stands_for(self) -> tuple["Op", ...]:
-        """The ops that this one is short for."""
-        return (self,)
-
-    def check_before(self, later: Any) -> None:
-        """Raises ValueError if that step must not come anywhere after this one."""
-
-    def holds_steps(self) -> tuple[Any, ...]:
-        """The steps of any specs within it."""
-        return ()
-
-    def discards_field(self, key: str) -> bool:
-        return False
+        By default these are its `OutKey` arguments, or None if it has no `InKey` or `OutKey`.
+        """
+        return key_arguments(self, Writes)
 
     def may_move(self, key: str) -> bool:
-        """Whether it may change where that field's pixels lie."""
-        return any(step.may_move(key) for step in self.holds_steps())
+        """Whether it may change where that field's pixels lie. By default, if it touches it."""
+        return touches(self.reads(), key) or touches(self.writes(), key)
 
-    def batch_fills(self) -> Mapping[str, float]:
-        """The fields that `load` is to pad to the largest in each batch, and with what."""
-        return {}
+    def check_before(self, later: object) -> None:
+        """Raises ValueError if that step must not come anywhere after this one."""
 
+    def runs_as(self, native: bool) -> str:
+        """Returns what does its work, in the words that `Pipeline.explain` prints."""
+        return RUNS_ON_STOCK_OPS
 
-@dataclasses.dataclass(frozen=True)
-class Batchable(Op):
-    """An op that gives on a batch what it gives on each example, and so may wait for the batch."""
+    def __post_init__(self) -> None:
+        try:
+            for name, annotation in _annotations(self).items():
+                value = argument_types.as_literal(getattr(self, name))
+                object.__setattr__(self, name, value)
+                if argument_types.is_enforced(annotation):
+                    argument_types.validate(name, value, annotation)
+            self.check()
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{spec_name(type(self))}: {error}") from None
 
-    def apply(self, example: Example, context: Context) -> Example:
-        return self.apply_over(example, context, 0)
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, example: Mapping[str, object]) -> Example:
+        return run_standalone(self.apply, example, batched=isinstance(self, BatchOp))
 
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        """`apply`, where every field and each seed has so many leading axes: 0 or 1."""
-        raise NotImplementedError
+    def __str__(self) -> str:
+        printed = []
+        by_position = True  # Until the first argument that is left out, or needs its name.
+        for position, field in enumerate(argument_fields(type(self))):
+            value = getattr(self, field.name)
+            always = position < self.printed_by_position or field.default is dataclasses.MISSING
+            by_position = by_position and always and value is not None and not field.kw_only
+            if by_position:
+                printed.append(as_source(value))
+            elif value != field.default:
+                printed.append(f"{field.name}={as_source(value)}")
+        name = spec_name(type(self))
+        return f"{name}({', '.join(printed)})" if printed else name
 
 
 @dataclasses.dataclass(frozen=True)
 class BatchOp(Op):
-    """An op on a whole batch, which may mix its rows. Subclasses define `apply_to_batch`."""
+    """An op on a whole batch, which may mix its rows. A subclass defines `apply_to_batch`."""
 
     def apply_to_batch(self, batch: Example, seed: tf.Tensor, valid: tf.Tensor) -> Example:
-        """`valid` is false for each row that is padding, or an example that has failed."""
+        """Returns the new batch. `valid` is false for padding, and for examples that failed."""
         raise NotImplementedError(f"{type(self).__name__} must define apply_to_batch.")
 
     def apply(self, example: Example, context: Context) -> Example:
-        return self.apply_to_batch(example, *self.seed_and_valid(example, context))
+        return self.apply_to_batch(example, *self._seed_and_valid(example, context))
 
-    def seed_and_valid(self, batch: Example, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        leaves = list(filter(tf.is_tensor, tf.nest.flatten(batch)))
-        lengths = {leaf.shape[0] if leaf.shape.rank else -1 for leaf in leaves} - {None}
-        if not context.batched or -1 in lengths or len(lengths) > 1:
+    def _seed_and_valid(self, batch: Example, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns one seed for the whole batch, and a bool for each row."""
+        tensors = [leaf for leaf in tf.nest.flatten(batch) if tf.is_tensor(leaf)]
+        has_rows = context.batched and all(tensor.shape.rank for tensor in tensors)
+        if not has_rows or len({tensor.shape[0] for tensor in tensors} - {None}) > 1:
             raise ValueError(
                 f"{self} needs a batch. Give tfext.load a batch_size, or map it after batch()."
             )
-        valid = tf.broadcast_to(context.valid, tf.shape(leaves[0])[:1])
-        return tf.reshape(context.draw_seed(), [-1])[:2], valid
-
-    @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Mapping[str, Any]) -> Example:
-        return run_alone(self.apply, example, batched=True)
+        seed_of_first_row = tf.reshape(context.draw_seed(), [-1])[:2]
+        return seed_of_first_row, tf.broadcast_to(context.valid, tf.shape(tensors[0])[:1])
 
 
 @dataclasses.dataclass(frozen=True)
-class ClosingOp(Op):
-    """An op whose result no longer has a row for each example.
+class CompositeOp(Op):
+    """An op that is made of other ops, and so reads, writes and moves what they do."""
 
-    So it ends a pipeline, and `load` runs it last of all, once bad examples have been dealt with.
-    """
-
-    def prepare(self, example: Example, context: Context) -> Example:
-        """What it does to each example that is about to be batched."""
+    def parts(self) -> tuple[Op, ...]:
+        """Returns the ops within it."""
         raise NotImplementedError
 
-    def close(self, batch: Example, valid: tf.Tensor, names: Callable[[], tf.Tensor]) -> Example:
-        """`valid` is false for each row of padding, and `names` gives how errors name each."""
-        raise NotImplementedError
+    def expand(self) -> tuple[Op, ...]:
+        """Returns the ops to run in its place, so that they can fuse with its neighbours."""
+        return (self,)
 
-    def apply(self, example: Example, context: Context) -> Example:
-        raise ValueError(f"{self} needs a batch. Give it to tfext.load, with a batch_size.")
+    def reads(self) -> Collection[str] | None:
+        return all_keys(op.reads() for op in self.parts())
 
-    def check_before(self, later: Any) -> None:
-        if not isinstance(later, ClosingOp):
-            raise ValueError(f"{self} ends a pipeline. Put {later} before it.")
+    def writes(self) -> Collection[str] | None:
+        return all_keys(op.writes() for op in self.parts())
+
+    def may_move(self, key: str) -> bool:
+        return any(op.may_move(key) for op in self.parts())
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FieldOp(Op):
-    """An op that `key=`, or `inkey=` and `outkey=`, can aim at one field."""
-
-    key: str | None = None
-    inkey: str | None = None
-    outkey: str | None = None
-
-    def check(self) -> None:
-        for name in ("key", "inkey", "outkey"):
-            if getattr(self, name) is not None:
-                arguments.text(name, getattr(self, name))
-        if self.key and (self.inkey or self.outkey):
-            raise ValueError("give key, or inkey and outkey, but not both.")
-
-    def in_and_out(self, inkey: str = "image", outkey: str = "image") -> tuple[str, str]:
-        """What is read and what is written, given the defaults."""
-        return self.key or self.inkey or inkey, self.key or self.outkey or outkey
-
-    @property
-    def aim(self) -> tuple[str, str] | None:
-        return self.in_and_out() if self.key or self.inkey or self.outkey else None
+@dataclasses.dataclass(frozen=True)
+class RoleOp(Op):
+    """An op that finds its fields by their roles, and so reads and writes none by name."""
 
     def reads(self) -> Collection[str]:
-        return self.aim[:1] if self.aim else ()
+        return ()
 
     def writes(self) -> Collection[str]:
-        return self.aim[1:] if self.aim else ()
+        return ()
 
-    def images_in(self, example: Example, context: Context) -> list[tuple[str, str]]:
-        """The key of each image that it works on, and the key of its result."""
-        if self.aim:
-            self.read(example, self.aim[0])
-            return [self.aim]
-        if not (images := context.roles_in(example, Image)):
-            raise self.no_image(example, context)
-        return [(key, key) for key in images]
 
-    def moved_in(self, example: Example, context: Context) -> list[tuple[str, str, Role]]:
-        """The key of each field that it moves, the key of its result, and its role."""
-        if self.aim is None:
-            roles = context.roles_in(example)
-            present = {key: fields.get(example, key) for key in roles}
-            images = [present[key] for key in context.roles_in(example, Image)]
-            return [(key, key, role.among(present[key], images)) for key, role in roles.items()]
-        self.read(example, self.aim[0])
-        named = [context.scene.roles.get(key, Role()) for key in self.aim]
-        chosen = (role for role in named if type(role) not in (Role, Image))
-        return [(*self.aim, next(chosen, Image()))]
+@dataclasses.dataclass(frozen=True, init=False)
+class SelectingOp(RoleOp):
+    """An op that only removes fields. Earlier ops need not take care of a field that it removes."""
 
-    def no_image(self, example: Example, context: Context) -> MissingKeyError:
-        wanted = [key for key, role in context.scene.roles.items() if isinstance(role, Image)]
-        if "image" in example and type(context.scene.added_roles.get("image")) is Role:
-            return MissingKeyError(
-                f'{self}: "image" is no longer laid out as one. Put this op earlier.'
-            )
-        return MissingKeyError(
-            f"{self}: there is no {' or '.join(wanted) or 'image'}. {keys_present(example)} "
-            "Name yours with key=, images=, masks= or roles=."
-        )
+    keys: Annotated[tuple[str, ...], NotEmpty()]
+
+    def __init__(self, *keys: str) -> None:
+        object.__setattr__(self, "keys", keys)
+        self.__post_init__()
+
+    def removes(self, key: str) -> bool:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return f"{spec_name(type(self))}({', '.join(map(as_source, self.keys))})"
 
 
 @dataclasses.dataclass(frozen=True)
-class ImageOp(FieldOp):
-    """An op on every image, with one draw for all of them. Subclasses define `transform`."""
+class CollatingOp(Op):
+    """An op that gives some fields another rule for batching, which `load` then applies.
 
-    def transform(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        raise NotImplementedError(f"{type(self).__name__} must define transform(image, seed).")
+    It checks those fields as they are now, so by default only its like may follow it.
+    """
 
-    def apply(self, example: Example, context: Context) -> Example:
-        seed = context.draw_seed()
-        for inkey, outkey in self.images_in(example, context):
-            if (image := self.read(example, inkey)).dtype == tf.string:
-                raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
-            example = fields.put(example, outkey, self.transform(image, seed))
-        return example
+    def set_rule(self, keys: Iterable[str], rule: Collate, context: Context) -> None:
+        for key in keys:
+            context.state = context.state.update(key, collate=rule)
 
+    def check_before(self, later: object) -> None:
+        if not isinstance(later, CollatingOp):
+            raise ValueError(f"{self} ends a pipeline. Put {later} before it.")
 
-def register(op_class: OpClass) -> OpClass:
-    """Lets specs name an op: the class `MyOp` becomes `my_op`. It shadows a built-in so named."""
-    if not (isinstance(op_class, type) and issubclass(op_class, Op)):
-        raise TypeError(f"Only a subclass of tfext.ops.Op can be registered, not {op_class!r}.")
-    name = spec_name(op_class)
-    holder = REGISTERED.get(name, op_class)
-    # The same module may define it again, as a notebook cell does when it is rerun.
-    if holder.__module__ != op_class.__module__:
-        raise ValueError(f'The op name "{name}" is taken, by a class in {holder.__module__}.')
-    REGISTERED[name] = op_class
-    return op_class
+    def may_move(self, key: str) -> bool:
+        return False
 
 
-def built_in(op_class: OpClass) -> OpClass:
-    """Registers one of tfext's own ops. Unless it says otherwise, it needs no guard."""
-    op_class.never_throws = vars(op_class).get("never_throws", True)
-    BUILT_IN[spec_name(op_class)] = op_class
-    return op_class
+def touches(keys: Collection[str] | None, key: str) -> bool:
+    """Whether a result of `reads` or `writes` covers this field, or any part of it."""
+    if keys is None:
+        return True
+    return any(fields.within(key, other) or fields.within(other, key) for other in keys)
 
 
-def path_name(in_c: bool) -> str:
-    return "native C kernel" if in_c else "stock TensorFlow ops"
+def all_keys(declarations: Iterable[Collection[str] | None]) -> Collection[str] | None:
+    """Returns the union of several results of `reads` or `writes`."""
+    union: set[str] = set()
+    for keys in declarations:
+        if keys is None:
+            return None
+        union.update(keys)
+    return union
+
+
+def key_arguments(op: Op, kind: type[Constraint]) -> list[str] | None:
+    """Returns the op's keys that are annotated `Reads` or `Writes`. None if it has neither kind."""
+    annotations = _annotations(op)
+
+    def names(kind: type[Constraint]) -> list[str]:
+        return [n for n, hint in annotations.items() if argument_types.has_constraint(hint, kind)]
+
+    if not names(Reads) and not names(Writes):
+        return None
+    values = tf.nest.flatten([getattr(op, name) for name in names(kind)])
+    return [key for key in values if key is not None]
+
+
+def runs_in_c_if_built(native: bool) -> str:
+    """The answer to `runs_as` for an op that has a C kernel."""
+    return RUNS_IN_C if kernels(native) else RUNS_ON_STOCK_OPS
 
 
 def spec_name(op_class: type) -> str:
+    """Returns an op's name in specs: `ResizeSmall` is "resize_small"."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", op_class.__name__).lower()
 
 
-def _is_keyword(field: dataclasses.Field) -> bool:
-    return bool(field.kw_only)
+def argument_fields(op_class: type) -> list[dataclasses.Field]:
+    """Returns the dataclass fields that are arguments, in the order of the signature."""
+    arguments = [field for field in dataclasses.fields(op_class) if field.init]
+    return sorted(arguments, key=lambda field: bool(field.kw_only))
 
 
-def _literal(value: Any) -> Any:
-    """The hashable value that a spec would have given."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple | range):
-        return tuple(map(_literal, value))
-    if isinstance(value, Mapping):
-        return _literal(list(value.items()))
-    if isinstance(value, set | frozenset):
-        return tuple(sorted(value))
-    if isinstance(value, str) and is_web(value):
-        return as_path(value)  # So that it prints without its query.
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def as_source(value: Any) -> str:
+def as_source(value: object) -> str:
+    """Returns a value as a spec would spell it, with double quotes where they need no escapes."""
     text = repr(value)
-    return f'"{text[1:-1]}"' if isinstance(value, str) and not {"'", '"'} & set(value) else text
+    if isinstance(value, str) and "'" not in value and '"' not in value:
+        return f'"{text[1:-1]}"'
+    return text
+
+
+def _annotations(op: Op) -> dict[str, object]:
+    """Returns the annotation of each argument."""
+    annotations: dict[str, object] = {field.name: field.type for field in argument_fields(type(op))}
+    if not any(isinstance(annotation, str) for annotation in annotations.values()):
+        return annotations
+    try:  # They are strings under `from __future__ import annotations`.
+        hints = typing.get_type_hints(type(op), include_extras=True)
+    except (NameError, TypeError):  # One names a type that only a type checker sees.
+        return annotations
+    return {name: hints[name] for name in annotations}

@@ -1,25 +1,31 @@
-"""Ops that describe their work, and the pass that then makes each field's pixels once."""
+"""Fuses neighbouring ops into one pass over each image.
 
-import contextlib
+In "decode|inception_crop(224)|flip_lr|value_range", no op touches a pixel. `decode` wraps the file
+in a `LazyImage`, the crop and the flip build one `View`, and `value_range` adds a normalization.
+The `Pass` that holds them then renders the result once: it decodes only the cropped part of the
+file, and writes each output pixel a single time.
+
+The kernels do this work in a fixed order, which `Phase` lists. An op that does not fit into that
+order starts a new pass.
+"""
+
 import dataclasses
 import enum
 import math
-from collections.abc import Collection, Iterator
-from typing import Any, ClassVar
+from collections.abc import Collection, Sequence
+from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import fields, uses
-from tfext.engine.alignment import check_nothing_is_left_behind
+from tfext.engine import moving, units
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
-from tfext.engine.fields import Example, MissingKeyError
-from tfext.engine.lazy_image import MAX_OUTPUT_PIXELS, LazyImage
-from tfext.engine.op import FieldOp, Op, path_name
-from tfext.engine.roles import Image
-from tfext.engine.units import LEVELS
-from tfext.kernels.canvas import Canvas
-from tfext.kernels.library import kernels
+from tfext.engine.field_op import FieldOp
+from tfext.engine.fields import Example
+from tfext.engine.lazy_image import render
+from tfext.engine.moving import Move
+from tfext.engine.op import Op, all_keys, runs_in_c_if_built
+from tfext.engine.sizes import MAX_OUTPUT_PIXELS
 from tfext.kernels.view import View
 
 
@@ -29,212 +35,158 @@ class Phase(enum.IntEnum):
     DECODE = 0
     GEOMETRY = 1
     COLOUR = 2
-    TONE = 3
+    NORMALIZE = 3
     ERASE = 4
     MIX = 5
     LAYOUT = 6
 
 
 @dataclasses.dataclass(frozen=True)
-class FusingOp(FieldOp):
+class FusingOp(Op):
+    """An op that can share a pass with its neighbours. It defines `phase` and `describe`."""
+
     phase: ClassVar[Phase]
-    takes_batches: ClassVar[bool] = True  # If its phase does.
 
     def describe(self, example: Example, context: Context) -> Example:
-        """`apply`, where an image may come as a `LazyImage` and be left as one."""
+        """Like `apply`, but an image may arrive as a `LazyImage`, and may be left as one."""
         raise NotImplementedError
 
-    def joins(self, peers: list[Any]) -> bool:
-        """Whether it can share a pass with these ops of its own phase."""
+    def can_follow(self, earlier: Sequence["FusingOp"]) -> bool:
+        """Whether it can share a pass with these earlier ops of its own phase."""
         return False
 
     def apply(self, example: Example, context: Context) -> Example:
         return Pass((self,)).apply(example, context)
 
+    def may_move(self, key: str) -> bool:
+        return False
+
     def runs_as(self, native: bool) -> str:
-        return path_name(kernels(native) is not None)
+        return runs_in_c_if_built(native)
 
 
 @dataclasses.dataclass(frozen=True)
-class GeometricOp(FusingOp):
-    """An op that moves every field which has a role. Subclasses define `move`.
+class GeometricOp(FusingOp, FieldOp):
+    """An op that crops, pads, resizes, flips or warps. A subclass defines `move`.
+
+    It only says what becomes of the `View`. Every field that has a role then follows that view, so
+    images, masks and boxes stay aligned.
 
     Attributes:
-      resizes: Whether `move` resizes. A view can do so once, and before it pads.
-      pads: Whether `move` pads. A view can do so once.
-      warps: Whether `move` warps. Only an op that `follows_warps` can then share the view.
-      follows_warps: Whether `move` does nothing but crop and flip.
+      resizes: Set it if `move` resizes. One view can do so once, and before it pads.
+      pads: Set it if `move` pads. One view can do so once.
+      warps: Set it if `move` warps. Only an op that `follows_warps` can then share the view.
+      follows_warps: Set it if `move` does nothing but crop and flip.
     """
 
     phase: ClassVar[Phase] = Phase.GEOMETRY
     printed_by_position: ClassVar[int] = 1
-    resizes: ClassVar[Any] = False
-    pads: ClassVar[Any] = False
+    resizes: ClassVar[bool] = False
+    pads: ClassVar[bool] = False
     warps: ClassVar[bool] = False
     follows_warps: ClassVar[bool] = False
-    frames_canvases: ClassVar[bool] = False  # Whether its fields are not drawn yet.
 
     def move(self, view: View, context: Context) -> View:
-        """The view after this op. It touches no pixel."""
+        """Returns the view after this op. It touches no pixel."""
         raise NotImplementedError(f"{type(self).__name__} must define move(view, context).")
 
-    def move_over(self, example: Example, view: View, context: Context) -> View:
-        """`move`, for an op that looks at the fields which the view is of."""
+    def move_for_example(self, example: Example, view: View, context: Context) -> View:
+        """Like `move`, for an op that has to look at the fields which the view is of."""
         return self.move(view, context)
 
     def may_move(self, key: str) -> bool:
-        return self.aim is None or self.aim[1] == key
+        return FieldOp.may_move(self, key)
 
-    def joins(self, peers: list[Any]) -> bool:
-        looks = type(self).move_over is not GeometricOp.move_over
-        return not any(
-            op.aim != self.aim
-            or (looks and op.frames_canvases)
-            or (op.warps and not self.follows_warps)
-            or (self.resizes and (op.resizes or op.pads))
-            or (self.pads and op.pads)
-            for op in peers
-        )
+    def can_follow(self, earlier: Sequence[FusingOp]) -> bool:
+        for op in earlier:
+            assert isinstance(op, GeometricOp)
+            has_other_target = _target(op) != _target(self)
+            blocked_by_warp = op.warps and not self.follows_warps
+            blocked_by_resize = op.resizes and self.resizes
+            blocked_by_pad = op.pads and (self.resizes or self.pads)
+            if has_other_target or blocked_by_warp or blocked_by_resize or blocked_by_pad:
+                return False
+        return True
 
 
 @dataclasses.dataclass(frozen=True)
 class Pass(Op):
-    """Fusing ops in the order of their phases."""
+    """Some fusing ops, in the order of their phases, that run as one."""
 
     ops: tuple[FusingOp, ...]
-    never_throws: ClassVar[bool] = True
+    never_throws: ClassVar[bool] = True  # `apply` says so for each of its ops that may.
 
-    def __str__(self) -> str:
-        return "|".join(map(str, self.ops))
+    def can_take(self, op: FusingOp) -> bool:
+        """Whether `op` can become the next op of this pass."""
+        if isinstance(op, FieldOp) and op.input_key != op.output_key:
+            return False  # It needs the pixels twice: for the old key, and for the new.
+        last_phase = self.ops[-1].phase
+        if op.phase == last_phase:
+            return op.can_follow([earlier for earlier in self.ops if earlier.phase == last_phase])
+        return op.phase > last_phase
+
+    def apply(self, example: Example, context: Context) -> Example:
+        for op in self.ops:
+            if may_throw(op):
+                context.expect_errors_from(str(op))
+            if op.phase == Phase.DECODE:
+                example = op.describe(example, context)
+        units.record_integer_spans(example, context)
+
+        # The view is drawn and checked first, so that a failed example renders no pixels.
+        geometry = [op for op in self.ops if isinstance(op, GeometricOp)]
+        moves = moving.find_moves(geometry[0], example, context) if geometry else []
+        view = _compose_view(geometry, moves, example, context) if geometry else None
+
+        def render_all(context: Context) -> Example:
+            result = example
+            if view is not None:
+                result = moving.move_fields(geometry[0], moves, view, result, context)
+            for op in self.ops:
+                if op.phase > Phase.GEOMETRY:
+                    result = op.describe(result, context)
+            return tf.nest.map_structure(lambda field: render(field, context), result)
+
+        return context.unless_failed(render_all)
 
     def reads(self) -> Collection[str] | None:
-        return uses.joined(op.reads() for op in self.ops)
+        return all_keys(op.reads() for op in self.ops)
 
     def may_move(self, key: str) -> bool:
         return any(op.may_move(key) for op in self.ops)
 
-    def takes(self, op: FusingOp) -> bool:
-        if op.phase < self.ops[-1].phase or (op.aim and op.aim[0] != op.aim[1]):
-            return False
-        return op.phase > self.ops[-1].phase or op.joins(self._of(op.phase))
-
     def runs_as(self, native: bool) -> str:
-        notes = ["fused into one pass"] * (len(self.ops) > 1)
-        notes += dict.fromkeys(op.runs_as(native) for op in self.ops)
-        if self._of(Phase.DECODE) and self._of(Phase.GEOMETRY):
-            notes.append("a JPEG is decoded only where the crop falls")
-        return "; ".join(notes)
+        remarks = ["fused into one pass"] if len(self.ops) > 1 else []
+        remarks += dict.fromkeys(op.runs_as(native) for op in self.ops)
+        if {Phase.DECODE, Phase.GEOMETRY} <= {op.phase for op in self.ops}:
+            remarks.append("a JPEG is decoded only where the crop falls")
+        return "; ".join(remarks)
 
-    def apply(self, example: Example, context: Context) -> Example:
-        for op in filter(may_throw, self.ops):
-            context.note_foreign(str(op))
-        for op in self._of(Phase.DECODE):
-            example = op.describe(example, context)
-        images = {key: fields.get(example, key) for key in context.roles_in(example, Image)}
-        levels = [key for key, image in images.items() if LazyImage.of(image).dtype == tf.uint8]
-        context.scene = context.scene.with_spans(dict.fromkeys(levels, LEVELS))
-        geometry = self._of(Phase.GEOMETRY)
-        moved = geometry[0].moved_in(example, context) if geometry else []
-        view = self._view(moved, example, context) if geometry else None
-
-        def finish(context: Context) -> Example:
-            result = example if view is None else move(geometry[0], moved, view, example, context)
-            for op in self._of(*(phase for phase in Phase if phase > Phase.GEOMETRY)):
-                result = op.describe(result, context)
-            return tf.nest.map_structure(lambda field: made(field, context), result)
-
-        return context.unless_failed(finish)
-
-    def _of(self, *phases: Phase) -> list[Any]:
-        return [op for op in self.ops if op.phase in phases]
-
-    def _view(self, moved: list[Any], example: Example, context: Context) -> View:
-        """Draws the one view that all fields share."""
-        geometry = self._of(Phase.GEOMETRY)
-        view = whole_view(geometry[0], moved, example, context)
-        for op in geometry:
-            view = op.move_over(example, view, context)
-        known = tf.get_static_value(view.size)
-        if view.filter and (known is None or math.prod(known.tolist()) > MAX_OUTPUT_PIXELS):
-            made, given = (
-                tf.reduce_prod(tf.cast(s, tf.int64)) for s in (view.size, view.source_size)
-            )
-            context.require(
-                made <= tf.maximum(2 * given, MAX_OUTPUT_PIXELS),
-                *(f'{geometry[-1]} would make "{view.key}" ', view.size),
-                f", which is more than the limit of {MAX_OUTPUT_PIXELS:,} pixels.",
-            )
-        return view
+    def __str__(self) -> str:
+        return "|".join(map(str, self.ops))
 
 
-def whole_view(op: FieldOp, moved: list[Any], example: Example, context: Context) -> View:
-    """The view of all of each field that `op` moves, which must be of one size."""
-    sizes, (measured, its_size) = {}, context.scene.measured or (None, None)
-    for key, _, role in moved:
-        with _blaming(op, key):
-            field = fields.get(example, key)
-            sizes[key] = its_size if field is measured else role.size(field)
-    sizes = {key: size for key, size in sizes.items() if size is not None}
-    if not sizes:
-        raise op.no_image(example, context)
-    (key, size), *others = sizes.items()
-    for other, other_size in others:
+def _compose_view(
+    ops: Sequence[GeometricOp], moves: Sequence[Move], example: Example, context: Context
+) -> View:
+    """Returns the one view that all these ops come to, and that all fields share."""
+    view = moving.start_view(ops[0], moves, example, context)
+    for op in ops:
+        view = op.move_for_example(example, view, context)
+
+    known_size = tf.get_static_value(view.size)
+    may_be_vast = known_size is None or math.prod(known_size.tolist()) > MAX_OUTPUT_PIXELS
+    if view.filter and may_be_vast:
+        output_pixels = tf.reduce_prod(tf.cast(view.size, tf.int64))
+        input_pixels = tf.reduce_prod(tf.cast(view.source_size, tf.int64))
         context.require(
-            tf.reduce_all(tf.equal(size, other_size)),
-            *(f'{op}: "{key}" is ', size, f', but "{other}" is ', other_size),
-            ". Images and masks must be the same size.",
+            output_pixels <= tf.maximum(2 * input_pixels, MAX_OUTPUT_PIXELS),
+            f'{ops[-1]} would make "{view.key}" ',
+            view.size,
+            f", which is more than the limit of {MAX_OUTPUT_PIXELS:,} pixels.",
         )
-    if op.aim is None:
-        check_nothing_is_left_behind(op, example, size, context)
-    for inkey, _, role in (each for each in moved if each[0] not in context.scene.moved):
-        with _blaming(op, inkey):
-            role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
-    context.scene = context.scene.replace(moved=context.scene.moved | {m[1] for m in moved})
-    known, is_lazy = (
-        tf.get_static_value(size),
-        isinstance(fields.get(example, key), LazyImage | Canvas),
-    )
-    if not is_lazy and size is not its_size and (known is None or not known.all()):
-        context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")
-        size = tf.maximum(size, 1)
-    return View.whole(size, key)
+    return view
 
 
-def move(op: FieldOp, moved: list[Any], view: View, example: Example, context: Context) -> Example:
-    return settled(op, moved, view, shown(op, moved, view, example, context), context)
-
-
-def shown(op: FieldOp, moved: list[Any], view: View, example: Example, context: Context) -> Example:
-    """The first half of `move`, which keeps every row."""
-    for inkey, _, role in moved:
-        with _blaming(op, inkey):
-            example = role.prepare(example, inkey, view, context)
-    for inkey, outkey, role in moved:
-        field = fields.get(example, inkey)
-        if may_throw(role):  # The user's role gets pixels, and not tfext's promise of them.
-            context.note_foreign(type(role).__name__)
-            field = made(field, context)
-        with _blaming(op, inkey):
-            example = fields.put(example, outkey, role.move(field, view, context))
-    return example
-
-
-def settled(op: Op, moved: list[Any], view: View, example: Example, context: Context) -> Example:
-    for _, outkey, role in moved:
-        with _blaming(op, outkey):
-            example = role.settle(example, outkey, view, context)
-    return example
-
-
-def made(field: Any, context: Context) -> Any:
-    return LazyImage.of(field).made(context) if isinstance(field, LazyImage | Canvas) else field
-
-
-@contextlib.contextmanager
-def _blaming(op: Op, key: str) -> Iterator[None]:
-    try:
-        yield
-    except MissingKeyError:
-        raise
-    except ValueError as error:
-        raise ValueError(f'{op}: "{key}" {error}') from None
+def _target(op: FieldOp) -> tuple[str, str] | None:
+    return (op.input_key, op.output_key) if op.is_aimed else None

@@ -1,133 +1,201 @@
-"""Takes a prediction back through an evaluation pipeline's geometry."""
+"""`tfext.to_original`: takes a prediction back through an evaluation pipeline's geometry.
 
-import functools
+Crops, pads, resizes and flips are all affine maps. So it is enough to follow three corners of the
+original image through the ops. They give the whole map, and one warp then undoes it.
+"""
+
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import tensorflow as tf
 
-from tfext.engine import plan
-from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
-from tfext.engine.passes import GeometricOp, Pass, made
-from tfext.engine.pipeline import Pipeline, name_of, pipeline
+from tfext.engine.fields import Field
+from tfext.engine.lazy_image import render
+from tfext.engine.op import CollatingOp, Op, touches
+from tfext.engine.passes import GeometricOp
+from tfext.engine.pipeline import Pipeline, Steps, name_of, pipeline
 from tfext.engine.roles import Image, Mask, Masks, Role
-from tfext.engine.tiling import Tiling
+from tfext.engine.steps import Step, expand
+from tfext.engine.tiling import TilingOp
 from tfext.kernels.view import View, Warp
+
+_MAX_COLOUR_CHANNELS = 4
 
 
 @tf.autograph.experimental.do_not_convert
-def to_original(prediction: Any, steps: Any, size: Any, role: Role | None = None) -> tf.Tensor:
-    """One prediction that lines up with a pipeline's output, in the frame of its input.
+def to_original(
+    prediction: Field | np.ndarray,
+    steps: Steps,
+    size: tf.Tensor | Sequence[int],
+    role: Role | None = None,
+) -> Field:
+    """Maps one prediction, which lines up with a pipeline's output, back onto the original image.
 
-    After `tiles` it has a leading axis of them. Maps and logits are then stitched, and boxes and
-    keypoints keep that axis.
+    After `tiles` the prediction has a leading axis of tiles. Maps and logits are then stitched, and
+    boxes and keypoints keep that axis.
 
     Args:
-      prediction: By default a map, of any resolution. Parts that were cropped away get its fill.
+      prediction: By default a map of any resolution, with any channels last. Parts of the image
+        that were cropped away get the role's fill.
       steps: The pipeline or its spec. Only geometric ops that are not random may move the image.
-      size: The original (height, width), as `size_of` notes it.
+      size: The original (height, width), as `size_of` records it.
       role: What the prediction is, such as `Boxes("xyxy")`, or `Image()` for logits.
     """
-    role, context, original = role or Mask(), Context(native=True), tf.cast(size, tf.int32)
+    role, context = role or Mask(), Context(native=True)
     if not isinstance(prediction, tf.RaggedTensor):
         prediction = tf.convert_to_tensor(prediction)
-    if original.shape != [2]:
+    original_size = tf.cast(size, tf.int32)
+    if original_size.shape != [2]:
         raise ValueError(
-            f"size must be one (height, width), but has the shape {original.shape}. For a batch, "
-            "call to_original for each row."
+            f"size must be one (height, width), but has the shape {original_size.shape}. For a "
+            "batch, call to_original for each row."
         )
-    ops = list(_geometry(pipeline(steps).steps, isinstance(role, Image | Mask)))
-    cuts = [place for place, op in enumerate(ops) if isinstance(op, Tiling)]
-    way = _Way.at(original).through(ops[: min(cuts, default=None)])
-    if not cuts:
-        return context.checked(way.back(prediction, role, context))
-    if len(cuts) > 1 or isinstance(role, Masks):
-        raise ValueError(f"{ops[cuts[0]]} can be undone once, and not for the masks of objects.")
-    return context.checked(_untiled(prediction, role, way, ops[cuts[0] :], context))
+
+    before_tiling: list[GeometricOp] = []
+    after_tiling: list[GeometricOp] = []
+    tiling = None
+    for op in _find_geometry(pipeline(steps).steps, is_map=isinstance(role, Image | Mask)):
+        if isinstance(op, GeometricOp):
+            (after_tiling if tiling else before_tiling).append(op)
+        elif tiling or isinstance(role, Masks):
+            raise ValueError(f"{op} can be undone once, and not for the masks of objects.")
+        else:
+            tiling = op
+
+    placement = _Placement.identity(original_size).after(before_tiling)
+    if tiling is None:
+        return context.checked(placement.undo(prediction, role, context))
+    return context.checked(_undo_tiling(prediction, role, placement, tiling, after_tiling, context))
 
 
-class _Way(NamedTuple):
-    """What some geometry has made of an image."""
+class _Placement(NamedTuple):
+    """Where the original image lies in the output of some geometric ops."""
 
-    original: tf.Tensor
-    size: tf.Tensor
-    ends: tf.Tensor  # Where three corners of the original now lie.
+    original_size: tf.Tensor
+    size: tf.Tensor  # Of that output.
+    corners: tf.Tensor  # The (y, x) of the original's top left, bottom left and top right.
 
     @classmethod
-    def at(cls, size: tf.Tensor) -> Self:
+    def identity(cls, size: tf.Tensor) -> Self:
         return cls(size, size, tf.cast([[0, 0], size * [1, 0], size * [0, 1]], tf.float32))
 
-    def showing(self, view: View) -> Self:
-        return self._replace(size=view.size, ends=view.points(self.ends))
+    def through(self, view: View) -> Self:
+        return self._replace(size=view.size, corners=view.points(self.corners))
 
-    def through(self, ops: Iterable[GeometricOp]) -> Self:
-        way, context = self, Context(native=True)
+    def after(self, ops: Iterable[GeometricOp]) -> Self:
+        placement, context = self, Context(native=True)
         for op in ops:
-            way = way.showing(op.move_over({}, View.whole(way.size), context))
+            view = op.move_for_example({}, View.whole(placement.size), context)
             if context.draws:
                 raise ValueError(f"{op} is random, so what it did cannot be undone.")
-        return way
+            placement = placement.through(view)
+        return placement
 
-    def back(self, field: Any, role: Role, context: Context) -> Any:
-        own = self.size if (own := role.size(field)) is None else own
-        ends = tf.cast(self.ends, tf.float64) * (own / self.size)
+    def undo(self, field: Field, role: Role, context: Context) -> Field:
+        """Returns a field of the output as it would lie on the original image."""
+        field_size = role.size(field)
+        if field_size is None:
+            field_size = self.size
+        elif not isinstance(role, Masks) and field.shape.rank > 2:
+            self._refuse_channels_first(field, context)
+        corners = tf.cast(self.corners, tf.float64) * (field_size / self.size)
 
-        def taken(field: Any, role: Role, margin: int = 0) -> Any:
-            origin, down, across = tf.unstack(ends + margin)
-            slopes = tf.stack([down - origin, across - origin], 1) / tf.cast(
-                self.original, tf.float64
-            )
-            warp = Warp(tf.concat([slopes, origin[:, None]], axis=1), bilinear=True)
-            canvas = tf.maximum(own + 2 * margin, self.original)  # A warp keeps the size.
-            view = View.whole(own + 2 * margin).pad([0, 0], canvas).replace(warp=warp)
-            return made(role.move(field, view.crop([0, 0], self.original), context), context)
+        def warp_back(field: Field, role: Role, margin: int = 0) -> Field:
+            top_left, bottom_left, top_right = tf.unstack(corners + margin)
+            sides = tf.stack([bottom_left - top_left, top_right - top_left], axis=1)
+            slopes = sides / tf.cast(self.original_size, tf.float64)
+            warp = Warp(tf.concat([slopes, top_left[:, None]], axis=1), bilinear=True)
+            # A warp keeps the size, so the field is first padded to hold the original.
+            padded_size = field_size + 2 * margin
+            canvas = tf.maximum(padded_size, self.original_size)
+            view = View.whole(padded_size).pad([0, 0], canvas).replace(warp=warp)
+            return render(role.move(field, view.crop([0, 0], self.original_size), context), context)
 
         if not isinstance(role, Image):
-            return taken(field, role)
-        # A filter would blend the outer pixels with the fill, so they are repeated and cut off.
-        margins = [*[[0, 0]] * (field.shape.rank - 3), [1, 1], [1, 1], [0, 0]]
-        values = taken(tf.pad(field, margins, "SYMMETRIC"), role, margin=1)
-        return values * tf.cast(taken(tf.ones(own, tf.uint8), Mask())[..., None], values.dtype)
+            return warp_back(field, role)
+        # Interpolation would blend the outer pixels with the fill. So they are repeated outwards,
+        # and whatever lies beyond the prediction is zeroed afterwards.
+        margins = [[0, 0] for _ in field.shape[:-3]] + [[1, 1], [1, 1], [0, 0]]
+        values = warp_back(tf.pad(field, margins, "SYMMETRIC"), role, margin=1)
+        is_covered = warp_back(tf.ones(field_size, tf.uint8), Mask())
+        return values * tf.cast(is_covered[..., None], values.dtype)
 
+    def _refuse_channels_first(self, field: tf.Tensor, context: Context) -> None:
+        """A prediction may have any resolution, so its layout shows only in its aspect ratio."""
+        shape, output_size = tf.shape(field, tf.int64), tf.cast(self.size, tf.int64)
 
-def _untiled(tiles: Any, role: Role, way: _Way, ops: Sequence[Any], context: Context) -> Any:
-    grid, count = ops[0].grid(way.size), tf.cast(tf.shape(tiles)[0], tf.int32)
-    wanted = tf.shape(corners := grid.corners)[0]
-    message = f"{ops[0]} makes ", wanted, " tiles of this size, but the prediction has ", count, "."
-    context.require(tf.equal(count, wanted), *message)
-    if isinstance(role, Image | Mask):
-        within = _Way.at(tf.constant(grid.size)).through(ops[1:])
-        whole = context.each(lambda inner, tile: within.back(tile, role, inner), tiles)
-        if isinstance(role, Image):
-            return way.back(grid.stitched(tf.cast(whole, tf.float32), averages=True), role, context)
-        stitched = grid.stitched(
-            whole if whole.shape.rank == 4 else whole[..., None], averages=False
+        def has_aspect_of_output(size: tf.Tensor) -> tf.Tensor:
+            mismatch = tf.abs(size[0] * output_size[1] - size[1] * output_size[0])
+            return mismatch <= tf.reduce_max(output_size)  # One pixel of rounding.
+
+        is_channels_first = (
+            (shape[-1] > _MAX_COLOUR_CHANNELS)
+            & has_aspect_of_output(shape[-2:])
+            & ~has_aspect_of_output(shape[-3:-1])
         )
-        return way.back(stitched if whole.shape.rank == 4 else stitched[..., 0], role, context)
+        context.require(
+            ~is_channels_first,
+            "to_original takes (height, width, channels), but the prediction is ",
+            shape,
+            ", whose channels come first. Move them last, as with tf.transpose(x, [1, 2, 0]).",
+        )
 
-    def tile(rows: tf.Tensor, inner: Context, number: tf.Tensor) -> tf.Tensor:
-        own = way.showing(View.whole(way.size).crop(corners[number], grid.size))
-        return own.through(ops[1:]).back(rows[number], role, inner)
+
+def _undo_tiling(
+    tiles: Field,
+    role: Role,
+    placement: _Placement,
+    tiling: TilingOp,
+    later_ops: Sequence[GeometricOp],
+    context: Context,
+) -> Field:
+    grid = tiling.grid(placement.size)
+    corners = grid.corners
+    count, expected = tf.cast(tf.shape(tiles)[0], tf.int32), tf.shape(corners)[0]
+    context.require(
+        tf.equal(count, expected),
+        f"{tiling} makes ",
+        expected,
+        " tiles of this size, but the prediction has ",
+        count,
+        ".",
+    )
+    if isinstance(role, Image | Mask):
+        in_tile = _Placement.identity(tf.constant(grid.size)).after(later_ops)
+        tiles = context.map(lambda inner, tile: in_tile.undo(tile, role, inner), tiles)
+        if isinstance(role, Image):
+            whole = grid.stitch(tf.cast(tiles, tf.float32), average=True)
+        elif tiles.shape.rank == 4:
+            whole = grid.stitch(tiles, average=False)
+        else:
+            whole = grid.stitch(tiles[..., None], average=False)[..., 0]
+        return placement.undo(whole, role, context)
 
     is_ragged = isinstance(tiles, tf.RaggedTensor)
-    rows = context.each(
-        functools.partial(tile, tiles.to_tensor() if is_ragged else tiles), tf.range(count)
-    )
+    dense = tiles.to_tensor() if is_ragged else tiles
+
+    def undo_one(inner: Context, index: tf.Tensor) -> tf.Tensor:
+        crop = View.whole(placement.size).crop(corners[index], grid.size)
+        return placement.through(crop).after(later_ops).undo(dense[index], role, inner)
+
+    rows = context.map(undo_one, tf.range(count))
     return tf.RaggedTensor.from_tensor(rows, tiles.row_lengths()) if is_ragged else rows
 
 
-def _geometry(steps: Iterable[Any], is_map: bool) -> Iterator[Any]:
-    for stage in plan.fuse(steps):
-        for step in stage.ops if isinstance(stage, Pass) else [stage]:
-            if isinstance(step, Pipeline):
-                yield from _geometry(step.steps, is_map)
-            elif isinstance(step, GeometricOp | Tiling):
-                yield from [step] * step.may_move("image")
-            elif not isinstance(stage, Pass) and may_throw(step):
-                raise ValueError(
-                    f"{name_of(step)} may move the image, which cannot be undone. If it does not, "
-                    "give to_original the steps without it."
-                )
-            elif step.may_move("image") or (is_map and "image" in step.batch_fills()):
-                raise ValueError(f"{step} moves or pads the image in a way that cannot be undone.")
+def _find_geometry(steps: Iterable[Step], is_map: bool) -> Iterator[GeometricOp | TilingOp]:
+    """Yields the ops that move the image. Raises for any step that may do so in an unknown way."""
+    for step in expand(steps):
+        if isinstance(step, Pipeline):
+            yield from _find_geometry(step.steps, is_map)
+        elif isinstance(step, GeometricOp | TilingOp):
+            if step.may_move("image"):
+                yield step
+        elif not isinstance(step, Op) or step.may_move("image"):
+            raise ValueError(
+                f"{name_of(step)} may move the image in a way that cannot be undone. If it does "
+                "not, give to_original the steps without it."
+            )
+        elif is_map and isinstance(step, CollatingOp) and touches(step.reads(), "image"):
+            raise ValueError(f"{step} pads the image in a way that cannot be undone.")

@@ -1,83 +1,101 @@
-"""A field has a role, and the role knows how its kind of field follows a view."""
+"""A field has a role, and the role knows how that kind of field follows a crop, resize or flip.
+
+A geometric op draws its random numbers once, into a `View`. Each role then applies that view to its
+own field, which is what keeps an image and its masks aligned. objects.py has the roles of fields
+that hold coordinates.
+"""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine.checks import Checks
-from tfext.engine.fields import Example
-from tfext.engine.lazy_image import LazyImage, holds
+from tfext.engine.fields import Example, Field
+from tfext.engine.lazy_image import LazyImage, can_hold
 from tfext.kernels.view import View
+
+if TYPE_CHECKING:
+    from tfext.engine.context import Context
 
 
 @dataclasses.dataclass(frozen=True)
 class Role:
-    """The base of all roles. As it is, it leaves its field alone.
+    """The base of all roles. `Role()` itself declares that a field is to stay as it is.
 
-    A ValueError from a method is shown after the op's name and the field's key.
+    A subclass defines `move`. For each geometric op, the methods are called in this order: `size`,
+    `check`, `prepare`, `move`, `settle`. A ValueError from any of them is shown after the op's name
+    and the field's key.
+
+    Attributes:
+      never_throws: As for an op: set it to promise that no method raises in the graph.
+      has_row_per_object: Whether such a field has a row for each box.
     """
 
     never_throws: ClassVar[bool] = True
-    is_of_objects: ClassVar[bool] = False  # Whether it would have a row for each box.
+    has_row_per_object: ClassVar[bool] = False
 
-    def check(self, field: Any, subject: str, context: Checks) -> None:
-        """Refuses values that cannot be of this role, before they first move."""
-
-    def size(self, field: Any) -> tf.Tensor | None:
-        """The (height, width) of a field that has one. All such fields must agree."""
+    def size(self, field: Field) -> tf.Tensor | None:
+        """Returns the (height, width) of a field that has one. All such fields must agree."""
         return None
 
-    def prepare(self, example: Example, key: str, view: View, context: Checks) -> Example:
-        """The example before any field has moved."""
+    def check(self, field: Field, subject: str, context: "Context") -> None:
+        """Refuses values that cannot be of this role. `subject` should start each message."""
+
+    def prepare(self, example: Example, key: str, view: View, context: "Context") -> Example:
+        """May change the whole example, before any field has moved."""
         return example
 
-    def move(self, field: Any, view: View, context: Checks) -> Any:
-        """The field as `view` shows it."""
+    def move(self, field: Field, view: View, context: "Context") -> Field:
+        """Returns the field as `view` shows it."""
         return field
 
+    def settle(self, example: Example, key: str, view: View, context: "Context") -> Example:
+        """May change the whole example, after every field has moved."""
+        return example
+
     @property
-    def companions(self) -> tuple[str, ...]:
-        """The keys of other fields that it takes care of."""
+    def linked_keys(self) -> tuple[str, ...]:
+        """The keys of other fields that this role takes care of."""
         return ()
 
-    def over(self, other: "Role") -> "Role":
-        """The role that results where this one overrides a source's."""
+    def overriding(self, source_role: "Role") -> "Role":
+        """Returns the role that results where a pipeline declares this one over the source's."""
         return self
 
-    def among(self, field: Any, others: list[Any]) -> "Role":
-        """The role that moves `field`, where that depends on the other fields in view."""
+    def resolve(self, field: Field, images: Sequence[Field]) -> "Role":
+        """Returns the role that moves `field`, where that depends on the example's images."""
         return self
-
-    def settle(self, example: Example, key: str, view: View, context: Checks) -> Example:
-        """The example once every field has moved."""
-        return example
 
 
 @dataclasses.dataclass(frozen=True)
 class Image(Role):
-    """HxWxC or TxHxWxC. Filtered, padded with the op's value, and changed by colour ops."""
+    """An image, HxWxC, or a clip, TxHxWxC.
+
+    It is resized with the op's filter, padded with the op's value, and changed by colour ops.
+    """
 
     never_throws: ClassVar[bool] = True
 
-    def size(self, field: Any) -> tf.Tensor:
-        return _size(field)
+    def size(self, field: Field) -> tf.Tensor:
+        return _image_size(field)
 
-    def move(self, field: Any, view: View, context: Checks) -> Any:
-        picture = LazyImage.of(field)
-        if np.size(view.fill) > 1 and picture.source.shape[-1] not in (np.size(view.fill), None):
-            raise ValueError(
-                f"has {picture.source.shape[-1]} channels, but its fill is {view.fill}."
-            )
-        return picture.through(view)
+    def move(self, field: Field, view: View, context: "Context") -> Field:
+        image = LazyImage.of(field)
+        channels = image.source.shape[-1]
+        if np.size(view.fill) > 1 and channels not in (np.size(view.fill), None):
+            raise ValueError(f"has {channels} channels, but its fill is {view.fill}.")
+        return image.replace(view=view)
 
 
 @dataclasses.dataclass(frozen=True)
 class Mask(Role):
-    """HxW or HxWxC, or a clip of them. Sampled by nearest neighbour, and padded with `fill`."""
+    """A map of ids or other values: HxW, HxWxC, or a clip of them.
+
+    It is resized by nearest neighbour, so that no new value appears, and padded with `fill`.
+    """
 
     fill: float = 0
     never_throws: ClassVar[bool] = True
@@ -85,111 +103,147 @@ class Mask(Role):
     def __post_init__(self) -> None:
         arguments.number("a mask's fill", self.fill)
 
-    def size(self, field: Any) -> tf.Tensor:
-        return _size(field[..., None] if self._lacks_channels(field) else field)
+    def size(self, field: Field) -> tf.Tensor:
+        return _image_size(field[..., None] if self._lacks_channels(field) else field)
 
-    def move(self, field: Any, view: View, context: Checks) -> Any:
-        fill = self.fill if view.unpadded is not None or view.warp else 0
-        if not holds(field.dtype, fill):
+    def move(self, field: Field, view: View, context: "Context") -> Field:
+        needs_fill = view.unpadded is not None or view.warp is not None
+        fill = self.fill if needs_fill else 0
+        if not can_hold(field.dtype, fill):
             raise ValueError(
                 f"is {field.dtype.name}, which cannot hold its fill {fill}. Give it another with "
                 "masks=."
             )
-        warp = view.warp and view.warp._replace(bilinear=False, fill=fill)
-        view = view.replace(filter=view.filter and view.filter.for_masks(), fill=fill, warp=warp)
+        view = view.replace(
+            filter=view.filter and view.filter.for_masks(),
+            warp=view.warp and view.warp._replace(bilinear=False, fill=fill),
+            fill=fill,
+        )
         if self._lacks_channels(field):
-            return tf.squeeze(LazyImage(field[..., None]).through(view).made(context), -1)
-        return LazyImage(field).through(view).made(context)
+            return tf.squeeze(LazyImage(field[..., None], view).render(context), -1)
+        return LazyImage(field, view).render(context)
 
-    def among(self, field: Any, others: list[Any]) -> Role:
-        """Beside a clip, three axes of which the last is too long for channels are TxHxW."""
-        is_in_clip = any(LazyImage.of(other).source.shape.rank == 4 for other in others)
+    def resolve(self, field: Field, images: Sequence[Field]) -> Role:
+        # Beside a clip, three axes of which the last is too long for channels are TxHxW.
+        is_in_clip = any(LazyImage.of(image).source.shape.rank == 4 for image in images)
         is_stack = is_in_clip and field.shape.rank == 3 and field.shape[-1] not in (1, 2, 3, 4)
         return Masks(self.fill) if is_stack else self
 
-    def _lacks_channels(self, field: Any) -> bool:
+    def _lacks_channels(self, field: Field) -> bool:
         return field.shape.rank == 2 and field.dtype != tf.string
 
 
 @dataclasses.dataclass(frozen=True)
 class Masks(Mask):
-    """NxHxW: one mask for each object."""
+    """One mask for each object: NxHxW."""
 
     never_throws: ClassVar[bool] = True
-    is_of_objects: ClassVar[bool] = True
+    has_row_per_object: ClassVar[bool] = True
 
-    def _lacks_channels(self, field: Any) -> bool:
+    def _lacks_channels(self, field: Field) -> bool:
         return field.shape.rank == 3 and field.dtype != tf.string
 
 
 @dataclasses.dataclass(frozen=True)
 class Flow(Mask):
-    """HxWx2 or a clip of that: (x, y) vectors in pixels, which turn and scale with the image."""
+    """Optical flow: HxWx2, or a clip of that, of (x, y) vectors in pixels.
+
+    It is sampled like a mask, and its vectors are rotated and scaled with the image.
+    """
 
     never_throws: ClassVar[bool] = True
 
-    def move(self, field: Any, view: View, context: Checks) -> Any:
+    def move(self, field: Field, view: View, context: "Context") -> Field:
         if field.shape[-1] != 2:
             raise ValueError(f"has shape {field.shape}, but a flow has two channels.")
         if view.warp and view.warp.is_projective:
             raise ValueError("is a flow, which cannot follow a change of perspective.")
-        vectors, scale = tf.cast(super().move(field, view, context), tf.float32), 1024.0
-        origin, across, down = tf.unstack(
-            view.points(scale * tf.constant([[0.0, 0], [0, 1], [1, 0]]))
+        vectors = tf.cast(super().move(field, view, context), tf.float32)
+        # Finds where a step along each axis goes. Long steps keep the rounding errors small.
+        step = 1024.0
+        origin, right, below = tf.unstack(
+            view.points(step * tf.constant([[0.0, 0], [0, 1], [1, 0]]))
         )
-        across, down = ((end - origin)[::-1] / scale for end in (across, down))
-        return vectors[..., :1] * across + vectors[..., 1:] * down
+        x_axis = (right - origin)[::-1] / step
+        y_axis = (below - origin)[::-1] / step
+        return vectors[..., :1] * x_axis + vectors[..., 1:] * y_axis
 
-    def among(self, field: Any, others: list[Any]) -> Role:
+    def resolve(self, field: Field, images: Sequence[Field]) -> Role:
         return self
 
 
-# By key. A family of ops adds those of the fields that it brings.
+# The role that a key has unless another is declared. ops/panoptic.py adds its own keys.
 DEFAULTS: dict[str, Role] = {"image": Image(), "mask": Mask(), "segmentation": Mask()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
-    """A pipeline's own roles, whose fields must be there."""
+    """The roles that were given to `tfext.pipeline`.
+
+    Attributes:
+      roles: (key, role) pairs. These fields must be there.
+      replaced: `Image` if `images=` was given, and `Mask` if `masks=` was. No other field then has
+        that role.
+    """
 
     roles: tuple[tuple[str, Role], ...] = ()
-    replaced: tuple[type[Role], ...] = ()  # The kinds of which no other field counts.
+    replaced: tuple[type[Role], ...] = ()
 
     @classmethod
-    def of(cls, images: Any, masks: Any, roles: Any) -> "Declaration":
-        """From `pipeline`'s arguments, which it checks."""
-        if masks is not None and not isinstance(masks, Mapping):
-            raise TypeError(f'masks must map each key to its fill, as in {{"mask": 0}}: {masks!r}.')
-        if not isinstance(roles or {}, Mapping) or not all(
-            isinstance(role, Role) for role in (roles or {}).values()
-        ):
-            example = '{"depth": tfext.roles.Mask()}'
-            raise TypeError(f"roles must map each key to a role, as in {example}: {roles!r}.")
-        keys: Iterable[str] = [images] if isinstance(images, str) else images or ()
-        declared: dict[str, Role] = {arguments.text("each of images", key): Image() for key in keys}
-        for key, fill in (masks or {}).items():
-            arguments.number(f"the fill of {arguments.text('each of masks', key)}", fill)
-            if key in declared:
-                raise ValueError(f'"{key}" is in both images and masks.')
-            declared[key] = Mask(fill)
-        declared |= {arguments.text("each of roles", k): role for k, role in (roles or {}).items()}
-        replaced = [kind for kind, given in [(Image, images), (Mask, masks)] if given is not None]
+    def from_arguments(
+        cls,
+        images: Iterable[str] | None,
+        masks: Mapping[str, float] | None,
+        roles: Mapping[str, Role] | None,
+    ) -> "Declaration":
+        """Checks and combines those three arguments of `tfext.pipeline`."""
+        declared: dict[str, Role] = {}
+        replaced: list[type[Role]] = []
+        if images is not None:
+            replaced.append(Image)
+            for key in [images] if isinstance(images, str) else images:
+                declared[arguments.text("each of images", key)] = Image()
+        if masks is not None:
+            replaced.append(Mask)
+            if not isinstance(masks, Mapping):
+                example = '{"mask": 0}'
+                raise TypeError(f"masks must map each key to its fill, as in {example}: {masks!r}.")
+            for key, fill in masks.items():
+                arguments.number(f"the fill of {arguments.text('each of masks', key)}", fill)
+                if key in declared:
+                    raise ValueError(f'"{key}" is in both images and masks.')
+                declared[key] = Mask(fill)
+        if roles:
+            if not isinstance(roles, Mapping) or not all(
+                isinstance(r, Role) for r in roles.values()
+            ):
+                example = '{"depth": tfext.roles.Mask()}'
+                raise TypeError(f"roles must map each key to a role, as in {example}: {roles!r}.")
+            for key, role in roles.items():
+                declared[arguments.text("each of roles", key)] = role
         return cls(tuple(declared.items()), tuple(replaced))
 
     def over(self, source_roles: Mapping[str, Role]) -> dict[str, Role]:
-        """All roles by key: these, then the source's, then the defaults."""
-        others = {**DEFAULTS, **source_roles}.items()
-        own = {key: role.over(source_roles.get(key, Role())) for key, role in self.roles}
-        return {key: role for key, role in others if type(role) not in self.replaced} | own
+        """Returns all roles by key: the defaults, over them the source's, and over those these."""
+        inherited = {**DEFAULTS, **source_roles}
+        roles = {key: role for key, role in inherited.items() if type(role) not in self.replaced}
+        for key, role in self.roles:
+            roles[key] = role.overriding(source_roles.get(key, Role()))
+        return roles
 
 
-def _size(field: Any) -> tf.Tensor:
-    picture = LazyImage.of(field)
-    if picture.source.dtype == tf.string:
+def stays(role: Role) -> bool:
+    """Whether it is the plain `Role()`, which declares that a field does not move."""
+    return type(role) is Role
+
+
+def _image_size(field: Field) -> tf.Tensor:
+    image = LazyImage.of(field)
+    if image.source.dtype == tf.string:
         raise ValueError("is still encoded. Put decode before it.")
-    if picture.source.shape.rank not in (3, 4):
+    if image.source.shape.rank not in (3, 4):
         raise ValueError(
-            f"has shape {picture.source.shape}, not (height, width, channels) or a clip of that. "
+            f"has shape {image.source.shape}, not (height, width, channels) or a clip of that. "
             "Geometric ops come after decode and before batch."
         )
-    return picture.size
+    return image.size

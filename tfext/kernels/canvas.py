@@ -23,7 +23,7 @@ class Canvas:
       corners: The int32 (y, x) of each part's top left corner on the canvas.
       size: The canvas's height and width.
       fill: The value where there is no part.
-      stacks: Whether each part is a stack with a mask for each object. Every mask then gets a
+      is_mask_stack: Whether each part has a mask for each object. Every mask then gets a
         canvas to itself, and the stacks are concatenated.
     """
 
@@ -31,7 +31,7 @@ class Canvas:
     corners: tf.Tensor
     size: tf.Tensor
     fill: Channelwise
-    stacks: bool = False
+    is_mask_stack: bool = False
 
     @property
     def dtype(self) -> tf.DType:
@@ -39,14 +39,14 @@ class Canvas:
 
     @property
     def shape(self) -> tf.TensorShape:
-        unknown = [None, None, None] if self.stacks else [None, None]
+        unknown = [None, None, None] if self.is_mask_stack else [None, None]
         return tf.TensorShape([*unknown, *self.parts[0].shape[len(unknown) :]])
 
     def __getitem__(self, index: tuple[EllipsisType, None]) -> Self:
         """Lets `canvas[..., None]` add an axis of channels, as it does to a tensor."""
         return dataclasses.replace(self, parts=[part[index] for part in self.parts])
 
-    def under(self, view: View, native: bool) -> tuple[tf.Tensor, View]:
+    def draw_window(self, view: View, native: bool) -> tuple[tf.Tensor, View]:
         """Draws the view's window. Returns those pixels, and the view adjusted to read them."""
         start, size = view.window_start, view.window_size
         if view.transposed is not None:
@@ -55,7 +55,7 @@ class Canvas:
         fill = np.ravel(self.fill).astype(self.dtype.as_numpy_dtype)
         compiled = kernels(native)
         paste = compiled.tfext_paste if compiled else stock.paste
-        if self.stacks:
+        if self.is_mask_stack:
             stacks = [
                 paste(corner[None], size, fill, [part])
                 for corner, part in zip(tf.unstack(corners), self.parts)

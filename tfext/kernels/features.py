@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from tfext.kernels.library import kernels
 from tfext.kernels.stock import features as stock
-from tfext.kernels.stock.features import Wanted
+from tfext.kernels.stock.features import FeatureRequest
 
-__all__ = ["Lists", "Wanted", "count_features", "parse"]
+__all__ = ["FeatureRequest", "FeatureValues", "count_features", "parse"]
 
 
-class Lists(NamedTuple):
+class FeatureValues(NamedTuple):
     """One feature's values in each of several records.
 
     Attributes:
@@ -26,7 +26,9 @@ class Lists(NamedTuple):
     values: tf.Tensor
 
 
-def parse(records: tf.Tensor, wanted: Mapping[str, Wanted], native: bool) -> dict[str, Lists]:
+def parse(
+    records: tf.Tensor, wanted: Mapping[str, FeatureRequest], native: bool
+) -> dict[str, FeatureValues]:
     """Returns each wanted feature of the serialized records, by its key."""
     if compiled := kernels(native):
         outputs = {
@@ -35,7 +37,7 @@ def parse(records: tf.Tensor, wanted: Mapping[str, Wanted], native: bool) -> dic
         }
     else:
         outputs = stock.parse(records, wanted)
-    features = {key: Lists(*tensors) for key, tensors in outputs.items()}
+    features = {key: FeatureValues(*tensors) for key, tensors in outputs.items()}
     for key, feature in features.items():
         width = wanted[key].width
         feature.kinds.set_shape([None])

@@ -243,31 +243,40 @@ class View:
     # The rest is for tfext's own use. It has comments in place of docstrings, which keeps it out
     # of the API reference.
 
-    # Returns the view that shows all of an image of this size.
     @classmethod
     def whole(cls, size: tf.Tensor, key: str = "image") -> Self:
+        """Returns the view that shows all of an image of this size."""
         return cls(size, size, tf.zeros([2], tf.int32), size, key)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
-    # Moves boxes, given by their low and high (y, x) corners, and clips them to what is visible.
-    # A warp makes a box a quadrilateral. The result is then the box around the part of it that is
-    # in view, and is empty if no part is.
-    def boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def move_boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Moves boxes, given by their low and high (y, x) corners, and clips them to what is
+        visible. A warp makes a box a quadrilateral, and the result is its clipped hull, as in
+        torchvision. But a hull can cover a corner of the view that the object misses. So if less
+        than a pixel of the quadrilateral is in view, the result is the box around that part, which
+        may be empty.
+        """
         low, high, _ = self._clip_before_warp(low, high)
         if not self.warp:
             return low, high
         was_visible = tf.reduce_all(high > low, axis=-1, keepdims=True)
         corners, size = self.warp.box_corners(low, high), _to_float(self.size)
-        low, high = self.warp.choose(
-            if_axis_aligned=lambda: _clip_hull(corners, 0.0, size)[:2],
-            otherwise=lambda: quadrilaterals.clipped_bounds(corners, size),
-        )
+        hull = _clip_hull(corners, 0.0, size)[:2]
+
+        def hull_if_visible() -> tuple[tf.Tensor, tf.Tensor]:
+            inner_low, inner_high = quadrilaterals.clipped_bounds(corners, size)
+            is_visible = tf.reduce_all(inner_high - inner_low >= 1, axis=-1, keepdims=True)
+            return tf.where(is_visible, hull[0], inner_low), tf.where(
+                is_visible, hull[1], inner_high
+            )
+
+        low, high = self.warp.choose(if_axis_aligned=lambda: hull, otherwise=hull_if_visible)
         return low, tf.where(was_visible, high, low)
 
-    # Returns the fraction of each box's area that is still in view.
     def visible_fractions(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        """Returns the fraction of each box's area that is still in view."""
         low, high, fraction = self._clip_before_warp(low, high)
         if not self.warp:
             return fraction
@@ -277,8 +286,8 @@ class View:
             otherwise=lambda: quadrilaterals.fraction_inside(corners, size),
         )
 
-    # Tells whether each (y, x) point of the original image is still in view.
-    def sees(self, points: tf.Tensor) -> tf.Tensor:
+    def contains(self, points: tf.Tensor) -> tf.Tensor:
+        """Tells whether each (y, x) point of the original image is still in view."""
         unwarped = self.without_warp()
         moved = unwarped.points(points)
         low, high = unwarped._content_corners()
@@ -288,37 +297,43 @@ class View:
             inside &= (moved >= 0) & (moved <= _to_float(self.size))
         return tf.reduce_all(inside, axis=-1)
 
-    # Tells whether the output is a reflection, in which a left hand looks like a right one.
-    def mirrors(self) -> tf.Tensor:
-        counts = tf.stack([tf.reduce_sum(tf.cast(flip, tf.int32)) for flip in (0, *self.flips)])
+    def is_reflection(self) -> tf.Tensor:
+        """Tells whether the output is a reflection, in which a left hand looks like a right one."""
+        counts = tf.stack(
+            [tf.reduce_sum(tf.cast(flip, tf.int32)) for flip in (0, *self.flip_flags)]
+        )
         is_odd = tf.equal(tf.reduce_sum(counts) % 2, 1)
         return is_odd ^ (tf.linalg.det(self.warp.full_matrix()) < 0) if self.warp else is_odd
 
-    # The flags of every flip and transposition that the view may make, but for a warp's matrix.
     @property
-    def flips(self) -> list[tf.Tensor]:
+    def flip_flags(self) -> list[tf.Tensor]:
+        """The flags of every flip and transposition that the view may make, but for a warp's
+        matrix.
+        """
         flags = [self.transposed, self.flip_before, self.flip_after]
         if self.warp and self.warp.after:
-            flags += self.warp.after.flips
+            flags += self.warp.after.flip_flags
         return [flag for flag in flags if flag is not None]
 
-    # Whether it is known while tracing that the view changes nothing.
     @property
-    def is_whole(self) -> bool:
-        only_crops = self.filter is None and not (self.warp or self.flips)
+    def is_identity(self) -> bool:
+        """Whether it is known while tracing that the view changes nothing."""
+        only_crops = self.filter is None and not (self.warp or self.flip_flags)
         return only_crops and self.window_size is self.source_size
 
-    # Returns the view of the steps before the warp.
     def without_warp(self) -> Self:
+        """Returns the view of the steps before the warp."""
         after = self.warp.after if self.warp else None
         return self.replace(warp=None, size=after.source_size if after else self.size)
 
-    # Returns the same view with the fields of a resize set, if need be to one that does nothing.
     def with_resize(self) -> Self:
+        """Returns the same view with the fields of a resize set, if need be to one that does
+        nothing.
+        """
         return self if self.scaled is not None else self.resize(self.size, "nearest")
 
-    # Returns `orientation` and `transposed` together, as one EXIF orientation.
     def total_orientation(self) -> tf.Tensor | None:
+        """Returns `orientation` and `transposed` together, as one EXIF orientation."""
         if self.transposed is None:
             return self.orientation
         orientation = 1 if self.orientation is None else self.orientation
@@ -328,8 +343,8 @@ class View:
     def window_corners(self) -> tuple[tf.Tensor, tf.Tensor]:
         return self.window_start, self.window_start + self.window_size
 
-    # Returns the corners of the part of the resized window that the output shows.
     def shown_corners(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the corners of the part of the resized window that the output shows."""
         low, high = self.corner, self.corner + self.size
         if self.unpadded is None:
             return low, high

@@ -1,1 +1,27 @@
-"""From a source to a `tf.data.Dataset`: order, reading, batches and problems."""
+"""`tfext.load`: from a source and a pipeline to a `tf.data.Dataset`.
+
+    steps  ->  order  ->  read          ->  each example    ->  each batch         ->  errors
+    0, 1, ...  pure       many in flight    decode, augment     collate, normalize     raise or skip
+
+It all runs in the graph. Two rules make it exact. The order and every random draw are pure
+functions of the step, so that any step can be computed, resumed or read ahead. And no element is
+ever dropped on the way: a bad example travels on, marked as failed, until one place deals with it.
+
+The loader knows no op and no source by name. Start with these three files:
+
+    load.py         Checks the arguments.
+    chain.py        Builds the dataset, from top to bottom. The files below are its parts.
+    plan.py         Works out what the pipeline does to each example and to each batch.
+
+The parts of the chain, in the order in which a record meets them:
+
+    rows.py         `Row`, which travels beside each example: its record, seed and status.
+    order.py        Which record is in which row. It builds on selection.py (the shard), layouts.py,
+                    blocks.py and slots.py (one epoch), and samplers.py and batch_samplers.py.
+    reading.py      Reads a chunk of records at a time, several chunks ahead.
+    guards.py       Finds the record on which a user's code has raised.
+    partners.py     Brings examples together for an op such as mosaic.
+    batching.py     Collates examples into batches.
+    errors.py       Raises for a failed example, or logs and skips it.
+    supervised.py   Turns a dict into Keras's (input, target, weight).
+"""

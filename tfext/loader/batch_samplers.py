@@ -20,9 +20,8 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import seeds
+from tfext.engine.sizes import Size, nearest_shape
 from tfext.loader.samplers import checked_vector
-from tfext.ops.budgets import nearest_shape
-from tfext.ops.geometry import Size
 from tfext.sources.source import Source
 
 EMPTY = -1  # In the place of a group, for a slot that holds no record.
@@ -85,8 +84,7 @@ class BucketSampler(BatchSampler):
         if np.shape(sizes)[1:] != (2,):
             raise ValueError(f"sizes must be rows of (height, width), not {np.shape(sizes)}.")
         distinct_sizes, size_indices = np.unique(np.asarray(sizes), axis=0, return_inverse=True)
-        shape_tuples = tuple(tuple(shape) if np.iterable(shape) else shape for shape in shapes)
-        distinct_buckets = nearest_shape(distinct_sizes, shape_tuples).numpy()
+        distinct_buckets = nearest_shape(distinct_sizes, shapes).numpy()
         return cls(distinct_buckets[size_indices.ravel()], shuffle)
 
     def plan_batches(

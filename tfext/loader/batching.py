@@ -1,172 +1,164 @@
-"""Stacks examples, names a field whose shapes differ, and gives batches their last form."""
+"""Collates examples into batches, by the rule that the plan has for each field.
 
-from collections.abc import Callable, Mapping
-from typing import Any
+`Dataset.batch` raises, with no field or record named, as soon as two shapes differ; and the fields
+of a failed example may have any shape. So this takes two steps. `stack` pads whatever varies, and
+each row remembers its true shapes. `collate` then applies each field's rule to that, and looks only
+at the examples that have not failed. engine/collation.py has the rules.
+"""
+
+from collections.abc import Mapping
+from typing import TypeVar
 
 import tensorflow as tf
 
-from tfext.common.datasets import Dataset
+from tfext.common.datasets import Dataset, Tensors
 from tfext.engine import fields
-from tfext.engine.checks import join, raise_unless
-from tfext.engine.context import VALID
-from tfext.engine.fields import MissingKeyError, keys_present
+from tfext.engine.collation import Collate, Gathered, Ragged, Stack
+from tfext.engine.lazy_image import can_hold
 from tfext.loader.rows import Row
 from tfext.sources.source import Source
 
+Batch = TypeVar("Batch")
+Rules = Mapping[str, Collate]
 
-def is_static(leaf: Any) -> bool:
-    return isinstance(leaf, tf.Tensor | tf.TensorSpec) and leaf.shape.is_fully_defined()
+
+def has_static_shapes(example: Tensors) -> bool:
+    """Whether every field is dense, and has a shape that is known while tracing."""
+    leaves = tf.nest.flatten(example)
+    return all(isinstance(leaf, tf.Tensor) and leaf.shape.is_fully_defined() for leaf in leaves)
 
 
-def varying_shapes(example: Any) -> tuple[tf.Tensor, ...]:
+def varying_shapes(example: Tensors) -> tuple[tf.Tensor, ...]:
+    """Returns the value of `Row.shapes` for this example."""
     return tuple(tf.shape(leaf) for leaf in tf.nest.flatten(example) if _varies(leaf))
 
 
-def stacked(examples: Dataset, size: int, fills: Mapping[str, float]) -> Dataset:
-    """Batches, in which varying fields are padded, since a failed example is of another shape."""
-    specs = examples.element_spec
-    if not any(map(_varies, tf.nest.flatten(specs))):
-        return examples.batch(size)
+def stack(examples: Dataset, batch_size: int, rules: Rules) -> Dataset:
+    """Batches a dataset of (example, row), and pads each varying field with its rule's fill."""
+    example_spec, _ = examples.element_spec
+    if not any(map(_varies, tf.nest.flatten(example_spec))):
+        return examples.batch(batch_size)
 
-    def stack(key: str, column: Dataset) -> Dataset:
-        if not _varies(column.element_spec):
-            return column.batch(size)
-        fill = tf.cast(fills[key], column.element_spec.dtype) if fills.get(key) else None
-        return column.padded_batch(size, padding_values=fill)
+    def stack_field(key: str, values: Dataset) -> Dataset:
+        if not _varies(values.element_spec):
+            return values.batch(batch_size)
+        fill = _padding_value(key, rules.get(key, Stack()), values.element_spec.dtype)
+        return values.padded_batch(batch_size, padding_values=fill)
 
-    def stack_each(columns: Any, row: Row) -> Dataset:
-        batches = list(map(stack, _keys(columns), tf.nest.flatten(columns)))
-        rows = tf.nest.map_structure(lambda column: column.batch(size), row)
-        return Dataset.zip((tf.nest.pack_sequence_as(columns, batches), rows))
+    # `padded_batch` takes no ragged or sparse field. A window has a dataset for each field, so
+    # that each can be batched in its own way.
+    def stack_window(window: Tensors, rows: Row) -> Dataset:
+        stacked = list(map(stack_field, _leaf_keys(window), tf.nest.flatten(window)))
+        stacked_rows = tf.nest.map_structure(lambda values: values.batch(batch_size), rows)
+        return Dataset.zip((tf.nest.pack_sequence_as(window, stacked), stacked_rows))
 
-    return examples.window(size).flat_map(stack_each)
-
-
-def refilled(batches: Dataset, size: int, fills: Mapping[str, float]) -> Dataset:
-    """Full batches, of those that have lost their failed examples."""
-    examples = batches.map(lambda batch, row: (batch, chosen(row, row.ok))).unbatch()
-    return stacked(examples, size, fills).filter(lambda _, row: tf.size(row.record) == size)
+    return examples.window(batch_size).flat_map(stack_window)
 
 
-def unpadded(batch: Any, row: Row, fills: Mapping[str, float], source: Source) -> tuple[Any, Row]:
-    """Undoes that padding. The sound examples must agree in shape, unless a field has a fill."""
-
-    def fitted(key: str, padded: tf.Tensor, shapes: tf.Tensor) -> tf.Tensor:
-        first = tf.argmax(row.ok)
-        differs = row.ok & tf.reduce_any(shapes != shapes[first], axis=1)
-
-        def message() -> tf.Tensor:
-            other, names = tf.argmax(differs), source.name(row.record)
-            return join(
-                *(f'"{key}" is ', shapes[first], " in ", names[first], ", but ", shapes[other]),
-                *(" in ", names[other], ", so it cannot be batched. Resize it, leave it out with "),
-                f'keep or drop, or pad it with pad_batch("{key}").',
-                " Objects take pad_objects or ragged_objects.",
-            )
-
-        may_vary = any(fields.within(key, each) for each in fills)
-        checks = [] if may_vary else [raise_unless(~tf.reduce_any(differs), message)]
-        with tf.control_dependencies(checks):
-            largest = tf.reduce_max(tf.where(row.ok[:, None], shapes, shapes[first]), axis=0)
-            size = tf.concat([[-1], largest], axis=0)
-            return tf.ensure_shape(tf.slice(padded, size * 0, size), padded.shape)
-
-    leaves, shapes = tf.nest.flatten(batch), iter(row.shapes)
-    for place, key in enumerate(_keys(batch)):
-        if _varies(leaves[place], axes=1):
-            leaves[place] = fitted(key, leaves[place], next(shapes))
-    return tf.nest.pack_sequence_as(batch, leaves), row._replace(shapes=())
+def needs_collating(stacked: Dataset, rules: Rules) -> bool:
+    """Whether `collate` would do anything to the batches that `stack` gave."""
+    _, row_spec = stacked.element_spec
+    return bool(row_spec.shapes) or any(isinstance(rule, Ragged) for rule in rules.values())
 
 
-def chosen(batch: Any, kept: tf.Tensor) -> Any:
-    """The rows that are `kept`."""
+def collate(batch: Tensors, rows: Row, rules: Rules, source: Source) -> tuple[Tensors, Row]:
+    """Applies each field's rule to a batch from `stack`. It still has a row for each example."""
+    recorded_shapes = iter(rows.shapes)
+    collated = []
+    for key, values in zip(_leaf_keys(batch), tf.nest.flatten(batch)):
+        rule = rules.get(key, Stack())
+        if _varies(values, batch_axes=1):
+            shapes = next(recorded_shapes)
+        elif isinstance(rule, Ragged):
+            shapes = tf.tile([values.shape[1:].as_list()], [tf.size(rows.record), 1])
+        else:
+            collated.append(values)
+            continue
+        gathered = Gathered(key, values, shapes, rows.ok, lambda: source.name(rows.record))
+        collated.append(rule.collate(gathered))
+    return tf.nest.pack_sequence_as(batch, collated), rows._replace(shapes=())
+
+
+def refill(batches: Dataset, batch_size: int, rules: Rules, source: Source) -> Dataset:
+    """Makes full batches of those that have lost their failed examples, and drops the rest."""
+
+    def record_shapes(example: Tensors, row: Row) -> tuple[Tensors, Row]:
+        return example, row._replace(shapes=varying_shapes(example))
+
+    examples = batches.unbatch().map(record_shapes)
+    full = stack(examples, batch_size, rules).filter(lambda _, r: tf.size(r.record) == batch_size)
+    return full.map(lambda batch, rows: collate(batch, rows, rules, source))
+
+
+def finish(batch: Tensors, rows: Row, rules: Rules, source: Source) -> Tensors:
+    """Gives each field its last form, once no example will be dropped or replaced any more."""
+    if not isinstance(batch, dict):
+        return batch
+    valid = rows.valid & rows.ok
+    for key, rule in rules.items():
+        if fields.has(batch, key):
+            field = fields.get(batch, key)
+            outputs = rule.finish(key, field, valid, lambda: source.name(rows.record))
+            batch = fields.updated(batch, outputs)
+    return batch
+
+
+def set_batch_size(batch: Batch, batch_size: int) -> Batch:
+    """States the length of each field's first axis, so that it is known while tracing."""
+
+    def with_length(leaf: tf.Tensor) -> tf.Tensor:
+        if isinstance(leaf, tf.RaggedTensor) and leaf.uniform_row_length is None:
+            row_splits = tf.ensure_shape(leaf.row_splits, [batch_size + 1])
+            return tf.RaggedTensor.from_row_splits(leaf.values, row_splits, validate=False)
+        if isinstance(leaf, tf.Tensor) and leaf.shape.rank:
+            return tf.ensure_shape(leaf, [batch_size, *leaf.shape[1:]])
+        return leaf
+
+    return tf.nest.map_structure(with_length, batch)
+
+
+def keep_rows(batch: Batch, keep: tf.Tensor) -> Batch:
+    """Returns the rows for which `keep` is true. If it is for all, nothing is copied."""
     return tf.cond(
-        tf.reduce_all(kept), lambda: batch, lambda: gathered(batch, tf.where(kept)[:, 0])
+        tf.reduce_all(keep), lambda: batch, lambda: gather_rows(batch, tf.where(keep)[:, 0])
     )
 
 
-def gathered(batch: Any, places: tf.Tensor) -> Any:
-    def gather(leaf: Any) -> Any:
+def gather_rows(batch: Batch, indices: tf.Tensor) -> Batch:
+    """Returns these rows of each field."""
+
+    def gather(leaf: tf.Tensor) -> tf.Tensor:
         if isinstance(leaf, tf.SparseTensor):
-            return tf.sparse.from_dense(tf.gather(tf.sparse.to_dense(leaf), places))
-        return tf.gather(leaf, places)
+            return tf.sparse.from_dense(tf.gather(tf.sparse.to_dense(leaf), indices))
+        return tf.gather(leaf, indices)
 
     return tf.nest.map_structure(gather, batch)
 
 
-def finished(
-    element: Any, valid: tf.Tensor | None, size: int | None, keys: Any, close: Callable[..., Any]
-) -> Any:
-    """With `valid` if it pads, a static batch size if it has one, and by the supervised `keys`."""
-    if valid is not None:
-        if not isinstance(element, Mapping) or VALID in element:
-            raise ValueError(f'remainder="pad" needs examples that are dicts without a "{VALID}".')
-        element = {**element, VALID: valid}
-
-    def sized(leaf: Any) -> Any:
-        is_dense = isinstance(leaf, tf.Tensor) and leaf.shape.rank
-        return tf.ensure_shape(leaf, [size, *leaf.shape[1:]]) if is_dense else leaf
-
-    element = close(tf.nest.map_structure(sized, element) if size else element)
-    return element if keys is None else _supervised(element, keys, pads=valid is not None)
-
-
-def supervised_keys(source: Source, as_supervised: Any) -> Any:
-    if isinstance(as_supervised, tuple | list) and len(as_supervised) in (2, 3):
-        return as_supervised
-    if not isinstance(as_supervised, bool):
-        raise TypeError(
-            f"as_supervised must be a bool or (input, target) keys, not {as_supervised!r}."
-        )
-    if as_supervised and source.facts.supervised_keys is None:
+def _padding_value(key: str, rule: Collate, dtype: tf.DType) -> tf.Tensor | None:
+    """Returns the rule's fill as a tensor, or None for zeros, False or empty strings."""
+    if not rule.fill or dtype == tf.string or (dtype == tf.bool and rule.fill != 1):
+        return None
+    if not can_hold(dtype, rule.fill):
         raise ValueError(
-            'The dataset names no supervised keys. Give as_supervised=("input", "target").'
+            f'"{key}" is {dtype.name}, which cannot hold the fill {rule.fill}. Give it another, '
+            f'with pad_batch("{key}", fill) as the last step.'
         )
-    return source.facts.supervised_keys if as_supervised else None
+    return tf.cast(rule.fill, dtype)
 
 
-def _supervised(example: Any, keys: Any, pads: bool) -> Any:
-    def field(key: str) -> Any:
-        if (found := fields.get(example, key)) is None:
-            raise MissingKeyError(
-                f'as_supervised needs "{key}". {keys_present(example)} Name other fields with '
-                'as_supervised=("input", "target").'
-            )
-        return found
-
-    inputs, targets, *weights = tf.nest.map_structure(field, tuple(keys))
-    if pads:
-        weights = [_pad_weights(example[VALID], targets, *weights)]
-    return inputs, targets, *weights
-
-
-def _pad_weights(valid: tf.Tensor, targets: Any, weights: Any = None) -> Any:
-    """Sample weights that are 0 on padding. Keras's metrics need one for each value of a loss."""
-
-    def shaped(rank: int) -> tf.Tensor:
-        return tf.cast(valid, tf.float32)[(..., *[None] * (rank - valid.shape.rank))]
-
-    def for_target(target: tf.Tensor) -> tf.Tensor:
-        # The loss takes up a last axis of floats or of length 1, and none of class numbers.
-        own = target.shape.rank - valid.shape.rank
-        is_classes = not target.dtype.is_floating and target.shape[-1:] != [1]
-        axes = valid.shape.rank + max(own - (not is_classes), 0)
-        weights = tf.broadcast_to(shaped(axes), tf.shape(target)[:axes])
-        weights.set_shape(target.shape[:axes])
-        return weights[..., None] if own == 2 and not is_classes else weights  # It may be a map.
-
-    if weights is None:
-        return tf.nest.map_structure(for_target, targets)
-    return tf.nest.map_structure(lambda w: tf.cast(w, tf.float32) * shaped(w.shape.rank), weights)
-
-
-def _varies(leaf: Any, axes: int = 0) -> bool:
+def _varies(leaf: tf.Tensor | tf.TypeSpec, batch_axes: int = 0) -> bool:
+    """Whether a tensor or spec is dense, with an axis whose length is not known while tracing."""
     is_dense = isinstance(leaf, tf.Tensor | tf.TensorSpec) and leaf.shape.rank is not None
-    return is_dense and not leaf.shape[axes:].is_fully_defined()
+    return is_dense and not leaf.shape[batch_axes:].is_fully_defined()
 
 
-def _keys(structure: Any, prefix: str = "") -> list[str]:
-    """A name for each leaf, in the order of `tf.nest.flatten`."""
-    if isinstance(structure, Mapping):
-        return [name for k in sorted(structure) for name in _keys(structure[k], f"{prefix}{k}/")]
-    return [prefix[:-1] or "an output"] * len(tf.nest.flatten(structure))
+def _leaf_keys(structure: Tensors, prefix: str = "") -> list[str]:
+    """Returns a key for each leaf, in the order of `tf.nest.flatten`."""
+    if not isinstance(structure, Mapping):
+        key = prefix.removesuffix("/") or "an output"
+        return [key for _ in tf.nest.flatten(structure)]
+    keys = []
+    for name in sorted(structure):
+        keys += _leaf_keys(structure[name], f"{prefix}{name}/")
+    return keys

@@ -1,102 +1,191 @@
-"""The way of the data: steps, read, each example, each batch, decide."""
+"""Builds the dataset of one source. `make_dataset` is the whole way of a record, in order."""
 
 import dataclasses
-import functools
 import math
-from typing import Any
+import warnings
 
 import tensorflow as tf
 
 from tfext.common import tf_internals
-from tfext.common.datasets import Dataset
-from tfext.loader import batching, guards, partners
-from tfext.loader.making import Maker, Stage
+from tfext.common.datasets import Dataset, Tensors
+from tfext.engine.context import VALID
+from tfext.engine.seeds import SEED
+from tfext.loader import batching, errors, guards, supervised
 from tfext.loader.order import Order
-from tfext.loader.problems import MAX_TRIES, Problems
+from tfext.loader.partners import gather_partners
+from tfext.loader.plan import Plan, Preprocess, make_plan
+from tfext.loader.reading import Reader
 from tfext.loader.rows import Row
+from tfext.sources.facts import SupervisedKeys
+from tfext.sources.source import Source
 
-_READ_AHEAD_BYTES = 2**27
-_MAX_CHUNKS_AHEAD = 64
+_MAX_REPLAYED_ROWS = 2000
+_MAX_REPLAYED_BYTES = 2**27
+_MIN_FAILURES_IN_A_ROW = 1000  # An endless stream gives up after this many, and two epochs.
 
 
 @dataclasses.dataclass(frozen=True)
-class Chain:
-    maker: Maker
+class Options:
+    """Those arguments of `load` that concern neither the order nor the reading.
+
+    Attributes:
+      preprocess, remainder, as_supervised: As in `load`.
+      skips: Whether `on_error` is "skip".
+      native: Whether `preprocess` may use tfext's C kernels.
+      workers: How many examples are worked on at once.
+    """
+
+    preprocess: Preprocess
+    remainder: str
+    as_supervised: bool | SupervisedKeys
     skips: bool
+    native: bool
     workers: int
-    reads: int  # In flight.
-    reads_in_turn: bool  # Whether one chunk is read at a time.
 
-    def elements(self, order: Order) -> Dataset:
-        """(example or batch, its row)."""
-        maker, ahead = self.maker, self._chunks_ahead(order)
 
-        def read(*step: Any) -> Any:
-            return maker.read(order.chunk(*step), self.reads // ahead, self.skips)
+def make_dataset(reader: Reader, order: Order, options: Options) -> Dataset:
+    """Reads, preprocesses and batches the records of `reader.source`, in this order."""
+    source, is_resumed = reader.source, order.start_step > 0
+    # A skipped batch moves all later ones up. To resume, they have to be made again and counted.
+    replayed_steps = _steps_to_replay(order) if options.skips and not order.pads else 0
+    order = dataclasses.replace(order, start_step=order.start_step - replayed_steps)
 
-        chunks = tf_internals.waiting_map(order.steps(), read, ahead)
-        rows = chunks.unbatch()
-        examples, size, has_fillers = (
-            self._made(rows, maker.first),
-            order.full_batch,
-            order.has_fillers,
-        )
-        for count, stage in maker.after_joins:
-            examples = self._made(partners.met(examples, size, count), stage)
-        if not maker.batched:
-            return rows if maker.is_idle else examples
-        batches = (
-            chunks.rebatch(size) if maker.is_idle else batching.stacked(examples, size, maker.fills)
-        )
-        threads = math.isqrt(self.workers) + 1 if self.workers > 1 else None
-        if maker.tail is None and not has_fillers and not batches.element_spec[1].shapes:
-            return batches
-        return batches.map(lambda batch, row: maker.batch(batch, row, has_fillers), threads)
+    chunks = reader.read_chunks(order)
+    plan = make_plan(
+        source,
+        options.preprocess,
+        chunks.element_spec,
+        batched=order.is_batched,
+        native=options.native,
+        source_native=reader.native,
+    )
+    if order.epochs is not None:
+        _check_draws_can_be_resumed(chunks, plan, is_resumed)
+    keys = supervised.choose_keys(options.as_supervised, source, plan.fields)
+    elements = _process(chunks, source, plan, order, options)
 
-    def dataset(self, order: Order, remainder: str, replayed: int, keys: Any) -> Dataset:
-        """With each problem raised or skipped, and in its last form."""
-        size, pads = order.batch_size if self.maker.batched else None, remainder == "pad"
-        is_full = order.rows_per_epoch % order.batch_size == 0 and not order.has_fillers
-        is_full &= not self.skips and order.replicas == 1
-        static_size = size if is_full or remainder != "keep" else None
+    def finish(element: Tensors, row: Row) -> Tensors:
+        return _finish(element, row, source, plan, order, options, keys)
 
-        def finish(element: Any, row: Row) -> Any:
-            valid = row.valid & row.ok if pads else None
-            close = functools.partial(self.maker.closed, valid=valid, row=row)
-            return batching.finished(element, valid, static_size, keys, close)
+    if options.skips:
+        elements = _skip_failures(elements, reader, plan, order, options)
+        dataset = elements.skip(replayed_steps).map(finish)
+    else:
+        dataset = errors.raise_failures(elements, source, finish)
 
-        elements, problems = self.elements(order), Problems(self.maker.source)
-        if not self.skips:
-            dataset = problems.raised(elements, finish)
+    loses_steps = options.skips and not order.pads and order.epochs != -1
+    length = tf.data.UNKNOWN_CARDINALITY if loses_steps else order.length
+    return tf_internals.with_length(dataset.prefetch(2), length, order.anchor())
+
+
+def _process(
+    chunks: Dataset, source: Source, plan: Plan, order: Order, options: Options
+) -> Dataset:
+    """Carries out the plan. Returns (example or batch, row), with the failed examples still in."""
+    examples = chunks.unbatch()
+    for stage in plan.stages:
+        if stage.num_examples:
+            examples = gather_partners(examples, order.full_batch, stage.num_examples)
+        if stage.hazards:
+            examples = guards.map_guarded(examples, stage, source, options.skips, options.workers)
         else:
-            if order.source_size:
-                patience = (
-                    max(2 * order.rows_per_epoch, 1000) if order.epochs == -1 and not pads else None
-                )
-                elements = problems.skipped(elements, self._sample(order), pads, patience)
-            if remainder == "drop" and size:
-                elements = batching.refilled(elements, size, self.maker.fills)
-            dataset = elements.skip(replayed).map(finish)
-        is_known = not self.skips or pads or order.length == tf.data.INFINITE_CARDINALITY
-        length = order.length if is_known else tf.data.UNKNOWN_CARDINALITY
-        return tf_internals.with_length(dataset.prefetch(2), length, order.anchor())
+            examples = examples.map(stage.__call__, _parallel_calls(options.workers))
+    if not order.is_batched:
+        return examples
 
-    def _made(self, rows: Dataset, stage: Stage) -> Dataset:
-        examples = rows.map(stage.make, self.workers if self.workers > 1 else None)
-        if not stage.hazards:
-            return examples
-        source = self.maker.source
-        return guards.examples(rows, stage.make, stage.hazards, source, self.skips, self.workers)
+    if plan.stages:
+        batches = batching.stack(examples, order.full_batch, plan.collate)
+    else:  # With no work for each example, a chunk is only cut up, which is far faster.
+        batches = chunks.rebatch(order.full_batch)
 
-    def _chunks_ahead(self, order: Order) -> int:
-        """Enough for the reads that are to be in flight, within a bound on their memory."""
-        if self.reads_in_turn or not order.facts.seeks:
-            return 1
-        room = _READ_AHEAD_BYTES // (order.chunk_rows * max(order.facts.record_bytes, 1))
-        wanted = max(math.ceil(self.reads / order.chunk_rows), 2)
-        return int(max(min(wanted, room, self.reads, _MAX_CHUNKS_AHEAD), 1))
+    def process_batch(batch: Tensors, rows: Row) -> tuple[Tensors, Row]:
+        batch, rows = batching.collate(batch, rows, plan.collate, source)
+        if order.has_fillers:  # They only kept a short batch from running into the next one.
+            batch, rows = batching.keep_rows((batch, rows), rows.valid)
+        return plan.batch_stage(batch, rows) if plan.batch_stage else (batch, rows)
 
-    def _sample(self, order: Order) -> Dataset:
-        """Elements from all over the source, a few at a time."""
-        few = order.search_order(MAX_TRIES)
-        return dataclasses.replace(self, workers=1, reads_in_turn=True).elements(few)
+    if plan.batch_stage or order.has_fillers or batching.needs_collating(batches, plan.collate):
+        # Each call holds a whole batch, so fewer run at once than for examples.
+        calls = math.isqrt(options.workers) + 1 if options.workers > 1 else None
+        batches = batches.map(process_batch, calls)
+    return batches
+
+
+def _skip_failures(
+    elements: Dataset, reader: Reader, plan: Plan, order: Order, options: Options
+) -> Dataset:
+    source = reader.source
+    if len(source):
+        # A second, tiny chain looks all over the source for one good example.
+        search = order.search_order(errors.MAX_TRIES)
+        chunks = dataclasses.replace(reader, reads_ahead=False).read_chunks(search)
+        samples = _process(chunks, source, plan, search, dataclasses.replace(options, workers=1))
+        max_in_a_row = None
+        if order.epochs == -1:
+            max_in_a_row = max(2 * order.rows_per_epoch, _MIN_FAILURES_IN_A_ROW)
+        elements = errors.skip_failures(elements, source, samples, order.pads, max_in_a_row)
+    if options.remainder == "drop" and order.is_batched:
+        elements = batching.refill(elements, order.batch_size, plan.output_rules, source)
+    return elements
+
+
+def _finish(
+    element: Tensors,
+    row: Row,
+    source: Source,
+    plan: Plan,
+    order: Order,
+    options: Options,
+    keys: SupervisedKeys | None,
+) -> Tensors:
+    """Gives an example or a batch the form that the user gets."""
+    if order.pads:
+        if not isinstance(element, dict) or VALID in element:
+            raise ValueError(f'remainder="pad" needs examples that are dicts without a "{VALID}".')
+        element = {**element, VALID: row.valid & row.ok}
+    if order.is_batched:
+        if _are_all_batches_full(order, options):
+            element = batching.set_batch_size(element, order.batch_size)
+        element = batching.finish(element, row, plan.output_rules, source)
+    return element if keys is None else supervised.select(element, keys, order.pads)
+
+
+def _are_all_batches_full(order: Order, options: Options) -> bool:
+    if options.remainder != "keep":
+        return True
+    divides_evenly = order.rows_per_epoch % order.batch_size == 0 and not order.has_fillers
+    # With a static batch size, tf.distribute drops a last step that not every replica gets.
+    return divides_evenly and not options.skips and order.replicas == 1
+
+
+def _parallel_calls(workers: int) -> int | None:
+    return workers if workers > 1 else None
+
+
+def _steps_to_replay(order: Order) -> int:
+    # Unlike a measured size, this one is the same on every run, so a resume that worked still does.
+    record_bytes = order.facts.block_record_bytes or order.facts.record_bytes
+    max_rows = min(_MAX_REPLAYED_ROWS, _MAX_REPLAYED_BYTES / max(record_bytes, 1))
+    if order.start_step * order.batch_size > max_rows:
+        raise ValueError(
+            f'With on_error="skip" and remainder="keep", start_step={order.start_step} is too late '
+            'to find again: skipped steps have moved it. Use remainder="pad" to resume exactly.'
+        )
+    return order.start_step
+
+
+def _check_draws_can_be_resumed(chunks: Dataset, plan: Plan, is_resumed: bool) -> None:
+    """Warns of a random op in the user's code that no seed governs, or on resuming refuses it."""
+    stages = [stage for stage in (*plan.stages, plan.batch_stage) if stage is not None]
+    found = [tf_internals.stateful_random_op(stage.function) for stage in stages]
+    found.append(tf_internals.stateful_random_op_of_map(chunks))
+    op_type = next(filter(None, found), None)
+    if op_type is None:
+        return
+    problem = (
+        f"Your code has a stateful random op ({op_type}), which no seed governs, so start_step "
+        f'cannot resume it. Use tf.random.stateless_* with example["{SEED}"].'
+    )
+    if is_resumed:
+        raise ValueError(problem)
+    warnings.warn(problem, stacklevel=1)

@@ -1,58 +1,59 @@
-"""`tfext.load`: a source, an order and a pipeline, as one `tf.data.Dataset`."""
+"""`tfext.load`: checks its arguments, and has chain.py build a dataset for each split."""
 
-import dataclasses
 import os
 import resource
-import warnings
-from typing import Any
+from collections.abc import Mapping
+from typing import Literal
 
 import tensorflow as tf
 
 from tfext import storage
-from tfext.common import arguments
-from tfext.common.datasets import Dataset
+from tfext.common import arguments, tf_internals
 from tfext.engine import seeds
-from tfext.loader import batching
-from tfext.loader.chain import Chain
-from tfext.loader.making import Maker
-from tfext.loader.order import Order, make_order
-from tfext.loader.selection import Selection
+from tfext.engine.pipeline import Pipeline, Steps
+from tfext.engine.state import FieldInfo
+from tfext.loader import chain
+from tfext.loader.order import make_order
+from tfext.loader.plan import Preprocess, as_preprocess, make_plan
+from tfext.loader.reading import Reader
+from tfext.loader.selection import SamplerLike, Selection
 from tfext.opening import find
+from tfext.opening.find import SourceLike, Split
+from tfext.sources.facts import SupervisedKeys
 from tfext.sources.reading import READS_IN_FLIGHT
 from tfext.sources.source import Source
 from tfext.storage.threads import MAX_IN_FLIGHT
 
 MAX_WORKERS = 255
 MAX_BATCH = 2**20
-_MAX_REPLAYED_ROWS, _MAX_REPLAYED_BYTES = 2000, 2**27
 
 
 @tf.autograph.experimental.do_not_convert
 def load(
-    source: Any,
-    split: Any = None,
+    source: SourceLike,
+    split: Split = None,
     *,
     data_dir: str | os.PathLike[str] | None = None,
     manual_dir: str | os.PathLike[str] | None = None,
-    preprocess: Any = "decode",
+    preprocess: Steps | None = "decode",
     batch_size: int | None = None,
-    remainder: str = "keep",
-    shuffle: bool | str = False,
+    remainder: Literal["keep", "drop", "pad"] = "keep",
+    shuffle: bool | Literal["buffer"] = False,
     seed: int = 0,
     epochs: int | None = None,
     start_step: int = 0,
-    sampler: Any = None,
+    sampler: SamplerLike | None = None,
     num_samples: int | None = None,
     num_shards: int | None = None,
     shard_id: int | None = None,
     num_parallel_workers: int | None = None,
-    as_supervised: bool | tuple[Any, ...] = False,
+    as_supervised: bool | SupervisedKeys = False,
     input_context: tf.distribute.InputContext | None = None,
-    on_error: str = "raise",
+    on_error: Literal["raise", "skip"] = "raise",
     native: bool | None = None,
     start_epoch: int = 0,
     num_parallel_reads: int | None = None,
-) -> Any:
+) -> tf.data.Dataset | dict[str, tf.data.Dataset]:
     """Reads, preprocesses and batches a dataset, with an exact shuffle, shards and resume.
 
     Args:
@@ -72,7 +73,7 @@ def load(
       num_samples: A limit on each shard's rows in an epoch.
       num_shards: How many workers share the records.
       shard_id: Which of them this is.
-      num_parallel_workers: How many threads to aim for; by default one a core.
+      num_parallel_workers: How many threads to aim for; by default one for each core.
       as_supervised: Gives (input, target) for Keras, with sample weights if it pads. True takes
         the source's keys; a tuple names them.
       input_context: Takes `num_shards` and `shard_id` from `distribute_datasets_from_function`.
@@ -81,9 +82,13 @@ def load(
         with `native=False`. False keeps all kernels out of the graph.
       start_epoch: The epoch of the first pass. `epochs` and `start_step` count from there.
       num_parallel_reads: How many reads may be in flight; by default, what the store needs.
+
+    Returns:
+      A `tf.data.Dataset`, or a dict of them by split.
     """
-    if not tf.compat.v1.executing_eagerly_outside_functions():
+    if tf_internals.in_session_graph():
         raise RuntimeError("tfext.load needs eager execution. Only the ops run in a tf.Graph.")
+
     replicas = 1
     if input_context is not None:
         if num_shards is not None or shard_id is not None:
@@ -91,6 +96,7 @@ def load(
         num_shards, shard_id = input_context.num_input_pipelines, input_context.input_pipeline_id
         replicas = max(input_context.num_replicas_in_sync // num_shards, 1)
     selection = Selection.of(shuffle, sampler, num_samples, num_shards, shard_id)
+
     arguments.one_of("remainder", remainder, ("keep", "drop", "pad"))
     skips = arguments.one_of("on_error", on_error, ("raise", "skip")) == "skip"
     if skips and remainder == "drop" and (selection.num_shards > 1 or start_step):
@@ -99,26 +105,27 @@ def load(
             'be neither sharded nor resumed. Use remainder="pad".'
         )
     if batch_size is not None:
-        arguments.integer("batch_size", batch_size, 1, MAX_BATCH)
+        batch_size = arguments.integer("batch_size", batch_size, 1, MAX_BATCH)
     if epochs is not None:
-        arguments.integer("epochs", epochs, -1)
-    arguments.integer("start_step", start_step, 0, 2**62)
+        epochs = arguments.integer("epochs", epochs, -1)
+    start_step = arguments.integer("start_step", start_step, 0, 2**62)
     start_epoch = arguments.integer("start_epoch", start_epoch, 0, 2**31)
     seed = seeds.checked(seed)
-    workers = storage.cores()
-    if num_parallel_workers is not None:
-        workers = arguments.integer("num_parallel_workers", num_parallel_workers, 1, MAX_WORKERS)
-    # Each read of a disk holds a descriptor.
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
-    reads = max(min(READS_IN_FLIGHT, descriptors // 4), 1)
-    if num_parallel_reads is not None:
-        reads = arguments.integer("num_parallel_reads", num_parallel_reads, 1, MAX_IN_FLIGHT)
     if native is not None:
-        arguments.boolean("native", native)
+        native = arguments.boolean("native", native)
+    max_reads = _max_reads(num_parallel_reads)
+    options = chain.Options(
+        preprocess=as_preprocess(preprocess),
+        remainder=remainder,
+        as_supervised=as_supervised,
+        skips=skips,
+        native=native is not False,
+        workers=_num_workers(num_parallel_workers),
+    )
 
-    def dataset_of(source: Source) -> Dataset:
+    def load_split(source: Source) -> tf.data.Dataset:
         if selection.has_num_samples and source.facts.uncapped:
-            source = source.facts.uncapped()
+            source = source.facts.uncapped()  # A number of samples overrides a schema's numRows.
         order = make_order(
             source,
             selection,
@@ -131,57 +138,71 @@ def load(
             replicas=replicas,
             skips=skips,
         )
-        replayed = _steps_to_replay(order) if skips and remainder != "pad" else 0
-        order = dataclasses.replace(order, start_step=start_step - replayed)
-
-        maker = Maker(source, preprocess, bool(batch_size), native, order.reads_in_runs)
-        chain = Chain(
-            maker, skips, workers, reads, num_parallel_workers == 1 and not num_parallel_reads
+        reader = Reader(
+            source,
+            native=_reads_natively(options.preprocess) if native is None else native,
+            skips=skips,
+            max_reads=max_reads,
+            reads_ahead=num_parallel_workers != 1 or num_parallel_reads is not None,
         )
-        keys = maker.with_mixed_target(
-            batching.supervised_keys(source, as_supervised), as_supervised
-        )
-        dataset = chain.dataset(order, remainder, replayed, keys)
-        dataset = dataset.with_options(_options(selection.is_sharded))
-        if epochs is not None and (op := maker.stateful_draw()):
-            _refuse_to_resume_with(op, start_step > 0)
+        dataset = chain.make_dataset(reader, order, options)
+        dataset = dataset.with_options(_dataset_options(selection.is_sharded))
         if start_step:
-            seeds.RESUMED.add(dataset)
+            tf_internals.mark_resumed(dataset)
         return dataset
 
-    found = find.source(source, split, data_dir=data_dir, manual_dir=manual_dir)
-    return tf.nest.map_structure(dataset_of, found)
+    sources = find.source(source, split, data_dir=data_dir, manual_dir=manual_dir)
+    return tf.nest.map_structure(load_split, sources)
 
 
-def _steps_to_replay(order: Order) -> int:
-    """A skipped step moves the later ones up, so only making them all again is exact."""
-    most = min(_MAX_REPLAYED_ROWS, _MAX_REPLAYED_BYTES / max(order.facts.record_bytes, 1))
-    if order.start_step * order.batch_size > most:
-        raise ValueError(
-            f'With on_error="skip" and remainder="keep", start_step={order.start_step} is too late '
-            'to find again: skipped steps have moved it. Use remainder="pad" to resume exactly.'
-        )
-    return order.start_step
-
-
-def _refuse_to_resume_with(op: str, resumes: bool) -> None:
-    problem = (
-        f"Your code has a stateful random op ({op}), which no seed governs, so start_step cannot "
-        f'resume it. Use tf.random.stateless_* with example["{seeds.SEED}"].'
+def describe_fields(
+    source: Source, preprocess: Steps | None, batched: bool = False
+) -> Mapping[str, FieldInfo]:
+    """Returns what is known about each field that `load` would give, such as its role."""
+    order = make_order(
+        source,
+        Selection.of(False, None, None, None, None),
+        seed=0,
+        batch_size=None,
+        remainder="keep",
+        epochs=1,
+        start_epoch=0,
+        start_step=0,
+        replicas=1,
     )
-    if resumes:
-        raise ValueError(problem)
-    warnings.warn(problem, stacklevel=1)
+    chunk_spec = Reader(source).read_chunks(order).element_spec
+    return make_plan(source, as_preprocess(preprocess), chunk_spec, batched=batched).fields
 
 
-def _options(sharded: bool) -> tf.data.Options:
+def _num_workers(num_parallel_workers: int | None) -> int:
+    if num_parallel_workers is None:
+        return storage.cores()
+    return arguments.integer("num_parallel_workers", num_parallel_workers, 1, MAX_WORKERS)
+
+
+def _max_reads(num_parallel_reads: int | None) -> int:
+    if num_parallel_reads is not None:
+        return arguments.integer("num_parallel_reads", num_parallel_reads, 1, MAX_IN_FLIGHT)
+    # Each read holds a file descriptor, and most of those are left to the rest of the program.
+    max_descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if max_descriptors == resource.RLIM_INFINITY:
+        return READS_IN_FLIGHT
+    return max(min(READS_IN_FLIGHT, max_descriptors // 4), 1)
+
+
+def _reads_natively(preprocess: Preprocess) -> bool:
+    """A program whose pipeline asks for no kernel may hand its graph to a process that has none."""
+    return preprocess.native if isinstance(preprocess, Pipeline) else True
+
+
+def _dataset_options(is_sharded: bool) -> tf.data.Options:
     options = tf.data.Options()
-    policies = tf.data.experimental.AutoShardPolicy
-    options.experimental_distribute.auto_shard_policy = policies.OFF if sharded else policies.DATA
+    policy = tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policy.OFF if is_sharded else policy.DATA
     # The ops that report a failure count as stateful, but have nothing for a checkpoint to save.
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.WARN
-    # It would find nothing here, and only slow down the start of an iterator.
+    # This would find nothing here, and only slow down the start of an iterator.
     options.experimental_optimization.noop_elimination = False
-    # It would run past an epoch's end, where a checkpoint no longer tells which epoch that was.
+    # This would run past an epoch's end, where a checkpoint no longer tells which epoch that was.
     options.experimental_optimization.inject_prefetch = False
     return options

@@ -1,49 +1,65 @@
-"""Brings each example together with others of its batch, and copies no pixel to do so."""
+"""Brings each example together with others of its batch, for an op such as mosaic.
 
-from typing import Any
+No pixel is copied for this. Each example is wrapped in a scalar that holds it by reference, those
+scalars are batched and gathered, and each is unwrapped again where it is needed.
+"""
+
+from typing import NamedTuple, cast
 
 import tensorflow as tf
 
+from tfext.common import tf_internals
 from tfext.common.datasets import Dataset
 from tfext.engine import seeds
+from tfext.engine.fields import Example
 from tfext.loader.rows import Row
 
 
-def met(examples: Dataset, size: int, count: int) -> Dataset:
-    """For each row: so many examples, its own first, and whether it has no partner but itself."""
-    specs = examples.element_spec[0]
-    parts = tf.nest.flatten(specs, expand_composites=True)
+class Gathered(NamedTuple):
+    """An example with its partners."""
 
-    # An optional holds tensors by reference, and optionals of any shapes can be batched.
-    def wrapped(example: Any, row: Row) -> tuple[tf.Tensor, Row]:
-        return tf.raw_ops.OptionalFromValue(components=tf.nest.flatten(example, True)), row
+    examples: tuple[Example, ...]  # Its own comes first.
+    is_alone: tf.Tensor  # Whether the batch has no other good example, so these are its own copies.
 
-    def unwrapped(optional: tf.Tensor) -> Any:
-        types, shapes = zip(*((part.dtype, part.shape) for part in parts))
-        made = tf.raw_ops.OptionalGetValue(
-            optional=optional, output_types=types, output_shapes=shapes
-        )
-        return tf.nest.pack_sequence_as(specs, made, expand_composites=True)
 
-    def seated(optionals: tf.Tensor, row: Row) -> Any:
-        places = _places(row.valid & row.ok, seeds.words(row.seed, [(0, 0)])[:, 0], count)
-        is_alone = tf.reduce_all(places == places[:, :1], axis=1)
+def gathered_spec(example_spec: Example, count: int) -> Gathered:
+    """Returns the spec of a `Gathered` of `count` such examples."""
+    return Gathered((example_spec,) * count, tf.TensorSpec([], tf.bool))
+
+
+def gather_partners(examples: Dataset, batch_size: int, count: int) -> Dataset:
+    """Turns a dataset of (example, row) into one of (`Gathered` of `count` examples, row)."""
+    example_spec, _ = examples.element_spec
+
+    def wrap(example: Example, row: Row) -> tuple[tf.Tensor, Row]:
+        return tf_internals.wrap(example), row
+
+    def gather(wrapped: tf.Tensor, rows: Row) -> tuple[tf.Tensor, tf.Tensor, Row]:
+        words = seeds.words(rows.seed, [(0, 0)])[:, 0]  # This takes one draw of each row's seed.
+        indices = _choose_partners(rows.valid & rows.ok, words, count)
+        is_alone = tf.reduce_all(indices == indices[:, :1], axis=1)
         return (
-            tf.gather(optionals, places),
+            tf.gather(wrapped, indices),
             is_alone,
-            row._replace(seed=seeds.advanced(row.seed, 1)),
+            rows._replace(seed=seeds.advanced(rows.seed, 1)),
         )
 
-    def opened(optionals: tf.Tensor, is_alone: tf.Tensor, row: Row) -> Any:
-        return (tuple(map(unwrapped, tf.unstack(optionals, count))), is_alone), row
+    def unwrap(wrapped: tf.Tensor, is_alone: tf.Tensor, row: Row) -> tuple[Gathered, Row]:
+        unwrapped = [tf_internals.unwrap(one, example_spec) for one in tf.unstack(wrapped, count)]
+        return Gathered(cast(tuple[Example, ...], tuple(unwrapped)), is_alone), row
 
-    return examples.map(wrapped).batch(size).map(seated).unbatch().map(opened)
+    return examples.map(wrap).batch(batch_size).map(gather).unbatch().map(unwrap)
 
 
-def _places(is_fit: tf.Tensor, lots: tf.Tensor, count: int) -> tf.Tensor:
-    """The fit rows sit in a random ring, so each is a partner as often as another."""
-    own, fit = tf.range(tf.size(lots)), tf.math.count_nonzero(is_fit, dtype=tf.int32)
-    ring = tf.argsort(tf.where(is_fit, lots % 2**62, 2**62), stable=True)
-    seats = tf.math.invert_permutation(ring)[:, None] + tf.range(1, count)
-    others = tf.where(fit > 0, tf.gather(ring, seats % tf.maximum(fit, 1)), own[:, None])
-    return tf.concat([own[:, None], others], axis=1)
+def _choose_partners(is_usable: tf.Tensor, words: tf.Tensor, count: int) -> tf.Tensor:
+    """Returns `count` indices for each row of a batch, the first of which is its own.
+
+    The usable rows are put in a ring, in a random order, and each takes those that follow it. So
+    every one of them is a partner equally often.
+    """
+    rows = tf.range(tf.size(words))
+    num_usable = tf.math.count_nonzero(is_usable, dtype=tf.int32)
+    ring = tf.argsort(tf.where(is_usable, words % 2**62, 2**62), stable=True)  # The others go last.
+    positions = tf.math.invert_permutation(ring)[:, None] + tf.range(1, count)
+    followers = tf.gather(ring, positions % tf.maximum(num_usable, 1))
+    return tf.concat([rows[:, None], tf.where(num_usable > 0, followers, rows[:, None])], axis=1)

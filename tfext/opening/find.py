@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.opening.kinds import TFDS_INFO_FILE, Hints, Place, Sources
+from tfext.opening.kinds import TFDS_INFO_FILE, DatasetPath, Hints, Sources
 from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
 from tfext.sources.splits import SplitNames
@@ -99,7 +99,7 @@ def find(
 ) -> Sources:
     """Does what `source` does, with `hints` from a command's flags for opening a path."""
     if isinstance(what, str | os.PathLike) and _is_path(what, bool(data_dir or manual_dir)):
-        place = Place(arguments.path("source", what), hints, split)
+        place = DatasetPath(arguments.path("source", what), hints, split)
         if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
             raise ValueError(f"{name} is for TFDS datasets, but {place.path} is read in place.")
         return place.kind.open(place)
@@ -113,9 +113,9 @@ def find(
             raise ValueError(f"{name} is for TFDS datasets, not for {what!r}.")
         return what
 
-    from tfext.opening import built  # TFDS takes a second to import.
+    from tfext.opening import tfds_builds  # TFDS takes a second to import.
 
-    return built.open_by_name(what, split, data_dir, manual_dir)
+    return tfds_builds.open_by_name(what, split, data_dir, manual_dir)
 
 
 def _first_given(**values: object) -> str | None:
@@ -140,9 +140,9 @@ def _is_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
     if not glob.glob(what):
         return False
 
-    from tfext.opening import built  # TFDS takes a second to import.
+    from tfext.opening import tfds_builds  # TFDS takes a second to import.
 
-    return not built.is_known(what)
+    return not tfds_builds.is_known(what)
 
 
 def _has_data_file_extension(name: str) -> bool:

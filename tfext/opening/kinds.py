@@ -54,7 +54,7 @@ class Hints(NamedTuple):
 
 
 @dataclasses.dataclass
-class Place:
+class DatasetPath:
     """A path to open, with the user's other arguments. It caches what the kinds' tests look at."""
 
     path: str
@@ -86,20 +86,22 @@ class Kind(NamedTuple):
     """A kind of dataset. `tfext check` goes by its name, which several kinds may have."""
 
     name: str
-    matches: Callable[[Place], bool]
-    open: Callable[[Place], Sources]
+    matches: Callable[[DatasetPath], bool]
+    open: Callable[[DatasetPath], Sources]
 
 
 # Three ways to find a kind's splits.
 
 
-def _as_one_split(open_source: Callable[[Place], Source]) -> Callable[[Place], Sources]:
+def _as_one_split(open_source: Callable[[DatasetPath], Source]) -> Callable[[DatasetPath], Sources]:
     """Returns the opener for a kind that has no splits, which refuses to be asked for one."""
-    return lambda place: splits.chosen({"": place}, place.split, place.path, open_source)
+    return lambda place: splits.open_splits({"": place}, place.split, place.path, open_source)
 
 
 def _open_split_files(
-    place: Place, open_files: Callable[[str | list[str]], Source], is_wanted: Callable[[str], bool]
+    place: DatasetPath,
+    open_files: Callable[[str | list[str]], Source],
+    is_wanted: Callable[[str], bool],
 ) -> Sources:
     """Opens a kind whose splits are in its files' names.
 
@@ -107,27 +109,27 @@ def _open_split_files(
     """
     if not place.is_folder and place.split is None:
         return open_files(place.path)
-    files_by_split = splits.of_files(storage.expand([place.path], is_wanted))
+    files_by_split = splits.group_files(storage.expand([place.path], is_wanted))
 
     def open_split(paths: list[str]) -> Source:
         shards.require_all(paths)
         return open_files(paths if len(files_by_split) > 1 else place.path)
 
-    return splits.chosen(files_by_split, place.split, place.path, open_split)
+    return splits.open_splits(files_by_split, place.split, place.path, open_split)
 
 
 def _open_named_splits(
-    place: Place, names: Iterable[str], open_split: Callable[[str | None], Source]
+    place: DatasetPath, names: Iterable[str], open_split: Callable[[str | None], Source]
 ) -> Sources:
     """Opens a kind whose own class takes the name of a split, or None if there are none."""
     split_arguments = {name: name or None for name in names}
-    return splits.chosen(split_arguments, place.split, place.path, open_split)
+    return splits.open_splits(split_arguments, place.split, place.path, open_split)
 
 
 # TFDS builds, TFRecords, tar files and tables.
 
 
-def _is_tfds_build(place: Place) -> bool:
+def _is_tfds_build(place: DatasetPath) -> bool:
     if place.is_folder:
         return TFDS_INFO_FILE in place.names
     # A web server lists no folders, so a URL that could be one, such as .../1.0.0, is asked.
@@ -137,37 +139,37 @@ def _is_tfds_build(place: Place) -> bool:
     return storage.exists(storage.join(place.path, TFDS_INFO_FILE))
 
 
-def _open_tfds_build(place: Place) -> Sources:
-    from tfext.opening import built  # TFDS takes a second to import.
+def _open_tfds_build(place: DatasetPath) -> Sources:
+    from tfext.opening import tfds_builds  # TFDS takes a second to import.
 
-    return built.open_folder(place.path, place.split)
+    return tfds_builds.open_folder(place.path, place.split)
 
 
-def _is_records_folder(place: Place) -> bool:
+def _is_records_folder(place: DatasetPath) -> bool:
     return place.is_folder and any(name == SCHEMA_FILE or ".tfrec" in name for name in place.names)
 
 
-def _open_records(place: Place) -> Sources:
+def _open_records(place: DatasetPath) -> Sources:
     has_schema = place.is_folder and SCHEMA_FILE in place.names
     schema = place.hints.schema or (storage.join(place.path, SCHEMA_FILE) if has_schema else None)
     return _open_split_files(place, lambda files: Records(files, schema), shards.is_data_file)
 
 
-def _has_tars(place: Place) -> bool:
+def _has_tars(place: DatasetPath) -> bool:
     return any(map(is_tar, place.names))
 
 
-def _open_tars(place: Place) -> Sources:
+def _open_tars(place: DatasetPath) -> Sources:
     return _open_split_files(place, lambda files: Tar(files, unpaired=place.hints.unpaired), is_tar)
 
 
-def _has_tables(place: Place) -> bool:
+def _has_tables(place: DatasetPath) -> bool:
     if not place.is_folder and place.names[0].endswith(".json") and storage.exists(place.path):
         return storage.start_of(place.path).lstrip().startswith("[")  # A list of rows.
     return any(name.endswith(EXTENSIONS) for name in place.names)
 
 
-def _open_tables(place: Place) -> Sources:
+def _open_tables(place: DatasetPath) -> Sources:
     path_columns = {}
     for assignment in (place.hints.files or "").split(","):
         if assignment:
@@ -181,33 +183,33 @@ def _open_tables(place: Place) -> Sources:
 # Particular datasets, as they are distributed.
 
 
-def _is_step_tree(place: Place) -> bool:
+def _is_step_tree(place: DatasetPath) -> bool:
     return place.is_folder and bool(tree.splits_in(place.path))
 
 
-def _open_step_tree(place: Place) -> Sources:
+def _open_step_tree(place: DatasetPath) -> Sources:
     names = place.split or {name: name for name in tree.splits_in(place.path)}
     return tf.nest.map_structure(
         lambda name: tree.Tree(place.path, name, place.hints.benchmark), names
     )
 
 
-def _is_flowers(place: Place) -> bool:
+def _is_flowers(place: DatasetPath) -> bool:
     return {"jpg", flowers.LABELS_FILE, flowers.SPLITS_FILE} <= set(place.names)
 
 
-def _open_flowers(place: Place) -> Sources:
+def _open_flowers(place: DatasetPath) -> Sources:
     names = {name: name for name in ("train", "validation", "test")}
-    return splits.chosen(
+    return splits.open_splits(
         names, place.split, place.path, lambda name: FlowersSource(place.path, [name], False)
     )
 
 
-def _is_voc_segmentation(place: Place) -> bool:
+def _is_voc_segmentation(place: DatasetPath) -> bool:
     return {"jpegimages", "segmentationclass"} <= set(place.names)
 
 
-def _open_voc_segmentation(place: Place) -> Source:
+def _open_voc_segmentation(place: DatasetPath) -> Source:
     paths = {
         name.lower(): storage.join(place.path, name) for name in storage.subfolders(place.path)
     }
@@ -218,7 +220,7 @@ def _open_voc_segmentation(place: Place) -> Source:
 # A subfolder for each split, of any kind.
 
 
-def _split_subfolders(place: Place) -> dict[str, str]:
+def _split_subfolders(place: DatasetPath) -> dict[str, str]:
     """Returns the subfolder of each split.
 
     A single one counts only if a split is asked for, or if the folder holds nothing else.
@@ -226,16 +228,18 @@ def _split_subfolders(place: Place) -> dict[str, str]:
     if not place.is_folder or place.hints.metadata:
         return {}
     subfolders = storage.subfolders(place.path)
-    by_split = splits.of_folders(subfolders)
+    by_split = splits.find_split_folders(subfolders)
     is_only_child = len(subfolders) == len(place.names) == 1
     return by_split if len(by_split) > 1 or place.split or is_only_child else {}
 
 
-def _open_split_subfolders(place: Place) -> Sources:
+def _open_split_subfolders(place: DatasetPath) -> Sources:
     by_split = _split_subfolders(place)
     if place.split is None:
         for name in storage.subfolders(place.path):
-            if name not in by_split.values() and _has_images(Place(storage.join(place.path, name))):
+            if name not in by_split.values() and _has_images(
+                DatasetPath(storage.join(place.path, name))
+            ):
                 raise ValueError(
                     f"{place.path}: {' and '.join(by_split.values())} look like splits, but {name} "
                     'does not. Choose one with tfext.load(path, "train"), or give tfext.Folder the '
@@ -246,59 +250,59 @@ def _open_split_subfolders(place: Place) -> Sources:
         hints = place.hints
         if hints.masks and storage.is_folder(storage.join(hints.masks, name)):
             hints = hints._replace(masks=storage.join(hints.masks, name))
-        inner = Place(storage.join(place.path, name), hints)
+        inner = DatasetPath(storage.join(place.path, name), hints)
         return inner.kind.open(inner)
 
     # A subfolder that has splits of its own gives a nested dict, which `Sources` leaves out.
-    return splits.chosen(by_split, place.split, place.path, open_subfolder)  # type: ignore[arg-type]
+    return splits.open_splits(by_split, place.split, place.path, open_subfolder)  # type: ignore[arg-type]
 
 
 # Images with objects.
 
 
-def _may_have_objects(place: Place) -> bool:
+def _may_have_objects(place: DatasetPath) -> bool:
     """Returns False for a file, and if the flags give a table or a folder of masks."""
     has_mask_folder = place.hints.masks not in (None, "true", "false")
     return place.is_folder and not place.hints.metadata and not has_mask_folder
 
 
-def _draws_masks(place: Place) -> bool:
+def _draws_masks(place: DatasetPath) -> bool:
     return place.hints.masks not in (None, "false")
 
 
-def _is_yolo(place: Place) -> bool:
+def _is_yolo(place: DatasetPath) -> bool:
     if not place.is_folder:
         return place.names[0].endswith((".yaml", ".yml"))
     return _may_have_objects(place) and yolo_layout.has_labels(place.path, place.sample_files)
 
 
-def _open_yolo(place: Place) -> Sources:
+def _open_yolo(place: DatasetPath) -> Sources:
     def open_split(name: str | None) -> Source:
         return Yolo(place.path, name, masks=_draws_masks(place), unpaired=place.hints.unpaired)
 
     return _open_named_splits(place, yolo_layout.YoloLayout(place.path).split_entries, open_split)
 
 
-def _is_voc(place: Place) -> bool:
+def _is_voc(place: DatasetPath) -> bool:
     return _may_have_objects(place) and voc.has_annotations(place.path, place.sample_files)
 
 
-def _open_voc(place: Place) -> Sources:
+def _open_voc(place: DatasetPath) -> Sources:
     def open_split(name: str | None) -> Source:
         return voc.Voc(place.path, name, unpaired=place.hints.unpaired)
 
     return _open_named_splits(place, voc.splits_in(place.path), open_split)
 
 
-def _is_labelme(place: Place) -> bool:
+def _is_labelme(place: DatasetPath) -> bool:
     return _may_have_objects(place) and labelme.has_annotations(place.path, place.sample_files)
 
 
-def _open_labelme(place: Place) -> Source:
+def _open_labelme(place: DatasetPath) -> Source:
     return labelme.LabelMe(place.path, masks=_draws_masks(place), unpaired=place.hints.unpaired)
 
 
-def _coco_file_in_folder(place: Place) -> str | None:
+def _coco_file_in_folder(place: DatasetPath) -> str | None:
     """Returns the folder's only JSON file, if it is COCO's. That is how Roboflow exports."""
     if not place.is_folder or place.hints.metadata:
         return None
@@ -309,11 +313,11 @@ def _coco_file_in_folder(place: Place) -> str | None:
     return path if _COCO_START.search(storage.start_of(path)) else None
 
 
-def _is_json_file(place: Place) -> bool:
+def _is_json_file(place: DatasetPath) -> bool:
     return not place.is_folder and place.names[0].endswith(".json")
 
 
-def _open_coco(place: Place) -> Source:
+def _open_coco(place: DatasetPath) -> Source:
     path = _coco_file_in_folder(place) or place.path
     images = place.hints.images
     if images is None and place.is_folder:  # They are wherever the first one is.
@@ -330,11 +334,11 @@ def _open_coco(place: Place) -> Source:
 # Plain videos and images.
 
 
-def _has_videos(place: Place) -> bool:
+def _has_videos(place: DatasetPath) -> bool:
     """Tar files and tables of videos count only if the flags give a clip's length."""
     if not place.is_folder:
         if place.hints.clip and storage.exists(place.path):
-            return catalogue.lies_in_file(place.path)
+            return catalogue.file_holds_videos(place.path)
         return catalogue.is_video(place.names[0])
     video_count = sum(map(catalogue.is_video, place.sample_files))
     image_count = sum(map(image_formats.is_image, place.sample_files))
@@ -343,30 +347,30 @@ def _has_videos(place: Place) -> bool:
     if video_count > 0 and video_count >= image_count:
         return True
     tars = [name for name in storage.children(place.path) if is_tar(name)]
-    return bool(tars) and catalogue.lies_in_file(storage.join(place.path, tars[0]))
+    return bool(tars) and catalogue.file_holds_videos(storage.join(place.path, tars[0]))
 
 
-def _open_videos(place: Place) -> Source:
+def _open_videos(place: DatasetPath) -> Source:
     if place.hints.clip is None:
         raise ValueError(f"{place.path}: a video is read in clips. Use tfext.Videos(path, length).")
     return Videos(place.path, place.hints.clip, repeat_last=True)
 
 
-def _has_images(place: Place) -> bool:
+def _has_images(place: DatasetPath) -> bool:
     files = storage.walk(place.path) if place.is_folder else []
     if any(map(image_formats.is_image, files)):
         return True
     return any(map(image_formats.is_any_image, files[:_MAX_FILES_SNIFFED]))
 
 
-def _open_images(place: Place) -> Source:
+def _open_images(place: DatasetPath) -> Source:
     hints = place.hints
     if hints.masks:
         return MaskFolder(place.path, hints.masks, unpaired=hints.unpaired)
     return Folder(place.path, metadata=hints.metadata, unpaired=hints.unpaired)
 
 
-def _refuse_foreign(place: Place) -> NoReturn:
+def _refuse_foreign(place: DatasetPath) -> NoReturn:
     description = foreign.describe(place.names)
     raise ValueError(f"{place.path}: tfext does not read what it holds, which is {description}.")
 

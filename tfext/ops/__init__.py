@@ -1,29 +1,37 @@
-"""Preprocessing ops. Each is a function from example dict to example dict, with a name in specs.
+"""The preprocessing ops. Each maps an example dict to an example dict, and has a name in specs.
 
-ds.map(tfext.pipeline("decode|resize_small(256)|central_crop(224)"))
-ds.map(tfext.pipeline([ops.Decode(), ops.ResizeSmall(256), ops.CentralCrop(224)]))
+    ds.map(tfext.pipeline("decode|resize_small(256)|central_crop(224)"))
+    ds.map(tfext.pipeline([ops.Decode(), ops.ResizeSmall(256), ops.CentralCrop(224)]))
+
+This package has only the ops, one family to a file. tfext/engine/ says what an op is.
+
+    Decoding      decode.py
+    Geometry      resizes.py, fitting.py, inception_crop.py, crops.py, warps.py, tiles.py
+    Colour        colour.py, randaug.py, erasing.py
+    For a model   values.py (ranges, one-hot), layouts.py, collating.py
+    Objects       boxes.py, maps.py, panoptic.py (with segments.py)
+    Several       one_of.py, views.py, mixup.py, mosaic.py, joins.py
+    Text          text.py, prompts.py, tokenizing.py (with vocabularies.py and token_layout.py)
+    Any field     keys.py, shapes.py, choices.py
 
 Ops write `tf.equal`, never `==`: in a graph that a session runs, `==` compares identities.
 """
 
+from tfext.common.argument_types import Flag, InKey, Number, OutKey, Probability, Range, Text
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
+from tfext.engine.field_op import ImageOp
 from tfext.engine.joining import JoiningOp
-from tfext.engine.op import BatchOp, ImageOp, Op, register
+from tfext.engine.op import BatchOp, Op
 from tfext.engine.passes import GeometricOp
 from tfext.engine.pipeline import Pipeline
+from tfext.engine.registry import register
+from tfext.engine.sizes import Side, Size
 from tfext.kernels.library import load_kernels
 from tfext.kernels.view import View
-from tfext.ops.boxes import ConvertBoxes, DropObjects, FitBoxes, MinVisible
-from tfext.ops.branching import OneOf, Views
-from tfext.ops.budgets import (
-    Letterbox,
-    ResizeToBucket,
-    ResizeToCanvas,
-    ResizeToFit,
-    ResizeToPatches,
-    ResizeToPixels,
-)
+from tfext.ops.boxes import ConvertBoxes, DropObjects, FitBoxes, MinVisible, PadObjects
+from tfext.ops.choices import Choice, ChoiceNoReplacement, Getidx
+from tfext.ops.collating import ConcatBatch, Pack, PadBatch, RaggedObjects
 from tfext.ops.colour import (
     Autocontrast,
     Brightness,
@@ -40,10 +48,19 @@ from tfext.ops.colour import (
     Sharpness,
     Solarize,
 )
-from tfext.ops.decode import Decode, DecodeJpegAndInceptionCrop
+from tfext.ops.crops import CentralCrop, PadTo, PadToMultiple, RandomCrop, RandomSizeCrop
+from tfext.ops.decode import Decode
 from tfext.ops.erasing import RandomErasing
-from tfext.ops.geometry import CentralCrop, PadTo, PadToMultiple, RandomCrop, RandomSizeCrop
-from tfext.ops.joins import CopyPaste, MixupObjects, Mosaic
+from tfext.ops.fitting import (
+    Letterbox,
+    ResizeToBucket,
+    ResizeToCanvas,
+    ResizeToFit,
+    ResizeToPatches,
+    ResizeToPixels,
+)
+from tfext.ops.inception_crop import DecodeJpegAndInceptionCrop, InceptionCrop
+from tfext.ops.joins import CopyPaste, MixupObjects
 from tfext.ops.keys import (
     CocoCaptions,
     Concat,
@@ -51,7 +68,6 @@ from tfext.ops.keys import (
     Drop,
     Flatten,
     Keep,
-    PadBatch,
     Rename,
     Setdefault,
     SizeOf,
@@ -59,22 +75,12 @@ from tfext.ops.keys import (
 from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask
 from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
 from tfext.ops.mixup import Mixup
-from tfext.ops.objects import PadObjects, RaggedObjects
-from tfext.ops.packing import ConcatBatch, Pack
+from tfext.ops.mosaic import Mosaic
+from tfext.ops.one_of import OneOf
 from tfext.ops.panoptic import PanopticTargets
-from tfext.ops.prompts import (
-    ChoiceNoReplacement,
-    Conversation,
-    Getidx,
-    Majority,
-    MaskedConcat,
-    Strjoin,
-    Tok,
-    Tolen,
-)
+from tfext.ops.prompts import Conversation, MaskedConcat, Tolen
 from tfext.ops.randaug import Randaug
 from tfext.ops.resizes import (
-    InceptionCrop,
     RandomScale,
     RandomShortSide,
     Resize,
@@ -82,10 +88,12 @@ from tfext.ops.resizes import (
     ResizeSmall,
     ScaleJitter,
 )
-from tfext.ops.shapes import Choice, Lookup, PadToShape, Reshape, SqueezeLastDim
-from tfext.ops.text import BertTokenize, HfTokenize, Lower, Strfmt, StripPunctuation, Tokenize
+from tfext.ops.shapes import Lookup, Majority, PadToShape, Reshape, SqueezeLastDim, Strjoin
+from tfext.ops.text import Lower, Strfmt, StripPunctuation
 from tfext.ops.tiles import Tiles
+from tfext.ops.tokenizing import BertTokenize, HfTokenize, Tok, Tokenize
 from tfext.ops.values import ClipValueRange, Onehot, ValueRange, VggValueRange
+from tfext.ops.views import Views
 from tfext.ops.warps import Affine, FlipLr, FlipUd, Perspective, Rot90, Rotate
 
 __all__ = [
@@ -118,6 +126,7 @@ __all__ = [
     "DropObjects",
     "Equalize",
     "FitBoxes",
+    "Flag",
     "Flatten",
     "FlipLr",
     "FlipUd",
@@ -129,6 +138,7 @@ __all__ = [
     "HsvJitter",
     "Hue",
     "ImageOp",
+    "InKey",
     "InceptionCrop",
     "Invert",
     "JoiningOp",
@@ -142,9 +152,11 @@ __all__ = [
     "Mixup",
     "MixupObjects",
     "Mosaic",
+    "Number",
     "OneOf",
     "Onehot",
     "Op",
+    "OutKey",
     "Pack",
     "PadBatch",
     "PadObjects",
@@ -157,6 +169,7 @@ __all__ = [
     "Pipeline",
     "PixelMask",
     "Posterize",
+    "Probability",
     "RaggedObjects",
     "Randaug",
     "RandomCrop",
@@ -164,6 +177,7 @@ __all__ = [
     "RandomScale",
     "RandomShortSide",
     "RandomSizeCrop",
+    "Range",
     "Remap",
     "Rename",
     "Reshape",
@@ -181,12 +195,15 @@ __all__ = [
     "ScaleJitter",
     "Setdefault",
     "Sharpness",
+    "Side",
+    "Size",
     "SizeOf",
     "Solarize",
     "SqueezeLastDim",
     "Strfmt",
     "StripPunctuation",
     "Strjoin",
+    "Text",
     "Tiles",
     "Tok",
     "Tokenize",

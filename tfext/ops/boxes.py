@@ -1,68 +1,70 @@
-"""Ops on boxes alone: their format, their fit, and which of them stay."""
+"""Ops on the objects of an example: the format of their boxes, which of them stay, and padding."""
 
 import dataclasses
 from collections.abc import Collection
-from typing import Any
+from typing import Annotated, Literal
 
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common.argument_types import Flag, InKey, Integer, Probability, Range
 from tfext.engine import fields
 from tfext.engine.context import Context
-from tfext.engine.fields import Example
-from tfext.engine.objects import OBJECTS_VALID, VISIBLE, Boxes, object_rows
-from tfext.engine.op import Op, built_in
+from tfext.engine.fields import Example, Field
+from tfext.engine.objects import (
+    OBJECTS_VALID,
+    VISIBLE,
+    Boxes,
+    box_rows,
+    from_corners,
+    keep_objects,
+    object_roles,
+    object_rows,
+    pad_rows,
+    to_corners,
+)
+from tfext.engine.op import Op, RoleOp
+from tfext.engine.registry import built_in
 from tfext.engine.roles import Image, Mask, Masks
 from tfext.kernels.view import View
 
 
-@dataclasses.dataclass(frozen=True)
-class _OnBoxes(Op):
-    def reads(self) -> Collection[str]:
-        return ()
-
-    def writes(self) -> Collection[str]:
-        return ()
-
-    def boxes_in(self, example: Example, context: Context) -> dict[str, Boxes]:
-        if not (roles := context.roles_in(example, Boxes)):
-            raise ValueError(f"{self}: no field has the role Boxes. Use roles=.")
-        return roles
-
-
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ConvertBoxes(_OnBoxes):
-    """To "xyxy", "xywh", "yxyx" or "cxcywh", in pixels or in shares of the image's sides."""
+class ConvertBoxes(RoleOp):
+    """Converts boxes to another format. Later steps know the new one.
 
-    format: str
-    normalized: bool = False
+    Attributes:
+      format: "xyxy", "xywh", "yxyx" or "cxcywh".
+      normalized: True for fractions of the image's present size, and False for pixels.
+    """
 
-    def check(self) -> None:
-        Boxes(self.format, self.normalized)
+    format: Literal["xyxy", "xywh", "yxyx", "cxcywh"]
+    normalized: Flag = False
 
     def apply(self, example: Example, context: Context) -> Example:
-        for key, old in self.boxes_in(example, context).items():
-            new = dataclasses.replace(old, format=self.format, normalized=self.normalized)
-            size = self._size(example, context) if old.normalized or new.normalized else None
-            if key not in context.scene.moved:
-                old.check(fields.get(example, key), f'{self}: "{key}"', context)
-            example = fields.put(example, key, self._converted(example, key, old, new, size))
-            context.scene = context.scene.with_roles({key: new})
+        for key, role in _require_boxes(self, example, context).items():
+            example = fields.put(example, key, self._convert(example, key, role, context))
         return example
 
-    def _converted(self, example: Example, key: str, old: Boxes, new: Boxes, size: Any) -> Any:
-        given, valid = fields.get(example, key), example.get(OBJECTS_VALID)
-        boxes = tf.ragged.map_flat_values(
-            lambda b: new.of_corners(*old.corners(b, size), size), given
-        )
-        return (
-            boxes
-            if valid is None
-            else tf.where(valid[..., None], boxes, tf.cast(given, tf.float32))
-        )
+    def _convert(self, example: Example, key: str, old_role: Boxes, context: Context) -> Field:
+        new_role = dataclasses.replace(old_role, format=self.format, normalized=self.normalized)
+        needs_size = old_role.normalized or new_role.normalized
+        size = self._image_size(example, context) if needs_size else None
+        boxes = fields.get(example, key)
+        if not context.state[key].is_checked:
+            old_role.check(boxes, f'{self}: "{key}"', context)
+        context.state = context.state.with_role(key, new_role)
 
-    def _size(self, example: Example, context: Context) -> tf.Tensor:
+        def convert(rows: tf.Tensor) -> tf.Tensor:
+            return from_corners(new_role, *to_corners(old_role, rows, size), size)
+
+        converted = tf.ragged.map_flat_values(convert, boxes)
+        if OBJECTS_VALID not in example:
+            return converted
+        # Rows of padding keep their fill.
+        return tf.where(example[OBJECTS_VALID][..., None], converted, tf.cast(boxes, tf.float32))
+
+    def _image_size(self, example: Example, context: Context) -> tf.Tensor:
         for key, role in context.roles_in(example, Image | Mask).items():
             if fields.get(example, key).dtype != tf.string:
                 return role.size(fields.get(example, key))
@@ -73,99 +75,186 @@ class ConvertBoxes(_OnBoxes):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class FitBoxes(_OnBoxes):
-    """Makes each box that of its mask, as it should be after a warp. An empty mask drops it."""
+class FitBoxes(RoleOp):
+    """Fits each box to its object's mask, as is needed after a rotation. An empty mask drops it."""
 
     def apply(self, example: Example, context: Context) -> Example:
-        self.boxes_in(example, context)
-        return refitted(example, masks_of(self, example, context), True, context)
+        _require_boxes(self, example, context)
+        return fit_to_masks(example, require_masks(self, example, context), True, context)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class DropObjects(_OnBoxes):
+class DropObjects(Op):
     """Drops the objects for which a linked field, such as "difficult", is true or above 0."""
 
-    key: str = "is_crowd"
-
-    def check(self) -> None:
-        arguments.text("key", self.key)
-
-    def reads(self) -> Collection[str]:
-        return [self.key]
+    key: InKey = "is_crowd"
 
     def apply(self, example: Example, context: Context) -> Example:
-        kept = ~(tf.cast(self.read(example, self.key), tf.float32) > 0)
-        for key, role in self.boxes_in(example, context).items():
-            if (
-                self.key in role.linked
-                and kept.shape.rank + 1 == fields.get(example, key).shape.rank
-            ):
-                return role.keeping(kept, example, key, context)
+        keep = ~(tf.cast(self.read(example, self.key), tf.float32) > 0)
+        for boxes_key, role in _require_boxes(self, example, context).items():
+            has_value_per_box = keep.shape.rank + 1 == fields.get(example, boxes_key).shape.rank
+            if self.key in role.linked and has_value_per_box:
+                return keep_objects(role, keep, example, boxes_key, context)
         raise ValueError(f'{self}: "{self.key}" is no value of each box, in the boxes\' linked=.')
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class MinVisible(_OnBoxes):
-    """Has the ops after it drop an object once less than `share` of its box is left in view.
+class MinVisible(RoleOp):
+    """Makes the ops after it drop an object once less than this fraction of its box is in view.
 
-    It adds `visible_share`, which they keep up to date.
+    It adds the field `visible_share`, which those ops keep up to date.
     """
 
-    share: float
-
-    def check(self) -> None:
-        arguments.number("share", self.share, 0, 1)
+    share: Probability
 
     def writes(self) -> Collection[str]:
         return [VISIBLE]
 
     def apply(self, example: Example, context: Context) -> Example:
-        (key, role), *others = self.boxes_in(example, context).items()
-        if others:
+        roles = _require_boxes(self, example, context)
+        key, *other_keys = roles
+        if other_keys:
             raise ValueError(
-                f'{self} follows one field of boxes, not "{key}" and "{others[0][0]}".'
+                f'{self} follows one field of boxes, not "{key}" and "{other_keys[0]}".'
             )
-        if not any(not isinstance(s, Op) or s.may_move(key) for s in context.scene.later):
+        if all(isinstance(step, Op) and not step.may_move(key) for step in context.later_steps):
             raise ValueError(
                 f"{self} acts on the geometry after it, and there is none. Put it earlier."
             )
-        linked = tuple(dict.fromkeys([*role.linked, VISIBLE]))
-        scene = context.scene.with_roles({key: dataclasses.replace(role, linked=linked)})
-        context.scene = scene.replace(min_visible=self.share)
-        return {VISIBLE: tf.ones_like(fields.get(example, key)[..., 0], tf.float32), **example}
+        linked = tuple(dict.fromkeys([*roles[key].linked, VISIBLE]))
+        state = context.state.with_role(key, dataclasses.replace(roles[key], linked=linked))
+        context.state = state.update(key, min_visible=self.share)
+        all_visible = tf.ones_like(fields.get(example, key)[..., 0], tf.float32)
+        return {VISIBLE: all_visible, **example}  # Those of an earlier min_visible stay.
 
 
-def masks_of(op: Op, example: Example, context: Context) -> str:
-    """The key of the objects' masks."""
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PadObjects(RoleOp):
+    """Pads boxes and their linked fields to `count` rows, and adds the bools `objects_valid`.
+
+    Without boxes it pads instance masks and keypoints. Later geometric ops keep the padding.
+
+    Attributes:
+      count: The number of rows.
+      cut: Whether to leave out the objects beyond `count`, which are otherwise an error.
+      fill: What pads the labels, which are all linked vectors of signed integers. Or a dict that
+        gives the fill of each field by its key. Other fields are padded with zeros.
+    """
+
+    count: Annotated[int, Range(1, 2**20)]
+    cut: Flag = False
+    fill: Integer | tuple[tuple[str, object], ...] = 0
+
+    def writes(self) -> Collection[str]:
+        return [OBJECTS_VALID]
+
+    def apply(self, example: Example, context: Context) -> Example:
+        rows = require_object_rows(self, example, context)
+        num_objects = self._count_objects(rows, context)
+        if OBJECTS_VALID in example:  # They are padded already.
+            num_objects = tf.math.count_nonzero(example[OBJECTS_VALID], -1, dtype=tf.int32)
+        if not self.cut:
+            most = tf.reduce_max(num_objects)
+            advice = "Give it a larger count, or cut=True to leave out the rest."
+            context.require(most <= self.count, f"{self}: there are ", most, f" objects. {advice}")
+        fills = self._fills(rows, object_roles(example, context))
+        for key, field in rows.items():
+            context.state = context.state.update(key, object_fill=fills.get(key))
+            example = fields.put(example, key, pad_rows(field, self.count, fills.get(key)))
+        return {**example, OBJECTS_VALID: tf.sequence_mask(num_objects, self.count)}
+
+    def _count_objects(self, rows: Example, context: Context) -> tf.Tensor:
+        """Returns the number of rows, on which all fields must agree; in a clip, for each frame."""
+        counts = {}
+        for key, field in rows.items():
+            is_clip = isinstance(field, tf.RaggedTensor)
+            counts[key] = tf.cast(field.row_lengths(), tf.int32) if is_clip else tf.shape(field)[0]
+        (first_key, first_count), *others = counts.items()
+        for key, count in others:
+            context.require(
+                tf.reduce_all(tf.equal(first_count, count)),
+                f'{self}: "{first_key}" has ',
+                first_count,
+                f' rows, but "{key}" ',
+                count,
+                ".",
+            )
+        return first_count
+
+    def _fills(self, rows: Example, keys_with_roles: Collection[str]) -> dict:
+        if isinstance(self.fill, tuple):  # A dict, as its pairs.
+            for key, _ in self.fill:
+                self.read(rows, key)
+            return dict(self.fill)
+        fills = {}
+        for key, field in rows.items():
+            is_vector = field.shape.rank == (2 if isinstance(field, tf.RaggedTensor) else 1)
+            is_signed = field.dtype.is_integer and not field.dtype.is_unsigned
+            if is_vector and is_signed and key not in keys_with_roles:
+                fills[key] = self.fill
+        return fills
+
+
+def require_object_rows(op: Op, example: Example, context: Context) -> Example:
+    """Returns the fields that have a row for each object. It is an error if there are none."""
+    rows = object_rows(example, context)
+    if not rows:
+        raise ValueError(f"{op}: no field has the role Boxes, Masks or Keypoints. Use roles=.")
+    return rows
+
+
+def require_masks(op: Op, example: Example, context: Context) -> str:
+    """Returns the key of the objects' decoded masks."""
     rows = object_rows(example, context)
     for key in context.roles_in(example, Masks):
-        if key in rows and isinstance(rows[key], tf.Tensor) and rows[key].shape.rank == 3:
+        if isinstance(rows.get(key), tf.Tensor) and rows[key].shape.rank == 3:
             return key
     raise ValueError(f"{op} needs a decoded mask for each box. Give the source masks=True.")
 
 
-def refitted(example: Example, masks_key: str, chosen: Any, context: Context) -> Example:
-    """With the `chosen` boxes fitted to their masks, and without those that then are too small."""
-    masks = tf.cast(fields.get(example, masks_key), tf.bool)
-    size, starts, ends = tf.shape(masks)[1:], [], []
-    for axis in (0, 1):
-        places, is_seen = tf.range(size[axis]), tf.reduce_any(masks, 2 - axis)
-        ends.append(tf.reduce_max(tf.where(is_seen, places + 1, 0), 1))
-        starts.append(tf.reduce_min(tf.where(is_seen, places, ends[-1][:, None]), 1))
-    low, high = (tf.cast(tf.stack(each, axis=1), tf.float32) for each in (starts, ends))
-    linking = (
-        (k, role)
-        for k, role in context.roles_in(example, Boxes).items()
-        if masks_key in role.linked
+def fit_to_masks(
+    example: Example, masks_key: str, chosen: tf.Tensor | bool, context: Context
+) -> Example:
+    """Fits the `chosen` boxes to their masks, and drops those that are then too small."""
+    for key, role in context.roles_in(example, Boxes).items():
+        if masks_key in role.linked:
+            return _fit_boxes(example, key, role, fields.get(example, masks_key), chosen, context)
+    return example
+
+
+def _fit_boxes(
+    example: Example,
+    key: str,
+    role: Boxes,
+    masks: tf.Tensor,
+    chosen: tf.Tensor | bool,
+    context: Context,
+) -> Example:
+    size = tf.shape(masks)[1:]
+    fitted = from_corners(role, *_mask_bounds(tf.cast(masks, tf.bool)), size)
+    old = tf.cast(box_rows(role, example, key, context)[key], tf.float32)
+    boxes = context.unless_failed(lambda _: tf.where(tf.reshape(chosen, [-1, 1]), fitted, old))
+    return role.settle(fields.put(example, key, boxes), key, View.whole(size), context)
+
+
+def _mask_bounds(masks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the top left and bottom right (y, x) of NxHxW bools. An empty mask gets zeros."""
+    starts, ends = [], []
+    for is_covered in (tf.reduce_any(masks, axis=2), tf.reduce_any(masks, axis=1)):
+        positions = tf.range(tf.shape(is_covered)[1])
+        end = tf.reduce_max(tf.where(is_covered, positions + 1, 0), axis=1)
+        starts.append(tf.reduce_min(tf.where(is_covered, positions, end[:, None]), axis=1))
+        ends.append(end)
+    return tf.cast(tf.stack(starts, axis=1), tf.float32), tf.cast(
+        tf.stack(ends, axis=1), tf.float32
     )
-    if (found := next(linking, None)) is None:
-        return example
-    key, role = found
-    old, new = (
-        tf.cast(role.rows(example, key, context)[key], tf.float32),
-        role.of_corners(low, high, size),
-    )
-    fitted = context.unless_failed(lambda _: tf.where(tf.reshape(chosen, [-1, 1]), new, old))
-    return role.settle(fields.put(example, key, fitted), key, View.whole(size), context)
+
+
+def _require_boxes(op: Op, example: Example, context: Context) -> dict[str, Boxes]:
+    roles = context.roles_in(example, Boxes)
+    if not roles:
+        raise ValueError(f"{op}: no field has the role Boxes. Use roles=.")
+    return roles

@@ -1,141 +1,167 @@
-"""Colour ops, as Pillow defines them. A number is exact, and a pair is a uniform range."""
+"""Colour ops, as Pillow defines them.
+
+In their arguments a number is exact, a pair is a uniform range, and `p` is the probability that the
+op applies. Each only lists its instructions; engine/program.py explains how those run.
+"""
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common.argument_types import (
+    FloatOrRange,
+    Interval,
+    IntOrRange,
+    Probability,
+    Range,
+    ends,
+)
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.op import built_in
-from tfext.engine.program import RandomChoice, linear
+from tfext.engine.program import RandomChoice, template
+from tfext.engine.registry import built_in
 from tfext.kernels.instructions import MAX_SIGMA, PILLOWS_LUMA, WIDTH, Code, step
 
-Span = float | tuple[float, float]
-
 _MAX_FACTOR = 1000
-# By the name of what they change: the step, the values after its first, and that one's limits.
-_STEPS: dict[str, tuple[Code, tuple[float, ...], float, float]] = {
-    "brightness": (Code.BLEND, (), 0, _MAX_FACTOR),
-    "contrast": (Code.CONTRAST, (), 0, _MAX_FACTOR),
-    "saturation": (Code.SATURATION, PILLOWS_LUMA, 0, _MAX_FACTOR),
-    "sharpness": (Code.SHARPNESS, (0.5,), 0, _MAX_FACTOR),
-    "hue": (Code.HUE, (), -1, 1),
-    "solarize": (Code.SOLARIZE, (), 0, 256),
-    "blur": (Code.BLUR, (), 0, MAX_SIGMA),
+
+Factor = Annotated[FloatOrRange, Interval(0, _MAX_FACTOR)]
+_Pair = tuple[float, float]
+# In the jitter ops, one number is the spread to either side, and a pair is the range itself.
+FactorJitter = (
+    Annotated[float, Range(0, _MAX_FACTOR - 1)] | Annotated[_Pair, Interval(0, _MAX_FACTOR)]
+)
+HueJitter = Annotated[float, Range(0, 0.5)] | Annotated[_Pair, Interval(-1, 1)]
+HsvHueJitter = Annotated[float, Range(0, 0.5)] | Annotated[_Pair, Interval(-0.5, 0.5)]
+HsvGainJitter = Annotated[float, Range(0, 1)] | Annotated[_Pair, Interval(0, 3)]
+
+# For each adjustment: its instruction, and that instruction's values after the amount.
+_ADJUSTMENTS: dict[str, tuple[Code, tuple[float, ...]]] = {
+    "brightness": (Code.BLEND, ()),
+    "contrast": (Code.CONTRAST, ()),
+    "saturation": (Code.SATURATION, PILLOWS_LUMA),
+    "sharpness": (Code.SHARPNESS, (0.5,)),
+    "hue": (Code.HUE, ()),
+    "solarize": (Code.SOLARIZE, ()),
+    "blur": (Code.BLUR, ()),
 }
 
 
-def change(kind: str, amount: Any, name: str = "factor") -> np.ndarray:
-    """One step, by an amount or a range of them."""
-    code, rest, lowest, highest = _STEPS[kind]
-    low, high = arguments.span(name, amount, lowest, highest)
-    return linear(step(code, low, *rest), draw=[high - low])
+def adjust(kind: str, amount: FloatOrRange) -> np.ndarray:
+    """Returns the template of one adjustment, by an exact amount or by one drawn from a range."""
+    code, other_values = _ADJUSTMENTS[kind]
+    low, high = ends(amount)
+    return template(step(code, low, *other_values), draw=[high - low])
+
+
+def _sometimes(instruction: np.ndarray, p: float) -> RandomChoice:
+    return RandomChoice([[instruction]], p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Brightness(ColourOp):
-    """0 gives black, and 1 the image."""
+    """Scales the brightness. The factor 0 gives black, and 1 the image as it is."""
 
-    factor: Span
-    p: float = 1
+    factor: Factor
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("brightness", self.factor)]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("brightness", self.factor), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Contrast(ColourOp):
-    """0 gives the image's mean grey."""
+    """Scales the contrast. The factor 0 gives the image's mean grey, and 1 the image as it is."""
 
-    factor: Span
-    p: float = 1
+    factor: Factor
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("contrast", self.factor)]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("contrast", self.factor), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Saturation(ColourOp):
-    """0 gives each pixel's grey."""
+    """Scales the saturation. The factor 0 gives each pixel's grey, and 1 the image as it is."""
 
-    factor: Span
-    p: float = 1
+    factor: Factor
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("saturation", self.factor)]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("saturation", self.factor), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Sharpness(ColourOp):
-    """0 gives a smoothed image."""
+    """Scales the sharpness. The factor 0 gives a smoothed image, and 1 the image as it is."""
 
-    factor: Span
-    p: float = 1
+    factor: Factor
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("sharpness", self.factor)]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("sharpness", self.factor), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Hue(ColourOp):
-    """Turns the colour wheel by a share of a full turn."""
+    """Rotates the colour wheel by `shift`, a fraction of a full turn."""
 
-    shift: Span
-    p: float = 1
+    shift: Annotated[FloatOrRange, Interval(-1, 1)]
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("hue", self.shift, "shift")]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("hue", self.shift), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Solarize(ColourOp):
-    """Inverts the levels from `threshold` up."""
+    """Inverts the pixel values from `threshold` up."""
 
-    threshold: Span = 128
-    p: float = 1
+    threshold: Annotated[FloatOrRange, Interval(0, 256)] = 128
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        outcome = change("solarize", self.threshold, "threshold")
+    def check(self) -> None:
         if 0 < np.max(self.threshold) < 1:
-            raise ValueError(f"threshold is a level from 0 to 255, not a share: {self.threshold}.")
-        return RandomChoice([[outcome]], self.p)
+            raise ValueError(
+                f"threshold is a pixel value from 0 to 255, not a fraction: {self.threshold}."
+            )
+
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("solarize", self.threshold), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Posterize(ColourOp):
-    """Keeps so many of each level's highest bits."""
+    """Keeps only the highest `bits` bits of each pixel value."""
 
-    bits: int | tuple[int, int]
-    p: float = 1
+    bits: Annotated[IntOrRange, Interval(0, 8)]
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        low, high = map(int, arguments.span("bits", self.bits, 0, 8, arguments.integer))
-        return RandomChoice(
-            [[linear(step(Code.POSTERIZE, b))] for b in range(low, high + 1)], self.p
-        )
+    def random_choice(self) -> RandomChoice:
+        low, high = ends(self.bits)
+        options = [[template(step(Code.POSTERIZE, bits))] for bits in range(low, high + 1)]
+        return RandomChoice(options, self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Autocontrast(ColourOp):
-    """Stretches each channel over all levels."""
+    """Stretches each channel so that it spans 0 to 255."""
 
-    p: float = 1
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[linear(step(Code.AUTOCONTRAST))]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(template(step(Code.AUTOCONTRAST)), self.p)
 
 
 @built_in
@@ -143,100 +169,106 @@ class Autocontrast(ColourOp):
 class Equalize(ColourOp):
     """Flattens each channel's histogram."""
 
-    p: float = 1
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[linear(step(Code.EQUALIZE))]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(template(step(Code.EQUALIZE)), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Invert(ColourOp):
-    p: float = 1
+    """Gives the negative."""
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("solarize", 0)]], self.p)
+    p: Probability = 1
+
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("solarize", 0), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Grayscale(ColourOp):
-    """It keeps the number of channels."""
+    """Removes the colour, and keeps the number of channels."""
 
-    p: float = 1
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("saturation", 0)]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("saturation", 0), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class GaussianBlur(ColourOp):
-    """`sigma` is in pixels. The image is mirrored beyond its edges."""
+    """Blurs by a Gaussian whose `sigma` is in pixels. The image is reflected beyond its edges."""
 
-    sigma: Span
-    p: float = 1
+    sigma: Annotated[FloatOrRange, Interval(0, MAX_SIGMA)]
+    p: Probability = 1
 
-    def lottery(self) -> RandomChoice:
-        return RandomChoice([[change("blur", self.sigma, "sigma")]], self.p)
+    def random_choice(self) -> RandomChoice:
+        return _sometimes(adjust("blur", self.sigma), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ColorJitter(ColourOp):
-    """torchvision's: a number is the spread to either side, and the order is random."""
+    """torchvision's ColorJitter: four random adjustments, in a random order.
 
-    brightness: Span = 0
-    contrast: Span = 0
-    saturation: Span = 0
-    hue: Span = 0
-    p: float = 1
+    A number is the spread to either side, so `brightness=0.4` draws a factor from 0.6 to 1.4. A
+    pair is the range itself.
+    """
 
-    def lottery(self) -> RandomChoice:
+    brightness: FactorJitter = 0
+    contrast: FactorJitter = 0
+    saturation: FactorJitter = 0
+    hue: HueJitter = 0
+    p: Probability = 1
+
+    def random_choice(self) -> RandomChoice:
+        factors = {
+            "brightness": self.brightness,
+            "contrast": self.contrast,
+            "saturation": self.saturation,
+        }
         steps = []
-        for kind in ("brightness", "contrast", "saturation", "hue"):
-            ends, limit = getattr(self, kind), 0.5 if kind == "hue" else _MAX_FACTOR - 1
-            if not isinstance(ends, tuple):
-                spread = arguments.number(kind, ends, 0, limit)
-                ends = (-spread, spread) if kind == "hue" else (max(1 - spread, 0), 1 + spread)
-            steps += [change(kind, ends, kind)] * (getattr(self, kind) != 0)
-        return RandomChoice(
-            list(itertools.permutations(steps or [linear(step(Code.NOTHING))])), self.p
-        )
+        for kind, jitter in factors.items():
+            if jitter != 0:
+                low, high = _jitter_range(jitter, middle=1)
+                steps.append(adjust(kind, (max(low, 0), high)))
+        if self.hue != 0:
+            steps.append(adjust("hue", _jitter_range(self.hue, middle=0)))
+        orders = itertools.permutations(steps or [template(step(Code.NOTHING))])
+        return RandomChoice(list(orders), self.p)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class HsvJitter(ColourOp):
-    """Ultralytics': shifts the hue by a share of a turn, and scales HSV's other two.
+    """Ultralytics' HSV jitter: shifts the hue by a fraction of a turn, and scales the other two.
 
-    A number is the spread to either side, and a pair the range of the shift or the factor.
+    A number is the spread to either side, and a pair is the range of the shift or the factor.
     """
 
-    hue: Span = 0.015
-    saturation: Span = 0.7
-    value: Span = 0.4
-    p: float = 1
-
-    def check(self) -> None:
-        super().check()
-        self._spans()
+    hue: HsvHueJitter = 0.015
+    saturation: HsvGainJitter = 0.7
+    value: HsvGainJitter = 0.4
+    p: Probability = 1
 
     def describe(self, example: Example, context: Context) -> Example:
+        # A template has one random value and this instruction has three, so they are drawn here.
         chance, draws = tf.split(context.draw_uniform(4), [1, 3])
-        low, high = np.transpose(self._spans())
-        values = tf.pad(low + (high - low) * draws, [[1, WIDTH - 4]]) + step(Code.HSV)
-        steps = values[None] if self.p == 1 else values[None] * tf.cast(chance < self.p, tf.float64)
-        return self.with_steps(lambda program: program.then(steps), example, context)
+        ranges = [
+            _jitter_range(self.value, middle=1),
+            _jitter_range(self.hue, middle=0),
+            _jitter_range(self.saturation, middle=1),
+        ]
+        low, high = np.transpose(np.array(ranges, np.float64))
+        amounts = low + (high - low) * draws
+        instructions = (step(Code.HSV) + tf.pad(amounts, [[1, WIDTH - 4]]))[None]
+        if self.p < 1:  # An instruction of zeros does nothing.
+            instructions *= tf.cast(chance < self.p, tf.float64)
+        return self._extend_programs(lambda program: program.then(instructions), example, context)
 
-    def _spans(self) -> list[tuple[float, float]]:
-        spans = []
-        for name, middle, reach, most in [
-            ("value", 1, 1, 3),
-            ("hue", 0, 0.5, 0.5),
-            ("saturation", 1, 1, 3),
-        ]:
-            if not isinstance(ends := getattr(self, name), tuple):
-                ends = middle - arguments.number(name, ends, 0, reach), middle + ends
-            spans.append(arguments.span(name, ends, middle - reach, most))
-        return spans
+
+def _jitter_range(jitter: FloatOrRange, middle: float) -> tuple[float, float]:
+    return jitter if isinstance(jitter, tuple) else (middle - jitter, middle + jitter)

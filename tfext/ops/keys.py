@@ -1,260 +1,194 @@
-"""Ops that choose, copy and join fields."""
+"""Ops that choose, copy, rename and join fields."""
 
 import dataclasses
-import functools
 import warnings
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import ClassVar, Literal
 
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common.argument_types import InKey, InKeys, InOutKey, Integer, OutKey, Text
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
-from tfext.engine.op import Batchable, Op, as_source, built_in, path_name, spec_name
+from tfext.engine.op import Op, RoleOp, SelectingOp, runs_in_c_if_built
+from tfext.engine.registry import built_in
+from tfext.engine.roles import Image, Masks
+from tfext.engine.state import FieldInfo, TraceState
 from tfext.kernels.channels import join_channels
-from tfext.kernels.library import kernels
-
-
-@dataclasses.dataclass(frozen=True, init=False)
-class _Selection(Batchable):
-    keys: tuple[str, ...]
-
-    def __init__(self, *keys: str) -> None:
-        object.__setattr__(self, "keys", keys)
-        self.__post_init__()
-
-    def __str__(self) -> str:
-        return f"{spec_name(type(self))}({', '.join(map(as_source, self.keys))})"
-
-    def check(self) -> None:
-        if not self.keys:
-            raise ValueError("name at least one key.")
-        for key in self.keys:
-            arguments.text("each key", key)
-
-    def reads(self) -> Collection[str]:
-        return ()
-
-    def writes(self) -> Collection[str]:
-        return ()
 
 
 @built_in
-class Keep(_Selection):
-    """Keeps only the named fields."""
+class Keep(SelectingOp):
+    """Keeps only the named fields. One that is absent gets a warning, unless all of them are."""
 
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        if not (present := [key for key in self.keys if fields.get(example, key) is not None]):
-            self.read(example, self.keys[0])
-        for key in sorted(set(self.keys) - set(present)):  # big_vision's specs rely on this.
-            warnings.warn(
-                f'{self}: there is no "{key}". {fields.keys_present(example)}', stacklevel=1
-            )
-        return {key: fields.get(example, key) for key in present}
+    takes_batches: ClassVar[bool] = True
 
-    def discards_field(self, key: str) -> bool:
+    def removes(self, key: str) -> bool:
         return not any(fields.within(key, kept) for kept in self.keys)
 
+    def apply(self, example: Example, context: Context) -> Example:
+        present = [key for key in self.keys if fields.has(example, key)]
+        if not present:
+            self.read(example, self.keys[0])
+        for key in self.keys:
+            if key not in present:  # big_vision's specs name keys that only some datasets have.
+                message = f'{self}: there is no "{key}". {fields.keys_present(example)}'
+                warnings.warn(message, stacklevel=1)
+        return {key: fields.get(example, key) for key in present}
+
 
 @built_in
-class Drop(_Selection):
-    """Removes the named fields."""
+class Drop(SelectingOp):
+    """Removes the named fields. One that is absent is an error."""
 
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+    takes_batches: ClassVar[bool] = True
+
+    def removes(self, key: str) -> bool:
+        return any(fields.within(key, dropped) for dropped in self.keys)
+
+    def apply(self, example: Example, context: Context) -> Example:
         for key in self.keys:
             self.read(example, key)
-        return functools.reduce(fields.without, self.keys, example)
-
-    def discards_field(self, key: str) -> bool:
-        return any(fields.within(key, dropped) for dropped in self.keys)
+        return fields.without(example, *self.keys)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Copy(Batchable):
-    """Puts a field under a second key as well."""
+class Copy(Op):
+    """Puts a field under a second key as well. The copy does not get its role."""
 
-    inkey: str
-    outkey: str
+    inkey: InKey
+    outkey: OutKey
+    takes_batches: ClassVar[bool] = True
 
-    def check(self) -> None:
-        arguments.text("inkey", self.inkey)
-        arguments.text("outkey", self.outkey)
+    def may_move(self, key: str) -> bool:
+        return False
 
-    def reads(self) -> Collection[str]:
-        return [self.inkey]
-
-    def writes(self) -> Collection[str]:
-        return [self.outkey]
-
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        spans = {key: span for key, span in context.scene.spans.items() if key != self.outkey}
-        context.scene = context.scene.replace(spans=spans)
+    def apply(self, example: Example, context: Context) -> Example:
+        info = context.state[self.inkey]
+        context.state = context.state.update(
+            self.outkey,
+            value_span=info.value_span,
+            is_nonempty=info.is_nonempty,
+            layout=info.layout,
+            encodes=info.encodes,
+            is_mixed=info.is_mixed,
+        )
         return fields.put(example, self.outkey, self.read(example, self.inkey))
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Concat(Batchable):
-    """Joins fields along an axis, into `outkey` or else into the first of them."""
+class Rename(Op):
+    """Moves a field to another key. Its role goes with it, unless that key has one."""
 
-    inkeys: tuple[str, ...]
-    outkey: str | None = None
-    axis: int = -1
+    inkey: InKey
+    outkey: OutKey
+    takes_batches: ClassVar[bool] = True
 
-    def check(self) -> None:
-        if not isinstance(self.inkeys, tuple) or not self.inkeys:
-            raise TypeError(f"inkeys must be a list of keys, not {self.inkeys!r}.")
-        for key in (*self.inkeys, self.outkey or ""):
-            arguments.text("each key", key)
-        arguments.integer("axis", self.axis)
-
-    def reads(self) -> Collection[str]:
-        return self.inkeys
-
-    def writes(self) -> Collection[str]:
-        return [self.outkey or self.inkeys[0]]
-
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        parts = [self.read(example, key) for key in self.inkeys]
-        rank = (parts[0].shape.rank or 0) - axes
-        if (
-            len({(part.dtype, part.shape.rank) for part in parts}) > 1
-            or not -rank <= self.axis < rank
-        ):
-            found = ", ".join(f"{part.dtype.name} {part.shape[axes:]}" for part in parts)
-            raise ValueError(f"{self}: the fields need one dtype and rank, and that axis: {found}.")
-        axis = axes + self.axis % rank
-        others = [each for each in range(axes, axes + rank) if each != axis]
-        if any(part.shape[each] is None for part in parts for each in others):
-            sides = tf.stack([tf.gather(tf.shape(part), others) for part in parts])
-            agree = tf.reduce_all(tf.equal(sides, sides[0]))
-            context.require(agree, f"{self}: the fields differ in size along another axis.")
-
-        def joined(context: Context) -> tf.Tensor:
-            is_last = axis == axes + rank - 1
-            return join_channels(parts, context.native) if is_last else tf.concat(parts, axis)
-
-        return fields.put(example, self.outkey or self.inkeys[0], context.unless_failed(joined))
-
-    def runs_as(self, native: bool) -> str:
-        return path_name(kernels(native) is not None)
-
-
-@built_in
-@dataclasses.dataclass(frozen=True)
-class SizeOf(Op):
-    """Notes the (height, width) that a decoded field has now."""
-
-    inkey: str
-    outkey: str
-    dtype: str = "int32"
-
-    def check(self) -> None:
-        arguments.one_of("dtype", self.dtype, ("int32", "int64"))
-        arguments.text("inkey", self.inkey)
-        arguments.text("outkey", self.outkey)
-
-    def reads(self) -> Collection[str]:
-        return [self.inkey]
-
-    def writes(self) -> Collection[str]:
-        return [self.outkey]
+    def may_move(self, key: str) -> bool:
+        return False
 
     def apply(self, example: Example, context: Context) -> Example:
         field = self.read(example, self.inkey)
-        if field.shape.rank not in (2, 3):
-            raise ValueError(f'{self}: "{self.inkey}" has shape {field.shape}. Decode it first.')
-        return {**example, self.outkey: tf.shape(field, self.dtype)[:2]}
-
-
-@built_in
-@dataclasses.dataclass(frozen=True)
-class PadBatch(Op):
-    """Lets `load` batch a field whose shape varies, by padding it to the largest in each batch."""
-
-    key: str
-    fill: float = 0
-
-    def check(self) -> None:
-        arguments.text("key", self.key)
-        arguments.number("fill", self.fill)
-
-    def reads(self) -> Collection[str]:
-        return [self.key]
-
-    def writes(self) -> Collection[str]:
-        return ()
-
-    def apply(self, example: Example, context: Context) -> Example:
-        self.read(example, self.key)
-        return example
-
-    def batch_fills(self) -> dict[str, float]:
-        return {self.key: self.fill}
-
-
-@built_in
-@dataclasses.dataclass(frozen=True)
-class Rename(Batchable):
-    """Moves a field to another key. Its role goes with it, unless that key has one."""
-
-    inkey: str
-    outkey: str
-
-    def check(self) -> None:
-        arguments.text("inkey", self.inkey)
-        arguments.text("outkey", self.outkey)
-
-    def reads(self) -> Collection[str]:
-        return [self.inkey]
-
-    def writes(self) -> Collection[str]:
-        return [self.outkey]
-
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
-        field, scene = self.read(example, self.inkey), context.scene
-        roles = {self.outkey: scene.roles[self.inkey]} if self.inkey in scene.roles else {}
-        roles = {key: role for key, role in roles.items() if key not in scene.roles}
-        for key, role in scene.roles.items():
-            if isinstance(role, Boxes) and self.inkey in role.linked:
-                roles[key] = dataclasses.replace(role, linked=(*role.linked, self.outkey))
-        is_given = {self.inkey, self.inkey.partition("/")[0]} & scene.given
-        given = scene.given | {self.outkey} if is_given else scene.given
-        moved = scene.moved | {self.outkey} if self.inkey in scene.moved else scene.moved
-        context.scene = scene.with_roles(roles).replace(given=given, moved=moved, spans={})
+        suffixes = (
+            [key for key, _ in fields.flatten(field, "/")] if isinstance(field, Mapping) else []
+        )
+        for suffix in ["", *suffixes]:
+            context.state = _move_info(context.state, self.inkey + suffix, self.outkey + suffix)
         return fields.put(fields.without(example, self.inkey), self.outkey, field)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Flatten(Batchable):
-    """Replaces nested dicts, or those under `keys`, by keys such as "objects/bbox"."""
+class Concat(Op):
+    """Joins fields along an axis, into `outkey` or else into the first of them."""
 
-    keys: tuple[str, ...] | None = None
-
-    def check(self) -> None:
-        if not isinstance(self.keys or (), tuple):
-            raise TypeError(f"keys must be a list, not {self.keys!r}.")
-
-    def reads(self) -> Collection[str]:
-        return ()
+    inkeys: InKeys
+    outkey: OutKey | None = None
+    axis: Integer = -1
+    takes_batches: ClassVar[bool] = True
 
     def writes(self) -> Collection[str]:
-        return ()
+        return [self.outkey or self.inkeys[0]]
 
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+    def may_move(self, key: str) -> bool:
+        return self.axis != -1 and key in self.writes()
+
+    def runs_as(self, native: bool) -> str:
+        return runs_in_c_if_built(native)
+
+    def apply(self, example: Example, context: Context) -> Example:
+        parts = [self.read(example, key) for key in self.inkeys]
+        first_axis, end_axis = context.batch_axes, parts[0].shape.rank or 0
+        rank = end_axis - first_axis  # Of one example's field.
+        are_alike = len({(part.dtype, part.shape.rank) for part in parts}) == 1
+        if not are_alike or not -rank <= self.axis < rank:
+            found = ", ".join(f"{part.dtype.name} {part.shape[first_axis:]}" for part in parts)
+            raise ValueError(f"{self}: the fields need one dtype and rank, and that axis: {found}.")
+        axis = first_axis + self.axis % rank
+        other_axes = [other for other in range(first_axis, end_axis) if other != axis]
+        if any(part.shape[other] is None for part in parts for other in other_axes):
+            lengths = tf.stack([tf.gather(tf.shape(part), other_axes) for part in parts])
+            agree = tf.reduce_all(tf.equal(lengths, lengths[0]))
+            context.require(agree, f"{self}: the fields differ in size along another axis.")
+
+        def concat(context: Context) -> tf.Tensor:
+            is_last_axis = axis == end_axis - 1
+            return join_channels(parts, context.native) if is_last_axis else tf.concat(parts, axis)
+
+        return fields.put(example, self.outkey or self.inkeys[0], context.unless_failed(concat))
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class SizeOf(Op):
+    """Records the (height, width) that a decoded image, mask or clip has at this point."""
+
+    inkey: InKey
+    outkey: OutKey
+    dtype: Literal["int32", "int64"] = "int32"
+
+    def may_move(self, key: str) -> bool:
+        return False
+
+    def apply(self, example: Example, context: Context) -> Example:
+        field = self.read(example, self.inkey)
+        start = self._height_axis(field, example, context)
+        return {**example, self.outkey: tf.shape(field, self.dtype)[start : start + 2]}
+
+    def _height_axis(self, field: tf.Tensor, example: Example, context: Context) -> int:
+        info, rank = context.state[self.inkey], field.shape.rank or 0
+        if rank < 2:
+            raise ValueError(f'{self}: "{self.inkey}" has shape {field.shape}. Decode it first.')
+        if info.layout == "patches":
+            raise ValueError(f'{self}: "{self.inkey}" is cut into patches. Put this op earlier.')
+        images = [fields.get(example, key) for key in context.roles_in(example, Image)]
+        is_stack_of_masks = info.role and isinstance(info.role.resolve(field, images), Masks)
+        if rank == 2 or info.layout == "channels_first" or (rank == 3 and is_stack_of_masks):
+            return rank - 2
+        return rank - 3
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Flatten(RoleOp):
+    """Replaces nested dicts, or only those under `keys`, by keys such as "objects/bbox"."""
+
+    keys: tuple[Text, ...] | None = None
+    takes_batches: ClassVar[bool] = True
+
+    def apply(self, example: Example, context: Context) -> Example:
         result: Example = {}
         for key, field in example.items():
-            flat = (
-                dict(fields.flatten({key: field})) if key in (self.keys or [key]) else {key: field}
-            )
-            if key in context.scene.given:
-                context.scene = context.scene.replace(given=context.scene.given.union(flat))
-            result |= flat
+            if self.keys and key not in self.keys:
+                result[key] = field
+                continue
+            for flat_key, value in fields.flatten({key: field}):
+                result[flat_key] = value
+                context.state = context.state.update(flat_key, is_input=context.state[key].is_input)
         return result
 
 
@@ -263,45 +197,50 @@ class Flatten(Batchable):
 class Setdefault(Op):
     """Gives a field `value` where it is absent or empty."""
 
-    key: str
-    value: Any
+    key: InOutKey
+    value: object
 
     def check(self) -> None:
-        arguments.text("key", self.key)
-        tf.make_tensor_proto(self.value)
+        tf.make_tensor_proto(self.value)  # This raises for what cannot be a tensor.
 
-    def reads(self) -> Collection[str]:
-        return [self.key]
-
-    def writes(self) -> Collection[str]:
-        return [self.key]
+    def may_move(self, key: str) -> bool:
+        return False
 
     def apply(self, example: Example, context: Context) -> Example:
-        if (field := fields.get(example, self.key)) is None:
+        field = fields.get(example, self.key)
+        if field is None:
             return fields.put(example, self.key, tf.constant(self.value))
-        default = tf.broadcast_to(
-            tf.constant(self.value, field.dtype), [side or 1 for side in field.shape]
-        )
-        return fields.put(
-            example, self.key, tf.cond(tf.size(field) > 0, lambda: field, lambda: default)
-        )
+        shape = [length or 1 for length in field.shape]
+        default = tf.broadcast_to(tf.constant(self.value, field.dtype), shape)
+        value = tf.cond(tf.size(field) > 0, lambda: field, lambda: default)
+        return fields.put(example, self.key, value)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class CocoCaptions(Op):
-    """Copies the texts of TFDS's `coco_captions`."""
+    """Copies the texts of TFDS's `coco_captions` dataset to `outkey`."""
 
-    outkey: str = "captions"
-
-    def check(self) -> None:
-        arguments.text("outkey", self.outkey)
+    outkey: OutKey = "captions"
 
     def reads(self) -> Collection[str]:
         return ["captions/text"]
 
-    def writes(self) -> Collection[str]:
-        return [self.outkey]
-
     def apply(self, example: Example, context: Context) -> Example:
         return {**example, self.outkey: self.read(example, "captions/text")}
+
+
+def _move_info(state: TraceState, old_key: str, new_key: str) -> TraceState:
+    """Moves what is known about a field to its new key, and keeps it linked to its boxes."""
+    info, replaced = state[old_key], state[new_key]
+    if replaced.role is None:
+        moved = info.replace(role_set_by_op=info.role is not None)
+    else:
+        moved = info.replace(role=replaced.role, role_set_by_op=replaced.role_set_by_op)
+    # The old key keeps its role, for any field that is put there later.
+    vacated = FieldInfo(role=info.role, role_set_by_op=info.role_set_by_op)
+    state = state.with_infos({old_key: vacated, new_key: moved})
+    for key, role in state.roles.items():
+        if isinstance(role, Boxes) and old_key in role.linked:
+            state = state.with_role(key, dataclasses.replace(role, linked=(*role.linked, new_key)))
+    return state

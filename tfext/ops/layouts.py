@@ -1,180 +1,175 @@
-"""From an image to the form that a model takes: planes and patches."""
+"""Ops that lay an image out as a model takes it: channels first, or as patches.
+
+Both take over the normalization that comes before them, so that its floats are written only once.
+"""
 
 import dataclasses
-import functools
 from collections.abc import Collection
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common.argument_types import Flag, OutKey, Range
 from tfext.engine import fields
 from tfext.engine.context import Context
+from tfext.engine.field_op import FieldOp, image_keys, require_decoded
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import LazyImage
-from tfext.engine.op import FieldOp, built_in, path_name
+from tfext.engine.op import Op
 from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.registry import built_in
 from tfext.engine.roles import Mask, Role
 from tfext.kernels import patches
-from tfext.kernels.library import kernels
 from tfext.kernels.normalization import Normalization
 
-
-@dataclasses.dataclass(frozen=True)
-class _Layout(FieldOp):
-    def may_move(self, key: str) -> bool:
-        return self.aim is None or self.aim[1] == key
-
-    def runs_as(self, native: bool) -> str:
-        return path_name(kernels(native) is not None)
-
-    def picture(self, example: Example, key: str, ranks: Collection[int]) -> LazyImage:
-        picture = LazyImage.of(self.read(example, key))
-        if picture.source.dtype == tf.string:
-            raise ValueError(f'{self}: "{key}" is still encoded. Put decode before it.')
-        if (shape := picture.source.shape).rank not in ranks:
-            raise ValueError(f'{self}: "{key}" is {shape}, not (height, width, channels).')
-        return picture
-
-
-@dataclasses.dataclass(frozen=True)
-class _Toning(_Layout, FusingOp):
-    """Takes over the value range before it, so that the floats are written once."""
-
-    phase: ClassVar[Phase] = Phase.LAYOUT
-
-    def untoned(
-        self, picture: LazyImage, context: Context
-    ) -> tuple[tf.Tensor, Normalization | None]:
-        plain = picture.replace(tone=None)
-        if plain.dtype == tf.uint8 and not (picture.erasure or picture.mixing):
-            return plain.made(context), picture.tone
-        return picture.made(context), None
+_MAX_RANK = 6  # A batch of views of clips.
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class ChannelsFirst(_Toning):
-    """Puts the channels before the height and width. No later op takes the result for an image."""
+class ChannelsFirst(FusingOp, FieldOp):
+    """Puts the channels before the height and width. It comes after all other work on the image."""
 
-    def may_move(self, key: str) -> bool:
-        return False
+    phase: ClassVar[Phase] = Phase.LAYOUT
+    takes_batches: ClassVar[bool] = True
 
     def describe(self, example: Example, context: Context) -> Example:
-        for inkey, outkey in self.images_in(example, context):
-            picture = self.picture(example, inkey, range(3 + context.batched, 7))
-            planes = patches.channels_first(*self.untoned(picture, context), context.native)
+        for inkey, outkey in image_keys(self, example, context):
+            ranks = range(3 + context.batch_axes, _MAX_RANK + 1)
+            image = _read_image(self, example, inkey, ranks, context)
+            pixels, normalization = _render_unnormalized(image, context)
+            planes = patches.channels_first(pixels, normalization, context.native)
             example = fields.put(example, outkey, planes)
-            context.scene = context.scene.with_roles({outkey: Role()})
+            state = context.state.with_role(outkey, Role())
+            context.state = state.update(outkey, layout="channels_first")
         return example
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Patches(_Toning):
-    """Replaces `image` by a row of values for each patch, in reading order.
+class Patches(FusingOp, FieldOp):
+    """Replaces `image` by a row of values for each square patch, in reading order.
 
     Attributes:
-      max_patches: Pads with zeros to so many rows. More patches are an error.
-      merge: Keeps squares of so many patches a side together.
-      channels_first: The order within a patch.
-      frames: Repeats each channel so often, for a model whose patches also span time.
+      size: The side of a patch, in pixels.
+      max_patches: Pads with zeros to this many rows. More patches are an error.
+      merge: Keeps the patches of each `merge` x `merge` square together, as Qwen2-VL needs.
+      channels_first: The order of the values within a patch.
+      frames: Repeats each channel this often, for a model whose patches also span time.
       mask_key: Where to put an int32 1 for each patch, and 0 for padding.
       positions_key: Where to put each patch's int32 (row, column).
       grid_key: Where to put the int64 (rows, columns), after a 1 for time if `frames` is given.
     """
 
-    size: int
-    max_patches: int | None = None
-    merge: int = 1
-    channels_first: bool = False
-    frames: int | None = None
-    mask_key: str | None = None
-    positions_key: str | None = None
-    grid_key: str | None = None
-    takes_batches: ClassVar[bool] = False
+    size: Annotated[int, Range(1, 1024)]
+    max_patches: Annotated[int, Range(1, 2**20)] | None = None
+    merge: Annotated[int, Range(1, 64)] = 1
+    channels_first: Flag = False
+    frames: Annotated[int, Range(1, 64)] | None = None
+    mask_key: OutKey | None = None
+    positions_key: OutKey | None = None
+    grid_key: OutKey | None = None
+    phase: ClassVar[Phase] = Phase.LAYOUT
+    default_inkey: ClassVar[str] = "image"
 
-    def check(self) -> None:
-        super().check()
-        for name, most in {"size": 1024, "merge": 64, "frames": 64, "max_patches": 2**20}.items():
-            if getattr(self, name) is not None or name in ("size", "merge"):
-                arguments.integer(name, getattr(self, name), 1, most)
-        arguments.boolean("channels_first", self.channels_first)
-        for key in self.writes():
-            arguments.text("each key", key)
-
-    def reads(self) -> Collection[str]:
-        return self.in_and_out()[:1]
-
-    def writes(self) -> Collection[str]:
-        keys = self.in_and_out()[1], self.mask_key, self.positions_key, self.grid_key
-        return [key for key in keys if key is not None]
+    def may_move(self, key: str) -> bool:
+        return key == self.output_key
 
     def describe(self, example: Example, context: Context) -> Example:
-        (inkey, outkey), side = self.in_and_out(), self.size * self.merge
-        image, tone = self.untoned(self.picture(example, inkey, [3]), context)
-        size, subject = tf.shape(image)[:2], f'{self}: "{inkey}" '
+        image = _read_image(self, example, self.input_key, [3], context)
+        pixels, normalization = _render_unnormalized(image, context)
+        size, side = tf.shape(pixels)[:2], self.size * self.merge
+        subject = f'{self}: "{self.input_key}"'
         context.require(
             tf.reduce_all(tf.equal(size % side, 0) & (size > 0)),
-            *(f"{subject}is ", size, f", which {side} does not divide. Resize or pad it first."),
+            f"{subject} is ",
+            size,
+            f", which {side} does not divide. Resize or pad it first.",
         )
         if self.max_patches:
             count = tf.reduce_prod(size // self.size)
-            context.require(count <= self.max_patches, f"{subject}has ", count, " patches.")
-        context.scene = context.scene.with_roles({outkey: Role()})
-        return fields.updated(
-            example, context.unless_failed(functools.partial(self._made, image, tone))
-        )
+            context.require(count <= self.max_patches, f"{subject} has ", count, " patches.")
+        state = context.state.with_role(self.output_key, Role())
+        context.state = state.update(self.output_key, layout="patches")
+        outputs = context.unless_failed(lambda inner: self._cut(pixels, normalization, inner))
+        return fields.updated(example, outputs)
 
-    def _made(self, image: tf.Tensor, tone: Normalization | None, context: Context) -> Example:
-        grid, merge = tf.shape(image)[:2] // self.size, self.merge
-        how = self.size, merge, self.channels_first, self.frames or 1
-        square, within = _divmod(tf.range(tf.reduce_prod(grid)), merge**2)
-        corners = tf.stack(_divmod(square, grid[1] // merge), axis=1) * merge
-        rows = {
-            self.in_and_out()[1]: patches.patches(image, tone, *how, context.native),
-            self.mask_key: tf.ones_like(within),
-            self.positions_key: corners + tf.stack(_divmod(within, merge), axis=1),
-        }
-        made = {key: self._padded(each, image.shape) for key, each in rows.items() if key}
-        if self.grid_key:
-            made[self.grid_key] = tf.pad(
-                tf.cast(grid, tf.int64), [[int(bool(self.frames)), 0]], constant_values=1
+    def _cut(
+        self, pixels: tf.Tensor, normalization: Normalization | None, context: Context
+    ) -> Example:
+        grid = tf.shape(pixels)[:2] // self.size
+        outputs = {
+            self.output_key: patches.patches(
+                pixels,
+                normalization,
+                self.size,
+                self.merge,
+                self.channels_first,
+                self.frames or 1,
+                context.native,
             )
-        return made
+        }
+        if self.mask_key:
+            outputs[self.mask_key] = tf.ones([tf.reduce_prod(grid)], tf.int32)
+        if self.positions_key:
+            outputs[self.positions_key] = self._positions(grid)
+        outputs = {key: self._pad(rows, pixels.shape) for key, rows in outputs.items()}
+        if self.grid_key:
+            grid = tf.concat([[1], grid], axis=0) if self.frames else grid
+            outputs[self.grid_key] = tf.cast(grid, tf.int64)
+        return outputs
 
-    def _padded(self, rows: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-        count = (pixels := shape[:2].num_elements()) and pixels // self.size**2
+    def _positions(self, grid: tf.Tensor) -> tf.Tensor:
+        """Returns each patch's (row, column). The patches of one merged square come together."""
+        index, merge = tf.range(tf.reduce_prod(grid)), self.merge
+        square, within = index // merge**2, index % merge**2
+        squares_per_row = grid[1] // merge
+        rows = square // squares_per_row * merge + within // merge
+        columns = square % squares_per_row * merge + within % merge
+        return tf.stack([rows, columns], axis=1)
+
+    def _pad(self, rows: tf.Tensor, image_shape: tf.TensorShape) -> tf.Tensor:
+        """Pads to `max_patches`, and states the number of rows where that is known."""
         if self.max_patches:
-            more = [[0, self.max_patches - tf.shape(rows)[0]], [0, 0]]
-            rows, count = tf.pad(rows, more[: rows.shape.rank]), self.max_patches
+            margins = [[0, self.max_patches - tf.shape(rows)[0]]] + [[0, 0] for _ in rows.shape[1:]]
+            return tf.ensure_shape(tf.pad(rows, margins), [self.max_patches, *rows.shape[1:]])
+        num_pixels = image_shape[:2].num_elements()
+        count = None if num_pixels is None else num_pixels // self.size**2
         return tf.ensure_shape(rows, [count, *rows.shape[1:]])
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class PixelMask(_Layout):
-    """Adds an int64 map of ones, of the size of `image`. Later padding gives it zeros."""
+class PixelMask(FieldOp):
+    """Adds `pixel_mask`, an int64 map of ones of the image's size. Later padding adds zeros."""
 
-    def may_move(self, key: str) -> bool:
-        return False
-
-    def runs_as(self, native: bool) -> str:
-        return path_name(in_c=False)
-
-    def reads(self) -> Collection[str]:
-        return self.in_and_out()[:1]
-
-    def writes(self) -> Collection[str]:
-        return self.in_and_out(outkey="pixel_mask")[1:]
+    default_inkey: ClassVar[str] = "image"
+    default_outkey: ClassVar[str] = "pixel_mask"
 
     def apply(self, example: Example, context: Context) -> Example:
-        inkey, outkey = self.in_and_out(outkey="pixel_mask")
-        image = self.picture(example, inkey, [3]).made(context)
-        context.scene = context.scene.with_roles({outkey: Mask()})
+        image = _read_image(self, example, self.input_key, [3], context).source
+        context.state = context.state.with_role(self.output_key, Mask())
         ones = tf.ensure_shape(tf.ones(tf.shape(image)[:2], tf.int64), image.shape[:2])
-        return fields.put(example, outkey, ones)
+        return fields.put(example, self.output_key, ones)
 
 
-def _divmod(values: tf.Tensor, divisor: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
-    return values // divisor, values % divisor
+def _read_image(
+    op: Op, example: Example, key: str, ranks: Collection[int], context: Context
+) -> LazyImage:
+    image = LazyImage.of(op.read(example, key))
+    require_decoded(op, key, image.source.dtype, context)
+    if context.state[key].layout:
+        raise ValueError(f'{op}: "{key}" is no longer laid out as an image. Put this op earlier.')
+    if image.source.shape.rank not in ranks:
+        raise ValueError(f'{op}: "{key}" is {image.source.shape}, not (height, width, channels).')
+    return image
+
+
+def _render_unnormalized(
+    image: LazyImage, context: Context
+) -> tuple[tf.Tensor, Normalization | None]:
+    """Returns the pixels, and the normalization that is still to be applied to them, if any."""
+    plain = image.replace(normalization=None)
+    if plain.dtype == tf.uint8 and not (image.erasure or image.mixing):
+        return plain.render(context), image.normalization
+    return image.render(context), None

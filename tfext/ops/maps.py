@@ -1,170 +1,169 @@
-"""Ops for maps of class numbers."""
+"""Ops for segmentation masks that hold class numbers."""
 
 import dataclasses
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments
-from tfext.engine import fields, seeds
+from tfext.common.argument_types import Int32, NotEmpty, Probability, Range
+from tfext.engine import fields
 from tfext.engine.context import Context
+from tfext.engine.field_op import FieldOp
 from tfext.engine.fields import Example
-from tfext.engine.lazy_image import holds
-from tfext.engine.op import FieldOp, built_in
-from tfext.engine.passes import GeometricOp
+from tfext.engine.lazy_image import can_hold
+from tfext.engine.passes import FusingOp, GeometricOp
+from tfext.engine.registry import built_in
 from tfext.engine.roles import Mask
+from tfext.engine.sizes import Size, height_and_width
 from tfext.kernels.view import View
-from tfext.ops.geometry import Size, crop_and_margin, sides
+from tfext.ops.crops import crop_margin, random_offset
+from tfext.ops.decode import PixelValue
+from tfext.ops.mosaic import MosaicFrame
 
 _TRIES = 10
-_MAX_ID = 2**22
-
-
-@dataclasses.dataclass(frozen=True)
-class _MapOp(FieldOp):
-    """It reads and writes `mask`, unless it is aimed."""
-
-    def reads(self) -> Collection[str]:
-        return [self.key or self.inkey or "mask"]
-
-    def writes(self) -> Collection[str]:
-        return [self.outkey] if self.outkey else ()
-
-    def apply(self, example: Example, context: Context) -> Example:
-        inkey, outkey = self.in_and_out("mask", self.inkey or "mask")
-        if not (values := self.read(example, inkey)).dtype.is_integer:
-            raise ValueError(
-                f'{self}: "{inkey}" is {values.dtype.name}, not integer. Decode it first.'
-            )
-        return fields.put(example, outkey, self.mapped(values, f'{self}: "{inkey}"', context))
-
-    def mapped(self, values: tf.Tensor, subject: str, context: Context) -> tf.Tensor:
-        raise NotImplementedError
+_OldId = Annotated[int, Range(-(2**22), 2**22)]  # The lookup table has a row for each.
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Remap(_MapOp):
-    """Replaces ids by a dict, or by their place in a list. Others stay, or become `default`."""
+class Remap(FieldOp):
+    """Replaces the ids of `mask` by others.
 
-    table: Any
-    default: int | None = None
-
-    def check(self) -> None:
-        super().check()
-        if not isinstance(self.table, tuple) or not self.table:
-            raise TypeError(f"table must be a dict or a list of ids, not {self.table!r}.")
-        for pair in self._pairs():
-            if not isinstance(pair, tuple) or len(pair) != 2:
-                raise TypeError(f"table must map each id to one id, not {pair!r}.")
-            arguments.integer("each id in table", pair[0], -_MAX_ID, _MAX_ID)
-            arguments.integer("each new id in table", pair[1], -(2**31), 2**31 - 1)
-        arguments.integer("default", self.default or 0, -(2**31), 2**31 - 1)
-
-    def _pairs(self) -> list[Any]:
-        return list(self.table if isinstance(self.table[0], tuple) else enumerate(self.table))
-
-    def mapped(self, values: tf.Tensor, subject: str, context: Context) -> tf.Tensor:
-        old, new = np.transpose(self._pairs())
-        dtype = values.dtype if holds(values.dtype, [*new, self.default or 0]) else tf.int32
-        ids = np.arange(old.min() - 1, old.max() + 2)  # Its ends stand for every id beyond.
-        table = ids.copy() if self.default is None else np.full_like(ids, self.default)
-        table[old - ids[0]] = new
-        wide = tf.cast(values, tf.int64)
-        inside = tf.clip_by_value(wide, ids[0], ids[-1])
-        found = tf.gather(table, inside - ids[0])
-        return tf.cast(found + (wide - inside) if self.default is None else found, dtype)
-
-
-@built_in
-@dataclasses.dataclass(frozen=True)
-class ColorsToIds(_MapOp):
-    """From an RGB map to int32 HxWx1: each colour's place in `colors`.
-
-    Another colour becomes `default`, or without one is an error.
+    Attributes:
+      table: A dict from old id to new, or a list whose item i is the new id for i.
+      default: What the ids that it does not list become. By default they stay as they are.
     """
 
-    colors: tuple[tuple[int, int, int], ...]
-    default: int | None = None
+    table: Annotated[tuple[Int32 | tuple[_OldId, Int32], ...], NotEmpty()]
+    default: Int32 | None = None
+    default_inkey: ClassVar[str] = "mask"
+    default_outkey: ClassVar[None] = None
 
     def check(self) -> None:
-        super().check()
-        if np.shape(self.colors)[1:] != (3,) or len(set(self.colors)) < len(self.colors):
+        if len({isinstance(item, tuple) for item in self.table}) > 1:
+            raise TypeError(f"table must be a dict or a list of ids, not {self.table!r}.")
+
+    def apply(self, example: Example, context: Context) -> Example:
+        values = _read_integers(self, example)
+        is_dict = isinstance(self.table[0], tuple)
+        old, new = np.array(self.table if is_dict else list(enumerate(self.table))).T
+        dtype = values.dtype if can_hold(values.dtype, [*new, self.default or 0]) else tf.int32
+
+        # The table has one more id at each end, which stands for all those beyond.
+        ids = np.arange(old.min() - 1, old.max() + 2)
+        table = ids.copy() if self.default is None else np.full_like(ids, self.default)
+        table[old - ids[0]] = new
+        values = tf.cast(values, tf.int64)
+        clipped = tf.clip_by_value(values, ids[0], ids[-1])
+        result = tf.gather(table, clipped - ids[0])
+        if self.default is None:
+            result += values - clipped  # This restores the ids beyond the table.
+        return fields.put(example, self.output_key, tf.cast(result, dtype))
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ColorsToIds(FieldOp):
+    """Turns an RGB `mask` into int32 HxWx1 ids: each colour's index in `colors`.
+
+    Any other colour becomes `default`, or without one is an error.
+    """
+
+    colors: Annotated[tuple[tuple[PixelValue, PixelValue, PixelValue], ...], NotEmpty()]
+    default: Int32 | None = None
+    default_inkey: ClassVar[str] = "mask"
+    default_outkey: ClassVar[None] = None
+
+    def check(self) -> None:
+        if len(set(self.colors)) < len(self.colors):
             raise ValueError("colors must be a list of different (red, green, blue).")
-        for level in np.ravel(self.colors).tolist():
-            arguments.integer("each level in colors", level, 0, 255)
-        arguments.integer("default", self.default or 0, -(2**31), 2**31 - 1)
 
-    def mapped(self, values: tf.Tensor, subject: str, context: Context) -> tf.Tensor:
-        has_colours = tf.shape(values)[-1] >= 3 if (values.shape.rank or 0) >= 3 else False
-        context.require(has_colours, f"{subject} is not RGB. A palette PNG gives its ids as it is.")
+    def apply(self, example: Example, context: Context) -> Example:
+        values = _read_integers(self, example)
+        is_rgb = tf.shape(values)[-1] >= 3 if (values.shape.rank or 0) >= 3 else False
+        context.require(
+            is_rgb, f'{self}: "{self.input_key}" is not RGB. A palette PNG gives its ids as it is.'
+        )
+        ids = context.unless_failed(lambda inner: self._look_up(values, inner))
+        return fields.put(example, self.output_key, ids)
+
+    def _look_up(self, values: tf.Tensor, context: Context) -> tf.Tensor:
+        # Each colour is packed into one number, and found by a binary search.
         weights = np.array([2**16, 2**8, 1], np.int32)
-        known = np.array(self.colors, np.int32) @ weights
-        order = np.argsort(known).astype(np.int32)
-
-        def looked_up(context: Context) -> tf.Tensor:
-            colours = tf.cast(tf.reshape(values[..., :3], [-1, 3]), tf.int32)
-            packed = tf.linalg.matvec(colours, weights)
-            ids = tf.gather(order, tf.searchsorted(known[order][:-1], packed))
-            is_known = tf.equal(tf.gather(known, ids), packed)
-            if self.default is None:
-                stray = tf.strings.as_string(colours[tf.argmax(~is_known)])
-                named = tf.strings.reduce_join(stray, separator=", ")
-                context.require(
-                    tf.reduce_all(is_known), f"{subject} has the unlisted colour (", named, ")."
-                )
-            ids = tf.reshape(tf.where(is_known, ids, self.default or 0), tf.shape(values)[:-1])
-            return tf.ensure_shape(ids, values.shape[:-1])[..., None]
-
-        return context.unless_failed(looked_up)
+        listed = np.array(self.colors, np.int32) @ weights
+        order = np.argsort(listed).astype(np.int32)
+        colours = tf.cast(tf.reshape(values[..., :3], [-1, 3]), tf.int32)
+        packed = tf.linalg.matvec(colours, weights)
+        ids = tf.gather(order, tf.searchsorted(listed[order][:-1], packed))
+        is_listed = tf.equal(tf.gather(listed, ids), packed)
+        if self.default is None:
+            first_unlisted = tf.strings.as_string(colours[tf.argmax(~is_listed)])
+            context.require(
+                tf.reduce_all(is_listed),
+                f'{self}: "{self.input_key}" has the unlisted colour (',
+                tf.strings.reduce_join(first_unlisted, separator=", "),
+                ").",
+            )
+        ids = tf.reshape(tf.where(is_listed, ids, self.default or 0), tf.shape(values)[:-1])
+        return tf.ensure_shape(ids, values.shape[:-1])[..., None]
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ClassBalancedCrop(GeometricOp):
-    """Of ten random crops, the first in which no class of the mask fills more than `max_ratio`.
+    """Takes the first of ten random crops in which no class of the mask fills over `max_ratio`.
 
-    If there is none, the most even. Padding and the label `ignore` do not count.
+    If there is none, it takes the most balanced. Padding and the label `ignore` do not count.
     """
 
     size: Size
-    max_ratio: float = 0.75
-    ignore: int = 255
+    max_ratio: Probability = 0.75
+    ignore: Int32 = 255
 
-    def check(self) -> None:
-        super().check()
-        sides("size", self.size)
-        arguments.number("max_ratio", self.max_ratio, 0, 1)
-        arguments.integer("ignore", self.ignore, -(2**31), 2**31 - 1)
+    def can_follow(self, earlier: Sequence[FusingOp]) -> bool:
+        # It looks at the mask, which a mosaic has not drawn until its pass has ended.
+        return super().can_follow(earlier) and not any(
+            isinstance(op, MosaicFrame) for op in earlier
+        )
 
-    def move_over(self, example: Example, view: View, context: Context) -> View:
-        masks = [key for key, role in context.roles_in(example).items() if type(role) is Mask]
-        if not masks:
+    def move_for_example(self, example: Example, view: View, context: Context) -> View:
+        keys = [key for key, role in context.roles_in(example).items() if type(role) is Mask]
+        if not keys:
             raise ValueError(f"{self}: there is no mask. {fields.keys_present(example)}")
-        size, margin = crop_and_margin(self, self.size, view, context)
-        draws = tf.reshape(context.draw_words(2 * _TRIES), [_TRIES, 2])
-        offsets = seeds.below(draws, tf.abs(margin) + 1)
+        margin = crop_margin(self, self.size, view, context)
+        offsets = random_offset(tf.reshape(context.draw_words(2 * _TRIES), [_TRIES, 2]), margin)
 
-        def choose(context: Context) -> tf.Tensor:
-            mask = tf.cast(fields.get(example, masks[0]), tf.int32)
+        def choose_offset(context: Context) -> tf.Tensor:
+            mask = tf.cast(fields.get(example, keys[0]), tf.int32)
             mask = Mask(self.ignore).move(mask, view, context)
-            mask = mask[..., None] if mask.shape.rank == 2 else mask
+            return offsets[self._best_try(mask if mask.shape.rank == 2 else mask[..., 0], offsets)]
 
-            def attempt(turn: tf.Tensor, best: tf.Tensor, least: tf.Tensor) -> Any:
-                (y, x), (height, width) = tf.unstack(offsets[turn]), size
-                ids = tf.reshape(mask[..., y : y + height, x : x + width, 0], [-1])
-                ids, _, counts = tf.unique_with_counts(ids)
-                counts = tf.cast(counts[tf.not_equal(ids, self.ignore)], tf.float32)
-                ratio = tf.where(
-                    tf.size(counts) > 0, tf.reduce_max(counts) / tf.reduce_sum(counts), 1
-                )
-                return turn + 1, tf.where(ratio < least, turn, best), tf.minimum(ratio, least)
+        return view.crop(context.unless_failed(choose_offset), height_and_width(self.size))
 
-            def goes_on(turn: tf.Tensor, _: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
-                return (turn < _TRIES) & (least > self.max_ratio)
+    def _best_try(self, mask: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+        height, width = height_and_width(self.size)
 
-            return offsets[tf.while_loop(goes_on, attempt, (tf.constant(0), 0, 2.0))[1]]
+        def is_still_searching(index: tf.Tensor, best: tf.Tensor, lowest: tf.Tensor) -> tf.Tensor:
+            return (index < _TRIES) & (lowest > self.max_ratio)
 
-        return view.crop(context.unless_failed(choose), size)
+        def try_next(index: tf.Tensor, best: tf.Tensor, lowest: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            y, x = tf.unstack(offsets[index])
+            crop = tf.reshape(mask[..., y : y + height, x : x + width], [-1])
+            ids, _, counts = tf.unique_with_counts(crop)
+            counts = tf.cast(counts[tf.not_equal(ids, self.ignore)], tf.float32)
+            ratio = tf.where(tf.size(counts) > 0, tf.reduce_max(counts) / tf.reduce_sum(counts), 1)
+            return index + 1, tf.where(ratio < lowest, index, best), tf.minimum(ratio, lowest)
+
+        above_any_ratio = 2.0
+        return tf.while_loop(is_still_searching, try_next, (tf.constant(0), 0, above_any_ratio))[1]
+
+
+def _read_integers(op: FieldOp, example: Example) -> tf.Tensor:
+    values = op.read(example, op.input_key)
+    if not values.dtype.is_integer:
+        raise ValueError(
+            f'{op}: "{op.input_key}" is {values.dtype.name}, not integer. Decode it first.'
+        )
+    return values

@@ -1,93 +1,118 @@
-"""RandAugment in three styles. Each is a table of its equally likely outcomes."""
+"""RandAugment in the styles of big_vision, timm and torchvision.
+
+Each style is a generator of its equally likely outcomes, as templates for engine/program.py. The
+numbers in them are those of the library, quirks included.
+"""
 
 import dataclasses
 import functools
 import math
 import statistics
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import passes
+from tfext.common.argument_types import Probability, Range
+from tfext.engine import moving
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.op import built_in
-from tfext.engine.program import Drawn, RandomChoice, drawn_steps, linear
+from tfext.engine.program import Draw, RandomChoice, decide, template
+from tfext.engine.registry import built_in
 from tfext.engine.roles import Image
 from tfext.kernels.instructions import Code, step
 from tfext.kernels.view import Warp
-from tfext.ops.colour import change
+from tfext.ops.colour import adjust
 
-_TIMM_LEVELS = 16  # Quantiles that stand for its normally jittered magnitude.
-_NUDGE = 1e-4  # Settles a pixel that falls right between two, as the peer's rounding does.
+_TIMM_QUANTILES = 16  # These stand for its normally distributed magnitude.
+_NUDGE = 1e-4  # Decides a sample that falls right between two pixels, as the library rounds it.
+_GREY = 128
+
+_MakeWarp = Callable[..., np.ndarray]  # `_warp`, with a style's own fill and filter.
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Randaug(ColourOp):
-    """Applies `num_layers` ops, each drawn from the style's list. Its warps move masks too."""
+    """RandAugment: applies `num_layers` ops, each drawn from the style's list.
 
-    num_layers: int = 2
-    magnitude: float = 10
-    style: str = "big_vision"
-    p: float = 1
+    Its rotations, shears and shifts move masks and boxes too. `p` is the probability that it
+    applies at all.
+    """
+
+    num_layers: Annotated[int, Range(0, 100)] = 2
+    magnitude: Annotated[float, Range(0, 30)] = 10
+    style: Literal["big_vision", "timm", "torchvision"] = "big_vision"
+    p: Probability = 1
     printed_by_position: ClassVar[int] = 2
 
-    def lottery(self) -> RandomChoice:
-        arguments.integer("num_layers", self.num_layers, 0, 100)
-        arguments.one_of("style", self.style, _STYLES)
-        check = arguments.integer if self.style == "torchvision" else arguments.number
-        check("magnitude", self.magnitude, 0, 30)
-        return RandomChoice(
-            _outcomes(self.style, self.magnitude), 0.5 if self.style == "timm" else 1
-        )
+    def check(self) -> None:
+        if self.style == "torchvision":
+            arguments.integer("magnitude", self.magnitude)
 
     def may_move(self, key: str) -> bool:
         return self.num_layers > 0
 
     def describe(self, example: Example, context: Context) -> Example:
         if not self.num_layers:
-            return self.with_steps(lambda program: program, example, context)
-        moved = self.moved_in(example, context)
-        view = passes.whole_view(self, moved, example, context)
-        draws = [Drawn(self.lottery(), *context.reserve_draw()) for _ in range(self.num_layers)]
-        steps = drawn_steps(draws, view.size, context.native)
-        if self.p < 1:
-            steps *= tf.cast(context.draw_uniform(1) < self.p, tf.float64)
-        others = [each for each in moved if not isinstance(each[2], Image)]
-        for layer in tf.unstack(steps) if others else ():
-            warp = Warp(tf.reshape(layer[1:7], [2, 3]), tf.equal(layer[0], Code.WARP))
-            example = passes.move(self, others, view.replace(warp=warp), example, context)
-        return self.with_steps(lambda program: program.then(steps), example, context)
+            return self._extend_programs(lambda program: program, example, context)
+        moves = moving.find_moves(self, example, context)
+        view = moving.start_view(self, moves, example, context)
+        layer_p = 0.5 if self.style == "timm" else 1
+        choice = RandomChoice(_outcomes(self.style, self.magnitude), layer_p)
+        draws = [Draw(choice, *context.reserve_draw()) for _ in range(self.num_layers)]
+        instructions = decide(draws, view.size, context.native)
+        if self.p < 1:  # An instruction of zeros does nothing.
+            instructions *= tf.cast(context.draw_uniform(1) < self.p, tf.float64)
+
+        # The program warps the images. The other fields follow each layer that is a warp.
+        others = [move for move in moves if not isinstance(move.role, Image)]
+        if others:
+            for instruction in tf.unstack(instructions):
+                is_warp = tf.equal(instruction[0], Code.WARP)
+                warped = view.replace(warp=Warp(tf.reshape(instruction[1:7], [2, 3]), is_warp))
+                example = moving.move_fields(self, others, warped, example, context)
+        return self._extend_programs(lambda program: program.then(instructions), example, context)
 
 
 @functools.cache
 def _outcomes(style: str, magnitude: float) -> np.ndarray:
-    return np.array([[outcome] for sign in (1, -1) for outcome in _STYLES[style](magnitude, sign)])
+    """Returns a style's options, each of one instruction, for both directions of its signed ops."""
+    generate = {"big_vision": _big_vision, "timm": _timm, "torchvision": _torchvision}[style]
+    return np.array([[outcome] for sign in (1, -1) for outcome in generate(magnitude, sign)])
 
 
 def _big_vision(magnitude: float, sign: int) -> Iterator[np.ndarray]:
     strength = magnitude / 10
-    factor, shear, shift = 0.1 + 1.8 * strength, sign * 0.3 * strength, sign * 100 * strength
-    warp = functools.partial(_warp, fill=128)
-    bits, reach = int(4 * strength), int(40 * strength)
-    yield from map(_fixed, [Code.AUTOCONTRAST, Code.EQUALIZE])
-    yield change("solarize", 0)
-    # It works in uint8, where a threshold wraps round and a shift is of 7 bits at most.
-    yield change("solarize", int(256 * strength) % 256)
+    factor = 0.1 + 1.8 * strength
+    yield _fixed(Code.AUTOCONTRAST)
+    yield _fixed(Code.EQUALIZE)
+    yield adjust("solarize", 0)  # Invert.
+    # It computes in uint8, where a threshold wraps round and a shift is of 7 bits at most.
+    yield adjust("solarize", int(256 * strength) % 256)
+    bits = int(4 * strength)
     yield _fixed(Code.POSTERIZE, bits if 1 <= bits <= 8 else 1)
     yield _fixed(Code.SOLARIZE_ADD, int(110 * strength))
-    yield change("brightness", factor)
-    yield linear(step(Code.BLEND, factor), area=[0, 1 / 256])  # Its contrast.
+    yield adjust("brightness", factor)
+    # Its contrast blends with the number of pixels over 256, where the mean was meant.
+    yield template(step(Code.BLEND, factor), area=[0, 1 / 256])
     yield _fixed(Code.SATURATION, factor, *np.multiply([0.2989, 0.587, 0.114], 255.5 / 255))
     yield _fixed(Code.SHARPNESS, factor, _NUDGE)
-    # Its cutout and shifts are in pixels, and meant for 224 of them. On fewer they shrink.
-    around = {"tall": [-reach, 0, reach, 0], "wide": [0, -reach, 0, reach]}
-    yield linear(step(Code.CUTOUT, fill=128), y=[1, 0, 1, 0], x=[0, 1, 0, 1], **around)
+
+    # Its cutout and shifts are in pixels, and meant for sides of 224. On shorter ones they shrink.
+    radius = int(40 * strength)
+    yield template(
+        step(Code.CUTOUT, fill=_GREY),
+        y=[1, 0, 1, 0],
+        x=[0, 1, 0, 1],
+        tall=[-radius, 0, radius, 0],
+        wide=[0, -radius, 0, radius],
+    )
+    warp = functools.partial(_warp, fill=_GREY)
+    shear, shift = sign * 0.3 * strength, sign * 100 * strength
     yield _rotation(sign * 30 * strength, warp)
     yield warp([1, 0, 0, shear, 1, _NUDGE - shear / 2])  # It shears about the first pixel's middle.
     yield warp([1, shear, _NUDGE - shear / 2, 0, 1, 0])
@@ -96,56 +121,58 @@ def _big_vision(magnitude: float, sign: int) -> Iterator[np.ndarray]:
 
 
 def _timm(magnitude: float, sign: int) -> Iterator[np.ndarray]:
-    warp = functools.partial(_warp, fill=128, bilinear=True)
-    for quantile in (np.arange(_TIMM_LEVELS) + 0.5) / _TIMM_LEVELS:
+    warp = functools.partial(_warp, fill=_GREY, bilinear=True)
+    for quantile in (np.arange(_TIMM_QUANTILES) + 0.5) / _TIMM_QUANTILES:
         strength = min(max(statistics.NormalDist(magnitude, 0.5).inv_cdf(quantile) / 10, 0), 1)
-        yield from map(_fixed, [Code.AUTOCONTRAST, Code.EQUALIZE])
-        yield change("solarize", 0)
-        yield change("solarize", 256 - int(256 * strength))
+        yield _fixed(Code.AUTOCONTRAST)
+        yield _fixed(Code.EQUALIZE)
+        yield adjust("solarize", 0)  # Invert.
+        yield adjust("solarize", 256 - int(256 * strength))
         yield _fixed(Code.POSTERIZE, 4 - int(4 * strength))
         yield _fixed(Code.SOLARIZE_ADD, int(110 * strength))
-        yield from _signed(sign * strength, sign * 0.45 * strength, 0, warp)
+        yield from _signed_ops(sign * strength, sign * 0.45 * strength, 0, warp)
 
 
 def _torchvision(magnitude: float, sign: int) -> Iterator[np.ndarray]:
     strength = magnitude / 30
-    yield from map(_fixed, [Code.NOTHING, Code.AUTOCONTRAST, Code.EQUALIZE])
-    yield change("solarize", 255 * (1 - strength))
+    yield _fixed(Code.NOTHING)
+    yield _fixed(Code.AUTOCONTRAST)
+    yield _fixed(Code.EQUALIZE)
+    yield adjust("solarize", 255 * (1 - strength))
     yield _fixed(Code.POSTERIZE, round(8 - 4 * strength))
-    truncating = sign * (_NUDGE - 0.5)  # It shifts by whole pixels.
-    yield from _signed(sign * strength, sign * 150 / 331 * strength, truncating, _warp)
+    truncation = sign * (_NUDGE - 0.5)  # It shifts by whole pixels.
+    yield from _signed_ops(sign * strength, sign * 150 / 331 * strength, truncation, _warp)
 
 
-def _signed(strength: float, share: float, pixels: float, warp: Any) -> Iterator[np.ndarray]:
-    """The ops that timm and torchvision have alike. They shift by a share of a side, and pixels."""
+def _signed_ops(
+    strength: float, shift_fraction: float, shift_pixels: float, warp: _MakeWarp
+) -> Iterator[np.ndarray]:
+    """The ops that timm and torchvision share. A shift is a fraction of a side plus pixels."""
     for kind in ("brightness", "contrast", "saturation", "sharpness"):
-        yield change(kind, 1 + 0.9 * strength)
+        yield adjust(kind, 1 + 0.9 * strength)
     yield _rotation(30 * strength, warp)
     yield warp([1, 0, 0, 0.3 * strength, 1, 0])
     yield warp([1, 0.3 * strength, 0, 0, 1, 0])
-    yield warp([1, 0, 0, 0, 1, pixels], width=[0, 0, 0, 0, 0, share])
-    yield warp([1, 0, pixels, 0, 1, 0], height=[0, 0, share])
+    yield warp([1, 0, 0, 0, 1, shift_pixels], width=[0, 0, 0, 0, 0, shift_fraction])
+    yield warp([1, 0, shift_pixels, 0, 1, 0], height=[0, 0, shift_fraction])
 
 
 def _fixed(code: Code, *values: float) -> np.ndarray:
-    return linear(step(code, *values))
+    return template(step(code, *values))
 
 
-def _warp(matrix: list[float], fill: int = 0, bilinear: bool = False, **slopes: Any) -> np.ndarray:
-    return linear(step(Code.WARP, *matrix, bilinear, fill=fill), **slopes)
+def _warp(
+    matrix: Sequence[float], fill: int = 0, bilinear: bool = False, **slopes: Sequence[float]
+) -> np.ndarray:
+    """`matrix` is 2x3, row by row, from a (y, x) of the output to where it is taken from."""
+    return template(step(Code.WARP, *matrix, bilinear, fill=fill), **slopes)
 
 
-def _rotation(degrees: float, warp: Any) -> np.ndarray:
+def _rotation(degrees: float, warp: _MakeWarp) -> np.ndarray:
+    """A rotation about the centre, whose offsets therefore grow with the image's sides."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    about_the_middle = {
-        "height": [0, 0, (1 - cos) / 2, 0, 0, sin / 2],
-        "width": [0, 0, -sin / 2, 0, 0, (1 - cos) / 2],
-    }
-    return warp([cos, sin, 0, -sin, cos, 0], **about_the_middle)
-
-
-_STYLES: dict[str, Callable[[float, int], Iterator[np.ndarray]]] = {
-    "big_vision": _big_vision,
-    "timm": _timm,
-    "torchvision": _torchvision,
-}
+    return warp(
+        [cos, sin, 0, -sin, cos, 0],
+        height=[0, 0, (1 - cos) / 2, 0, 0, sin / 2],
+        width=[0, 0, -sin / 2, 0, 0, (1 - cos) / 2],
+    )

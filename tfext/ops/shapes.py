@@ -1,136 +1,134 @@
-"""big_vision's ops on one field's shape and values."""
+"""big_vision's ops on the shape and values of one field, which `key=` names."""
 
 import dataclasses
 import functools
 import io
 import math
-from collections.abc import Callable, Collection
-from typing import Any
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.engine import fields, seeds
+from tfext.common.argument_types import Range, Text
+from tfext.engine import fields
 from tfext.engine.context import Context
+from tfext.engine.field_op import FieldOp
 from tfext.engine.fields import Example
-from tfext.engine.op import FieldOp, Op, built_in
+from tfext.engine.registry import built_in
+from tfext.ops.crops import padding_before
+
+_MAX_LENGTH = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
-class OnOneField(FieldOp):
-    def reads(self) -> Collection[str]:
-        return self.in_and_out()[:1]
+class OneFieldOp(FieldOp):
+    """An op that makes one field from one field. A subclass defines `transform`."""
 
-    def may_move(self, key: str) -> bool:
-        return self.in_and_out()[1] == key
+    default_inkey: ClassVar[str] = "image"
+
+    def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
+        """Refuses a field on which `transform` would raise. `subject` starts each message."""
+
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
 
     def apply(self, example: Example, context: Context) -> Example:
-        inkey, outkey = self.in_and_out()
-        field = self.read(example, inkey)
-        self.fit(field, f'{self}: "{inkey}"', context)
-        return fields.put(example, outkey, context.unless_failed(lambda _: self.changed(field)))
-
-    def fit(self, field: tf.Tensor, subject: str, context: Context) -> None:
-        """Requires what `changed` would throw without."""
-
-    def changed(self, field: tf.Tensor) -> tf.Tensor:
-        raise NotImplementedError
+        field = self.read(example, self.input_key)
+        self.check_field(field, f'{self}: "{self.input_key}"', context)
+        result = context.unless_failed(lambda _: self.transform(field))
+        return fields.put(example, self.output_key, result)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Reshape(OnOneField):
-    new_shape: tuple[int, ...]
+class Reshape(OneFieldOp):
+    """Reshapes a field. One length may be -1, for whatever is left."""
+
+    new_shape: tuple[Annotated[int, Range(-1, _MAX_LENGTH)], ...]
 
     def check(self) -> None:
-        super().check()
-        if not isinstance(self.new_shape, tuple) or self.new_shape.count(-1) > 1:
+        if self.new_shape.count(-1) > 1:
             raise ValueError(f"new_shape must be a list with one -1 at most, not {self.new_shape}.")
-        for side in self.new_shape:
-            arguments.integer("each side", side, -1, 2**31 - 1)
 
-    def fit(self, field: tf.Tensor, subject: str, context: Context) -> None:
-        size, known = tf.size(field, tf.int64), math.prod(self.new_shape)
-        fits = tf.equal(size % -known, 0) if known < 0 else tf.equal(size, known)
+    def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
+        size, product = tf.size(field, tf.int64), math.prod(self.new_shape)
+        fits = tf.equal(size % -product, 0) if product < 0 else tf.equal(size, product)
         context.require(fits, f"{subject} has ", size, " values, which do not fit.")
 
-    def changed(self, field: tf.Tensor) -> tf.Tensor:
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
         return tf.reshape(field, self.new_shape)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class SqueezeLastDim(OnOneField):
-    def fit(self, field: tf.Tensor, subject: str, context: Context) -> None:
+class SqueezeLastDim(OneFieldOp):
+    """Removes a field's last axis, which must have the length 1."""
+
+    def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
         shape = tf.shape(field)
         context.require(
             tf.equal(shape[-1], 1), f"{subject} is ", shape, ", whose last axis is not 1."
         )
 
-    def changed(self, field: tf.Tensor) -> tf.Tensor:
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
         return tf.squeeze(field, -1)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class PadToShape(OnOneField):
-    """Pads each axis to its length in `shape`, but for those that are None there."""
+class PadToShape(OneFieldOp):
+    """Pads each axis of a field to its length in `shape`, except those that are None there."""
 
-    shape: tuple[int | None, ...]
+    shape: tuple[Annotated[int, Range(0, _MAX_LENGTH)] | None, ...]
     pad_value: float | str = 0
-    where: str = "after"
+    where: Literal["after", "both", "before"] = "after"
 
-    def check(self) -> None:
-        super().check()
-        arguments.one_of("where", self.where, ("after", "both", "before"))
-        if not isinstance(self.shape, tuple):
-            raise TypeError(f"shape must be a list, not {self.shape!r}.")
-        for side in self.shape:
-            arguments.integer("each side", side or 0, 0, 2**31 - 1)
-
-    def fit(self, field: tf.Tensor, subject: str, context: Context) -> None:
+    def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
         if field.shape.rank != len(self.shape):
             raise ValueError(f"{subject} has shape {field.shape}, with another number of axes.")
         fits = tf.reduce_min(self._margins(field)) >= 0
         context.require(fits, f"{subject} is ", tf.shape(field), ", which is larger.")
 
-    def changed(self, field: tf.Tensor) -> tf.Tensor:
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
         margins = self._margins(field)
-        before = margins * ("after", "both", "before").index(self.where) // 2
+        before = padding_before(margins, self.where)
         fill = tf.constant(self.pad_value, field.dtype)
         padded = tf.pad(field, tf.stack([before, margins - before], axis=1), constant_values=fill)
-        padded.set_shape(
-            [own if side is None else side for own, side in zip(field.shape, self.shape)]
-        )
+        padded.set_shape([old if new is None else new for old, new in zip(field.shape, self.shape)])
         return padded
 
     def _margins(self, field: tf.Tensor) -> tf.Tensor:
-        margins = [side or 0 for side in self.shape] - tf.shape(field)
-        return margins * [int(side is not None) for side in self.shape]
+        is_padded = [length is not None for length in self.shape]
+        return tf.where(is_padded, [length or 0 for length in self.shape] - tf.shape(field), 0)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Lookup(OnOneField):
-    """From strings to numbers, or to -1 for one that is not listed.
+class Lookup(OneFieldOp):
+    """Turns strings into numbers, and one that is not listed into -1.
 
-    `mapping` has a name on each line, which gets that line's number; with `sep`, a name and its
-    number. Or it is an .npz file with the names under `npzkey`.
+    Attributes:
+      mapping: A text file with a name on each line, which gets that line's number. Or an .npz file.
+      npzkey: The array of names in an .npz file.
+      sep: If it is given, each line has a name, this separator and the name's number.
     """
 
-    mapping: str
-    npzkey: str = "fnames"
-    sep: str | None = None
+    mapping: Text
+    npzkey: Text = "fnames"
+    sep: Text | None = None
 
     def check(self) -> None:
-        super().check()
-        if len(set(self._pairs[0])) < len(self._pairs[0]):
+        names, _ = self._names_and_numbers
+        if len(set(names)) < len(names):
             raise ValueError(f"{self.mapping}: a name comes twice.")
 
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
+        return self._table.lookup(field)
+
     @functools.cached_property
-    def _pairs(self) -> tuple[Any, Any]:
+    def _names_and_numbers(self) -> tuple[list[str], list[int]]:
         path = arguments.path("mapping", self.mapping)
         if path.endswith(".npz"):
             names = np.load(io.BytesIO(storage.read(path)))[self.npzkey].tolist()
@@ -138,99 +136,48 @@ class Lookup(OnOneField):
         lines = storage.read_text(path).rstrip("\r\n").splitlines()
         if self.sep is None:
             return lines, list(range(len(lines)))
-        pairs = [line.rpartition(self.sep) for line in lines if line.strip()]
-        for name, sep, number in pairs:
-            if not sep or not number.strip().lstrip("-").isdecimal():
-                raise ValueError(
-                    f"{path}: {name + sep + number!r} is no name, {self.sep!r} and number."
-                )
-        return [pair[0] for pair in pairs], [int(pair[2]) for pair in pairs]
+        names, numbers = [], []
+        for line in filter(str.strip, lines):
+            name, separator, number = line.rpartition(self.sep)
+            if not separator or not number.strip().lstrip("-").isdecimal():
+                raise ValueError(f"{path}: {line!r} is no name, {self.sep!r} and number.")
+            names.append(name)
+            numbers.append(int(number))
+        return names, numbers
 
     @functools.cached_property
-    def _table(self) -> Any:
-        with tf.init_scope():
-            names, numbers = (
-                tf.constant(self._pairs[0], tf.string),
-                tf.constant(self._pairs[1], tf.int64),
+    def _table(self) -> tf.lookup.StaticHashTable:
+        names, numbers = self._names_and_numbers
+        with tf.init_scope():  # One table serves every graph that this op is traced into.
+            initializer = tf.lookup.KeyValueTensorInitializer(
+                tf.constant(names, tf.string), tf.constant(numbers, tf.int64)
             )
-            return tf.lookup.StaticHashTable(
-                tf.lookup.KeyValueTensorInitializer(names, numbers), -1
-            )
-
-    def changed(self, field: tf.Tensor) -> tf.Tensor:
-        return self._table.lookup(field)
+            return tf.lookup.StaticHashTable(initializer, default_value=-1)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Choice(Op):
-    """Draws one row of a field, or `n` rows in their order, or a number of them from a range.
+class Strjoin(OneFieldOp):
+    """Joins a field's strings into one, with `glue` between them."""
 
-    With several keys, the same rows of each. "{key}" in an outkey stands for its inkey.
-    """
+    glue: Text
 
-    n: str | int | tuple[int, int] = "single"
-    key: str | tuple[str, ...] | None = None
-    fewer_ok: bool = False
-    inkey: str | tuple[str, ...] | None = None
-    outkey: str | tuple[str, ...] | None = None
+    def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
+        if field.dtype != tf.string:
+            raise ValueError(f"{subject} is {field.dtype.name}, and not text.")
 
-    def check(self) -> None:
-        arguments.boolean("fewer_ok", self.fewer_ok)
-        self._span()
-        self._pairs()
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
+        return tf.strings.reduce_join(tf.reshape(field, [-1]), separator=self.glue)
 
-    def reads(self) -> Collection[str]:
-        return [inkey for inkey, _ in self._pairs()]
 
-    def writes(self) -> Collection[str]:
-        return [outkey for _, outkey in self._pairs()]
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Majority(OneFieldOp):
+    """Replaces a field by its most frequent value; of several, the one that comes first."""
 
-    def apply(self, example: Example, context: Context) -> Example:
-        return self.chosen(example, context, None)
+    def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
+        context.require(tf.size(field) > 0, f"{subject} is empty.")
 
-    def chosen(self, example: Example, context: Context, row: Callable[..., Any] | None) -> Example:
-        """In place of a draw, `row` may tell which of so many rows is the single one."""
-        given = {outkey: self.read(example, inkey) for inkey, outkey in self._pairs()}
-        if not all(field.shape.rank for field in given.values()):
-            raise ValueError(f"{self}: a single value has no rows to choose from.")
-        (low, high), counts = self._span(), tf.stack([tf.shape(f)[0] for f in given.values()])
-        count, least = counts[0], 0 if self.fewer_ok and self.n != "single" else low
-        context.require(
-            tf.reduce_all(tf.equal(counts, count)), f"{self}: their rows are ", counts, "."
-        )
-        context.require(count >= least, f"{self}: there are only ", count, " rows.")
-        word, seed = tf.split(context.draw_words(3), [1, 2])
-
-        def chosen(_: Context) -> Example:
-            if self.n == "single":
-                place = row(count) if row else seeds.below(word[0], count)
-                return {key: field[place] for key, field in given.items()}
-            order = tf.argsort(tf.random.stateless_uniform([count], seed))
-            rows = tf.sort(order[: low + seeds.below(word[0], high - low + 1)])
-            rows.set_shape([low if low == high and not self.fewer_ok else None])
-            return {key: tf.gather(field, rows) for key, field in given.items()}
-
-        for key, field in context.unless_failed(chosen).items():
-            example = fields.put(example, key, field)
-        return example
-
-    def _span(self) -> tuple[int, int]:
-        low, high = arguments.span(
-            "n", 1 if self.n == "single" else self.n, 0, 2**30, arguments.integer
-        )
-        return int(low), int(high)
-
-    def _pairs(self) -> list[tuple[str, str]]:
-        outs: tuple[Any, ...]
-        ins, outs = (
-            each if isinstance(each, tuple) else (each,)
-            for each in (self.inkey or self.key, self.outkey or self.key)
-        )
-        outs = outs * len(ins) if len(outs) == 1 else outs
-        if len(ins) != len(outs):
-            raise ValueError("give as many outkeys as inkeys.")
-        names = [
-            (arguments.text("inkey", a), arguments.text("outkey", b)) for a, b in zip(ins, outs)
-        ]
-        return [(inkey, outkey.replace("{key}", inkey)) for inkey, outkey in names]
+    def transform(self, field: tf.Tensor) -> tf.Tensor:
+        values, _, counts = tf.unique_with_counts(tf.reshape(field, [-1]))
+        return values[tf.argmax(counts)]

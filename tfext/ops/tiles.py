@@ -1,25 +1,28 @@
 """Cuts a large image into tiles."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import fields, passes
+from tfext.engine import fields, moving
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
-from tfext.engine.objects import OBJECTS_VALID, Boxes
-from tfext.engine.op import built_in, path_name
-from tfext.engine.roles import Image, Mask, Role
-from tfext.engine.tiling import Grid, Tiling
-from tfext.kernels.library import kernels
+from tfext.engine.lazy_image import render
+from tfext.engine.moving import Move
+from tfext.engine.objects import OBJECTS_VALID, Boxes, box_rows
+from tfext.engine.op import runs_in_c_if_built
+from tfext.engine.registry import built_in
+from tfext.engine.roles import Image, Mask, stays
+from tfext.engine.sizes import Size, height_and_width
+from tfext.engine.tiling import Grid, TilingOp
 from tfext.kernels.view import View
-from tfext.ops.geometry import Size, sides
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Tiles(Tiling):
+class Tiles(TilingOp):
     """Gives each field that has a role a leading axis of tiles, in reading order.
 
     They start `stride` apart, by default their own size. The last of each axis ends at the edge.
@@ -31,44 +34,54 @@ class Tiles(Tiling):
     printed_by_position: ClassVar[int] = 1
 
     def check(self) -> None:
-        super().check()
-        grid = self.grid(None)
-        if grid.stride[0] > grid.size[0] or grid.stride[1] > grid.size[1]:
+        strides, sides = height_and_width(self.stride or self.size), height_and_width(self.size)
+        if any(stride > side for stride, side in zip(strides, sides)):
             raise ValueError(f"stride={self.stride} would leave gaps between tiles of {self.size}.")
 
-    def grid(self, whole: Any) -> Grid:
-        return Grid(whole, sides("size", self.size), sides("stride", self.stride or self.size))
+    def grid(self, image_size: tf.Tensor) -> Grid:
+        return Grid(
+            image_size, height_and_width(self.size), height_and_width(self.stride or self.size)
+        )
 
     def runs_as(self, native: bool) -> str:
-        return path_name(kernels(native) is not None)
+        return runs_in_c_if_built(native)
 
     def apply(self, example: Example, context: Context) -> Example:
-        moved = [each for each in self.moved_in(example, context) if type(each[2]) is not Role]
-        view = passes.whole_view(self, moved, example, context)
-        for key, _, role in moved:
-            shape = self.read(example, key).shape
-            if (isinstance(role, Image | Mask) and shape.rank > 3) or (
-                isinstance(role, Boxes) and shape.rank != 2
-            ):
-                raise ValueError(f'{self}: "{key}" is {shape}, and not of a single image.')
+        moves = [move for move in moving.find_moves(self, example, context) if not stays(move.role)]
+        view = moving.start_view(self, moves, example, context)
+        self._refuse_clips(moves, example)
         grid = self.grid(view.size)
-        message = f'{self}: "{view.key}" is ', view.size, f". Put pad_to({self.size}) before it."
-        context.require(tf.reduce_min(view.size - grid.size) >= 0, *message)
-        rows = [
-            each
-            for key, outkey, role in moved
-            if isinstance(role, Boxes)
-            for each in (outkey, *role.rows(example, key, context).keys() - {key})
-        ]
-        is_padded = bool(rows) and OBJECTS_VALID in example
-        keys = [*(outkey for _, outkey, _ in moved), *rows, *[OBJECTS_VALID] * is_padded]
+        context.require(
+            tf.reduce_min(view.size - grid.size) >= 0,
+            f'{self}: "{view.key}" is ',
+            view.size,
+            f". Put pad_to({self.size}) before it.",
+        )
 
-        def tile(inner: Context, corner: tf.Tensor) -> Example:
-            shown = passes.shown(self, moved, view.crop(corner, grid.size), example, inner)
-            return {key: passes.made(fields.get(shown, key), inner) for key in keys}
+        object_keys: list[str] = []
+        for inkey, outkey, role in moves:
+            if isinstance(role, Boxes):
+                linked = [key for key in box_rows(role, example, inkey, context) if key != inkey]
+                object_keys += [outkey, *linked]
+        is_padded = bool(object_keys) and OBJECTS_VALID in example
+        tiled_keys = [*(move.outkey for move in moves), *object_keys]
+        if is_padded:
+            tiled_keys.append(OBJECTS_VALID)
 
-        tiles = context.unless_failed(lambda inner: inner.each(tile, grid.corners))
+        # Every tile first keeps all the objects, so that the tiles can be stacked.
+        def cut_tile(inner: Context, corner: tf.Tensor) -> Example:
+            tile = moving.apply_view(self, moves, view.crop(corner, grid.size), example, inner)
+            return {key: render(fields.get(tile, key), inner) for key in tiled_keys}
+
+        tiles = context.unless_failed(lambda inner: inner.map(cut_tile, grid.corners))
         if not is_padded:
-            tiles |= {key: tf.RaggedTensor.from_tensor(tiles[key]) for key in rows}
-        one = View.whole(tf.constant(grid.size))
-        return passes.settled(self, moved, one, fields.updated(example, tiles), context)
+            tiles |= {key: tf.RaggedTensor.from_tensor(tiles[key]) for key in object_keys}
+        tile_view = View.whole(tf.constant(grid.size))
+        return moving.settle_fields(self, moves, tile_view, fields.updated(example, tiles), context)
+
+    def _refuse_clips(self, moves: Sequence[Move], example: Example) -> None:
+        for key, _, role in moves:
+            shape = self.read(example, key).shape
+            is_clip = isinstance(role, Image | Mask) and shape.rank > 3
+            if is_clip or (isinstance(role, Boxes) and shape.rank != 2):
+                raise ValueError(f'{self}: "{key}" is {shape}, and not of a single image.')

@@ -1,4 +1,4 @@
-"""Lays token ids out in rows of one length."""
+"""Lays token ids out in rows of one length, between a first and a last special token."""
 
 import dataclasses
 
@@ -10,37 +10,50 @@ import tensorflow as tf
 class Layout:
     """A row is `start`, a text's ids, `end` and padding, cut to `max_len`.
 
-    Both methods also give each row's length before it was cut or padded.
+    Attributes:
+      max_len: The length of each row. None, which only `row` takes, neither cuts nor pads.
+      start: The id that begins a row, or an empty list.
+      end: The id that ends it, or an empty list.
+      pad: The id of the padding.
+      sticky: Whether a row that is cut still ends in `end`.
+      pads_left: Whether the tokenizer then moves the padding to the front.
     """
 
-    max_len: int
-    start: list[int]  # One id or none.
-    end: list[int]  # Likewise.
+    max_len: int | None
+    start: list[int]
+    end: list[int]
     pad: int
-    sticky: bool = True  # Whether `end` takes the last place of a full row.
-    pads_left: bool = False  # Whether the tokenizer then moves the padding to the front.
+    sticky: bool = True
+    pads_left: bool = False
 
     def row(self, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """For a single text, whose cost is that of its ops, in a fifth as many as `rows` has."""
-        start = self.start
-        if self.sticky and self.end:
+        """Returns the row of one text, and its length without padding, which may be over `max_len`.
+
+        A single text costs as much as its graph ops do, and this needs a fifth as many as `rows`.
+        """
+        start, padding = self.start, [self.pad] * (self.max_len or 0)
+        if self.max_len and self.sticky and self.end:
             start = start[: self.max_len - 1]
             ids = ids[: self.max_len - 1 - len(start)]
-        rest = np.array([*self.end, *[self.pad] * self.max_len], np.int32)
-        row = tf.concat([np.array(start, np.int32), ids, rest], 0)
-        return tf.slice(row, [0], [self.max_len]), tf.size(ids) + len(start + self.end)
+        row = tf.concat([np.array(start, np.int32), ids, np.array(self.end + padding, np.int32)], 0)
+        if self.max_len:
+            row = tf.slice(row, [0], [self.max_len])
+        return row, tf.size(ids) + len(start) + len(self.end)
 
-    def rows(self, ids: tf.Tensor, bounds: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """For texts whose `ids` lie end to end, between their int64 `bounds`."""
-        start, end, pad = self.start, self.end, self.pad
-        first, count = bounds[:-1, None], (bounds[1:] - bounds[:-1])[:, None]
-        place = tf.constant(np.arange(self.max_len, dtype=np.int64) - len(start))
-        if self.sticky and end:
-            count = tf.minimum(count, self.max_len - len(start) - 1)
-        # The special ids go in front of the others, so that one gather fills every place.
-        table = tf.concat([[pad, *(end or [pad]), *(start or [pad])], ids], axis=0)
-        special = tf.cast(tf.equal(place, count), tf.int64)
-        index = tf.where(place < count, first + (place + 3), special)
-        if start:
-            index = tf.where((place < 0) & tf.not_equal(place, count), np.int64(2), index)
-        return tf.gather(table, index), count[:, 0] + len(start + end)
+    def rows(self, ids: tf.Tensor, row_splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The same for many texts, whose ids lie end to end between the int64 `row_splits`."""
+        assert self.max_len is not None
+        firsts, counts = row_splits[:-1, None], (row_splits[1:] - row_splits[:-1])[:, None]
+        if self.sticky and self.end:
+            counts = tf.minimum(counts, self.max_len - len(self.start) - 1)
+        # The special ids go in front of the others, so that one gather fills every position.
+        specials = [self.pad, *(self.end or [self.pad]), *(self.start or [self.pad])]
+        pad_index, end_index, start_index = np.arange(len(specials))
+        positions = tf.constant(np.arange(self.max_len, dtype=np.int64) - len(self.start))
+        is_end = tf.equal(positions, counts)
+        index = tf.where(is_end, end_index, pad_index)
+        index = tf.where(positions < counts, firsts + (positions + len(specials)), index)
+        if self.start:
+            index = tf.where((positions < 0) & ~is_end, start_index, index)
+        tokens = tf.gather(tf.concat([specials, ids], axis=0), index)
+        return tokens, counts[:, 0] + len(self.start) + len(self.end)

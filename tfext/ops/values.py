@@ -1,98 +1,97 @@
-"""Ops that change values: ranges of images, and one-hot labels."""
+"""Ops that change values: the range of an image's, and labels into one-hot vectors."""
 
 import dataclasses
 import math
-from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common.argument_types import Flag, InKey, Number, OutKey, PerChannel, Range
 from tfext.engine import fields, units
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
+from tfext.engine.field_op import FieldOp, image_keys, require_decoded
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import LazyImage
-from tfext.engine.op import Batchable, built_in
+from tfext.engine.op import Op
 from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.registry import built_in
 from tfext.kernels.normalization import Normalization
-
-_NORMALISED = 4  # How far values spread once they are divided by their deviation.
 
 
 @dataclasses.dataclass(frozen=True)
-class NormalizeOp(FusingOp):
-    """Maps each value of an image to a float32. Masks are left alone."""
+class NormalizeOp(FusingOp, FieldOp):
+    """An op that maps each value of an image to a float32. A subclass defines `normalization`."""
 
-    phase: ClassVar[Phase] = Phase.TONE
+    phase: ClassVar[Phase] = Phase.NORMALIZE
+    takes_batches: ClassVar[bool] = True
 
-    def tone(self) -> Normalization:
+    def normalization(self) -> Normalization:
         raise NotImplementedError
 
     def spans(self) -> tuple[float, float]:
-        """About how far the values spread that it takes, and those that it gives."""
-        return units.LEVELS, _NORMALISED
+        """Returns about how wide the range of values is that it takes, and that it gives."""
+        return units.UINT8_SPAN, units.NORMALIZED_SPAN
 
-    def check_before(self, later: Any) -> None:
-        is_aimed_apart = (
-            isinstance(later, ColourOp) and later.in_and_out()[0] != self.in_and_out()[1]
-        )
-        if isinstance(later, ColourOp) and not is_aimed_apart and not self._keeps_levels():
+    def check_before(self, later: object) -> None:
+        normalization = self.normalization()
+        gives_pixel_values = (normalization.bias, normalization.factor) == (0, 255)
+        gets_result = isinstance(later, ColourOp) and later.input_key == self.output_key
+        if gets_result and not gives_pixel_values:
             raise ValueError(
-                f"{later} takes levels from 0 to 255, which {self} changes. Swap them."
+                f"{later} takes pixel values from 0 to 255, which {self} changes. Swap them."
             )
 
-    def _keeps_levels(self) -> bool:
-        tone = self.tone()
-        return (tone.bias, tone.factor) == (0, 255)
-
     def describe(self, example: Example, context: Context) -> Example:
-        for inkey, outkey in self.images_in(example, context):
-            picture = LazyImage.of(fields.get(example, inkey))
-            dtype, shape = picture.dtype, picture.source.shape
-            if dtype == tf.string:
-                raise ValueError(f'{self}: "{inkey}" is still encoded. Put decode before it.')
-            tone, (taken, given) = self.tone(), self.spans()
-            may_be_a_map = self.aim and dtype.is_integer and inkey not in context.scene.added_roles
-            if not may_be_a_map:  # Which may be in any unit.
-                units.require(self, inkey, picture, taken, context)
-            context.scene = context.scene.with_spans({outkey: given})
-            wanted, channels = tone.table().shape[1], shape[-1] if shape.rank else None
-            if wanted > 1 and channels not in (wanted, None):
-                raise ValueError(f'{self}: "{inkey}" has {channels} channels, not {wanted}.')
-            example = fields.put(example, outkey, picture.replace(tone=tone))
+        normalization = self.normalization()
+        input_span, output_span = self.spans()
+        for inkey, outkey in image_keys(self, example, context):
+            image = LazyImage.of(fields.get(example, inkey))
+            require_decoded(self, inkey, image.dtype, context)
+            # Integers that the op is aimed at may be a depth map or the like, in any unit.
+            is_known_image = not self.is_aimed or context.state[inkey].role_set_by_op
+            if is_known_image or not image.dtype.is_integer:
+                units.require_span(self, inkey, image, input_span, context)
+            context.state = context.state.update(outkey, value_span=output_span)
+
+            expected = normalization.table().shape[1]
+            channels = image.source.shape[-1] if image.source.shape.rank else None
+            if expected > 1 and context.state[inkey].layout:
+                raise ValueError(f'{self}: the channels of "{inkey}" are not last. Put it earlier.')
+            if expected > 1 and channels not in (expected, None):
+                raise ValueError(f'{self}: "{inkey}" has {channels} channels, not {expected}.')
+            example = fields.put(example, outkey, image.replace(normalization=normalization))
         return example
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ValueRange(NormalizeOp):
-    """Maps `in_min` to `vmin` and `in_max` to `vmax`. The input bounds may be per channel."""
+    """Maps `in_min` to `vmin` and `in_max` to `vmax`, linearly, as float32.
 
-    vmin: float = -1
-    vmax: float = 1
-    in_min: float | tuple[float, ...] = 0
-    in_max: float | tuple[float, ...] = 255.0
-    clip_values: bool = False
+    The input bounds may have a value for each channel. `clip_values` clips to the new range.
+    """
+
+    vmin: Number = -1
+    vmax: Number = 1
+    in_min: PerChannel = 0
+    in_max: PerChannel = 255.0
+    clip_values: Flag = False
     printed_by_position: ClassVar[int] = 2
 
     def check(self) -> None:
-        super().check()
-        arguments.number("vmin", self.vmin)
-        arguments.number("vmax", self.vmax)
-        arguments.boolean("clip_values", self.clip_values)
-        _check_together(in_min=self.in_min, in_max=self.in_max)
+        _require_same_channels(in_min=self.in_min, in_max=self.in_max)
         if np.any(np.equal(self.in_min, self.in_max)):
             raise ValueError(f"in_min={self.in_min} and in_max={self.in_max} must differ.")
 
     def spans(self) -> tuple[float, float]:
         return np.abs(np.subtract(self.in_max, self.in_min)).max(), abs(self.vmax - self.vmin)
 
-    def tone(self) -> Normalization:
-        span = np.subtract(self.in_max, self.in_min, dtype=np.float32).tolist()
+    def normalization(self) -> Normalization:
+        input_span = np.subtract(self.in_max, self.in_min, dtype=np.float32).tolist()
         low, high = sorted([self.vmin, self.vmax]) if self.clip_values else (-math.inf, math.inf)
-        return Normalization(self.in_min, span, self.vmax - self.vmin, self.vmin, low, high)
+        return Normalization(self.in_min, input_span, self.vmax - self.vmin, self.vmin, low, high)
 
 
 @built_in
@@ -100,84 +99,82 @@ class ValueRange(NormalizeOp):
 class VggValueRange(NormalizeOp):
     """Subtracts `mean` and divides by `std`; by default ImageNet's, on a scale of 0 to 255."""
 
-    mean: float | tuple[float, ...] = (0.485 * 255, 0.456 * 255, 0.406 * 255)
-    std: float | tuple[float, ...] = (0.229 * 255, 0.224 * 255, 0.225 * 255)
+    mean: PerChannel = (0.485 * 255, 0.456 * 255, 0.406 * 255)
+    std: PerChannel = (0.229 * 255, 0.224 * 255, 0.225 * 255)
 
     def check(self) -> None:
-        super().check()
-        _check_together(mean=self.mean, std=self.std)
+        _require_same_channels(mean=self.mean, std=self.std)
         if not np.all(self.std):
             raise ValueError(f"std must not be 0, but is {self.std}.")
 
     def spans(self) -> tuple[float, float]:
-        """Caffe's models only subtract a mean, and others only divide."""
-        taken = max(2 * np.abs(self.mean).max(), np.abs(self.std).max())
-        return taken, taken / np.abs(self.std).max()
+        # Either may be the only clue: Caffe's models only subtract a mean, and others only divide.
+        largest_mean, largest_std = np.abs(self.mean).max(), np.abs(self.std).max()
+        input_span = max(2 * largest_mean, largest_std)
+        return input_span, input_span / largest_std
 
-    def tone(self) -> Normalization:
+    def normalization(self) -> Normalization:
         return Normalization(self.mean, self.std)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ClipValueRange(NormalizeOp):
-    """Normalises as OpenAI's CLIP does."""
+    """Normalizes with the mean and standard deviation of OpenAI's CLIP."""
 
-    def tone(self) -> Normalization:
+    def normalization(self) -> Normalization:
         mean, std = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-        return Normalization([255 * each for each in mean], [255 * each for each in std])
+        return Normalization([255 * value for value in mean], [255 * value for value in std])
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class Onehot(Batchable):
-    """One-hot labels. With `multi`, a vector of labels becomes one multi-hot vector.
+class Onehot(Op):
+    """Turns class numbers into one-hot vectors of float32.
 
-    The label -1, which TFDS gives to unlabelled examples, is all `off`.
+    The label -1, which TFDS gives to unlabelled examples, becomes all `off`.
+
+    Attributes:
+      depth: The number of classes.
+      key: The labels.
+      key_result: Where to put the result; by default in their place.
+      multi: Whether a vector of labels becomes one multi-hot vector.
+      on, off: The two values, which label smoothing changes.
     """
 
-    depth: int
-    key: str = "labels"
-    key_result: str | None = None
-    multi: bool = True
-    on: float = 1.0
-    off: float = 0.0
+    depth: Annotated[int, Range(1, 2**24)]
+    key: InKey = "labels"
+    key_result: OutKey | None = None
+    multi: Flag = True
+    on: Number = 1.0
+    off: Number = 0.0
+    takes_batches: ClassVar[bool] = True
 
-    def check(self) -> None:
-        arguments.integer("depth", self.depth, 1, 2**24)
-        arguments.text("key", self.key)
-        arguments.text("key_result", self.key_result or "")
-        arguments.boolean("multi", self.multi)
-        arguments.number("on", self.on)
-        arguments.number("off", self.off)
-
-    def reads(self) -> Collection[str]:
-        return [self.key]
-
-    def writes(self) -> Collection[str]:
+    def writes(self) -> list[str]:
         return [self.key_result or self.key]
 
-    def apply_over(self, example: Example, context: Context, axes: int) -> Example:
+    def apply(self, example: Example, context: Context) -> Example:
         given = self.read(example, self.key)
         if not (given.dtype.is_integer or given.dtype.is_floating or given.dtype.is_bool):
             raise ValueError(f'{self}: "{self.key}" is {given.dtype.name}, not a number.')
-        labels, own_axes = tf.cast(given, tf.int64), list(range(axes, given.shape.rank))
-        holds = f'{self}: "{self.key}" holds '
+        labels = tf.cast(given, tf.int64)
+        label_axes = list(range(context.batch_axes, given.shape.rank))
+        start = f'{self}: "{self.key}" holds '
         if given.dtype.is_floating:
-            is_whole = tf.reduce_all(tf.equal(tf.cast(labels, given.dtype), given), own_axes)
-            context.require(is_whole, holds, "a value that is not a whole number.")
-        low, high = tf.reduce_min(labels, own_axes), tf.reduce_max(labels, own_axes)
-        context.require(high < self.depth, holds, high, f", which is not below {self.depth}.")
-        context.require(low >= -1, holds, low, ", which is below -1.")
+            is_whole = tf.reduce_all(tf.equal(tf.cast(labels, given.dtype), given), label_axes)
+            context.require(is_whole, start, "a value that is not a whole number.")
+        low, high = tf.reduce_min(labels, label_axes), tf.reduce_max(labels, label_axes)
+        context.require(high < self.depth, start, high, f", which is not below {self.depth}.")
+        context.require(low >= -1, start, low, ", which is below -1.")
 
-        hot = tf.one_hot(labels, self.depth, True, False)
-        hot = tf.reduce_any(hot, own_axes) if self.multi else hot
-        values = tf.where(hot, float(self.on), float(self.off))
-        return fields.put(example, self.key_result or self.key, values)
+        is_on = tf.one_hot(labels, self.depth, True, False)
+        if self.multi:
+            is_on = tf.reduce_any(is_on, label_axes)
+        outkey, is_mixed = self.key_result or self.key, context.state[self.key].is_mixed
+        context.state = context.state.update(outkey, encodes=self.key, is_mixed=is_mixed)
+        return fields.put(example, outkey, tf.where(is_on, float(self.on), float(self.off)))
 
 
-def _check_together(**values: Any) -> None:
-    for name, value in values.items():
-        arguments.channelwise(name, value)
+def _require_same_channels(**values: PerChannel) -> None:
     if len({np.size(value) for value in values.values()} - {1}) > 1:
         raise ValueError(f"{' and '.join(values)} are for different numbers of channels.")

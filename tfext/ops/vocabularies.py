@@ -1,18 +1,25 @@
-"""Vocabulary files, checked and turned into TF Text's fast tokenizers."""
+"""Reads and checks vocabulary files, and tokenizes with them.
+
+WordPiece and SentencePiece run in the graph, on TF Text's fast tokenizers. A Hugging Face
+tokenizer.json runs in Python.
+"""
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 from google.protobuf import empty_pb2, message, unknown_fields
 
 from tfext import storage
+from tfext.common import tf_internals
 
-# All rows' ids as int32, and the int64 bounds of each row in them.
-Pieces = tuple[tf.Tensor, tf.Tensor]
+if TYPE_CHECKING:
+    import tokenizers
+
+Built = TypeVar("Built")
 
 MAX_FILE_BYTES = 2**26
 _MAX_WORD_CHARACTERS = 100
@@ -25,7 +32,23 @@ _LONE_CHARACTER = (
 )
 
 
+class TokenIds(NamedTuple):
+    """The ids of some texts, as the two parts of a ragged tensor."""
+
+    ids: tf.Tensor  # int32, end to end.
+    row_splits: tf.Tensor  # int64: where each text's ids start, and where the last end.
+
+
+class HuggingFaceFile(NamedTuple):
+    """A tokenizer that cuts but does not pad, and how its file says to pad."""
+
+    tokenizer: "tokenizers.Tokenizer"
+    pad_id: int
+    pads_left: bool
+
+
 def tensorflow_text() -> ModuleType:
+    """Imports TF Text, which is slow to load and has no wheel for some platforms."""
     try:
         import tensorflow_text
     except ImportError as error:
@@ -35,7 +58,7 @@ def tensorflow_text() -> ModuleType:
     return tensorflow_text
 
 
-def repair(texts: tf.Tensor) -> tf.Tensor:
+def repair_utf8(texts: tf.Tensor) -> tf.Tensor:
     """Replaces what is not UTF-8 with U+FFFD."""
     return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
 
@@ -45,18 +68,25 @@ def lower(texts: tf.Tensor) -> tf.Tensor:
 
 
 def wordpieces(path: str) -> "WordPieces":
-    return _parsed(WordPieces, path, _read(path))
+    """Opens a BERT vocabulary."""
+    return _parse(WordPieces, path, _read(path))
 
 
-def sentencepiece(path: str, more: tuple[str, ...] = ()) -> "SentencePieceModel":
-    """With any of `more`, which are short, that it lacks as user-defined pieces after its own."""
-    model = _parsed(SentencePieceModel, path, content := _read(path))
-    names = [name.encode() for name in more if name not in model.pieces]
-    pieces = (b"\x0a%c\x0a%c%s\x18\x04" % (len(name) + 4, len(name), name) for name in names)
-    return _parsed(SentencePieceModel, path, content + b"".join(pieces)) if names else model
+def sentencepiece(path: str, extra_tokens: Sequence[str] = ()) -> "SentencePieceModel":
+    """Opens a SentencePiece model, and appends those of the short `extra_tokens` that it lacks."""
+    content = _read(path)
+    model = _parse(SentencePieceModel, path, content)
+    missing = [token.encode() for token in extra_tokens if token not in model.pieces]
+    if not missing:
+        return model
+    # Protocol buffers merge when they are concatenated. Each of these is one more item of the field
+    # `pieces` (1), with its text (1) and the type (3) USER_DEFINED (4).
+    pieces = [b"\x0a%c\x0a%c%s\x18\x04" % (len(token) + 4, len(token), token) for token in missing]
+    return _parse(SentencePieceModel, path, content + b"".join(pieces))
 
 
-def huggingface(path: str) -> Any:
+def huggingface(path: str, max_len: int) -> HuggingFaceFile:
+    """Opens a tokenizer.json, and sets it to cut each text to `max_len`."""
     try:
         import tokenizers
 
@@ -68,12 +98,25 @@ def huggingface(path: str) -> Any:
         ) from None
     text = storage.as_text(_read(path), path)
     try:
-        return tokenizers.Tokenizer.from_str(text)
+        tokenizer = tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # It raises nothing narrower.
         raise ValueError(f"{path}: not a tokenizer.json ({error}).") from None
 
+    padding, truncation = tokenizer.padding or {}, tokenizer.truncation or {}
+    pad_ids = [
+        padding.get("pad_id"),
+        tokenizer.token_to_id("<pad>"),
+        tokenizer.token_to_id("[PAD]"),
+    ]
+    pad_id = next((id for id in pad_ids if id is not None), 0)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(max_len, direction=truncation.get("direction", "right"))
+    return HuggingFaceFile(tokenizer, pad_id, pads_left=padding.get("direction") == "left")
+
 
 class _Vocabulary:
+    """A list of tokens. `pieces` maps each to its id."""
+
     def __init__(self, path: str, pieces: list[str]) -> None:
         self.path = path
         self.pieces: dict[str, int] = {}
@@ -90,9 +133,9 @@ class _Vocabulary:
             raise ValueError(f"{self.path}: the vocabulary has no {piece} token.")
         return self.pieces[piece]
 
-    def _once(self, name: str, build: Callable[[], Any]) -> Any:
+    def _build_once(self, name: str, build: Callable[[], Built]) -> Built:
         """Tokenizers take a second to build. Outside session graphs, one serves every trace."""
-        if not tf.compat.v1.executing_eagerly_outside_functions():
+        if tf_internals.in_session_graph():
             return build()
         if name not in self._built:
             with tf.init_scope():
@@ -113,28 +156,31 @@ class WordPieces(_Vocabulary):
         capitals = sum(token[0] not in "[<" and token != token.lower() for token in tokens)
         self.is_cased = capitals > len(tokens) / 100
 
-    def tokenize(self, texts: tf.Tensor, lowers: bool) -> Pieces:
-        """As TF Text's BertTokenizer does."""
+    def tokenize(self, texts: tf.Tensor, lowercase: bool) -> TokenIds:
+        """Gives the ids that TF Text's BertTokenizer does."""
         text = tensorflow_text()
-        normalizer = self._once(f"normalizer {lowers}", lambda: text.FastBertNormalizer(lowers))
-        tokenizer = self._once(
+        normalizer = self._build_once(
+            f"normalizer {lowercase}", lambda: text.FastBertNormalizer(lowercase)
+        )
+        tokenizer = self._build_once(
             "texts", lambda: text.FastWordpieceTokenizer(self._tokens, token_out_type=tf.int32)
         )
         # BertTokenizer splits at these, but the fast normalizer leaves them.
         texts = tf.strings.regex_replace(texts, r"[\x{1680}\x{2028}\x{2029}]", " ")
         ids = tokenizer.tokenize(normalizer.normalize(texts))
-        return ids.values, ids.row_splits
+        return TokenIds(ids.values, ids.row_splits)
 
-    def tokenize_as_huggingface(self, texts: tf.Tensor, lowers: bool) -> Pieces:
-        """As Hugging Face's BERT tokenizer does."""
+    def tokenize_as_huggingface(self, texts: tf.Tensor, lowercase: bool) -> TokenIds:
+        """Gives the ids that Hugging Face's BERT tokenizer does."""
         text, replace = tensorflow_text(), tf.strings.regex_replace
+        # A special token must not be split at its brackets, so it goes by an alias without them.
         aliases = {
-            t: _KEPT_WHOLE + (t[1:-1].lower() if lowers else t[1:-1])
-            for t in _SPECIAL_TOKENS
-            if t in self._tokens
+            token: _KEPT_WHOLE + (token[1:-1].lower() if lowercase else token[1:-1])
+            for token in _SPECIAL_TOKENS
+            if token in self._tokens
         }
-        tokenizer = self._once(
-            f"words {lowers}",
+        tokenizer = self._build_once(
+            f"words {lowercase}",
             lambda: text.FastWordpieceTokenizer(
                 [aliases.get(token, token) for token in self._tokens],
                 max_bytes_per_word=4 * _MAX_WORD_CHARACTERS,
@@ -148,45 +194,57 @@ class WordPieces(_Vocabulary):
         names = "|".join(token[1:-1] for token in aliases)
         texts = replace(texts, rf"\[({names})\]", rf" {_KEPT_WHOLE}\1 ")
         texts = replace(texts, r"\x{FFFD}", "")
-        if lowers:  # It does so letter by letter, and so has no final sigma.
+        if lowercase:  # It does so letter by letter, and so has no final sigma.
             texts = replace(text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
             texts = lower(replace(texts, "\u03a3", "\u03c3"))
         words = tf.strings.split(replace(texts, _LONE_CHARACTER, r" \0 "))
         fits = tf.strings.length(words.values, "UTF8_CHAR") <= _MAX_WORD_CHARACTERS
         ids = tokenizer.tokenize(tf.where(fits, words.values, aliases["[UNK]"]))
-        return ids.values, tf.gather(ids.row_splits, words.row_splits)
+        return TokenIds(ids.values, tf.gather(ids.row_splits, words.row_splits))
 
 
 class SentencePieceModel(_Vocabulary):
-    """Field numbers are those of sentencepiece_model.proto, which TF Text does not ship."""
+    """A SentencePiece model. `bos` and `eos` are its first and last special tokens."""
+
+    # TF Text does not ship sentencepiece_model.proto, so its fields are read by their numbers.
+    _PIECES, _TRAINER_SPEC = 1, 2  # Of the model.
+    _PIECE_TEXT, _PIECE_TYPE = 1, 3  # Of a piece.
+    _MODEL_TYPE, _BOS_PIECE, _EOS_PIECE = 3, 46, 47  # Of the trainer's spec.
+    _UNIGRAM, _NORMAL, _CONTROL = 1, 1, 3  # Values of those types.
 
     def __init__(self, path: str, content: bytes) -> None:
         try:
-            model = _fields(content)
-            pieces = [dict(_fields(value)) for number, value in model if number == 1]
-            trainer = dict(_fields(dict(model)[2]))
-            self.bos, self.eos = trainer.get(46, b"<s>").decode(), trainer.get(47, b"</s>").decode()
-            names = [piece[1].decode() for piece in pieces]
+            model = _proto_fields(content)
+            pieces = [dict(_proto_fields(data)) for number, data in model if number == self._PIECES]
+            trainer = dict(_proto_fields(dict(model)[self._TRAINER_SPEC]))
+            self.bos = trainer.get(self._BOS_PIECE, b"<s>").decode()
+            self.eos = trainer.get(self._EOS_PIECE, b"</s>").decode()
+            tokens = [piece[self._PIECE_TEXT].decode() for piece in pieces]
         except (message.DecodeError, AttributeError, KeyError, TypeError, ValueError):
-            names = []
-        if not names:
+            tokens = []
+        if not tokens:
             raise ValueError(f"{path}: not a SentencePiece model, or a truncated one.")
-        super().__init__(path, names)
+        super().__init__(path, tokens)
         self._content = content
-        # The fast tokenizer knows unigram models with normal, unknown and control pieces alone.
-        self._is_plain = trainer.get(3, 1) == 1 and all(piece.get(3, 1) <= 3 for piece in pieces)
+        # The fast tokenizer knows only unigram models, with normal, unknown and control pieces.
+        is_unigram = trainer.get(self._MODEL_TYPE, self._UNIGRAM) == self._UNIGRAM
+        piece_types = {piece.get(self._PIECE_TYPE, self._NORMAL) for piece in pieces}
+        self._is_plain = is_unigram and max(piece_types) <= self._CONTROL
 
-    def tokenize(self, texts: tf.Tensor) -> Pieces:
+    def tokenize(self, texts: tf.Tensor) -> TokenIds:
         text = tensorflow_text()
         if self._is_plain:
-            tokenizer = self._once("fast", lambda: text.FastSentencepieceTokenizer(self._content))
+            tokenizer = self._build_once(
+                "fast", lambda: text.FastSentencepieceTokenizer(self._content)
+            )
         else:  # Made within the graph that uses it, so that a SavedModel holds it.
             tokenizer = text.SentencepieceTokenizer(self._content)
         ids = tokenizer.tokenize(texts)
-        return ids.values, tf.cast(ids.row_splits, tf.int64)
+        return TokenIds(ids.values, tf.cast(ids.row_splits, tf.int64))
 
 
-def _fields(serialized: bytes) -> list[tuple[int, Any]]:
+def _proto_fields(serialized: bytes) -> list[tuple[int, Any]]:
+    """Returns the number and value of each field of a protocol buffer, without its schema."""
     found = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(serialized))
     return [(field.field_number, field.data) for field in found]
 
@@ -204,5 +262,6 @@ def _read(path: str) -> bytes:
 
 
 @functools.lru_cache(maxsize=8)
-def _parsed(kind: Any, path: str, content: bytes) -> Any:
+def _parse(kind: Callable[[str, bytes], Built], path: str, content: bytes) -> Built:
+    """Several ops of one pipeline often name the same file, which is then parsed once."""
     return kind(path, content)

@@ -36,7 +36,7 @@ def main(dataset: str) -> None:
         shard_id,
         preprocess=_DATASET.preprocess.value,
         seed=_SEED.value,
-        on_error=_ON_ERROR.value,
+        skips=_ON_ERROR.value == "skip",
     )
     print(f"Wrote {count:,} examples. Read them with tfext.load({_OUTPUT.value!r}).")
 

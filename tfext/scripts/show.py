@@ -107,22 +107,23 @@ def _open_source(dataset: str) -> Source:
 def _load_examples(source: Source) -> tuple[Iterator[Example], dict[str, Role]]:
     """Returns the preprocessed examples as NumPy values, and the roles that their fields have."""
     import tfext
-    from tfext.engine import plan
-    from tfext.engine.op import ClosingOp
-    from tfext.scripts.support.export import NotesRoles
+    from tfext.engine.op import CollatingOp
+    from tfext.engine.steps import expand
+    from tfext.loader.load import describe_fields
 
     if _SEQUENCE.value is not None:
         source = source[source.column("sequence_id") == _SEQUENCE.value.encode()]
     if _CLIP.value and not isinstance(source, tfext.Videos):
         source = tfext.Clips(source, _CLIP.value, shift=_CLIP.value)
 
-    # The ops that close a pipeline only lay out a batch, which is of no use for drawing.
-    all_steps = tfext.pipeline(_DATASET.preprocess.value).steps
-    steps = [step for step in all_steps if not isinstance(step, ClosingOp)]
+    steps = list(expand(tfext.pipeline(_DATASET.preprocess.value).steps))
+    # Padded fields can be drawn, but not those that a batch has made ragged or laid end to end.
+    steps = [
+        s for s in steps if isinstance(s, tfext.ops.PadBatch) or not isinstance(s, CollatingOp)
+    ]
     needs_batches = any(isinstance(step, tfext.ops.BatchOp | tfext.ops.JoiningOp) for step in steps)
-    role_recorder = NotesRoles()
-    _, first_batch_op = plan.batch_starts(steps)
-    steps.insert(first_batch_op, role_recorder)
+    fields = describe_fields(source, steps, batched=needs_batches)
+    roles = {key: info.role for key, info in fields.items() if info.role is not None}
 
     examples = tfext.load(
         source,
@@ -134,7 +135,7 @@ def _load_examples(source: Source) -> tuple[Iterator[Example], dict[str, Role]]:
     )
     if needs_batches:
         examples = examples.unbatch()
-    return examples.as_numpy_iterator(), role_recorder.roles
+    return examples.as_numpy_iterator(), roles
 
 
 if __name__ == "__main__":

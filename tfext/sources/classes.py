@@ -20,7 +20,7 @@ _GENERIC_FOLDER = re.compile(
 )
 
 
-def by_subfolders(
+def label_by_subfolder(
     root: str,
     names: Sequence[str],
     kept: Sequence[str],
@@ -66,7 +66,7 @@ def by_subfolders(
     return class_names, {"label": tf.constant(labels, tf.int64)}
 
 
-def joined(name_lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int]]]:
+def merge_names(name_lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int]]]:
     """Merges lists of class names.
 
     Returns:
@@ -95,7 +95,7 @@ def _wrapper_prefix(names: Sequence[str]) -> str:
     common = os.path.commonpath([os.path.dirname(names[0]), os.path.dirname(names[-1])])
     prefix = ""
     for folder in common.split(os.sep):
-        if not (_GENERIC_FOLDER.fullmatch(folder) or splits.of_folders([folder])):
+        if not (_GENERIC_FOLDER.fullmatch(folder) or splits.find_split_folders([folder])):
             break
         prefix += folder + os.sep
     return prefix
@@ -107,7 +107,7 @@ def _find_classes(
     """Returns the class subfolders below `prefix`, merged with those of the other splits."""
     folder = os.path.join(root, prefix).rstrip(os.sep) or os.sep
     if prefix:
-        splits.require_one(folder, splits.of_folders(storage.subfolders(folder)))
+        splits.require_one(folder, splits.find_split_folders(storage.subfolders(folder)))
     relative_names = [name[len(prefix) :] for name in names]
     known_classes = {name.split(os.sep)[0] for name in relative_names if os.sep in name}
     if not known_classes:
@@ -173,5 +173,5 @@ def _merge_with_splits(
             if related_classes.intersection(split_classes):
                 related_classes.update(split_classes)
     related_splits = [names for names in classes_by_split if related_classes.intersection(names)]
-    merged, _ = joined([*related_splits, classes])
+    merged, _ = merge_names([*related_splits, classes])
     return merged

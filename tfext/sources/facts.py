@@ -2,13 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 DEFAULT_RECORD_BYTES = 2**17
 # The end of a message, after the name of whatever needs random access.
+# The key of the input, of the target, and optionally of the weights. Each may be a dict of keys.
+SupervisedKeys: TypeAlias = Sequence[str | Sequence[str] | Mapping[str, str]]
+
 NO_SEEKING = (
     "needs to seek, which compressed files cannot. `tfext preprocess` writes a copy that can."
 )
@@ -75,7 +78,7 @@ class Facts:
         only an estimate, so that the order does not change with the estimate.
     """
 
-    supervised_keys: Sequence[object] | None = ("image", "label")
+    supervised_keys: SupervisedKeys | None = ("image", "label")
     labels: Sequence[str] = ("label", "labels")
     record_bytes: _LazyBytes = _LazyBytes()
     encoded_images: Mapping[str, tf.TensorSpec] | None = None

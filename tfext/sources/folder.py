@@ -17,7 +17,7 @@ from tfext.sources.detection import yolo_layout
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
-from tfext.sources.texts import as_texts
+from tfext.sources.texts import decode_texts
 from tfext.sources.unpaired import allow
 
 _Path = str | os.PathLike[str]
@@ -69,7 +69,7 @@ class Folder(Listed):
         images = _find_images(root, file_names)
         if class_names is None and metadata in (None, False):
             advice = " If they are classes, give class_names=."
-            splits.require_one(root, splits.of_folders(storage.subfolders(root)), advice)
+            splits.require_one(root, splits.find_split_folders(storage.subfolders(root)), advice)
 
         table = _read_metadata(root, file_names, metadata)
         row_by_image = _pop_file_names(table) if table else {}
@@ -93,7 +93,7 @@ class Folder(Listed):
             columns = {key: tf.gather(column, rows) for key, column in table.columns.items()}
         # With a table, subfolders are classes only if it has no labels and they hold every image.
         if not table or ("label" not in columns and all(os.sep in name for name in images)):
-            self.class_names, labels = classes.by_subfolders(root, images, kept, class_names)
+            self.class_names, labels = classes.label_by_subfolder(root, images, kept, class_names)
             columns |= labels
 
         files = {"image": strings(kept)}
@@ -108,7 +108,7 @@ class Folder(Listed):
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         rows = super().read(records, context)
         if self._has_captions:
-            rows["text"] = as_texts(rows["text"], self.paths("text", records), context)
+            rows["text"] = decode_texts(rows["text"], self.paths("text", records), context)
         return rows
 
 
@@ -123,7 +123,7 @@ def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
     """Returns the decodable images. Raises if there are none, or if others would be lost."""
     images = []
     undecodable = []
-    for name in image_formats.among(root, file_names):
+    for name in image_formats.filter_images(root, file_names):
         if image_formats.is_undecodable_image(name):
             undecodable.append(name)
         else:
@@ -159,7 +159,7 @@ def _find_captions(root: str, file_names: Sequence[str], images: Sequence[str]) 
 
 def _read_metadata(
     root: str, file_names: Sequence[str], metadata: _Metadata
-) -> arrow.Contents | None:
+) -> arrow.LoadedTable | None:
     """Reads the table that the user gave, or else the folder's own, if it has one."""
     if metadata not in (None, False):
         return arrow.read(metadata, ["file_name"])
@@ -179,7 +179,7 @@ def _read_metadata(
         raise ValueError(f"{error} To leave it aside, give metadata=False.") from None
 
 
-def _pop_file_names(table: arrow.Contents) -> dict[str, int]:
+def _pop_file_names(table: arrow.LoadedTable) -> dict[str, int]:
     """Takes the column `file_name` out of the table, and returns the row of each name in it."""
     row_by_name: dict[str, int] = {}
     for row, name in enumerate(map(os.fsdecode, table.columns.pop("file_name").numpy())):

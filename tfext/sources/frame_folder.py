@@ -26,11 +26,11 @@ class FrameFolder(Listed):
         self._root = root
         storage.require_folder(root)
         # Only a split's exact name counts, since a video may well be called "training".
-        split_folders = splits.of_folders(storage.subfolders(root))
+        split_folders = splits.find_split_folders(storage.subfolders(root))
         splits.require_one(
             root, {split: name for split, name in split_folders.items() if split == name.lower()}
         )
-        names = image_formats.among(root, storage.below(root))
+        names = image_formats.filter_images(root, storage.below(root))
         if not names:
             raise ValueError(f"{root}: there is no frame (such as .jpg or .png) in it.")
         videos = list(map(os.path.dirname, names))
@@ -40,7 +40,7 @@ class FrameFolder(Listed):
             "frame_id": tf.constant(list(map(self._frame_number, names)), tf.int64),
         }
         if _are_in_class_folders(videos):
-            self.class_names, labels = classes.by_subfolders(root, videos, videos, None)
+            self.class_names, labels = classes.label_by_subfolder(root, videos, videos, None)
             columns |= labels
         super().__init__(columns, {"image": columns["file_name"]}, root)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.sources.facts import Facts
-from tfext.sources.image_formats import names_a_map
+from tfext.sources.image_formats import is_label_map_key
 
 NO_LABEL = -1  # What a ClassLabel of None is read as, by Hugging Face's convention.
 
@@ -37,7 +37,7 @@ def summarize_features(features: Mapping[str, object]) -> FeatureSummary:
     """Takes features in the JSON form of `Features.to_dict()`. Empty ones give the defaults."""
     leaves = dict(_flatten_features(features, ""))
     roles: dict[str, Role] = {
-        key: Mask() if names_a_map(key) else Image()
+        key: Mask() if is_label_map_key(key) else Image()
         for key, leaf in leaves.items()
         if leaf.type_name == "Image" and key in features  # Nested images are left alone.
     }

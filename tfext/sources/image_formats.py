@@ -51,7 +51,7 @@ def is_any_image(path: str) -> bool:
     return is_image(path) or is_undecodable_image(path) or _has_image_signature(path)
 
 
-def among(root: str, names: Sequence[str]) -> list[str]:
+def filter_images(root: str, names: Sequence[str]) -> list[str]:
     """Returns, in their order, those `names` of files below `root` that are images of any kind."""
     uncertain = [name for name in names if not is_image(name) and not _is_known_non_image(name)]
     answers = storage.overlapped(is_any_image, [os.path.join(root, name) for name in uncertain])
@@ -59,7 +59,7 @@ def among(root: str, names: Sequence[str]) -> list[str]:
     return [name for name in names if is_image(name) or name in other_images]
 
 
-def names_a_map(key: str) -> bool:
+def is_label_map_key(key: str) -> bool:
     """Returns whether a field's key, such as "mask", suggests an image of labels and no photo."""
     return bool(_LABEL_MAP_KEY.search(key))
 

@@ -73,13 +73,13 @@ class Format:
         """Scans each file, and writes its index beside it."""
 
         def store_one(path: str) -> None:
-            storage.write(place(path), self.serialize_index(path))
+            storage.write(index_path(path), self.serialize_index(path))
 
         storage.overlapped(store_one, paths)
 
     def _load_beside(self, path: str, size: int) -> Arrays | None:
         try:
-            content = storage.read(place(path))
+            content = storage.read(index_path(path))
         except (FileNotFoundError, PermissionError):
             # A store may answer "denied" for what it lacks, and a signed URL opens no other file.
             return None
@@ -89,7 +89,7 @@ class Format:
         return arrays if stored_format == self.name and stored_size == size else None
 
 
-def place(path: str) -> str:
+def index_path(path: str) -> str:
     """Returns the path of the index beside a file.
 
     It is hidden, and lacks the file's name, so that no pattern for the data files matches it.

@@ -73,7 +73,7 @@ class MaskFolder(Listed):
         mask_root = arguments.path("masks", masks)
         image_names = _list_images(image_root)
         mask_names = _list_images(mask_root)
-        splits.require_one(image_root, splits.of_folders(storage.subfolders(image_root)))
+        splits.require_one(image_root, splits.find_split_folders(storage.subfolders(image_root)))
         naming = _parse_suffixes(suffixes)
         if storage.real(image_root) == storage.real(mask_root):
             image_names, mask_names = _separate_images_and_masks(mask_names, naming)
@@ -110,7 +110,7 @@ class MaskFolder(Listed):
 
 def _list_images(root: str) -> list[str]:
     storage.require_folder(root)
-    return image_formats.among(root, storage.below(root))
+    return image_formats.filter_images(root, storage.below(root))
 
 
 def _parse_suffixes(suffixes: Sequence[str] | None) -> _MaskNaming:

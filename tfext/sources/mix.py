@@ -65,7 +65,9 @@ class Mix(Source):
         self.roles = {}
         for source in self._sources:
             self.roles |= self._kept_roles(source)
-        self.class_names, tables = classes.joined([source.class_names for source in self._sources])
+        self.class_names, tables = classes.merge_names(
+            [source.class_names for source in self._sources]
+        )
         self._labels = _LabelTables(tables)
 
         groups = group_sources(self._sources)

@@ -14,9 +14,8 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import seeds
+from tfext.engine.permutation import permute_each
 from tfext.sources.source import Source
-
-_FEISTEL_ROUNDS = 8
 
 
 class MixOrder:
@@ -53,31 +52,6 @@ class MixOrder:
             inner = inner_order(given_before // lengths, tf.where(is_inner, records, 0), inner_seed)
             records = tf.where(is_inner, inner, records)
         return records + tf.gather(self._record_starts, source_ids)
-
-
-def permute_each(positions: tf.Tensor, sizes: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-    """Returns what `engine.permutation.permute` does, but with a size and key for each position."""
-    roots = tf.cast(tf.sqrt(tf.cast(sizes - 1, tf.float64)), tf.int64)  # Exact below 2**52.
-    sides = tf.maximum((roots + 2) // 2 * 2, 4)
-    round_keys = seeds.mix(keys[None], np.arange(_FEISTEL_ROUNDS)[:, None])
-
-    def feistel_round(
-        number: tf.Tensor, left: tf.Tensor, right: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        noise = seeds.mix(tf.bitwise.bitwise_xor(right, round_keys[number])) % sides
-        return number + 1, right, tf.ensure_shape((left + noise) % sides, left.shape)
-
-    def permute_pending(values: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        _, left, right = tf.while_loop(
-            lambda number, *_: number < _FEISTEL_ROUNDS,
-            feistel_round,
-            (0, values // sides, values % sides),
-        )
-        values = tf.where(pending, left * sides + right, values)
-        return values, values >= sizes
-
-    start = positions, tf.ones_like(positions, tf.bool)
-    return tf.while_loop(lambda _, pending: tf.reduce_any(pending), permute_pending, start)[0]
 
 
 def _quotas(lengths: np.ndarray, weights: Sequence[float] | None) -> np.ndarray:

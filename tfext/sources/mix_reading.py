@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
-from tfext.common.datasets import blank
+from tfext.common.datasets import zeros_for
 from tfext.engine import fields
 from tfext.engine.checks import Checks, Status
 from tfext.engine.fields import Example
@@ -118,7 +118,9 @@ def _read_if_present(
 
     def filler() -> _SourceRows:
         # Branches are traced in order, so `read` has shown its specs by now.
-        return tf.nest.map_structure(blank, specs[-1])._replace(positions=tf.size(records)[None])
+        return tf.nest.map_structure(zeros_for, specs[-1])._replace(
+            positions=tf.size(records)[None]
+        )
 
     return _switch(tf.cast(tf.size(positions) == 0, tf.int32), [read, filler])
 

@@ -46,14 +46,14 @@ def expand(names: Sequence[str], is_wanted: Callable[[str], bool] = is_data_file
     for folder_or_pattern in {name.rstrip("/") for name in names}.difference(found):
         in_folder = [path for path in paths if os.path.dirname(path) == folder_or_pattern]
         if in_folder:
-            splits.require_one(folder_or_pattern, splits.of_files(in_folder))
+            splits.require_one(folder_or_pattern, splits.group_files(in_folder))
             require_all(in_folder)
         elif "{" not in folder_or_pattern:
             require_all(fnmatch.filter(paths, folder_or_pattern), folder_or_pattern)
     return paths
 
 
-def described(paths: Sequence[str]) -> str:
+def describe(paths: Sequence[str]) -> str:
     """Returns a short name for some files, such as "a.tar and 9 more"."""
     return paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
 

@@ -1,8 +1,8 @@
-"""The size of each record's image, with no pixel decoded."""
+"""Finds the size of each record's image, without decoding a pixel."""
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
@@ -10,43 +10,52 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common import cache
 from tfext.common.datasets import Dataset
+from tfext.engine import fields
 from tfext.engine.context import Context
-from tfext.engine.fields import Example, get
+from tfext.engine.fields import Example
 from tfext.engine.lazy_image import LazyImage
 from tfext.ops.decode import Decode
 from tfext.sources.reading import STATED_SIZE
 
+if TYPE_CHECKING:
+    from tfext.sources.source import Source
 
-def sizes(source: Any, key: str, examples: Callable[[], Dataset]) -> np.ndarray:
+
+def sizes(source: "Source", key: str, examples: Callable[[], Dataset]) -> np.ndarray:
+    """Returns an upright (height, width) for each record.
+
+    They come from the annotations if those state them, or else from the cache, or else from the
+    header of each image in `examples()`.
+    """
     stated = source.facts.columns.get(STATED_SIZE) if key == "image" else None
     if stated is not None and np.all(stated.numpy() > 0):
         return stated.numpy().astype(np.int64)
+
+    def measure() -> cache.Arrays:
+        return {"sizes": _read_headers(source, key, examples())}
+
     records = tf.range(len(source), dtype=tf.int64)
-
-    def measured() -> cache.Arrays:
-        return {"sizes": _from_headers(source, key, examples())}
-
-    paths = source.facts.paths and source.facts.paths(key, records)
+    paths = source.facts.paths(key, records) if source.facts.paths else None
     files = source.facts.files if paths is None else list(map(os.fsdecode, paths.numpy()))
     try:
         stats = list(storage.overlapped(storage.stat, files))
-    except OSError:  # Reading will tell whose file that is.
+    except OSError:  # Reading will name the record whose file that is.
         stats = []
     if not stats or not all(stat.stamp.version for stat in stats):
-        return measured()["sizes"]
+        return measure()["sizes"]  # A change to these files could not be noticed.
     names = cache.digest(source.name(records).numpy())
     kind = f"sizes of {key} in {type(source).__name__} {names}"
-    return cache.arrays(kind, files[0], stats[0], measured, others=stats)["sizes"]
+    return cache.arrays(kind, files[0], stats[0], measure, others=stats)["sizes"]
 
 
-def _from_headers(source: Any, key: str, examples: Dataset) -> np.ndarray:
+def _read_headers(source: "Source", key: str, examples: Dataset) -> np.ndarray:
     @tf.autograph.experimental.do_not_convert
-    def size(record: tf.Tensor, example: Example) -> tf.Tensor:
-        context = Context(True, name=lambda: source.name(record[None])[0])
-        picture = LazyImage.of(get(Decode(key=key).describe(example, context), key))
-        if picture.source.shape.rank not in (3, 4):
-            raise ValueError(f'"{key}" has shape {picture.source.shape}, and so is no image.')
-        return context.checked(picture.size)
+    def size_of(record: tf.Tensor, example: Example) -> tf.Tensor:
+        context = Context(native=True, name=lambda: source.name(record[None])[0])
+        image = LazyImage.of(fields.get(Decode(key=key).describe(example, context), key))
+        if image.source.shape.rank not in (3, 4):
+            raise ValueError(f'"{key}" has shape {image.source.shape}, and so is no image.')
+        return context.checked(image.size)
 
-    found = examples.enumerate().map(size, storage.cores()).batch(1024).as_numpy_iterator()
-    return np.concatenate([np.zeros([0, 2], np.int64), *found])
+    batches = examples.enumerate().map(size_of, storage.cores()).batch(1024)
+    return np.concatenate([np.zeros([0, 2], np.int64), *batches.as_numpy_iterator()])

@@ -29,7 +29,7 @@ _MAX_DEPTH_IN_SPLIT = 3  # How many of a path's last folders may be the one that
 _ADVICE = 'Choose one with tfext.load(path, "train"), or name its own folder or files'
 
 
-def of_files(paths: Sequence[str]) -> dict[str, list[str]]:
+def group_files(paths: Sequence[str]) -> dict[str, list[str]]:
     """Groups files by the split in their names. Those that name no split go under "".
 
     If the names differ in their split words, a word that they all have is ignored. So
@@ -44,7 +44,7 @@ def of_files(paths: Sequence[str]) -> dict[str, list[str]]:
     return dict(files_by_split)
 
 
-def of_folders(names: Sequence[str]) -> dict[str, str]:
+def find_split_folders(names: Sequence[str]) -> dict[str, str]:
     """Returns the folder name of each split.
 
     These are the largest group of names that differ only in their split word, such as `seg_train`
@@ -62,7 +62,7 @@ def of_image_folder(folder: str) -> dict[str, str]:
 
     A single subfolder such as `test_site/` counts as a split only if it holds all the images.
     """
-    subfolders = of_folders(storage.subfolders(folder))
+    subfolders = find_split_folders(storage.subfolders(folder))
     if len(subfolders) != 1:
         return subfolders
     (subfolder,) = subfolders.values()
@@ -103,7 +103,7 @@ def is_test(name: str) -> bool:
     return bool(_TEST_SPLIT.fullmatch(name))
 
 
-def chosen(
+def open_splits(
     locations: Mapping[str, _Location],
     split: SplitNames,
     path: str,
@@ -125,7 +125,7 @@ def chosen(
         return open_split(locations[_find_name(locations, split, path)])
     if split is not None:
         container: Callable[..., Sequence[_Opened]] = type(split)  # type: ignore[assignment]
-        return container(chosen(locations, name, path, open_split) for name in split)
+        return container(open_splits(locations, name, path, open_split) for name in split)
     if len(locations) > 1 and "" in locations:
         stray_file = cast(Sequence[str], locations[""])[0]
         raise ValueError(

@@ -9,7 +9,7 @@ from tfext.engine.checks import Checks
 _ENCODINGS_BY_BYTE_ORDER_MARK = {codecs.BOM_UTF16_LE: "UTF-16LE", codecs.BOM_UTF16_BE: "UTF-16BE"}
 
 
-def as_texts(contents: tf.Tensor, subjects: str | tf.Tensor, context: Checks) -> tf.Tensor:
+def decode_texts(contents: tf.Tensor, subjects: str | tf.Tensor, context: Checks) -> tf.Tensor:
     """Returns the files as UTF-8, without a byte order mark, Windows line ends or outer space.
 
     Args:

@@ -20,8 +20,8 @@ from tfext.engine.fields import Example
 from tfext.engine.lazy_image import run_decoder
 from tfext.engine.objects import Boxes
 from tfext.kernels import codecs
-from tfext.sources import frames, tfds_features
-from tfext.sources.image_formats import names_a_map
+from tfext.sources import orientation, tfds_features
+from tfext.sources.image_formats import is_label_map_key
 from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.sequence import PythonSequence
 from tfext.sources.source import Source
@@ -122,8 +122,8 @@ class TfdsSource(Source):
         # TFDS ignores EXIF, so its boxes lie on the pixels as they are stored.
         if any(isinstance(role, Boxes) for role in self.roles.values()):
             for key in self._image_specs:
-                if not names_a_map(key):
-                    example[key] = frames.without_rotation(example[key], context)
+                if not is_label_map_key(key):
+                    example[key] = orientation.without_rotation(example[key], context)
         return example
 
 

@@ -12,7 +12,7 @@ from tfext.engine import fields
 from tfext.engine.objects import Boxes
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
-from tfext.sources.image_formats import names_a_map
+from tfext.sources.image_formats import is_label_map_key
 
 Feature: TypeAlias = tfds.features.FeatureConnector
 
@@ -130,7 +130,7 @@ def _box_role(feature: tfds.features.BBoxFeature) -> Boxes:
 
 
 def _is_mask(key: str, feature: Feature) -> bool:
-    return feature.shape[-1] == 1 and names_a_map(key)
+    return feature.shape[-1] == 1 and is_label_map_key(key)
 
 
 def _may_hold_pixels(feature: Feature) -> bool:

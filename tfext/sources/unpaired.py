@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tfext.common import arguments
 
 
-class Unpaired(ValueError):
+class UnpairedError(ValueError):
     """Some files or rows lack their partners.
 
     The message names only the first. `problems` has a line for every one, for `tfext check`.
@@ -35,4 +35,4 @@ def allow(unpaired: str, problems: Sequence[str], can_keep: bool = False) -> Non
     advice = 'unpaired="drop" leaves such records out'
     if can_keep:
         advice += ', and unpaired="keep" leaves what they lack empty'
-    raise Unpaired(problems, f"{advice}.")
+    raise UnpairedError(problems, f"{advice}.")

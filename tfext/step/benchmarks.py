@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.ops.geometry import Size, sides
+from tfext.engine.sizes import Size, check_size
 from tfext.ops.panoptic import DIVISOR, VOID_CLASS
 from tfext.step.ids import PNG_CLASSES, PNG_INSTANCES, split_ids
 
@@ -85,7 +85,7 @@ class Benchmark:
         # Tuples keep the benchmark hashable, even when its values were lists in a JSON file.
         object.__setattr__(self, "class_names", names)
         object.__setattr__(self, "things", things)
-        object.__setattr__(self, "crop_size", sides("crop_size", size))
+        object.__setattr__(self, "crop_size", check_size("crop_size", size))
 
     @staticmethod
     def of(benchmark: "BenchmarkLike") -> "Benchmark":

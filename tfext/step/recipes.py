@@ -3,7 +3,7 @@
 from tfext import ops
 from tfext.engine.pipeline import Pipeline, pipeline
 from tfext.engine.roles import Mask, Role
-from tfext.ops.geometry import Size
+from tfext.engine.sizes import Size
 from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC, VOID
 from tfext.step.benchmarks import Benchmark, BenchmarkLike
 

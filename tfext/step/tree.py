@@ -143,7 +143,7 @@ def _decode_map(png: tf.Tensor, benchmark: Benchmark, context: Checks) -> tf.Ten
     file = ImageFile.open(png, Decoding(MAX_PIXELS, channels=4), "its map", context)
     _require_colour_png(png, context)
     # One int32 for each RGBA pixel, as a batch of one map.
-    colours = tf.bitcast(LazyImage(file).made(context), tf.int32)[None]
+    colours = tf.bitcast(LazyImage(file).render(context), tf.int32)[None]
     return context.unless_failed(lambda inner: _colours_to_ids(colours, benchmark, inner))
 
 

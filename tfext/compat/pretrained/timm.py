@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained import common
+from tfext.ops.decode import Channels
 
 # These keys describe the model, or a larger test size that timm's default transform does not use.
 _IGNORED_KEYS = """architecture classifier custom_load description file first_conv fixed_input_size
@@ -49,7 +51,7 @@ def build_steps(config: Mapping[str, object], channels_last: bool) -> list[ops.O
     crop_mode = arguments.one_of("crop_mode", settings.crop_mode, ("center", "squash", "border"))
     normalize = common.normalize_op(settings.mean, settings.std)
 
-    steps = [ops.Decode(channels), _resize_op(resized_size, method, crop_mode)]
+    steps = [ops.Decode(cast(Channels, channels)), _resize_op(resized_size, method, crop_mode)]
     # In both of these cases, the resized image can be smaller than the crop.
     if crop_mode == "border":
         mean_colour = tuple(round(255 * value) for value in settings.mean)

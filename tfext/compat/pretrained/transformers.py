@@ -14,6 +14,7 @@ from tfext.common import arguments
 from tfext.compat.pretrained import common
 from tfext.compat.pretrained.common import PIXEL_VALUES, PerChannel
 from tfext.kernels.view import TWO_PASS_METHODS
+from tfext.ops.resizes import Antialias
 
 _CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
 _CLASS_SUFFIX = re.compile(r"(ImageProcessor(Fast|Pil)?|FeatureExtractor)$")
@@ -72,7 +73,7 @@ class _ImageProcessor:
         return _METHODS[self.resample]
 
     @property
-    def _antialias(self) -> str:
+    def _antialias(self) -> Antialias:
         """Resizes as torchvision does, or as Pillow does for the methods that torchvision lacks."""
         return "torchvision" if self._method in TWO_PASS_METHODS["torchvision"] else "pillow"
 

@@ -15,7 +15,7 @@ NO_KIND = 0  # The key is there, but has no list.
 KINDS = {tf.string: 1, tf.float32: 2, tf.int64: 3}  # The field numbers in a Feature.
 
 
-class Wanted(NamedTuple):
+class FeatureRequest(NamedTuple):
     """How to parse one feature.
 
     Attributes:
@@ -30,10 +30,10 @@ class Wanted(NamedTuple):
 
 
 def parse(
-    records: tf.Tensor, wanted: Mapping[str, Wanted]
+    records: tf.Tensor, wanted: Mapping[str, FeatureRequest]
 ) -> dict[str, tuple[tf.Tensor, tf.Tensor, tf.Tensor]]:
     """The fallback of TfextFeature. It returns the kinds, lengths and values of each feature."""
-    lists, was_parsed = datasets.by_rows(lambda rows: _parse_or_throw(rows, wanted), records)
+    lists, was_parsed = datasets.try_rows(lambda rows: _parse_or_throw(rows, wanted), records)
     lengths = tf.stack([lists[key].row_lengths() for key in wanted], axis=1)
     wanted_kinds = [KINDS[feature.dtype] for feature in wanted.values()]
     expected = tf.broadcast_to(wanted_kinds, tf.shape(lengths))
@@ -58,11 +58,13 @@ def count_features(records: tf.Tensor) -> tf.Tensor:
         both = tf.strings.reduce_join(tf.concat(maps, axis=1), axis=1)
         return tf.io.decode_proto(both, "tensorflow.Features", ["feature"], [tf.string]).sizes[:, 0]
 
-    counts, _ = datasets.by_rows(count, records)
+    counts, _ = datasets.try_rows(count, records)
     return counts
 
 
-def _parse_or_throw(records: tf.Tensor, wanted: Mapping[str, Wanted]) -> dict[str, tf.RaggedTensor]:
+def _parse_or_throw(
+    records: tf.Tensor, wanted: Mapping[str, FeatureRequest]
+) -> dict[str, tf.RaggedTensor]:
     context_specs, sequence_specs = {}, {}
     for key, feature in wanted.items():
         if feature.steps:
@@ -76,7 +78,10 @@ def _parse_or_throw(records: tf.Tensor, wanted: Mapping[str, Wanted]) -> dict[st
 
 
 def _diagnose(
-    records: tf.Tensor, wanted: Mapping[str, Wanted], was_parsed: tf.Tensor, expected: tf.Tensor
+    records: tf.Tensor,
+    wanted: Mapping[str, FeatureRequest],
+    was_parsed: tf.Tensor,
+    expected: tf.Tensor,
 ) -> tf.Tensor:
     """Returns the kind of each feature in each record, by reading the records one at a time."""
     count = tf.size(records, tf.int64)

@@ -49,7 +49,7 @@ def read_local_files(paths: tf.Tensor, in_flight: int) -> tuple[tf.Tensor, tf.Te
     def read_all(paths: tf.Tensor) -> tf.Tensor:
         return tf.map_fn(read_one, paths, parallel_iterations=in_flight)
 
-    contents, ok = datasets.by_rows(read_all, tf.reshape(paths, [-1]))
+    contents, ok = datasets.try_rows(read_all, tf.reshape(paths, [-1]))
     messages = tf.where(ok, "", "is missing or unreadable")
     return tf.reshape(contents, tf.shape(paths)), tf.reshape(messages, tf.shape(paths))
 

@@ -25,7 +25,7 @@ from tfext.sources.image_formats import is_image
 from tfext.sources.source import Source
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.records import SCHEMA_FILE, Records
-from tfext.sources.unpaired import Unpaired
+from tfext.sources.unpaired import UnpairedError
 from tfext.sources.video.videos import Videos
 from tfext.step import benchmarks, maps
 from tfext.step import layout as step_layout
@@ -65,7 +65,7 @@ class Checker:
             for file in files
             if os.path.basename(file) == kinds.TFDS_INFO_FILE
         ]
-        if builds and kinds.Place(folder).kind.name != "foreign":
+        if builds and kinds.DatasetPath(folder).kind.name != "foreign":
             for build in builds:
                 self._check_tfds_build(build)
             return
@@ -81,16 +81,16 @@ class Checker:
 
     def _check_sources_at(self, path: str) -> None:
         """Opens the path as `tfext.load` would, and checks each of its splits."""
-        place = kinds.Place(path, self._hints)
+        place = kinds.DatasetPath(path, self._hints)
         if place.kind.name == "records":
             self._check_record_files(place)
             return
         try:
             opened = place.kind.open(place)
-        except Unpaired as error:
+        except UnpairedError as error:
             for problem in error.problems:
                 self._report(problem)
-            opened = place.kind.open(kinds.Place(path, self._hints._replace(unpaired="drop")))
+            opened = place.kind.open(kinds.DatasetPath(path, self._hints._replace(unpaired="drop")))
         noun = place.kind.name if place.kind.name in ("images", "videos") else "records"
         assert not isinstance(opened, Sequence), "Only a list of splits gives a list of sources."
         sources = opened if isinstance(opened, dict) else {"": opened}
@@ -140,19 +140,19 @@ class Checker:
                 if len(self._indexable_files(files)) == len(files):
                     self._check_source(source, f"{split} records")
 
-    def _check_record_files(self, place: kinds.Place) -> None:
+    def _check_record_files(self, place: kinds.DatasetPath) -> None:
         """Checks TFRecord files. One that cannot be indexed does not stop the others being read."""
         schema = self._hints.schema
         if not schema and place.is_folder and SCHEMA_FILE in place.names:
             schema = storage.join(place.path, SCHEMA_FILE)
         paths = storage.expand([place.path], shards.is_data_file)
         self.counts["files"] += len(paths)
-        paths_by_split = splits.of_files(paths) if place.is_folder else {"": paths}
+        paths_by_split = splits.group_files(paths) if place.is_folder else {"": paths}
 
         # These raise if a shard is missing, or if a file belongs to no split.
         with self._reporting_errors():
             if place.is_folder:
-                splits.chosen(paths_by_split, None, place.path, shards.require_all)
+                splits.open_splits(paths_by_split, None, place.path, shards.require_all)
             else:
                 shards.expand([place.path])
 
@@ -178,7 +178,7 @@ class Checker:
             self._report(problem)
         self.counts[noun] += len(source)
         if isinstance(source, Videos):
-            source.decodes_all = True
+            source.check_all_frames = True
         examples = iter(load(source, preprocess=_DecodeAndCheckFields(), epochs=1))
         # The iterator continues after an error, so every bad example raises its own.
         for _ in tqdm.trange(len(source), delay=1, leave=False):
@@ -225,7 +225,7 @@ class _DecodeAndCheckFields(ops.Op):
         keys = {
             "image/encoded",
             *context.roles_in(example, Image | Mask),
-            *(context.scene.encoded_images or ()),
+            *(context.state.encoded_images or ()),
         }
         for key in sorted(keys & example.keys()):
             example = ops.Decode(key=key).apply(example, context)

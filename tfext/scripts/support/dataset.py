@@ -100,5 +100,5 @@ class DatasetFlags:
         if not os.path.exists(dataset) or self._data_dir.value or self._manual_dir.value:
             return False
         if self._split.value and dataset.isidentifier():
-            return kinds.Place(dataset).kind.name in ("build", "step")
+            return kinds.DatasetPath(dataset).kind.name in ("build", "step")
         return True

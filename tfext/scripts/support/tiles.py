@@ -11,7 +11,7 @@ from PIL import Image
 
 from tfext.engine import fields
 from tfext.engine.fields import Example
-from tfext.engine.objects import Boxes, Keypoints
+from tfext.engine.objects import Boxes, Keypoints, to_corners
 from tfext.engine.roles import DEFAULTS, Masks, Role
 from tfext.ops.panoptic import PANOPTIC
 from tfext.scripts.support.sheet import SWATCH_SIDE, Colour, Tile
@@ -129,7 +129,7 @@ class Painter:
     def _draw_boxes(
         self, tile: Tile, boxes: list[np.ndarray], role: Boxes, example: Example
     ) -> None:
-        min_yx, max_yx = role.corners(np.reshape(boxes, (-1, 4)), tile.pixels.shape[:2])
+        min_yx, max_yx = to_corners(role, np.reshape(boxes, (-1, 4)), tile.pixels.shape[:2])
         corners_xy = np.stack([min_yx, max_yx], axis=1)[..., ::-1]
         for index, corners in enumerate(corners_xy):
             tile.boxes.append((corners, _distinct_colour(index)))

@@ -15,7 +15,7 @@ from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints
 from tfext.engine.roles import Masks, Role
 from tfext.ops.panoptic import PANOPTIC
-from tfext.sources import frames
+from tfext.sources import orientation
 from tfext.sources.detection import object_table, outlines
 from tfext.sources.listed import Listed
 from tfext.sources.reading import STATED_SIZE, unfinished
@@ -101,7 +101,7 @@ class Annotated(Listed):
         row = dict(row)
         if STATED_SIZE not in row:  # There are no boxes, as in a file of captions.
             return row
-        row["image"], size = frames.of_size(row["image"], row.pop(STATED_SIZE), context)
+        row["image"], size = orientation.orient_to_size(row["image"], row.pop(STATED_SIZE), context)
         if self._normalized:
             height, width = tf.unstack(tf.cast(size, tf.float32), 2)
             scales = {

@@ -211,7 +211,7 @@ def _segment_ids(path: str, table: Arrays, things: Sequence[int]) -> np.ndarray:
 def _decode_panoptic_map(png: tf.Tensor, segments: tf.Tensor, context: Checks) -> tf.Tensor:
     """Returns HxWx1 panoptic ids. `segments` are the image's rows of `_segment_ids`."""
     file = ImageFile.open(png, Decoding(MAX_PIXELS, channels=3), "its panoptic map", context)
-    colors = tf.cast(LazyImage(file).made(context), tf.int32)
+    colors = tf.cast(LazyImage(file).render(context), tf.int32)
     pixel_ids = tf.reshape(tf.reduce_sum(colors * _RGB_TO_SEGMENT_ID, -1), [-1])
 
     # Only the few distinct ids are looked up, and not every pixel.

@@ -74,7 +74,7 @@ class LabelMe(Annotated):
     ) -> None:
         root = storage.resolved(arguments.path("folder", folder), ".")
         storage.require_folder(root)
-        splits.require_one(root, splits.of_folders(storage.subfolders(root)))
+        splits.require_one(root, splits.find_split_folders(storage.subfolders(root)))
         ignored_kinds = [ignore] if isinstance(ignore, str) else list(ignore)
         read_folder = functools.partial(_read_folder, ignored_kinds=ignored_kinds)
 

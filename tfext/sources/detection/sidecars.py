@@ -52,7 +52,7 @@ class ImageIndex:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._paths_by_stem = collections.defaultdict[str, list[str]](list)
-        for name in image_formats.among(folder, storage.below(folder)):
+        for name in image_formats.filter_images(folder, storage.below(folder)):
             self._paths_by_stem[os.path.splitext(name)[0]].append(os.path.join(folder, name))
         self._all_paths = set(self.paths())
 

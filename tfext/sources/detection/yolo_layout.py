@@ -110,7 +110,7 @@ class YoloLayout:
         image_folders = set()
         for path in self._locate_entries(split):
             if storage.is_folder(path):
-                names = image_formats.among(path, storage.below(path))
+                names = image_formats.filter_images(path, storage.below(path))
                 images += [os.path.join(path, name) for name in names]
                 image_folders.add(path)
             else:
@@ -251,7 +251,7 @@ def _folder_and_dataset_parents(folder: str) -> list[str]:
     folders = [folder]
     for _ in range(_MAX_LEVELS_UP):
         parent, name = os.path.split(storage.real(folders[-1]))
-        if not (splits.of_folders([name]) or _IMAGES_FOLDER.fullmatch(name)):
+        if not (splits.find_split_folders([name]) or _IMAGES_FOLDER.fullmatch(name)):
             break
         folders.append(parent)
     return folders

@@ -67,7 +67,7 @@ class TableOptions:
 
 
 @dataclasses.dataclass
-class Contents:
+class LoadedTable:
     """A table that has been read.
 
     Attributes:
@@ -106,7 +106,7 @@ class _TableFile(NamedTuple):
 
 def read(
     rows: TableInput, path_columns: Collection[str] = (), options: TableOptions | None = None
-) -> Contents:
+) -> LoadedTable:
     """Reads a table.
 
     Args:
@@ -131,7 +131,7 @@ def read(
     return table
 
 
-def _normalize_path_column(table: Contents, name: str) -> None:
+def _normalize_path_column(table: LoadedTable, name: str) -> None:
     """Gives a column of paths exactly this name, and replaces Windows' backslashes in it."""
     columns = table.columns
     actual_name = name
@@ -148,7 +148,7 @@ def _normalize_path_column(table: Contents, name: str) -> None:
     columns[name] = paths
 
 
-def _require_named_columns(table: Contents, options: TableOptions) -> None:
+def _require_named_columns(table: LoadedTable, options: TableOptions) -> None:
     """Raises if `columns=` or `fill=` names a column that the table lacks."""
     present = list(table.columns)
     if table.blobs:
@@ -161,8 +161,8 @@ def _require_named_columns(table: Contents, options: TableOptions) -> None:
             raise ValueError(f'{table.name}: it has no column "{name}".')
 
 
-def _read_dict(columns: Mapping[str, ColumnValues], options: TableOptions) -> Contents:
-    table = Contents(_DICT_NAME, {}, hugging_face.summarize_features({}))
+def _read_dict(columns: Mapping[str, ColumnValues], options: TableOptions) -> LoadedTable:
+    table = LoadedTable(_DICT_NAME, {}, hugging_face.summarize_features({}))
     for key, values in columns.items():
         if not options.wants(arguments.text("each key", key)):
             continue
@@ -193,7 +193,7 @@ def _to_plain_python(value: object) -> object:
 
 def _read_files(
     names: Sequence[str], path_columns: Collection[str], options: TableOptions
-) -> Contents:
+) -> LoadedTable:
     paths = shards.expand(names)
     if path_columns and len(set(map(os.path.dirname, paths))) > 1:
         raise ValueError("With files=, a table's files must share a folder.")
@@ -205,7 +205,7 @@ def _read_files(
 
     all_features = [file.features for file in files if file.features is not None]
     features = hugging_face.summarize_features(all_features[-1] if all_features else {})
-    table = Contents(names[0], {}, features, paths)
+    table = LoadedTable(names[0], {}, features, paths)
     if files[0].blob_keys:
         table.blobs = BlobColumns(paths, [file.stat for file in files], files[0].blob_keys)
     chunks = [chunk for file in files for chunk in file.chunks]
@@ -267,7 +267,10 @@ def _require_same_columns(files: Sequence[_TableFile], options: TableOptions) ->
 
 
 def _convert_chunks(
-    chunks: list[TableChunk], table: Contents, path_columns: Collection[str], options: TableOptions
+    chunks: list[TableChunk],
+    table: LoadedTable,
+    path_columns: Collection[str],
+    options: TableOptions,
 ) -> dict[str, TensorColumn]:
     """Joins the chunks' columns and converts them, so that all files get the same types.
 

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfext.sources.image_formats import is_image, names_a_map
+from tfext.sources.image_formats import is_image, is_label_map_key
 from tfext.sources.index import Index
 
 ContentType = Literal["image", "text", "label", "json", "npy", "bytes"]
@@ -247,7 +247,7 @@ def _main_prefixes(field: str, extensions: Collection[str]) -> set[str]:
     For "image", "jpg" goes before "image.jpg", and that before "left.jpg". "seg.png" has no claim.
     """
     if field == "image":
-        extensions = [extension for extension in extensions if not names_a_map(extension)]
+        extensions = [extension for extension in extensions if not is_label_map_key(extension)]
     prefixes = set(map(_prefix, extensions))
     for preferred in ("", field):
         if preferred in prefixes:

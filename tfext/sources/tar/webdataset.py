@@ -15,14 +15,14 @@ from tfext.engine.roles import DEFAULTS, Mask
 from tfext.kernels.ranges import Framing
 from tfext.sources import index, shards
 from tfext.sources.facts import Facts
-from tfext.sources.image_formats import names_a_map
+from tfext.sources.image_formats import is_label_map_key
 from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
 from tfext.sources.tar import members
 from tfext.sources.tar.grouping import MISSING, ContentType, ShardRecords, group_members
 from tfext.sources.tar.parsed import MemberParser
-from tfext.sources.texts import as_texts
+from tfext.sources.texts import decode_texts
 from tfext.sources.unpaired import allow
 
 EXTENSIONS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -81,7 +81,7 @@ class Tar(Source):
             tables = [table.drop_incomplete() for table in tables]
         counts = [len(table.keys) for table in tables]
         if not sum(counts):
-            raise ValueError(f"{shards.described(self._paths)}: there is no record in it.")
+            raise ValueError(f"{shards.describe(self._paths)}: there is no record in it.")
 
         self._files = index.files_of(indexes)
         self._shard_names = strings(self._paths)
@@ -94,7 +94,7 @@ class Tar(Source):
             self._parsers = self._make_parsers(indexes, shard_records)
 
         extra_images = [field for field in self._fields_of_type("image") if field not in DEFAULTS]
-        self.roles = {field: Mask() for field in extra_images if names_a_map(field)}
+        self.roles = {field: Mask() for field in extra_images if is_label_map_key(field)}
         member_lengths = ranges[..., 1]
         self.facts = Facts(
             record_bytes=member_lengths.sum() / sum(counts),
@@ -110,7 +110,7 @@ class Tar(Source):
         return len(self._shard_ids)
 
     def __repr__(self) -> str:
-        return f"<tfext.Tar {shards.described(self._paths)}>"
+        return f"<tfext.Tar {shards.describe(self._paths)}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
         paths = tf.gather(self._shard_names, tf.gather(self._shard_ids, records))
@@ -130,7 +130,7 @@ class Tar(Source):
         for field in self._fields_of_type("label"):
             context.require(rows[field] != members.NOT_AN_INTEGER, "its .cls is no whole number.")
         for field in self._fields_of_type("text"):
-            rows[field] = as_texts(rows[field], "its .txt", context)
+            rows[field] = decode_texts(rows[field], "its .txt", context)
         for parser in self._parsers:
             rows = parser.parse(rows, context)
         return rows

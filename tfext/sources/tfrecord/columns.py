@@ -15,8 +15,8 @@ import tensorflow as tf
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.kernels import features
-from tfext.kernels.features import Lists
-from tfext.kernels.stock.features import ABSENT, NO_KIND, Wanted
+from tfext.kernels.features import FeatureValues
+from tfext.kernels.stock.features import ABSENT, NO_KIND, FeatureRequest
 from tfext.sources.reading import unfinished
 from tfext.sources.tfrecord import parsing
 from tfext.sources.tfrecord.sample import Sample, infer_schema
@@ -59,7 +59,7 @@ class Columns:
         """
         wanted = {column.name: _wanted_list(column, self._sample) for column in self._columns}
         wanted_shapes = {
-            column.shape_key: Wanted(tf.int64, len(column.shape))
+            column.shape_key: FeatureRequest(tf.int64, len(column.shape))
             for column in self._columns
             if column.shape_key
         }
@@ -136,16 +136,16 @@ def serialize(example: Mapping[str, np.ndarray], columns: Sequence[SchemaColumn]
     return record.SerializeToString(deterministic=True)
 
 
-def _wanted_list(column: SchemaColumn, sample: Sample) -> Wanted:
+def _wanted_list(column: SchemaColumn, sample: Sample) -> FeatureRequest:
     """Returns the list to ask the parser for. A width of 0 asks for one of any length."""
     stored = sample.get(column.name)
     has_steps = stored is not None and stored.steps
     holds_strings = stored is not None and stored.dtype == "string"
     if column.raw or (holds_strings and column.dtype in (tf.uint8, tf.int8)):
         is_one_string = column.raw or len(column.shape) < 2
-        return Wanted(tf.string, 1 if is_one_string else 0, has_steps)
+        return FeatureRequest(tf.string, 1 if is_one_string else 0, has_steps)
     width = 0 if -1 in column.shape else math.prod(column.shape)
-    return Wanted(parsing.stored_type(column.dtype), width, has_steps)
+    return FeatureRequest(parsing.stored_type(column.dtype), width, has_steps)
 
 
 def _result_shape(column: SchemaColumn, is_bytes: bool) -> tuple[int, ...]:
@@ -157,7 +157,9 @@ def _subject(column: SchemaColumn) -> str:
     return f'column "{column.name}"'
 
 
-def _column_values(column: SchemaColumn, lists: Mapping[str, Lists], context: Checks) -> Rows:
+def _column_values(
+    column: SchemaColumn, lists: Mapping[str, FeatureValues], context: Checks
+) -> Rows:
     """Returns a column's checked values: as strings of bytes, ragged rows, or in their shape."""
     stored = lists[column.name]
     is_bytes = stored.values.dtype == tf.string and column.dtype != tf.string
@@ -190,7 +192,7 @@ def _column_values(column: SchemaColumn, lists: Mapping[str, Lists], context: Ch
 
 
 def _require_present(
-    column: SchemaColumn, stored: Lists, shape: tuple[int, ...], context: Checks
+    column: SchemaColumn, stored: FeatureValues, shape: tuple[int, ...], context: Checks
 ) -> None:
     subject = _subject(column)
     if column.raw:
@@ -221,7 +223,10 @@ def _join_bytes(
 
 
 def _fits_shape(
-    column: SchemaColumn, shape: tuple[int, ...], counts: tf.Tensor, lists: Mapping[str, Lists]
+    column: SchemaColumn,
+    shape: tuple[int, ...],
+    counts: tf.Tensor,
+    lists: Mapping[str, FeatureValues],
 ) -> tf.Tensor:
     """Returns for each record whether so many values can take the column's shape."""
     if not column.shape_key:

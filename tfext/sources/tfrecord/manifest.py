@@ -33,7 +33,7 @@ class Manifest(NamedTuple):
     facts: dict[str, Any]
 
 
-def run_of(source: Source, num_shards: int, spec: str | None, seed: int) -> RunDescription:
+def describe_run(source: Source, num_shards: int, spec: str | None, seed: int) -> RunDescription:
     """Returns what must be equal among the processes that write the shards of one output."""
     size = sum(stat.stamp.size for stat in storage.overlapped(storage.stat, source.facts.files))
     return {
@@ -46,7 +46,7 @@ def run_of(source: Source, num_shards: int, spec: str | None, seed: int) -> RunD
     }
 
 
-def of(
+def serialize(
     run: RunDescription, roles: Mapping[str, Role], class_names: Sequence[str], facts: Facts
 ) -> bytes:
     """Returns the bytes of the manifest to store."""
@@ -62,7 +62,7 @@ def of(
     return json.dumps(content, indent=1, default=str).encode()
 
 
-def beside(schema: str) -> Manifest | None:
+def load_beside(schema: str) -> Manifest | None:
     """Reads the manifest beside a schema file, or returns None if there is none."""
     path = storage.beside(schema, FILE)
     try:

@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from tfext.engine.checks import Checks
 from tfext.kernels import features
-from tfext.kernels.features import Lists
-from tfext.kernels.stock.features import KINDS, MALFORMED, NO_KIND, Wanted
+from tfext.kernels.features import FeatureValues
+from tfext.kernels.stock.features import KINDS, MALFORMED, NO_KIND, FeatureRequest
 
 
 def parse_lists(
-    payloads: tf.Tensor, wanted: Mapping[str, Wanted], context: Checks
-) -> dict[str, Lists]:
+    payloads: tf.Tensor, wanted: Mapping[str, FeatureRequest], context: Checks
+) -> dict[str, FeatureValues]:
     """Returns each wanted feature as lists. One may be absent, but not of another type."""
     lists = features.parse(payloads, wanted, context.native)
     for key, found in lists.items():
@@ -47,7 +47,7 @@ def parse_fixed(
       optional: The features that a record may lack. They are then zeros, or empty strings.
     """
     wanted = {
-        key: Wanted(stored_type(spec.dtype), spec.shape.num_elements())
+        key: FeatureRequest(stored_type(spec.dtype), spec.shape.num_elements())
         for key, spec in specs.items()
     }
     lists = features.parse(payloads, wanted, context.native)

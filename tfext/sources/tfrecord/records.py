@@ -81,7 +81,7 @@ class Records(Source):
         if isinstance(self._parser, deeplab2.FrameParser):
             self.roles = self._parser.roles
             self.facts = self.facts.replace(supervised_keys=("image", PANOPTIC), encoded_images={})
-        elif schema_path and (stored := manifest.beside(schema_path)):
+        elif schema_path and (stored := manifest.load_beside(schema_path)):
             self.roles = stored.roles
             self.class_names = stored.class_names
             self.facts = self.facts.replace(**stored.facts)
@@ -90,7 +90,7 @@ class Records(Source):
         return len(self._payloads)
 
     def __repr__(self) -> str:
-        return f"<tfext.Records {shards.described(self._paths)}>"
+        return f"<tfext.Records {shards.describe(self._paths)}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
         return self._payloads.name(records)

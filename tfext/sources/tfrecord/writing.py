@@ -30,14 +30,14 @@ def write_shards(
       before_renaming: Is called once the drafts are complete.
     """
     others = others or {}
-    targets = [*paths, *map(index.place, paths), *others]
+    targets = [*paths, *map(index.index_path, paths), *others]
     count = 0
     with storage.staged(targets, tag) as drafts:
         draft_of = dict(zip(targets, drafts))
         for path, records in zip(paths, contents):
             count += write_records(draft_of[path], records)
             index_bytes = TFRECORD.serialize_index(draft_of[path])
-            pathlib.Path(draft_of[index.place(path)]).write_bytes(index_bytes)
+            pathlib.Path(draft_of[index.index_path(path)]).write_bytes(index_bytes)
         for path, content in others.items():
             pathlib.Path(draft_of[path]).write_bytes(content)
         before_renaming()
@@ -65,4 +65,4 @@ def remove_stale_shards(folder: str, prefix: str, count: int) -> None:
         if shard_prefix == prefix and shard_count != count:
             path = os.path.join(folder, name)
             storage.remove(path)
-            storage.remove(index.place(path))
+            storage.remove(index.index_path(path))

@@ -49,7 +49,7 @@ def is_video(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
 
 
-def lies_in_file(path: str) -> bool:
+def file_holds_videos(path: str) -> bool:
     """Returns whether a file is a video, a tar file of videos, or a table of their paths."""
     if is_tar(path):
         arrays = members.TAR.index(shards.expand([path], is_tar)[0]).arrays
@@ -94,8 +94,8 @@ def _list_tars(paths: Sequence[str]) -> Catalogue:
 
 def _list_folder(root: str, names: list[str], class_names: Sequence[str] | None) -> Catalogue:
     if class_names is None:
-        splits.require_one(root, splits.of_folders(storage.subfolders(root)))
-    class_names, labels = classes.by_subfolders(root, names, names, class_names, is_video)
+        splits.require_one(root, splits.find_split_folders(storage.subfolders(root)))
+    class_names, labels = classes.label_by_subfolder(root, names, names, class_names, is_video)
     source = Listed({"file_name": strings(names), **labels}, {})
     source.class_names = class_names
     paths = [storage.join(root, name) for name in names]

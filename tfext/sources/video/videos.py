@@ -124,7 +124,7 @@ class Videos(IndexMap):
     """
 
     # `tfext check` sets this, to find damage outside the clips too.
-    decodes_all = False
+    check_all_frames = False
 
     def __init__(
         self,
@@ -233,7 +233,7 @@ class Videos(IndexMap):
             frame_ids = self._sampler.choose_frames(timeline, span, clip_index, float(draw))
             if len(frame_ids) * math.prod(timeline.size) * 3 > MAX_CLIP_BYTES:
                 raise VideoError(f"a clip of it would pass the limit of {MAX_CLIP_BYTES:,} bytes")
-            if self.decodes_all:
+            if self.check_all_frames:
                 pixels.check_all_frames(file, timeline)
             return pixels.decode_clip(file, timeline, frame_ids), frame_ids, ""
         except OSError as error:

@@ -37,7 +37,9 @@ def without_rotation(data: tf.Tensor, context: Checks) -> tf.Tensor:
     return _override_rotation_if(header.ok & (header.orientation != _UPRIGHT), data, context)
 
 
-def of_size(data: tf.Tensor, size: tf.Tensor, context: Checks) -> tuple[tf.Tensor, tf.Tensor]:
+def orient_to_size(
+    data: tf.Tensor, size: tf.Tensor, context: Checks
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the image file, changed if need be so that it decodes to `size`, and its size.
 
     `size` is the (height, width) that the annotations state, with 0 where they state none. The

@@ -131,7 +131,7 @@ class ReasonsTest(support.TestCase):
             support.rows(stuck)
         self.assertBetween(log.read_text().count("skipped"), 100, 110)
 
-    def test_a_batch_without_a_sound_example_is_padded_with_real_ones(self):
+    def test_a_batch_without_a_good_example_is_padded_with_real_ones(self):
         records = damaged(truncated=range(6))
         options = {"on_error": "skip", "batch_size": 4, "remainder": "pad"}
         first, last = support.rows(load(records, preprocess="decode", **options))

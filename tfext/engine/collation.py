@@ -1,0 +1,146 @@
+"""The rules by which one field of some examples becomes a field of their batch.
+
+Each field has one rule, which is `Stack` unless an op such as `pad_batch` sets another:
+
+    Stack       A new first axis. The shapes must be equal.
+    Pad(fill)   A new first axis. The other axes are padded to the largest example.
+    Ragged      A new first axis, and a ragged second one.
+    Concat      No new axis: the examples' rows follow one another.
+    Pack        As Concat, but padded to a fixed length, with segment ids and positions.
+
+A rule works in two steps. `collate` always keeps one row for each example, so that the loader can
+still drop or replace a failed one; `Concat` and `Pack` are ragged at that point. `finish` runs once
+that is done, and gives the field its last form.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfext.engine.checks import join, raise_unless
+from tfext.engine.fields import Example, Field
+
+SEGMENT_IDS, POSITIONS = "segment_ids", "positions"  # The fields that `Pack` adds.
+
+RecordNames = Callable[[], tf.Tensor]  # Makes the name of each example, for an error.
+
+
+class Gathered(NamedTuple):
+    """One field of all the examples of a batch, before its rule is applied."""
+
+    key: str
+    values: tf.Tensor  # Stacked, and padded with the rule's `fill` where the shapes differ.
+    shapes: tf.Tensor  # The true shape of each example's field.
+    ok: tf.Tensor  # False for a failed example, whose shape and values mean nothing.
+    names: RecordNames
+
+    def largest_shape(self) -> tf.Tensor:
+        """Along each axis, the greatest length among the examples that have not failed."""
+        stand_in = self.shapes[tf.argmax(self.ok)]
+        return tf.reduce_max(tf.where(self.ok[:, None], self.shapes, stand_in), axis=0)
+
+    def cut_to(self, shape: tf.Tensor) -> tf.Tensor:
+        """Returns the values with this shape for each example. It copies only if it must cut."""
+        size = tf.concat([[-1], shape], axis=0)
+        return tf.ensure_shape(tf.slice(self.values, tf.zeros_like(size), size), self.values.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class Collate:
+    """The base of the rules.
+
+    Attributes:
+      fill: What pads the smaller examples.
+    """
+
+    fill: float = dataclasses.field(default=0, kw_only=True)
+
+    def collate(self, field: Gathered) -> Field:
+        """Returns the field with one row for each example."""
+        raise NotImplementedError
+
+    def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
+        """Returns the output fields. `valid` is false for rows that only pad the batch."""
+        return {key: field}
+
+
+class Stack(Collate):
+    """Stacks the examples, whose shapes must be equal."""
+
+    def collate(self, field: Gathered) -> tf.Tensor:
+        first = tf.argmax(field.ok)
+        shape = field.shapes[first]
+        differs = field.ok & tf.reduce_any(field.shapes != shape, axis=1)
+
+        def message() -> tf.Tensor:
+            other, names = tf.argmax(differs), field.names()
+            return join(
+                join(f'"{field.key}" is ', shape, " in ", names[first]),
+                join(", but ", field.shapes[other], " in ", names[other]),
+                ", so it cannot be batched. Resize it, leave it out with keep or drop, or pad it "
+                f'with pad_batch("{field.key}"). Objects take pad_objects or ragged_objects.',
+            )
+
+        with tf.control_dependencies([raise_unless(~tf.reduce_any(differs), message)]):
+            return field.cut_to(shape)
+
+
+class Pad(Collate):
+    """Stacks the examples, padded with `fill` to the largest in the batch."""
+
+    def collate(self, field: Gathered) -> tf.Tensor:
+        return field.cut_to(field.largest_shape())
+
+
+class Ragged(Collate):
+    """Makes a ragged tensor, in which each example keeps its own number of rows."""
+
+    def collate(self, field: Gathered) -> tf.RaggedTensor:
+        lengths = tf.cast(field.shapes[:, 0], tf.int64)
+        return tf.RaggedTensor.from_tensor(field.cut_to(field.largest_shape()), lengths)
+
+
+class Concat(Ragged):
+    """Lays the rows of all examples end to end."""
+
+    def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
+        return {key: field.values}
+
+
+@dataclasses.dataclass(frozen=True)
+class Pack(Ragged):
+    """Lays the rows of all valid examples end to end, and pads them with zeros to `length`."""
+
+    length: int
+    op_name: str  # For errors.
+
+    def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
+        lengths = tf.where(valid, field.row_lengths(), 0)
+        totals = tf.cumsum(lengths)
+
+        def message() -> tf.Tensor:
+            first_over = tf.argmax(totals > self.length)
+            return join(
+                names()[first_over],
+                f": {self.op_name}: with it the batch has ",
+                totals[first_over],
+                " rows. Use a BudgetSampler with the true costs, or a greater length.",
+            )
+
+        with tf.control_dependencies([raise_unless(totals[-1] <= self.length, message)]):
+            missing = tf.cast(self.length - totals[-1], tf.int32)
+
+        def pad(rows: tf.Tensor) -> tf.Tensor:
+            margins = [[0, missing]] + [[0, 0] for _ in rows.shape[1:]]
+            return tf.ensure_shape(tf.pad(rows, margins), [self.length, *rows.shape[1:]])
+
+        positions = tf.ragged.range(lengths)
+        examples = positions.value_rowids()
+        rows = tf.gather(field.values, tf.gather(field.row_starts(), examples) + positions.values)
+        return {
+            key: pad(rows),
+            SEGMENT_IDS: pad(tf.cast(examples + 1, tf.int32)),
+            POSITIONS: pad(tf.cast(positions.values, tf.int32)),
+        }

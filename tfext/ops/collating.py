@@ -1,0 +1,135 @@
+"""Ops that let `load` batch fields whose shape varies. engine/collation.py has their rules."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Annotated
+
+import tensorflow as tf
+
+from tfext.common.argument_types import InKey, InKeys, Number, Range
+from tfext.engine import collation, fields
+from tfext.engine.context import Context
+from tfext.engine.fields import Example
+from tfext.engine.objects import OBJECTS_VALID
+from tfext.engine.op import CollatingOp, Op, RoleOp
+from tfext.engine.registry import built_in
+from tfext.ops.boxes import require_object_rows
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PadBatch(CollatingOp):
+    """Lets `load` batch a field whose shape varies, by padding it to the largest in each batch.
+
+    If `key` names a dict, all its fields are padded. Strings are padded with "", and bools with
+    False unless `fill` is 1.
+    """
+
+    key: InKey
+    fill: Number = 0
+
+    def check_before(self, later: object) -> None:
+        """Any step may follow."""
+
+    def apply(self, example: Example, context: Context) -> Example:
+        nested = fields.flatten({self.key: self.read(example, self.key)})
+        keys = [self.key, *(key for key, _ in nested)]
+        self.set_rule(keys, collation.Pad(fill=self.fill), context)
+        return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class RaggedObjects(CollatingOp, RoleOp):
+    """Lets `load` batch boxes and their linked fields as ragged tensors. It ends a pipeline."""
+
+    def apply(self, example: Example, context: Context) -> Example:
+        _require_batching(self, context)
+        rows = require_object_rows(self, example, context)
+        are_dense = all(isinstance(field, tf.Tensor) for field in rows.values())
+        if OBJECTS_VALID in example or not are_dense:
+            raise ValueError(f"{self}: the objects are padded or ragged already.")
+        self.set_rule(rows, collation.Ragged(), context)
+        return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ConcatBatch(CollatingOp):
+    """Lets `load` batch these fields by joining their rows, with no new axis. It comes last."""
+
+    keys: InKey | InKeys
+
+    def apply(self, example: Example, context: Context) -> Example:
+        keys = tf.nest.flatten(self.keys)
+        given = [self.read(example, key) for key in keys]
+        if context.will_be_batched:
+            _require_equal_rows(self, given, context)
+            self.set_rule(keys, collation.Concat(), context)
+        return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Pack(CollatingOp):
+    """Joins the rows of these fields over a whole batch, and pads them with zeros to `length`.
+
+    It adds `segment_ids`, which is 1 for the batch's first example and 0 for padding, and
+    `positions`, which starts at 0 in each example. More rows than `length` are an error. It ends a
+    pipeline.
+
+    Attributes:
+      keys: Fields with equal numbers of rows.
+      length: The number of rows in the result.
+      mask_key: A field that is 0 for each row to leave out, such as a tokenizer's padding.
+    """
+
+    keys: InKey | InKeys
+    length: Annotated[int, Range(1, 2**24)]
+    mask_key: InKey | None = None
+
+    def writes(self) -> Collection[str]:
+        return [collation.SEGMENT_IDS, collation.POSITIONS]
+
+    def check_before(self, later: object) -> None:
+        super().check_before(later)
+        if isinstance(later, Pack):
+            raise ValueError(f"{later} would overwrite the segment_ids of {self}. Use one pack.")
+
+    def apply(self, example: Example, context: Context) -> Example:
+        _require_batching(self, context)
+        for key in self.writes():
+            if key in example:
+                raise ValueError(f'{self} would overwrite "{key}". Rename that.')
+        rows = {key: self.read(example, key) for key in tf.nest.flatten(self.keys)}
+        self.set_rule(rows, collation.Pack(self.length, str(self)), context)
+        if not self.mask_key:
+            _require_equal_rows(self, list(rows.values()), context)
+            return example
+
+        mask = self.read(example, self.mask_key)
+        _require_equal_rows(self, [*rows.values(), mask], context)
+        if mask.shape.rank != 1:
+            raise ValueError(f'{self}: "{self.mask_key}" has shape {mask.shape}, not one axis.')
+
+        def drop_masked_rows(_: Context) -> Example:
+            kept = tf.where(tf.cast(mask, tf.bool))[:, 0]
+            return {key: tf.gather(field, kept) for key, field in rows.items()}
+
+        example = fields.without(example, self.mask_key) if self.mask_key not in rows else example
+        return fields.updated(example, context.unless_failed(drop_masked_rows))
+
+
+def _require_batching(op: Op, context: Context) -> None:
+    if not context.will_be_batched:
+        raise ValueError(f"{op} needs a batch. Give it to tfext.load, with a batch_size.")
+
+
+def _require_equal_rows(op: Op, given: list[tf.Tensor], context: Context) -> None:
+    for field in given:
+        if not isinstance(field, tf.Tensor) or not field.shape.rank or field.dtype == tf.string:
+            raise ValueError(f"{op}: each field must have rows of numbers.")
+    lengths = tf.stack([tf.shape(field)[0] for field in given])
+    context.require(
+        tf.reduce_all(tf.equal(lengths, lengths[0])), f"{op}: their rows are ", lengths, "."
+    )

@@ -1,0 +1,154 @@
+"""Ops that crop and pad. They touch no pixels: each gives a new `View`."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.common.argument_types import Flag, PerChannel
+from tfext.engine import seeds
+from tfext.engine.context import Context
+from tfext.engine.op import Op
+from tfext.engine.passes import GeometricOp
+from tfext.engine.registry import built_in
+from tfext.engine.sizes import Side, Size, fold_if_constant, height_and_width
+from tfext.kernels.view import View
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class CentralCrop(GeometricOp):
+    """Crops the centre; without a size, the largest square. It never pads.
+
+    Where the margin is odd, the offset is rounded down, or in the style "torchvision" to even.
+    """
+
+    crop_size: Size | None = None
+    style: Literal["big_vision", "torchvision"] = dataclasses.field(
+        default="big_vision", kw_only=True
+    )
+    follows_warps: ClassVar[bool] = True
+
+    def move(self, view: View, context: Context) -> View:
+        if self.crop_size is None:
+            size = fold_if_constant(lambda size: tf.minimum(size, tf.reverse(size, [0])), view.size)
+            margin = view.size - size
+        else:
+            size = height_and_width(self.crop_size)
+            margin = crop_margin(self, self.crop_size, view, context)
+        if self.style == "torchvision":
+            margin += margin % 4 // 3  # Half of 3 rounds up to 2, but half of 1 down to 0.
+        return view.crop(margin // 2, size)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class RandomCrop(GeometricOp):
+    """Crops at an offset that is drawn uniformly."""
+
+    crop_size: Size
+    follows_warps: ClassVar[bool] = True
+
+    def move(self, view: View, context: Context) -> View:
+        margin = crop_margin(self, self.crop_size, view, context)
+        return view.crop(
+            random_offset(context.draw_seed(), margin), height_and_width(self.crop_size)
+        )
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class RandomSizeCrop(GeometricOp):
+    """DETR's crop: draws each side from `min_size` to `max_size`, at most the image's own."""
+
+    min_size: Side
+    max_size: Side
+    follows_warps: ClassVar[bool] = True
+
+    def check(self) -> None:
+        arguments.require_range("max_size", self.max_size, self.min_size, float("inf"))
+
+    def move(self, view: View, context: Context) -> View:
+        low, high = tf.minimum(view.size, self.min_size), tf.minimum(view.size, self.max_size)
+        size = low + seeds.below(context.draw_seed(), high - low + 1)
+        return view.crop(seeds.below(context.draw_seed(), view.size - size + 1), size)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PadTo(GeometricOp):
+    """Pads each axis that is shorter than `size`.
+
+    Attributes:
+      size: The least size of the result.
+      pad_value: For images; a mask has its own fill. A value that the image's dtype cannot hold
+        makes it float32.
+      where: "after", "before", on "both" sides, or at "random".
+      exact: Makes a longer axis an error, so that the result has a static shape.
+    """
+
+    size: Size
+    pad_value: PerChannel = 0
+    where: Literal["after", "before", "both", "random"] = "after"
+    exact: Flag = False
+    pads: ClassVar[bool] = True
+
+    def move(self, view: View, context: Context) -> View:
+        least = height_and_width(self.size)
+        if self.exact:
+            size = tf.constant(least)
+        else:
+            size = fold_if_constant(lambda size: tf.maximum(size, least), view.size)
+        margin = size - view.size
+        if self.exact:
+            context.require(
+                tf.reduce_min(margin) >= 0,
+                f'{self}: "{view.key}" is ',
+                view.size,
+                ", which is larger. Resize it first.",
+            )
+        if self.where == "random":
+            offset = random_offset(context.draw_seed(), margin)
+        else:
+            offset = padding_before(margin, self.where)
+        return view.pad(offset, size, self.pad_value)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PadToMultiple(GeometricOp):
+    """Pads at the bottom and right until `multiple` divides each side."""
+
+    multiple: Size
+    pad_value: PerChannel = 0
+    pads: ClassVar[bool] = True
+
+    def move(self, view: View, context: Context) -> View:
+        multiple = height_and_width(self.multiple)
+        size = fold_if_constant(lambda size: size + -size % multiple, view.size)
+        return view.pad([0, 0], size, self.pad_value)
+
+
+def crop_margin(op: Op, crop_size: Size, view: View, context: Context) -> tf.Tensor:
+    """Returns how much larger the view is than the crop, and fails an example that is smaller."""
+    size = height_and_width(crop_size)
+    margin = view.size - size
+    context.require(
+        tf.reduce_min(margin) >= 0,
+        f'{op}: "{view.key}" is ',
+        view.size,
+        f", smaller than the crop. Put resize_small({max(size)}) or pad_to({crop_size}) before it.",
+    )
+    return margin
+
+
+def random_offset(words: tf.Tensor, margin: tf.Tensor) -> tf.Tensor:
+    """Draws an offset from 0 to `margin`. That of a failed example may be negative."""
+    return seeds.below(words, tf.abs(margin) + 1)
+
+
+def padding_before(margin: tf.Tensor, where: Literal["after", "both", "before"]) -> tf.Tensor:
+    """Returns how much of the padding goes before the values."""
+    halves = {"after": 0, "both": 1, "before": 2}[where]
+    return margin * halves // 2

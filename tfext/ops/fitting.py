@@ -1,0 +1,179 @@
+"""Resizes that keep about the image's own aspect ratio, within what a model can take."""
+
+import dataclasses
+import math
+from typing import Annotated, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.common.argument_types import Flag, PerChannel, Range, Text
+from tfext.engine.context import Context
+from tfext.engine.registry import built_in
+from tfext.engine.sizes import (
+    MAX_OUTPUT_PIXELS,
+    Side,
+    Size,
+    Sizes,
+    exact_divide,
+    height_and_width,
+    nearest_shape,
+    size_table,
+)
+from tfext.kernels.view import Channelwise, View
+from tfext.ops.resizes import Antialias, ResizeOp
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ResizeToFit(ResizeOp):
+    """Just fits the image into `size`, or with `cover` just covers it, keeping the aspect ratio."""
+
+    size: Size
+    method: Text = "bilinear"
+    antialias: Antialias = False
+    cover: Flag = False
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        return _fit(size, height_and_width(self.size), self.cover)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Letterbox(ResizeOp):
+    """Just fits the image into `size`, and centres it there on `pad_value`, as Ultralytics does.
+
+    With `enlarge=False`, a smaller image is only padded.
+    """
+
+    size: Size
+    pad_value: PerChannel = 114
+    method: Text = "bilinear"
+    antialias: Antialias = False
+    enlarge: Flag = True
+    pads: ClassVar[bool] = True
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        frame, size = tf.cast(height_and_width(self.size), tf.float64), tf.cast(size, tf.float64)
+        factor = tf.reduce_min(exact_divide(frame, size))
+        if not self.enlarge:
+            factor = tf.minimum(factor, 1)
+        return tf.maximum(tf.cast(tf.round(size * factor), tf.int32), 1)
+
+    def move(self, view: View, context: Context) -> View:
+        return _centre_on(super().move(view, context), height_and_width(self.size), self.pad_value)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ResizeToPatches(ResizeOp):
+    """Resizes to as many whole patches as `max_patches` allows, as SigLIP 2's NaFlex does."""
+
+    max_patches: Annotated[int, Range(1, 2**16)]
+    patch_size: Annotated[int, Range(1, 1024)] = 16
+    method: Text = "bilinear"
+    antialias: Antialias = False
+    printed_by_position: ClassVar[int] = 2
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        size = tf.cast(size, tf.float64)
+        rows = np.arange(1.0, self.max_patches + 1)
+        grids = np.stack([rows, self.max_patches // rows], axis=1) * self.patch_size
+        largest_scale = tf.reduce_max(tf.reduce_min(grids / size, axis=1))
+        # transformers finds that scale by 24 bisections of a range, so it ends on a step of it.
+        lowest, highest, num_steps = 1e-6, 100, 2**24
+        step = (highest - lowest) / num_steps
+        scale = lowest + step * tf.minimum(tf.floor((largest_scale - lowest) / step), num_steps - 1)
+        patches = tf.maximum(tf.cast(tf.math.ceil(size * scale / self.patch_size), tf.int32), 1)
+        return patches * self.patch_size
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ResizeToPixels(ResizeOp):
+    """Rounds each side to a `multiple`, and scales into that range of areas, as Qwen2-VL does."""
+
+    min_pixels: Annotated[int, Range(1, MAX_OUTPUT_PIXELS)]
+    max_pixels: Annotated[int, Range(1, 2**53)]
+    multiple: Side = 1
+    method: Text = "bilinear"
+    antialias: Antialias = False
+    printed_by_position: ClassVar[int] = 3
+
+    def check(self) -> None:
+        super().check()
+        arguments.require_range("max_pixels", self.max_pixels, self.min_pixels, math.inf)
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        least, most, multiple = np.array([self.min_pixels, self.max_pixels, self.multiple], float)
+        size = tf.cast(size, tf.float64)
+        area = tf.reduce_prod(size)
+        # Three candidates, each in units of `multiple`.
+        rounded = tf.round(exact_divide(size, multiple))
+        shrunk = exact_divide(size, tf.sqrt(exact_divide(area, most)))
+        shrunk = tf.floor(exact_divide(shrunk, multiple))
+        enlarged = tf.math.ceil(exact_divide(size * tf.sqrt(exact_divide(least, area)), multiple))
+        rounded_area = tf.reduce_prod(rounded * multiple)
+        units = tf.where(rounded_area < least, enlarged, rounded)
+        units = tf.where(rounded_area > most, shrunk, units)
+        return tf.maximum(tf.cast(units, tf.int32), 1) * self.multiple
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ResizeToBucket(ResizeOp):
+    """Covers the one of `shapes` that is nearest in aspect ratio, and crops the centre."""
+
+    shapes: Sizes
+    method: Text = "bilinear"
+    antialias: Antialias = False
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        return _fit(size, self._bucket(size), cover=True)
+
+    def move(self, view: View, context: Context) -> View:
+        bucket, resized = self._bucket(view.size), super().move(view, context)
+        return resized.crop((resized.size - bucket) // 2, bucket)
+
+    def _bucket(self, size: tf.Tensor) -> tf.Tensor:
+        return tf.gather(size_table(self.shapes), nearest_shape(size, self.shapes))
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ResizeToCanvas(ResizeOp):
+    """Centres the image on the smallest of `shapes` that keeps most pixels, as LLaVA-NeXT does."""
+
+    shapes: Sizes
+    method: Text = "bilinear"
+    antialias: Antialias = False
+    pads: ClassVar[bool] = True
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        canvas, size = self._canvas(size), tf.cast(size, tf.float64)
+        scale = tf.reduce_min(exact_divide(canvas, size))
+        return tf.cast(tf.minimum(tf.math.ceil(size * scale), canvas), tf.int32)
+
+    def move(self, view: View, context: Context) -> View:
+        return _centre_on(super().move(view, context), tf.cast(self._canvas(view.size), tf.int32))
+
+    def _canvas(self, size: tf.Tensor) -> tf.Tensor:
+        """Returns the chosen shape, as float64."""
+        size, shapes = tf.cast(size, tf.float64), size_table(self.shapes).astype(np.float64)
+        scales = tf.reduce_min(exact_divide(shapes, size), axis=1, keepdims=True)
+        kept = tf.minimum(tf.reduce_prod(tf.floor(size * scales), axis=1), tf.reduce_prod(size))
+        keeps_most = tf.equal(kept, tf.reduce_max(kept))
+        return tf.gather(shapes, tf.argmin(tf.where(keeps_most, shapes.prod(1), np.inf)))
+
+
+def _fit(size: tf.Tensor, frame: tf.Tensor | tuple[int, int], cover: bool) -> tf.Tensor:
+    """Scales a size so that it just fits into the frame, or just covers it."""
+    size = tf.cast(size, tf.float64)
+    ratios = exact_divide(size, tf.cast(frame, tf.float64))
+    divisor = tf.reduce_min(ratios) if cover else tf.reduce_max(ratios)
+    return tf.maximum(tf.cast(tf.round(exact_divide(size, divisor)), tf.int32), 1)
+
+
+def _centre_on(view: View, canvas: tf.Tensor | tuple[int, int], fill: Channelwise = 0) -> View:
+    return view.pad((canvas - view.size) // 2, canvas, fill)

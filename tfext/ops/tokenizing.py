@@ -1,0 +1,318 @@
+"""Ops that turn strings into token ids.
+
+They differ only in the vocabulary that cuts a text into ids, and in their special tokens.
+`Tokenizer` does the rest: it picks the texts, lays the ids out in rows, and makes the mask.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfext.common import arguments
+from tfext.common.argument_types import Flag, Int32, OutKey, Range, Text
+from tfext.common.python_calls import call_python
+from tfext.engine import fields, seeds, spec
+from tfext.engine.context import Context
+from tfext.engine.field_op import FieldOp
+from tfext.engine.fields import Example
+from tfext.engine.registry import built_in
+from tfext.ops import vocabularies
+from tfext.ops.text import read_strings
+from tfext.ops.token_layout import Layout
+from tfext.ops.vocabularies import SentencePieceModel, TokenIds
+
+MAX_LEN = 2**20
+MaxLen = Annotated[int, Range(1, MAX_LEN)]
+
+# PaliGemma's extra tokens: the form of each, and how many there are.
+_TOKEN_SETS = {"loc": ("<loc{:04d}>", 1024), "seg": ("<seg{:03d}>", 128)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer(FieldOp):
+    """An op that turns `text` into int32 `labels`. A subclass defines `_layout` and `_encode`.
+
+    It also declares the argument `sample_if_multi` itself, where big_vision has it. With that, one
+    of an example's several strings is drawn; without it, each is tokenized.
+
+    Attributes:
+      mask_key: Where to put an attention mask, which is 1 for each token and 0 for padding.
+    """
+
+    mask_key: OutKey | None = dataclasses.field(default=None, kw_only=True)
+    default_inkey: ClassVar[str] = "text"
+    default_outkey: ClassVar[str] = "labels"
+    takes_batches: ClassVar[bool] = True
+
+    if TYPE_CHECKING:
+
+        @property
+        def sample_if_multi(self) -> bool: ...
+
+    def _layout(self) -> Layout:
+        raise NotImplementedError
+
+    def _encode(self, texts: tf.Tensor) -> TokenIds:
+        """Returns the ids of a vector of valid UTF-8 strings."""
+        raise NotImplementedError
+
+    def _select_texts(self, example: Example, context: Context) -> tf.Tensor:
+        texts = read_strings(self, example)
+        if self.sample_if_multi and (texts.shape.rank or 0) > context.batch_axes:
+            return _draw_one(texts, context)
+        return texts
+
+    def check(self) -> None:
+        self._layout()  # This reads the vocabulary, and looks for its special tokens.
+
+    def apply(self, example: Example, context: Context) -> Example:
+        texts, layout = self._select_texts(example, context), self._layout()
+        ids, row_splits = self._encode(vocabularies.repair_utf8(tf.reshape(texts, [-1])))
+        is_single = texts.shape.rank == 0
+        tokens, lengths = layout.row(ids) if is_single else layout.rows(ids, row_splits)
+
+        outputs = {self.output_key: tokens}
+        if self.mask_key:
+            outputs[self.mask_key] = tf.sequence_mask(lengths, layout.max_len, tf.int32)
+        for key, rows in outputs.items():
+            if layout.pads_left:
+                rows = _rotate_left(rows, lengths)
+            if not is_single:
+                rows = tf.reshape(rows, tf.concat([tf.shape(texts), [layout.max_len]], 0))
+            rows.set_shape(texts.shape.concatenate([layout.max_len]))
+            example = fields.put(example, key, rows)
+        return example
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Tokenize(Tokenizer):
+    """Tokenizes with a SentencePiece model, into rows of `max_len`.
+
+    Attributes:
+      eos: "none", "yes" (it may be cut off) or "sticky" (always kept).
+      model: The model's file.
+      pad_value: A token or an id.
+    """
+
+    max_len: MaxLen
+    eos: Literal["none", "yes", "sticky"]
+    model: Text
+    lower: Flag = True
+    sample_if_multi: Flag = True
+    pad_value: Text | Int32 = "<pad>"
+    add_bos: Flag = False
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of tokens in the vocabulary."""
+        return len(self._model.pieces)
+
+    @functools.cached_property
+    def _model(self) -> SentencePieceModel:
+        return vocabularies.sentencepiece(arguments.path("model", self.model))
+
+    def _layout(self) -> Layout:
+        return _sentencepiece_layout(
+            self._model, self.max_len, self.add_bos, self.eos, self.pad_value
+        )
+
+    def _encode(self, texts: tf.Tensor) -> TokenIds:
+        return self._model.tokenize(vocabularies.lower(texts) if self.lower else texts)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Tok(Tokenizer):
+    """PaliGemma's form of `tokenize`: for one string, in place, and by default of any length.
+
+    Attributes:
+      model: A model file, or as in big_vision `gemma(model=FILE, tokensets=("loc", "seg"))`.
+      length: Cuts or pads the ids to this length.
+      bos: "no" or "yes".
+      eos: "no", "yes" (it may be cut off) or "sticky" (always kept).
+      text: A fixed string to tokenize, in place of a field.
+    """
+
+    model: Text
+    length: Annotated[int, Range(0, MAX_LEN)] | None = None
+    bos: Literal["no", "yes"] = "no"
+    eos: Literal["no", "yes", "sticky"] = "no"
+    text: Text | None = None
+    default_outkey: ClassVar[str] = "text"
+    takes_batches: ClassVar[bool] = False
+
+    def check(self) -> None:
+        if self.text is not None and self.inkey:
+            raise ValueError("give inkey or text, but not both.")
+        super().check()
+
+    def reads(self) -> Collection[str]:
+        return super().reads() if self.text is None else ()
+
+    @functools.cached_property
+    def _model(self) -> SentencePieceModel:
+        return open_sentencepiece(self.model)
+
+    def _select_texts(self, example: Example, context: Context) -> tf.Tensor:
+        text = self.read(example, self.input_key) if self.text is None else tf.constant(self.text)
+        if text.dtype != tf.string or text.shape.rank != 0:
+            raise ValueError(f'{self}: "{self.input_key}" is not one string. Draw one with choice.')
+        return text
+
+    def _layout(self) -> Layout:
+        pad = "<pad>" if self.length else 0  # Without padding, the model need not have that token.
+        return _sentencepiece_layout(
+            self._model, self.length or None, self.bos == "yes", self.eos, pad
+        )
+
+    def _encode(self, texts: tf.Tensor) -> TokenIds:
+        return self._model.tokenize(texts)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class BertTokenize(Tokenizer):
+    """Tokenizes with a WordPiece vocabulary, into rows of `max_len` that start with [CLS].
+
+    Attributes:
+      style: "big_vision" pads with zeros. "huggingface" gives that library's ids, with [SEP] last.
+      lower: Whether to lowercase; by default, unless the vocabulary is cased.
+    """
+
+    vocab_path: Text
+    max_len: MaxLen
+    sample_if_multi: Flag = True
+    style: Literal["big_vision", "huggingface"] = "big_vision"
+    lower: Flag | None = None
+
+    def check(self) -> None:
+        if self.style == "huggingface":
+            arguments.require_range("max_len", self.max_len, 2, MAX_LEN)
+        super().check()
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of tokens in the vocabulary."""
+        return len(self._vocabulary.pieces)
+
+    @property
+    def cls_token(self) -> int:
+        """The id of [CLS]."""
+        return self._vocabulary.id_of("[CLS]")
+
+    @functools.cached_property
+    def _vocabulary(self) -> vocabularies.WordPieces:
+        return vocabularies.wordpieces(arguments.path("vocab_path", self.vocab_path))
+
+    def _layout(self) -> Layout:
+        if self.style == "big_vision":
+            return Layout(self.max_len, start=[self.cls_token], end=[], pad=0)
+        end, pad = self._vocabulary.id_of("[SEP]"), self._vocabulary.pieces.get("[PAD]", 0)
+        return Layout(self.max_len, start=[self.cls_token], end=[end], pad=pad)
+
+    def _encode(self, texts: tf.Tensor) -> TokenIds:
+        lower = not self._vocabulary.is_cased if self.lower is None else self.lower
+        if self.style == "big_vision":
+            return self._vocabulary.tokenize(texts, lower)
+        return self._vocabulary.tokenize_as_huggingface(texts, lower)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class HfTokenize(Tokenizer):
+    """Tokenizes with any Hugging Face tokenizer.json, into rows of `max_len`.
+
+    It runs in Python, through the library `tokenizers`. It pads and cuts on the sides that the file
+    says.
+
+    Attributes:
+      pad_value: A token or an id; by default the file's own, or its <pad> or [PAD], or 0.
+    """
+
+    path: Text
+    max_len: MaxLen
+    sample_if_multi: Flag = True
+    pad_value: Text | Int32 | None = None
+    add_special_tokens: Flag = True
+
+    def runs_as(self, native: bool) -> str:
+        return "Python, in the library tokenizers"
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of tokens in the vocabulary."""
+        return self._file.tokenizer.get_vocab_size()
+
+    @functools.cached_property
+    def _file(self) -> vocabularies.HuggingFaceFile:
+        return vocabularies.huggingface(arguments.path("path", self.path), self.max_len)
+
+    def _layout(self) -> Layout:
+        pad = self._file.pad_id if self.pad_value is None else self.pad_value
+        pad_id = self._file.tokenizer.token_to_id(pad) if isinstance(pad, str) else pad
+        if pad_id is None:
+            raise ValueError(f"{self.path}: the vocabulary has no {self.pad_value} token.")
+        return Layout(self.max_len, start=[], end=[], pad=pad_id, pads_left=self._file.pads_left)
+
+    def _encode(self, texts: tf.Tensor) -> TokenIds:
+        def encode(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = self._file.tokenizer.encode_batch(
+                [text.decode() for text in texts.tolist()],
+                add_special_tokens=self.add_special_tokens,
+            )
+            ids = np.array([id for row in rows for id in row.ids], np.int32)
+            return ids, np.cumsum([0, *map(len, rows)], dtype=np.int64)
+
+        ids, row_splits = call_python(encode, [texts], [tf.int32, tf.int64])
+        return TokenIds(tf.ensure_shape(ids, [None]), tf.ensure_shape(row_splits, [None]))
+
+
+def open_sentencepiece(model: str) -> SentencePieceModel:
+    """Opens a file, or big_vision's `gemma(tokensets, model)` or `sp(model, tokensets)`."""
+    positional = {"gemma": ("tokensets", "model"), "sp": ("model", "tokensets")}
+    name = model.partition("(")[0]
+    if name not in positional:
+        return vocabularies.sentencepiece(arguments.path("model", model))
+    call = spec.parse_call(model)
+    options = {**call.keywords, **dict(zip(positional[name], call.arguments))}
+    if "model" not in options or options.keys() - {"model", "tokensets"}:
+        raise ValueError(f"{model} needs its file, as in {name}(model='tokenizer.model').")
+    extra_tokens: list[str] = []
+    for token_set in tf.nest.flatten(options.get("tokensets", ())):
+        form, count = _TOKEN_SETS[arguments.one_of("each of tokensets", token_set, _TOKEN_SETS)]
+        extra_tokens += [form.format(number) for number in range(count)]
+    return vocabularies.sentencepiece(arguments.path("model", options["model"]), extra_tokens)
+
+
+def _sentencepiece_layout(
+    model: SentencePieceModel, max_len: int | None, add_bos: bool, eos: str, pad: str | int
+) -> Layout:
+    return Layout(
+        max_len,
+        start=[model.id_of(model.bos)] if add_bos else [],
+        end=[model.id_of(model.eos)] if eos in ("yes", "sticky") else [],
+        pad=model.id_of(pad) if isinstance(pad, str) else pad,
+        sticky=eos == "sticky",
+    )
+
+
+def _draw_one(texts: tf.Tensor, context: Context) -> tf.Tensor:
+    """Returns one of each example's strings, or the empty string if it has none."""
+    num_examples = tf.shape(texts)[0] if context.batched else 1
+    words = tf.broadcast_to(context.draw_seed()[..., 0], [num_examples])
+    choices = tf.reshape(texts, [num_examples, tf.size(texts) // num_examples])
+    index = seeds.below(words, tf.maximum(tf.shape(choices)[1], 1))
+    drawn = tf.gather(tf.pad(choices, [[0, 0], [0, 1]], constant_values=""), index, batch_dims=1)
+    return drawn if context.batched else drawn[0]
+
+
+def _rotate_left(rows: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """Moves the first `lengths` values of each row to its end, and so its padding to the front."""
+    width = rows.shape[-1]
+    index = (np.arange(width) + tf.cast(lengths, tf.int64)[..., None]) % width
+    return tf.gather(rows, index, batch_dims=rows.shape.rank - 1)
