@@ -53,6 +53,9 @@ class Folder(Listed):
     """
 
     never_throws = True
+    # A subclass whose records are another kind of file, such as videos, overrides this key,
+    # `_find_records` and `_may_be_record`.
+    _record_key = "image"
 
     def __init__(
         self,
@@ -66,7 +69,7 @@ class Folder(Listed):
         root = self._root = arguments.path("path", path)
         storage.require_folder(root)
         file_names = _list_files(root, ignore)
-        images = _find_images(root, file_names)
+        images = self._find_records(root, file_names)
         if class_names is None and metadata in (None, False):
             advice = " If they are classes, give class_names=."
             splits.require_one(root, splits.find_split_folders(storage.subfolders(root)), advice)
@@ -93,14 +96,16 @@ class Folder(Listed):
             columns = {key: tf.gather(column, rows) for key, column in table.columns.items()}
         # With a table, subfolders are classes only if it has no labels and they hold every image.
         if not table or ("label" not in columns and all(os.sep in name for name in images)):
-            self.class_names, labels = classes.label_by_subfolder(root, images, kept, class_names)
+            self.class_names, labels = classes.label_by_subfolder(
+                root, images, kept, class_names, self._may_be_record
+            )
             columns |= labels
 
-        files = {"image": strings(kept)}
+        files = {self._record_key: strings(kept)}
         self._has_captions = bool(captions)
         if captions:
             files["text"] = strings(captions.get(name, "") for name in kept)
-        super().__init__(columns | {"file_name": files["image"]}, files, root)
+        super().__init__(columns | {"file_name": files[self._record_key]}, files, root)
 
     def __repr__(self) -> str:
         return f"<tfext.Folder {self._root}>"
@@ -110,6 +115,14 @@ class Folder(Listed):
         if self._has_captions:
             rows["text"] = decode_texts(rows["text"], self.paths("text", records), context)
         return rows
+
+    def _find_records(self, root: str, file_names: Sequence[str]) -> list[str]:
+        """Returns those of the folder's files that are its records. Raises if there are none."""
+        return _find_images(root, file_names)
+
+    def _may_be_record(self, path: str) -> bool:
+        """Returns whether a file is of the records' kind, which makes its subfolder a class."""
+        return image_formats.is_any_image(path)
 
 
 def _list_files(root: str, ignore: str | Sequence[str]) -> list[str]:

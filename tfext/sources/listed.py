@@ -38,6 +38,8 @@ class Listed(Source):
       **facts: Values for fields of the source's `Facts`.
     """
 
+    _unread_key: str | None = None  # See `leave_unread`.
+
     def __init__(
         self,
         columns: Mapping[str, tf.Tensor | tf.RaggedTensor],
@@ -76,16 +78,17 @@ class Listed(Source):
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         rows = {key: tf.gather(column, records) for key, column in self._columns.items()}
-        if not self._paths:
+        keys = [key for key in self._paths if key != self._unread_key]
+        if not keys:
             return rows
-        addresses = tf.stack([self._addresses(key, records) for key in self._paths])
+        addresses = tf.stack([self._addresses(key, records) for key in keys])
         contents, errors = reader.read_files(addresses, self._are_local, context.read_options)
-        errors_by_key = dict(zip(self._paths, tf.unstack(errors)))
-        first_key, *other_keys = self._paths
-        context.require_read(errors_by_key[first_key])  # The record's name is this file's path.
-        for key in other_keys:
-            context.require_read(errors_by_key[key], self.paths(key, records), " ")
-        return rows | dict(zip(self._paths, tf.unstack(contents)))
+        for key, key_errors in zip(keys, tf.unstack(errors)):
+            if key == next(iter(self._paths)):  # The record's name is this file's path.
+                context.require_read(key_errors)
+            else:
+                context.require_read(key_errors, self.paths(key, records), " ")
+        return rows | dict(zip(keys, tf.unstack(contents)))
 
     def _paths_of(self, key: str, records: tf.Tensor) -> tf.Tensor | None:
         return self._addresses(key, records) if key in self._paths else None
@@ -105,6 +108,16 @@ class Listed(Source):
             records = file_sizes.sample_records(len(paths))
             samples.append(self._addresses(key, records).numpy().tolist())
         return file_sizes.FileSample(samples)
+
+
+def leave_unread(source: Listed, key: str) -> Listed:
+    """Returns a copy whose `read` leaves out one field's files, for a wrapper that opens them.
+
+    The files still name the records, and `facts.paths` still gives their paths.
+    """
+    partial = copy.copy(source)
+    partial._unread_key = key
+    return partial
 
 
 def table_layout(source: Listed) -> Hashable | None:
