@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
+from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.sources import classes, image_formats, splits
+from tfext.sources.array_files import ArrayFiles
 from tfext.sources.detection import yolo_layout
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import ReadContext
@@ -37,7 +39,8 @@ class Folder(Listed):
         photos.class_names  # ["cat", "dog"]
 
     An image in a format that cannot be decoded is an error, unless it has the name of one that
-    can, as a camera's raw file does.
+    can, as a camera's raw file does. In a folder with no other images, the .npy files are the
+    images, and `image` is their array.
 
     Args:
       path: The folder.
@@ -70,6 +73,7 @@ class Folder(Listed):
         storage.require_folder(root)
         file_names = _list_files(root, ignore)
         images = self._find_records(root, file_names)
+        self._arrays = _open_arrays(root, images) if image_formats.is_array(images[0]) else None
         if class_names is None and metadata in (None, False):
             advice = " If they are classes, give class_names=."
             splits.require_one(root, splits.find_split_folders(storage.subfolders(root)), advice)
@@ -114,7 +118,10 @@ class Folder(Listed):
         rows = super().read(records, context)
         if self._has_captions:
             rows["text"] = decode_texts(rows["text"], self.paths("text", records), context)
-        return rows
+        return self._arrays.parse(rows, context) if self._arrays else rows
+
+    def example(self, row: Example, context: Checks) -> Example:
+        return self._arrays.finish(row) if self._arrays else row
 
     def _find_records(self, root: str, file_names: Sequence[str]) -> list[str]:
         """Returns those of the folder's files that are its records. Raises if there are none."""
@@ -122,7 +129,7 @@ class Folder(Listed):
 
     def _may_be_record(self, path: str) -> bool:
         """Returns whether a file is of the records' kind, which makes its subfolder a class."""
-        return image_formats.is_any_image(path)
+        return image_formats.is_array(path) if self._arrays else image_formats.is_any_image(path)
 
 
 def _list_files(root: str, ignore: str | Sequence[str]) -> list[str]:
@@ -150,9 +157,33 @@ def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
                 f"{os.path.join(root, name)}: its format cannot be decoded. Convert it, or leave "
                 f"such files out with ignore={os.path.splitext(name)[1]!r}."
             )
-    if not images:
+
+    arrays = list(filter(image_formats.is_array, file_names))
+    if not images and not arrays:
         raise ValueError(f"{root}: there is no image (such as .jpg or .png) in it.")
-    return images
+    if images and len(arrays) > len(images):
+        _require_arrays_are_extras(root, arrays, images)
+    return images or arrays
+
+
+def _require_arrays_are_extras(root: str, arrays: Sequence[str], images: Sequence[str]) -> None:
+    """Raises if a few images, such as a preview, would hide arrays that are named like none."""
+    image_names = {os.path.basename(_stem(name)) for name in images}
+    if image_names.isdisjoint(os.path.basename(_stem(name)) for name in arrays):
+        raise ValueError(
+            f"{root}: it holds both arrays ({arrays[0]}) and images ({images[0]}). Leave one kind "
+            f"out with ignore='.npy' or ignore={os.path.splitext(images[0])[1]!r}."
+        )
+
+
+def _open_arrays(root: str, names: Sequence[str]) -> ArrayFiles:
+    arrays = ArrayFiles("image", [os.path.join(root, name) for name in names])
+    if len(arrays.shape) not in (2, 3):
+        raise ValueError(
+            f"{os.path.join(root, names[0])}: an array of rank {len(arrays.shape)} is not one "
+            "image. If it holds many examples, load it and give tfext.load a dict of columns."
+        )
+    return arrays
 
 
 def _find_captions(root: str, file_names: Sequence[str], images: Sequence[str]) -> dict[str, str]:

@@ -41,6 +41,11 @@ def is_undecodable_image(name: str) -> bool:
     return name.lower().endswith(_UNDECODABLE_EXTENSIONS)
 
 
+def is_array(name: str) -> bool:
+    """Returns whether the extension is that of a NumPy array, which `array_files` reads."""
+    return name.lower().endswith(".npy")
+
+
 def is_any_image(path: str) -> bool:
     """Returns whether a file is an image, decodable or not.
 

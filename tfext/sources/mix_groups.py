@@ -52,6 +52,8 @@ def _group_key(source: Source, position: int) -> Hashable:
 
 
 def _reads_only_its_table(source: Listed) -> bool:
+    if isinstance(source, Folder) and source._arrays:  # noqa: SLF001
+        return False  # Each folder of arrays parses them to a type and shape of its own.
     return all(
         any(getattr(type(source), name) is getattr(reader, name) for reader in _TABLE_READERS)
         for name in _READING_METHODS
