@@ -125,13 +125,13 @@ def read(
     else:
         table = _read_files(arguments.paths("rows", rows), path_columns, options)
     for name in path_columns:
-        _normalize_path_column(table, name)
+        normalize_path_column(table, name)
     _require_named_columns(table, options)
     pa.default_memory_pool().release_unused()  # Arrow would keep what the parsers have freed.
     return table
 
 
-def _normalize_path_column(table: LoadedTable, name: str) -> None:
+def normalize_path_column(table: LoadedTable, name: str) -> None:
     """Gives a column of paths exactly this name, and replaces Windows' backslashes in it."""
     columns = table.columns
     actual_name = name

@@ -21,6 +21,7 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.sources.image_formats import is_image
 from tfext.sources.table.cells import NUMBER_PATTERN, ArrowColumn, TableChunk
+from tfext.sources.video_formats import is_video
 
 _DELIMITERS = "\t;,|"  # In order of preference.
 _NO_DELIMITER = "\x1f"  # For a file of one column: a control character that text does not have.
@@ -331,9 +332,9 @@ def _guess_header(rows: list[_SampleRow], known_names: Collection[str], path: st
 
 
 def _is_value(cell: str) -> bool:
-    """Returns whether a cell is a number, an image's name or a URL, and so no column's name."""
+    """Returns whether a cell is a number, a file's name or a URL, and so no column's name."""
     is_number = re.fullmatch(NUMBER_PATTERN, cell.replace(",", ".")) is not None
-    return is_number or is_image(cell) or "://" in cell
+    return is_number or is_image(cell) or is_video(cell) or "://" in cell
 
 
 def _ends_in_totals(columns: list[ArrowColumn]) -> bool:

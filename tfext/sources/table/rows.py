@@ -64,8 +64,13 @@ class Table(Listed):
         if header is False and column_types:
             header = list(column_types)
         options = arrow.TableOptions(column_types, fill, Dialect(header, delimiter, quoting))
-        table = arrow.read(rows, set(path_columns.values()), options)
+        self._set_table(arrow.read(rows, set(path_columns.values()), options), path_columns)
 
+    def _set_table(self, table: arrow.LoadedTable, path_columns: Mapping[str, str]) -> None:
+        """Makes the records from a table that has been read. `path_columns` is `files`."""
+        # `Videos` makes a table of its own from these two.
+        self._table = table
+        self._path_columns = path_columns
         self._table_name = table.name
         self._blobs = table.blobs
         self.roles = table.features.roles

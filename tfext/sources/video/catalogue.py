@@ -18,14 +18,9 @@ from tfext.sources.source import Source
 from tfext.sources.table import arrow
 from tfext.sources.tar import members
 from tfext.sources.tar.webdataset import Tar, is_tar
+from tfext.sources.video_formats import EXTENSIONS, is_video
 
 CONTENT_KEY = "video"  # The field with a video's bytes, for videos in tar files.
-EXTENSIONS = (
-    ".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mj2", ".mkv", ".webm",
-    ".mpg", ".mpeg", ".m1v", ".m2v", ".vob", ".ts", ".mts", ".m2ts",
-    ".avi", ".divx", ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".rm", ".rmvb",
-    ".ivf", ".y4m", ".mjpeg", ".mjpg", ".obu", ".h264", ".264", ".h265", ".265", ".hevc",
-)  # fmt: skip
 _TABLE_EXTENSIONS = (*arrow.EXTENSIONS, ".json")
 _TAR_MEMBERS_TO_INSPECT = 32
 
@@ -42,11 +37,6 @@ class Catalogue(NamedTuple):
     source: Source
     paths: Sequence[str]
     spans: np.ndarray
-
-
-def is_video(name: str) -> bool:
-    """Returns whether a file's name has the extension of a video."""
-    return name.lower().endswith(EXTENSIONS)
 
 
 def file_holds_videos(path: str) -> bool:
