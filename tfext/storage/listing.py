@@ -1,12 +1,13 @@
 """What is there."""
 
 import contextlib
+import contextvars
 import errno
 import fnmatch
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import braceexpand
 
@@ -18,6 +19,21 @@ from tfext.storage.threads import overlapped
 MAX_EXPANSION = 10**6
 _WILDCARD = re.compile(r"[*?\[]")
 _NO_LISTING = "a web server lists no folder. Name the files, as in part-{000..099}.tar"
+# The folders that have been listed within `listing_once`.
+_LISTINGS = contextvars.ContextVar[dict[str, list[Child]] | None]("listings", default=None)
+
+
+@contextlib.contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this block, each folder is listed only once, and later changes to it are not seen.
+
+    It applies to the calling thread, and to the work that this thread gives to `overlapped`.
+    """
+    token = _LISTINGS.set({})
+    try:
+        yield
+    finally:
+        _LISTINGS.reset(token)
 
 
 def stat(path: str) -> Stat:
@@ -100,8 +116,13 @@ def expand(names: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:
 
 
 def _entries(folder: str, strays: bool = False) -> list[Child]:
-    entries = store_of(folder).entries(folder)
-    return sorted(each for each in entries if strays or not paths.is_stray(each.name))
+    listings = _LISTINGS.get()
+    if listings is None:
+        listings = {}
+    key = os.path.join(folder, "")
+    if key not in listings:
+        listings[key] = sorted(store_of(folder).entries(folder))
+    return [each for each in listings[key] if strays or not paths.is_stray(each.name)]
 
 
 def _files_in(folder: str, is_wanted: Callable[[str], bool]) -> list[str]:

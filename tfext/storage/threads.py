@@ -1,6 +1,7 @@
 """Threads for work that releases the GIL: a few that compute, or many that wait."""
 
 import collections
+import contextvars
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -49,7 +50,10 @@ def overlapped(
             except BaseException as error:
                 errors[place] = error
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(in_flight, len(queue)) - 1)]
+    helpers = [
+        _pool(os.getpid()).submit(contextvars.copy_context().run, drain)
+        for _ in range(min(in_flight, len(queue)) - 1)
+    ]
     drain()  # So a call within a call goes on, even if the pool has no thread left.
     for helper in helpers:
         if not helper.cancel():
