@@ -8,15 +8,17 @@ import atexit
 import ctypes
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 import tensorflow as tf
 
 from tfext import storage
+from tfext.common import python_values
 from tfext.common.python_calls import call_python
+from tfext.common.python_values import TEXT, ColumnType
 
 _Bytes = ctypes.c_int64 * 2  # An address and a length.
 _Deliver = ctypes.PYFUNCTYPE(
@@ -37,8 +39,8 @@ class _TranscodeRequest(ctypes.Structure):
     )
 
 
-class _ColumnSchema(TypedDict):
-    """The entries of a column's schema that matter here."""
+class ColumnSchema(TypedDict):
+    """One column, as a `Schema`'s JSON describes it. The graph holds it in this form."""
 
     type: str  # "string", or the name of a NumPy dtype.
     shape: list[int]  # -1 for a side that varies.
@@ -52,7 +54,7 @@ def connect(library: ctypes.CDLL) -> None:
 
 
 def transcode(
-    files: tf.Tensor, array: str, columns: Mapping[str, object], compiled: ModuleType | None
+    files: tf.Tensor, array: str, columns: Mapping[str, ColumnSchema], compiled: ModuleType | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns each file's serialized Example, and a message that is empty unless it failed.
 
@@ -74,29 +76,31 @@ def transcode(
     return tf.ensure_shape(examples, files.shape), tf.ensure_shape(messages, files.shape)
 
 
-def json_values(content: bytes) -> dict[str, Any]:
-    """Parses a JSON file into a flat dict.
-
-    A nested object gives keys such as "objects/bbox", and a list of objects a list for each key.
-    """
-    return dict(_flatten(json.loads(storage.as_text(content, "it") or "{}"), ""))
+def json_values(content: bytes) -> dict[str, object]:
+    """Parses a JSON file into a flat dict, with keys such as "objects/bbox"."""
+    return dict(python_values.flatten(json.loads(storage.as_text(content, "it") or "{}")))
 
 
-def _flatten(value: object, key: str) -> Iterator[tuple[str, object]]:
-    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        names = dict.fromkeys(name for item in value for name in item)
-        value = {name: [item.get(name) for item in value] for name in names}
-    if not isinstance(value, dict):
-        yield key, value
-        return
-    for name, inner in value.items():
-        yield from _flatten(inner, f"{key}/{name}" if key else name)
+def to_schema(column: ColumnType) -> ColumnSchema:
+    """Returns how `transcode` stores a column."""
+    is_list = column.dtype == TEXT or (column.type_name in ("bool", "int64") and len(column.shape) < 2)
+    return {
+        "type": column.type_name,
+        "shape": [size or -1 for size in column.shape],
+        "encoding": "list" if is_list else "raw",
+    }
+
+
+def _from_schema(schema: ColumnSchema) -> ColumnType:
+    dtype = TEXT if schema["type"] == "string" else np.dtype(schema["type"])
+    return ColumnType(dtype, tuple(None if size < 0 else size for size in schema["shape"]))
 
 
 def _transcode_files(
     contents: Iterable[bytes], description: str | bytes
 ) -> tuple[list[bytes], list[bytes]]:
-    array_key, columns = json.loads(description)
+    array_key, schemas = json.loads(description)
+    columns = {key: _from_schema(schema) for key, schema in schemas.items()}
     examples, messages = [], []
     for content in contents:
         try:
@@ -104,7 +108,11 @@ def _transcode_files(
                 values = {array_key: np.load(io.BytesIO(content))}
             else:
                 values = json_values(content)
-            examples.append(_serialize(values, columns))
+            arrays = {
+                key: column.conform(key, python_values.to_array(key, values.get(key)))
+                for key, column in columns.items()
+            }
+            examples.append(_serialize(arrays, schemas))
             messages.append(b"")
         except Exception as error:  # An exception cannot pass through the C that calls this.
             examples.append(b"")
@@ -112,38 +120,18 @@ def _transcode_files(
     return examples, messages
 
 
-def _serialize(values: Mapping[str, object], columns: Mapping[str, _ColumnSchema]) -> bytes:
+def _serialize(arrays: Mapping[str, np.ndarray], schemas: Mapping[str, ColumnSchema]) -> bytes:
     example = tf.train.Example()
     features = example.features.feature
-    for key, column in columns.items():
-        array = _to_array(key, values.get(key), column)
-        if column["type"] == "string":
-            texts = [text.encode(errors="replace") for text in array.flat]
-            features[key].bytes_list.value.extend(texts)
-        elif column["encoding"] == "list":
+    for key, array in arrays.items():
+        if array.dtype == TEXT:
+            features[key].bytes_list.value.extend(array.flat)
+        elif schemas[key]["encoding"] == "list":
             features[key].int64_list.value.extend(array.astype(np.int64).ravel().tolist())
         else:
-            features[key].bytes_list.value.append(array.astype(column["type"]).tobytes())
+            features[key].bytes_list.value.append(array.tobytes())
             features[f"{key}/shape"].int64_list.value.extend(array.shape)
     return example.SerializeToString()
-
-
-def _to_array(key: str, value: object, column: _ColumnSchema) -> np.ndarray:
-    """Checks a value against its column. A missing one becomes empty or NaN, where it can."""
-    dtype, rank = column["type"], len(column["shape"])
-    is_text = dtype == "string"
-    if value is None or (isinstance(value, list) and not value):
-        if rank:
-            value = np.zeros([max(side, 0) for side in column["shape"]], "U" if is_text else dtype)
-        elif is_text:
-            value = ""
-        elif dtype == "float64":
-            value = np.nan
-    array = np.asarray(value)
-    fits = array.dtype.kind == "U" if is_text else np.can_cast(array.dtype, dtype)
-    if not fits or array.ndim != rank:
-        raise ValueError(f'"{key}" is {value!r:.40}, but {dtype} of rank {rank} in the first')
-    return array
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_void_p)

@@ -16,14 +16,16 @@ class FeatureSummary(NamedTuple):
     Attributes:
       roles: The roles of the images and masks whose keys have no default role.
       class_names: The names of the main label, which is "label" or else the first ClassLabel.
-      class_keys: The keys of all the ClassLabel features.
+      names_by_key: The class names of every ClassLabel feature.
+      float32_keys: The keys of the features that are float32, which Python floats do not show.
       label_keys: The keys whose values `class_names` names.
       supervised_keys: The key of the first image, and that of the main label or the first mask.
     """
 
     roles: dict[str, Role]
     class_names: list[str]
-    class_keys: list[str]
+    names_by_key: dict[str, list[str]]
+    float32_keys: list[str]
     label_keys: Sequence[str]
     supervised_keys: tuple[str, str]
 
@@ -31,6 +33,7 @@ class FeatureSummary(NamedTuple):
 class _LeafFeature(NamedTuple):
     type_name: str  # Such as "Image" or "ClassLabel".
     class_names: list[str]
+    dtype: str = ""
 
 
 def summarize_features(features: Mapping[str, object]) -> FeatureSummary:
@@ -58,7 +61,8 @@ def summarize_features(features: Mapping[str, object]) -> FeatureSummary:
     return FeatureSummary(
         roles={key: role for key, role in roles.items() if key not in DEFAULTS},
         class_names=class_names,
-        class_keys=list(names_by_key),
+        names_by_key=names_by_key,
+        float32_keys=[key for key, leaf in leaves.items() if leaf.dtype == "float32"],
         label_keys=label_keys,
         supervised_keys=(image_key, target_key),
     )
@@ -75,7 +79,7 @@ def _flatten_features(node: object, key: str) -> Iterator[tuple[str, _LeafFeatur
         if "feature" in node:  # A Sequence or a List.
             yield from _flatten_features(node["feature"], key)
         else:
-            yield key, _LeafFeature(node["_type"], node.get("names", []))
+            yield key, _LeafFeature(node["_type"], node.get("names", []), node.get("dtype", ""))
     elif isinstance(node.get("names"), list):  # A ClassLabel that does not state its type.
         yield key, _LeafFeature("ClassLabel", node["names"])
     else:

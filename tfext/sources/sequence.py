@@ -3,8 +3,7 @@
 Examples are a list of dicts, a Hugging Face dataset and an ArrayRecord data source.
 """
 
-import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Protocol, TypeGuard
 
 import numpy as np
@@ -13,7 +12,7 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from tfext import storage
-from tfext.common import arguments
+from tfext.common import arguments, python_values
 from tfext.common.python_calls import call_python
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join
@@ -25,9 +24,7 @@ from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.source import Source
 
 _NUM_SAMPLES = 32  # How many items are read to infer the fields' types.
-_MAX_FIXED_LAST_AXIS = 4  # Enough for an image's channels or a box's coordinates.
 _MAX_MESSAGE_LENGTH = 300
-_EMPTY_STRING = np.array(b"", object)
 
 
 class ItemSequence(Protocol):
@@ -62,12 +59,15 @@ class PythonSequence(Source):
         features = hugging_face.summarize_features(_hugging_face_features(items))
         self.roles = features.roles
         self.class_names = features.class_names
-        self._class_keys = features.class_keys
+        self._class_keys = set(features.names_by_key)
+        self._float32_keys = features.float32_keys
         self._nested_keys: set[str] = set()  # Keys such as "meta/id" that came from an inner dict.
 
         samples = self._sample_fields()
+        self._columns = {key: python_values.infer(arrays) for key, arrays in samples.items()}
         self._specs = {
-            key: _infer_spec(arrays or [_EMPTY_STRING]) for key, arrays in samples.items()
+            key: tf.TensorSpec(column.shape, tf.as_dtype(column.dtype))
+            for key, column in self._columns.items()
         }
         total_bytes = sum(_count_bytes(array) for arrays in samples.values() for array in arrays)
         num_sampled = max(1, *map(len, samples.values()))
@@ -140,7 +140,15 @@ class PythonSequence(Source):
                     arrays.append(array)
         if not samples:
             raise TypeError(f"{self!r} must give dicts of arrays, numbers or strings.{first_error}")
-        return samples
+        # Where "objects" is None or [], it only stands for "objects/bbox" and the like.
+        return {
+            key: arrays
+            for key, arrays in samples.items()
+            if any(map(python_values.has_values, arrays)) or not self._has_inner_keys(key)
+        }
+
+    def _has_inner_keys(self, key: str) -> bool:
+        return any(inner != key and fields.within(inner, key) for inner in tuple(self._nested_keys))
 
     def _read_item(self, index: int) -> dict[str, np.ndarray | None]:
         """Returns one item as a flat dict of arrays."""
@@ -152,10 +160,17 @@ class PythonSequence(Source):
 
         roles = {**DEFAULTS, **self.roles}
         arrays = {}
-        for key, value in fields.flatten({key: _simplify(value) for key, value in item.items()}):
+        contents = {key: _read_if_file(value) for key, value in item.items()}
+        for key, value in python_values.flatten(contents):
             if value is None and key in self._class_keys:
                 value = hugging_face.NO_LABEL
-            arrays[key] = None if value is None else _to_array(key, value, roles.get(key))
+            elif isinstance(value, Image.Image):
+                value = _to_pixels(value, roles.get(key))
+            array = python_values.to_array(key, value)
+            is_widened = key in self._float32_keys and isinstance(value, float | list)
+            if is_widened and array is not None and array.dtype == np.float64:
+                array = array.astype(np.float32)
+            arrays[key] = array
         self._nested_keys.update(arrays.keys() - item.keys())
         return arrays
 
@@ -168,24 +183,31 @@ class PythonSequence(Source):
                 rows.append(self._conform_item(self._read_item(record)))
                 errors.append(b"")
             except Exception as error:
-                rows.append([_smallest_array(spec) for spec in self._specs.values()])
+                rows.append([column.blank() for column in self._columns.values()])
                 errors.append(_describe_error(error).encode(errors="replace"))
 
         outputs = [np.array(errors, object)]
-        for spec, arrays in zip(self._specs.values(), zip(*rows)):
+        for arrays in zip(*rows):
             values = np.concatenate([array.ravel() for array in arrays])
-            if spec.dtype == tf.string:  # A failed record's placeholder holds zeros.
-                values = np.where(values == 0, b"", values)
             outputs += [values, np.array([array.shape for array in arrays], np.int64)]
         return outputs
 
     def _conform_item(self, item: dict[str, np.ndarray | None]) -> list[np.ndarray]:
-        """Returns the item's arrays in the order and types of the specs, or raises."""
-        if item.keys() != self._specs.keys():
-            raise ValueError(
-                f"it has the keys {sorted(item)}, but others have {sorted(self._specs)}"
-            )
-        return [_conform_array(key, item[key], spec) for key, spec in self._specs.items()]
+        """Returns the item's arrays in the order and types of the columns, or raises."""
+        for key in item.keys() - self._columns.keys():
+            if python_values.has_values(item[key]):
+                raise ValueError(
+                    f"it has the keys {sorted(item)}, but others have {sorted(self._columns)}"
+                )
+        arrays = []
+        for key, column in self._columns.items():
+            array = item.get(key)
+            is_of_no_objects = key not in item and key in self._nested_keys
+            may_be_pixels = len(column.shape) > 1 and column.dtype != python_values.TEXT
+            if array is None and may_be_pixels and not is_of_no_objects:
+                raise ValueError(f'"{key}" is None or absent, but {column} in others')
+            arrays.append(column.conform(key, array))
+        return arrays
 
 
 def _hugging_face_features(items: ItemSequence) -> Mapping[str, object]:
@@ -202,20 +224,22 @@ def _parse_tf_example(record: bytes) -> Mapping[str, object] | bytes:
         features = tf.train.Example.FromString(record).features.feature
     except DecodeError:
         return record
-    item = {}
+    item: dict[str, object] = {}
     for key, feature in features.items():
         values = list(getattr(feature, feature.WhichOneof("kind") or "int64_list").value)
-        is_one_string = len(values) == 1 and isinstance(values[0], bytes)
-        item[key] = values[0] if is_one_string else values
+        if feature.HasField("float_list"):
+            item[key] = np.array(values, np.float32)
+        elif len(values) == 1 and feature.HasField("bytes_list"):
+            item[key] = values[0]
+        else:
+            item[key] = values
     return item
 
 
-def _simplify(value: object) -> object:
-    """Turns Hugging Face's {bytes, path} into bytes, and a list of dicts into a dict of lists."""
+def _read_if_file(value: object) -> object:
+    """Turns Hugging Face's {bytes, path} into the file's bytes."""
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
         return value["bytes"] or _read_local_file(value["path"])
-    if isinstance(value, list) and value and all(isinstance(entry, Mapping) for entry in value):
-        return {key: [entry[key] for entry in value] for key in value[0]}
     return value
 
 
@@ -225,89 +249,15 @@ def _read_local_file(path: str) -> bytes:
     return storage.read(path)
 
 
-def _to_array(key: str, value: object, role: Role | None) -> np.ndarray:
-    """Converts one value. Strings become an object array of bytes, and Python floats float32."""
-    if isinstance(value, Image.Image):
-        keeps_mode = isinstance(role, Mask) or (role is None and len(value.getbands()) == 1)
-        return np.atleast_3d(np.asarray(value if keeps_mode else value.convert("RGB")))
-
-    array = np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
-    if array.dtype.kind in "OSU":
-        texts = np.array(value, object)  # NumPy's own string types drop trailing zero bytes.
-        if not all(isinstance(text, bytes | str) for text in texts.flat):
-            raise TypeError(
-                f'"{key}" is {arguments.short_repr(value)}, which has no form as a tensor'
-            )
-        encoded = [text if isinstance(text, bytes) else text.encode() for text in texts.flat]
-        return np.array(encoded, object).reshape(texts.shape)
-    is_python_float = array.dtype == np.float64 and not hasattr(value, "dtype")
-    return array.astype(np.float32) if is_python_float else array
-
-
-def _is_text(array: np.ndarray) -> bool:
-    return array.dtype == object
+def _to_pixels(image: Image.Image, role: Role | None) -> np.ndarray:
+    keeps_mode = isinstance(role, Mask) or (role is None and len(image.getbands()) == 1)
+    return np.atleast_3d(np.asarray(image if keeps_mode else image.convert("RGB")))
 
 
 def _count_bytes(array: np.ndarray) -> int:
-    return sum(map(len, array.flat)) if _is_text(array) else array.nbytes
-
-
-def _infer_spec(samples: Sequence[np.ndarray]) -> tf.TensorSpec:
-    """Returns the type and shape that most samples of a field have.
-
-    Only a short last axis, such as channels or coordinates, is taken to have a fixed size.
-    """
-    # An empty list says nothing of its type or rank.
-    samples = [sample for sample in samples if sample.size] or samples
-    forms = collections.Counter((sample.ndim, _is_text(sample)) for sample in samples)
-    (rank, is_text), _ = forms.most_common(1)[0]
-    samples = [sample for sample in samples if sample.ndim == rank and _is_text(sample) == is_text]
-
-    dtype = np.result_type(*(sample.dtype for sample in samples))
-    if dtype == np.float64 and all(sample.dtype != np.float64 for sample in samples):
-        dtype = np.dtype(np.float32)  # NumPy promotes a mix of int64 and float32 to float64.
-    shape: list[int | None] = [None] * rank
-    if rank > 1:
-        last_size = samples[0].shape[-1]
-        is_fixed = all(sample.shape[-1] == last_size for sample in samples)
-        if is_fixed and last_size <= _MAX_FIXED_LAST_AXIS:
-            shape[-1] = last_size
-    return tf.TensorSpec(shape, tf.as_dtype(dtype))
-
-
-def _conform_array(key: str, array: np.ndarray | None, spec: tf.TensorSpec) -> np.ndarray:
-    """Casts an array to the spec. Raises if its shape differs, or an integer would change."""
-    if array is None:
-        array = _replace_none(key, spec)
-    if not array.size and spec.shape.rank and array.ndim != spec.shape.rank:
-        array = _smallest_array(spec)  # Such as [] for no boxes.
-
-    if _is_text(array) == (spec.dtype == tf.string) or not array.size:
-        converted = array.astype(spec.dtype.as_numpy_dtype, copy=False)
-        keeps_values = spec.dtype.is_floating or np.array_equal(converted, array)
-        if keeps_values and spec.shape.is_compatible_with(array.shape):
-            return converted
-    raise ValueError(
-        f'"{key}" is {array.dtype} {array.shape}, but others have {spec.dtype.name} {spec.shape}'
-    )
-
-
-def _replace_none(key: str, spec: tf.TensorSpec) -> np.ndarray:
-    """Returns what None is read as. Like a table's empty cell, it is "", NaN or an empty list."""
-    is_text = spec.dtype == tf.string
-    if spec.shape.rank == 0:
-        if is_text:
-            return _EMPTY_STRING
-        if spec.dtype.is_floating:
-            return np.array(np.nan)
-    elif spec.shape.rank == 1 or is_text:
-        return np.zeros(0)
-    raise ValueError(f'"{key}" is None, which no {spec.dtype.name} stands for. Fill it or filter')
-
-
-def _smallest_array(spec: tf.TensorSpec) -> np.ndarray:
-    """Returns zeros that fit the spec, with a size of 0 on each axis whose size may vary."""
-    return np.zeros([size or 0 for size in spec.shape], spec.dtype.as_numpy_dtype)
+    if array.dtype != python_values.TEXT:
+        return array.nbytes
+    return sum(map(len, np.ma.compressed(array)))
 
 
 def _describe_error(error: Exception) -> str:

@@ -27,6 +27,7 @@ from tfext.sources.table.cells import (
     TensorColumn,
     explain_arrow_errors,
     flatten_structs,
+    from_python,
 )
 from tfext.storage import parquet
 
@@ -172,7 +173,7 @@ def _read_dict(columns: Mapping[str, ColumnValues], options: TableOptions) -> Lo
             table.columns[key] = tf.constant(values)
         else:
             with explain_arrow_errors(table.name, key):
-                array = pa.array([_to_plain_python(value) for value in values])
+                array = from_python(key, [_to_plain_python(value) for value in values])
             chunk = TableChunk({key: array}, lambda row: f"{table.name}, row {row}", len(array))
             table.columns |= _convert_chunks([chunk], table, (), options)
 
@@ -203,8 +204,7 @@ def _read_files(
     if not any(_column_names(file, options) for file in files):
         raise ValueError(f"{names[0]}: the table is empty, or has none of the columns asked for.")
 
-    all_features = [file.features for file in files if file.features is not None]
-    features = hugging_face.summarize_features(all_features[-1] if all_features else {})
+    features = _shared_features(files)
     table = LoadedTable(names[0], {}, features, paths)
     if files[0].blob_keys:
         table.blobs = BlobColumns(paths, [file.stat for file in files], files[0].blob_keys)
@@ -266,6 +266,26 @@ def _require_same_columns(files: Sequence[_TableFile], options: TableOptions) ->
             )
 
 
+def _shared_features(files: Sequence[_TableFile]) -> hugging_face.FeatureSummary:
+    """Returns what Hugging Face's metadata says. Raises if the files name the classes differently."""
+    described = [(file.path, file.features) for file in files if file.features]
+    if not described:
+        return hugging_face.summarize_features({})
+    first_path, first_features = described[0]
+    first = hugging_face.summarize_features(first_features)
+    for path, features in described[1:]:
+        names_by_key = hugging_face.summarize_features(features).names_by_key
+        for key in sorted({*first.names_by_key, *names_by_key}):
+            expected, found = first.names_by_key.get(key), names_by_key.get(key)
+            if found != expected:
+                raise ValueError(
+                    f'{path}: the classes of "{key}" are {arguments.short_repr(found)}, but '
+                    f"{arguments.short_repr(expected)} in {first_path}. Open each as a Table of "
+                    "its own, and join them with tfext.Mix, which matches labels by name."
+                )
+    return first
+
+
 def _convert_chunks(
     chunks: list[TableChunk],
     table: LoadedTable,
@@ -286,7 +306,7 @@ def _convert_chunks(
         dtype = (options.columns or {}).get(key)
         if not dtype and chunks[0].is_text and (key in _ALWAYS_TEXT or key in path_columns):
             dtype = "string"
-        default_fill = hugging_face.NO_LABEL if key in table.features.class_keys else None
+        default_fill = hugging_face.NO_LABEL if key in table.features.names_by_key else None
         return ColumnConverter(key, locate_row, dtype, options.fill_for(key, default_fill))
 
     is_text = all(chunk.is_text for chunk in chunks)

@@ -2,13 +2,17 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, NoReturn, TypeAlias
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from types import NoneType
+from typing import NamedTuple, NoReturn, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
+
+from tfext.common import python_values
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 TensorColumn: TypeAlias = tf.Tensor | tf.RaggedTensor
@@ -174,7 +178,7 @@ class ColumnConverter:
     def _raise_for_first(self, is_bad: ArrowColumn, values: ArrowColumn, problem: str) -> NoReturn:
         row = pc.index(is_bad, True).as_py()
         cell = values[row].as_py()
-        description = repr(cell) if cell else "empty"
+        description = "empty" if cell in (None, "") else repr(cell)
         raise ValueError(f'{self.locate_row(row)}: "{self.name}" is {description}{problem}.')
 
 
@@ -183,13 +187,42 @@ def explain_arrow_errors(table_name: str, column: str = "") -> Iterator[None]:
     """Raises Arrow's errors as ValueErrors that name the table and, if given, the column."""
     try:
         yield
-    except (pa.ArrowException, OverflowError, RecursionError) as error:
+    except (pa.ArrowException, OverflowError, RecursionError, UnicodeEncodeError) as error:
         if not column:
             raise ValueError(f"{table_name}: {error}.") from None
         raise ValueError(
             f'{table_name}: the column "{column}" has no form as a tensor ({error}). '
             "Leave it out with columns=."
         ) from None
+
+
+def from_python(key: str, values: Sequence[object]) -> pa.Array:
+    """Returns a column of Python values as an Arrow array, with the types of `python_values`.
+
+    Dicts and lists are taken apart a whole column at a time, which is faster than row by row.
+    """
+    types = set(map(type, values)) - {NoneType}
+    if types == {dict}:
+        rows = cast(list[dict[str, object]], [value or {} for value in values])
+        names = dict.fromkeys(itertools.chain.from_iterable(rows))
+        children = {
+            str(name): from_python(f"{key}/{name}", [row.get(name) for row in rows])
+            for name in names
+        }
+        if children:
+            return pa.StructArray.from_arrays(children.values(), list(children))
+    elif types == {list}:
+        lists = cast(list[list[object]], [value or () for value in values])
+        offsets = np.cumsum([0, *map(len, lists)])
+        items = from_python(key, list(itertools.chain.from_iterable(lists)))
+        return pa.LargeListArray.from_arrays(offsets, items)
+    elif types and types <= {bool, int, float}:
+        try:
+            numbers = python_values.to_array(key, values)
+        except ValueError as error:
+            raise pa.ArrowInvalid(str(error)) from None
+        return pa.array(numbers)
+    return pa.array(values)  # Strings, and what only Arrow knows, such as dates.
 
 
 def flatten_structs(name: str, values: ArrowColumn) -> Iterator[tuple[str, ArrowColumn]]:

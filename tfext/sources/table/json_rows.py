@@ -9,10 +9,8 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-import pyarrow as pa
-
 from tfext import storage
-from tfext.sources.table.cells import TableChunk, explain_arrow_errors
+from tfext.sources.table.cells import TableChunk, explain_arrow_errors, from_python
 
 _ROWS_PER_CHUNK = 2**16  # As Python objects, all the rows of a large file would take gigabytes.
 _NON_SPACE = re.compile(r"\S")
@@ -35,7 +33,7 @@ def read(path: str, is_wanted: Callable[[str], bool]) -> Iterator[TableChunk]:
         columns = {}
         for key in filter(is_wanted, keys):
             with explain_arrow_errors(path, key):
-                columns[key] = pa.array([row.get(key) for row in rows])
+                columns[key] = from_python(key, [row.get(key) for row in rows])
         yield TableChunk(columns, locate_row, len(rows))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from tfext import storage
@@ -63,7 +64,8 @@ class Table(Listed):
         column_types = None if columns is None else _check_columns(columns)
         if header is False and column_types:
             header = list(column_types)
-        options = arrow.TableOptions(column_types, fill, Dialect(header, delimiter, quoting))
+        dialect = Dialect(header, delimiter, quoting)
+        options = arrow.TableOptions(column_types, _check_fill(fill), dialect)
         self._set_table(arrow.read(rows, set(path_columns.values()), options), path_columns)
 
     def _set_table(self, table: arrow.LoadedTable, path_columns: Mapping[str, str]) -> None:
@@ -131,6 +133,26 @@ def _check_columns(columns: object) -> dict[str, str | None]:
         arguments.text("each of columns", name)
         arguments.one_of(f"the type of {name}", dtype, _COLUMN_TYPES)
     return dict(columns)
+
+
+def _check_fill(fill: object) -> FillValue | dict[str, FillValue] | None:
+    """Validates the argument `fill`, and turns NumPy's scalars into Python's."""
+    if isinstance(fill, Mapping):
+        return {
+            arguments.text("each key of fill", name): _check_fill_value(f'the fill of "{name}"', value)
+            for name, value in fill.items()
+        }
+    return None if fill is None else _check_fill_value("fill", fill)
+
+
+def _check_fill_value(name: str, value: object) -> FillValue:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, FillValue):
+        raise TypeError(f"{name} must be a number or a string, not {arguments.short_repr(value)}.")
+    if isinstance(value, int):
+        arguments.require_range(name, value, -(2**63), 2**63 - 1)
+    return value
 
 
 def _escape_relative_paths(paths: tf.Tensor, folder: str) -> tf.Tensor:

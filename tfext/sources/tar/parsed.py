@@ -8,26 +8,17 @@ import ast
 import contextlib
 import itertools
 from collections.abc import Collection, Sequence
-from typing import TypedDict
 
 import numpy as np
 
+from tfext.common import python_values
+from tfext.common.python_values import TEXT, ColumnType
 from tfext.engine.fields import Example
 from tfext.kernels import transcoding
 from tfext.kernels.library import kernels
 from tfext.sources.reading import ReadContext
 from tfext.sources.tfrecord.columns import Columns
 from tfext.sources.tfrecord.schema import MAX_COLUMNS, TYPES, Schema
-
-_MAX_FIXED_LAST_AXIS = 4  # Enough for an image's channels or a box's coordinates.
-
-
-class SchemaEntry(TypedDict):
-    """One column, as a `Schema`'s JSON describes it."""
-
-    type: str
-    shape: list[int]  # -1 where the size varies.
-    encoding: str
 
 
 class MemberParser:
@@ -55,7 +46,7 @@ class MemberParser:
             inferred = {field: _infer_npy_column(samples)}
         else:
             inferred = _infer_json_columns(samples, reserved_keys)
-        usable = ((key, column) for key, column in inferred.items() if key and column)
+        usable = ((key, transcoding.to_schema(column)) for key, column in inferred.items() if key and column)
         self.columns = dict(itertools.islice(usable, MAX_COLUMNS))
         self._parser = None
         if self.columns:
@@ -84,66 +75,60 @@ class MemberParser:
         return self._parser.finish(row) if self._parser else row
 
 
-def _infer_npy_column(samples: Sequence[bytes]) -> SchemaEntry | None:
-    dtypes = []
-    shapes = []
+def _infer_npy_column(samples: Sequence[bytes]) -> ColumnType | None:
+    arrays = []
     for sample in samples:
         try:
             # The header of a .npy file is a Python dict literal.
             literal = sample[sample.index(b"{") : sample.index(b"}") + 1]
             header = ast.literal_eval(literal.decode())
             dtype = np.dtype(header["descr"])
-            shape = header["shape"]
+            # This has the member's type and shape, and takes no memory.
+            zero = np.zeros((), TEXT if dtype.kind == "U" else dtype)
+            arrays.append(np.broadcast_to(zero, header["shape"]))
         except (KeyError, SyntaxError, TypeError, ValueError):
             continue  # A damaged member is named when it is read.
-        dtypes.append(dtype)
-        shapes.append(shape)
-    return _infer_column(dtypes, shapes)
+        if dtype.kind not in "biufU":
+            return None
+    return _infer_if_agreed(arrays)
 
 
 def _infer_json_columns(
     samples: Sequence[bytes], reserved_keys: Collection[str]
-) -> dict[str, SchemaEntry | None]:
+) -> dict[str, ColumnType | None]:
     rows = []
     for sample in samples:
         with contextlib.suppress(RecursionError, ValueError):  # It is named when it is read.
             rows.append(transcoding.json_values(sample))
     keys = dict.fromkeys(key for row in rows for key in row if key not in reserved_keys)
-    return {key: _infer_json_column([row.get(key) for row in rows]) for key in keys}
+    return {key: _infer_json_column(key, [row.get(key) for row in rows]) for key in keys}
 
 
-def _infer_json_column(values: Sequence[object]) -> SchemaEntry | None:
+def _infer_json_column(key: str, values: Sequence[object]) -> ColumnType | None:
     try:
-        arrays = [np.asarray(value) for value in values if value not in (None, [])]
-    except (OverflowError, ValueError):  # Such as lists of several lengths.
+        arrays = [python_values.to_array(key, value) for value in values]
+    except ValueError:
         return None
-    dtypes = [array.dtype for array in arrays]
-    if None in values and arrays and arrays[0].ndim == 0 and arrays[0].dtype.kind in "bi":
-        dtypes.append(np.dtype(np.float64))  # So that a missing number can be NaN.
-    return _infer_column(dtypes, [array.shape for array in arrays])
-
-
-def _infer_column(
-    dtypes: Sequence[np.dtype], shapes: Sequence[tuple[int, ...]]
-) -> SchemaEntry | None:
-    """Returns the column that fits all the samples, or None if there is none.
-
-    Only a short last axis on which the samples agree is taken to have a fixed size.
-    """
-    ranks = set(map(len, shapes))
-    is_text = [dtype.kind == "U" for dtype in dtypes]
-    if len(ranks) != 1 or any(is_text) != all(is_text):
+    present = [array for array in arrays if array is not None and python_values.has_values(array)]
+    column = _infer_if_agreed(present)
+    if column is None or column.dtype.kind not in "biu":
+        return column
+    if not any(np.ma.is_masked(array) or (array is None and not column.shape) for array in arrays):
+        return column
+    # No integer stands for a gap, and a shard cannot be given a `fill`. So that its records do not
+    # fail for a key that may never be used, the gaps become NaN.
+    column = column._replace(dtype=np.dtype(np.float64))
+    try:
+        for array in arrays:
+            column.conform(key, array)
+    except ValueError:  # An integer has too many digits for that.
         return None
-    (rank,) = ranks
-    type_name = "string" if all(is_text) else np.result_type(*dtypes).name
-    if type_name not in TYPES or (type_name == "string" and rank > 1):
-        return None
+    return column
 
-    shape = [-1] * rank
-    if rank > 1:
-        last_size = shapes[0][-1]
-        is_fixed = all(sample_shape[-1] == last_size for sample_shape in shapes)
-        if is_fixed and 0 < last_size <= _MAX_FIXED_LAST_AXIS:
-            shape[-1] = last_size
-    is_list = type_name == "string" or (type_name in ("bool", "int64") and rank < 2)
-    return {"type": type_name, "shape": shape, "encoding": "list" if is_list else "raw"}
+
+def _infer_if_agreed(arrays: Sequence[np.ndarray]) -> ColumnType | None:
+    """Returns the column that fits all the samples, if there is one that an Example can hold."""
+    column = python_values.infer(arrays)
+    is_storable = column.type_name in TYPES and (column.dtype != TEXT or len(column.shape) < 2)
+    is_agreed = all(column.has_form_of(array) for array in arrays if array.size)
+    return column if arrays and is_storable and is_agreed else None
