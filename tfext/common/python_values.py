@@ -120,8 +120,7 @@ def has_values(array: np.ndarray | None) -> bool:
 def infer(samples: Sequence[np.ndarray | None]) -> ColumnType:
     """Returns the type of a column, from some of its values as `to_array` gives them.
 
-    If they disagree in rank, or in being text, the most common form is taken. Since other values
-    have not been seen, only a short last axis, such as channels or coordinates, gets a fixed size.
+    If they disagree in rank, or in being text, the most common form is taken.
     """
     arrays = [sample for sample in samples if sample is not None]
     if not arrays:
@@ -130,14 +129,22 @@ def infer(samples: Sequence[np.ndarray | None]) -> ColumnType:
     forms = [(array.ndim, array.dtype == TEXT) for array in arrays]
     common_form, _ = collections.Counter(forms).most_common(1)[0]
     arrays = [array for array, form in zip(arrays, forms) if form == common_form]
+    return ColumnType(_common_dtype(arrays), infer_shape([array.shape for array in arrays]))
 
-    shape: list[int | None] = [None] * arrays[0].ndim
+
+def infer_shape(samples: Sequence[tuple[int, ...]]) -> tuple[int | None, ...]:
+    """Returns the shape of a column, from the shapes of some of its values, which have one rank.
+
+    Since other values have not been seen, only a short last axis, such as channels or coordinates,
+    gets a fixed size.
+    """
+    shape: list[int | None] = [None] * len(samples[0])
     if len(shape) > 1:
-        last_size = arrays[0].shape[-1]
-        is_fixed = all(array.shape[-1] == last_size for array in arrays)
+        last_size = samples[0][-1]
+        is_fixed = all(sample[-1] == last_size for sample in samples)
         if is_fixed and 0 < last_size <= _MAX_FIXED_LAST_AXIS:
             shape[-1] = last_size
-    return ColumnType(_common_dtype(arrays), tuple(shape))
+    return tuple(shape)
 
 
 def _holds_dicts(items: Sequence[object]) -> bool:

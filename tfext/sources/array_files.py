@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfext import storage
+from tfext.common import python_values
 from tfext.engine.fields import Example
 from tfext.kernels import transcoding
 from tfext.kernels.library import kernels
@@ -14,7 +15,6 @@ from tfext.sources.tfrecord.columns import Columns
 from tfext.sources.tfrecord.schema import TYPES, Schema
 
 _MAX_FILES_SAMPLED = 32
-_MAX_CHANNELS = 4  # A last axis of up to this size is taken for channels, which do not vary.
 
 
 class ArrayFiles:
@@ -36,7 +36,9 @@ class ArrayFiles:
         self._key = key
         sample = paths[:: len(paths) // _MAX_FILES_SAMPLED + 1]
         self.dtype, self.shape = _infer_type_and_shape(sample)
-        self._schema = {key: {"type": self.dtype, "shape": list(self.shape), "encoding": "raw"}}
+        self._schema: dict[str, transcoding.ColumnSchema] = {
+            key: {"type": self.dtype, "shape": list(self.shape), "encoding": "raw"}
+        }
         self._columns = Columns(Schema({"columns": self._schema}), {}, None)
 
     def parse(self, rows: Example, context: ReadContext) -> Example:
@@ -69,11 +71,8 @@ def _infer_type_and_shape(paths: Sequence[str]) -> tuple[str, tuple[int, ...]]:
                 f"shape {first_shape}. Save all with one type and one number of axes."
             )
 
-    sides = [-1] * len(first_shape)
-    last_sides = {shape[-1:] for _, shape in header_by_path.values()}
-    if len(sides) > 1 and len(last_sides) == 1 and 0 < first_shape[-1] <= _MAX_CHANNELS:
-        sides[-1] = first_shape[-1]
-    return first_dtype, tuple(sides)
+    shapes = [shape for _, shape in header_by_path.values()]
+    return first_dtype, tuple(size or -1 for size in python_values.infer_shape(shapes))
 
 
 def _read_header(path: str) -> tuple[str, tuple[int, ...]] | None:

@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.sources.image_formats import is_image
+from tfext.sources.image_formats import is_array, is_image
 from tfext.sources.table.cells import NUMBER_PATTERN, ArrowColumn, TableChunk
 from tfext.sources.video_formats import is_video
 
@@ -334,7 +334,7 @@ def _guess_header(rows: list[_SampleRow], known_names: Collection[str], path: st
 def _is_value(cell: str) -> bool:
     """Returns whether a cell is a number, a file's name or a URL, and so no column's name."""
     is_number = re.fullmatch(NUMBER_PATTERN, cell.replace(",", ".")) is not None
-    return is_number or is_image(cell) or is_video(cell) or "://" in cell
+    return is_number or is_image(cell) or is_array(cell) or is_video(cell) or "://" in cell
 
 
 def _ends_in_totals(columns: list[ArrowColumn]) -> bool:

@@ -1,5 +1,6 @@
 """`Table`, the source for CSV, TSV, JSON, JSONL and Parquet files, and for a dict of columns."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,8 +8,10 @@ import tensorflow as tf
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.engine.checks import join
+from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
+from tfext.sources import file_sizes, image_formats
+from tfext.sources.array_files import ArrayFiles
 from tfext.sources.listed import ABSOLUTE, Listed
 from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
@@ -33,7 +36,8 @@ class Table(Listed):
     Args:
       rows: A file, a pattern, a folder or a list of them; or a dict of columns of one length.
       files: Maps each field that should hold a file's bytes to the column with the paths or URLs,
-        as in {"image": "file_name"}. Relative paths start at the table's folder.
+        as in {"image": "file_name"}. Relative paths start at the table's folder. A column of .npy
+        files gives their arrays.
       columns: The columns to read, by default all. It is a list of names, or a dict from names to
         types: "string", "bool", "int32", "int64", "float32", "float64", or None to infer one.
       header: For a CSV or TSV, the line number of its header, or True for the first row. For a
@@ -89,6 +93,8 @@ class Table(Listed):
             supervised_keys=table.features.supervised_keys,
             labels=table.features.label_keys,
         )
+        arrays = map(self._open_arrays, paths)
+        self._arrays = [field for field in arrays if field is not None]
         if self._blobs:
             self.facts = self.facts.replace(
                 runs=self._blobs.row_group_bounds, record_bytes=self._blobs.record_bytes
@@ -110,7 +116,23 @@ class Table(Listed):
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         blobs = self._blobs.read(records, context) if self._blobs else {}
-        return super().read(records, context) | blobs
+        rows = super().read(records, context) | blobs
+        for field in self._arrays:
+            rows = field.parse(rows, context)
+        return rows
+
+    def example(self, row: Example, context: Checks) -> Example:
+        for field in self._arrays:
+            row = field.finish(row)
+        return row
+
+    def _open_arrays(self, key: str) -> ArrayFiles | None:
+        """Returns the parser for a field of .npy files, or None if a sample has any other file."""
+        sample = self._addresses(key, file_sizes.sample_records(len(self))).numpy()
+        paths = [os.fsdecode(address) for address in sample if address]
+        paths = [storage.as_path(path) if storage.is_url(path) else path for path in paths]
+        are_arrays = bool(paths) and all(map(image_formats.is_array, paths))
+        return ArrayFiles(key, paths) if are_arrays else None
 
 
 def _check_files(files: object) -> dict[str, str]:
