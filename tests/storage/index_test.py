@@ -52,9 +52,9 @@ class IndexTest(support.TestCase):
     @parameterized.product(write=[records, tar], native=[True, False])
     @support.slow
     def test_a_stale_index_never_gives_wrong_rows(self, write, native):
-        path = write(root := support.folder(), b"a", b"bbb")
+        path = write(root := support.folder(), b"a", b"bbb", b"last")
         support.run_command("index", root)
-        for changed in ([b"bbb", b"a"], [b"a", b"ccc"]):
+        for changed in ([b"bbb", b"a", b"last"], [b"a", b"ccc", b"last"]):
             write(root, *changed)
             with self.assertFails("does not fit its index.*tfext index"):
                 texts(path, native=native, on_error="skip")

@@ -83,7 +83,9 @@ def json_values(content: bytes) -> dict[str, object]:
 
 def to_schema(column: ColumnType) -> ColumnSchema:
     """Returns how `transcode` stores a column."""
-    is_list = column.dtype == TEXT or (column.type_name in ("bool", "int64") and len(column.shape) < 2)
+    is_list = column.dtype == TEXT or (
+        column.type_name in ("bool", "int64") and len(column.shape) < 2
+    )
     return {
         "type": column.type_name,
         "shape": [size or -1 for size in column.shape],

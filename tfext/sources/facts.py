@@ -1,7 +1,7 @@
 """`Facts`: the optional things that a source may say of itself."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -76,6 +76,10 @@ class Facts:
       block_record_bytes: The record size from which `shuffle="buffer"` lays out its windows, and
         which therefore decides its order. By default it is `record_bytes`. Set it where that is
         only an estimate, so that the order does not change with the estimate.
+      check_columns: If `columns` may be out of date: a function that takes the keys of those that
+        `filter` or `column` is about to use, and raises if the files no longer hold their values.
+      options: The source's arguments that decide what it reads from its files, as text. It is part
+        of the key of what is cached about the records, such as their images' sizes.
     """
 
     supervised_keys: SupervisedKeys | None = ("image", "label")
@@ -92,6 +96,8 @@ class Facts:
     records_in: Callable[[tf.Tensor, tf.Tensor, int | tf.Tensor | None], tf.Tensor] | None = None
     uncapped: Callable[[], Any] | None = None  # It returns a Source, which imports this file.
     block_record_bytes: float | None = None
+    check_columns: Callable[[Collection[str]], None] | None = None
+    options: str = ""
 
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with the given fields changed.

@@ -4,8 +4,9 @@ An index is looked for beside its file, then in the cache, and is otherwise made
 file. `tfext index` stores one beside the file, so that no machine has to scan it again.
 
 The index beside a file is an .npz file of the scan's arrays, with the file's size and the format's
-name and version. It holds no time stamp, and so survives a copy. That is safe because each record
-is checked against the index when it is read.
+name and version. It holds no time stamp, and so survives a copy. Instead it is compared with the
+content: opening checks that the file ends as the index says, and each record is checked when it is
+read.
 """
 
 import dataclasses
@@ -25,11 +26,16 @@ from tfext.kernels.reader import StampedFiles
 
 
 class Index(NamedTuple):
-    """A file, its stamp when it was opened, and the arrays that its format's scan gives."""
+    """A file, its stamp when it was opened, and the arrays that its format's scan gives.
+
+    `is_stored` says that the arrays came from beside the file. They may then be of an earlier
+    version of it, so a value in them may be used only once its record has been checked.
+    """
 
     path: str
     stamp: storage.Stamp
     arrays: Arrays
+    is_stored: bool = False
 
     @property
     def packing(self) -> str:
@@ -44,19 +50,26 @@ class Format:
     Attributes:
       name: The format and the version of its index. A stored index of another name is ignored.
       scan: Reads a file, and returns the arrays of its index. One of them is "packing".
+      fits_end: Returns whether a file ends as its stored index says. A format needs it if records
+        can be added without changing the file's size.
+      revision: Tells this scan from earlier ones that gave the same arrays, but checked less. It
+        is part of the key in the cache.
     """
 
     name: str
     scan: Callable[[str, storage.Stamp], Arrays]
+    fits_end: Callable[[Index], bool] = lambda index: True
+    revision: str = ""
 
     def index(self, path: str) -> Index:
         """Returns a file's index: the one beside it, a cached one, or that of a new scan."""
         stat = storage.stat(path)
-        arrays = self._load_beside(path, stat.stamp.size)
-        if not arrays:
-            scan = functools.partial(self.scan, path, stat.stamp)
-            arrays = cache.arrays(self.name, path, stat, scan)
-        return Index(path, stat.stamp, arrays)
+        if arrays := self._load_beside(path, stat.stamp.size):
+            stored = Index(path, stat.stamp, arrays, is_stored=True)
+            if self.fits_end(stored):
+                return stored
+        scan = functools.partial(self.scan, path, stat.stamp)
+        return Index(path, stat.stamp, cache.arrays(self.name + self.revision, path, stat, scan))
 
     def indexes(self, paths: Sequence[str]) -> list[Index]:
         """Returns the indexes of several files, which are fetched or scanned side by side."""

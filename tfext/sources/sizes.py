@@ -1,7 +1,7 @@
 """Finds the size of each record's image, without decoding a pixel."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from tfext.sources.source import Source
 
 
-def sizes(source: "Source", key: str, examples: Callable[[], Dataset]) -> np.ndarray:
+def sizes(layers: Sequence["Source"], key: str, examples: Callable[[], Dataset]) -> np.ndarray:
     """Returns an upright (height, width) for each record.
 
     They come from the annotations if those state them, or else from the cache, or else from the
-    header of each image in `examples()`.
+    header of each image in `examples()`. `layers` is the source, and then each that it wraps.
     """
+    source = layers[0]
     stated = source.facts.columns.get(STATED_SIZE) if key == "image" else None
     if stated is not None and np.all(stated.numpy() > 0):
         return stated.numpy().astype(np.int64)
@@ -34,6 +35,8 @@ def sizes(source: "Source", key: str, examples: Callable[[], Dataset]) -> np.nda
     def measure() -> cache.Arrays:
         return {"sizes": _read_headers(source, key, examples())}
 
+    if not all(type(layer).__module__.startswith("tfext.") for layer in layers):
+        return measure()["sizes"]  # Nothing tells what a user's own class does to the images.
     records = tf.range(len(source), dtype=tf.int64)
     paths = source.facts.paths(key, records) if source.facts.paths else None
     files = source.facts.files if paths is None else list(map(os.fsdecode, paths.numpy()))
@@ -43,8 +46,13 @@ def sizes(source: "Source", key: str, examples: Callable[[], Dataset]) -> np.nda
         stats = []
     if not stats or not all(stat.stamp.version for stat in stats):
         return measure()["sizes"]  # A change to these files could not be noticed.
-    names = cache.digest(source.name(records).numpy())
-    kind = f"sizes of {key} in {type(source).__name__} {names}"
+    settings = [
+        repr([(type(layer).__name__, layer.facts.options) for layer in layers]),
+        repr((sorted(source.roles.items()), source.facts.encoded_images)),
+        b"" if stated is None else stated.numpy().tobytes(),  # They may override a rotation.
+    ]
+    names = source.name(records).numpy()
+    kind = f"sizes of {key} {cache.digest([*settings, *files, *names])}"
     return cache.arrays(kind, files[0], stats[0], measure, others=stats)["sizes"]
 
 

@@ -121,6 +121,8 @@ class Source(abc.ABC):
             return field
 
         if key in self.facts.columns:
+            if self.facts.check_columns:
+                self.facts.check_columns([key])
             return self.facts.columns[key].numpy()
         return _map_to_array(self, get_field)
 
@@ -131,7 +133,10 @@ class Source(abc.ABC):
         are cached until a file changes.
         """
         _require_fixed_rows(self)
-        return sizes(self, arguments.text("key", key), lambda: stored_examples(self))
+        layers = [self]
+        while isinstance(layers[-1], IndexMap):
+            layers.append(layers[-1].source)
+        return sizes(layers, arguments.text("key", key), lambda: stored_examples(self))
 
     def shard_by(self, key: str, num_shards: int, shard_id: int) -> "Source":
         """Returns one of `num_shards` parts of about equal size.
@@ -239,8 +244,24 @@ def _map_to_array(source: Source, function: Callable[[Example], tf.Tensor | bool
             values = Dataset.from_tensor_slices(dict(source.facts.columns)).map(function)
     if values is None:
         values = stored_examples(source).map(function)
+    elif source.facts.check_columns:
+        source.facts.check_columns(_columns_used_by(function, source.facts.columns))
     spec = values.element_spec
     if not spec.shape.is_fully_defined():
         return np.fromiter(values.as_numpy_iterator(), object)
     empty = np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype)
     return np.concatenate([empty, *values.batch(_VALUES_PER_BATCH).as_numpy_iterator()])
+
+
+def _columns_used_by(
+    function: Callable[[Example], tf.Tensor | bool],
+    columns: Mapping[str, tf.Tensor | tf.RaggedTensor],
+) -> list[str]:
+    """Traces a function of one row, and returns the keys whose values some op of it takes."""
+    specs = Dataset.from_tensor_slices(dict(columns)).element_spec
+    traced = tf.function(function).get_concrete_function(specs)
+    # The inputs are in the order of the sorted keys. A ragged value is several of them.
+    keys = [
+        key for key in sorted(specs) for _ in tf.nest.flatten(specs[key], expand_composites=True)
+    ]
+    return [key for key, tensor in zip(keys, traced.inputs) if tensor.consumers()]

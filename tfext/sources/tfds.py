@@ -85,6 +85,7 @@ class TfdsSource(Source):
             labels=[key for key, names in names_by_key.items() if names == self.class_names],
             encoded_images=self._image_specs,
             panoptic=metadata,
+            options=repr(self._stored_specs),
         )
 
     def __len__(self) -> int:

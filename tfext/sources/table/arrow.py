@@ -267,7 +267,7 @@ def _require_same_columns(files: Sequence[_TableFile], options: TableOptions) ->
 
 
 def _shared_features(files: Sequence[_TableFile]) -> hugging_face.FeatureSummary:
-    """Returns what Hugging Face's metadata says. Raises if the files name the classes differently."""
+    """Returns what Hugging Face's metadata says. Raises if the files differ in their classes."""
     described = [(file.path, file.features) for file in files if file.features]
     if not described:
         return hugging_face.summarize_features({})
@@ -307,7 +307,9 @@ def _convert_chunks(
         if not dtype and chunks[0].is_text and (key in _ALWAYS_TEXT or key in path_columns):
             dtype = "string"
         default_fill = hugging_face.NO_LABEL if key in table.features.names_by_key else None
-        return ColumnConverter(key, locate_row, dtype, options.fill_for(key, default_fill))
+        fill = options.fill_for(key, default_fill)
+        is_fill_named = isinstance(options.fill, Mapping) and key in options.fill
+        return ColumnConverter(key, locate_row, dtype, fill, is_fill_named)
 
     is_text = all(chunk.is_text for chunk in chunks)
     has_decimal_commas = any(chunk.has_decimal_commas for chunk in chunks)

@@ -51,12 +51,14 @@ class ColumnConverter:
       locate_row: Takes a row's index in the table, and says where it is.
       dtype: The type that the user asked for, such as "int64", or None to infer it.
       fill: The user's value for empty cells, if any.
+      is_fill_named: Whether `fill` was given for this very column, and so must be of its kind.
     """
 
     name: str
     locate_row: Callable[[int], str]
     dtype: str | None = None
     fill: FillValue | None = None
+    is_fill_named: bool = False
 
     def parse_text(self, cells: ArrowColumn, has_decimal_commas: bool) -> ArrowColumn:
         """Returns a column of strings as booleans or numbers, or unchanged if it is really text.
@@ -109,12 +111,25 @@ class ColumnConverter:
 
         if self.dtype:
             values = values.cast(pa.type_for_alias(self.dtype))
+        elif pa.types.is_null(values.type) and self.is_fill_named:
+            values = values.cast(pa.scalar(self.fill).type)  # Nothing else shows the type.
         elif pa.types.is_decimal(values.type):
             values = values.cast(pa.string()).cast(pa.float64())
 
-        if pa.types.is_floating(values.type):
+        is_float = pa.types.is_floating(values.type)
+        is_integer = pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)
+        if (
+            (is_float or is_integer)
+            and values.null_count
+            and self.is_fill_named
+            and isinstance(self.fill, str)
+        ):
+            self._raise_for_first(
+                values.is_null(), values, f", and fill={self.fill!r} is no number"
+            )
+        if is_float:
             return self._floats_to_tensor(values, try_float32 and not self.dtype)
-        if pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
+        if is_integer:
             return self._integers_to_tensor(values)
         return self._strings_to_tensor(values)
 
@@ -171,6 +186,10 @@ class ColumnConverter:
         """Converts strings and bytes. Other types, such as dates, become their text."""
         if "binary" not in str(values.type):
             values = values.cast(pa.large_string())
+        if values.null_count and self.is_fill_named and not isinstance(self.fill, str):
+            self._raise_for_first(
+                values.is_null(), values, f", and fill={self.fill!r} is no string"
+            )
         fill = self.fill if isinstance(self.fill, str) else ""
         values = values.cast(pa.large_binary()).fill_null(fill)
         return tf.constant(values.to_numpy(zero_copy_only=False), tf.string)

@@ -161,7 +161,9 @@ def _check_fill(fill: object) -> FillValue | dict[str, FillValue] | None:
     """Validates the argument `fill`, and turns NumPy's scalars into Python's."""
     if isinstance(fill, Mapping):
         return {
-            arguments.text("each key of fill", name): _check_fill_value(f'the fill of "{name}"', value)
+            arguments.text("each key of fill", name): _check_fill_value(
+                f'the fill of "{name}"', value
+            )
             for name, value in fill.items()
         }
     return None if fill is None else _check_fill_value("fill", fill)

@@ -9,6 +9,7 @@ shard cannot seek, and is read from its start.
     parsed.py      turns .json and .npy members into tensors.
     webdataset.py  `Tar`, the public source, which puts these together.
 
-Each read compares the member's header and first bytes with a checksum in the index, so an index
-that is out of date gives an error and not the bytes of another member.
+An index that is stored beside a shard may be out of date. So opening compares it with the shard's
+end, and each read compares the member's header and first bytes with a checksum in the index. So do
+`column` and `filter`, for the keys and labels that they take from it.
 """

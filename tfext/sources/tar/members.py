@@ -1,10 +1,11 @@
-"""Scans a tar file to build its index."""
+"""Scans a tar file to build its index, and checks a stored index against the file's end."""
 
 import array
 import json
 import os
 import re
 import tarfile
+from collections.abc import Iterator
 from typing import IO, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from tfext.common.cache import Arrays
 from tfext.kernels.ranges import CHECKED_CONTENT
 from tfext.kernels.stock.reader import checksum
 from tfext.sources.index import Format, Index
+from tfext.storage.reading import BLOCK
 
 MAX_MEMBER_BYTES = 2**31 - 1
 MAX_HEADER_BYTES = 2**16  # For a long name or extended attributes.
@@ -25,6 +27,11 @@ _ENOUGH_SAMPLE_BYTES = 2**18
 _MAX_JSON_SAMPLE_BYTES = 2**22
 
 _INTEGER = re.compile(rb"\s*(-?\d{1,18})\s*")
+_OCTAL_FIELD = re.compile(rb" *([0-7]*) *(\0.*)?", re.DOTALL)
+
+_END_MARKER_BYTES = 2 * tarfile.BLOCKSIZE
+_CHECKED_END_BYTES = 4096  # Of a compressed file. They hold the checksum of its content.
+_END_BUFFER_BYTES = 2**16  # One read of this size takes in a small last member and the padding.
 
 # Where some fields lie in a tar header.
 _SIZE_FIELD = slice(124, 136)
@@ -53,6 +60,7 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
       numbers: For each member, the integer that is its content, as in a .cls file, or else
         `NOT_AN_INTEGER`.
       samples: JSON that `read_samples` parses.
+      end_checksum: Only for a compressed file: a checksum of its last bytes, as they are stored.
     """
     first_block = storage.open_file(path, stamp, tarfile.BLOCKSIZE).read(tarfile.BLOCKSIZE)
     is_plain = first_block[_MAGIC_FIELD] == b"ustar"
@@ -60,28 +68,100 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
     stream = storage.open_unpacked(path, stamp, packing)
 
     builder = _IndexBuilder(path, stream)
+    for member in _walk(path, stream, is_compressed=bool(packing)):
+        builder.add(member)
+    arrays = {"packing": np.array(packing), **builder.to_arrays()}
+    if packing:
+        arrays["end_checksum"] = np.array(_checksum_end(path, stamp))
+    return arrays
+
+
+def fits_end(index: Index) -> bool:
+    """Returns whether the file's last members are those of its index, and only padding follows.
+
+    A tar file is padded, so members can be added or removed while its size stays the same.
+    """
+    if index.packing:  # Its last member cannot be reached without decompressing all the others.
+        return int(index.arrays.get("end_checksum", -1)) == _checksum_end(index.path, index.stamp)
+    places = index.arrays["places"]
+    if not len(places):
+        return False
+    offset, _, header_size, expected_checksum = places[places[:, 0].argmax()].tolist()
+
+    stream = storage.open_file(index.path, index.stamp, _END_BUFFER_BYTES)
+    stream.seek(offset)
+    start = stream.read(header_size + CHECKED_CONTENT)
+    stream.seek(offset)
     try:
-        with tarfile.open(fileobj=stream, mode="r:", tarinfo=_BoundedTarInfo) as archive:
-            for member in iter(archive.next, None):
-                # tarfile keeps every member that it has seen, at a kilobyte each.
-                archive.members.clear()  # type: ignore[attr-defined]
-                builder.add(member)
-            # tarfile takes a truncated file for a complete one, so look for the end marker.
-            stream.seek(archive.offset)
-            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise tarfile.ReadError(f"there is no header or end at byte {archive.offset:,}")
-    except tarfile.TarError as error:
-        raise ValueError(f"{path}: not a tar file, or a truncated one ({error}).") from None
-    return {"packing": np.array(packing), **builder.to_arrays()}
+        # Links may follow the last member that has content.
+        last_members = list(_walk(index.path, stream, is_compressed=False))
+    except ValueError:
+        return False
+    bounds = index.arrays["name_bounds"]
+    if not 0 < len(last_members) < len(bounds):
+        return False
+    indexed_names = index.arrays["names"][bounds[-1 - len(last_members)] :].tobytes()
+    names = b"".join(os.fsencode(member.name) for member in last_members)
+    checked = start[: header_size + last_members[0].size]
+    return names == indexed_names and checksum(checked) == expected_checksum
 
 
-TAR = Format("tar 1", scan)
+TAR = Format("tar 1", scan, fits_end, revision=", to its end")
 
 
 def read_samples(index: Index) -> list[tuple[int, bytes]]:
     """Returns the number and bytes of each sampled member. Of a .npy, only the start is kept."""
     samples = json.loads(index.arrays["samples"].item())
     return [(int(member), content.encode("latin-1")) for member, content in samples.items()]
+
+
+def _checksum_end(path: str, stamp: storage.Stamp) -> int:
+    length = min(stamp.size, _CHECKED_END_BYTES)
+    return checksum(storage.read(path, stamp.size - length, length, stamp))
+
+
+def _walk(path: str, stream: IO[bytes], is_compressed: bool) -> Iterator[tarfile.TarInfo]:
+    """Yields the files and links from the stream's position on, and then checks the file's end."""
+    try:
+        with tarfile.open(fileobj=stream, mode="r:", tarinfo=_BoundedTarInfo) as archive:
+            for member in iter(archive.next, None):
+                # tarfile keeps every member that it has seen, at a kilobyte each.
+                archive.members.clear()  # type: ignore[attr-defined]
+                if member.size < 0:
+                    raise tarfile.ReadError(f"{member.name} has a negative size")
+                if member.isreg() or member.islnk() or member.issym():
+                    yield member
+            # tarfile takes a truncated file for a complete one, so look for the end marker.
+            stream.seek(archive.offset)
+            if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError(f"there is no header or end at byte {archive.offset:,}")
+    except tarfile.TarError as error:
+        raise ValueError(f"{path}: not a tar file, or a truncated one ({error}).") from None
+    _require_only_padding(path, stream, archive.offset, is_compressed)
+
+
+def _require_only_padding(path: str, stream: IO[bytes], end: int, is_compressed: bool) -> None:
+    """Reads what follows the end marker, which starts at `end`. Raises if it may hide members.
+
+    Reading a compressed file to its end also makes the decompressor compare its checksum.
+    """
+    while block := stream.read(BLOCK):
+        if block.count(0) != len(block):
+            raise ValueError(
+                f"{path}: the archive ends at byte {end:,}, but more data follows. If it is "
+                "several tar files joined with cat, give them separately, or join them with "
+                "`tar --concatenate`. Otherwise it is damaged there: copy it again."
+            )
+    size = stream.tell()
+    padding = size - end - _END_MARKER_BYTES
+    # tar pads to a multiple of its record size: by default 10,240 bytes, or with -b a power of two.
+    is_padding = padding < tarfile.RECORDSIZE or size % 2 ** padding.bit_length() == 0
+    if not is_padding and not is_compressed:
+        raise ValueError(
+            f"{path}: from byte {end:,} on it holds only zeros, {size - end:,} of them, as an "
+            "unfinished download does. Download it again. If it is whole, remove the zeros with "
+            f"`truncate -s {end + _END_MARKER_BYTES}`."
+        )
 
 
 class _BoundedTarInfo(tarfile.TarInfo):
@@ -93,9 +173,11 @@ class _BoundedTarInfo(tarfile.TarInfo):
         block = archive.fileobj.read(tarfile.BLOCKSIZE)
         archive.fileobj.seek(offset)
         if block[_TYPE_FIELD] in _EXTENDED_HEADER_TYPES:
-            size = block[_SIZE_FIELD]
-            is_binary = size[0] >= 0x80  # The form for sizes too large for octal digits.
-            if is_binary or int(size.strip(b" \0") or b"0", 8) > MAX_HEADER_BYTES:
+            size = _OCTAL_FIELD.fullmatch(block[_SIZE_FIELD])
+            is_binary = block[_SIZE_FIELD][0] >= 0x80  # The form for sizes too large for octal.
+            if not size and not is_binary:
+                raise tarfile.ReadError(f"the header at byte {offset:,} has an invalid size")
+            if not size or int(size[1] or b"0", 8) > MAX_HEADER_BYTES:
                 raise tarfile.ReadError(
                     f"a header has more than the limit of {MAX_HEADER_BYTES:,} bytes"
                 )
@@ -116,14 +198,12 @@ class _IndexBuilder:
         self._samples: dict[int, str] = {}  # By member number. Latin-1 lets JSON hold any bytes.
 
     def add(self, member: tarfile.TarInfo) -> None:
-        """Adds the member whose header tarfile has just read, if it is a file or a link."""
+        """Adds the file or link whose header tarfile has just read."""
         number = len(self._names)
         if member.islnk() or member.issym():
             # A symbolic link is relative to its folder, and a hard link to the archive's root.
             folder = os.path.dirname(member.name) if member.issym() else ""
             self._link_targets[number] = os.path.normpath(os.path.join(folder, member.linkname))
-        elif not member.isreg():
-            return
         self._require_readable(member)
 
         header_size = member.offset_data - member.offset

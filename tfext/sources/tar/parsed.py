@@ -46,7 +46,11 @@ class MemberParser:
             inferred = {field: _infer_npy_column(samples)}
         else:
             inferred = _infer_json_columns(samples, reserved_keys)
-        usable = ((key, transcoding.to_schema(column)) for key, column in inferred.items() if key and column)
+        usable = (
+            (key, transcoding.to_schema(column))
+            for key, column in inferred.items()
+            if key and column
+        )
         self.columns = dict(itertools.islice(usable, MAX_COLUMNS))
         self._parser = None
         if self.columns:

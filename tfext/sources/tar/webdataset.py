@@ -2,22 +2,24 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.roles import DEFAULTS, Mask
-from tfext.kernels.ranges import Framing
+from tfext.kernels.ranges import CHECKED_CONTENT, UNSKIPPABLE, Framing
+from tfext.kernels.reader import ReadOptions
 from tfext.sources import index, shards
 from tfext.sources.facts import Facts
 from tfext.sources.image_formats import is_label_map_key
 from tfext.sources.listed import strings
-from tfext.sources.reading import ReadContext
+from tfext.sources.reading import READS_IN_FLIGHT, ReadContext
 from tfext.sources.source import Source
 from tfext.sources.tar import members
 from tfext.sources.tar.grouping import MISSING, ContentType, ShardRecords, group_members
@@ -29,6 +31,7 @@ EXTENSIONS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _MAX_SAMPLES = 512  # About how many members, over all shards, are used to infer types.
 _MAX_REPORTED_PROBLEMS = 1000
 _MISSING_LABEL = -1
+_CHECKS_PER_READ = 2**14
 
 
 def is_tar(name: str) -> bool:
@@ -84,6 +87,9 @@ class Tar(Source):
             raise ValueError(f"{shards.describe(self._paths)}: there is no record in it.")
 
         self._files = index.files_of(indexes)
+        self._stamps = [shard_index.stamp for shard_index in indexes]
+        self._has_stored_index = np.array([shard_index.is_stored for shard_index in indexes])
+        self._checked_columns: set[str] = set()
         self._shard_names = strings(self._paths)
         self._shard_ids = tf.constant(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
         ranges = _gather_from_indexes("places", indexes, tables, default=0)
@@ -100,7 +106,9 @@ class Tar(Source):
             record_bytes=member_lengths.sum() / sum(counts),
             encoded_images=dict.fromkeys(extra_images, tf.TensorSpec([None] * 3, tf.int32)),
             columns=self._columns,
+            check_columns=self._check_columns,
             files=self._paths,
+            options=repr((user_fields, parse)),
         )
         if any(shard_index.packing for shard_index in indexes):
             shard_bounds = np.unique(np.cumsum([0, *counts]))
@@ -139,6 +147,37 @@ class Tar(Source):
         for parser in self._parsers:
             row = parser.finish(row)
         return row
+
+    def _check_columns(self, keys: Collection[str]) -> None:
+        """Raises unless the shards still hold the values that these columns took from an index."""
+        stats = storage.overlapped(storage.stat, self._paths)
+        for path, stamp, stat in zip(self._paths, self._stamps, stats):
+            stamp.verify(path, stat.stamp)
+        for key in set(keys).intersection(self._columns) - self._checked_columns:
+            records = np.flatnonzero(self._has_stored_index[self._shard_ids.numpy()])
+            for start in range(0, len(records), _CHECKS_PER_READ):
+                self._check_members(key, records[start : start + _CHECKS_PER_READ])
+            self._checked_columns.add(key)
+
+    def _check_members(self, key: str, records: np.ndarray) -> None:
+        """Reads the start of the member from which each record has its value of a column."""
+        all_ranges = tf.gather(self._ranges, records, axis=1).numpy()
+        if key in self._fields:
+            ranges = all_ranges[self._fields.index(key)]
+        else:  # Any member that a record has shows its key.
+            first_present = np.argmax(all_ranges[..., 1] > 0, axis=0)
+            ranges = all_ranges[first_present, np.arange(len(records))]
+        lengths, header_sizes = ranges[:, 1], ranges[:, 2]
+        ranges[:, 1] = np.minimum(lengths, header_sizes + CHECKED_CONTENT)
+
+        shard_ids = tf.gather(self._shard_ids, records)
+        options = ReadOptions(native=True, in_flight=READS_IN_FLIGHT)
+        _, errors = self._files.read(shard_ids, tf.constant(ranges), Framing.MEMBER, options)
+        failed = np.flatnonzero(errors != "")
+        if len(failed):
+            name = os.fsdecode(self.name(tf.constant(records[failed[:1]]))[0].numpy())
+            error = errors[failed[0]].numpy().decode().removesuffix(f". {UNSKIPPABLE}")
+            raise ValueError(f"{name}: {error}.")
 
     def _fields_of_type(self, *content_types: ContentType) -> list[str]:
         return [field for field in self._fields if self._content_types[field] in content_types]

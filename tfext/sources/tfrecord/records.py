@@ -71,7 +71,9 @@ class Records(Source):
         self._parser = self._choose_parser(indexes, schema, columns)
 
         self.roles = {}
-        self.facts = self._payloads.facts
+        self.facts = self._payloads.facts.replace(
+            options=repr((schema.columns if schema else None, columns))
+        )
         if max_records:
             self.facts = self.facts.replace(
                 uncapped=functools.partial(
