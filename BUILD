@@ -1,11 +1,12 @@
 package(default_visibility = ["//visibility:public"])
 
+# CI runs only these under Bazel: one needs the builders' data, and one the kernels.
 PACKAGING_TESTS = [
     "tests/docs_test.py",
     "tests/kernels/render_test.py",
 ]
 
-# Its TensorFlow symbols are resolved when it is loaded.
+# The kernels. They look up TensorFlow's functions when they are loaded, so they link none.
 cc_binary(
     name = "tfext/kernels/_compiled.so",
     srcs = glob([

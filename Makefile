@@ -10,18 +10,22 @@ SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_
 
 .PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg cross wheel bazel bench
 
+# Runs tfext on made-up data, with no download.
 demo: .venv/installed
 	$(BIN)/tfext demo
 
+# Regenerates the API reference from the docstrings.
 api: .venv/installed
 	$(BIN)/python docs/api.py >docs/api.md
 
+# The tests without `@support.slow`. One file also runs alone: python -m tests.storage.index_test
 test: .venv/installed
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed
 	$(PYTEST) -m slow
 
+# Compares with PyTorch, transformers and others, which get an environment of their own.
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
 	  tests/compat/detectors_test.py
@@ -73,6 +77,7 @@ wheel: .venv/installed
 	$(BIN)/python -m build --outdir .build/wheel . >/dev/null
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist .build/wheel/*.whl
 
+# Runs every test file under Bazel, with the packages of .venv.
 bazel: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" bazel test //...
 

@@ -12,21 +12,27 @@ HAS_TF_TEXT_WHEEL = (
     "(sys_platform == 'linux' and platform_machine in 'x86_64 aarch64')"
     " or (sys_platform == 'darwin' and platform_machine == 'arm64')"
 )
+# It links only with libjpeg-turbo, since the original libjpeg cannot skip rows.
+JPEG_PROBE = """
+#include <stdio.h>
+#include <jpeglib.h>
+int main() { return jpeg_skip_scanlines(0, 0); }
+"""
 
 
 class BuildKernels(build_ext):
     """Links the system's libjpeg-turbo, and does without it where there is none."""
 
     def build_extension(self, extension: Extension) -> None:
-        if self._links("#include <jpeglib.h>\nint main() { return jpeg_skip_scanlines(0, 0); }"):
+        if self._has_libjpeg_turbo():
             extension.libraries.append("jpeg")
             extension.define_macros.append(("TFEXT_JPEG", None))
         super().build_extension(extension)
 
-    def _links(self, program: str) -> bool:
+    def _has_libjpeg_turbo(self) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
-            source.write_text(f"#include <stdio.h>\n{program}\n")
+            source.write_text(JPEG_PROBE)
             try:
                 objects = self.compiler.compile([str(source)], folder)
                 self.compiler.link_executable(objects, "probe", folder, libraries=["jpeg"])

@@ -1,4 +1,4 @@
-"""With libraries that tfext does not install. `make test-frameworks` does."""
+"""tfext with PyTorch, JAX, Hugging Face and WebDataset, which `make test-frameworks` installs."""
 
 import json
 
@@ -25,14 +25,15 @@ class FrameworksTest(support.ManualTestCase):
         features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])}
         columns = {"image": list(map(Image.fromarray, pixels)), "label": [0, 1, 1, 0]}
         dataset = datasets.Dataset.from_dict(columns, datasets.Features(features))
-        dataset.to_parquet(path := support.folder() / "train.parquet")
+        path = support.folder() / "train.parquet"
+        dataset.to_parquet(path)
         encoded = dataset.cast_column("image", datasets.Image(decode=False))
         for source in map(tfext.source, (dataset, encoded, path)):
             (batch,) = tfext.load(source, batch_size=4)
             self.assertSame(batch, {"image": pixels, "label": np.array(columns["label"])})
             self.assertEqual(source.class_names, ["cat", "dog"])
 
-    def test_shards_of_webdatasets_own_writer(self):
+    def test_shards_that_webdataset_wrote(self):
         import webdataset
 
         root = support.folder()
@@ -41,13 +42,14 @@ class FrameworksTest(support.ManualTestCase):
                 sample = {"png": support.noise(4, 4, 3, seed=n), "cls": n, "txt": "é" * n}
                 writer.write({"__key__": f"a.b/{n}", "json": {"n": n}, "seg.bin": b"x", **sample})
         theirs = webdataset.WebDataset(f"{root}/{{00..02}}.tar", shardshuffle=False)
-        names = {"key": "__key__", "image": "png", "text": "txt", "json": "json"}
+        their_keys = {"key": "__key__", "image": "png", "text": "txt", "json": "json"}
         ours = support.rows(tfext.load(root, preprocess=None))
         for row, sample in zip(ours, theirs, strict=True):
             sample["__key__"] = sample["__key__"].encode()
             expected = {"label": int(sample["cls"]), "seg.bin": sample["seg.bin"]}
             expected |= json.loads(sample["json"])
-            self.assertEqual(row, expected | {own: sample[key] for own, key in names.items()})
+            expected |= {key: sample[their_key] for key, their_key in their_keys.items()}
+            self.assertEqual(row, expected)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import zlib
 from tests import support
 from tfext.sources.tfrecord.framing import TFRECORD
 
-# The caps are on top of what importing took.
+# Runs each statement, and prints why it is refused. The caps are on top of what importing took.
 PROGRAM = """
 import json, resource, sys, time
 from tfext import Schema
@@ -31,7 +31,9 @@ for code in json.loads(sys.argv[1]):
 
 
 def record_header(length):
-    packed, crc = struct.pack("<Q", length), 0xFFFFFFFF
+    """Returns the start of a TFRecord: its length, and the masked CRC-32C of that."""
+    packed = struct.pack("<Q", length)
+    crc = 0xFFFFFFFF
     for byte in packed:
         crc ^= byte
         for _ in range(8):
@@ -41,7 +43,7 @@ def record_header(length):
 
 
 def file_with(content, size=None):
-    """The path as Python source. Up to `size`, the file goes on as a hole that takes no disk."""
+    """Returns a new file's path as Python source. Up to `size` it is a hole that takes no disk."""
     path = support.folder() / "file"
     path.write_bytes(content)
     os.truncate(path, size or len(content))
@@ -49,6 +51,7 @@ def file_with(content, size=None):
 
 
 def schema_with(columns):
+    """Returns Python source that opens a schema file with these columns."""
     return f"Schema({file_with(json.dumps({'columns': columns}).encode())})"
 
 
@@ -63,7 +66,7 @@ class LimitsTest(support.TestCase):
         self.assertLess(tracemalloc.get_traced_memory()[1], 2**23)
 
     @support.slow
-    def test_refused_under_caps(self):
+    def test_input_beyond_a_limit_is_refused_under_the_caps(self):
         huge_record = record_header(2**40)
         refusals = {
             f"index_of({file_with(huge_record, 2**33)})": "declares 1,099,511,627,776 bytes",

@@ -18,31 +18,54 @@ from tests import support
 
 
 class Web(http.server.ThreadingHTTPServer):
-    """Serves a folder. `mishap(name)` may give a status, "cut", "stall" or "whole" for a GET."""
+    """Serves a folder, with ranges, until its `with` block ends.
+
+    Attributes:
+      url: The folder's address.
+      mishap: Takes the name of each file that a GET asks for. It returns None to serve it, a status
+        to fail with, "cut" to send half the body, "stall" to wait, or "whole" to ignore the range.
+      query: The signature that each request must have.
+      wait: How many seconds each request takes.
+      sent: (name, number of bytes) for each body.
+      busiest: The most requests that have been waiting at once.
+    """
 
     request_queue_size = 1024
 
     def __init__(self, folder, etags=True):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.etags, self.url = (
-            Path(folder),
-            etags,
-            f"http://127.0.0.1:{self.server_port}",
-        )
-        self.mishap, self.query, self.wait = lambda name: None, "", 0
-        self.sent, self.busy, self.busiest, self.lock = [], 0, 0, threading.Lock()
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        self.folder = Path(folder)
+        self.etags = etags
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.mishap = lambda name: None
+        self.query = ""
+        self.wait = 0
+        self.sent = []
+        self.busiest = 0
+        self._waiting = 0
+        self._lock = threading.Lock()
+        options = {"poll_interval": 0.02}
+        threading.Thread(target=self.serve_forever, kwargs=options, daemon=True).start()
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
 
     def handle_error(self, *_):
-        pass
+        pass  # Clients hang up in mid-request.
+
+    def delay_request(self):
+        with self._lock:
+            self._waiting += 1
+            self.busiest = max(self.busiest, self._waiting)
+        time.sleep(self.wait)
+        with self._lock:
+            self._waiting -= 1
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def log_message(self, *_):
         pass
@@ -51,86 +74,103 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.do_GET()
 
     def do_GET(self):
-        server, (name, _, query) = self.server, self.path[1:].partition("?")
-        path, is_get = server.folder / urllib.parse.unquote(name), self.command == "GET"
-        with server.lock:
-            server.busy += 1
-            server.busiest = max(server.busiest, server.busy)
-        time.sleep(server.wait)
-        with server.lock:
-            server.busy -= 1
-        mishap = server.mishap(name) if is_get else None
-        if query != server.query or (query and not is_get):  # A signature is for one method.
-            return self.send_error(403, explain=self.path)
-        if isinstance(mishap, int) or not path.is_file():
-            return self.send_error(mishap if path.is_file() else 404, explain=self.path)
-        time.sleep(1 if mishap == "stall" else 0)
+        name, _, query = self.path[1:].partition("?")
+        path = self.server.folder / urllib.parse.unquote(name)
+        is_get = self.command == "GET"
+        self.server.delay_request()
+        mishap = self.server.mishap(name) if is_get else None
+        # An error's body repeats the URL, as real servers do, so a client could leak a signature.
+        if query != self.server.query or (query and not is_get):  # A signature is for one method.
+            self.send_error(403, explain=self.path)
+        elif not path.is_file():
+            self.send_error(404, explain=self.path)
+        elif isinstance(mishap, int):
+            self.send_error(mishap, explain=self.path)
+        else:
+            self._send_file(name, path, mishap)
 
-        data, stat = path.read_bytes(), path.stat()
-        asked = mishap != "whole" and re.fullmatch(
-            r"bytes=(\d+)-(\d*)", self.headers["Range"] or ""
-        )
-        start, stop = (int(asked[1]), int(asked[2] or len(data)) + 1) if asked else (0, len(data))
-        if asked and start >= len(data):
-            return self.send_error(416)
-        body = data[start:stop]
-        self.send_response(206 if asked else 200)
+    def _send_file(self, name, path, mishap):
+        if mishap == "stall":
+            time.sleep(1)
+        data = path.read_bytes()
+        byte_range = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        if byte_range and mishap != "whole":
+            first = int(byte_range[1])
+            last = int(byte_range[2] or len(data))
+            if first >= len(data):
+                self.send_error(416)
+                return
+            body = data[first : last + 1]
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{len(data)}")
+        else:
+            body = data
+            self.send_response(200)
+
+        stat = path.stat()
         self.send_header("Content-Length", len(body))
         self.send_header("Last-Modified", self.date_time_string(stat.st_mtime))
-        if server.etags:
+        if self.server.etags:
             self.send_header("ETag", f'"{stat.st_mtime_ns}"')
-        if asked:
-            self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{len(data)}")
         self.end_headers()
-        if is_get:
-            server.sent.append((name, len(body)))
+        if self.command == "GET":
+            self.server.sent.append((name, len(body)))
             self.close_connection = mishap == "cut"
             self.wfile.write(body[: len(body) // 2] if mishap == "cut" else body)
 
 
 def weed():
-    """SeaweedFS's program, from conda-forge's package seaweedfs."""
+    """Returns the path of SeaweedFS's program, or None. It is in conda-forge's seaweedfs."""
     return shutil.which("weed")
 
 
 @contextlib.contextmanager
 def s3():
-    """Sets the variables for a server that has the bucket "data"."""
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(8)]
-        ports = [each.getsockname()[1] for each in sockets]
-    names = [
-        f"{part}.port{kind}"
-        for part in ("s3", "master", "volume", "filer")
-        for kind in ("", ".grpc")
+    """Runs an S3 server that has the bucket "data", and points the AWS variables at it."""
+    port_flags = [
+        f"{service}.port{protocol}"
+        for service in ("s3", "master", "volume", "filer")
+        for protocol in ("", ".grpc")
     ]
-    folder, keys = support.folder(), {"accessKey": "made-up", "secretKey": "made-up-too"}
+    ports = dict(zip(port_flags, _free_ports(len(port_flags))))
+    keys = {"accessKey": "made-up", "secretKey": "made-up-too"}
     identity = {
         "name": "test",
         "credentials": [keys],
         "actions": ["Admin", "Read", "List", "Write"],
     }
+    folder = support.folder()
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    arguments = [f"-{name}={port}" for name, port in zip(names, ports)]
+
+    arguments = [f"-{flag}={port}" for flag, port in ports.items()]
     arguments += ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
     arguments += [f"-dir={folder}", f"-s3.config={folder / 's3.json'}", "-s3.port.iceberg=0"]
     arguments += ["-master.volumeSizeLimitMB=64", "-volume.max=20", "-volume.minFreeSpace=0"]
     variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports[0]}",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
         "AWS_ACCESS_KEY_ID": keys["accessKey"],
         "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
     }
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
-    with subprocess.Popen([weed(), "server", *arguments], **quiet) as server:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([weed(), "server", *arguments], cwd=folder, **quiet) as server:
         try:
             with mock.patch.dict(os.environ, variables):
-                _wait_for_the_bucket(ports[0])
+                _create_bucket(ports["s3.port"])
                 yield
         finally:
             server.kill()
 
 
-def _wait_for_the_bucket(port):
+def _free_ports(count):
+    with contextlib.ExitStack() as stack:
+        listeners = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def _create_bucket(port):
+    """Waits up to 30 seconds for the server to listen, and creates the bucket."""
     import obstore.store
 
     for _ in range(300):

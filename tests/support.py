@@ -1,12 +1,14 @@
-"""What the tests share. Importing it keeps them away from the user's cache and the network."""
+"""What the tests share: a base class, small input files, and ways to run commands and processes.
+
+Importing this module points tfext's cache and TFDS's folder at a temporary one, and makes a look-up
+of any host but this one fail. A test file needs only absltest, and ends in `support.main()`.
+"""
 
 import atexit
 import contextlib
-import functools
 import gc
 import importlib.util
 import io
-import json
 import os
 import re
 import shutil
@@ -39,6 +41,7 @@ tfds.core.constants.DATA_DIR = os.environ["TFDS_DATA_DIR"]
 
 ROOT = Path(__file__).resolve().parent.parent
 _DATA = os.environ.get("TFEXT_TEST_DATA") and Path(os.environ["TFEXT_TEST_DATA"]).resolve()
+_LOOPBACK_HOSTS = (None, "localhost", "127.0.0.1", "::1")
 main = absltest.main
 
 # Tracing makes objects by the million, and each collection would walk all of TensorFlow's.
@@ -47,12 +50,7 @@ gc.set_threshold(50_000, 20, 100)
 
 
 def _refuse_the_network(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] not in (
-        None,
-        "localhost",
-        "127.0.0.1",
-        "::1",
-    ):
+    if event == "socket.getaddrinfo" and arguments[0] not in _LOOPBACK_HOSTS:
         raise AssertionError(f"A test tried to reach {arguments[0]}.")
 
 
@@ -75,105 +73,63 @@ def needs_frameworks(*modules):
 
 
 def folder():
+    """Returns a new, empty folder, which is deleted when the process ends."""
     return Path(tempfile.mkdtemp(dir=_SCRATCH))
 
 
 class TestCase(parameterized.TestCase):
     def real(self, name):
-        """A path in the real data. The test is skipped where there is none."""
+        """Returns a path in the real data, or skips the test if TFEXT_TEST_DATA is not set."""
         if not _DATA:
             self.skipTest("needs the real data: set TFEXT_TEST_DATA")
         return _DATA / name
 
     def assertWithin(self, actual, expected, tolerance=0, message=""):
+        """Asserts that two arrays have one shape, and differ nowhere by more than `tolerance`."""
         self.assertEqual(np.shape(actual), np.shape(expected), message)
         actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
         self.assertLessEqual(np.abs(actual - expected).max(initial=0), tolerance, message)
 
     def assertSame(self, actual, expected):
-        """Nested tensors or arrays are equal, bit for bit."""
-        np.testing.assert_equal(*(tf.nest.map_structure(np.asarray, x) for x in (actual, expected)))
+        """Asserts that two structures of tensors or arrays hold exactly the same values."""
+        np.testing.assert_equal(
+            tf.nest.map_structure(np.asarray, actual), tf.nest.map_structure(np.asarray, expected)
+        )
 
     def assertFails(self, pattern):
-        """An error from the graph, or from eager ops."""
+        """Like `assertRaisesRegex`, for an error from a graph or from an eager op."""
         return self.assertRaisesRegex(tf.errors.OpError, pattern)
-
-
-@functools.cache
-def _manuals_folder():
-    import tfext
-    from tfext.scripts.support import synthetic
-
-    home = folder()
-    synthetic.write_flowers(home / "flowers")
-    synthetic.write_step(home / "kitti", {"train": ["0000"], "val": ["0002"]})
-    shutil.copytree(home / "flowers/jpg", home / "photos/flower")
-    for path in list(home.glob("photos/*/*")):
-        path.with_suffix(".txt").write_text("a red flower")
-    shutil.copy(vocabulary("red"), home / "vocab.txt")
-    shutil.copy(tokenizer_json(), home)
-    shutil.copy(sentencepiece_model(), home / "tokenizer.model")
-    (home / "clip").mkdir()
-    (home / "clip/preprocessor_config.json").write_text(
-        '{"image_processor_type": "CLIPImageProcessor"}'
-    )
-    turns = [{"role": "user", "content": "a flower"}, {"role": "assistant", "content": "red"}]
-    (home / "talks.jsonl").write_text(json.dumps({"messages": turns}))
-    names = sorted(path.name for path in home.glob("flowers/jpg/*"))
-    (home / "photos.csv").write_text("path\n" + "".join(f"flowers/jpg/{n}\n" for n in names))
-    for place in ("coco/images", "voc/JPEGImages", "voc/SegmentationClass"):
-        (home / place).mkdir(parents=True)
-        for n in range(2):
-            pixels = noise(30, 40) // 99 if "Class" in place else noise(30, 40, 3)
-            (home / place / f"{n}.png").write_bytes(encode(pixels, "PNG"))
-    car = {"category_id": 1, "bbox": [5, 6, 20, 10], "segmentation": [[5, 6, 25, 6, 25, 16]]}
-    coco = {
-        "images": [{"id": n, "file_name": f"{n}.png", "height": 30, "width": 40} for n in range(2)],
-        "annotations": [car | {"image_id": n} for n in range(2)],
-        "categories": [{"id": 1, "name": "car"}],
-    }
-    (home / "coco/instances.json").write_text(json.dumps(coco))
-    shutil.copytree(home / "coco/images", home / "yolo/images/train")
-    (home / "yolo/labels/train").mkdir(parents=True)
-    (home / "yolo/labels/train/0.txt").write_text("0 0.4 0.4 0.5 0.3")
-    (home / "yolo/data.yaml").write_text("train: images/train\nnames: [car]")
-    if importlib.util.find_spec("av"):  # The frameworks' environment does without.
-        from tests.videos import write
-
-        for name in ("run", "walk"):
-            write(home / "videos" / name / "a.mp4")
-    shutil.copytree(numbered_files(5, 5), home / "records")
-    for name, files in {"flowers102": "flowers", "kitti_step": "kitti"}.items():
-        tfext.load(name, "train", manual_dir=home / files)
-    return home
 
 
 class ManualTestCase(TestCase):
     """Runs in a folder with the files that the manual's examples name."""
 
     def setUp(self):
+        from tests import manual_files  # It imports this module.
+
         super().setUp()
-        self.enter_context(contextlib.chdir(_manuals_folder()))
+        self.enter_context(contextlib.chdir(manual_files.folder()))
 
     def run_examples(self, markdown, page):
-        """They assert what they show."""
+        """Runs a page's Python blocks, which assert what they show, and returns their globals."""
         names = {"__name__": page}
-        sourceless = mock.patch.dict(os.environ, AUTOGRAPH_STRICT_CONVERSION="0")
-        with own_registry(), sourceless:
+        # AutoGraph cannot find the source of a function that `exec` has defined.
+        lenient_autograph = mock.patch.dict(os.environ, AUTOGRAPH_STRICT_CONVERSION="0")
+        with own_registry(), lenient_autograph:
             for example in re.findall(r"```python\n(.*?)```", markdown, re.DOTALL):
                 exec(compile(example, page, "exec"), names)
         return names
 
 
 def own_registry():
-    """Forgets the ops that are registered within it."""
+    """Returns a context that forgets the ops that are registered within it."""
     from tfext.engine import registry
 
     return mock.patch.dict(registry.REGISTERED)
 
 
 def run_command(name, *arguments):
-    """A command's output, and what it exits with."""
+    """Runs `tfext NAME` in this process. Returns its output, and its exit code or None."""
     with contextlib.redirect_stdout(io.StringIO()) as output:
         try:
             importlib.import_module(f"tfext.scripts.{name}").COMMAND.run(list(map(str, arguments)))
@@ -183,10 +139,12 @@ def run_command(name, *arguments):
 
 
 def noise(*shape, seed=0):
+    """Returns random uint8 pixels."""
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
 def encode(pixels, format="JPEG", **options):
+    """Returns an image file's bytes for an array or a PIL image. `options` are Pillow's."""
     buffer = io.BytesIO()
     image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     image.save(buffer, format, **options)
@@ -194,21 +152,24 @@ def encode(pixels, format="JPEG", **options):
 
 
 def pillow(data, mode="RGB"):
+    """Decodes an image file with Pillow, as the reference for tfext's decoders."""
     return np.asarray(Image.open(io.BytesIO(data)).convert(mode))
 
 
 def traced(function, example):
-    """`function` as a graph that, like a `map`, does not know the sizes of images."""
+    """Returns `function` as a graph that, like a `map`, does not know the sizes of images."""
 
     def spec(value):
         value = tf.convert_to_tensor(value)
         shape = [None, None, value.shape[2]] if value.shape.rank == 3 else value.shape
         return tf.TensorSpec(shape, value.dtype)
 
-    return tf.function(function, input_signature=[{k: spec(v) for k, v in example.items()}])
+    specs = {key: spec(value) for key, value in example.items()}
+    return tf.function(function, input_signature=[specs])
 
 
 def tree(files):
+    """Returns a new folder with these {name: bytes}. None or b"" stands for a 20x30 PNG."""
     root = folder()
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -217,26 +178,35 @@ def tree(files):
 
 
 def png_chunk(name, content):
+    """Returns a chunk of a PNG file, with its length and checksum."""
     checksum = struct.pack(">I", zlib.crc32(name + content))
     return struct.pack(">I", len(content)) + name + content + checksum
 
 
 def bounds(mask):
-    """The box of an HxW mask, as xyxy."""
+    """Returns the box of an HxW mask, as xyxy."""
     rows, columns = np.nonzero(mask)
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
 def serialized(**features):
+    """Returns a serialized `tf.train.Example`. Each feature is a value or a list of them."""
     example = tf.train.Example()
     for name, values in features.items():
         values = values if isinstance(values, list) else [values]
-        kind = {bytes: "bytes_list", float: "float_list"}.get(type(values[0]) if values else int)
-        getattr(example.features.feature[name], kind or "int64_list").value.extend(values)
+        feature = example.features.feature[name]
+        value_type = type(values[0]) if values else int
+        if value_type is bytes:
+            feature.bytes_list.value.extend(values)
+        elif value_type is float:
+            feature.float_list.value.extend(values)
+        else:
+            feature.int64_list.value.extend(values)
     return example.SerializeToString(deterministic=True)
 
 
 def write_records(path, records, compression=""):
+    """Writes a TFRecord file with TensorFlow's own writer, and returns its path."""
     with tf.io.TFRecordWriter(str(path), compression) as writer:
         for record in records:
             writer.write(record)
@@ -244,46 +214,57 @@ def write_records(path, records, compression=""):
 
 
 def numbered_files(*counts, compression=""):
-    """A folder of files with so many records each, whose `id`s count through."""
-    root, bounds = folder(), np.cumsum([0, *counts]).tolist()
-    for i in range(len(counts)):
-        records = (serialized(id=id) for id in range(bounds[i], bounds[i + 1]))
-        write_records(root / f"{i}.tfrecord", records, compression)
+    """Returns a folder of TFRecord files with so many records each, whose `id`s run from 0."""
+    root = folder()
+    first_id = 0
+    for number, count in enumerate(counts):
+        records = (serialized(id=id) for id in range(first_id, first_id + count))
+        write_records(root / f"{number}.tfrecord", records, compression)
+        first_id += count
     return root
 
 
 def flip_byte(path, offset):
+    """Damages a file by inverting one byte."""
     data = bytearray(Path(path).read_bytes())
     data[offset] ^= 0xFF
     Path(path).write_bytes(data)
 
 
 def offsets(path):
-    """Of a TFRecord file's records and of their end, found without tfext."""
-    data, found = Path(path).read_bytes(), [0]
-    while found[-1] < len(data):
-        found.append(found[-1] + 16 + struct.unpack_from("<Q", data, found[-1])[0])
-    return found
+    """Returns where each record of a TFRecord file starts, and the file's end, without tfext."""
+    data = Path(path).read_bytes()
+    frame_bytes = 16  # The length, and two checksums.
+    starts = [0]
+    while starts[-1] < len(data):
+        (length,) = struct.unpack_from("<Q", data, starts[-1])
+        starts.append(starts[-1] + frame_bytes + length)
+    return starts
 
 
 def write_tar(path, files, mode="w"):
+    """Writes a tar of (name, bytes) pairs, and returns its path."""
     with tarfile.open(path, mode) as archive:
         for name, content in files:
-            (member := tarfile.TarInfo(name)).size = len(content)
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return path
 
 
 def graph_of(dataset):
+    """Returns a dataset's serialized graph, in which to look for an op's name."""
     variant = tf.data.experimental.to_variant(dataset)
     return tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1).numpy()
 
 
 def rows(dataset):
+    """Returns all of a dataset's elements, as NumPy values."""
     return list(dataset.as_numpy_iterator())
 
 
 def start_python(*arguments, **options):
+    """Starts Python with this checkout on its path. `env` adds variables, or with None unsets."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
     environment = {name: value for name, value in environment.items() if value is not None}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -293,7 +274,7 @@ def start_python(*arguments, **options):
 
 
 def finish(process, code=0):
-    """The output and errors of a process that must end with `code`."""
+    """Waits for a process, asserts that it ends with `code`, and returns (stdout, stderr)."""
     try:
         output, errors = process.communicate(timeout=400)
     finally:
@@ -303,36 +284,40 @@ def finish(process, code=0):
 
 
 def python(*arguments, code=0, **options):
+    """Runs Python to its end, as `start_python` and `finish` do."""
     return finish(start_python(*arguments, **options), code)
 
 
 def vocabulary(*words):
+    """Returns the path of a BERT vocabulary, in which the words have the ids from 5 on."""
     path = folder() / "vocab.txt"
     path.write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]) + "\n")
     return str(path)
 
 
 def sentencepiece_model(**options):
+    """Trains a tiny SentencePiece model, and returns its path. `options` are the trainer's."""
     import sentencepiece
 
-    path, words = folder() / "pieces.model", ["a", "red", "flower", "blue", "car", "street", "in"]
+    path = folder() / "pieces.model"
+    words = ["a", "red", "flower", "blue", "car", "street", "in"]
     lines = [" ".join(np.random.default_rng(i).choice(words, 6)) for i in range(200)]
+    defaults = {"vocab_size": 26, "hard_vocab_limit": False, "pad_id": 3, "minloglevel": 2}
     with path.open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
-            model_writer=file,
-            **{"vocab_size": 26, "hard_vocab_limit": False, "pad_id": 3, "minloglevel": 2}
-            | options,
+            sentence_iterator=iter(lines), model_writer=file, **(defaults | options)
         )
     return str(path)
 
 
 def tokenizer_json():
-    """Byte-pair encoding with a first and a last token, as CLIP has."""
+    """Returns the path of a tiny byte-pair tokenizer that adds a first and a last token."""
     import tokenizers
 
-    path, tokenizer = str(folder() / "tokenizer.json"), tokenizers.ByteLevelBPETokenizer()
-    lines, specials = ["a red car", "a blue flower"] * 2, ["<s>", "</s>", "<pad>"]
+    path = str(folder() / "tokenizer.json")
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    lines = ["a red car", "a blue flower"] * 2
+    specials = ["<s>", "</s>", "<pad>"]
     tokenizer.train_from_iterator(lines, show_progress=False, special_tokens=specials)
     tokenizer.post_processor = tokenizers.processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
     tokenizer.save(path)
@@ -341,7 +326,7 @@ def tokenizer_json():
 
 @contextlib.contextmanager
 def stderr_to(path):
-    """Catches what TensorFlow's C++ writes too."""
+    """Redirects stderr to a file, including what TensorFlow's C++ writes."""
     saved = os.dup(2)
     with open(path, "wb") as file:
         os.dup2(file.fileno(), 2)
@@ -353,11 +338,15 @@ def stderr_to(path):
 
 
 def step_downloads(form):
-    """A small STEP tree, and a folder with the same data in the official archives' layout."""
+    """Returns a small STEP tree, and a folder with the same data in the official archives.
+
+    `form` names the archive of the images: "kitti", "mots" or "step_images".
+    """
     from tfext.scripts.support import synthetic
     from tfext.step import benchmarks
 
-    root, downloads = folder(), folder()
+    root = folder()
+    downloads = folder()
     if form == "kitti":
         synthetic.write_step(root, {"train": ["0000"], "val": ["0002"], "test": ["0000"]})
     else:
@@ -367,12 +356,12 @@ def step_downloads(form):
     with zipfile.ZipFile(downloads / f"{images}.zip", "w") as archive:
         for path in root.glob("images/*/*/*"):
             split, sequence, name = path.parts[-3:]
-            places = {
+            member_folders = {
                 "kitti": f"{'testing' if split == 'test' else 'training'}/image_02/{sequence}",
                 "mots": f"MOTS/{split}/MOTS20-{sequence[2:]}/img1",
                 "step_images": f"{split}/STEP-ICCV21-{sequence[2:]}",
             }
-            archive.write(path, f"{places[form]}/{name}")
+            archive.write(path, f"{member_folders[form]}/{name}")
         archive.writestr("MOTS/train/MOTS20-05/img1/000001.jpg", b"no part of STEP")
     maps = "kitti-step" if form == "kitti" else "motchallenge-step"
     with tarfile.open(downloads / f"{maps}.tar.gz", "w:gz") as archive:

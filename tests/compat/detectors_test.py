@@ -21,8 +21,8 @@ class DetectorsTest(support.TestCase):
         files = self.real("coco50/instances.json"), self.real("coco50/images")
         return tfext.Coco(*files, contiguous=True, **options)
 
-    def converted(self, **options):
-        """coco50 as Ultralytics' own converter writes it, and as its own reader reads that."""
+    def convert_to_yolo(self, **options):
+        """Converts coco50 with Ultralytics. Returns the folder, and Ultralytics' dataset of it."""
         from ultralytics.data.converter import convert_coco
         from ultralytics.data.dataset import YOLODataset
 
@@ -39,7 +39,7 @@ class DetectorsTest(support.TestCase):
     def test_yolo_equals_ultralytics_reader(self, **options):
         from ultralytics.data.utils import polygon2mask
 
-        root, theirs = self.converted(**options)
+        root, theirs = self.convert_to_yolo(**options)
         source = tfext.Yolo(root, masks=bool(options))
         ours = tfext.load(source, preprocess="decode|convert_boxes('cxcywh', True)")
         for row, label in zip(ours.as_numpy_iterator(), theirs.labels, strict=True):
@@ -47,9 +47,11 @@ class DetectorsTest(support.TestCase):
             self.assertSame(row["labels"], label["cls"][:, 0])
             self.assertWithin(row["boxes"], label["bboxes"], 1e-6)
             for mask, outline in zip(row.get("masks", ()), label["segments"], strict=True):
-                drawn = polygon2mask(mask.shape, [(outline * mask.shape[::-1]).ravel()])
-                rim = np.abs((outline - np.roll(outline, 1, 0)) * mask.shape[::-1]).sum()
-                self.assertLess(np.sum(drawn != mask), rim + 9)
+                # The two rasterizers may disagree only along the outline.
+                width_and_height = mask.shape[::-1]
+                their_mask = polygon2mask(mask.shape, [(outline * width_and_height).ravel()])
+                perimeter = np.abs((outline - np.roll(outline, 1, 0)) * width_and_height).sum()
+                self.assertLess(np.sum(their_mask != mask), perimeter + 9)
 
     def test_letterbox_equals_ultralytics(self):
         from ultralytics.data.augment import LetterBox
@@ -64,22 +66,22 @@ class DetectorsTest(support.TestCase):
 
         photo = next(iter(tfext.load(self.coco())))["image"].numpy()
         for hue, saturation, value in [(2 / 180, 0.6, -0.3), (-1 / 180, -0.5, 0.4)]:
-            with mock.patch(
-                "numpy.random.uniform", return_value=np.array([hue, saturation, value])
-            ):
+            draws = np.array([hue, saturation, value])
+            with mock.patch("numpy.random.uniform", return_value=draws):
                 theirs = RandomHSV(1, 1, 1).apply_image({"img": photo[..., ::-1].copy()})["img"]
             exact = tfext.ops.HsvJitter((hue, hue), (1 + saturation,) * 2, (1 + value,) * 2)
-            errors = np.abs(
-                exact({"image": photo})["image"].numpy() - theirs[..., ::-1].astype(int)
-            )
+            ours = exact({"image": photo})["image"].numpy()
+            errors = np.abs(ours - theirs[..., ::-1].astype(int))  # Theirs is BGR.
             self.assertLess(errors.mean(), 1)
             self.assertLessEqual(errors.max(), 7)
 
     def test_yolos_recipe_draws_objects_as_ultralytics_does(self):
         from ultralytics.cfg import get_cfg
 
-        root, theirs = self.converted()
-        theirs.augment, theirs.max_buffer_length, theirs.cache = True, 50, "ram"
+        root, theirs = self.convert_to_yolo()
+        theirs.augment = True
+        theirs.max_buffer_length = 50
+        theirs.cache = "ram"
         theirs.transforms = theirs.build_transforms(get_cfg())
         random.seed(0)
         expected = [theirs[n % 50]["bboxes"].numpy() for n in range(3000)]
@@ -91,45 +93,44 @@ class DetectorsTest(support.TestCase):
         batches = tfext.load(root, preprocess=spec, batch_size=25, shuffle=True, epochs=60)
         ours = [boxes.numpy() for batch in batches for boxes in batch["boxes"]]
         self.assertBetween(sum(map(len, ours)) / sum(map(len, expected)), 0.9, 1.1)
-        quartiles = (
-            np.quantile(np.vstack(each), [0.25, 0.5, 0.75], 0) for each in (ours, expected)
-        )
-        self.assertWithin(*quartiles, 0.02)
+        our_quartiles = np.quantile(np.vstack(ours), [0.25, 0.5, 0.75], axis=0)
+        their_quartiles = np.quantile(np.vstack(expected), [0.25, 0.5, 0.75], axis=0)
+        self.assertWithin(our_quartiles, their_quartiles, 0.02)
 
     def test_voc_equals_torchvisions_reader(self):
         from xml.etree import ElementTree
 
         from torchvision.datasets import VOCDetection
 
-        source = tfext.Voc(root := self.real("detection/voc_labelme"))
+        root = self.real("detection/voc_labelme")
+        source = tfext.Voc(root)
         for row, file in zip(tfext.load(source), sorted(root.glob("*/*.xml")), strict=True):
-            objects = VOCDetection.parse_voc_xml(ElementTree.parse(file).getroot())["annotation"][
-                "object"
-            ]
-            self.assertEqual(
-                [source.class_names[n] for n in row["labels"]], [o["name"] for o in objects]
-            )
-            self.assertWithin(
-                row["boxes"], [list(map(float, o["bndbox"].values())) for o in objects], 1e-4
-            )
+            parsed = VOCDetection.parse_voc_xml(ElementTree.parse(file).getroot())
+            objects = parsed["annotation"]["object"]
+            names = [element["name"] for element in objects]
+            boxes = [list(map(float, element["bndbox"].values())) for element in objects]
+            self.assertEqual([source.class_names[label] for label in row["labels"]], names)
+            self.assertWithin(row["boxes"], boxes, 1e-4)
 
     def test_perspective_and_formats_equal_torchvision(self):
         import torch
         from torchvision import ops, tv_tensors
         from torchvision.transforms.v2 import functional
 
-        corners, boxes = (
-            [[0, 0], [70, 0], [70, 45], [0, 45]],
-            np.float32([[10, 5, 40, 30], [3, 20, 68, 44]]),
-        )
-        given = {"image": RGB, "boxes": boxes, "corners": np.float32(corners), "_seed": [1, 2]}
+        corners = [[0, 0], [70, 0], [70, 45], [0, 45]]
+        boxes = np.float32([[10, 5, 40, 30], [3, 20, 68, 44]])
+        example = {"image": RGB, "boxes": boxes, "corners": np.float32(corners), "_seed": [1, 2]}
         roles = {"boxes": Boxes("xyxy"), "corners": Keypoints()}
-        made = tfext.pipeline("perspective|convert_boxes('cxcywh')", roles=roles)(given)
-        ends = corners, made["corners"].numpy().tolist()
+        warped = tfext.pipeline("perspective|convert_boxes('cxcywh')", roles=roles)(example)
+        warped_corners = warped["corners"].numpy().tolist()
         moved = functional.perspective_bounding_boxes(
-            torch.tensor(boxes), tv_tensors.BoundingBoxFormat.XYXY, (45, 70), *ends
+            torch.tensor(boxes),
+            tv_tensors.BoundingBoxFormat.XYXY,
+            (45, 70),
+            corners,
+            warped_corners,
         )
-        self.assertWithin(made["boxes"], ops.box_convert(moved, "xyxy", "cxcywh"), 1e-2)
+        self.assertWithin(warped["boxes"], ops.box_convert(moved, "xyxy", "cxcywh"), 1e-2)
 
     def test_detr_takes_its_recipes_batches(self):
         import torch
@@ -148,8 +149,8 @@ class DetectorsTest(support.TestCase):
             backbone_config=backbone, num_labels=80, encoder_layers=1, decoder_layers=1
         )
         labels = [
-            {"class_labels": torch.tensor(own.numpy()), "boxes": torch.tensor(boxes.numpy())}
-            for own, boxes in zip(batch["labels"], batch["boxes"])
+            {"class_labels": torch.tensor(classes.numpy()), "boxes": torch.tensor(boxes.numpy())}
+            for classes, boxes in zip(batch["labels"], batch["boxes"])
         ]
         inputs = (torch.tensor(batch[key].numpy()) for key in ("image", "pixel_mask"))
         loss = transformers.DetrForObjectDetection(config)(*inputs, labels=labels).loss

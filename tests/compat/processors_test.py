@@ -21,8 +21,8 @@ RESNET = "timm/resnet18.a1_in1k"
 
 
 @functools.cache
-def downloaded(model, *files):
-    """In another process, since this one may reach no network."""
+def download(model, *files):
+    """Returns a folder with a model's files. Another process fetches them, as this one may not."""
     code = (
         "import huggingface_hub as hub\n"
         f"for file in {files}: print(hub.hf_hub_download({model!r}, file))"
@@ -36,27 +36,31 @@ class ProcessorsTest(support.TestCase):
         paths = sorted(self.real("flowers102/jpg").iterdir())[::150]
         return paths + sorted(self.real("coco/val2017").iterdir())
 
-    def ours(self, folder, paths):
+    def our_batch(self, folder, paths):
+        """Returns one batch of the photos, preprocessed for the model in `folder`."""
         rows = [{"image": path.read_bytes()} for path in paths]
         pipeline = tfext.pretrained(folder)
         return next(iter(tfext.load(rows, preprocess=pipeline, batch_size=len(rows))))
 
     def assertAlike(self, ours, theirs, deviation):
+        """Only pixels may differ: by 2 of 255, before their division by `deviation`."""
         self.assertCountEqual(ours, theirs)
         for key, expected in theirs.items():
-            found, expected = ours[key].numpy(), np.asarray(expected)
-            self.assertEqual((found.shape, found.dtype), (expected.shape, expected.dtype), key)
-            levels = np.abs(found - expected) * 255 * deviation
-            self.assertLessEqual(levels.max(), 2.001 if key == "pixel_values" else 0, key)
-            self.assertLessEqual(levels.mean(), 0.25, key)
+            actual = ours[key].numpy()
+            expected = np.asarray(expected)
+            self.assertEqual((actual.shape, actual.dtype), (expected.shape, expected.dtype), key)
+            errors = np.abs(actual - expected) * 255 * deviation
+            self.assertLessEqual(errors.max(), 2.001 if key == "pixel_values" else 0, key)
+            self.assertLessEqual(errors.mean(), 0.25, key)
 
     def check_processor(self, folder, kind, paths):
         import transformers
 
-        ours, images = self.ours(folder, paths), [Image.open(path) for path in paths]
-        theirs = getattr(transformers, f"{kind}ImageProcessor").from_pretrained(folder)
-        deviation = min(theirs.image_std) if theirs.do_normalize else 1
-        self.assertAlike(ours, theirs(images, return_tensors="pt"), deviation)
+        ours = self.our_batch(folder, paths)
+        images = [Image.open(path) for path in paths]
+        processor = getattr(transformers, f"{kind}ImageProcessor").from_pretrained(folder)
+        deviation = min(processor.image_std) if processor.do_normalize else 1
+        self.assertAlike(ours, processor(images, return_tensors="pt"), deviation)
 
     @parameterized.parameters(
         *((kind, {}) for kind in ("ViT", "DeiT", "Bit", "CLIP", "Siglip", "Siglip2", "ConvNext")),
@@ -82,12 +86,12 @@ class ProcessorsTest(support.TestCase):
 
     @parameterized.parameters(zip(HUB, ["Detr", "Bit", "ViT", "ConvNext"]))
     def test_real_configs_of_the_hub(self, model, kind):
-        folder = downloaded(model, "preprocessor_config.json", "config.json")
+        folder = download(model, "preprocessor_config.json", "config.json")
         self.check_processor(folder, kind, self.photos()[4:10])
 
     def test_a_hub_name(self):
         printed = support.python("-c", f"import tfext; print(tfext.pretrained({RESNET!r}))")
-        self.assertIn(str(tfext.pretrained(downloaded(RESNET, "config.json"))), printed[0])
+        self.assertIn(str(tfext.pretrained(download(RESNET, "config.json"))), printed[0])
 
     def test_transparency_and_grey(self):
         files = {
@@ -109,18 +113,18 @@ class ProcessorsTest(support.TestCase):
 
         canvases = [(336, 672), (672, 336), (672, 672), (1008, 336), (336, 1008)]
         oracles = {
-            "resize_small(800, max_size=1333, style='torchvision')": lambda *s: torchvision(
-                s, [800], 1333
+            "resize_small(800, max_size=1333, style='torchvision')": lambda *size: torchvision(
+                size, [800], 1333
             ),
-            "resize_small(800, max_size=1333, style='transformers')": lambda *s: (
-                image_transforms.get_size_with_aspect_ratio(s, 800, 1333)
+            "resize_small(800, max_size=1333, style='transformers')": lambda *size: (
+                image_transforms.get_size_with_aspect_ratio(size, 800, 1333)
             ),
-            "resize_to_patches(256)": lambda *s: siglip2.get_image_size_for_max_num_patches(
-                *s, 16, 256
+            "resize_to_patches(256)": lambda *size: siglip2.get_image_size_for_max_num_patches(
+                *size, 16, 256
             ),
             "resize_to_pixels(3136, 1003520, 28)": smart_resize,
-            f"resize_to_canvas({canvases})": lambda *s: (
-                image_processing_utils.select_best_resolution(s, canvases)
+            f"resize_to_canvas({canvases})": lambda *size: (
+                image_processing_utils.select_best_resolution(size, canvases)
             ),
         }
         random = np.random.default_rng(0)
@@ -140,15 +144,22 @@ class ProcessorsTest(support.TestCase):
         ("squash", "lanczos", 1.0, 160, 160),
         ("border", "box", 0.9, 224, 200),
     )
-    def test_timms_transforms(self, mode, interpolation, share, height, width):
+    def test_timms_transforms(self, mode, interpolation, crop_fraction, height, width):
         import timm
 
-        own = {"crop_mode": mode, "interpolation": interpolation, "crop_pct": share}
-        own |= {"input_size": (3, height, width), "mean": (0.4, 0.5, 0.6), "std": (0.3,) * 3}
-        config = json.dumps({"architecture": "resnet18", "pretrained_cfg": own}).encode()
-        transform, paths = timm.data.create_transform(**own), self.photos()
+        settings = {
+            "crop_mode": mode,
+            "interpolation": interpolation,
+            "crop_pct": crop_fraction,
+            "input_size": (3, height, width),
+            "mean": (0.4, 0.5, 0.6),
+            "std": (0.3, 0.3, 0.3),
+        }
+        config = json.dumps({"architecture": "resnet18", "pretrained_cfg": settings}).encode()
+        transform = timm.data.create_transform(**settings)
+        paths = self.photos()
         theirs = np.stack([transform(Image.open(path).convert("RGB")) for path in paths])
-        ours = self.ours(support.tree({"config.json": config}), paths)
+        ours = self.our_batch(support.tree({"config.json": config}), paths)
         self.assertAlike(ours, {"pixel_values": theirs}, 0.3)
 
     def test_a_real_resnet_gives_the_same_top_classes(self):
@@ -156,11 +167,11 @@ class ProcessorsTest(support.TestCase):
         import torch
 
         paths = sorted(self.real("flowers102/jpg").iterdir())[::12][:100]
-        folder = downloaded(RESNET, "config.json", "model.safetensors")
+        folder = download(RESNET, "config.json", "model.safetensors")
         model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
         transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
         theirs = torch.stack([transform(Image.open(path)) for path in paths])
-        ours = torch.tensor(self.ours(folder, paths)["pixel_values"].numpy())
+        ours = torch.tensor(self.our_batch(folder, paths)["pixel_values"].numpy())
         with torch.inference_mode():
             self.assertGreaterEqual((model(ours).argmax(1) == model(theirs).argmax(1)).sum(), 99)
 

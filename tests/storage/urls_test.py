@@ -25,12 +25,13 @@ from tfext.storage import cloud
 SECRET = "X-Amz-Signature=5ec2e7"
 
 
-def stored(source, **options):
-    return support.rows(tfext.load(source, **{"preprocess": None, "epochs": 1} | options))
+def load_rows(source, preprocess=None, **options):
+    """Returns the elements of one epoch, by default with their values as they are stored."""
+    return support.rows(tfext.load(source, preprocess=preprocess, epochs=1, **options))
 
 
 def large_records(count=40):
-    """Too far apart, unless they are neighbours, to be read as one."""
+    """Returns a folder of records so large that only neighbours can be read in one request."""
     folder = support.folder()
     records = (support.serialized(id=n, data=bytes([n]) * 70_000) for n in range(count))
     support.write_records(folder / "a.tfrecord", records)
@@ -44,16 +45,18 @@ class WebTest(support.TestCase):
 
     @parameterized.parameters("records", "tar", "csv", "parquet", "coco")
     def test_it_gives_what_the_disk_gives(self, kind):
-        write, make, _ = contract_test.SOURCES[kind]
-        arguments, root = write(), support.folder().parent
+        write, open_source, _ = contract_test.SOURCES[kind]
+        arguments = write()
+        root = support.folder().parent
         url = self.serve(root).url
-        remote = make(*(str(each).replace(str(root), url) for each in arguments))
+        remote = open_source(*(str(path).replace(str(root), url) for path in arguments))
         for shuffle in (True, "buffer"):
             self.assertSame(
-                stored(remote, shuffle=shuffle), stored(make(*arguments), shuffle=shuffle)
+                load_rows(remote, shuffle=shuffle),
+                load_rows(open_source(*arguments), shuffle=shuffle),
             )
         self.assertNotIn(b"PyFunc", support.graph_of(tfext.load(remote, shuffle="buffer")))
-        self.assertSame(stored(remote, native=False), stored(remote))
+        self.assertSame(load_rows(remote, native=False), load_rows(remote))
 
     def test_tfds_vocabularies_and_odd_names(self):
         root = support.tree({"é #1?%41.png": None, "a.csv": "path\né #1?%41.png".encode()})
@@ -66,7 +69,7 @@ class WebTest(support.TestCase):
             tfext.source(f"{server.url}/flowers102/classification/1.0.0")["train"],
         ):
             self.assertEqual(remote.class_names, local.class_names)
-            self.assertSame(stored(remote), stored(local))
+            self.assertSame(load_rows(remote), load_rows(local))
         tokenize = tfext.ops.BertTokenize(f"{server.url}/vocab.txt", 2)
         self.assertEqual(tokenize({"text": "red"})["labels"].numpy().tolist(), [2, 5])
         (row,) = tfext.load(tfext.Table(f"{server.url}/a.csv", files={"image": "path"}))
@@ -79,41 +82,43 @@ class WebTest(support.TestCase):
         server = self.serve(
             shutil.copytree(root, support.folder() / "copy", copy_function=shutil.copy)
         )
-        records, tar = (
-            tfext.load(server.url + "/{0..1}.tfrecord"),
-            tfext.load(f"{server.url}/a.tar.gz"),
-        )
+        records = tfext.load(server.url + "/{0..1}.tfrecord")
+        tar = tfext.load(f"{server.url}/a.tar.gz")
         self.assertEqual([name[-6:] for name, _ in server.sent], [".index"] * 3)
         self.assertEqual([row["id"][0] for row in records], list(range(7)))
         self.assertEqual(support.rows(tar), [{"key": b"a", "label": 3, "text": b"x"}])
 
     def test_reads_overlap_up_to_the_limit_and_blocks_are_merged(self):
         server = self.serve(large_records())
-        source, server.wait = tfext.Records(f"{server.url}/a.tfrecord"), 0.05
+        source = tfext.Records(f"{server.url}/a.tfrecord")
+        server.wait = 0.05
         for limit, least, most in [(None, 6, 20), (2, 1, 2)]:
             server.busiest = 0
-            self.assertLen(stored(source[::2], shuffle=True, num_parallel_reads=limit), 20)
+            self.assertLen(load_rows(source[::2], shuffle=True, num_parallel_reads=limit), 20)
             self.assertBetween(server.busiest, least, most)
         server.sent.clear()
-        self.assertLen(stored(source, shuffle="buffer"), 40)
+        self.assertLen(load_rows(source, shuffle="buffer"), 40)
         self.assertLen(server.sent, 2)
 
     @parameterized.product(mishap=[503, 429, "cut", "stall"], etags=[True, False])
     @support.slow
-    def test_a_passing_failure_is_retried_and_a_lasting_one_never_skipped(self, mishap, etags):
-        server = self.serve(root := large_records(3), etags=etags)
+    def test_a_transient_failure_is_retried_and_a_lasting_one_never_skipped(self, mishap, etags):
+        root = large_records(3)
+        server = self.serve(root, etags=etags)
         mishaps = itertools.cycle([mishap, None, None])
         server.mishap = lambda name: next(mishaps) if name == "a.tfrecord" else None
         source = tfext.Records(f"{server.url}/a.tfrecord")
-        self.assertSame(stored(source), stored(root))
+        self.assertSame(load_rows(source), load_rows(root))
         server.mishap = lambda name: mishap
         with self.assertFails("127.0.0.1.*a.tfrecord, record . is unreadable.*cannot be skipped"):
-            stored(source, on_error="skip")
+            load_rows(source, on_error="skip")
 
     @support.slow
     def test_what_each_refusal_says(self):
-        server = self.serve(root := large_records(3))
-        source = tfext.Records(url := f"{server.url}/a.tfrecord")
+        root = large_records(3)
+        server = self.serve(root)
+        url = f"{server.url}/a.tfrecord"
+        source = tfext.Records(url)
         for mishap, words in {
             403: "403, access is denied",
             404: "404",
@@ -121,11 +126,11 @@ class WebTest(support.TestCase):
         }.items():
             server.mishap = lambda name, mishap=mishap: mishap
             with self.assertFails(f"a.tfrecord.*{words}"):
-                stored(source, on_error="skip")
+                load_rows(source, on_error="skip")
         server.mishap = lambda name: None
         os.utime(root / "a.tfrecord", (1, 1))
         with self.assertFails("a.tfrecord: the file has changed"):
-            stored(source, on_error="skip")
+            load_rows(source, on_error="skip")
         for name, words in {
             "b.tar": "404",
             "": "lists no folder",
@@ -137,65 +142,71 @@ class WebTest(support.TestCase):
             mock.patch.dict("sys.modules", obstore=None),
             self.assertRaisesRegex(ImportError, r"tfext\[cloud\]"),
         ):
-            cloud._library.cache_clear()
+            cloud._import_obstore.cache_clear()
             tfext.load(url)
 
     @support.slow
     def test_a_signature_is_used_and_never_shown(self):
         root = support.tree({"a.png": None})
         support.write_tar(root / "a.tar", [("a.png", b"broken")])
-        server, said = self.serve(root), []
+        server = self.serve(root)
         server.query = SECRET
         tar = tfext.source(f"{server.url}/a.tar?{SECRET}")
         table = tfext.Table(
             {"url": [f"{server.url}/{n}.png?{SECRET}" for n in "ab"]}, files={"image": "url"}
         )
-        with support.stderr_to(log := support.folder() / "log"):
-            self.assertLen(stored(table, on_error="skip"), 1)
+        log = support.folder() / "log"
+        with support.stderr_to(log):
+            self.assertLen(load_rows(table, on_error="skip"), 1)
         self.assertRegex(log.read_text(), "skipped .*b.png is unreadable .404")
+        messages = []
         for mishap in (None, 500, 403, "cut"):
             server.mishap = lambda name, mishap=mishap: mishap
-            for fails in (
-                lambda: stored(tar, preprocess="decode"),
-                lambda: stored(table),
+            for failing_call in (
+                lambda: load_rows(tar, preprocess="decode"),
+                lambda: load_rows(table),
                 lambda: tfext.Schema(f"{server.url}/a.png?{SECRET}"),
             ):
                 with self.assertRaises((OSError, ValueError, tf.errors.OpError)) as caught:
-                    fails()
-                said += traceback.format_exception(caught.exception)
-            said += map(str, support.run_command("check", f"{server.url}/a.tar?{SECRET}"))
+                    failing_call()
+                messages += traceback.format_exception(caught.exception)
+            messages += map(str, support.run_command("check", f"{server.url}/a.tar?{SECRET}"))
         cached = [
             path.read_bytes() + bytes(path)
             for path in Path(os.environ["TFEXT_CACHE_DIR"]).iterdir()
         ]
-        self.assertNotIn("5ec2e7", " ".join([*said, log.read_text(), repr(tar), str(cached)]))
+        self.assertNotIn("5ec2e7", " ".join([*messages, log.read_text(), repr(tar), str(cached)]))
 
     def test_a_url_in_the_data_is_not_fetched(self):
-        server = self.serve(root := support.tree({"a.png": None}))
+        root = support.tree({"a.png": None})
+        server = self.serve(root)
         cell = {"bytes": None, "path": f"{server.url}/a.png"}
         pa.parquet.write_table(pa.table({"image": [cell]}), root / "a.parquet")
         (root / "a.json").write_text(f'{{"images": [{{"id": 1, "file_name": "{cell["path"]}"}}]}}')
-        for fails in (
-            lambda: stored(root / "a.parquet"),
-            lambda: stored(root / "a.parquet", shuffle="buffer"),
-            lambda: stored([{"image": cell}]),
-            lambda: stored(tfext.Coco(root / "a.json", root)),
+        for failing_call in (
+            lambda: load_rows(root / "a.parquet"),
+            lambda: load_rows(root / "a.parquet", shuffle="buffer"),
+            lambda: load_rows([{"image": cell}]),
+            lambda: load_rows(tfext.Coco(root / "a.json", root)),
         ):
             with self.assertRaisesRegex(Exception, "files=|No such file"):
-                fails()
+                failing_call()
         self.assertEmpty(server.sent)
 
     @support.slow
     def test_a_service_worker_reads_it(self):
-        server, service = self.serve(root := large_records()), tf.data.experimental.service
+        root = large_records()
+        server = self.serve(root)
+        service = tf.data.experimental.service
         dispatcher = service.DispatchServer()
         self.addCleanup(dispatcher.stop)
         address = dispatcher.target.split("://")[1]
-        self.addCleanup((worker := support.start_python("-c", SERVICE_WORKER, address, True)).kill)
+        worker = support.start_python("-c", SERVICE_WORKER, address, True)
+        self.addCleanup(worker.kill)
         self.assertEqual(worker.stdout.readline(), "ready\n")
         local = tfext.load(f"{server.url}/a.tfrecord", shuffle="buffer", epochs=1, batch_size=7)
         served = local.apply(service.distribute(service.ShardingPolicy.DYNAMIC, address))
-        self.assertSame(support.rows(served), stored(root, shuffle="buffer", batch_size=7))
+        self.assertSame(support.rows(served), load_rows(root, shuffle="buffer", batch_size=7))
 
 
 @support.slow
@@ -207,7 +218,8 @@ class S3Test(support.TestCase):
             raise support.absltest.SkipTest("needs SeaweedFS's `weed` on the PATH")
         cls.enterClassContext(servers.s3())
 
-    def uploaded(self, folder):
+    def upload(self, folder):
+        """Copies a folder to the bucket, and returns its URL."""
         url = f"s3://data/{folder.name}"
         files = [path for path in folder.rglob("*") if path.is_file()]
         storage.upload(
@@ -219,22 +231,26 @@ class S3Test(support.TestCase):
         root = support.tree(
             {f"{'cat' if n % 99 else 'dog é'}/{n}.png": b"%d" % n for n in range(1100)}
         )
-        remote = tfext.source(self.uploaded(root))
+        remote = tfext.source(self.upload(root))
         self.assertEqual(remote.class_names, ["cat", "dog é"])
-        self.assertSame(stored(remote, batch_size=100), stored(root, batch_size=100))
+        self.assertSame(load_rows(remote, batch_size=100), load_rows(root, batch_size=100))
 
     def test_the_commands_and_tfds(self):
-        synthetic.write_flowers(root := support.folder())
+        root = support.folder()
+        synthetic.write_flowers(root)
         synthetic.write_step(root / "street", {"train": ["0000"]})
-        url, run = self.uploaded(root), support.run_command
+        url = self.upload(root)
+        run = support.run_command
         self.assertIn("Wrote 11", run("preprocess", f"{url}/jpg", f"--output_dir={url}/out")[0])
-        self.assertSame(stored(f"{url}/out"), stored(root / "jpg"))
+        self.assertSame(load_rows(f"{url}/out"), load_rows(root / "jpg"))
         self.assertSame(
-            stored(f"{url}/out/part-*", preprocess="keep('file_name')")[0]["file_name"].tobytes(),
+            load_rows(f"{url}/out/part-*", preprocess="keep('file_name')")[0][
+                "file_name"
+            ].tobytes(),
             b"image_00001.jpg",
         )
         run("build_step_data", f"--step_root={url}/street", f"--output_dir={url}/step")
-        frames = stored(f"{url}/step", preprocess="decode|keep('image', 'panoptic')")
+        frames = load_rows(f"{url}/step", preprocess="decode|keep('image', 'panoptic')")
         self.assertSame(
             frames,
             support.rows(
@@ -251,14 +267,15 @@ class S3Test(support.TestCase):
         self.assertCountEqual(built.column("label"), np.arange(8, 11) * 7)
 
     def test_a_changed_object_and_wrong_keys(self):
-        url = self.uploaded(root := support.numbered_files(3))
+        root = support.numbered_files(3)
+        url = self.upload(root)
         dataset = tfext.load(url, on_error="skip")
         support.write_records(root / "0.tfrecord", [support.serialized(id=9)] * 3)
         time.sleep(0.01)
-        self.uploaded(root)
+        self.upload(root)
         with self.assertFails("0.tfrecord: the file has changed"):
             support.rows(dataset)
-        self.assertEqual(stored(url)[0]["id"], [9])
+        self.assertEqual(load_rows(url)[0]["id"], [9])
         with self.assertRaisesRegex(ValueError, "absent: no file matches"):
             tfext.load("s3://data/absent")
         with (

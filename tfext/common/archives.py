@@ -1,6 +1,7 @@
-"""A dataset's files, in folders or in the archives that they were downloaded in.
+"""Reads a dataset's files, whether they lie in folders or in the archives that they came in.
 
-Members are read in place and never unpacked by name, so none can be written anywhere.
+An archive's members are read in place. None is extracted under its own name, so a name such as
+`../../x` cannot write anywhere.
 """
 
 import dataclasses
@@ -15,82 +16,120 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 from tfext import storage
+from tfext.storage.reading import BLOCK
 
-_SUFFIXES = (".zip", ".tar", ".tgz", ".gz")
-_DAMAGE = (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_EXTENSIONS = (".zip", ".tar", ".tgz", ".gz")
+_ZIP_MAGIC = b"PK"
+_GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE_ERRORS = (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """One file. Its `path` goes on through the archive that holds it, if one does."""
+    """One file, in a folder or in an archive.
+
+    Attributes:
+      path: Its name for the user. For a member it continues past the archive: `a.zip/b/c.png`.
+      archive: The zip or uncompressed tar to read it from, or None for a file in a folder.
+      member: Its name in a zip, or its (offset, size) in a tar.
+    """
 
     path: str
     archive: str | None = None
-    member: str | tuple[int, int] | None = None  # A zip's name for it, or its place in a tar.
+    member: str | tuple[int, int] | None = None
 
     @property
     def parts(self) -> list[str]:
+        """The parts of its path. A zip that was made on Windows may have backslashes."""
         return self.path.replace("\\", "/").split("/")
 
     def read(self) -> bytes:
         if self.archive is None:
             return storage.read(self.path)
         if isinstance(self.member, tuple):
-            return storage.read(self.archive, *self.member)
+            offset, size = self.member
+            return storage.read(self.archive, offset, size)
         try:
-            return _zip(self.archive).read(str(self.member))
-        except _DAMAGE as error:
+            return _open_zip(self.archive).read(str(self.member))
+        except _DAMAGE_ERRORS as error:
             raise ValueError(f"{self.path}: damaged in its archive ({error}).") from None
 
 
 def scan(root: str, archive_names: Sequence[str], scratch: str) -> Iterator[Entry]:
-    """The files below `root`, and those in the archives there whose names start as given."""
-    for path in storage.walk(root) if storage.is_folder(root) else [root]:
-        if is_named(path, [""] if path == root else archive_names):
+    """Yields the files below a folder, with some archives replaced by their members.
+
+    Args:
+      root: The folder, or a single archive of any name.
+      archive_names: The archives to look into, by the start of their names.
+      scratch: A local folder, as for `members`.
+    """
+    if storage.is_folder(root):
+        files = storage.walk(root)
+    else:
+        files = [root]
+        archive_names = [""]
+    for path in files:
+        if is_named(path, archive_names):
             yield from members(path, scratch)
         else:
             yield Entry(path)
 
 
 def is_named(path: str, archive_names: Sequence[str]) -> bool:
+    """Tells whether `path` is an archive whose name starts with one of these, in any case."""
     name = os.path.basename(path).lower()
-    return name.endswith(_SUFFIXES) and name.startswith(tuple(map(str.lower, archive_names)))
+    prefixes = tuple(prefix.lower() for prefix in archive_names)
+    return name.endswith(_EXTENSIONS) and name.startswith(prefixes)
 
 
 def members(archive: str, scratch: str) -> list[Entry]:
-    """The files in a zip or a tar. A gzipped tar cannot seek, so it is inflated into `scratch`."""
+    """Returns the files in a zip or a tar, without stray ones such as those in `__MACOSX`.
+
+    A gzipped tar cannot seek, so it is decompressed into the local folder `scratch`, which must
+    last as long as the entries are read.
+    """
     magic = storage.read(archive, 0, 2)
     try:
-        if magic == b"PK":
-            names = [info.filename for info in _zip(archive).infolist() if not info.is_dir()]
-            entries = [Entry(f"{archive}/{name}", archive, name) for name in names]
+        if magic == _ZIP_MAGIC:
+            entries = _list_zip(archive)
+        elif magic == _GZIP_MAGIC:
+            entries = _list_tar(archive, _decompress(archive, scratch))
         else:
-            plain = _inflate(archive, scratch) if magic == b"\x1f\x8b" else archive
-            with storage.open_file(plain) as file, tarfile.open(fileobj=file, mode="r:") as tar:
-                places = {info.name: (info.offset_data, info.size) for info in tar if info.isfile()}
-            entries = [Entry(f"{archive}/{name}", plain, place) for name, place in places.items()]
-    except _DAMAGE as error:
+            entries = _list_tar(archive, archive)
+    except _DAMAGE_ERRORS as error:
         raise ValueError(f"{archive}: not a whole archive ({error}). Download it again.") from None
-
-    def is_wanted(entry: Entry) -> bool:
-        inside = entry.path[len(archive) :].split("/")
-        return not any(storage.is_stray(part) for part in inside if part != ".")
-
-    return list(filter(is_wanted, entries))
+    return [entry for entry in entries if not _is_stray_member(entry.path.removeprefix(archive))]
 
 
-def _inflate(archive: str, scratch: str) -> str:
-    plain = os.path.join(scratch, f"{uuid.uuid4().hex}.tar")
-    with storage.open_file(archive, block=2**22) as packed, open(plain, "wb") as out:
-        shutil.copyfileobj(gzip.GzipFile(fileobj=packed, mode="rb"), out, 2**20)
-    return plain
+def _is_stray_member(name: str) -> bool:
+    return any(storage.is_stray(part) for part in name.split("/") if part != ".")
 
 
-def _zip(path: str) -> zipfile.ZipFile:
-    return _open_zip(path, storage.stat(path).stamp, os.getpid())
+def _list_zip(archive: str) -> list[Entry]:
+    names = [info.filename for info in _open_zip(archive).infolist() if not info.is_dir()]
+    return [Entry(f"{archive}/{name}", archive, name) for name in names]
+
+
+def _list_tar(archive: str, uncompressed: str) -> list[Entry]:
+    with storage.open_file(uncompressed) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        # Of two members with one name, the later one counts.
+        ranges = {info.name: (info.offset_data, info.size) for info in tar if info.isfile()}
+    return [Entry(f"{archive}/{name}", uncompressed, member) for name, member in ranges.items()]
+
+
+def _decompress(archive: str, scratch: str) -> str:
+    """Writes a gzip file's content to a new file in `scratch`, and returns its path."""
+    path = os.path.join(scratch, f"{uuid.uuid4().hex}.tar")
+    with storage.open_file(archive, block=BLOCK) as compressed, open(path, "wb") as output:
+        shutil.copyfileobj(gzip.GzipFile(fileobj=compressed, mode="rb"), output, 2**20)
+    return path
+
+
+def _open_zip(path: str) -> zipfile.ZipFile:
+    return _open_zip_once(path, storage.stat(path).stamp, os.getpid())
 
 
 @functools.lru_cache(maxsize=4)
-def _open_zip(path: str, stamp: storage.Stamp, process: int) -> zipfile.ZipFile:
-    """Listing a large zip is slow, so it stays open. Threads may share it, processes may not."""
+def _open_zip_once(path: str, stamp: storage.Stamp, process_id: int) -> zipfile.ZipFile:
+    """Listing a large zip is slow, so it stays open. Threads may share it, but not processes."""
     return zipfile.ZipFile(storage.open_file(path, stamp))

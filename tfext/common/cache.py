@@ -1,6 +1,11 @@
-"""What is worked out from a file, kept in the user's cache folder, which can be deleted any time.
+"""Keeps what is slow to compute from a file, such as its index, in the user's cache folder.
 
-Each entry is an .npz file. Its last array is the identity of the file that it was made from.
+    index = cache.arrays("tar 1", path, storage.stat(path), lambda: {"offsets": scan(path)})
+
+An entry is an .npz file, named after a `kind` and the file's path. The kind must hold everything
+else that the value depends on, including a version of its format. The entry's last array is a
+fingerprint of the file, so a stale or damaged entry is computed again, and the folder can be
+deleted at any time.
 """
 
 import contextlib
@@ -11,7 +16,7 @@ import time
 import uuid
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO
 
 import google_crc32c
@@ -21,13 +26,16 @@ from tfext import storage
 
 Arrays = dict[str, np.ndarray]
 
-_VALUES = "values"
-_STALE_SECONDS = 3600
+_FINGERPRINT = "identity"  # The name of an entry's last array.
+_VALUES = "values"  # The name of the member that `copied` writes, which is no array.
+_FINGERPRINTED_BYTES = 4096
+_STALE_DRAFT_SECONDS = 3600
 
 
 def place(kind: str, path: str) -> str:
-    users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.environ.get("TFEXT_CACHE_DIR") or os.path.join(users, "tfext")
+    """Returns the path of the cache's entry for a file, whether or not it exists."""
+    cache_home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("TFEXT_CACHE_DIR") or os.path.join(cache_home, "tfext")
     name = hashlib.sha256(os.fsencode(f"{kind} {storage.real(path)}")).hexdigest()
     return os.path.join(folder, f"{name}.npz")
 
@@ -39,34 +47,26 @@ def arrays(
     make: Callable[[], Arrays],
     others: Sequence[storage.Stat] = (),
 ) -> Arrays:
-    """What `make` gives, made anew only once the file has changed, or any of the `others`."""
-    return _made_once(place(kind, path), _identity(path, stat, others), make)
+    """Returns `make()`, from the cache unless the file has changed.
+
+    Args:
+      kind: What is computed.
+      path: The file that it is computed from.
+      stat: That file's, taken before `make` reads it.
+      make: Computes the arrays.
+      others: The stats of other files that the arrays depend on.
+    """
+    return _load_or_compute(place(kind, path), _fingerprint(path, stat, others), make)
 
 
 def of_content(kind: str, path: str, content: bytes, make: Callable[[], Arrays]) -> Arrays:
-    """`arrays`, for a file whose bytes are at hand."""
-    return _made_once(
-        place(kind, path), np.array([len(content), google_crc32c.value(content)]), make
-    )
-
-
-def _made_once(where: str, identity: np.ndarray, make: Callable[[], Arrays]) -> Arrays:
-    if (kept := _kept(where, identity)) is None:
-        kept = made = make()
-        try:
-            _keep(where, identity, lambda *_: made)
-        except OSError:
-            warnings.warn(
-                f"Cannot write to {os.path.dirname(where)}, so files are indexed anew each time. "
-                "Set TFEXT_CACHE_DIR to a folder with room.",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-    return kept
+    """Like `arrays`, for a file that has been read already. Its checksum reveals a change."""
+    fingerprint = np.array([len(content), google_crc32c.value(content)])
+    return _load_or_compute(place(kind, path), fingerprint, make)
 
 
 def of_files(kind: str, paths: Sequence[str], make: Callable[[], Arrays]) -> Arrays:
-    """`arrays`, for what is made of many files."""
+    """Like `arrays`, for what is computed from many files."""
     if not paths:
         return make()
     stats = storage.overlapped(storage.stat, paths)
@@ -74,72 +74,110 @@ def of_files(kind: str, paths: Sequence[str], make: Callable[[], Arrays]) -> Arr
 
 
 def digest(names: Iterable[str | bytes]) -> str:
+    """Returns a hash of many names, to make them part of a `kind`."""
     return hashlib.sha256(b"\0".join(map(os.fsencode, names))).hexdigest()
 
 
 def copied(
     kind: str, path: str, stat: storage.Stat, values: Iterable[bytes]
 ) -> tuple[str, np.ndarray]:
-    """A local file that holds the values end to end, and their bounds in it."""
-    where, identity = place(kind, path), _identity(path, stat)
+    """Copies values from a file into the cache, end to end, where they can be read in any order.
 
-    def copy(archive: zipfile.ZipFile, file: IO[bytes]) -> Arrays:
+    Returns the copy's path, and the offset in it of each value and of the last one's end. `values`
+    is not iterated if the cache has a current copy.
+    """
+    entry = place(kind, path)
+    fingerprint = _fingerprint(path, stat)
+    if cached := _load_if_current(entry, fingerprint):
+        return entry, cached["bounds"]
+    with _create_entry(entry) as (archive, file):
         with archive.open(_VALUES, "w", force_zip64=True) as member:
-            return {"bounds": np.cumsum([file.tell(), *map(member.write, values)])}
-
-    return where, (_kept(where, identity) or _keep(where, identity, copy))["bounds"]
+            start = file.tell()
+            sizes = [member.write(value) for value in values]
+        bounds = np.cumsum([start, *sizes])
+        _write_arrays(archive, {"bounds": bounds}, fingerprint)
+    return entry, bounds
 
 
 def loaded(file: str | IO[bytes]) -> Arrays:
-    """The arrays of an .npz file, or none if it is absent or damaged."""
-    with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:  # Of a dozen kinds.
-        names = (name for name in archive.namelist() if name != _VALUES)
-        return {name[:-4]: _array(archive.open(name)) for name in names}
-    return {}
+    """Returns the arrays of an .npz file, or an empty dict if it is absent or damaged."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return {
+                name.removesuffix(".npy"): _read_array(archive.open(name))
+                for name in archive.namelist()
+                if name != _VALUES
+            }
+    except Exception:  # zipfile and NumPy raise a dozen kinds on a damaged file.
+        return {}
 
 
-def _array(member: IO[bytes]) -> np.ndarray:
+def _read_array(member: IO[bytes]) -> np.ndarray:
     array = np.lib.format.read_array(member, allow_pickle=False)
-    if member.read(1):  # Its checksum is compared only at its end.
-        raise ValueError
+    if member.read(1):  # zipfile compares a member's checksum only at its end.
+        raise ValueError("There are bytes after the array.")
     return array
 
 
-def _identity(path: str, stat: storage.Stat, others: Sequence[storage.Stat] = ()) -> np.ndarray:
-    # A disk's clock is coarse, and a server may tell no version at all.
-    start = storage.read(path, 0, 4096) if stat.history else b""
-    unknown = b"" if stat.stamp.version else uuid.uuid4().bytes
-    return np.array(
-        hashlib.sha256("".join(map(repr, [stat, *others])).encode() + start + unknown).hexdigest()
-    )
+def _fingerprint(path: str, stat: storage.Stat, others: Sequence[storage.Stat] = ()) -> np.ndarray:
+    description = "".join(map(repr, [stat, *others])).encode()
+    is_on_disk = bool(stat.history)
+    if is_on_disk:  # Its clock is coarse, so a quick rewrite may keep the same times.
+        description += storage.read(path, 0, _FINGERPRINTED_BYTES)
+    if not stat.stamp.version:  # The server states none, so no entry can be trusted.
+        description += uuid.uuid4().bytes
+    return np.array(hashlib.sha256(description).hexdigest())
 
 
-def _kept(where: str, identity: np.ndarray) -> Arrays | None:
-    kept = loaded(where)
-    return kept if np.array_equal(kept.pop("identity", ""), identity) else None
+def _load_if_current(entry: str, fingerprint: np.ndarray) -> Arrays | None:
+    cached = loaded(entry)
+    is_current = np.array_equal(cached.pop(_FINGERPRINT, ""), fingerprint)
+    return cached if is_current else None
 
 
-def _keep(
-    where: str, identity: np.ndarray, make: Callable[[zipfile.ZipFile, IO[bytes]], Arrays]
-) -> Arrays:
-    """The data may be private, so the cache is."""
-    os.makedirs(os.path.dirname(where), 0o700, exist_ok=True)
+def _load_or_compute(entry: str, fingerprint: np.ndarray, make: Callable[[], Arrays]) -> Arrays:
+    cached = _load_if_current(entry, fingerprint)
+    if cached is not None:
+        return cached
+    computed = make()
+    try:
+        with _create_entry(entry) as (archive, _):
+            _write_arrays(archive, computed, fingerprint)
+    except OSError:
+        warnings.warn(
+            f"Cannot write to {os.path.dirname(entry)}, so files are indexed anew each time. "
+            "Set TFEXT_CACHE_DIR to a folder with room.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return computed
+
+
+@contextlib.contextmanager
+def _create_entry(entry: str) -> Iterator[tuple[zipfile.ZipFile, IO[bytes]]]:
+    """Yields a new zip and its file. The data may be private, so only the user can read them."""
+    folder = os.path.dirname(entry)
+    os.makedirs(folder, 0o700, exist_ok=True)
     with (
-        storage.staged([where], f".{uuid.uuid4().hex}") as (draft,),
+        storage.staged([entry], tag=f".{uuid.uuid4().hex}") as (draft,),
         open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
         zipfile.ZipFile(file, "w") as archive,
     ):
-        made = make(archive, file)
-        for name, array in {**made, "identity": identity}.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-    _remove_stale_drafts(os.path.dirname(where))
-    return made
+        yield archive, file
+    _remove_stale_drafts(folder)
+
+
+def _write_arrays(archive: zipfile.ZipFile, contents: Arrays, fingerprint: np.ndarray) -> None:
+    for name, array in {**contents, _FINGERPRINT: fingerprint}.items():
+        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 @functools.cache
 def _remove_stale_drafts(folder: str) -> None:
-    for draft in (entry for entry in os.scandir(folder) if entry.name.endswith(".partial")):
+    """Removes, once in each process, the drafts that killed processes have left."""
+    drafts = [file for file in os.scandir(folder) if file.name.endswith(".partial")]
+    for draft in drafts:
         with contextlib.suppress(OSError):  # Another process was quicker.
-            if time.time() - draft.stat().st_mtime > _STALE_SECONDS:
+            if time.time() - draft.stat().st_mtime > _STALE_DRAFT_SECONDS:
                 os.remove(draft.path)

@@ -1,6 +1,24 @@
-"""Lists, stats, reads and writes files on a disk, a mount or at a URL. No other module knows which.
+"""Lists, stats, reads and writes files on a disk, on a mount or at a URL.
 
-A name is never taken as a pattern, but by `expand`.
+The rest of tfext calls these functions with a path, and never needs to know where it leads:
+
+    for name in storage.children("s3://bucket/photos"):
+        content = storage.read(storage.join("s3://bucket/photos", name))
+
+`store.py` defines the six operations of a store. `disk.py` and `cloud.py` implement them, and
+`stores.py` picks the store for a path. The other files are built on those operations:
+
+    paths.py      joins paths and URLs, and keeps a URL's secrets out of messages
+    listing.py    finds out what exists: stat, children, walk, and patterns
+    reading.py    reads one file, or a range of it
+    ranges.py     reads many ranges at once; `unpacking.py` and `parquet.py` serve its special cases
+    writing.py    writes files completely or not at all
+    threads.py    overlaps calls that wait for a store
+
+A file can change while a dataset reads it. So a source keeps each file's `Stamp`, its size and
+version, and every read with that stamp fails once the file no longer matches it.
+
+Only `expand` treats a name as a pattern. Everywhere else `*` and `{` are ordinary characters.
 """
 
 from tfext.storage.listing import (

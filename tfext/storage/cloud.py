@@ -1,4 +1,8 @@
-"""S3, Google Cloud Storage, Azure and the web, through obstore."""
+"""The store for S3, Google Cloud Storage, Azure and web servers, through the library obstore.
+
+obstore signs and retries the requests. This module adds what tfext needs on top: stamps, and error
+messages that never show a URL's signature or password.
+"""
 
 import contextlib
 import datetime
@@ -11,157 +15,224 @@ import re
 import time
 import urllib.parse
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfext.storage import paths
 from tfext.storage.store import Child, Stamp, Stat, Store, StoreError
 
+if TYPE_CHECKING:
+    from obstore import GetOptions, ObjectMeta
+    from obstore.store import ObjectStore
+
 SCHEMES = ("s3://", "gs://", "az://", "http://", "https://")
 RETRIES = 10
-STALL_SECONDS = 15.0
-_LONGEST_PAUSE_SECONDS = 5
-_PATIENCE_SECONDS = 60  # After so long, a request is not sent again.
-_REQUEST_SECONDS = 3600
+STALL_SECONDS = 15.0  # A request that receives nothing for so long has failed.
+_MAX_BACKOFF_SECONDS = 5
+_RETRY_TIMEOUT_SECONDS = 60  # After so long, a request is not sent again.
+_REQUEST_TIMEOUT_SECONDS = 3600
+_CUT_BODY_PAUSE_SECONDS = 0.1
+_VERSION_BYTES = 7  # So that a version fits in an int64.
+_VARIABLE_PREFIXES = {"s3:": b"AWS_", "gs:": b"GOOGLE_", "az:": b"AZURE_"}
 
 
-class Refused(StoreError, PermissionError):
-    """A store also says so of what is absent, to whoever may not list it."""
+class AccessDeniedError(StoreError, PermissionError):
+    """HTTP 401 or 403. A bucket also gives it for an absent object, to a user who may not list."""
 
 
 class Cloud(Store):
+    """Buckets and web servers. In a bucket, a folder is a prefix that some object has."""
+
     def stat(self, path: str) -> Stat | None:
-        with contextlib.suppress(FileNotFoundError), _asking(path) as (client, key):
-            if not key or path.endswith("/"):
-                return None
-            # A URL is signed for one method, so HEAD would be refused.
-            meta = _first_byte(client, key) if paths.address(path) != path else client.head(key)
-            return Stat(_stamp(meta)) if meta["size"] or not self.is_folder(path) else None
-        return None
+        try:
+            with _connect(path) as (client, key):
+                if not key or path.endswith("/"):
+                    return None
+                # A URL is signed for one method, so HEAD would be refused.
+                is_signed = paths.address(path) != path
+                metadata = _head_by_get(client, key) if is_signed else client.head(key)
+                is_folder_marker = metadata["size"] == 0 and self.is_folder(path)
+                return None if is_folder_marker else Stat(_stamp_of(metadata))
+        except FileNotFoundError:
+            return None
 
     def is_folder(self, path: str) -> bool:
         if paths.is_web(path):
             return False
-        with _asking(path) as (client, key):
-            return bool(next(iter(client.list(key, chunk_size=1)), None))
+        with _connect(path) as (client, key):
+            first_page = next(iter(client.list(key, chunk_size=1)), None)
+            return bool(first_page)
 
-    def entries(self, folder: str) -> list[Child]:
-        with _asking(folder) as (client, key):
-            found = client.list_with_delimiter(key)
-        folders = {os.path.basename(prefix) for prefix in found["common_prefixes"]}
+    def list_folder(self, folder: str) -> list[Child]:
+        with _connect(folder) as (client, key):
+            listing = client.list_with_delimiter(key)
+        folders = {os.path.basename(prefix) for prefix in listing["common_prefixes"]}
         # Some tools mark a folder with an empty object of its name.
-        files = {os.path.basename(each["path"]) for each in found["objects"] if each["path"] != key}
+        keys = {metadata["path"] for metadata in listing["objects"]} - {key}
+        files = set(map(os.path.basename, keys))
         return [Child(name, name in folders) for name in folders | files]
 
     def read(self, path: str, start: int, length: int, stamp: Stamp | None) -> bytes:
-        options = {} if length < 0 else {"range": (start, start + length)}
-        with _asking(path) as (client, key):
-            # obstore resumes a body that is cut off only where the server gives an ETag.
-            for tries_left in reversed(range(RETRIES + 1) if length else ()):
+        if length == 0:
+            return b""
+        options: GetOptions = {} if length < 0 else {"range": (start, start + length)}
+        with _connect(path) as (client, key):
+            retries = 0
+            while True:
                 reply = client.get(key, options=options)
+                metadata = reply.meta
                 if stamp:
-                    stamp.verify(path, _stamp(meta := reply.meta))
-                else:
-                    meta = reply.meta
+                    stamp.verify(path, _stamp_of(metadata))
                 try:
                     return bytes(reply.bytes())
-                except _library().exceptions.GenericError:
-                    if not tries_left or (meta["e_tag"] and tries_left < RETRIES):
+                except _import_obstore().exceptions.GenericError:
+                    # The body was cut off. Where there is an ETag, obstore has retried already.
+                    max_retries = min(RETRIES, 1) if metadata["e_tag"] else RETRIES
+                    if retries == max_retries:
                         raise
-                    time.sleep(0.1)
-        return b""
+                retries += 1
+                time.sleep(_CUT_BODY_PAUSE_SECONDS)
 
     def put(self, draft: str, path: str) -> None:
-        with _asking(path) as (client, key):
+        with _connect(path) as (client, key):
             client.put(key, pathlib.Path(draft))
 
     def remove(self, path: str) -> None:
-        with _asking(path) as (client, key):
+        with _connect(path) as (client, key):
             client.delete(key)
 
 
-def _first_byte(client: Any, key: str) -> Any:
-    errors = _library().exceptions
+def _head_by_get(client: "ObjectStore", key: str) -> "ObjectMeta":
+    """Gets an object's metadata by asking for its first byte, or failing that for all of it."""
+    exceptions = _import_obstore().exceptions
     try:
         return client.get(key, options={"range": (0, 1)}).meta
-    except (errors.NotSupportedError, errors.GenericError) as error:
-        if isinstance(error, errors.GenericError) and " 416 " not in str(error):  # Or it is empty.
+    except exceptions.NotSupportedError:
+        pass  # The server ignores ranges.
+    except exceptions.GenericError as error:
+        is_empty = " 416 " in str(error)  # Range Not Satisfiable.
+        if not is_empty:
             raise
-        return client.get(key).meta
+    return client.get(key).meta
 
 
-def _stamp(meta: Any) -> Stamp:
-    version = meta["e_tag"] or (meta["last_modified"].timestamp() and str(meta["last_modified"]))
-    digest = hashlib.sha256(str(version).encode()).digest()
-    return Stamp(meta["size"], int.from_bytes(digest[:7]) if version else 0)
+def _stamp_of(metadata: "ObjectMeta") -> Stamp:
+    modified = metadata["last_modified"]
+    if metadata["e_tag"]:
+        version = metadata["e_tag"]
+    elif modified.timestamp():  # obstore gives 1970 if the server states no date.
+        version = str(modified)
+    else:
+        return Stamp(metadata["size"], 0)
+    digest = hashlib.sha256(version.encode()).digest()
+    return Stamp(metadata["size"], int.from_bytes(digest[:_VERSION_BYTES]))
 
 
 @contextlib.contextmanager
-def _asking(path: str) -> Iterator[tuple[Any, str]]:
-    """The client and the object's key. A failure gets words of ours, which hold no secret."""
-    errors, query = _library().exceptions, ""
-    address = paths.address(path)
-    if paths.is_web(path):
-        address, _, query = address.partition("#")[0].partition("?")
-    scheme, _, host, *names = address.split("/")
-    key = "/".join(names).rstrip("/")
+def _connect(path: str) -> Iterator[tuple["ObjectStore", str]]:
+    """Yields a client and the object's key, and turns obstore's errors into `OSError`s."""
+    exceptions = _import_obstore().exceptions
+    _require_own_runtime(path)
+    origin, key = _split_url(path)
+    problem: OSError
     try:
-        client = _client(f"{scheme}//{host}" + f"/?{query}" * bool(query), _settings(scheme))
-        yield client, urllib.parse.unquote(key) if paths.is_web(path) else key
+        yield _create_client(origin, _ClientSettings.current(origin)), key
         return
     except FileNotFoundError:
-        problem: OSError = FileNotFoundError(errno.ENOENT, "404, there is no such object", path)
-    except (errors.PermissionDeniedError, errors.UnauthenticatedError) as error:
-        code = 403 if isinstance(error, errors.PermissionDeniedError) else 401
-        problem = Refused(f"{path}: {code}, access is denied. Check the credentials or signature")
-    except errors.NotSupportedError:
+        problem = FileNotFoundError(errno.ENOENT, "404, there is no such object", path)
+    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
+        status = 403 if isinstance(error, exceptions.PermissionDeniedError) else 401
+        problem = AccessDeniedError(
+            f"{path}: {status}, access is denied. Check the credentials or signature"
+        )
+    except exceptions.NotSupportedError:
         problem = StoreError(f"{path}: the server ignores ranges. Use another, or download it")
-    except (errors.BaseError, ValueError) as error:
-        problem = StoreError(f"{path}: {_cause(error)}")
+    except (exceptions.BaseError, ValueError) as error:
+        problem = StoreError(f"{path}: {_describe(error)}")
+    # Raised out here, it has no link to obstore's error, whose text may hold a signature.
     raise problem from None
 
 
-def _cause(error: Exception) -> str:
-    """Without the request's URL or the reply's body, either of which may hold a signature."""
+def _split_url(path: str) -> tuple[str, str]:
+    """Returns the bucket or host, with a web address's query, and the key of the object there."""
+    address = paths.address(path)
+    query = ""
+    if paths.is_web(path):
+        address, _, query = address.partition("#")[0].partition("?")
+    scheme, _, host, *names = address.split("/")
+    origin = f"{scheme}//{host}/?{query}" if query else f"{scheme}//{host}"
+    key = "/".join(names).rstrip("/")
+    if paths.is_web(path):
+        key = urllib.parse.unquote(key)
+    return origin, key
+
+
+def _describe(error: Exception) -> str:
+    """Returns an error's cause without the URL or the reply's body, which may hold a signature."""
     text = str(error)
-    retries = "".join(re.findall(r", after \d+ retries", text)[:1])
-    if status := re.search(r"status code: (416)?([\w ]*)", text):
-        cause = "the file has changed: it is shorter" if status[1] else f"got {status[2]}"
+    status = re.search(r"status code: ([\w ]*)", text)
+    if not status:
+        innermost_cause = text.splitlines()[0].rpartition(" - ")[2]
+        cause = re.sub(r"\w+://\S+", "it", innermost_cause)
+    elif status[1].startswith("416"):  # Range Not Satisfiable.
+        cause = "the file has changed: it is shorter"
     else:
-        cause = re.sub(r"\w+://\S+", "it", text.splitlines()[0].rpartition(" - ")[2])
-    return cause + retries
+        cause = f"got {status[1]}"
+    retries = re.search(r", after \d+ retries", text)
+    return cause + retries[0] if retries else cause
 
 
-def _settings(scheme: str) -> tuple[Any, ...]:
-    """What a client depends on. It reads the variables when it is made, and survives no fork."""
-    prefix = {"s3:": b"AWS_", "gs:": b"GOOGLE_", "az:": b"AZURE_"}.get(scheme)
-    variables = [(k, os.environb[k]) for k in os.environb if k.startswith(prefix)] if prefix else []
-    return os.getpid(), RETRIES, STALL_SECONDS, *variables
+@functools.cache
+def _first_process_to_connect() -> int:
+    """Returns the id of the process that first called this. A forked child inherits the answer."""
+    return os.getpid()
+
+
+def _require_own_runtime(path: str) -> None:
+    """obstore starts its threads at the first request, and a forked child would wait for them."""
+    if _first_process_to_connect() != os.getpid():
+        raise StoreError(
+            f"{path}: this process was forked after its parent had used a URL, and the threads "
+            "that send requests do not survive a fork. Start the process with the spawn method "
+            "(multiprocessing.set_start_method, or multiprocessing_context= of a DataLoader)"
+        )
+
+
+class _ClientSettings(NamedTuple):
+    """All that a client reads when it is created. When any of it changes, a new one is needed."""
+
+    retries: int
+    stall_seconds: float
+    variables: tuple[tuple[bytes, bytes], ...]
+
+    @classmethod
+    def current(cls, origin: str) -> "_ClientSettings":
+        prefix = _VARIABLE_PREFIXES.get(origin.partition("//")[0])
+        names = [name for name in os.environb if name.startswith(prefix)] if prefix else []
+        return cls(RETRIES, STALL_SECONDS, tuple((name, os.environb[name]) for name in names))
 
 
 @functools.lru_cache(maxsize=1024)
-def _client(origin: str, settings: tuple[Any, ...]) -> Any:
-    def seconds(count: float) -> datetime.timedelta:
-        return datetime.timedelta(seconds=count)
-
-    stores = _library().store
-    make = stores.HTTPStore.from_url if paths.is_web(origin) else stores.from_url
-    return make(
+def _create_client(origin: str, settings: _ClientSettings) -> "ObjectStore":
+    stores = _import_obstore().store
+    from_url = stores.HTTPStore.from_url if paths.is_web(origin) else stores.from_url
+    return from_url(
         origin,
         client_options={
-            "allow_http": not origin.startswith("https:"),  # A bucket's endpoint is the user's.
-            "read_timeout": seconds(STALL_SECONDS),
-            "timeout": seconds(_REQUEST_SECONDS),
+            "allow_http": not origin.startswith("https:"),  # The user sets a bucket's endpoint.
+            "read_timeout": datetime.timedelta(seconds=settings.stall_seconds),
+            "timeout": datetime.timedelta(seconds=_REQUEST_TIMEOUT_SECONDS),
         },
         retry_config={
-            "max_retries": RETRIES,
-            "retry_timeout": seconds(_PATIENCE_SECONDS),
-            "backoff": {"max_backoff": seconds(_LONGEST_PAUSE_SECONDS)},
+            "max_retries": settings.retries,
+            "retry_timeout": datetime.timedelta(seconds=_RETRY_TIMEOUT_SECONDS),
+            "backoff": {"max_backoff": datetime.timedelta(seconds=_MAX_BACKOFF_SECONDS)},
         },
     )
 
 
 @functools.cache
-def _library() -> Any:
+def _import_obstore() -> ModuleType:
     try:
         import obstore
         import obstore.exceptions

@@ -1,12 +1,15 @@
-"""What is there."""
+"""Finds out which files and folders exist.
 
-import contextlib
+Listings are sorted, and leave out stray files such as `.DS_Store` (see `paths.is_stray`).
+"""
+
 import errno
 import fnmatch
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import braceexpand
 
@@ -17,13 +20,16 @@ from tfext.storage.threads import overlapped
 
 MAX_EXPANSION = 10**6
 _WILDCARD = re.compile(r"[*?\[]")
+_NUMBER_RANGE = re.compile(r"\{-?(\d+)\.\.-?(\d+)")
 _NO_LISTING = "a web server lists no folder. Name the files, as in part-{000..099}.tar"
 
 
 def stat(path: str) -> Stat:
-    if (found := store_of(path).stat(path)) is None:
+    """Returns a file's size and version. Raises `FileNotFoundError` if no file is there."""
+    status = store_of(path).stat(path)
+    if status is None:
         raise FileNotFoundError(errno.ENOENT, "There is no such file", path)
-    return found
+    return status
 
 
 def is_folder(path: str) -> bool:
@@ -31,14 +37,22 @@ def is_folder(path: str) -> bool:
 
 
 def exists(path: str) -> bool:
-    return store_of(path).stat(path) is not None or is_folder(path)
+    return _is_file(path) or is_folder(path)
 
 
 def holds(folder: str, name: str) -> bool:
+    """Tells whether `folder` is a folder with a file or folder of that name in it."""
     return is_folder(folder) and exists(paths.join(folder, name))
 
 
 def require_folder(path: str, advice: str = "", to_list: bool = True) -> None:
+    """Raises `ValueError` unless `path` is a folder.
+
+    Args:
+      path: The folder.
+      advice: A sentence to add to the message.
+      to_list: Whether the caller will list the folder. If not, any web address is accepted.
+    """
     if paths.is_web(path):
         if to_list:
             raise ValueError(f"{path}: {_NO_LISTING}, or list them in a Table.")
@@ -47,91 +61,138 @@ def require_folder(path: str, advice: str = "", to_list: bool = True) -> None:
 
 
 def children(folder: str, strays: bool = False) -> list[str]:
-    """The names in a folder, sorted."""
-    return [each.name for each in _entries(folder, strays)]
+    """Returns the names of the files and folders in a folder, with `strays` also the stray ones."""
+    return [child.name for child in _list_folder(folder, strays)]
 
 
 def subfolders(folder: str) -> list[str]:
-    return [each.name for each in _entries(folder) if each.is_folder]
+    """Returns the names of the folders directly in a folder."""
+    return [child.name for child in _list_folder(folder) if child.is_folder]
+
+
+class _PendingFolder(NamedTuple):
+    """A folder that `walk` has yet to list."""
+
+    path: str
+    real_paths: list[str]  # Of the folders that led to it, and last its own.
 
 
 def walk(folder: str, breadth: int | None = None) -> list[str]:
-    """Every file below a folder, in sorted order. Links are followed, but not round in circles.
+    """Returns the path of every file below a folder. Links are followed, except into a cycle.
 
-    With a `breadth`, it looks into about so many folders of each depth, spread over them all.
+    Args:
+      folder: Where to start.
+      breadth: For a quick sample: at each depth, list at most so many folders, evenly spaced.
     """
-    level, files = [(folder, [paths.real(folder)])], []
-    while level:
-        listings, deeper = overlapped(_entries, [path for path, _ in level]), []
-        for (path, above), entries in zip(level, listings):
-            prefix = os.path.join(path, "")
-            files += [prefix + each.name for each in entries if not each.is_folder]
-            for name, _, is_link in (each for each in entries if each.is_folder):
-                real = paths.real(prefix + name) if is_link else os.path.join(above[-1], name)
-                deeper += [(prefix + name, [*above, real])] * (real not in above)
-        level = deeper[:: len(deeper) // breadth + 1] if breadth else deeper
+    files = []
+    pending = [_PendingFolder(folder, [paths.real(folder)])]
+    while pending:
+        listings = overlapped(_list_folder, [parent.path for parent in pending])
+        next_depth = []
+        for parent, listing in zip(pending, listings):
+            prefix = os.path.join(parent.path, "")
+            files += [prefix + child.name for child in listing if not child.is_folder]
+            next_depth += _folders_to_enter(parent, listing)
+        stride = len(next_depth) // breadth + 1 if breadth else 1
+        pending = next_depth[::stride]
+    # NUL sorts first, so "a/b" comes before "a-b", as it does when paths are compared part by part.
     return sorted(files, key=lambda path: path.replace("/", "\0"))
 
 
 def below(folder: str, breadth: int | None = None) -> list[str]:
-    """The same files, by their names within the folder."""
-    return [path.removeprefix(os.path.join(folder, "")) for path in walk(folder, breadth)]
+    """Like `walk`, but returns paths that are relative to the folder."""
+    prefix = os.path.join(folder, "")
+    return [path.removeprefix(prefix) for path in walk(folder, breadth)]
 
 
 def expand(names: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:
-    """The files that names stand for, sorted: files, folders, wildcards and braces.
+    """Returns the sorted paths of the files that some names stand for.
 
-    A name is a pattern only if nothing has that very name. `is_wanted` chooses among a folder's.
+    Args:
+      names: Files, folders, or patterns such as `train-*.tar` and `part-{000..099}.tar`. A name is
+        a pattern only if nothing has that very name. One that matches no file is a `ValueError`.
+      is_wanted: Chooses, by name, among the files directly in a folder.
     """
-
-    def files(name: str) -> list[str]:
-        if store_of(name).stat(name):
-            return [name]
-        if paths.is_web(name):
-            is_file = not (name.endswith("/") or _WILDCARD.search(name))
-            raise ValueError(f"{name}: {'404, there is no such file; ' * is_file}{_NO_LISTING}.")
-        found = _files_in(name, is_wanted) if is_folder(name) else _matches(name)
-        if not found:
-            raise ValueError(f"{name}: no file matches.")
-        return found
-
-    plain = [each for name in names for each in _unbraced(name)]
-    return sorted(itertools.chain.from_iterable(overlapped(files, plain)))
+    without_braces = [expansion for name in names for expansion in _expand_braces(name)]
+    files = overlapped(lambda name: _find_files(name, is_wanted), without_braces)
+    return sorted(itertools.chain.from_iterable(files))
 
 
-def _entries(folder: str, strays: bool = False) -> list[Child]:
-    entries = store_of(folder).entries(folder)
-    return sorted(each for each in entries if strays or not paths.is_stray(each.name))
+def _is_file(path: str) -> bool:
+    return store_of(path).stat(path) is not None
 
 
-def _files_in(folder: str, is_wanted: Callable[[str], bool]) -> list[str]:
-    names = (each.name for each in _entries(folder) if not each.is_folder)
-    return [os.path.join(folder, name) for name in filter(is_wanted, names)]
+def _list_folder(folder: str, strays: bool = False) -> list[Child]:
+    listing = store_of(folder).list_folder(folder)
+    return sorted(child for child in listing if strays or not paths.is_stray(child.name))
 
 
-def _unbraced(name: str) -> list[str]:
+def _folders_to_enter(parent: _PendingFolder, listing: list[Child]) -> list[_PendingFolder]:
+    """Returns the folders in a listing, but for links that lead back to an ancestor."""
+    folders = []
+    for child in listing:
+        if not child.is_folder:
+            continue
+        path = os.path.join(parent.path, child.name)
+        if child.is_link:
+            real_path = paths.real(path)
+        else:
+            real_path = os.path.join(parent.real_paths[-1], child.name)
+        if real_path not in parent.real_paths:
+            folders.append(_PendingFolder(path, [*parent.real_paths, real_path]))
+    return folders
+
+
+def _find_files(name: str, is_wanted: Callable[[str], bool]) -> list[str]:
+    """Returns the files for one name: a file, a folder or a pattern with wildcards."""
+    if _is_file(name):
+        return [name]
+    if paths.is_web(name):
+        if name.endswith("/") or _WILDCARD.search(name):
+            raise ValueError(f"{name}: {_NO_LISTING}.")
+        raise ValueError(f"{name}: 404, there is no such file; {_NO_LISTING}.")
+    if is_folder(name):
+        file_names = (child.name for child in _list_folder(name) if not child.is_folder)
+        files = [os.path.join(name, file_name) for file_name in filter(is_wanted, file_names)]
+    else:
+        files = _match_wildcards(name)
+    if not files:
+        raise ValueError(f"{name}: no file matches.")
+    return files
+
+
+def _expand_braces(name: str) -> list[str]:
     if "{" not in name or (not paths.is_web(name) and exists(name)):
         return [name]
-    for first, last in re.findall(r"\{-?(\d+)\.\.-?(\d+)", name):
+    too_many = f"{name}: braces may stand for {MAX_EXPANSION:,} files at most."
+    # braceexpand builds each range in memory before it yields anything.
+    for first, last in _NUMBER_RANGE.findall(name):
         if abs(int(last) - int(first)) > MAX_EXPANSION:
-            raise ValueError(f"{name}: braces may stand for {MAX_EXPANSION:,} files at most.")
-    with contextlib.suppress(braceexpand.UnbalancedBracesError):  # type: ignore[attr-defined]
-        each = braceexpand.braceexpand(paths.address(name), escape=False)
-        if len(names := list(itertools.islice(each, MAX_EXPANSION + 1))) > MAX_EXPANSION:
-            raise ValueError(f"{name}: braces may stand for {MAX_EXPANSION:,} files at most.")
-        return list(map(paths.as_path, names))
-    return [name]
+            raise ValueError(too_many)
+    try:
+        expansions = braceexpand.braceexpand(paths.address(name), escape=False)
+        names = list(itertools.islice(expansions, MAX_EXPANSION + 1))
+    except braceexpand.UnbalancedBracesError:  # type: ignore[attr-defined]
+        return [name]
+    if len(names) > MAX_EXPANSION:
+        raise ValueError(too_many)
+    return list(map(paths.as_path, names))
 
 
-def _matches(pattern: str, folders: bool = False) -> list[str]:
-    above, last = os.path.split(pattern)
-    if is_folder(above or "."):
-        parents = [above]
+def _match_wildcards(pattern: str, want_folders: bool = False) -> list[str]:
+    """Returns the files, or the folders, that match. Any part of the pattern may have wildcards."""
+    parent_pattern, name_pattern = os.path.split(pattern)
+    if is_folder(parent_pattern or "."):
+        parents = [parent_pattern]
+    elif _WILDCARD.search(parent_pattern):
+        parents = _match_wildcards(parent_pattern, want_folders=True)
     else:
-        parents = _matches(above, folders=True) if _WILDCARD.search(above) else []
+        return []
+    listings = overlapped(_list_folder, [parent or "." for parent in parents])
     return [
-        os.path.join(parent, each.name)
-        for parent, entries in zip(parents, overlapped(_entries, [p or "." for p in parents]))
-        for each in entries
-        if each.is_folder == folders and (each.name == last or fnmatch.fnmatchcase(each.name, last))
+        os.path.join(parent, child.name)
+        for parent, listing in zip(parents, listings)
+        for child in listing
+        if child.is_folder == want_folders
+        and (child.name == name_pattern or fnmatch.fnmatchcase(child.name, name_pattern))
     ]

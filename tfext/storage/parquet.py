@@ -1,25 +1,28 @@
-"""A Parquet column whose values are files: bytes, or Hugging Face's {bytes, path}."""
+"""Reads a Parquet column whose cells are files: bytes, or Hugging Face's {bytes, path}.
+
+Parquet can be read only from the start of a row group, so the rows of a group are read together.
+"""
 
 import bisect
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet
+import pyarrow.parquet as pq
 
 from tfext.storage import paths, reading
 from tfext.storage.store import Stamp
 
-PACKING = "parquet:"  # And the column's name.
-_ROWS_AT_ONCE = 64
+PACKING = "parquet:"  # A `Request`'s packing is this, followed by the column's name.
+_ROWS_PER_BATCH = 64
 
 
-def opened(path: str, stamp: Stamp, whole_columns: bool = False) -> Any:
-    return pa.parquet.ParquetFile(
+def opened(path: str, stamp: Stamp, whole_columns: bool = False) -> pq.ParquetFile:
+    """Opens a file. It is read block by block, or with `whole_columns` in few large requests."""
+    return pq.ParquetFile(
         reading.open_file(path, stamp),
-        metadata=_metadata(path, stamp),
+        metadata=_read_metadata(path, stamp),
         buffer_size=0 if whole_columns else reading.BLOCK,
         pre_buffer=whole_columns,
     )
@@ -27,45 +30,62 @@ def opened(path: str, stamp: Stamp, whole_columns: bool = False) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def group_bounds(path: str, stamp: Stamp) -> list[int]:
-    metadata = _metadata(path, stamp)
-    counts = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-    return [0, *itertools.accumulate(counts)]
+    """Returns the first row of each row group, and last the number of rows."""
+    return [0, *itertools.accumulate(group.num_rows for group in _row_groups(path, stamp))]
 
 
 def unpacked_bytes(path: str, stamp: Stamp) -> int:
-    metadata = _metadata(path, stamp)
-    return sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
+    """Returns the size of all columns without compression."""
+    return sum(group.total_byte_size for group in _row_groups(path, stamp))
 
 
 def group_of(path: str, stamp: Stamp, row: int) -> int:
+    """Returns the index of the row group that holds a row."""
     return bisect.bisect_right(group_bounds(path, stamp), row) - 1
 
 
 def read(path: str, stamp: Stamp, column: str, rows: list[int]) -> list[bytes]:
-    """Some rows of one row group, in rising order."""
+    """Returns the contents of some rows, which must be sorted and in one row group."""
     group = group_of(path, stamp, rows[0])
-    cells = enumerate(_cells(path, stamp, column, [group]), group_bounds(path, stamp)[group])
-    passed, wanted = itertools.takewhile(lambda each: each[0] <= rows[-1], cells), set(rows)
-    found = {row: _content(path, cell) for row, cell in passed if row in wanted}
-    return [found[row] for row in rows]
+    first_row = group_bounds(path, stamp)[group]
+    wanted_rows = set(rows)
+    contents = {}
+    for row, cell in enumerate(_read_cells(path, stamp, column, [group]), first_row):
+        if row in wanted_rows:
+            contents[row] = _read_content(path, cell)
+        if row == rows[-1]:
+            break
+    return [contents[row] for row in rows]
 
 
 def values(path: str, stamp: Stamp, column: str) -> Iterator[bytes]:
-    return (_content(path, cell) for cell in _cells(path, stamp, column, None))
+    """Yields the content of every row."""
+    for cell in _read_cells(path, stamp, column, groups=None):
+        yield _read_content(path, cell)
 
 
 @functools.lru_cache(maxsize=256)
-def _metadata(path: str, stamp: Stamp) -> Any:
-    return pa.parquet.read_metadata(reading.open_file(path, stamp))
+def _read_metadata(path: str, stamp: Stamp) -> pq.FileMetaData:
+    return pq.read_metadata(reading.open_file(path, stamp))
 
 
-def _cells(path: str, stamp: Stamp, column: str, groups: list[int] | None) -> Iterator[Any]:
-    for batch in opened(path, stamp).iter_batches(_ROWS_AT_ONCE, groups, [column], False):
+def _row_groups(path: str, stamp: Stamp) -> list[pq.RowGroupMetaData]:
+    metadata = _read_metadata(path, stamp)
+    return [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+
+
+def _read_cells(
+    path: str, stamp: Stamp, column: str, groups: list[int] | None
+) -> Iterator[pa.Scalar]:
+    file = opened(path, stamp)
+    for batch in file.iter_batches(_ROWS_PER_BATCH, groups, [column], use_threads=False):
         yield from batch[column]
 
 
-def _content(path: str, cell: Any) -> bytes:
-    if not isinstance(value := cell.as_py(), dict):
+def _read_content(path: str, cell: pa.Scalar) -> bytes:
+    """Returns a cell's bytes, or else those of the file that it names beside the table."""
+    value = cell.as_py()
+    if not isinstance(value, dict):
         return value or b""
     if value["bytes"] or not value["path"]:
         return value["bytes"] or b""

@@ -1,4 +1,8 @@
-"""Reads many ranges at once. read.c does the same for plain files on a disk."""
+"""Reads many ranges of files at once.
+
+The requests are sorted and grouped into runs, each of which is one read of the store, and the runs
+overlap on threads. `kernels/native/disk.c` does the same for uncompressed files on a disk.
+"""
 
 import errno
 from collections.abc import Sequence
@@ -8,73 +12,114 @@ from tfext.storage import parquet, paths, reading, unpacking
 from tfext.storage.store import Stamp, StoreError
 from tfext.storage.threads import overlapped
 
-_MAX_GAP, _MAX_MERGED = 2**16, 2**21
-# What is wrong with one file. Anything else may be wrong with the store.
-_OWN_FAULTS = (
-    *(errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ELOOP),
-    *(errno.ENAMETOOLONG, errno.ENOENT, errno.ENOTDIR),
+_MAX_GAP_BYTES = 2**16  # Reading past a gap of this size is cheaper than a second request.
+_MAX_RUN_BYTES = 2**21
+# These concern one file. Any other error may mean that the whole store has failed.
+_FILE_ERRORS = (
+    errno.EACCES,
+    errno.EINVAL,
+    errno.EISDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+    errno.ENOENT,
+    errno.ENOTDIR,
 )
 
 
 class Request(NamedTuple):
-    """A range of a file as it was when it was stamped. Without a stamp, the whole file."""
+    """A range to read.
+
+    Attributes:
+      address: The file's path, with any secrets. An empty one gives no bytes.
+      packing: Empty for a plain file. Otherwise a compression, or `parquet.PACKING` and a column.
+      start: The offset in the uncompressed file, or the row of a Parquet column.
+      length: The number of bytes.
+      stamp: What the file must still match. Without a stamp, the whole file is read.
+    """
 
     address: str
-    packing: str = ""  # A compression; or a Parquet column, of which `start` is then a row.
+    packing: str = ""
     start: int = 0
     length: int = -1
     stamp: Stamp | None = None
 
 
 def read_ranges(requests: Sequence[Request], in_flight: int) -> list[bytes | OSError]:
-    """Each one's bytes, or why that file alone is unreadable. Any other failure is raised."""
+    """Returns the bytes for each request, with up to `in_flight` reads under way at a time.
+
+    If a whole file is unreadable by its own fault, its result is the error, so that its record can
+    be skipped. Any other failure is raised.
+    """
+    runs = _group_into_runs(requests)
+    results_by_run = overlapped(
+        lambda run: _read_run([requests[index] for index in run]), runs, in_flight
+    )
     results: list[bytes | OSError] = [b""] * len(requests)
-    runs: list[list[int]] = []
-    for place in sorted(range(len(requests)), key=lambda place: requests[place][:3]):
-        if runs and _joins(requests[runs[-1][0]], requests[runs[-1][-1]], requests[place]):
-            runs[-1].append(place)
-        elif requests[place].address:
-            runs.append([place])
-
-    def fetch(run: list[int]) -> None:
-        for place, result in zip(run, _fetched([requests[place] for place in run])):
-            results[place] = result
-
-    overlapped(fetch, runs, in_flight)
+    for run, run_results in zip(runs, results_by_run):
+        for index, result in zip(run, run_results):
+            results[index] = result
     return results
 
 
 def is_own_fault(error: OSError) -> bool:
-    return not isinstance(error, StoreError) and error.errno in _OWN_FAULTS
+    """Tells whether an error concerns only one file, such as a missing one, and not its store."""
+    return not isinstance(error, StoreError) and error.errno in _FILE_ERRORS
 
 
-def _joins(first: Request, last: Request, following: Request) -> bool:
-    if following[:2] != first[:2] or not first.stamp:
+def _group_into_runs(requests: Sequence[Request]) -> list[list[int]]:
+    """Returns the indices of the requests, in lists that can each be served by one read."""
+
+    def position(index: int) -> tuple[str, str, int]:
+        request = requests[index]
+        return request.address, request.packing, request.start
+
+    runs: list[list[int]] = []
+    for index in sorted(range(len(requests)), key=position):
+        request = requests[index]
+        if runs and _extends_run(request, first=requests[runs[-1][0]], last=requests[runs[-1][-1]]):
+            runs[-1].append(index)
+        elif request.address:
+            runs.append([index])
+    return runs
+
+
+def _extends_run(request: Request, first: Request, last: Request) -> bool:
+    if request.address != first.address or request.packing != first.packing or not first.stamp:
         return False
     if first.packing.startswith(parquet.PACKING):
-        path, rows = paths.as_path(first.address), (first.start, following.start)
-        return len({parquet.group_of(path, first.stamp, row) for row in rows}) == 1
-    gap, span = following.start - last.start - last.length, following.start - first.start
-    return bool(first.packing) or (gap <= _MAX_GAP and span + following.length <= _MAX_MERGED)
+        path = paths.as_path(first.address)
+        group = parquet.group_of(path, first.stamp, first.start)
+        return parquet.group_of(path, first.stamp, request.start) == group
+    if first.packing:
+        return True  # The gap has to be decompressed in any case.
+    gap_bytes = request.start - (last.start + last.length)
+    run_bytes = request.start + request.length - first.start
+    return gap_bytes <= _MAX_GAP_BYTES and run_bytes <= _MAX_RUN_BYTES
 
 
-def _fetched(run: list[Request]) -> Sequence[bytes | OSError]:
-    address, packing, start, _, stamp = run[0]
-    path = paths.as_path(address) if paths.is_url(address) else address
-    if not stamp:
-        try:
-            return [reading.read(path)]
-        except ValueError:  # A NUL in its name.
-            return [OSError(errno.EINVAL, "Invalid argument")]
-        except OSError as error:
-            if not is_own_fault(error):
-                raise
-            return [error]
-    if packing.startswith(parquet.PACKING):
-        column = packing.removeprefix(parquet.PACKING)
-        return parquet.read(path, stamp, column, [each.start for each in run])
-    spans = [(each.start, each.length) for each in run]
-    if packing:
-        return unpacking.read(path, stamp, packing, spans)
-    block = reading.read(path, start, max(map(sum, spans)) - start, stamp)
-    return [block[first - start : first - start + length] for first, length in spans]
+def _read_run(run: list[Request]) -> Sequence[bytes | OSError]:
+    first = run[0]
+    path = paths.as_path(first.address) if paths.is_url(first.address) else first.address
+    if not first.stamp:
+        return [_read_whole_file(path)]
+    if first.packing.startswith(parquet.PACKING):
+        column = first.packing.removeprefix(parquet.PACKING)
+        return parquet.read(path, first.stamp, column, [request.start for request in run])
+    if first.packing:
+        spans = [(request.start, request.length) for request in run]
+        return unpacking.read(path, first.stamp, first.packing, spans)
+    end = max(request.start + request.length for request in run)
+    block = reading.read(path, first.start, end - first.start, first.stamp)
+    offsets = (request.start - first.start for request in run)
+    return [block[offset : offset + request.length] for offset, request in zip(offsets, run)]
+
+
+def _read_whole_file(path: str) -> bytes | OSError:
+    try:
+        return reading.read(path)
+    except ValueError:  # Its name holds a NUL.
+        return OSError(errno.EINVAL, "Invalid argument")
+    except OSError as error:
+        if not is_own_fault(error):
+            raise
+        return error

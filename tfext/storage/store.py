@@ -1,53 +1,71 @@
-"""What every kind of storage can do."""
+"""The operations that every kind of storage provides, and the values that they return."""
 
 import abc
 from typing import NamedTuple
 
 
 class StoreError(OSError):
-    """The store is at fault, and not one record, so it is never skipped."""
+    """A failure of the store, and not of one record. `on_error="skip"` never skips it."""
 
 
 class Stamp(NamedTuple):
-    """What each read compares, to notice that a file has changed. A version of 0 is any."""
+    """A file's size and version, which each read compares to notice that the file has changed.
+
+    The version is a disk's modification time, or a hash of a server's ETag or date. It is 0 where
+    it is unknown, and then matches any version.
+    """
 
     size: int
     version: int
 
-    def verify(self, path: str, now: "Stamp") -> None:
-        if self.size != now.size or self.version not in (0, now.version):
+    def verify(self, path: str, current: "Stamp") -> None:
+        """Raises `StoreError` if `current`, the file's stamp now, does not match this one."""
+        if self.size != current.size or self.version not in (0, current.version):
             raise StoreError(f"{path}: the file has changed since it was opened")
 
 
 class Stat(NamedTuple):
+    """What is known of a file without reading it.
+
+    Attributes:
+      stamp: Its size and version.
+      history: On a disk, its ctime and inode. They reveal a replacement that kept the stamp, but
+        also change after a `chmod`, so they invalidate cache entries and never fail a read.
+    """
+
     stamp: Stamp
-    history: tuple[int, ...] = ()  # More that changes with the file, but may also without it.
+    history: tuple[int, ...] = ()
 
 
 class Child(NamedTuple):
+    """A file or folder in a folder's listing."""
+
     name: str
     is_folder: bool
     is_link: bool = False
 
 
 class Store(abc.ABC):
+    """One kind of storage. Its methods take full paths, and any thread may call them."""
+
     @abc.abstractmethod
     def stat(self, path: str) -> Stat | None:
-        """None if no file is there."""
+        """Returns None if nothing is there, or a folder."""
 
     @abc.abstractmethod
     def is_folder(self, path: str) -> bool: ...
 
     @abc.abstractmethod
-    def entries(self, folder: str) -> list[Child]: ...
+    def list_folder(self, folder: str) -> list[Child]:
+        """Returns the files and folders directly in `folder`, in any order."""
 
     @abc.abstractmethod
     def read(self, path: str, start: int, length: int, stamp: Stamp | None) -> bytes:
-        """So many bytes, or for a length of -1 the whole file."""
+        """Reads `length` bytes, or for -1 the whole file, and verifies `stamp` if there is one."""
 
     @abc.abstractmethod
     def put(self, draft: str, path: str) -> None:
-        """Gives a local file's content this name, whole or not at all."""
+        """Stores the local file `draft` at `path`, completely or not at all. It may be moved."""
 
     @abc.abstractmethod
     def remove(self, path: str) -> None: ...

@@ -1,25 +1,29 @@
-"""Threads for work that releases the GIL: a few that compute, or many that wait."""
+"""Two parallel maps for work that releases the GIL: one that computes, and one that waits."""
 
 import collections
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MAX_IN_FLIGHT = 1024
+MAX_IN_FLIGHT = 1024  # The size of the one pool that all calls of `overlapped` share.
+_MAX_COMPUTING_THREADS = 32
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Returns how many cores this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, on all cores, and never more than a few results ahead of its consumer."""
-    workers = min(cores(), 32)
+    """Like `map`, but on all cores. It stays only a few results ahead, so memory is bounded."""
+    workers = min(cores(), _MAX_COMPUTING_THREADS)
     pending: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
@@ -33,32 +37,40 @@ def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> I
 def overlapped(
     function: Callable[[Item], Result], items: Iterable[Item], in_flight: int = 32
 ) -> list[Result]:
-    """`map` for calls that wait on a store. After an error none starts, and the first is raised."""
+    """Like `map`, for calls that wait for a store. Up to `in_flight` are under way at a time.
+
+    Once a call has raised, no more start, and the error of the earliest item is raised.
+    """
     queue = collections.deque(enumerate(items))
-    results: list[Any] = [None] * len(queue)
+    count = len(queue)
+    results: dict[int, Result] = {}
     errors: dict[int, BaseException] = {}
 
-    def drain() -> None:
+    def drain_queue() -> None:
         while not errors:
             try:
-                place, item = queue.popleft()
+                index, item = queue.popleft()
             except IndexError:
                 return
             try:
-                results[place] = function(item)
+                results[index] = function(item)
             except BaseException as error:
-                errors[place] = error
+                errors[index] = error
 
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(in_flight, len(queue)) - 1)]
-    drain()  # So a call within a call goes on, even if the pool has no thread left.
+    pool = _shared_pool(os.getpid())
+    helpers = [pool.submit(drain_queue) for _ in range(min(in_flight, count) - 1)]
+    # The caller works too, so a nested call makes progress even if the pool has no thread left.
+    drain_queue()
     for helper in helpers:
-        if not helper.cancel():
+        has_started = not helper.cancel()
+        if has_started:
             helper.result()
     if errors:
         raise errors[min(errors)]
-    return results
+    return [results[index] for index in range(count)]
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _shared_pool(process_id: int) -> ThreadPoolExecutor:
+    """There is one for each process, since a forked child inherits none of the threads."""
     return ThreadPoolExecutor(MAX_IN_FLIGHT, "tfext-storage")

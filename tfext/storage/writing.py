@@ -1,4 +1,4 @@
-"""Writes files whole or not at all."""
+"""Writes files completely or not at all: a local draft gets its name only once it is finished."""
 
 import contextlib
 import os
@@ -9,20 +9,32 @@ from tfext.storage import paths
 from tfext.storage.stores import store_of
 from tfext.storage.threads import overlapped
 
+_UPLOADS_IN_FLIGHT = 4
+
 
 @contextlib.contextmanager
 def staged(targets: Sequence[str], tag: str = "") -> Iterator[list[str]]:
-    """Local places to write files of one folder at. They get their names once all are written.
+    """Yields a local path to write each target's draft at, and then passes the drafts to `upload`.
 
-    A killed run's leftovers are overwritten by the next. Writers that may race each pass a `tag`.
+        with storage.staged(["out/a.bin"]) as (draft,), open(draft, "wb") as file:
+            file.write(content)
+
+    If the block raises, the drafts are removed and the targets stay as they were. Drafts that a
+    killed run leaves behind are hidden files, which the next run overwrites.
+
+    Args:
+      targets: Paths in one folder, which is created if need be.
+      tag: Becomes part of the drafts' names. Writers that may run at once each pass their own.
     """
+    require_writable(targets[0])
     with contextlib.ExitStack() as stack:
-        require_writable(targets[0])
         folder = os.path.dirname(targets[0])
         if paths.is_url(folder):
             folder = stack.enter_context(tempfile.TemporaryDirectory())
         os.makedirs(folder or ".", exist_ok=True)
-        drafts = [os.path.join(folder, f".{os.path.basename(t)}{tag}.partial") for t in targets]
+        drafts = [
+            os.path.join(folder, f".{os.path.basename(target)}{tag}.partial") for target in targets
+        ]
         for draft in drafts:
             stack.callback(remove, draft)
         yield drafts
@@ -30,22 +42,33 @@ def staged(targets: Sequence[str], tag: str = "") -> Iterator[list[str]]:
 
 
 def upload(drafts: Sequence[str], targets: Sequence[str]) -> None:
-    """The last one comes only after all the others, so it can say that they are there."""
+    """Moves or copies local files to their targets.
+
+    The last target appears only after all the others, so it can be a manifest that lists them.
+    """
+
+    def put(pair: tuple[str, str]) -> None:
+        draft, target = pair
+        store_of(target).put(draft, target)
+
     *others, last = zip(drafts, targets)
-    for pairs in (others, [last]):
-        overlapped(lambda pair: store_of(pair[1]).put(*pair), pairs, 4)
+    overlapped(put, others, _UPLOADS_IN_FLIGHT)
+    put(last)
 
 
 def require_writable(path: str) -> None:
+    """Raises `ValueError` for a path on a web server."""
     if paths.is_web(path):
         raise ValueError(f"{path}: nothing can be written to a web server.")
 
 
 def write(path: str, content: bytes) -> None:
+    """Creates or replaces a file, and creates its folder if need be."""
     with staged([path]) as (draft,), open(draft, "wb") as file:
         file.write(content)
 
 
 def remove(path: str) -> None:
+    """Removes a file, if it exists."""
     with contextlib.suppress(FileNotFoundError):
         store_of(path).remove(path)
