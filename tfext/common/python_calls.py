@@ -1,8 +1,26 @@
-"""Calls from a graph into Python, for work whose library has no TensorFlow form."""
+"""Calls from a graph into Python, for work whose library has no TensorFlow form, and their end.
 
+An iterator reads ahead on TensorFlow's threads, which go on after the script has ended. Python
+kills any thread that needs the GIL once it has begun to shut down. The iterator, when it is then
+destroyed, would wait for ever for the killed thread's result. So just before Python shuts down,
+this module stops every iterator, which waits for the calls under way and starts no more.
+"""
+
+import atexit
+import ctypes
+import gc
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+from tensorflow.python.data.util import structure
+
+from tfext.common import forking
+
+HookSetter = Callable[[Callable[[int], None] | None], object]
+
+_hook_setters: list[HookSetter] = []
 
 
 def call_python(
@@ -14,4 +32,82 @@ def call_python(
 
     The op is marked stateless, because a stateful one would stop an iterator from being saved.
     """
-    return tf.numpy_function(function, inputs, dtypes, stateful=False)
+
+    def checked_function(*arrays: object) -> object:
+        forking.require_not_forked_after_load()
+        return function(*arrays)
+
+    return tf.numpy_function(checked_function, inputs, dtypes, stateful=False)
+
+
+def set_hook(setter: HookSetter, callback: Callable[[int], None]) -> None:
+    """Lets a C kernel call a ctypes `callback` until Python exits. See native/hook.h.
+
+    `setter` is the library's function that takes the callback, or None to clear it.
+    """
+    setter(callback)
+    _hook_setters.append(setter)
+
+
+def _end_calls() -> None:
+    for iterator in _find_iterators():
+        if forking.was_forked_after_first_op():
+            # It may be the parent's, whose threads are not here. So it must never be destroyed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(iterator))
+        else:
+            _stop(iterator)
+    # Only now, or the iterators would have taken the missing hooks for failed reads.
+    for setter in _hook_setters:
+        setter(None)
+
+
+def _find_iterators() -> list[OwnedIterator | OwnedMultiDeviceIterator]:
+    """TensorFlow keeps no list of them, and one of tfext's datasets may be deep inside any."""
+    gc.unfreeze()  # `get_objects` leaves out frozen objects.
+    classes = (OwnedIterator, OwnedMultiDeviceIterator)
+    # `isinstance` would read `__class__`, which makes a lazy proxy load its object.
+    return [value for value in gc.get_objects() if type(value) in classes]
+
+
+def _stop(iterator: OwnedIterator | OwnedMultiDeviceIterator) -> None:
+    """Restarts an iterator on an empty dataset, which cancels its threads and waits for them."""
+    is_multi_device = isinstance(iterator, OwnedMultiDeviceIterator)
+    attribute = "_multi_device_iterator_resource" if is_multi_device else "_iterator_resource"
+    handle = getattr(iterator, attribute, None)  # It has none if its constructor failed.
+    if handle is None or tf.is_symbolic_tensor(handle):
+        return
+    with tf.device("CPU:0"):
+        # This op does nothing but declare the types that the iterator insists on.
+        empty = tf.raw_ops.AssertNextDataset(
+            input_dataset=tf.data.experimental.to_variant(tf.data.Dataset.range(0)),
+            transformations=[],
+            output_types=structure.get_flat_tensor_types(iterator.element_spec),
+            output_shapes=structure.get_flat_tensor_shapes(iterator.element_spec),
+        )
+        if handle.device != empty.device:
+            return  # One on a GPU or on another machine runs no Python of this process.
+        if is_multi_device:
+            tf.raw_ops.MultiDeviceIteratorInit(
+                dataset=empty, multi_device_iterator=handle, max_buffer_size=1
+            )
+        else:
+            tf.raw_ops.MakeIterator(dataset=empty, iterator=handle)
+
+
+class _LastExitHandler:
+    """Ends the calls after all other `atexit` handlers, which may still read or save an iterator.
+
+    `atexit` runs its handlers in reverse order of registration, and then drops them all.
+    """
+
+    is_exiting = False
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        if self.is_exiting:  # `multiprocessing` may drop the handlers without running them.
+            _end_calls()
+
+
+atexit.register(_LastExitHandler())

@@ -1,6 +1,11 @@
-"""Answers the read kernel where a range is not of a plain local file."""
+"""The Python side of the op TfextRead: it reads, through `tfext.storage`, what disk.c cannot.
 
-import atexit
+That is URLs, compressed files and Parquet columns. The constants and structs here repeat those of
+native/read.h and native/read.c, and must change with them.
+
+A range that cannot be read gets a note, which completes the sentence "<its name> ...".
+"""
+
 import ctypes
 import enum
 import os
@@ -9,73 +14,110 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfext import storage
+from tfext.common import forking, python_calls
 
-# These are as in read.h. A note that says the first ends the run, whatever `on_error` is.
-UNSKIPPABLE = "This cannot be skipped"
-CHECKED_CONTENT = 512
+UNSKIPPABLE = "This cannot be skipped"  # A note with this ends the run, whatever `on_error` says.
+CHECKED_CONTENT = 512  # How much of a tar member's content its checksum covers.
 
 
 class Framing(enum.IntEnum):
-    PLAIN = 0
-    RECORD = 1  # A TFRecord. Its check is its payload's checksum.
-    MEMBER = 2  # Of a tar file. Its check is the checksum of its headers and first block.
+    """What surrounds a range's content in its file, and so what the index has a checksum of."""
+
+    PLAIN = 0  # Nothing.
+    RECORD = 1  # A TFRecord. The checksum is of its payload.
+    MEMBER = 2  # A member of a tar. The checksum is of its headers and first block.
 
 
-_ITEM_WORDS = 13  # Two strings of two each, six of the range, and three more.
-_ADDRESS = ctypes.c_void_p
+# read.h's Read. Each Bytes in it is an address and a size.
+_READ = np.dtype(
+    [
+        ("path", np.uintp, 2),
+        ("packing", np.uintp, 2),
+        ("range", np.int64, 6),
+        ("framing", np.intc),
+        ("content", np.uintp),
+        ("note", np.uintp),
+    ],
+    align=True,
+)
 
 
-class _Question(ctypes.Structure):
-    """As read.c declares it. Its functions keep the GIL, which may take long to get back."""
+class _StorageRequest(ctypes.Structure):
+    """read.c's StorageRequest. A PYFUNCTYPE keeps the GIL, which may take long to get back."""
 
     _fields_ = (
-        ("items", ctypes.POINTER(ctypes.c_int64)),
+        ("reads", ctypes.c_void_p),
         ("count", ctypes.c_int64),
         ("in_flight", ctypes.c_int64),
-        ("deliver", ctypes.PYFUNCTYPE(None, _ADDRESS, ctypes.c_char_p, ctypes.c_int64)),
-        ("refuse", ctypes.PYFUNCTYPE(None, _ADDRESS, ctypes.c_char_p)),
-        ("is_answered", ctypes.c_bool),
+        ("complete", ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64)),
+        ("fail", ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)),
+        ("is_done", ctypes.c_bool),
     )
 
 
 def connect(library: ctypes.CDLL) -> None:
-    library.tfext_use_storage(_answer)
-    atexit.register(library.tfext_use_storage, None)  # TensorFlow's threads outlive Python.
+    """Lets the compiled library call `tfext.storage` until Python exits."""
+    python_calls.set_hook(library.tfext_use_storage, _handle_request)
+
+    def route_reads_in_child() -> None:
+        flag = ctypes.c_bool.in_dll(library, "tfext_reads_only_in_python")
+        flag.value = forking.was_forked_after_load()  # `fetched` then fails them with the reason.
+
+    os.register_at_fork(after_in_child=route_reads_in_child)
 
 
 def fetched(
     paths: Iterable[bytes], packings: Iterable[bytes], ranges: np.ndarray, in_flight: int
 ) -> list[bytes | str]:
-    """Each range's bytes, or its note. `ranges` has the rows of read.h's Range."""
-    requests = [
-        storage.Request(os.fsdecode(path) if length else "", packing.decode(), start, length, stamp)
-        for path, packing, (start, length, _, _, *facts) in zip(paths, packings, ranges.tolist())
-        for stamp in [storage.Stamp(*facts) if length >= 0 else None]
-    ]
+    """Returns each range's bytes, frame included, or its note.
+
+    Args:
+      paths: Each range's file.
+      packings: Each one's `storage.Request.packing`.
+      ranges: An int64 matrix, whose rows are read.h's Range.
+      in_flight: How many reads may be under way at a time.
+    """
+    requests = list(map(_to_storage_request, paths, packings, ranges.tolist()))
     try:
+        forking.require_not_forked_after_load()
         results = storage.read_ranges(requests, in_flight)
-    except Exception as error:  # Raised from here, it would be lost or taken for one record's.
-        return [_fatal(error)] * len(requests)
-    return [each if isinstance(each, bytes) else note_on(each) for each in results]
+    except Exception as error:  # Raised from here, it would be lost or blamed on one record.
+        return [_unskippable_note(error)] * len(requests)
+    return [result if isinstance(result, bytes) else note_on(result) for result in results]
 
 
 def note_on(error: OSError) -> str:
-    return f"is unreadable ({error.strerror})" if storage.is_own_fault(error) else _fatal(error)
+    """Returns the note for a file that could not be read. Only its own fault can be skipped."""
+    if storage.is_own_fault(error):
+        return f"is unreadable ({error.strerror})"
+    return _unskippable_note(error)
 
 
-def _fatal(error: Exception) -> str:
+def _unskippable_note(error: Exception) -> str:
     return f"is unreadable ({str(error).rstrip('.')}). {UNSKIPPABLE}"
 
 
-@ctypes.CFUNCTYPE(None, _ADDRESS)
-def _answer(address: int) -> None:
-    question = _Question.from_address(address)
-    items = np.ctypeslib.as_array(question.items, (question.count, _ITEM_WORDS))
-    paths, packings = (map(ctypes.string_at, *items[:, at : at + 2].T.tolist()) for at in (0, 2))
-    deliver, refuse, first = question.deliver, question.refuse, items.ctypes.data
-    for row, result in enumerate(fetched(paths, packings, items[:, 4:10], question.in_flight)):
+def _to_storage_request(path: bytes, packing: bytes, row: list[int]) -> storage.Request:
+    start, length, _header_length, _checksum, file_size, file_version = row
+    address = os.fsdecode(path) if length else ""
+    is_whole_file = length < 0
+    stamp = None if is_whole_file else storage.Stamp(file_size, file_version)
+    return storage.Request(address, packing.decode(), start, length, stamp)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+def _handle_request(address: int) -> None:
+    request = _StorageRequest.from_address(address)
+    reads = np.frombuffer(ctypes.string_at(request.reads, request.count * _READ.itemsize), _READ)
+    paths = [ctypes.string_at(data, size) for data, size in reads["path"].tolist()]
+    packings = [ctypes.string_at(data, size) for data, size in reads["packing"].tolist()]
+    results = fetched(paths, packings, reads["range"], request.in_flight)
+
+    complete, fail = request.complete, request.fail
+    for index, result in enumerate(results):
+        read_address = request.reads + index * _READ.itemsize
         if isinstance(result, bytes):
-            deliver(first + row * items.strides[0], result, len(result))
+            complete(read_address, result, len(result))
         else:
-            refuse(first + row * items.strides[0], result.encode(errors="replace"))
-    question.is_answered = True
+            fail(read_address, result.encode(errors="replace"))
+    request.is_done = True

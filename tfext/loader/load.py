@@ -8,7 +8,7 @@ from typing import Literal
 import tensorflow as tf
 
 from tfext import storage
-from tfext.common import arguments, tf_internals
+from tfext.common import arguments, forking, tf_internals
 from tfext.engine import seeds
 from tfext.engine.pipeline import Pipeline, Steps
 from tfext.engine.state import FieldInfo
@@ -86,6 +86,7 @@ def load(
     Returns:
       A `tf.data.Dataset`, or a dict of them by split.
     """
+    forking.check_before_load()
     if tf_internals.in_session_graph():
         raise RuntimeError("tfext.load needs eager execution. Only the ops run in a tf.Graph.")
 

@@ -1,26 +1,39 @@
-// A function of Python's that kernels may call. The graph then needs no Python node.
+// A hook is a Python function that a kernel may call, for work that only Python has a library for.
+// The graph then needs no PyFunc node, so it can be saved, or run by another process that has set
+// the same hooks.
+//
+// Python kills any thread that enters it while it shuts down. So Python clears each hook at exit,
+// which waits for the calls under way, and later calls find no function.
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <unistd.h>
 
+typedef void HookFunction(void *request);
+
+// Define one as `static Hook name = {PTHREAD_RWLOCK_INITIALIZER, NULL};`.
 typedef struct {
-  pthread_rwlock_t lock;
-  void (*_Atomic answer)(void *question);
+  pthread_rwlock_t lock;   // Each call holds it for reading.
+  HookFunction *function;  // Accessed atomically. clang 14 cannot initialise an _Atomic with NULL.
 } Hook;
 
-// With NULL it waits for the calls under way, so that Python can then end.
-static inline void set_hook(Hook *hook, void (*answer)(void *)) {
-  hook->answer = answer;
+// Sets the function, or clears it with NULL, and waits for the calls of the earlier one.
+static inline void set_hook(Hook *hook, HookFunction *function) {
+  static pid_t first_process;
+  if (!first_process) first_process = getpid();
+  __atomic_store_n(&hook->function, function, __ATOMIC_SEQ_CST);
+  // A forked child may have inherited the lock from threads that it does not have.
+  if (getpid() != first_process) return;
   pthread_rwlock_wrlock(&hook->lock);
   pthread_rwlock_unlock(&hook->lock);
 }
 
-// Tells whether there was anyone to answer.
-static inline bool call_hook(Hook *hook, void *question) {
+// Returns false if the hook has no function.
+static inline bool call_hook(Hook *hook, void *request) {
   pthread_rwlock_rdlock(&hook->lock);
-  void (*answer)(void *) = hook->answer;
-  if (answer) answer(question);
+  HookFunction *function = __atomic_load_n(&hook->function, __ATOMIC_SEQ_CST);
+  if (function) function(request);
   pthread_rwlock_unlock(&hook->lock);
-  return answer;
+  return function != NULL;
 }

@@ -1,3 +1,4 @@
+// The op TfextRead: it checks its inputs, routes each range, and verifies frames. See read.h.
 #include "read.h"
 
 #include <ctype.h>
@@ -8,80 +9,96 @@
 #include "crc.h"
 #include "hook.h"
 
-enum { RECORD_HEAD = 12 };
 #define STALE "does not fit its index: the file has changed. Run `tfext index` on it" UNSKIPPABLE
 
-void refuse(Item *item, const char *note) {
-  TF_StringCopy(item->content, "", 0);
-  TF_StringCopy(item->note, note, strlen(note));
+void fail_read(Read *read, const char *note) {
+  TF_StringCopy(read->content, "", 0);
+  TF_StringCopy(read->note, note, strlen(note));
 }
 
-// A record is its length, that length's checksum, the payload, and the payload's checksum.
-static const char *check_record(const Item *item, Bytes payload, const uint8_t *head,
-                                const uint8_t *tail) {
+// Returns NULL, or the note for a TFRecord that is damaged or is not the indexed one.
+static const char *check_record(const Read *read, Bytes payload, const uint8_t *header,
+                                const uint8_t *footer) {
   uint64_t length;
-  uint32_t of_length, of_payload;
-  memcpy(&length, head, 8), memcpy(&of_length, head + 8, 4), memcpy(&of_payload, tail, 4);
-  REQUIRE(length == payload.size && of_length == record_checksum(head, 8), STALE);
-  REQUIRE(of_payload == record_checksum(payload.data, payload.size),
+  uint32_t length_checksum, payload_checksum;
+  memcpy(&length, header, sizeof(length));
+  memcpy(&length_checksum, header + sizeof(length), sizeof(length_checksum));
+  memcpy(&payload_checksum, footer, sizeof(payload_checksum));
+  REQUIRE(length == payload.size, STALE);
+  REQUIRE(length_checksum == record_checksum(header, sizeof(length)), STALE);
+  REQUIRE(payload_checksum == record_checksum(payload.data, payload.size),
           "is corrupt (it fails its checksum)");
-  return of_payload == item->range.check ? NULL : STALE;
+  REQUIRE(payload_checksum == read->range.checksum, STALE);
+  return NULL;
 }
 
-// A tar member is known by its headers and its first block.
-static const char *check_member(const Item *item, Bytes content, uint8_t *head) {
-  size_t first = MIN(content.size, CHECKED_CONTENT);
-  memcpy(head + item->range.head, content.data, first);
-  return record_checksum(head, item->range.head + first) == item->range.check ? NULL : STALE;
+// Tar has no checksum of contents, so the index has one of a member's headers and first block.
+static const char *check_member(const Read *read, Bytes content, uint8_t *header) {
+  size_t header_length = read->range.header_length;
+  size_t checked_length = MIN(content.size, CHECKED_CONTENT);
+  memcpy(header + header_length, content.data, checked_length);
+  REQUIRE(record_checksum(header, header_length + checked_length) == read->range.checksum, STALE);
+  return NULL;
 }
 
-void check_frame(Item *item, uint8_t *head, const uint8_t *tail) {
-  Bytes content = {(const uint8_t *)TF_StringGetDataPointer(item->content),
-                   TF_StringGetSize(item->content)};
-  const char *problem = item->framing == RECORD   ? check_record(item, content, head, tail)
-                        : item->framing == MEMBER ? check_member(item, content, head)
-                                                  : NULL;
-  if (problem) refuse(item, problem);
+void check_frame(Read *read, uint8_t *header, const uint8_t *footer) {
+  Bytes content = {(const uint8_t *)TF_StringGetDataPointer(read->content),
+                   TF_StringGetSize(read->content)};
+  const char *problem = NULL;
+  if (read->framing == FRAMING_RECORD) problem = check_record(read, content, header, footer);
+  if (read->framing == FRAMING_MEMBER) problem = check_member(read, content, header);
+  if (problem) fail_read(read, problem);
 }
 
-// Takes a range's bytes from Python.
-static void deliver(Item *item, const uint8_t *data, int64_t size) {
-  int64_t head = item->range.head, length = size - head - tail_of(item);
-  if (item->framing != PLAIN && size != item->range.length) return refuse(item, STALE);
-  uint8_t *frame = malloc(head + CHECKED_CONTENT);
-  uint8_t *content = frame ? string_room(item->content, length) : NULL;
-  if (content) {
-    memcpy(frame, data, head), memcpy(content, data + head, length);
-    check_frame(item, frame, data + head + length);
-  } else {
-    refuse(item, "is too large for the memory" UNSKIPPABLE);
+// Python calls this with a range's bytes, frame included.
+static void complete_read(Read *read, const uint8_t *data, int64_t size) {
+  if (read->framing != FRAMING_PLAIN && size != read->range.length) {
+    fail_read(read, STALE);
+    return;
   }
-  free(frame);
+  int64_t header_length = read->range.header_length;
+  int64_t length = size - header_length - footer_length(read);
+  uint8_t *header = malloc(header_length + CHECKED_CONTENT);
+  uint8_t *content = header ? string_room(read->content, length) : NULL;
+  if (content) {
+    memcpy(header, data, header_length);
+    memcpy(content, data + header_length, length);
+    check_frame(read, header, data + header_length + length);
+  } else {
+    fail_read(read, "is too large for the memory" UNSKIPPABLE);
+  }
+  free(header);
 }
 
+// As ranges.py declares it. Python calls one of the two functions for each read.
 typedef struct {
-  Item *items;
+  Read *reads;
   int64_t count, in_flight;
-  void (*deliver)(Item *, const uint8_t *data, int64_t size);
-  void (*refuse)(Item *, const char *note);
-  bool is_answered;
-} Question;
+  void (*complete)(Read *, const uint8_t *data, int64_t size);
+  void (*fail)(Read *, const char *note);
+  bool is_done;
+} StorageRequest;
 
 static Hook storage = {PTHREAD_RWLOCK_INITIALIZER, NULL};
 
-EXPORTED void tfext_use_storage(void (*answer)(void *)) { set_hook(&storage, answer); }
+EXPORTED void tfext_use_storage(HookFunction *function) { set_hook(&storage, function); }
 
-static void read_in_python(Item *items, int64_t count, int64_t in_flight) {
-  Question question = {items, count, in_flight, deliver, refuse, false};
-  if (call_hook(&storage, &question) && question.is_answered) return;
+// Set in a forked child that cannot run its parent's datasets. Python then fails each read, and
+// says why.
+EXPORTED bool tfext_reads_only_in_python;
+
+static void read_in_python(Read *reads, int64_t count, int64_t in_flight) {
+  StorageRequest request = {reads, count, in_flight, complete_read, fail_read, false};
+  if (call_hook(&storage, &request) && request.is_done) return;
   for (int64_t i = 0; i < count; i++)
-    refuse(&items[i], "needs Python: call tfext.ops.load_kernels() in this process" UNSKIPPABLE);
+    fail_read(&reads[i], "needs Python: call tfext.ops.load_kernels() in this process" UNSKIPPABLE);
 }
 
 static bool is_url(Bytes path) {
-  size_t scheme = 0;
-  while (scheme < path.size && isalnum(path.data[scheme])) scheme++;
-  return scheme && scheme + 3 <= path.size && !memcmp(path.data + scheme, "://", 3);
+  size_t scheme_length = 0;
+  while (scheme_length < path.size && isalnum(path.data[scheme_length])) scheme_length++;
+  return scheme_length && scheme_length + 3 <= path.size &&
+         !memcmp(path.data + scheme_length, "://", 3);
 }
 
 static bool is_this_host(Bytes name) {
@@ -90,46 +107,65 @@ static bool is_this_host(Bytes name) {
   return name.size == strlen(host) && !memcmp(name.data, host, name.size);
 }
 
-static bool makes_sense(const Item *item) {
-  Range range = item->range;
-  if (range.length == -1) return item->framing == PLAIN && !range.start && !range.head;
-  bool has_its_head = item->framing == MEMBER ? range.head >= 0
-                                              : range.head == RECORD_HEAD * (item->framing == RECORD);
-  return range.start >= 0 && range.start < INT64_MAX / 2 && range.length >= 0 &&
-         range.length < INT64_MAX / 2 && has_its_head && range.head <= range.length - tail_of(item);
+// A range comes from an index, which may be damaged. No sum of a valid one's fields overflows.
+static bool has_valid_range(const Read *read) {
+  Range range = read->range;
+  if (range.length == WHOLE_FILE)
+    return read->framing == FRAMING_PLAIN && !range.start && !range.header_length;
+  if (range.start < 0 || range.start >= INT64_MAX / 2) return false;
+  if (range.length < 0 || range.length >= INT64_MAX / 2) return false;
+  if (range.header_length < 0 || range.header_length > range.length - footer_length(read))
+    return false;
+  if (read->framing == FRAMING_RECORD) return range.header_length == RECORD_HEADER;
+  return read->framing == FRAMING_MEMBER || range.header_length == 0;
 }
 
 static const char *read_ranges(Call *call) {
-  const Tensor *paths = &call->inputs[0], *packings = &call->inputs[1], *ranges = &call->inputs[2];
-  const Tensor *host = &call->inputs[3], *options = &call->inputs[4];
+  const Tensor *paths = &call->inputs[0];
+  const Tensor *packings = &call->inputs[1];
+  const Tensor *ranges = &call->inputs[2];
+  const Tensor *host = &call->inputs[3];  // The machine that stamped the files.
+  const Tensor *options = &call->inputs[4];
   int64_t count = paths->count;
   REQUIRE(packings->count == count && ranges->count * sizeof(int64_t) == count * sizeof(Range),
           "each path takes a packing and a range");
   REQUIRE(host->count == 1 && options->count == 2, "it takes one host and two options");
   const int64_t framing = ((const int64_t *)options->data)[0];
   const int64_t in_flight = ((const int64_t *)options->data)[1];
-  REQUIRE(framing >= PLAIN && framing <= MEMBER && in_flight > 0, "no such options");
-  TF_TString *contents = call_output(call, TF_STRING, paths->rank, paths->dims);
-  TF_TString *notes = contents ? call_output(call, TF_STRING, paths->rank, paths->dims) : NULL;
-  Item *items = notes ? call_buffer(call, count, sizeof(Item)) : NULL;
-  REQUIRE(items, OUT_OF_MEMORY);
+  REQUIRE(framing >= FRAMING_PLAIN && framing <= FRAMING_MEMBER && in_flight > 0,
+          "no such options");
 
-  // The disk's go to the front, and Python's to the back.
-  bool at_home = is_this_host(string_at(host, 0));
-  int64_t local = 0, foreign = 0;
+  TF_TString *contents = call_output(call, TF_STRING, paths->rank, paths->dims);
+  REQUIRE(contents, OUT_OF_MEMORY);
+  TF_TString *notes = call_output(call, TF_STRING, paths->rank, paths->dims);
+  REQUIRE(notes, OUT_OF_MEMORY);
+  Read *reads = call_buffer(call, count, sizeof(Read));
+  REQUIRE(reads, OUT_OF_MEMORY);
+
+  // The disk's reads fill the array from the front, and Python's from the back.
+  int64_t disk_end = 0;
+  int64_t python_start = count;
+  bool was_stamped_here = is_this_host(string_at(host, 0));
   for (int64_t i = 0; i < count; i++) {
-    Item item = {string_at(paths, i), string_at(packings, i), ((const Range *)ranges->data)[i],
-                 framing, &contents[i], &notes[i]};
-    if (!item.path.size || !item.range.length) continue;
-    bool is_remote = is_url(item.path);
-    if (!at_home && !is_remote) item.range.version = 0;  // Another machine may have a copy.
-    if (!makes_sense(&item))
-      refuse(&item, STALE);
+    Read read = {.path = string_at(paths, i),
+                 .packing = string_at(packings, i),
+                 .range = ((const Range *)ranges->data)[i],
+                 .framing = framing,
+                 .content = &contents[i],
+                 .note = &notes[i]};
+    if (!read.path.size || !read.range.length) continue;
+    bool is_local = !is_url(read.path);
+    // This machine may have a copy of the file, with another modification time.
+    if (is_local && !was_stamped_here) read.range.file_version = 0;
+    if (!has_valid_range(&read))
+      fail_read(&read, STALE);
+    else if (is_local && !read.packing.size && !tfext_reads_only_in_python)
+      reads[disk_end++] = read;
     else
-      items[is_remote || item.packing.size ? count - ++foreign : local++] = item;
+      reads[--python_start] = read;
   }
-  if (local) read_from_disk(items, local, in_flight);
-  if (foreign) read_in_python(items + count - foreign, foreign, in_flight);
+  if (disk_end) read_from_disk(reads, disk_end, in_flight);
+  if (python_start < count) read_in_python(reads + python_start, count - python_start, in_flight);
   return NULL;
 }
 
