@@ -13,7 +13,7 @@ from absl.testing import parameterized
 import tfext
 from tests import servers, support
 from tests.videos import X264, write
-from tfext.sources.video import pixels, videos
+from tfext.sources.video import files, pixels
 
 OPEN_GOP = {"x264-params": X264["x264-params"] + ":open-gop=1"}
 X265 = {"x265-params": "keyint=8:bframes=3:b-adapt=0:open-gop=1:log-level=none:pools=none"}
@@ -175,7 +175,7 @@ class SourceTest(support.TestCase):
         root = self.make_folder(
             "run/a.mp4", "run/b.MOV", "walk/c.mp4", "walk/d.mp4", "notes.txt", "walk/._c.mp4"
         )
-        with mock.patch.object(videos, "scan", wraps=videos.scan) as scan:
+        with mock.patch.object(files, "scan", wraps=files.scan) as scan:
             source = tfext.Videos(root, 4, stride=2)
             self.assertEqual(
                 (source.class_names, source.column("label").tolist()),
@@ -214,13 +214,13 @@ class SourceTest(support.TestCase):
     @parameterized.parameters("a.tar", "a.tar.gz")
     def test_tar_files(self, name):
         other = write(support.folder() / "b.mkv", stamps=range(0, 400, 40))
-        files = [
+        members = [
             ("a.mp4", sample_video().read_bytes()),
             ("a.cls", b"3"),
             ("b.mkv", other.read_bytes()),
             ("b.cls", b"4"),
         ]
-        path = support.write_tar(support.folder() / name, files, "w:gz" if "gz" in name else "w")
+        path = support.write_tar(support.folder() / name, members, "w:gz" if "gz" in name else "w")
         rows = load_clips(tfext.Videos(path.parent, 2, clips=2))
         self.assertEqual(
             [(row["file_name"], row["label"]) for row in rows], [(b"a", 3)] * 2 + [(b"b", 4)] * 2
@@ -229,7 +229,7 @@ class SourceTest(support.TestCase):
 
     @parameterized.parameters(2**23, 100)
     def test_a_web_server_and_a_file_that_is_read_in_parts(self, prefetch_bytes):
-        limit = mock.patch.object(videos, "_MAX_PREFETCH_BYTES", prefetch_bytes)
+        limit = mock.patch.object(files, "MAX_WHOLE_BYTES", prefetch_bytes)
         with servers.Web(sample_video().parent) as server, limit:
             (row,) = load_clips(tfext.Videos(f"{server.url}/a.mp4", 3, clips=1))
         self.assertEqual(row["file_name"], b"a.mp4")

@@ -188,7 +188,9 @@ def _assemble_clip(frames: NumberedFrames, timeline: Timeline, frame_ids: np.nda
     """Converts the wanted ones among `frames` to upright RGB. Raises if one does not come."""
     height, width = timeline.size
     transform = timeline.display_transform
-    upright_size = (width, height) if transform.swap_axes else (height, width)
+    top, bottom, left, right = timeline.crop
+    cropped_size = (height - top - bottom, width - left - right)
+    upright_size = cropped_size[::-1] if transform.swap_axes else cropped_size
     clip = _allocate_aligned([len(frame_ids), *upright_size, 3])
 
     # This view of the clip has the stored orientation, so writing to it rotates a frame.
@@ -206,7 +208,7 @@ def _assemble_clip(frames: NumberedFrames, timeline: Timeline, frame_ids: np.nda
         if num_filled < len(frame_ids) and frame_id == frame_ids[num_filled]:
             rgb = converter.reformat(frame, width, height, "rgb24", threads=1).to_ndarray()
             while num_filled < len(frame_ids) and frame_id == frame_ids[num_filled]:
-                stored_view[num_filled] = rgb
+                stored_view[num_filled] = rgb[top : height - bottom, left : width - right]
                 num_filled += 1
     if num_filled < len(frame_ids):
         raise VideoError(f"its frame {frame_ids[num_filled]} cannot be decoded")

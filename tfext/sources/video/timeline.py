@@ -15,6 +15,7 @@ import numpy as np
 
 from tfext.common.cache import Arrays
 from tfext.sources.video import ffmpeg
+from tfext.sources.video.crop import Crop, read_crop
 from tfext.sources.video.ffmpeg import DecoderSettings, VideoError
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ _REGULAR_CODECS = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores", "ffv1")
 _UNKNOWN_OR_PROGRESSIVE = (0, 1)  # FFmpeg's field orders that do not mean interlacing.
 _DEFAULT_FRAME_RATE = 25
 _MAX_MISSING_SECONDS = 0.25  # A Matroska file that ends sooner than it says by more is truncated.
+# FFmpeg notices a join of two TS files only after it, and blames one of the last packets before.
+_PACKETS_BEFORE_JOIN = 2
+_TRUNCATED = "it is truncated, or lacks some of its data"
+_TS_SYNC_BYTE = b"\x47"
 
 
 class DisplayTransform(NamedTuple):
@@ -51,6 +56,7 @@ class Timeline(NamedTuple):
       decoder_settings: The settings for decoding them in that way.
       time_tolerance: By how many seconds the file may have rounded a time.
       size: The (height, width) of a frame as it is stored.
+      crop: What the container asks to take off a stored frame.
       display_transform: How to make a frame upright.
     """
 
@@ -63,6 +69,7 @@ class Timeline(NamedTuple):
     decoder_settings: DecoderSettings
     time_tolerance: float
     size: tuple[int, int]
+    crop: Crop
     display_transform: DisplayTransform
 
     @property
@@ -89,6 +96,7 @@ class Timeline(NamedTuple):
             self.decoder_settings,
             self.time_tolerance,
             self.size,
+            self.crop,
             self.display_transform,
         ]
         return {"numbers": np.concatenate(arrays), "rest": np.array(json.dumps(rest).encode())}
@@ -96,7 +104,7 @@ class Timeline(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Timeline:
         """Unpacks the result of `to_arrays`."""
-        lengths, settings, tolerance, size, transform = json.loads(arrays["rest"].item())
+        lengths, settings, tolerance, size, crop, transform = json.loads(arrays["rest"].item())
         pieces = np.split(arrays["numbers"], np.cumsum(lengths)[:-1])
         times, frame_pts, packet_pts, key_packets, disposable_packets, packet_ranges = pieces
         return cls(
@@ -109,13 +117,17 @@ class Timeline(NamedTuple):
             decoder_settings=DecoderSettings(*settings),
             time_tolerance=tolerance,
             size=tuple(size),
+            crop=Crop(*crop),
             display_transform=DisplayTransform(*transform),
         )
 
 
 class _PacketInfo(NamedTuple):
     pts: int | None
+    dts: int | None
+    position: int | None
     duration: int
+    is_corrupt: bool
     is_key: bool
     is_hidden: bool  # By an edit list: its frame is decoded, but never shown.
     is_disposable: bool
@@ -129,12 +141,18 @@ def scan(file: IO[bytes]) -> Timeline:
     """
     file_size = file.seek(0, os.SEEK_END)
     with ffmpeg.open_video(file) as (container, stream):
-        packets = _scan_packets(container, stream, file_size)
+        packets, is_other_corrupt = _scan_packets(container, stream, file_size)
         tick_seconds = float(ffmpeg.time_base(stream))
         frame_seconds = 1 / float(stream.guessed_rate or _DEFAULT_FRAME_RATE)
         is_regular = _is_regular(container, stream, packets)
         settings = DecoderSettings.from_decoder(stream.codec_context)
-        is_mp4 = container.format.name.startswith("mov")
+        format_name = container.format.name
+        stream_index = stream.index
+
+    joins = _find_joins(file, packets) if format_name == "mpegts" else []
+    _require_whole_packets(packets, is_other_corrupt, joins)
+    # Where the clock starts again, timestamps tell neither the order of frames nor their times.
+    has_one_clock = not any(_clock_restarts(packets, join) for join in joins)
 
     with ffmpeg.open_video(file) as (container, stream):
         frames = ffmpeg.decode_packets(stream, container.demux(stream))
@@ -145,10 +163,13 @@ def scan(file: IO[bytes]) -> Timeline:
         display_transform = _read_display_transform(first_frame)
         frame_pts: Sequence[int | None]
         frame_pts = sorted(packet.pts or 0 for packet in packets if not packet.is_hidden)
-        if not is_regular or first_frame.pts != frame_pts[0]:
+        if not (is_regular and has_one_clock) or first_frame.pts != frame_pts[0]:
             frame_pts = [first_frame.pts, *(frame.pts for frame in frames)]
 
+    if not has_one_clock:
+        frame_pts = [None] * len(frame_pts)
     packet_pts = [packet.pts for packet in packets]
+    is_mp4 = format_name.startswith("mov")
     can_seek = _can_seek(frame_pts, packet_pts)
     byte_ranges = [packet.byte_range for packet in packets]
     can_skip_container = is_mp4 and settings.codec in ("h264", "hevc") and None not in byte_ranges
@@ -164,32 +185,73 @@ def scan(file: IO[bytes]) -> Timeline:
         decoder_settings=settings,
         time_tolerance=0.999 * tick_seconds if is_rounded else 1e-9,
         size=size,
+        crop=read_crop(file, format_name, stream_index, size),
         display_transform=display_transform,
     )
 
 
 def _scan_packets(
     container: InputContainer, stream: av.VideoStream, file_size: int
-) -> list[_PacketInfo]:
-    """Lists the stream's packets. Those of other streams are read too, to detect truncation."""
+) -> tuple[list[_PacketInfo], bool]:
+    """Returns the stream's packets, and whether FFmpeg marks one of another stream as corrupt."""
+    is_other_corrupt = False
     is_truncated = any(entry.pos + entry.size > file_size for entry in stream.index_entries[-1:])
     end_seconds = 0.0
     packets = []
     for packet in container.demux():
         if not packet.size:
             continue
-        is_truncated |= packet.is_corrupt
         end_ticks = (packet.pts or 0) + (packet.duration or 0)
         end_seconds = max(end_seconds, float(end_ticks * packet.time_base))
         if packet.stream_index == stream.index:
             packets.append(_describe_packet(packet, stream.codec_context))
+        else:
+            is_other_corrupt |= packet.is_corrupt
 
     if "matroska" in container.format.name:  # Its reader stops at a cut without an error.
         stated_seconds = (container.duration or 0) / 1e6
         is_truncated |= end_seconds < stated_seconds - _MAX_MISSING_SECONDS
     if is_truncated:
-        raise VideoError("it is truncated, or lacks some of its data")
-    return packets
+        raise VideoError(_TRUNCATED)
+    return packets, is_other_corrupt
+
+
+def _find_joins(file: IO[bytes], packets: list[_PacketInfo]) -> list[int]:
+    """Returns the packets of a transport stream at which `cat` seems to have appended another.
+
+    Such a packet is a key frame, at which the clock or the stream's continuity counter restarts.
+    """
+
+    def counter_restarts(packet: _PacketInfo) -> bool:
+        file.seek(packet.position or 0)
+        _, _, header = file.read(8).partition(_TS_SYNC_BYTE)  # M2TS has four bytes before it.
+        return len(header) > 2 and header[2] & 0x0F == 0
+
+    joins = []
+    for index, packet in enumerate(packets):
+        if index == 0 or not packet.is_key:
+            continue
+        previous = packets[max(index - _PACKETS_BEFORE_JOIN, 0) : index]
+        follows_break = any(earlier.is_corrupt for earlier in previous)
+        if _clock_restarts(packets, index) or (follows_break and counter_restarts(packet)):
+            joins.append(index)
+    return joins
+
+
+def _clock_restarts(packets: list[_PacketInfo], index: int) -> bool:
+    before, after = packets[index - 1].dts, packets[index].dts
+    return before is not None and after is not None and after <= before
+
+
+def _require_whole_packets(
+    packets: list[_PacketInfo], is_other_corrupt: bool, joins: list[int]
+) -> None:
+    """Raises if FFmpeg marks a packet as corrupt, unless that is its mistake at a join."""
+    corrupt = {index for index, packet in enumerate(packets) if packet.is_corrupt}
+    for join in joins:
+        corrupt.difference_update(range(join - _PACKETS_BEFORE_JOIN, join))
+    if corrupt or (is_other_corrupt and not joins):
+        raise VideoError(_TRUNCATED)
 
 
 def _describe_packet(packet: av.Packet, decoder: av.VideoCodecContext) -> _PacketInfo:
@@ -198,7 +260,10 @@ def _describe_packet(packet: av.Packet, decoder: av.VideoCodecContext) -> _Packe
         byte_range = (packet.pos, packet.pos + packet.size)
     return _PacketInfo(
         pts=packet.pts,
+        dts=packet.dts,
+        position=packet.pos,
         duration=packet.duration or 0,
+        is_corrupt=packet.is_corrupt,
         is_key=packet.is_keyframe,
         is_hidden=packet.is_discard,
         is_disposable=_is_disposable(packet, decoder),
