@@ -39,13 +39,16 @@ class OneRuleTest(support.TestCase):
         time = 1700000000.5
         first = {"time": time, "count": True, "hash": 2**63 + 1, "text": None, "meta": None}
         second = {"time": 2, "count": 3, "hash": 5, "text": "é", "meta": {"time": time}}
-        first["objects"] = []
+        first |= {"objects": [], "cut": "a\ud83d", "flags": [{"on": True}]}
+        second |= {"cut": None, "flags": [{"on": 2}, {"on": False}]}
         second["objects"] = [{"id": 1}, {"id": 2, "name": "cat", "time": time}]
         expected = {
             "time": np.float64([time, 2]),
             "count": np.int64([1, 3]),
             "hash": np.uint64([2**63 + 1, 5]),
             "text": [b"", "é".encode()],
+            "cut": [b"a?", b""],
+            "flags/on": [np.int64([1]), np.int64([2, 0])],
             "meta/time": np.float64([np.nan, time]),
             "objects/id": [np.int64([]), np.int64([1, 2])],
             "objects/name": [np.array([], object), np.array([b"", b"cat"], object)],
@@ -53,7 +56,7 @@ class OneRuleTest(support.TestCase):
         }
         columns = read_columns(open_source([first, second]))
         np.testing.assert_equal(columns, {key: list(values) for key, values in expected.items()})
-        for key in expected.keys() - {"text"}:
+        for key in expected.keys() - {"text", "cut"}:
             self.assertEqual(columns[key][1].dtype, expected[key][1].dtype, key)
 
     @parameterized.parameters((tfext.source, "float64"), (as_tar, "float64"), (as_table, "float32"))

@@ -50,13 +50,14 @@ class ColumnType(NamedTuple):
 
     def conform(self, key: str, array: np.ndarray | None) -> np.ndarray:
         """Returns a result of `to_array` in this type. Raises ValueError if it does not fit."""
+        if type(array) is np.ndarray and array.dtype == self.dtype and self._allows(array.shape):
+            return array  # The usual case, for which each further test would cost time.
         if array is None and not self.shape:
             array = np.ma.masked_all(())
         if array is None or (self.shape and not array.size and array.ndim != len(self.shape)):
             return self.blank()  # Such as [] for no boxes.
 
-        has_sizes = all(size in (None, actual) for size, actual in zip(self.shape, array.shape))
-        if self.has_form_of(array) and has_sizes:
+        if self.has_form_of(array) and self._allows(array.shape):
             if isinstance(array, np.ma.MaskedArray):
                 return self._fill_gaps(key, array)
             converted = _cast_exactly(array, self.dtype)
@@ -66,6 +67,11 @@ class ColumnType(NamedTuple):
         found += f" {array.shape}" if array.ndim else f" {arguments.short_repr(array.item())}"
         sizes = f" and shape {self.shape}" if any(self.shape) else ""
         raise ValueError(f'"{key}" is {found}, but {self}{sizes} in others')
+
+    def _allows(self, shape: tuple[int, ...]) -> bool:
+        if len(shape) != len(self.shape):
+            return False
+        return not shape or all(size in (None, actual) for size, actual in zip(self.shape, shape))
 
     def _fill_gaps(self, key: str, array: np.ma.MaskedArray) -> np.ndarray:
         if self.dtype != TEXT and self.dtype.kind != "f":
@@ -86,7 +92,11 @@ def flatten(value: object, key: str = "") -> Iterator[tuple[str, object]]:
         yield key, value
         return
     for name, inner in value.items():
-        yield from flatten(inner, f"{key}/{name}" if key else str(name))
+        inner_key = f"{key}/{name}" if key else str(name)
+        if isinstance(inner, (str, int, float)):  # Most values are, and this saves a call for each.
+            yield inner_key, inner
+        else:
+            yield from flatten(inner, inner_key)
 
 
 def to_array(key: str, value: object) -> np.ndarray | None:
@@ -96,7 +106,7 @@ def to_array(key: str, value: object) -> np.ndarray | None:
     """
     if value is None:
         return None
-    if isinstance(value, bytes | str):
+    if isinstance(value, (bytes, str)):
         return np.array(_encode(value), TEXT)
     try:
         array = np.asarray(value)
@@ -104,8 +114,8 @@ def to_array(key: str, value: object) -> np.ndarray | None:
         raise _no_form_error(key, value, "its lists differ in length") from None
     if array.dtype.kind in "OSU":
         return _convert_cells(key, value)
-    is_from_python = array.dtype == np.float64 and not hasattr(value, "dtype")
-    if is_from_python and (np.abs(array) >= _EXACT_INTEGER_LIMIT).any():
+    is_list_with_floats = array.ndim and array.dtype == np.float64 and not hasattr(value, "dtype")
+    if is_list_with_floats and np.count_nonzero(np.abs(array) >= _EXACT_INTEGER_LIMIT):
         return _convert_cells(key, value)  # NumPy may have rounded an integer.
     return array
 

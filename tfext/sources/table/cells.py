@@ -206,7 +206,7 @@ def explain_arrow_errors(table_name: str, column: str = "") -> Iterator[None]:
     """Raises Arrow's errors as ValueErrors that name the table and, if given, the column."""
     try:
         yield
-    except (pa.ArrowException, OverflowError, RecursionError, UnicodeEncodeError) as error:
+    except (pa.ArrowException, OverflowError, RecursionError) as error:
         if not column:
             raise ValueError(f"{table_name}: {error}.") from None
         raise ValueError(
@@ -218,30 +218,29 @@ def explain_arrow_errors(table_name: str, column: str = "") -> Iterator[None]:
 def from_python(key: str, values: Sequence[object]) -> pa.Array:
     """Returns a column of Python values as an Arrow array, with the types of `python_values`.
 
-    Dicts and lists are taken apart a whole column at a time, which is faster than row by row.
+    Arrow's own conversion is several times as fast, and gives the same types for whatever it
+    accepts. What it refuses, such as booleans among integers, is taken apart and converted here.
     """
-    types = set(map(type, values)) - {NoneType}
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError):
+        types = set(map(type, values)) - {NoneType}
+
     if types == {dict}:
         rows = cast(list[dict[str, object]], [value or {} for value in values])
-        names = dict.fromkeys(itertools.chain.from_iterable(rows))
-        children = {
-            str(name): from_python(f"{key}/{name}", [row.get(name) for row in rows])
-            for name in names
-        }
-        if children:
-            return pa.StructArray.from_arrays(children.values(), list(children))
-    elif types == {list}:
-        lists = cast(list[list[object]], [value or () for value in values])
-        offsets = np.cumsum([0, *map(len, lists)])
+        names = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+        children = [from_python(f"{key}/{name}", [row.get(name) for row in rows]) for name in names]
+        return pa.StructArray.from_arrays(children, list(map(str, names)))
+    if types == {list}:
+        lists = cast(list[list[object]], [value or [] for value in values])
         items = from_python(key, list(itertools.chain.from_iterable(lists)))
-        return pa.LargeListArray.from_arrays(offsets, items)
-    elif types and types <= {bool, int, float}:
-        try:
-            numbers = python_values.to_array(key, values)
-        except ValueError as error:
-            raise pa.ArrowInvalid(str(error)) from None
-        return pa.array(numbers)
-    return pa.array(values)  # Strings, and what only Arrow knows, such as dates.
+        return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, lists)]), items)
+    if dict in types or list in types:
+        raise pa.ArrowInvalid(f'only some values of "{key}" are lists, or objects')
+    try:
+        return pa.array(python_values.to_array(key, values), pa.string() if str in types else None)
+    except ValueError as error:
+        raise pa.ArrowInvalid(str(error)) from None
 
 
 def flatten_structs(name: str, values: ArrowColumn) -> Iterator[tuple[str, ArrowColumn]]:
