@@ -1,18 +1,23 @@
 """Tests that no index or cached value outlives the content or the options that it came from."""
 
 import gzip
+import os
 import tarfile
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
-from tests import support
+from tests import servers, support
 from tfext import storage
+from tfext.common import cache
 from tfext.sources import index
 from tfext.sources.tar import members
+from tfext.storage import parquet
 
 
 def labelled(labels):
@@ -134,6 +139,62 @@ class DamagedTarTest(support.TestCase):
             ValueError, "a.tar: not a tar file.*byte 0 has an invalid size"
         ):
             self.open_bytes(content)
+
+
+def write_parquet(path, label):
+    """Writes a row whose bytes show its label. The file's size does not depend on that."""
+    pa.parquet.write_table(pa.table({"data": [b"bytes of %d" % label], "label": [label]}), path)
+    return path
+
+
+def read_pairs(source, **options):
+    return [(row["data"], row["label"]) for row in support.rows(tfext.load(source, **options))]
+
+
+class ParquetCopyTest(support.TestCase):
+    @parameterized.parameters(True, False)
+    def test_old_labels_never_meet_new_bytes(self, native):
+        path = write_parquet(support.folder() / "a.parquet", 1)
+        old = tfext.load(tfext.Table(path), native=native, on_error="skip")
+        write_parquet(path, 2)
+        self.assertEqual(read_pairs(tfext.Table(path), native=native), [(b"bytes of 2", 2)])
+        with self.assertFails("a.parquet, record 0: .*the table has changed.*open the table again"):
+            support.rows(old)
+
+    def test_a_damaged_copy_is_made_again(self):
+        path = write_parquet(support.folder() / "a.parquet", 1)
+        dataset = tfext.load(tfext.Table(path))
+        with (
+            mock.patch.object(parquet, "values", side_effect=AssertionError),
+            mock.patch.object(cache, "_is_intact", side_effect=AssertionError),
+        ):
+            tfext.load(tfext.Table(path))
+
+        copy = cache.place("column data", str(path))
+        with open(copy, "rb") as file:
+            support.flip_byte(copy, file.read().index(b"bytes of 1"))
+        with self.assertFails("the copy is gone or damaged. Delete .*npz"):
+            support.rows(dataset)
+        self.assertEqual(read_pairs(tfext.Table(path)), [(b"bytes of 1", 1)])
+
+    @support.slow
+    def test_a_server_without_etags_and_a_change_within_a_second(self):
+        root = support.folder()
+        url = f"{self.enter_context(servers.Web(root, etags=False)).url}/a.parquet"
+        write_parquet(root / "a.parquet", 1)
+        old = tfext.Table(url)
+        write_parquet(root / "a.parquet", 2)
+        with self.assertFails("the file has changed"):
+            read_pairs(old, shuffle="buffer")
+        self.assertEqual(read_pairs(tfext.Table(url)), [(b"bytes of 2", 2)])
+
+    def test_nothing_is_cached_of_a_server_that_states_no_version(self):
+        root = support.folder()
+        url = f"{self.enter_context(servers.Web(root, etags=False)).url}/a.parquet"
+        for name in ("a", "b"):
+            pa.parquet.write_table(pa.table({name: [1]}), root / "a.parquet")
+            os.utime(root / "a.parquet", (0, 0))  # This date reads as none.
+            self.assertEqual(list(tfext.Table(url).facts.columns), [name])
 
 
 class CachedSizesTest(support.TestCase):

@@ -30,6 +30,7 @@ _FINGERPRINT = "identity"  # The name of an entry's last array.
 _VALUES = "values"  # The name of the member that `copied` writes, which is no array.
 _FINGERPRINTED_BYTES = 4096
 _STALE_DRAFT_SECONDS = 3600
+_COPY_FORMAT = " copy 2"  # It is part of a copy's fingerprint, so that an older one is replaced.
 
 
 def place(kind: str, path: str) -> str:
@@ -79,24 +80,45 @@ def digest(names: Iterable[str | bytes]) -> str:
 
 
 def copied(
-    kind: str, path: str, stat: storage.Stat, values: Iterable[bytes]
-) -> tuple[str, np.ndarray]:
-    """Copies values from a file into the cache, end to end, where they can be read in any order.
+    kind: str, path: str, stat: storage.Stat, write: Callable[[IO[bytes], int], Arrays]
+) -> tuple[str, Arrays]:
+    """Keeps a large copy of part of a file in the cache, where it can be read in any order.
 
-    Returns the copy's path, and the offset in it of each value and of the last one's end. `values`
-    is not iterated if the cache has a current copy.
+    Args:
+      kind: What is copied.
+      path: The file that it is copied from.
+      stat: That file's, taken before `write` reads it.
+      write: Is called unless the cache has a current and intact copy. It takes a file to write to,
+        and the offset at which its bytes will lie, and returns arrays that describe them.
+
+    Returns:
+      The copy's path, and those arrays.
     """
     entry = place(kind, path)
-    fingerprint = _fingerprint(path, stat)
-    if cached := _load_if_current(entry, fingerprint):
-        return entry, cached["bounds"]
+    fingerprint = np.char.add(_fingerprint(path, stat), _COPY_FORMAT)
+    cached = _load_if_current(entry, fingerprint)
+    if cached is not None and _remember_check(entry, lambda: _is_intact(entry)):
+        return entry, cached
     with _create_entry(entry) as (archive, file):
         with archive.open(_VALUES, "w", force_zip64=True) as member:
-            start = file.tell()
-            sizes = [member.write(value) for value in values]
-        bounds = np.cumsum([start, *sizes])
-        _write_arrays(archive, {"bounds": bounds}, fingerprint)
-    return entry, bounds
+            description = write(member, file.tell())
+        _write_arrays(archive, description, fingerprint)
+    _remember_check(entry, lambda: True)
+    return entry, description
+
+
+def _remember_check(entry: str, check: Callable[[], bool]) -> bool:
+    """Returns `check()`, which reads a whole copy, and so runs only if that has been touched."""
+    result = arrays("check", entry, storage.stat(entry), lambda: {"ok": np.array(check())})
+    return bool(result["ok"])
+
+
+def _is_intact(entry: str) -> bool:
+    try:
+        with zipfile.ZipFile(entry) as archive:
+            return archive.testzip() is None
+    except Exception:  # zipfile raises a dozen kinds on a damaged file.
+        return False
 
 
 def loaded(file: str | IO[bytes]) -> Arrays:
@@ -124,7 +146,8 @@ def _fingerprint(path: str, stat: storage.Stat, others: Sequence[storage.Stat] =
     is_on_disk = bool(stat.history)
     if is_on_disk:  # Its clock is coarse, so a quick rewrite may keep the same times.
         description += storage.read(path, 0, _FINGERPRINTED_BYTES)
-    if not stat.stamp.version:  # The server states none, so no entry can be trusted.
+    has_versions = all(file.stamp.version for file in [stat, *others])
+    if not has_versions:  # The server states none, so no entry can be trusted.
         description += uuid.uuid4().bytes
     return np.array(hashlib.sha256(description).hexdigest())
 

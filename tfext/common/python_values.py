@@ -179,7 +179,8 @@ def _convert_cells(key: str, value: object) -> np.ndarray:
     elif all(issubclass(kind, int | float | np.number | np.bool_) for kind in types):
         values = _convert_numbers(key, present)
     else:
-        raise _no_form_error(key, value, "it must be all numbers or all strings")
+        one_of_each_type = list({type(cell): cell for cell in present}.values())
+        raise _no_form_error(key, one_of_each_type, "it must be all numbers or all strings")
 
     array = np.zeros(cells.shape, values.dtype)
     array[is_present] = values

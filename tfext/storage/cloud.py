@@ -32,6 +32,7 @@ _MAX_BACKOFF_SECONDS = 5
 _RETRY_TIMEOUT_SECONDS = 60  # After so long, a request is not sent again.
 _REQUEST_TIMEOUT_SECONDS = 3600
 _CUT_BODY_PAUSE_SECONDS = 0.1
+_DATE_RESOLUTION_SECONDS = 1.05  # HTTP's whole second, and a little for a server's coarse clock.
 _VERSION_BYTES = 7  # So that a version fits in an int64.
 _VARIABLE_PREFIXES = {"s3:": b"AWS_", "gs:": b"GOOGLE_", "az:": b"AZURE_"}
 
@@ -48,9 +49,10 @@ class Cloud(Store):
             with _connect(path) as (client, key):
                 if not key or path.endswith("/"):
                     return None
-                # A URL is signed for one method, so HEAD would be refused.
-                is_signed = paths.address(path) != path
-                metadata = _head_by_get(client, key) if is_signed else client.head(key)
+                metadata = _head(client, key, path)
+                if pause := _seconds_until_date_is_final(metadata):
+                    time.sleep(pause)
+                    metadata = _head(client, key, path)
                 is_folder_marker = metadata["size"] == 0 and self.is_folder(path)
                 return None if is_folder_marker else Stat(_stamp_of(metadata))
         except FileNotFoundError:
@@ -100,6 +102,18 @@ class Cloud(Store):
     def remove(self, path: str) -> None:
         with _connect(path) as (client, key):
             client.delete(key)
+
+
+def _head(client: "ObjectStore", key: str, path: str) -> "ObjectMeta":
+    is_signed = paths.address(path) != path  # For one method, so HEAD would be refused.
+    return _head_by_get(client, key) if is_signed else client.head(key)
+
+
+def _seconds_until_date_is_final(metadata: "ObjectMeta") -> float:
+    """Without an ETag the version is the date, which a second change within its second keeps."""
+    age = time.time() - metadata["last_modified"].timestamp()
+    is_recent = 0 <= age < _DATE_RESOLUTION_SECONDS
+    return _DATE_RESOLUTION_SECONDS - age if is_recent and not metadata["e_tag"] else 0
 
 
 def _head_by_get(client: "ObjectStore", key: str) -> "ObjectMeta":

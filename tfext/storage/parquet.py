@@ -28,6 +28,15 @@ def opened(path: str, stamp: Stamp, whole_columns: bool = False) -> pq.ParquetFi
     )
 
 
+def forget_footers() -> None:
+    """Drops the footers that are kept in memory, each under its file's path and stamp.
+
+    It is for opening a file whose stamp has no version, and so may be that of an earlier content.
+    """
+    _read_metadata.cache_clear()
+    group_bounds.cache_clear()
+
+
 @functools.lru_cache(maxsize=256)
 def group_bounds(path: str, stamp: Stamp) -> list[int]:
     """Returns the first row of each row group, and last the number of rows."""

@@ -228,6 +228,8 @@ def _parse_file(path: str, path_columns: Collection[str], options: TableOptions)
 
 def _parse_parquet(path: str, stat: storage.Stat, options: TableOptions) -> _TableFile:
     """Reads the wanted columns, except for those of file contents, which it only lists."""
+    if not stat.stamp.version:
+        parquet.forget_footers()
     file = parquet.opened(path, stat.stamp, whole_columns=True)
     schema = file.schema_arrow
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))

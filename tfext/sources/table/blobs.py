@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,11 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common import cache
 from tfext.engine.fields import Example
-from tfext.kernels.ranges import Framing
+from tfext.kernels.ranges import UNSKIPPABLE, Framing
 from tfext.kernels.reader import StampedFiles
+from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
+from tfext.sources.tfrecord import framing
 from tfext.storage import parquet
 
 _PARALLEL_COPIES = 8
@@ -27,10 +29,15 @@ def is_blob_type(arrow_type: pa.DataType) -> bool:
 
 
 class _CachedColumn(NamedTuple):
-    """One column, copied to the cache with its values end to end."""
+    """One column, copied to the cache with each value framed as a TFRecord.
+
+    So a read notices by the checksums if the copy is damaged, or is by now of a newer file.
+    """
 
     files: StampedFiles  # One copy for each Parquet file.
+    paths: tf.Tensor  # Those of the copies.
     offsets: tf.Tensor  # For each copy in turn: where each value starts, and where the last ends.
+    checksums: tf.Tensor  # One for each row.
 
 
 class BlobColumns:
@@ -64,28 +71,42 @@ class BlobColumns:
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         """Returns the values of these records for every column."""
         file_ids = tf.searchsorted(self._first_rows[1:], records, side="right", out_type=tf.int64)
-        rows = {}
-        for key in self.keys:
-            if context.in_runs:
-                # Within a Parquet file, a range counts rows and not bytes.
-                files = self._open_in_place(key)
-                starts = records - tf.gather(self._first_rows, file_ids)
-                lengths = tf.ones_like(records)
-            else:
-                files, offsets = self._cached_columns[key]
-                positions = records + file_ids  # Each earlier file has one more offset than rows.
-                starts = tf.gather(offsets, positions)
-                lengths = tf.gather(offsets, positions + 1) - starts
-            unused = tf.zeros_like(records)  # These ranges have no header and no checksum.
-            ranges = tf.stack([starts, lengths, unused, unused], axis=1)
-            rows[key], notes = files.read(file_ids, ranges, Framing.PLAIN, context.read_options)
-            context.require_read(notes, f'its "{key}" ')
-        return rows
+        read_column = self._read_in_place if context.in_runs else self._read_copy
+        return {key: read_column(key, file_ids, records, context) for key in self.keys}
 
-    def _open_in_place(self, key: str) -> StampedFiles:
+    def _read_in_place(
+        self, key: str, file_ids: tf.Tensor, records: tf.Tensor, context: ReadContext
+    ) -> tf.Tensor:
         paths = [path for path, _ in self._files]
         stamps = [stat.stamp for _, stat in self._files]
-        return StampedFiles(paths, stamps, [parquet.PACKING + key] * len(paths))
+        files = StampedFiles(paths, stamps, [parquet.PACKING + key] * len(paths))
+        # Within a Parquet file, a range counts rows and not bytes. It has no header or checksum.
+        rows = records - tf.gather(self._first_rows, file_ids)
+        unused = tf.zeros_like(records)
+        ranges = tf.stack([rows, tf.ones_like(records), unused, unused], axis=1)
+        values, errors = files.read(file_ids, ranges, Framing.PLAIN, context.read_options)
+        context.require_read(errors, f'its "{key}" ')
+        return values
+
+    def _read_copy(
+        self, key: str, file_ids: tf.Tensor, records: tf.Tensor, context: ReadContext
+    ) -> tf.Tensor:
+        files, paths, offsets, checksums = self._cached_columns[key]
+        positions = records + file_ids  # Each earlier file has one more offset than rows.
+        starts = tf.gather(offsets, positions)
+        lengths = tf.gather(offsets, positions + 1) - starts
+        headers = tf.zeros_like(records) + framing.HEADER_BYTES
+        expected = tf.cast(tf.gather(checksums, records), tf.int64)
+        ranges = tf.stack([starts, lengths, headers, expected], axis=1)
+        values, errors = files.read(file_ids, ranges, Framing.RECORD, context.read_options)
+        context.require(
+            errors == "",
+            f'its "{key}" is no longer in the cache as it was copied: the table has changed, or '
+            "the copy is gone or damaged. Delete ",
+            lambda: tf.gather(paths, file_ids),
+            f" and open the table again. {UNSKIPPABLE}.",
+        )
+        return values
 
     @functools.cached_property
     def _cached_columns(self) -> dict[str, _CachedColumn]:
@@ -93,19 +114,27 @@ class BlobColumns:
 
     def _cache_column(self, key: str) -> _CachedColumn:
         copy_file = functools.partial(_copy_to_cache, key)
-        paths, offsets = zip(*storage.overlapped(copy_file, self._files, _PARALLEL_COPIES))
+        paths, indexes = zip(*storage.overlapped(copy_file, self._files, _PARALLEL_COPIES))
         # Another process may replace a copy with an equal one, so only its size is checked.
         stamps = [storage.stat(path).stamp._replace(version=0) for path in paths]
         with tf.init_scope():  # This runs while tracing, and the tensor outlives that graph.
-            all_offsets = tf.constant(np.concatenate(offsets))
-        return _CachedColumn(StampedFiles(paths, stamps, [""] * len(paths)), all_offsets)
+            return _CachedColumn(
+                StampedFiles(paths, stamps, [""] * len(paths)),
+                strings(paths),
+                tf.constant(np.concatenate([index["offsets"] for index in indexes])),
+                tf.constant(np.concatenate([index["checks"] for index in indexes])),
+            )
 
 
-def _copy_to_cache(key: str, file: tuple[str, storage.Stat]) -> tuple[str, np.ndarray]:
-    """Returns the path of the copy of one file's column, and the offsets of the values in it."""
+def _copy_to_cache(key: str, file: tuple[str, storage.Stat]) -> tuple[str, cache.Arrays]:
+    """Returns the path of the copy of one file's column, and its offsets and checksums."""
     path, stat = file
+
+    def write(output: IO[bytes], offset: int) -> cache.Arrays:
+        return framing.write(parquet.values(path, stat.stamp, key), output, offset)
+
     try:
-        return cache.copied(f"column {key}", path, stat, parquet.values(path, stat.stamp, key))
+        return cache.copied(f"column {key}", path, stat, write)
     except (OSError, pa.ArrowException) as error:
         raise ValueError(
             f'{path}: its column "{key}" cannot be copied to the cache ({error}). '

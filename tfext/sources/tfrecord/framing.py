@@ -1,4 +1,4 @@
-"""Scans a TFRecord file for its index.
+"""Scans a TFRecord file for its index, and writes records in its framing.
 
 A record is a header, the payload and a footer. The header is the payload's length (8 bytes) and
 that length's checksum (4). The footer is the payload's checksum (4).
@@ -7,6 +7,7 @@ that length's checksum (4). The footer is the payload's checksum (4).
 import array
 import itertools
 import struct
+from collections.abc import Iterable
 from typing import IO
 
 import numpy as np
@@ -22,6 +23,7 @@ MAX_RECORD_BYTES = 2**31 - 1  # No protocol buffer is longer.
 HEADER_BYTES = 12
 _FOOTER_BYTES = 4
 _LENGTH = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
 _SAMPLE_RECORDS = 256
 _SAMPLE_BYTES = 2**21
 
@@ -48,6 +50,17 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
 
 
 TFRECORD = Format("tfrecord 1", scan)
+
+
+def write(payloads: Iterable[bytes], output: IO[bytes], offset: int) -> Arrays:
+    """Writes records from `offset` in a file on, and returns their `offsets` and `checks`."""
+    offsets, checks = array.array("q", [offset]), array.array("I")
+    for payload in payloads:
+        length = _LENGTH.pack(len(payload))
+        checks.append(checksum(payload))
+        header, footer = length + _CHECKSUM.pack(checksum(length)), _CHECKSUM.pack(checks[-1])
+        offsets.append(offsets[-1] + output.write(b"".join([header, payload, footer])))
+    return {"offsets": np.array(offsets, np.int64), "checks": np.array(checks, np.uint32)}
 
 
 def _detect_compression(path: str, stamp: storage.Stamp) -> str:
