@@ -13,9 +13,9 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.sources import classes, image_formats, splits
+from tfext.sources import class_files, classes, image_formats, pairing, splits
 from tfext.sources.array_files import ArrayFiles
-from tfext.sources.detection import yolo_layout
+from tfext.sources.detection import yolo_files
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.table import arrow
@@ -50,7 +50,7 @@ class Folder(Listed):
       metadata: A table, in any form that `Table` takes, whose columns are added to the examples.
         Its column `file_name` says which row is whose. By default it is the folder's own
         metadata.csv, .tsv, .jsonl or .parquet. False reads no table.
-      unpaired: What to do with an image without its caption or row, or a row without its image:
+      unpaired: What to do with an image without its caption or row, or the reverse:
         "error" or "drop". "keep" gives an image without a caption an empty one.
       ignore: The extensions of files to leave out, such as ".heic" or ".txt".
     """
@@ -81,16 +81,14 @@ class Folder(Listed):
         table = _read_metadata(root, file_names, metadata)
         row_by_image = _pop_file_names(table) if table else {}
         table_has_text = table is not None and "text" in table.columns
-        captions = {} if table_has_text else _find_captions(root, file_names, images)
+        text_files = [] if table_has_text else _list_text_files(root, file_names)
+        captions = _find_captions(root, text_files, images, unpaired)
 
         kept = images
         columns: dict[str, tf.Tensor] = {}
         if table:
             _check_rows(root, images, table.name, row_by_image, unpaired)
             kept = [name for name in kept if name in row_by_image]
-        uncaptioned = [name for name in images if name not in captions] if captions else []
-        problems = [f"{os.path.join(root, name)}: it has no .txt." for name in uncaptioned]
-        allow(unpaired, problems, can_keep=True)
         if captions and unpaired == "drop":
             kept = [name for name in kept if name in captions]
 
@@ -150,9 +148,9 @@ def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
             images.append(name)
 
     # A camera may keep a raw file beside each JPEG, and leaving that out loses no image.
-    decodable_stems = {_stem(name) for name in images} if undecodable else set()
+    decodable_stems = {pairing.stem(name) for name in images} if undecodable else set()
     for name in undecodable:
-        if _stem(name) not in decodable_stems:
+        if pairing.stem(name) not in decodable_stems:
             raise ValueError(
                 f"{os.path.join(root, name)}: its format cannot be decoded. Convert it, or leave "
                 f"such files out with ignore={os.path.splitext(name)[1]!r}."
@@ -168,8 +166,8 @@ def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
 
 def _require_arrays_are_extras(root: str, arrays: Sequence[str], images: Sequence[str]) -> None:
     """Raises if a few images, such as a preview, would hide arrays that are named like none."""
-    image_names = {os.path.basename(_stem(name)) for name in images}
-    if image_names.isdisjoint(os.path.basename(_stem(name)) for name in arrays):
+    image_names = {pairing.base_stem(name) for name in images}
+    if image_names.isdisjoint(pairing.base_stem(name) for name in arrays):
         raise ValueError(
             f"{root}: it holds both arrays ({arrays[0]}) and images ({images[0]}). Leave one kind "
             f"out with ignore='.npy' or ignore={os.path.splitext(images[0])[1]!r}."
@@ -186,18 +184,44 @@ def _open_arrays(root: str, names: Sequence[str]) -> ArrayFiles:
     return arrays
 
 
-def _find_captions(root: str, file_names: Sequence[str], images: Sequence[str]) -> dict[str, str]:
-    """Returns the caption file of each image that has one: a.txt or a.jpg.txt for a.jpg."""
-    if yolo_layout.has_labels(root, file_names):
+def _list_text_files(root: str, file_names: Sequence[str]) -> list[str]:
+    """Returns the .txt files. Raises if they hold boxes, and so are no captions."""
+    if yolo_files.has_labels(root, file_names):
         raise ValueError(
             f"{root}: its .txt files are YOLO's boxes, which tfext.Yolo reads. For the images "
             "alone, give tfext.Folder ignore='.txt'."
         )
-    text_by_stem = {_stem(name): name for name in file_names if name.lower().endswith(".txt")}
-    captions = {}
-    for image in images:
-        if caption := text_by_stem.get(_stem(image)) or text_by_stem.get(image):
-            captions[image] = caption
+    return [name for name in file_names if name.lower().endswith(".txt")]
+
+
+def _find_captions(
+    root: str, text_files: Sequence[str], images: Sequence[str], unpaired: str
+) -> dict[str, str]:
+    """Returns the caption file of each image that has one: a.txt or a.jpg.txt for a.jpg.
+
+    Raises for an image without a caption, and the reverse, unless `unpaired` allows it. A text
+    file is taken for a caption if it lies among captions, or has the name of an image elsewhere.
+    """
+    seekers = images if text_files else []
+    pairs = pairing.pair(
+        seekers, text_files, wanted=lambda image: [pairing.stem(image), image], partners_root=root
+    )
+    captions = pairs.partner_by_file
+    lone_captions = []
+    if pairs.lone_partners:
+        caption_folders = set(map(os.path.dirname, captions.values()))
+        uncaptioned_stems = set(map(pairing.base_stem, pairs.lone_files))
+        for name in pairs.lone_partners:
+            is_among_captions = os.path.dirname(name) in caption_folders
+            is_other_text = pairing.is_notes(name) or class_files.is_class_file(name)
+            is_named_like_image = pairing.base_stem(name) in uncaptioned_stems
+            if is_named_like_image or (is_among_captions and not is_other_text):
+                lone_captions.append(name)
+
+    problems = [f"{os.path.join(root, name)}: it has no image beside it." for name in lone_captions]
+    if captions:
+        problems += [f"{os.path.join(root, name)}: it has no .txt." for name in pairs.lone_files]
+    allow(unpaired, problems, can_keep=not lone_captions)
     return captions
 
 
@@ -247,7 +271,3 @@ def _check_rows(
     for name in sorted(row_by_image.keys() - set(images)):
         problems.append(f"{os.path.join(root, name)}: it has a row, but is missing.")
     allow(unpaired, problems)
-
-
-def _stem(name: str) -> str:
-    return os.path.splitext(name)[0]

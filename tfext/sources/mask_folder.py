@@ -3,7 +3,7 @@
 import collections
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -12,7 +12,7 @@ from PIL import Image
 from tfext import storage
 from tfext.common import arguments
 from tfext.kernels import pillow
-from tfext.sources import image_formats, splits
+from tfext.sources import image_formats, pairing, splits
 from tfext.sources.listed import Listed, strings
 from tfext.sources.unpaired import allow
 
@@ -78,7 +78,8 @@ class MaskFolder(Listed):
         if storage.real(image_root) == storage.real(mask_root):
             image_names, mask_names = _separate_images_and_masks(mask_names, naming)
 
-        mask_by_image = _pair(image_names, mask_names, mask_root, naming)
+        pairs = _pair(image_names, mask_names, mask_root, naming)
+        mask_by_image = pairs.partner_by_file
         if not mask_by_image:
             raise ValueError(
                 f"No image in {image_root} ({', '.join(image_names[:1])}) has a mask of its name "
@@ -86,11 +87,9 @@ class MaskFolder(Listed):
                 "give suffixes=."
             )
         problems = [
-            f"{os.path.join(image_root, name)}: it has no mask."
-            for name in image_names
-            if name not in mask_by_image
+            f"{os.path.join(image_root, name)}: it has no mask." for name in pairs.lone_files
         ]
-        for name in _masks_without_image(mask_names, mask_by_image, naming):
+        for name in _masks_without_image(pairs, naming):
             problems.append(f"{os.path.join(mask_root, name)}: it has no image.")
         allow(unpaired, problems)
 
@@ -138,46 +137,37 @@ def _separate_images_and_masks(
 
 def _pair(
     images: Sequence[str], masks: Sequence[str], mask_root: str, naming: _MaskNaming
-) -> dict[str, str]:
-    """Returns the mask of each image that has one.
+) -> pairing.Pairs:
+    """Finds the mask of each image.
 
     A mask at the same relative path is preferred. Otherwise the base name is enough, if no other
     image has it and one of the two files is merely nested less deeply.
     """
-    masks_by_stem = collections.defaultdict(list)
-    masks_by_base_name = collections.defaultdict(list)
-    for mask in masks:
-        stem = _lowercase_stem(mask)
-        masks_by_stem[stem].append(mask)
-        masks_by_base_name[os.path.basename(stem)].append(mask)
-    base_name_counts = collections.Counter(
-        os.path.basename(_lowercase_stem(image)) for image in images
-    )
+    base_name_counts = collections.Counter(pairing.base_stem(image).lower() for image in images)
 
-    def find_candidates(image: str) -> list[str]:
+    def in_any_folder(stem: str) -> str:
+        return "/" + os.path.basename(stem)  # No relative path starts so.
+
+    def wanted(image: str) -> Iterator[str]:
         full_stem = _lowercase_stem(image)
         bare_stem = full_stem.removesuffix(naming.image_suffix)
-        for stem in (bare_stem, full_stem):
-            for suffix in naming.mask_suffixes:
-                if stem + suffix in masks_by_stem:
-                    return masks_by_stem[stem + suffix]
+        stems = [bare_stem, full_stem]
         if base_name_counts[os.path.basename(full_stem)] == 1:
-            for suffix in naming.mask_suffixes:
-                same_name = masks_by_base_name.get(os.path.basename(bare_stem) + suffix, [])
-                if candidates := [mask for mask in same_name if _folders_agree(image, mask)]:
-                    return candidates
-        return []
+            stems.append(in_any_folder(bare_stem))
+        return (stem + suffix for stem in stems for suffix in naming.mask_suffixes)
 
-    mask_by_image = {}
-    for image in images:
-        candidates = find_candidates(image)
-        if len(candidates) > 1:
-            raise ValueError(
-                f"{mask_root}: both {candidates[0]} and {candidates[1]} may be {image}'s mask."
-            )
-        if candidates:
-            mask_by_image[image] = candidates[0]
-    return mask_by_image
+    def offered(mask: str) -> list[str]:
+        stem = _lowercase_stem(mask)
+        return [stem, in_any_folder(stem)]
+
+    return pairing.pair(
+        images,
+        masks,
+        wanted=wanted,
+        offered=offered,
+        accepts=_folders_agree,
+        partners_root=mask_root,
+    )
 
 
 def _folders_agree(image: str, mask: str) -> bool:
@@ -187,16 +177,14 @@ def _folders_agree(image: str, mask: str) -> bool:
     return image_folders <= mask_folders or mask_folders <= image_folders
 
 
-def _masks_without_image(
-    masks: Sequence[str], mask_by_image: Mapping[str, str], naming: _MaskNaming
-) -> list[str]:
+def _masks_without_image(pairs: pairing.Pairs, naming: _MaskNaming) -> list[str]:
     """Returns the unpaired masks, but not extras of a paired one such as x_gtFine_color.png."""
 
     def bare_stem(mask: str) -> str:
         return naming.annotation_suffix.sub("", _lowercase_stem(mask))
 
-    paired_stems = {bare_stem(mask) for mask in mask_by_image.values()}
-    return [mask for mask in masks if bare_stem(mask) not in paired_stems]
+    paired_stems = {bare_stem(mask) for mask in pairs.partner_by_file.values()}
+    return [mask for mask in pairs.lone_partners if bare_stem(mask) not in paired_stems]
 
 
 def _static_channels(mask_path: str) -> int | None:
@@ -210,4 +198,4 @@ def _static_channels(mask_path: str) -> int | None:
 
 
 def _lowercase_stem(name: str) -> str:
-    return os.path.splitext(name)[0].lower()
+    return pairing.stem(name).lower()

@@ -7,7 +7,7 @@ that the sources agree, and gives their labels one numbering.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -39,7 +39,8 @@ class Mix(Source):
     in `sources` of the source that an example came from.
 
     Labels are joined by class name. The first source keeps its labels, and the new classes of the
-    others follow. `class_names` lists them all.
+    others follow. `class_names` lists them all. If only some sources name their classes, say what
+    the labels of the others mean, as in `table.class_names = ["dog", "cat"]`.
 
     The rows depend on the epoch, so slice, filter or sample the sources, and not the mix.
 
@@ -162,11 +163,13 @@ class Mix(Source):
     def _check_fields(self, groups: Sequence[SourceGroup]) -> None:
         """Raises ValueError unless the kept fields of every source are like those of the first."""
         descriptions = {}
+        label_keys = {}
         for group in groups:
             specs = self._kept_fields(stored_examples(group.source, chunk_size=1).element_spec)
             for member in group.members:
                 roles = self._kept_roles(self._sources[member])
                 descriptions[member] = _describe_fields(specs, roles)
+                label_keys[member] = _integer_labels(specs, self._sources[member])
 
         first, expected = self._sources[0], descriptions[0]
         has_panoptic_maps = any("panoptic" in key for key in expected)
@@ -184,6 +187,7 @@ class Mix(Source):
                     f"The maps of {first!r} and {other!r} number their classes otherwise. Leave "
                     "them out with keys=."
                 )
+        _require_class_names(self._sources, label_keys)
 
 
 class _LabelTables:
@@ -238,6 +242,32 @@ def _check_sources(sources: object) -> list[Source]:
         if not source.facts.seeks:
             raise ValueError(f"Mix {NO_SEEKING}")
     return list(sources)
+
+
+def _integer_labels(specs: Example, source: Source) -> set[str]:
+    """Returns the keys among `specs` that hold the source's labels as numbers."""
+    return {
+        key
+        for key, spec in fields.flatten(specs)
+        if key in source.facts.labels and spec.dtype.is_integer
+    }
+
+
+def _require_class_names(sources: Sequence[Source], label_keys: Mapping[int, set[str]]) -> None:
+    """Raises if one source's bare numbers would pass for the classes that another one names."""
+    named_source_by_key: dict[str, Source] = {}
+    for number, source in enumerate(sources):
+        if source.class_names:
+            named_source_by_key |= dict.fromkeys(label_keys[number], source)
+    for number, source in enumerate(sources):
+        shared_keys = label_keys[number] & named_source_by_key.keys()
+        if shared_keys and not source.class_names:
+            key = min(shared_keys)
+            raise ValueError(
+                f'{named_source_by_key[key]!r} names the classes of "{key}", but {source!r} does '
+                "not. Say what its numbers mean with `source.class_names = [...]`, or leave the "
+                "field out with keys=."
+            )
 
 
 def _describe_fields(specs: Example, roles: dict[str, Role]) -> dict[str, str]:

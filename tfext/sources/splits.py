@@ -57,12 +57,20 @@ def find_split_folders(names: Sequence[str]) -> dict[str, str]:
     return max(groups.values(), key=len, default={})
 
 
-def of_image_folder(folder: str) -> dict[str, str]:
+def of_image_folder(
+    folder: str, is_annotated: Callable[[str], bool] = lambda subfolder: False
+) -> dict[str, str]:
     """Returns the subfolder of each split, for a folder of images.
 
     A single subfolder such as `test_site/` counts as a split only if it holds all the images.
+    Beside several splits, a subfolder of any name is one too if `is_annotated` holds for its path.
     """
-    subfolders = find_split_folders(storage.subfolders(folder))
+    names = storage.subfolders(folder)
+    subfolders = find_split_folders(names)
+    if len(subfolders) > 1:
+        for name in names:
+            if name not in subfolders.values() and is_annotated(storage.join(folder, name)):
+                subfolders[name.lower() if name.lower() not in subfolders else name] = name
     if len(subfolders) != 1:
         return subfolders
     (subfolder,) = subfolders.values()
@@ -94,8 +102,13 @@ def sibling_folders(folder: str) -> list[str]:
 
 
 def canonical_name(name: str) -> str:
-    """Returns one spelling for the synonyms of a split: "val" for "valid" and "validation"."""
-    return _SYNONYMS.get(name, name)
+    """Returns one spelling for the synonyms of a split: "val" for "valid" and "Validation"."""
+    return _SYNONYMS.get(name.lower(), name.lower())
+
+
+def is_split_word(name: str) -> bool:
+    """Returns whether the whole name is a word for a split, such as "train" or "Validation"."""
+    return bool(_SPLIT_WORD.fullmatch(name.lower()))
 
 
 def is_test(name: str) -> bool:

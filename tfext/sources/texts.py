@@ -1,12 +1,19 @@
-"""Decodes text files, such as captions, inside a graph. `storage.as_text` does so in Python."""
+"""Decodes text files, such as captions, inside a graph, and peeks into them in Python."""
 
 import codecs
 
 import tensorflow as tf
 
+from tfext import storage
 from tfext.engine.checks import Checks
 
 _ENCODINGS_BY_BYTE_ORDER_MARK = {codecs.BOM_UTF16_LE: "UTF-16LE", codecs.BOM_UTF16_BE: "UTF-16BE"}
+
+
+def first_line(path: str) -> str:
+    """Returns the ASCII of a file's first line that is not blank, by which to tell what it is."""
+    text = storage.start_of(path).lstrip()
+    return text.partition("\n")[0].partition("\r")[0].strip()
 
 
 def decode_texts(contents: tf.Tensor, subjects: str | tf.Tensor, context: Checks) -> tf.Tensor:

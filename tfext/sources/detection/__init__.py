@@ -17,11 +17,13 @@ parse is kept in the user's cache folder until a file changes.
 
     VOC and LabelMe: an XML or JSON file for each image, with classes given by name
       voc.py, labelme.py the sources, and their parsers
-      sidecars.py        pairing such files with images, and numbering their classes
+      sidecars.py        finding such files' images, and numbering their classes
+      voc_layout.py      where VOC's splits, images and XML files are
 
     YOLO: a text file for each image
       yolo.py            the source
       yolo_labels.py     the label files' lines
-      yolo_layout.py     where the splits, images, labels and class names are
+      yolo_layout.py     where the splits, images and class names are
+      yolo_files.py      which text files are labels, and of which images
       yolo_settings.py   data.yaml and obj.data
 """

@@ -74,7 +74,7 @@ def load(path: str, masks: bool) -> Arrays:
             raise ValueError(f"{path}: not valid annotations: {error}.") from None
 
     # The number is the table's version. Raise it when a cached table would no longer be right.
-    cache_kind = "coco 2 masks" if masks else "coco 2"
+    cache_kind = "coco 3 masks" if masks else "coco 3"
     return cache.arrays(cache_kind, path, storage.stat(path), parse)
 
 
@@ -92,6 +92,8 @@ def _pack_outline(entry: dict[str, Any], masks: bool) -> dict[str, Any]:
     """
     outline = entry.get("segmentation")
     if not outline:
+        if "attributes" in entry:
+            _apply_rotation(entry)
         return entry
     try:
         is_bare_polygon = isinstance(outline, list) and not isinstance(outline[0], list)
@@ -103,6 +105,17 @@ def _pack_outline(entry: dict[str, Any], masks: bool) -> dict[str, Any]:
     except (KeyError, *MALFORMED_ERRORS) as error:
         raise object_table.annotation_error(entry, error) from None
     return entry
+
+
+def _apply_rotation(entry: dict[str, Any]) -> None:
+    """Replaces a box that CVAT rotated, and stored as it was before, by the one around it."""
+    attributes = entry["attributes"]
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    if isinstance(degrees, int | float) and entry.get("bbox"):
+        try:
+            entry["bbox"] = outlines.rotated_hull(entry["bbox"], degrees)
+        except MALFORMED_ERRORS as error:
+            raise object_table.annotation_error(entry, error) from None
 
 
 def _build_table(coco: _CocoFile, masks: bool) -> Arrays:

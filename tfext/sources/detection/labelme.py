@@ -1,6 +1,9 @@
 """LabelMe's shapes: a JSON file for each image, which may hold the image too."""
 
+import base64
+import collections
 import functools
+import io
 import json
 import os
 import re
@@ -9,15 +12,18 @@ from typing import TypedDict
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
+from tfext.engine.objects import Keypoints
 from tfext.sources import splits
-from tfext.sources.detection import object_table, outlines, sidecars
+from tfext.sources.detection import object_table, outlines, sidecars, skeletons
 from tfext.sources.detection.annotated import Annotated
 from tfext.sources.detection.sidecars import NamedObject, Sidecar, Sidecars
+from tfext.sources.detection.skeletons import FlipPairs
 from tfext.sources.reading import unfinished
 
 # A column of the offset and length of each image within its JSON file, or zeros if it is not there.
@@ -38,7 +44,15 @@ class _LabelMeShape(TypedDict):
     where: str  # Such as "shape 3", for errors.
     kind: str
     group: object  # Its group_id: None, or whatever the file has.
-    polygon: list[float] | None  # None if the shape encloses nothing, like a point or a line.
+    polygons: list[list[float]] | None  # None if the shape encloses nothing, like a line.
+    point: list[float] | None  # The (x, y) of a point.
+
+
+class _LabelMeObject(NamedObject):
+    points: dict[str, list[float]]  # The (x, y) of each of its keypoints, by name.
+
+
+_Annotations = Mapping[str, Sidecar[_LabelMeObject]]  # By path.
 
 
 class LabelMe(Annotated):
@@ -46,10 +60,10 @@ class LabelMe(Annotated):
 
         shapes = tfext.LabelMe("annotated/train", masks=True)
 
-    Each example has the fields that `Coco` gives for boxes and masks. Every rectangle, polygon and
-    circle is an object, except that shapes with the same label and `group_id` are one object
-    together. An object labelled `__ignore__` is a crowd. An image that is embedded in its JSON file
-    is read from there.
+    Each example has the fields that `Coco` gives for boxes, masks and keypoints. Every rectangle,
+    polygon, circle and mask is an object, except that shapes with the same label and `group_id`
+    are one object together. A point with an object's `group_id` is one of its keypoints. An object
+    labelled `__ignore__` is a crowd. An image that is embedded in its JSON file is read from there.
 
     Args:
       folder: The folder that holds the JSON files, at any depth.
@@ -59,10 +73,16 @@ class LabelMe(Annotated):
       unpaired: What to do with a JSON file without its image, or the reverse: "error" or "drop".
         "keep" gives such an image no objects.
       ignore: Kinds of shape to leave out, such as "point" or "line", which are otherwise an error.
+      flip_pairs: The pairs of keypoint indices that a flip swaps. By default they are inferred
+        from the keypoints' names.
+
+    Attributes:
+      keypoint_names: The name of each keypoint: the labels of the points of all splits, sorted.
     """
 
     never_throws = True
 
+    @storage.listing_once()
     def __init__(
         self,
         folder: str | os.PathLike[str],
@@ -71,20 +91,27 @@ class LabelMe(Annotated):
         class_names: Sequence[str] | None = None,
         unpaired: str = "error",
         ignore: str | Sequence[str] = (),
+        flip_pairs: FlipPairs | None = None,
     ) -> None:
         root = storage.resolved(arguments.path("folder", folder), ".")
         storage.require_folder(root)
         splits.require_one(root, splits.find_split_folders(storage.subfolders(root)))
         ignored_kinds = [ignore] if isinstance(ignore, str) else list(ignore)
-        read_folder = functools.partial(_read_folder, ignored_kinds=ignored_kinds)
+        read_folder = functools.cache(lambda folder: _read_folder(folder, ignored_kinds))
 
-        index = sidecars.ImageIndex(root)
         annotations = read_folder(root)
         if not annotations:
             raise ValueError(f"{root}: there is no JSON file of LabelMe's in it.")
-        matches = _match_images(root, annotations, index)
-        json_by_image = sidecars.pair(matches, index.paths(), unpaired, os.path.basename(root))
-        self.class_names = sidecars.find_class_names(class_names, root, read_folder)
+        json_by_image = _select_records(root, annotations, unpaired)
+        split_folders = splits.sibling_folders(root) or [root]
+        self.class_names = sidecars.find_class_names(class_names, split_folders, read_folder)
+        self.keypoint_names: list[str] = []
+        if _point_names(annotations):
+            names_by_split = (_point_names(read_folder(folder)) for folder in split_folders)
+            self.keypoint_names = sorted(_point_names(annotations).union(*names_by_split))
+            _add_keypoints(annotations, self.keypoint_names)
+        if flip_pairs is None:
+            flip_pairs = skeletons.flip_pairs(self.keypoint_names)
         table = sidecars.build_table(
             root, json_by_image, annotations, self.class_names, arguments.boolean("masks", masks)
         )
@@ -98,7 +125,9 @@ class LabelMe(Annotated):
             else:
                 paths_to_read.append(image_path)
         columns = {_IMAGE_SPAN_KEY: tf.constant(image_spans)} if image_spans.any() else {}
-        super().__init__(root, root, table, files={"image": paths_to_read}, columns=columns)
+        roles = {"keypoints": Keypoints(flip_pairs)} if self.keypoint_names else {}
+        files = {"image": paths_to_read}
+        super().__init__(root, root, table, roles=roles, files=files, columns=columns)
 
     def example(self, row: Example, context: Checks) -> Example:
         if _IMAGE_SPAN_KEY in row:
@@ -112,9 +141,9 @@ def has_annotations(root: str, names: Sequence[str]) -> bool:
     return sidecars.first_files_contain(r'"shapes"\s*:\s*\[', root, names, ".json")
 
 
-def _read_folder(folder: str, ignored_kinds: Collection[str]) -> Sidecars:
+def _read_folder(folder: str, ignored_kinds: Collection[str]) -> _Annotations:
     """Reads the JSON files below a folder, and leaves out those that are not LabelMe's."""
-    paths = list(sidecars.files_by_stem(folder, ".json").values())
+    paths = list(sidecars.files_by_stem(folder, storage.walk(folder), ".json").values())
     annotations = {}
     for path, parsed in sidecars.read_all(paths, _parse_json).items():
         if parsed.size:
@@ -123,19 +152,37 @@ def _read_folder(folder: str, ignored_kinds: Collection[str]) -> Sidecars:
     return annotations
 
 
-def _match_images(
-    root: str, annotations: Sidecars, index: sidecars.ImageIndex
-) -> list[tuple[str, str | None]]:
-    """Returns each JSON file with its image. An image that is only embedded goes by that file."""
-    matches = []
-    for stem, path in sidecars.files_by_stem(root, ".json").items():
-        if path not in annotations:
-            continue
-        image = index.find_by_name(stem, annotations[path].image_name) or index.find_by_stem(stem)
-        if not image and _embeds_image(annotations[path]):
-            image = path
-        matches.append((path, image))
-    return matches
+def _select_records(root: str, annotations: Sidecars, unpaired: str) -> dict[str, str | None]:
+    """Returns the JSON file of each image. An image that is only embedded goes by that file."""
+    images = sidecars.images_below(root, storage.walk(root))
+    json_by_stem = sidecars.files_by_stem(root, annotations, ".json")
+    pairs = sidecars.match_images(root, images, json_by_stem, annotations, name_goes_first=True)
+    embedded = {path: path for path in pairs.lone_files if _embeds_image(annotations[path])}
+    image_by_json = pairs.partner_by_file | embedded
+    if not images and not image_by_json:
+        raise sidecars.no_images_error(root, pairs.lone_files[0])
+    problems = [
+        f"{path}: it matches no image." for path in annotations if path not in image_by_json
+    ]
+    return sidecars.select_records(
+        image_by_json, images, problems, unpaired, os.path.basename(root)
+    )
+
+
+def _point_names(annotations: _Annotations) -> set[str]:
+    objects = (annotation for sidecar in annotations.values() for annotation in sidecar.objects)
+    return {name for annotation in objects for name in annotation["points"]}
+
+
+def _add_keypoints(annotations: _Annotations, names: Sequence[str]) -> None:
+    """Gives each object COCO's `keypoints`, with zeros for a point that it lacks."""
+    for sidecar in annotations.values():
+        for annotation in sidecar.objects:
+            points = annotation["points"]
+            keypoints: list[float] = []
+            for name in names:
+                keypoints += [*points[name], object_table.VISIBLE] if name in points else [0, 0, 0]
+            annotation["keypoints"] = keypoints
 
 
 def _embeds_image(sidecar: Sidecar[NamedObject]) -> bool:
@@ -162,7 +209,7 @@ def _extract_image(content: tf.Tensor, span: tf.Tensor, context: Checks) -> tf.T
 
 def _parse_json(path: str) -> Sidecar[_LabelMeShape]:
     """Parses one file. For another program's JSON file, the result has an empty `size`."""
-    content = storage.read(path)
+    content = sidecars.read_content(path)
     text = storage.as_text(content, path)
     try:
         document = json.loads(text)
@@ -202,38 +249,75 @@ def _parse_shape(shape: Mapping[str, object], where: str) -> _LabelMeShape:
     elif kind == "circle" and len(points) == 2:
         center, point_on_edge = points
         points = center + _UNIT_CIRCLE * np.linalg.norm(point_on_edge - center)
+
+    polygons = [points.ravel().tolist()] if kind in _SHAPES_WITH_AREA else None
+    if kind == "mask":
+        left, top = points.min(axis=0).astype(int).tolist()
+        polygons = outlines.polygons_of_mask(_decode_mask(shape.get("mask"), where), left, top)
     return {
         "name": label,
         "where": where,
         "kind": kind,
         "group": shape.get("group_id"),
-        "polygon": points.ravel().tolist() if kind in _SHAPES_WITH_AREA else None,
+        "polygons": polygons,
+        "point": points[0].tolist() if kind == "point" else None,
     }
+
+
+def _decode_mask(text: object, where: str) -> np.ndarray:
+    """Returns the bools of a shape's mask, which is a PNG of just its box, in base64."""
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(str(text))), formats=["PNG"]) as png:
+            return np.asarray(png.convert("L")) > 0
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise ValueError(f"the mask of {where} is not a PNG in base64") from None
 
 
 def _group_shapes(
     path: str, shapes: Sequence[_LabelMeShape], ignored_kinds: Collection[str]
-) -> list[NamedObject]:
+) -> list[_LabelMeObject]:
     """Returns an object for each group of shapes, and for each shape that is in no group."""
-    first_shapes: dict[str | tuple[str, str], _LabelMeShape] = {}
-    polygons: dict[str | tuple[str, str], list[list[float]]] = {}
+    shapes = [shape for shape in shapes if shape["kind"] not in ignored_kinds]
+    parts_by_key = collections.defaultdict(list)
     for shape in shapes:
-        if shape["kind"] in ignored_kinds:
-            continue
-        if not shape["polygon"]:
-            raise ValueError(
-                f"{path}, {shape['where']}: a {shape['kind']} is no outline of an object. "
-                f"ignore={shape['kind']!r} leaves such shapes out."
-            )
-        key = shape["where"] if shape["group"] is None else (shape["name"], repr(shape["group"]))
-        first_shapes.setdefault(key, shape)
-        polygons.setdefault(key, []).append(shape["polygon"])
-    return [
-        {
-            "name": shape["name"],
-            "where": shape["where"],
-            "bbox": outlines.bounding_box(polygons[key]),
-            "segmentation": outlines.pack(polygons[key]),
+        if shape["polygons"] is not None:
+            is_alone = shape["group"] is None
+            key = shape["where"] if is_alone else (shape["name"], repr(shape["group"]))
+            parts_by_key[key].append(shape)
+
+    objects = []
+    objects_by_group = collections.defaultdict(list)
+    for parts in parts_by_key.values():
+        polygons = [polygon for part in parts for polygon in part["polygons"] or ()]
+        annotation: _LabelMeObject = {
+            "name": parts[0]["name"],
+            "where": parts[0]["where"],
+            "bbox": outlines.bounding_box(polygons),
+            "segmentation": outlines.pack(polygons),
+            "points": {},
         }
-        for key, shape in first_shapes.items()
-    ]
+        objects.append(annotation)
+        if parts[0]["group"] is not None:
+            objects_by_group[repr(parts[0]["group"])].append(annotation)
+
+    for shape in shapes:
+        if shape["polygons"] is None:
+            _attach_point(path, shape, objects_by_group[repr(shape["group"])])
+    return objects
+
+
+def _attach_point(path: str, shape: _LabelMeShape, owners: Sequence[_LabelMeObject]) -> None:
+    """Makes a point a keypoint of the one object in its group. Raises for any other bare shape."""
+    kind, name = shape["kind"], shape["name"]
+    if shape["point"] is None:
+        problem = f"a {kind} is no outline of an object"
+    elif len(owners) != 1:
+        problem = "a point is no outline of an object, and needs the group_id of exactly one"
+    elif name in owners[0]["points"]:
+        problem = f"its group has two points named {name!r}"
+    else:
+        owners[0]["points"][name] = shape["point"]
+        return
+    raise ValueError(
+        f"{path}, {shape['where']}: {problem}. ignore={kind!r} leaves such shapes out."
+    )

@@ -50,6 +50,33 @@ def bounding_box(outline: Polygons | Rle) -> list[float]:
     return [*points.min(axis=0), *np.ptp(points, axis=0)]
 
 
+def rotated_hull(box: Sequence[float], degrees: float) -> Sequence[float]:
+    """Returns the upright box around [x, y, width, height], once that is rotated on its centre."""
+    if not degrees:
+        return box
+    x, y, width, height = box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    new_width, new_height = width * cos + height * sin, width * sin + height * cos
+    return [x + (width - new_width) / 2, y + (height - new_height) / 2, new_width, new_height]
+
+
+def rectangle(left: float, top: float, right: float, bottom: float) -> list[float]:
+    """Returns the polygon with these sides."""
+    return [left, top, right, top, right, bottom, left, bottom]
+
+
+def polygons_of_mask(mask: np.ndarray, left: int, top: int) -> list[list[float]]:
+    """Returns polygons that cover exactly the true pixels of a mask whose corner is (left, top).
+
+    There is a rectangle for each run of pixels in a row.
+    """
+    steps = np.diff(np.pad(mask.astype(np.int8), [(0, 0), (1, 1)]))
+    rows, starts = np.nonzero(steps > 0)
+    _, ends = np.nonzero(steps < 0)
+    runs = zip((rows + top).tolist(), (starts + left).tolist(), (ends + left).tolist())
+    return [rectangle(start, row, end, row + 1) for row, start, end in runs]
+
+
 def pack(outline: Polygons | Rle) -> bytes:
     """Returns the outline in the compact form that `draw_masks` takes."""
     if isinstance(outline, dict):

@@ -1,7 +1,9 @@
 """PASCAL VOC's boxes: an XML file for each image."""
 
 import contextlib
+import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -11,22 +13,26 @@ import numpy as np
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.sources import image_formats, splits
-from tfext.sources.detection import object_table, sidecars
+from tfext.sources import pairing, splits
+from tfext.sources.detection import object_table, outlines, sidecars, voc_layout
 from tfext.sources.detection.annotated import Annotated
 from tfext.sources.detection.sidecars import NamedObject, Sidecar, Sidecars
+from tfext.sources.detection.voc_layout import VocSplit, has_annotations, splits_in
+
+__all__ = ["Voc", "has_annotations", "splits_in"]
 
 _FLAGS = ("difficult", "truncated")
 _MAX_IMAGE_SIDE = 2**31 - 1
 _MAX_COORDINATE = 2**24  # float32 holds every whole number up to here.
+_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 
 
-class VocSplit(NamedTuple):
-    """Where one split of a VOC dataset is."""
+class _Matches(NamedTuple):
+    """The files of one split."""
 
-    folder: str  # It holds the images and XML files, directly or in JPEGImages/ and Annotations/.
-    list_file: str | None = None  # The file that lists the stems of the split's images.
-    stem_prefix: str = ""  # "train/" if the split is in images/train/ and Annotations/train/.
+    image_by_xml: dict[str, str]
+    images: list[str]  # With or without an XML file.
+    problems: list[str]  # For each XML file, or entry of a list, that leads to no record.
 
 
 class _VocObject(NamedObject):
@@ -41,21 +47,22 @@ class Voc(Annotated):
 
     Each example has the fields that `Coco` gives for boxes, and the bools `difficult` and
     `truncated` for each object. Boxes keep the numbers that the files have, so those of the
-    official dataset count pixels from 1.
+    official dataset count pixels from 1. A box that CVAT rotated becomes the upright one around it.
 
     Args:
       root: The official tree with Annotations/, or a folder with XML files beside their images.
-      split: The name of a list in ImageSets/Main, or of a split's subfolder. It is needed if there
-        are several.
+      split: The name of a list, such as one in ImageSets/Main, or of a split's subfolder. It is
+        needed if there are several.
       class_names: The classes, in the order of their labels. By default they are those of the
-        root's labelmap.txt, class_names.txt, classes.txt or labels.txt, or else those in use in
-        all splits, sorted.
+        root's labelmap.txt, class_names.txt, classes.txt, labels.txt or label_list.txt, or else
+        those in use in all splits, sorted.
       unpaired: What to do with an XML file without its image, or the reverse: "error" or "drop".
         "keep" gives such an image no objects, which is always done in a test split.
     """
 
     never_throws = True
 
+    @storage.listing_once()
     def __init__(
         self,
         root: str | os.PathLike[str],
@@ -70,22 +77,36 @@ class Voc(Annotated):
         split_name = splits.select_one(locations, split, root)
         location = locations[split_name]
 
-        xml_by_stem = {
-            stem: path
-            for stem, path in _xml_files_by_stem(location.folder).items()
-            if stem.startswith(location.stem_prefix)
-        }
+        paths = storage.walk(root)
+        xml_by_stem = voc_layout.xml_files(location, paths)
         annotations = sidecars.read_all(list(xml_by_stem.values()), _parse_xml)
-        matches, images = _match_images(location, xml_by_stem, annotations)
-        xml_by_image = sidecars.pair(
-            matches, images, unpaired, split_name or os.path.basename(root)
+        if location.paddle_list:
+            matches = _match_as_listed(root, location.paddle_list, paths)
+        else:
+            matches = _match_by_stem(location, paths, xml_by_stem, annotations)
+        problems = [
+            f"{path}: it lies apart from the annotations of every split, so it was not read."
+            for path in voc_layout.unused_xml_files(locations.values(), paths)
+        ]
+        xml_by_image = sidecars.select_records(
+            matches.image_by_xml,
+            matches.images,
+            problems + matches.problems,
+            unpaired,
+            split_name or os.path.basename(root),
         )
         if not xml_by_image:
-            raise ValueError(
-                f"{location.list_file or location.folder}: it has no image with an XML file."
-            )
+            where = location.paddle_list or next(iter(location.list_files), location.folder)
+            raise ValueError(f"{where}: it has no image with an XML file.")
 
-        self.class_names = sidecars.find_class_names(class_names, location.folder, _read_folder)
+        def read_folder(folder: str) -> Sidecars:
+            if folder == location.folder and not location.stem_prefix:
+                return annotations
+            files = voc_layout.xml_files(VocSplit(folder), storage.walk(folder))
+            return sidecars.read_all(list(files.values()), _parse_xml)
+
+        split_folders = _split_folders(location, locations)
+        self.class_names = sidecars.find_class_names(class_names, split_folders, read_folder)
         table = sidecars.build_table(root, xml_by_image, annotations, self.class_names, masks=False)
         # The table has the flags as ints, and lacks them if there is no object at all.
         flags = {
@@ -96,93 +117,59 @@ class Voc(Annotated):
         super().__init__(root, root, table, object_fields=flags, files=files)
 
 
-def splits_in(root: str) -> dict[str, VocSplit]:
-    """Returns a dataset's splits: its lists, or else its subfolders, or else all of it as ""."""
-    if listed_splits := _listed_splits(root):
-        return listed_splits
-    locations = {}
-    for name, subfolder in splits.of_image_folder(_image_folder(root)).items():  # images/train/
-        locations[name] = VocSplit(root, stem_prefix=f"{subfolder}/")
-    for name, subfolder in splits.of_image_folder(root).items():  # train/
-        locations[name] = VocSplit(storage.join(root, subfolder))
-    return locations or {"": VocSplit(root)}
+def _split_folders(location: VocSplit, locations: Mapping[str, VocSplit]) -> list[str]:
+    """Returns the folders of all splits, in the same order whichever of them is being opened."""
+    folders = list(dict.fromkeys(other.folder for other in locations.values()))
+    if len(folders) == 1:  # The root may itself be one of several splits.
+        return splits.sibling_folders(location.folder) or folders
+    return sorted(folders, key=lambda folder: "train" not in os.path.basename(folder).lower())
 
 
-def has_annotations(root: str, names: Sequence[str]) -> bool:
-    """Returns whether these files below `root` include images, and XML files in VOC's format."""
-    has_images = any(map(image_formats.is_image, names))
-    return has_images and sidecars.first_files_contain(r"<annotation[\s>]", root, names, ".xml")
+def _match_by_stem(
+    location: VocSplit, paths: Sequence[str], xml_by_stem: Mapping[str, str], annotations: Sidecars
+) -> _Matches:
+    folder = voc_layout.image_folder(location.folder)
+    prefix = os.path.join(folder, "")
+    images = sidecars.images_below(folder, paths)
+    stems = voc_layout.read_stems(location) if location.list_files else list(xml_by_stem)
+    listed_xml = {stem: xml_by_stem[stem] for stem in stems if stem in xml_by_stem}
+    pairs = sidecars.match_images(folder, images, listed_xml, annotations, name_goes_first=False)
+    if pairs.lone_files and not images and not pairs.partner_by_file:
+        raise sidecars.no_images_error(folder, pairs.lone_files[0])
+    problems = [f"{path}: it matches no image." for path in pairs.lone_files]
+    if not location.list_files:
+        images = [image for image in images if image.startswith(prefix + location.stem_prefix)]
+        return _Matches(pairs.partner_by_file, images, problems)
+
+    without_xml = [stem for stem in stems if stem not in xml_by_stem]
+    bare = pairing.pair(without_xml, images, wanted=lambda stem: [prefix + stem])
+    problems += [
+        f"{location.list_files[0]}, {stem}: it matches no image." for stem in bare.lone_files
+    ]
+    return _Matches(pairs.partner_by_file, list(bare.partner_by_file.values()), problems)
 
 
-def _listed_splits(root: str) -> dict[str, VocSplit]:
-    """Returns a split for each list of images in ImageSets/Main."""
-    lists_folder = _subfolder_or_self(_subfolder_or_self(root, "imagesets"), "main")
-    if lists_folder == root:
-        return {}
-    lists = {
-        stem.lower(): path for stem, path in sidecars.files_by_stem(lists_folder, ".txt").items()
-    }
-    locations = {}
-    for name, path in lists.items():
-        is_for_one_class = name.partition("_")[2] in lists  # Such as bus_train, beside train.
-        if not is_for_one_class and "/" not in name:
-            locations[name] = VocSplit(root, list_file=path)
-    return locations
-
-
-def _match_images(
-    location: VocSplit, xml_by_stem: Mapping[str, str], annotations: Sidecars
-) -> tuple[list[tuple[str, str | None]], list[str]]:
-    """Returns each XML file of the split with its image, and all the images of the split."""
-    index = sidecars.ImageIndex(_image_folder(location.folder))
-    stems = _read_list(location.list_file) if location.list_file else list(xml_by_stem)
-    matches = []
-    images_found = []
-    for stem in stems:
-        image = index.find_by_stem(stem)
-        if stem in xml_by_stem:
-            xml_path = xml_by_stem[stem]
-            image = image or index.find_by_name(stem, annotations[xml_path].image_name)
-            matches.append((xml_path, image))
-        elif not image:  # Neither file exists, so the error names the list's entry.
-            matches.append((f"{location.list_file}, {stem}", None))
-        if image:
-            images_found.append(image)
-    return matches, images_found if location.list_file else index.paths(location.stem_prefix)
-
-
-def _subfolder_or_self(folder: str, *lowercase_names: str) -> str:
-    """Returns the subfolder that has one of these names in any case, or else the folder itself."""
-    for name in storage.subfolders(folder):
-        if name.lower() in lowercase_names:
-            return storage.join(folder, name)
-    return folder
-
-
-def _image_folder(folder: str) -> str:
-    return _subfolder_or_self(folder, "jpegimages", "images")
-
-
-def _xml_files_by_stem(folder: str) -> dict[str, str]:
-    """Returns the XML files in Annotations/, or if there is no such folder, among the images."""
-    xml_folder = _subfolder_or_self(folder, "annotations")
-    if xml_folder == folder:
-        xml_folder = _image_folder(folder)
-    return sidecars.files_by_stem(xml_folder, ".xml")
-
-
-def _read_list(path: str) -> list[str]:
-    """Returns the stems that a split's list has, each only once."""
-    lines = (line.strip() for line in storage.read_text(path).splitlines())
-    return list(dict.fromkeys(line for line in lines if line))
-
-
-def _read_folder(folder: str) -> Sidecars:
-    return sidecars.read_all(list(_xml_files_by_stem(folder).values()), _parse_xml)
+def _match_as_listed(root: str, paddle_list: str, paths: Sequence[str]) -> _Matches:
+    existing = {storage.resolved(path, "."): path for path in paths}
+    image_by_xml = {}
+    problems = []
+    for xml, image in voc_layout.read_paddle_list(root, paddle_list).items():
+        if xml in existing and image in existing:
+            image_by_xml[existing[xml]] = existing[image]
+        else:
+            missing = image if xml in existing else xml
+            problems.append(f"{paddle_list}: it names {missing}, which is not in {root}.")
+    pairing.Pairs(image_by_xml, [], []).require_unshared("annotation files")
+    return _Matches(image_by_xml, [], problems)
 
 
 def _parse_xml(path: str) -> Sidecar[NamedObject]:
     annotation = _read_xml_with_line_numbers(path)
+    if annotation.tag == "annotations":
+        raise ValueError(
+            f"{path}: it is in CVAT's own format, which tfext does not read. Export the dataset "
+            "as PASCAL VOC, COCO or YOLO. For the images alone, use tfext.Folder."
+        )
     if annotation.tag != "annotation":
         raise ValueError(
             f"{path}: not VOC's, since it starts with <{annotation.tag}>, not <annotation>."
@@ -209,11 +196,21 @@ def _read_xml_with_line_numbers(path: str) -> ElementTree.Element:
 
     # This parser refuses entities, with which a small file could expand to fill the memory.
     parser = defusedxml.ElementTree.DefusedXMLParser(target=ElementTree.TreeBuilder(new_element))
+    text = _decode(sidecars.read_content(path), path)
     try:
-        parser.feed(storage.read(path))
+        parser.feed(text)
         return parser.close()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ValueError(f"{path}: not plain, well-formed XML: {error}.") from None
+
+
+def _decode(content: bytes, path: str) -> str:
+    """Returns the text of a file in the encoding that it declares, or else in UTF-8 or UTF-16."""
+    declared = _DECLARED_ENCODING.match(content)
+    if declared and not declared[1].lower().startswith(b"utf"):
+        with contextlib.suppress(LookupError, ValueError):
+            return content.decode(declared[1].decode())
+    return storage.as_text(content, path)
 
 
 def _parse_object(element: ElementTree.Element) -> _VocObject:
@@ -232,10 +229,20 @@ def _parse_object(element: ElementTree.Element) -> _VocObject:
     return {
         "name": name,
         "where": f"line {element.get('line')}",
-        "bbox": [left, top, right - left, bottom - top],
+        "bbox": outlines.rotated_hull([left, top, right - left, bottom - top], _rotation(element)),
         "difficult": _parse_flag(element, "difficult"),
         "truncated": _parse_flag(element, "truncated"),
     }
+
+
+def _rotation(element: ElementTree.Element) -> float:
+    """Returns the degrees by which CVAT says that an object's box is rotated, or else 0."""
+    for attribute in element.iterfind("attributes/attribute"):
+        if attribute.findtext("name", "").strip() == "rotation":
+            with contextlib.suppress(ValueError):  # A user's own attribute may hold a word.
+                degrees = float(attribute.findtext("value", ""))
+                return degrees if math.isfinite(degrees) else 0
+    return 0
 
 
 def _parse_flag(element: ElementTree.Element, tag: str) -> int:

@@ -1,6 +1,5 @@
 """The source for YOLO datasets, which have a text file of labels for each image."""
 
-import collections
 import os
 from collections.abc import Sequence
 
@@ -13,8 +12,9 @@ from tfext.sources import splits
 from tfext.sources.detection import object_table
 from tfext.sources.detection.annotated import Annotated
 from tfext.sources.detection.skeletons import FlipPairs
+from tfext.sources.detection.yolo_files import has_labels_folder
 from tfext.sources.detection.yolo_labels import YoloLabelParser
-from tfext.sources.detection.yolo_layout import YoloFiles, YoloLayout, has_labels_folder
+from tfext.sources.detection.yolo_layout import YoloLayout
 from tfext.sources.unpaired import allow
 
 
@@ -24,12 +24,13 @@ class Yolo(Annotated):
         train = tfext.Yolo("yolo/data.yaml", "train")
 
     The labels may be boxes, polygons, or boxes with keypoints. Each example has the fields that
-    `Coco` gives for these, in pixels. An image without a label file has no objects.
+    `Coco` gives for these, in pixels, and `track_id` if a whole number follows the boxes. An image
+    without a label file has no objects.
 
     Args:
       path: A data.yaml, or a folder with images/ and labels/, or with labels beside the images.
       split: The split's name, such as "train". It is needed if there are several.
-      masks: Whether to draw each polygon's mask. That needs pycocotools, and Python in the graph.
+      masks: Whether to draw each object's mask. That needs pycocotools, and Python in the graph.
       flip_pairs: The pairs of keypoint indices that a flip swaps. By default they come from the
         `flip_idx` in data.yaml.
       unpaired: What to do with a label file without its image: "error" or "drop".
@@ -37,6 +38,7 @@ class Yolo(Annotated):
 
     never_throws = True
 
+    @storage.listing_once()
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -54,9 +56,8 @@ class Yolo(Annotated):
         parser = YoloLabelParser(len(self.class_names), num_keypoints, values_per_keypoint, masks)
 
         files = layout.find_files(split_name)
-        problems = [f"{file}, line 1: these labels match no image." for file in files.orphan_labels]
-        allow(unpaired, problems)
-        label_files = _distinct_label_files(files)
+        allow(unpaired, files.problems)
+        label_files = list(dict.fromkeys(filter(None, files.labels)))
         if not (label_files or splits.is_test(split_name) or has_labels_folder(files.images[0])):
             raise ValueError(
                 f"{layout.path}: {files.images[0]} and its like have no label files, neither "
@@ -68,7 +69,7 @@ class Yolo(Annotated):
         # The cache key holds all that the table depends on, besides the label files.
         options = (masks, [num_keypoints, values_per_keypoint], len(self.class_names))
         table = cache.of_files(
-            f"yolo {options} {cache.digest(names)}",
+            f"yolo 2 {options} {cache.digest(names)}",
             label_files,
             lambda: _build_table(names, files.labels, parser),
         )
@@ -83,17 +84,6 @@ class Yolo(Annotated):
             files={"image": files.images},
             normalized=True,
         )
-
-
-def _distinct_label_files(files: YoloFiles) -> list[str]:
-    """Returns each label file once. Raises if one belongs to two images, as to a.jpg and a.png."""
-    label_by_image = dict(zip(files.images, files.labels))  # A list may name an image twice.
-    counts = collections.Counter(label for label in label_by_image.values() if label)
-    if counts:
-        label, count = counts.most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{label}: several images have its name, so it may be of either.")
-    return list(counts)
 
 
 def _build_table(

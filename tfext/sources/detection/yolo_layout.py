@@ -2,36 +2,30 @@
 
 There is no single layout. Ultralytics has images/train and labels/train, Roboflow has train/images
 and train/labels, and Darknet and CVAT list the images in text files. Exports also keep the paths
-of the machine that made them, so a path that does not exist is looked for within the dataset.
+of the machine that made them, so a path that does not exist is looked for within the dataset,
+without its first folders. Nothing else ever takes its place.
 """
 
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.sources import image_formats, splits
+from tfext.sources import class_files, image_formats, pairing, splits
 from tfext.sources.classes import MAX_CLASSES
-from tfext.sources.detection import yolo_settings
+from tfext.sources.detection import sidecars, yolo_files, yolo_settings
+from tfext.sources.detection.yolo_files import YoloFiles, has_labels
+from tfext.sources.texts import first_line
 
-_CLASS_NAMES_FILE = re.compile(r"(?i).*\.names|(classes|labels|_darknet)\.(txt|labels)")
-_LABEL_LINE = re.compile(r"\s*\d+(\.0)?([ \t]+[\d.eE+-]+){4,}\s*")  # A class and 4 or more numbers.
-# A path with a folder named images or JPEGImages in it. The groups are around the last such folder.
-_IMAGES_FOLDER = re.compile(r"(?i)(?P<before>.*/|)(?P<name>(?:jpeg)?images)(?P<after>/.*|)")
+__all__ = ["YoloLayout", "has_labels"]
+
+_ROBOFLOW_ENTRY = re.compile(r"(.*/)?(?P<split>train|valid|test)/images/?")
+# The settings of Ultralytics and Darknet that may hold a path, but never that of a split.
+_OTHER_PATH_SETTINGS = ("path", "names", "labels", "download", "backup", "map", "difficult")
 _MAX_LEVELS_UP = 2  # From train/images or images/train to the dataset's folder.
-_MAX_LABELS_SNIFFED = 8
 _NULLS = (None, "null", "~")  # How YAML's null arrives, with scalars left as text.
-
-
-class YoloFiles(NamedTuple):
-    """The files of one split."""
-
-    images: list[str]
-    labels: list[str | None]  # The label file of each image, if it has one.
-    orphan_labels: list[str]  # Label files that belong to no image.
 
 
 class YoloLayout:
@@ -69,32 +63,31 @@ class YoloLayout:
     def split_entries(self) -> dict[str, object]:
         """For each split, its folder or list file, or a list of them, as the settings write it.
 
-        If they name no split, these are the splits' subfolders, or else the whole root as "".
+        If they name no split, these are the lists or subfolders that are named like splits, or
+        else the whole root as "".
         """
-        entries = {
-            name: self._path_settings[name]
-            for name in yolo_settings.SPLIT_KEYS
-            if self._path_settings.get(name) not in _NULLS
-        }
-        # Roboflow names a test split whether there is one or not.
-        test_entry = entries.get("test")
-        if isinstance(test_entry, str) and not self._locate(test_entry, "test"):
-            del entries["test"]
-        return entries or {**self._split_subfolders} or {"": "."}
+        entries: dict[str, object] = {}
+        for key in sorted(self._path_settings, key=_split_position):
+            entry = self._path_settings[key]
+            if self._is_split(key, entry):
+                is_ambiguous = key.lower() in entries or key.lower() in self._path_settings
+                entries[key if is_ambiguous else key.lower()] = entry
+        return entries or {**(self._split_lists() or self._split_subfolders() or {"": "."})}
 
     @functools.cached_property
     def class_names(self) -> list[str]:
         """The names in the settings or in a file such as obj.names, or else "0" up to `nc`."""
         names = self.settings.get("names")
-        if not isinstance(names, list | dict):
-            names_file = self._find_class_names_file()
-            names = _read_lines(names_file) if names_file else None
+        if names in (*_NULLS, ""):
+            names = self._find_class_names()
+        elif isinstance(names, str):
+            names = self._read_names_setting(names)
         count = self._class_count()
         if names is None:
             return [str(label) for label in range(count or 0)]
         if isinstance(names, dict):
             names = [names.get(str(label)) for label in range(len(names))]
-        if not all(isinstance(name, str) for name in names):
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise ValueError(
                 f"{self.settings_file}: names must be a list, or a name for each number from 0."
             )
@@ -114,22 +107,64 @@ class YoloLayout:
                 images += [os.path.join(path, name) for name in names]
                 image_folders.add(path)
             else:
-                listed = self._read_image_list(path)
+                listed = self._listed_images(path)
                 images += listed
                 image_folders.update(map(os.path.dirname, listed))
+
+        folders = sorted(image_folders | set(map(yolo_files.under_labels, image_folders)))
+        walks = (storage.walk(folder) for folder in folders if storage.is_folder(folder))
+        files = dict.fromkeys(file for walk in walks for file in walk)
+        has_images = any(image in files or storage.is_web(image) for image in images)
+        if not has_images and (label_file := next(filter(yolo_files.is_label_file, files), None)):
+            raise sidecars.no_images_error(self.path, label_file)
         if not images:
             raise ValueError(f"{self.path}: there is no image in its {split or 'only'} split.")
-        return _pair_with_labels(images, image_folders)
+        return yolo_files.pair_with_labels(images, list(files))
 
-    @functools.cached_property
+    def _is_split(self, key: str, entry: object) -> bool:
+        """Returns whether a setting names a split. CVAT writes one for a subset of any name."""
+        if entry in _NULLS:
+            return False
+        name = splits.canonical_name(key)
+        if name == "test" and isinstance(entry, str) and _ROBOFLOW_ENTRY.fullmatch(entry):
+            return bool(self._locate(entry))  # Roboflow names it whether there is one or not.
+        if name in yolo_settings.MAIN_SPLITS:
+            return True
+
+        first = entry[0] if isinstance(entry, list) and entry else entry
+        if name in _OTHER_PATH_SETTINGS or not isinstance(first, str) or not first:
+            return False
+        if storage.is_url(first) or "\n" in first or pairing.is_notes(first):
+            return False
+        if yolo_files.is_text_file(first) or (
+            "/" in first and yolo_files.IMAGES_FOLDER.fullmatch(first)
+        ):
+            return True
+        path = self._locate(first)
+        return path is not None and path != self.root and yolo_files.is_labelled_folder(path)
+
+    def _split_lists(self) -> dict[str, str]:
+        """Returns Darknet's lists of images, such as train.txt, where no obj.data names them."""
+        if not storage.is_folder(self.root) or len(self._split_subfolders()) > 1:
+            return {}
+        lists = {}
+        for name in filter(yolo_files.is_text_file, storage.children(self.root)):
+            split = pairing.stem(name).lower()
+            path = storage.join(self.root, name)
+            if splits.is_split_word(split) and image_formats.is_image(first_line(path)):
+                lists[split] = name
+        return lists if len(lists) > 1 else {}
+
     def _split_subfolders(self) -> dict[str, str]:
-        """The subfolder of each split by the folders' names alone: images/train, or train."""
+        """Returns each split's subfolder by the folders' names alone: images/train, or train."""
         names = storage.subfolders(self.root) if storage.is_folder(self.root) else []
         for name in names:
-            if _IMAGES_FOLDER.fullmatch(name):
-                inner = splits.of_image_folder(storage.join(self.root, name))
+            if yolo_files.IMAGES_FOLDER.fullmatch(name):
+                inner = splits.of_image_folder(
+                    storage.join(self.root, name), yolo_files.is_labelled_folder
+                )
                 return {split: f"{name}/{folder}" for split, folder in inner.items()} or {"": name}
-        return splits.of_image_folder(self.root) if names else {}
+        return splits.of_image_folder(self.root, yolo_files.is_labelled_folder) if names else {}
 
     def _class_count(self) -> int | None:
         """Returns the setting `nc`, if there is one."""
@@ -141,21 +176,50 @@ class YoloLayout:
             raise ValueError(f"{self.settings_file}: nc must be a number up to {MAX_CLASSES:,}.")
         return int(text)
 
-    def _find_class_names_file(self) -> str | None:
-        for folder in (*self._search_folders, self.root, storage.join(self.root, "labels")):
-            if not storage.is_folder(folder):
-                continue
-            for name in storage.children(folder):
-                if _CLASS_NAMES_FILE.fullmatch(name):
-                    return storage.join(folder, name)
-        return None
+    def _read_names_setting(self, text: str) -> list[str]:
+        """Returns the classes for a `names` that is no list: a file's path, or the only class."""
+        assert self.settings_file, "Only a file gives settings."
+        folder = os.path.dirname(self.settings_file) or "."
+        name = text.replace("\\", "/")
+        for path in (storage.resolved(folder, name), *_tails_within(folder, name)):
+            if storage.exists(path) and not storage.is_folder(path):
+                return class_files.read(path)
+        is_darknets = self.settings_file.lower().endswith(".data")
+        if is_darknets or yolo_files.is_text_file(name) or class_files.is_class_file(name):
+            raise ValueError(f"{self.settings_file}: names is {text!r}, which is not there.")
+        return [text]
+
+    def _find_class_names(self) -> list[str] | None:
+        """Looks for a file of class names in the dataset's folders, and then among the labels."""
+
+        def find(folders: Iterable[str]) -> list[str] | None:
+            advice = "Remove one, or give the names in a data.yaml."
+            return class_files.find(folders, class_files.FOR_NUMBERED_CLASSES, advice)
+
+        for folder in dict.fromkeys([*self._search_folders, self.root]):
+            if names := find([folder]):
+                return names
+        return find([storage.join(self.root, "labels")]) or find(self._folders_of_all_splits())
+
+    def _folders_of_all_splits(self) -> Iterator[str]:
+        """Yields the folders of every split's images and labels, and those named like the split."""
+        for entries in self.split_entries.values():
+            for entry in entries if isinstance(entries, list) else [entries]:
+                if not isinstance(entry, str) or not (path := self._locate(entry)):
+                    continue  # Opening that split will report it.
+                folders = [path]
+                if not storage.is_folder(path):
+                    folders = sorted(set(map(os.path.dirname, self._listed_images(path))))
+                for folder in folders:
+                    for parent in _folder_and_dataset_parents(folder):
+                        yield from (parent, yolo_files.under_labels(parent))
 
     def _locate_entries(self, split: str) -> Iterator[str]:
-        """Yields the path of each folder or list file of a split."""
+        """Yields the path of each folder, list file or image of a split."""
         entries = self.split_entries[split]
         entry_by_path: dict[str, str] = {}
         for entry in entries if isinstance(entries, list) else [entries]:
-            if not isinstance(entry, str) or not (path := self._locate(entry, split)):
+            if not isinstance(entry, str) or not (path := self._locate(entry)):
                 raise ValueError(
                     f"{self.path}: its {split} split names {arguments.short_repr(entry)}, which "
                     "is not there. tfext runs no download script."
@@ -166,11 +230,10 @@ class YoloLayout:
                 )
             yield path
 
-    def _locate(self, entry: str, split: str) -> str | None:
+    def _locate(self, entry: str) -> str | None:
         """Returns the existing path that one entry of a split stands for, or None.
 
-        It tries the entry as it is written, then its last parts within the root, and then any
-        subfolder that is named like the split.
+        It tries the entry as it is written, and then its last parts within the root.
         """
         entry = entry.replace("\\", "/")
         base_setting = self._path_settings.get("path")
@@ -178,7 +241,10 @@ class YoloLayout:
         if isinstance(base_setting, str):
             bases.insert(0, storage.resolved(self.root, base_setting))
         as_written = _first_existing(storage.resolved(base, entry) for base in bases)
-        within_root = _first_existing(_tails_within(self.root, entry))
+        tails = _tails_within(self.root, entry)
+        if len(tails) > 1 and yolo_files.IMAGES_FOLDER.fullmatch(os.path.basename(tails[-1])):
+            del tails[-1]  # root/images would hold the images of every split.
+        within_root = _first_existing(tails)
 
         # Roboflow's entries start with a stray ../, so one that does might mean either path.
         if (
@@ -190,15 +256,16 @@ class YoloLayout:
             raise ValueError(
                 f"{self.path}: {entry} may mean {as_written} or {within_root}. Write it in full."
             )
-        named_like_split = [
-            storage.resolved(self.root, subfolder)
-            for name, subfolder in self._split_subfolders.items()
-            if splits.canonical_name(name) == splits.canonical_name(split)
-        ]
-        return as_written or within_root or next(iter(named_like_split), None)
+        if as_written or within_root:
+            return as_written or within_root
+        if entry == "../valid/images":  # Datumaro's export for Roboflow calls that folder val.
+            return _first_existing([storage.resolved(self.root, "val/images")])
+        return None
 
-    def _read_image_list(self, list_file: str) -> list[str]:
-        """Returns the paths of the images that a text file lists, one to a line."""
+    def _listed_images(self, list_file: str) -> list[str]:
+        """Returns the images that a text file lists, one to a line. An image lists itself."""
+        if image_formats.is_image(list_file):
+            return [list_file]
 
         @functools.cache
         def locate_folder(name: str) -> str:
@@ -207,43 +274,11 @@ class YoloLayout:
             return next(filter(storage.is_folder, candidates), as_written)
 
         paths = []
-        for line in _read_lines(list_file):
+        for line in map(str.strip, storage.read_text(list_file).splitlines()):
             if line:
                 folder, name = os.path.split(line.replace("\\", "/"))
                 paths.append(storage.join(locate_folder(folder), name))
         return paths
-
-
-def has_labels(root: str, names: Sequence[str]) -> bool:
-    """Returns whether these files below `root` include images and YOLO's label files.
-
-    A .txt file beside an image or under labels/ could also be a caption. So unless there is a
-    data.yaml or obj.data, a few of them are opened to see whether they start with numbers.
-    """
-    image_stems = {_stem(name) for name in names if image_formats.is_image(name)}
-    candidates = []
-    for name in names:
-        if not _is_text_file(name) or _CLASS_NAMES_FILE.fullmatch(os.path.basename(name)):
-            continue
-        is_under_labels = "labels" in name.lower().split("/")[:-1]
-        if is_under_labels or _stem(name) in image_stems:
-            candidates.append(name)
-    if not image_stems or not candidates:
-        return False
-    if any(name.lower() in ("data.yaml", "obj.data") for name in names):
-        return True
-
-    # Files that match an image are the better evidence, since labels/ may hold a README.txt.
-    label_stems = image_stems | set(map(_under_labels, image_stems))
-    candidates = [name for name in candidates if _stem(name) in label_stems] or candidates
-    sample = candidates[:: len(candidates) // _MAX_LABELS_SNIFFED + 1]
-    return _start_like_labels([os.path.join(root, name) for name in sample])
-
-
-def has_labels_folder(image: str) -> bool:
-    """Returns whether the image is under images/, and the matching folder under labels/ exists."""
-    label_path = _under_labels(image)
-    return label_path != image and storage.is_folder(os.path.dirname(label_path))
 
 
 def _folder_and_dataset_parents(folder: str) -> list[str]:
@@ -251,72 +286,24 @@ def _folder_and_dataset_parents(folder: str) -> list[str]:
     folders = [folder]
     for _ in range(_MAX_LEVELS_UP):
         parent, name = os.path.split(storage.real(folders[-1]))
-        if not (splits.find_split_folders([name]) or _IMAGES_FOLDER.fullmatch(name)):
+        if not (splits.find_split_folders([name]) or yolo_files.IMAGES_FOLDER.fullmatch(name)):
             break
         folders.append(parent)
     return folders
 
 
-def _pair_with_labels(images: list[str], image_folders: set[str]) -> YoloFiles:
-    """Finds each image's label file: under labels/ if it is there, or else beside the image."""
-    folders = image_folders | set(map(_under_labels, image_folders))
-    files = {file for folder in filter(storage.is_folder, folders) for file in storage.walk(folder)}
-    text_by_stem = {_stem(file): file for file in files if _is_text_file(file)}
-
-    def find_label(image: str) -> str | None:
-        stems = [_stem(_under_labels(image)), _stem(image)]
-        if storage.is_web(image):  # A web server lists no files, so each is asked for.
-            return _first_existing(f"{stem}.txt" for stem in stems)
-        return text_by_stem.get(stems[0]) or text_by_stem.get(stems[1])
-
-    labels = [find_label(image) for image in images]
-    # These folders may also hold the images of other splits, whose labels are no orphans.
-    labels_of_any_image = {find_label(file) for file in files if image_formats.is_image(file)}
-    unclaimed = sorted(set(text_by_stem.values()) - labels_of_any_image - set(labels))
-    return YoloFiles(images, labels, [file for file in unclaimed if _start_like_labels([file])])
+def _split_position(key: str) -> int:
+    """Returns where a setting's split goes: train, val, test, and then any others."""
+    name = splits.canonical_name(key)
+    order = yolo_settings.MAIN_SPLITS
+    return order.index(name) if name in order else len(order)
 
 
-def _start_like_labels(paths: Sequence[str]) -> bool:
-    """Returns whether some of the files have text, and all that do start with a line of labels."""
-    texts = [text.strip() for text in storage.overlapped(storage.start_of, paths)]
-    first_lines = [text.splitlines()[0] for text in texts if text]
-    return bool(first_lines) and all(map(_LABEL_LINE.fullmatch, first_lines))
-
-
-def _under_labels(path: str) -> str:
-    """Returns the path with labels/ in place of its last images/, or as it is if it has none."""
-    match = _IMAGES_FOLDER.fullmatch(path)
-    if not match:
-        return path
-    labels = "Labels" if match["name"] == "Images" else "labels"
-    return match["before"] + labels + match["after"]
-
-
-def _tails_within(root: str, path: str) -> Iterator[str]:
-    """Yields root/a/b/c, root/b/c and root/c for the path a/b/c.
-
-    It does not shorten a path to root/images, which would hold the images of every split.
-    """
+def _tails_within(root: str, path: str) -> list[str]:
+    """Returns root/a/b/c, root/b/c and root/c for the path a/b/c."""
     parts = [part for part in path.split("/") if part not in ("", ".", "..")]
-    count = len(parts)
-    if count > 1 and _IMAGES_FOLDER.fullmatch(parts[-1]):
-        count -= 1
-    for start in range(count):
-        yield storage.resolved(root, "/".join(parts[start:]))
+    return [storage.resolved(root, "/".join(parts[start:])) for start in range(len(parts))]
 
 
 def _first_existing(paths: Iterable[str]) -> str | None:
     return next(filter(storage.exists, paths), None)
-
-
-def _read_lines(path: str) -> list[str]:
-    """Returns the stripped lines. Blank ones count, as unnamed classes do, except at the end."""
-    return [line.strip() for line in storage.read_text(path).rstrip().splitlines()]
-
-
-def _is_text_file(name: str) -> bool:
-    return name.lower().endswith(".txt")
-
-
-def _stem(path: str) -> str:
-    return os.path.splitext(path)[0]

@@ -5,14 +5,16 @@ import re
 import yaml
 
 from tfext import storage
+from tfext.sources import splits
 
 # As the file has them, and not yet validated. Every plain scalar is a string.
 Settings = dict[str, object]
 
-SPLIT_KEYS = ("train", "val", "valid", "validation", "test", "minival")
+# The keys that always name a split, under any of their synonyms, in the order of the splits.
+MAIN_SPLITS = ("train", "val", "test")
 
 _EXTENSIONS = (".yaml", ".yml", ".data")
-_CLASSES_SETTING = re.compile(r"(?m)^(names|nc) *[:=]")
+_CLASSES_SETTING = re.compile(r"(^|[\r\n])(names|nc) *[:=]")
 _MAX_FILE_BYTES = 2**24
 
 
@@ -44,12 +46,15 @@ def read(path: str) -> Settings:
         raise ValueError(f"{path}: it is larger than the limit of {_MAX_FILE_BYTES:,} bytes.")
     if path.lower().endswith(".data"):
         assignments = (line.partition("=") for line in storage.read_text(path).splitlines())
-        return {key.strip(): value.strip() for key, _, value in assignments}
+        return {key.strip(): value.strip() for key, _, value in assignments if "#" not in key}
     try:
         settings = yaml.load(storage.read_text(path), _TextScalarLoader)
     except (yaml.YAMLError, RecursionError) as error:
         one_line = " ".join(str(error).split())
         raise ValueError(f"{path}: not plain YAML: {one_line}") from None
-    if not isinstance(settings, dict) or settings.keys().isdisjoint(["names", "nc", *SPLIT_KEYS]):
+    if not isinstance(settings, dict):
+        settings = {}
+    settings = {str(key): value for key, value in settings.items()}
+    if set(map(splits.canonical_name, settings)).isdisjoint(["names", "nc", *MAIN_SPLITS]):
         raise ValueError(f"{path}: not YOLO's settings, since it names neither splits nor classes.")
     return settings
