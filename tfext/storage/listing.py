@@ -34,7 +34,8 @@ def listing_once() -> Iterator[None]:
 
     It applies to the calling thread, and to the work that this thread gives to `overlapped`.
     """
-    token = _LISTINGS.set({})
+    outer_listings = _LISTINGS.get()
+    token = _LISTINGS.set({} if outer_listings is None else outer_listings)
     try:
         yield
     finally:
