@@ -77,14 +77,18 @@ class WebTest(support.TestCase):
 
     def test_opening_indexed_shards_reads_no_record(self):
         root = support.numbered_files(3, 4)
-        support.write_tar(root / "a.tar.gz", [("a.cls", b"3"), ("a.txt", b"x")], "w:gz")
+        incompressible = support.noise(50_000).tobytes()
+        files = [("a.cls", b"3"), ("a.txt", b"x"), ("README", incompressible)]
+        support.write_tar(root / "a.tar.gz", files, "w:gz")
         self.assertIn("indexed 3 files", support.run_command("index", root)[0])
         server = self.serve(
             shutil.copytree(root, support.folder() / "copy", copy_function=shutil.copy)
         )
         records = tfext.load(server.url + "/{0..1}.tfrecord")
         tar = tfext.load(f"{server.url}/a.tar.gz")
-        self.assertEqual([name[-6:] for name, _ in server.sent], [".index"] * 3)
+        *indexes, end_of_tar = server.sent
+        self.assertEqual([name[-6:] for name, _ in indexes], [".index"] * 3)
+        self.assertEqual(end_of_tar, ("a.tar.gz", 4096))  # It shows that the index is current.
         self.assertEqual([row["id"][0] for row in records], list(range(7)))
         self.assertEqual(support.rows(tar), [{"key": b"a", "label": 3, "text": b"x"}])
 
