@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
-from tfext.opening.kinds import TFDS_INFO_FILE, DatasetPath, Hints, Sources
+from tfext.opening.dataset_path import DatasetPath, Hints
+from tfext.opening.kind import Sources
+from tfext.opening.kinds.tfds import INFO_FILE as TFDS_INFO_FILE
+from tfext.opening.recognise import find_claims, recognise
+from tfext.sources import hugging_face
 from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
-from tfext.sources.splits import SplitNames
-from tfext.sources.table.arrow import EXTENSIONS
+from tfext.sources.splits import SplitNames, open_splits
 from tfext.sources.table.rows import Table
-from tfext.sources.tar.webdataset import is_tar
 from tfext.sources.tfrecord.records import SCHEMA_FILE
-from tfext.sources.video.catalogue import is_video
 from tfext.step import tree
 
 if TYPE_CHECKING:
@@ -44,7 +45,6 @@ Split: TypeAlias = Union[SplitNames, "tfds.core.splits.AbstractSplit"]
 
 _Folder = str | os.PathLike[str] | None
 
-_FILE_EXTENSIONS = (*EXTENSIONS, ".json", ".yaml", ".yml")
 # As in "mnist" and "coco/2017:1.*.*". A wildcard anywhere but in the version makes it a pattern.
 _TFDS_NAME = re.compile(r"\w[^*?\[{]*?(:[\d.*]+)?")
 
@@ -80,7 +80,8 @@ def source(
 
     Args:
       what: A path, pattern or URL; a TFDS name or builder; a dict of columns; a sequence of
-        examples; or a `Source`, which is returned as it is.
+        examples; a Hugging Face `Dataset` or `DatasetDict`; or a `Source`, which is returned as
+        it is.
       split: The name of a split, or a list or tuple of names. A TFDS dataset takes all that TFDS
         does, such as "train[:10%]".
       data_dir: The folder or URL where TFDS keeps its datasets. One that is not there is built.
@@ -102,8 +103,13 @@ def find(
         place = DatasetPath(arguments.path("source", what), hints, split)
         if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
             raise ValueError(f"{name} is for TFDS datasets, but {place.path} is read in place.")
-        return place.kind.open(place)
+        with storage.listing_once():
+            return recognise(place).open()
 
+    if hugging_face.is_dataset_dict(what):
+        if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
+            raise ValueError(f"{name} is for TFDS datasets, not for a {type(what).__name__}.")
+        return open_splits(what, split, f"The {type(what).__name__}", PythonSequence)
     if isinstance(what, Mapping):
         what = Table(what)
     elif is_sequence(what):
@@ -131,7 +137,9 @@ def _is_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
     """
     if not isinstance(what, str) or storage.is_url(what):
         return True
-    if _has_data_file_extension(what) or not _TFDS_NAME.fullmatch(what):
+    if not _TFDS_NAME.fullmatch(what):
+        return True
+    if not storage.is_folder(what) and find_claims(DatasetPath(what)):  # Such as "rows.csv".
         return True
     if storage.holds(what, TFDS_INFO_FILE) or storage.holds(what, SCHEMA_FILE):
         return True
@@ -143,8 +151,3 @@ def _is_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
     from tfext.opening import tfds_builds  # TFDS takes a second to import.
 
     return not tfds_builds.is_known(what)
-
-
-def _has_data_file_extension(name: str) -> bool:
-    is_tfrecord = ".tfrec" in name.lower()  # A shard's number may follow the extension.
-    return is_tfrecord or is_tar(name) or is_video(name) or name.lower().endswith(_FILE_EXTENSIONS)

@@ -15,12 +15,12 @@ _HINTS = HintFlags(COMMAND.flags, __name__)
 @COMMAND.main
 def main(*paths: str) -> None:
     from tfext import storage
-    from tfext.scripts.support.checker import Checker
+    from tfext.scripts.support.checker import PrintingChecker
 
     failed = False
     for path in map(storage.as_path, paths):
-        checker = Checker(_HINTS.parse())
-        checker.check(path)
+        checker = PrintingChecker()
+        checker.check_path(path, _HINTS.parse())
         counts = {**checker.counts, "problems": checker.num_problems}
         summary = ", ".join(format_count(count, noun) for noun, count in counts.items())
         print(f"{path}: {summary}")

@@ -79,7 +79,7 @@ def _paint_examples(dataset: str) -> Iterator[list[Tile]]:
         maps = predictions.PredictedMaps(dataset, benchmark)
         return map(painter.tiles, maps.as_examples(_SEQUENCE.value))
 
-    source = _open_source(dataset)
+    source = _DATASET.open(dataset, _CLIP.value, _DEFAULT_CLIP_LENGTH)
     panoptic = dict(source.facts.panoptic)
     if benchmark_name:
         panoptic.update(benchmarks.metadata(benchmark))
@@ -91,17 +91,6 @@ def _paint_examples(dataset: str) -> Iterator[list[Tile]]:
         panoptic["divisor"] = ids.PNG_INSTANCES
     painter = Painter(source.class_names, {**source.roles, **roles}, panoptic)
     return map(painter.tiles, examples)
-
-
-def _open_source(dataset: str) -> Source:
-    from tfext import storage
-    from tfext.sources.folder import Folder
-    from tfext.sources.frame_folder import FrameFolder
-
-    source = _DATASET.open(dataset, clip=_CLIP.value or _DEFAULT_CLIP_LENGTH)
-    if _CLIP.value and isinstance(source, Folder):  # With --clip, its images are video frames.
-        return FrameFolder(storage.as_path(dataset))
-    return source
 
 
 def _load_examples(source: Source) -> tuple[Iterator[Example], dict[str, Role]]:

@@ -130,6 +130,11 @@ class Folder(Listed):
         return image_formats.is_array(path) if self._arrays else image_formats.is_any_image(path)
 
 
+def is_metadata_file(name: str) -> bool:
+    """Returns whether a file has the name of the table that is joined to a folder's files."""
+    return bool(_METADATA_FILE.fullmatch(name))
+
+
 def _list_files(root: str, ignore: str | Sequence[str]) -> list[str]:
     """Returns the relative paths of the files below `root`, except for the ignored extensions."""
     extensions = [ignore] if isinstance(ignore, str) else ignore
@@ -233,7 +238,7 @@ def _read_metadata(
         return arrow.read(metadata, ["file_name"])
     if metadata is not None:
         return None
-    tables = [name for name in file_names if _METADATA_FILE.fullmatch(name)]
+    tables = [name for name in file_names if is_metadata_file(name)]
     if not tables:
         return None
     if len(tables) > 1 or os.sep in tables[0]:

@@ -1,7 +1,7 @@
-"""Finds the images, masks and class names of a Hugging Face dataset in its `features`."""
+"""Recognises Hugging Face's datasets, and finds the images, masks and classes in `features`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import NamedTuple, TypeGuard
 
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.sources.facts import Facts
@@ -34,6 +34,13 @@ class _LeafFeature(NamedTuple):
     type_name: str  # Such as "Image" or "ClassLabel".
     class_names: list[str]
     dtype: str = ""
+
+
+def is_dataset_dict(value: object) -> TypeGuard[Mapping[str, Sequence[object]]]:
+    """Returns whether a value maps splits to Hugging Face datasets, as a `DatasetDict` does."""
+    if not isinstance(value, Mapping) or not value:
+        return False
+    return all(hasattr(item, "features") and isinstance(item, Sized) for item in value.values())
 
 
 def summarize_features(features: Mapping[str, object]) -> FeatureSummary:

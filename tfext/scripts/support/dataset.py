@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 if TYPE_CHECKING:
-    from tfext.opening.kinds import Hints
+    from tfext.opening.dataset_path import Hints
     from tfext.sources.source import Source
 
 DATASET_HELP = """
@@ -22,6 +22,7 @@ BENCHMARK_HELP = "The classes of STEP maps: kitti_step, motchallenge_step, or a 
 
 
 _HINT_HELP = {
+    "kind": "Which kind to read, such as yolo or tar, from a path that holds several.",
     "schema": "The JSON schema of TFRecord files.",
     "images": "The folder of a COCO file's images.",
     "masks": "The folder of the images' masks. For a detection dataset, true adds object masks.",
@@ -48,7 +49,7 @@ class HintFlags:
 
     def parse(self) -> Hints:
         """Returns the flags' values, with defaults for those that were not given."""
-        from tfext.opening.kinds import Hints
+        from tfext.opening.dataset_path import Hints
 
         return Hints(**{holder.name: holder.value for holder in self._holders if holder.value})
 
@@ -74,8 +75,10 @@ class DatasetFlags:
         self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
         self.hints = HintFlags(values, module)
 
-    def open(self, dataset: str, clip: int | None = None) -> Source:
-        """Returns one split of the dataset. `clip` is the number of frames, if it holds videos."""
+    def open(
+        self, dataset: str, clip: int | None = None, default_clip: int | None = None
+    ) -> Source:
+        """Returns one split of the dataset. The other arguments are those of `Hints`."""
         from tfext.opening import find
 
         found = find.find(
@@ -83,7 +86,7 @@ class DatasetFlags:
             self._split.value,
             self._data_dir.value,
             self._manual_dir.value,
-            self.hints.parse()._replace(clip=clip),
+            self.hints.parse()._replace(clip=clip, default_clip=default_clip),
         )
         if isinstance(found, dict):
             return found["train"] if "train" in found else next(iter(found.values()))
@@ -95,10 +98,10 @@ class DatasetFlags:
 
         In a shell, a word that names a path means that path, unless a flag suggests TFDS.
         """
-        from tfext.opening import kinds
+        from tfext.step import tree
 
         if not os.path.exists(dataset) or self._data_dir.value or self._manual_dir.value:
             return False
         if self._split.value and dataset.isidentifier():
-            return kinds.DatasetPath(dataset).kind.name in ("build", "step")
+            return bool(tree.splits_in(dataset))  # For any other folder, `find` decides.
         return True

@@ -1,0 +1,62 @@
+"""Videos: files, a folder of them, or for the commands also tar files and tables of them."""
+
+from tfext import storage
+from tfext.opening.kind import Checker, Kind, Sources
+from tfext.sources import video_formats
+from tfext.sources.folder import is_metadata_file
+from tfext.sources.source import Source
+from tfext.sources.tar.webdataset import is_tar
+from tfext.sources.video import catalogue
+from tfext.sources.video.videos import Videos
+
+
+class VideosKind(Kind):
+    """Only a command can open them, since `load` is not told how long a clip is."""
+
+    name = "videos"
+    description = "videos, for tfext.Videos"
+    noun = "videos"
+
+    def find_files(self) -> list[str]:
+        videos = self.place.files_ending(*video_formats.EXTENSIONS)
+        if videos or not self._clip_length():
+            return videos
+        if self.place.is_folder:
+            containers = list(filter(is_tar, self.place.top_files))
+        elif self.place.files_ending(".json") and not self.place.is_json_list:
+            containers = []  # It is no table.
+        else:
+            containers = self.place.files if storage.exists(self.path) else []
+        return containers if containers and self._holds_videos(containers[0]) else []
+
+    def includes(self, name: str) -> bool:
+        """A tar file or table that holds videos is not read as a plain one."""
+        is_container = not video_formats.is_video(self.files[0])
+        return is_metadata_file(name) or (is_container and name in self.files)
+
+    def is_requested(self) -> bool:
+        return bool(self.hints.clip)
+
+    def open(self) -> Sources:
+        length = self._clip_length()
+        if length is None:
+            raise ValueError(
+                f"{self.path}: a video is read in clips. Use tfext.Videos(path, length)."
+            )
+        return self._open_without_splits(lambda: Videos(self.path, length, repeat_last=True))
+
+    def check_split(self, checker: Checker, source: Source) -> None:
+        assert isinstance(source, Videos)
+        source.check_all_frames = True
+        super().check_split(checker, source)
+
+    def _holds_videos(self, name: str) -> bool:
+        if self.hints.kind == self.name:
+            return True
+        try:
+            return catalogue.file_holds_videos(self.place.join(name))
+        except ValueError:  # The file's own kind reports what is wrong with it.
+            return False
+
+    def _clip_length(self) -> int | None:
+        return self.hints.clip or self.hints.default_clip
