@@ -122,7 +122,7 @@ class ExitTest(ScriptsTestCase):
         members = [(f"{n}.json", b'{"n": 1}') for n in range(99)]
         tar = support.write_tar(support.folder() / "a.tar", members)
         self.assertExitsQuietly(
-            repr(str(image_folder("WEBP"))),
+            f"{str(image_folder('WEBP'))!r}, on_error='skip'",
             table_of_urls(server),
             repr(str(tar)),
             f"{table_of_urls(server)}, native=False",

@@ -15,7 +15,7 @@ from tfext.sources.tfrecord.framing import TFRECORD
 # default kills the process there and then. The children fork before TensorFlow starts any thread.
 PROGRAM = """
 import json, os, resource, signal, sys
-import tfext.builders, tfext.opening.built, tfext.scripts.support.export
+import tfext.builders, tfext.opening.tfds_builds, tfext.scripts.support.export
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
 for code, limit, killed in json.loads(sys.argv[1]):

@@ -15,7 +15,7 @@ from absl.testing import parameterized
 from tests import support
 from tfext.common import datasets, tf_internals
 from tfext.common.datasets import Dataset
-from tfext.common.tf_internals import pass_counter
+from tfext.common.tf_internals import epoch_counter
 
 ENDLESS = Dataset.range(tf.int64.max)
 
@@ -41,7 +41,7 @@ def without_injected_prefetch(dataset):
 
 
 TRANSFORMATIONS = {
-    "waiting_map": lambda dataset, function: tf_internals.waiting_map(dataset, function, 2),
+    "io_map": lambda dataset, function: tf_internals.io_map(dataset, function, 2),
     "interleave": lambda dataset, function: tf_internals.interleave(
         dataset, lambda x: Dataset.from_tensors(function(x)), 2, 1
     ),
@@ -72,7 +72,7 @@ class TransformationsTest(support.TestCase):
     def test_a_raw_dataset_passes_on_its_length_and_options(self):
         options = tf.data.Options()
         options.threading.private_threadpool_size = 3
-        dataset = tf_internals.waiting_map(Dataset.range(5).with_options(options), tf.identity, 2)
+        dataset = tf_internals.io_map(Dataset.range(5).with_options(options), tf.identity, 2)
         self.assertLen(dataset, 5)
         self.assertEqual(dataset.options().threading.private_threadpool_size, 3)
 
@@ -84,7 +84,7 @@ class TransformationsTest(support.TestCase):
 
         options = tf.data.Options()
         options.threading.private_threadpool_size = 1
-        dataset = tf_internals.waiting_map(Dataset.range(4), wait_for_the_others, 4)
+        dataset = tf_internals.io_map(Dataset.range(4), wait_for_the_others, 4)
         self.assertCountEqual(support.rows(dataset.with_options(options)), range(4))
 
     @parameterized.parameters(3, 7, tf.data.INFINITE_CARDINALITY, tf.data.UNKNOWN_CARDINALITY)
@@ -100,19 +100,19 @@ class TransformationsTest(support.TestCase):
         self.assertSame(support.rows(joined), [np.array([[0, 1], [2, 3]] * 2)])
 
 
-class PassCounterTest(support.TestCase):
+class EpochCounterTest(support.TestCase):
     def epochs(self, seed=0, start_epoch=0):
         """Returns a dataset with the (epoch, key) of its pass, twice."""
-        counter = tf_internals.PassCounter(seed, start_epoch)
+        counter = tf_internals.EpochCounter(seed, start_epoch)
         return tf_internals.with_length(counter.epoch().take(2), 2, counter.anchor())
 
     @parameterized.parameters(0, 7, -3, 2**63 - 1)
     def test_the_numbers_of_each_iterator_are_predicted_whatever_the_global_seed(self, seed):
         tf.random.set_seed(99)
         self.addCleanup(tf.random.set_seed, None)
-        first_four = tf_internals.PassCounter(seed, 0)._random_numbers.batch(4).take(1)
+        first_four = tf_internals.EpochCounter(seed, 0)._random_numbers.batch(4).take(1)
         actual = np.stack(support.rows(first_four.repeat(5)))
-        self.assertSame(actual, pass_counter._predict_numbers(seed, np.arange(5)))
+        self.assertSame(actual, epoch_counter._predict_numbers(seed, np.arange(5)))
 
     def test_each_iterator_and_each_repeat_is_the_next_pass(self):
         dataset = self.epochs(start_epoch=10)
@@ -210,7 +210,7 @@ class GraphsTest(support.TestCase):
             return Dataset.from_tensors(number).map(draw_in_a_branch).get_single_element()
 
         for function, expected in [(draw_in_a_dataset, "RandomUniform"), (tf.identity, None)]:
-            dataset = tf_internals.waiting_map(Dataset.range(2), function, 1)
+            dataset = tf_internals.io_map(Dataset.range(2), function, 1)
             self.assertEqual(tf_internals.stateful_random_op_of_map(dataset), expected)
 
 
@@ -253,7 +253,7 @@ class ResumedTest(support.TestCase):
     def test_a_dataset_keeps_and_lists_its_inputs(self):
         resumed, other = Dataset.range(3), Dataset.range(3)
         tf_internals.mark_resumed(resumed)
-        derived = Dataset.zip(other, tf_internals.waiting_map(resumed.batch(2), tf.identity, 1))
+        derived = Dataset.zip(other, tf_internals.io_map(resumed.batch(2), tf.identity, 1))
         del resumed
         gc.collect()
         self.assertTrue(tf_internals.is_resumed(derived.repeat().prefetch(1)))
@@ -275,6 +275,34 @@ class ErrorsAsGapsTest(support.TestCase):
     def test_a_dataset_goes_on_after_an_error(self, rows, expected, survived):
         actual = datasets.try_rows(fail_on_odd, tf.constant(rows))
         self.assertSame(actual, (expected, survived))
+
+
+class SnapshotTest(support.TestCase):
+    def dataset(self, factor=2):
+        def many_ops(x):
+            for addend in range(40):
+                x = tf.cond(x > 0, lambda x=x: x, lambda x=x: -x) if addend < 3 else x + addend
+            return x * factor
+
+        return tf_internals.WithStableSnapshot(Dataset.range(9).map(many_ops).map(many_ops))
+
+    @parameterized.parameters({}, {"shard_func": lambda x: x * 0}, {"compression": "GZIP"})
+    def test_only_an_equal_dataset_reuses_it(self, **options):
+        path = support.folder()
+        for factor, num_snapshots in [(2, 1), (2, 1), (2, 1), (3, 2), (2, 2)]:
+            dataset = self.dataset(factor)
+            self.assertEqual(support.rows(dataset.snapshot(path, **options)), support.rows(dataset))
+            self.assertLen(list(path.iterdir()), num_snapshots)
+
+
+class RuntimeTest(support.TestCase):
+    def test_a_live_iterator_is_found_and_stopped(self):
+        iterator = iter(ENDLESS.prefetch(2))
+        next(iterator)
+        self.assertTrue(tf_internals.has_run_an_op())
+        self.assertIn(id(iterator), list(map(id, tf_internals.live_iterators())))
+        tf_internals.stop_iterator(iterator)
+        self.assertEmpty(list(iterator))
 
 
 if __name__ == "__main__":

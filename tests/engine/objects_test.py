@@ -236,5 +236,23 @@ class MapsTest(support.TestCase):
             tfext.to_original(mask, "flip_lr", (45, 70))
 
 
+class UndeclaredTest(support.TestCase):
+    def test_boxes_that_a_function_adds_are_not_left_behind(self):
+        def parse(example):
+            return {**example, "boxes": tf.constant([[0.0, 0, 2, 2]])}
+
+        example = {"image": support.noise(8, 8, 3)}
+        with self.assertRaisesRegex(ValueError, 'would leave "boxes" behind'):
+            tfext.pipeline([parse, "flip_lr(1)"])(example)
+        pp = tfext.pipeline([parse, "flip_lr(1)"], roles={"boxes": tfext.roles.Boxes("xyxy")})
+        self.assertSame(pp(example)["boxes"], [[6, 0, 8, 2]])
+
+    def test_a_session_takes_a_black_image_without_boxes(self):
+        pp = tfext.pipeline("flip_lr(1)|value_range", roles={"boxes": tfext.roles.Boxes("xyxy")})
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            example = {"image": tf.zeros([8, 8, 3]), "boxes": tf.zeros([0, 4])}
+            self.assertSame(session.run(pp(example))["image"], np.full((8, 8, 3), -1))
+
+
 if __name__ == "__main__":
     support.main()

@@ -182,7 +182,7 @@ class SizesTest(support.TestCase):
         for open_source in (lambda: tfext.Folder(root), lambda: tfext.Tar(tar)):
             self.assertSame(open_source().sizes(), expected)
             self.assertSame(open_source()[[2, 0]].sizes(), expected[[2, 0]])
-            with mock.patch.object(sizes, "_from_headers", side_effect=AssertionError):
+            with mock.patch.object(sizes, "_read_headers", side_effect=AssertionError):
                 self.assertSame(open_source().sizes(), expected)
         (root / "c.webp").write_bytes(support.encode(support.noise(4, 4, 3), "WebP"))
         os.utime(root / "c.webp", (1, 1))
@@ -198,7 +198,7 @@ class SizesTest(support.TestCase):
     def test_real_coco_needs_no_image(self):
         root = self.real("coco")
         coco = tfext.Coco(root / "annotations/instances_val2017.json", root / "val2017")
-        with mock.patch.object(sizes, "_from_headers", side_effect=AssertionError):
+        with mock.patch.object(sizes, "_read_headers", side_effect=AssertionError):
             stated = coco.sizes()
         self.assertSame(stated, np.array([row["image"].shape[:2] for row in tfext.load(coco)]))
 

@@ -141,5 +141,24 @@ class BatchingTest(support.TestCase):
             tfext.load(Lines(), preprocess=steps)
 
 
+class MasksAndBoxesTest(support.TestCase):
+    def test_a_mask_is_padded_with_its_own_fill(self):
+        rows = [{"mask": np.ones((1, width), np.uint8)} for width in (1, 2)]
+        for spec, fill in [("pad_batch('mask')", 255), ("pad_batch('mask', 0)", 0)]:
+            pp = tfext.pipeline(spec, masks={"mask": 255})
+            (batch,) = tfext.load(rows, preprocess=pp, batch_size=2)
+            self.assertSame(batch["mask"], [[[1, fill]], [[1, 1]]])
+
+    def test_a_mosaic_clips_boxes_that_one_branch_has_not_moved(self):
+        row = {"image": support.noise(8, 8, 3), "boxes": np.float32([[2, 2, 30, 30]])}
+        roles = {"boxes": tfext.roles.Boxes("xyxy")}
+        pp = tfext.pipeline("one_of('', 'flip_lr')|mosaic(64)|pad_objects(4)", roles=roles)
+        (batch,) = tfext.load([row] * 8, preprocess=pp, batch_size=8)
+        self.assertAllSides(batch["boxes"], 6)
+
+    def assertAllSides(self, boxes, side):
+        self.assertSame(boxes[..., 2:] - boxes[..., :2], np.full((*boxes.shape[:2], 2), side))
+
+
 if __name__ == "__main__":
     support.main()

@@ -1,5 +1,6 @@
 """Corrupt records and images are named, or skipped one by one."""
 
+import dataclasses
 import os
 import re
 
@@ -173,6 +174,52 @@ class ReasonsTest(support.TestCase):
     def test_the_native_reader_is_the_default(self):
         for preprocess in (None, lambda example: example):
             self.assertIn(b"TfextRead", support.graph_of(load(damaged(), preprocess=preprocess)))
+
+
+@dataclasses.dataclass(frozen=True)
+class RefuseOdd(tfext.ops.Op):
+    """It may take batches, but raises."""
+
+    takes_batches = True
+
+    def apply(self, example, context):
+        with tf.control_dependencies([tf.debugging.assert_equal(example["n"] % 2, np.int64(0))]):
+            return {"n": example["n"] + 100}
+
+
+@dataclasses.dataclass(frozen=True)
+class FailWithoutWords(tfext.ops.Op):
+    never_throws = True
+
+    def apply(self, example, context):
+        context.require(example["n"] != 2, "")
+        return example
+
+
+class CombinationsTest(support.TestCase):
+    numbers = {"n": np.arange(4)}  # noqa: RUF012
+
+    def test_skipping_batches_no_records_that_the_user_does_not(self):
+        images = [{"image": support.noise(side, side, 3)} for side in range(4, 10)]
+        batches = tfext.load(images, batch_size=1, on_error="skip")
+        self.assertEqual([batch["image"].shape[1] for batch in batches], list(range(4, 10)))
+
+    def test_an_op_that_takes_batches_and_raises_fails_one_example(self):
+        batches = tfext.load(self.numbers, preprocess=RefuseOdd(), batch_size=4, on_error="skip")
+        self.assertSame(support.rows(batches), [{"n": [100, 102]}])
+
+    def test_a_failure_needs_no_message(self):
+        with self.assertFails("2"):
+            list(tfext.load(self.numbers, preprocess=FailWithoutWords()))
+
+    def test_a_sparse_field_keeps_its_zeros_when_a_row_goes(self):
+        def add_sparse(example):
+            return {**example, "labels": tf.SparseTensor([[1]], example["n"][None], [3])}
+
+        steps = [FailWithoutWords(), add_sparse]
+        (batch,) = tfext.load(self.numbers, preprocess=steps, batch_size=4, on_error="skip")
+        self.assertSame(batch["labels"].values, [0, 1, 3])
+        self.assertSame(batch["labels"].indices, [[0, 1], [1, 1], [2, 1]])
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ class ColourTest(support.TestCase):
         ("color_jitter(hue=0.6)", "hue must be from 0 to 0.5"),
         ("randaug(style='keras')", "style must be one of"),
         ("affine(scale=0)", "scale must be from"),
-        ("value_range|randaug", "takes levels from 0 to 255.* Swap them"),
+        ("value_range|randaug", "takes pixel values from 0 to 255.* Swap them"),
         ("vgg_value_range|one_of('invert', '')", "Swap them"),
         ("views(a=(0, 'flip_lr'))", "count of a must be from 1"),
         ("mixup|flip_lr", "flip_lr works on single examples"),

@@ -6,7 +6,7 @@ import tensorflow_datasets as tfds
 
 import tfext
 from tests import support
-from tests.sources.coco_test import turned_photo
+from tests.sources.coco_test import rotated_jpeg
 from tests.sources.source_test import built
 
 
@@ -49,7 +49,7 @@ class TfdsTest(support.TestCase):
         features = {"image": tfds.features.Image(), "bbox": tfds.features.BBoxFeature()}
         box = tfds.features.BBox(3 / 20, 2 / 30, 11 / 20, 12 / 30)
         (row,) = support.rows(
-            tfext.load(built(features, {"image": turned_photo(), "bbox": box}), "train")
+            tfext.load(built(features, {"image": rotated_jpeg(), "bbox": box}), "train")
         )
         self.assertEqual(support.bounds(row["image"][..., 0] > 127), [2, 3, 12, 11])
 

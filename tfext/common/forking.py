@@ -14,7 +14,7 @@ import dataclasses
 import os
 import warnings
 
-from tensorflow.python.eager import context
+from tfext.common import tf_internals
 
 # It has no quotes, which TensorFlow would escape in an error from the graph.
 _ADVICE = (
@@ -64,7 +64,7 @@ def require_not_forked_after_load() -> None:
 
 
 def _note_fork() -> None:
-    has_run_an_op = getattr(context.context_safe(), "_initialized", False)
+    has_run_an_op = tf_internals.has_run_an_op()
     _history.forked_after_first_op = has_run_an_op
     _history.forked_after_load = has_run_an_op and _history.has_loaded
 

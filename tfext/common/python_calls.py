@@ -8,15 +8,11 @@ this module stops every iterator, which waits for the calls under way and starts
 
 import atexit
 import ctypes
-import gc
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
-from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
-from tensorflow.python.data.util import structure
 
-from tfext.common import forking
+from tfext.common import forking, tf_internals
 
 HookSetter = Callable[[Callable[[int], None] | None], object]
 
@@ -50,48 +46,15 @@ def set_hook(setter: HookSetter, callback: Callable[[int], None]) -> None:
 
 
 def _end_calls() -> None:
-    for iterator in _find_iterators():
+    for iterator in tf_internals.live_iterators():  # A dataset of ours may be deep inside any.
         if forking.was_forked_after_first_op():
             # It may be the parent's, whose threads are not here. So it must never be destroyed.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(iterator))
         else:
-            _stop(iterator)
+            tf_internals.stop_iterator(iterator)
     # Only now, or the iterators would have taken the missing hooks for failed reads.
     for setter in _hook_setters:
         setter(None)
-
-
-def _find_iterators() -> list[OwnedIterator | OwnedMultiDeviceIterator]:
-    """TensorFlow keeps no list of them, and one of tfext's datasets may be deep inside any."""
-    gc.unfreeze()  # `get_objects` leaves out frozen objects.
-    classes = (OwnedIterator, OwnedMultiDeviceIterator)
-    # `isinstance` would read `__class__`, which makes a lazy proxy load its object.
-    return [value for value in gc.get_objects() if type(value) in classes]
-
-
-def _stop(iterator: OwnedIterator | OwnedMultiDeviceIterator) -> None:
-    """Restarts an iterator on an empty dataset, which cancels its threads and waits for them."""
-    is_multi_device = isinstance(iterator, OwnedMultiDeviceIterator)
-    attribute = "_multi_device_iterator_resource" if is_multi_device else "_iterator_resource"
-    handle = getattr(iterator, attribute, None)  # It has none if its constructor failed.
-    if handle is None or tf.is_symbolic_tensor(handle):
-        return
-    with tf.device("CPU:0"):
-        # This op does nothing but declare the types that the iterator insists on.
-        empty = tf.raw_ops.AssertNextDataset(
-            input_dataset=tf.data.experimental.to_variant(tf.data.Dataset.range(0)),
-            transformations=[],
-            output_types=structure.get_flat_tensor_types(iterator.element_spec),
-            output_shapes=structure.get_flat_tensor_shapes(iterator.element_spec),
-        )
-        if handle.device != empty.device:
-            return  # One on a GPU or on another machine runs no Python of this process.
-        if is_multi_device:
-            tf.raw_ops.MultiDeviceIteratorInit(
-                dataset=empty, multi_device_iterator=handle, max_buffer_size=1
-            )
-        else:
-            tf.raw_ops.MakeIterator(dataset=empty, iterator=handle)
 
 
 class _LastExitHandler:

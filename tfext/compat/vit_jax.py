@@ -12,7 +12,7 @@ from tfext.common import arguments
 from tfext.engine.fields import MissingKeyError
 from tfext.engine.pipeline import pipeline
 from tfext.ops import vocabularies
-from tfext.ops.token_layout import Layout
+from tfext.ops.token_layout import TokenLayout
 
 if TYPE_CHECKING:
     import tensorflow_text
@@ -88,7 +88,7 @@ class SentencepieceTokenizer:
     def preprocess_tf(self, text: tf.Tensor) -> tf.Tensor:
         """Returns the int32 ids of a string tensor. It works in a graph."""
         ids = tf.cast(self._tokenizer.tokenize(text), tf.int32)
-        row, _ = Layout(self.max_len, [], [self.eos_token], self.eos_token).row(ids)
+        row, _ = TokenLayout(self.max_len, [], [self.eos_token], self.eos_token).row(ids)
         return row
 
     def __call__(self, texts: Iterable[str]) -> np.ndarray:

@@ -15,7 +15,7 @@ Read the files in this order:
     state.py        `FieldInfo`: all that is known about one field while tracing.
     context.py      What an op is handed: the checks, that state, and the random seed.
     op.py           `Op`, and the bases for ops on batches and ops made of other ops.
-    field_op.py     Ops that `key=` can aim at one field.
+    field_op.py     Ops that `key=` can restrict to one field.
     passes.py       Fuses neighbouring ops into one pass over a `lazy_image.LazyImage`.
     steps.py        What a list of steps reads and writes, and which can wait for the batch.
     pipeline.py     Runs a list of steps. `tfext.pipeline` is here.
@@ -24,7 +24,7 @@ The others are each needed for one thing:
 
     registry.py, spec.py                    From the text "resize(224)" to an op.
     moving.py, alignment.py, sizes.py       Geometry: moves all fields, and lets none stay behind.
-    colour.py, program.py, units.py         Colour ops, and the range of an image's values.
+    colour.py, program.py, value_ranges.py  Colour ops, and the range of an image's values.
     joining.py                              Ops that make one example from several, as mosaic does.
     collation.py                            How each field of some examples becomes a batch.
     tiling.py, restoring.py                 Tiles, and `tfext.to_original`.

@@ -2,7 +2,7 @@
 
 Only fields with a role move. If a user's depth map or boxes have none, a flip would ruin them in
 silence. So each field without a role is judged by its key and its shape, and one that looks spatial
-is an error that says how to declare it. This is a guess, but a wrong one costs only a declaration.
+is an error that says how to declare it. This is a guess, which a declaration overrules.
 """
 
 import re
@@ -50,8 +50,8 @@ def check_nothing_is_left_behind(
         info = context.state[key]
         if info.layout:
             raise ValueError(
-                f'{op}: "{key}" is no longer laid out as an image. Put this op earlier, or aim it '
-                "at another field with key=."
+                f'{op}: "{key}" is no longer laid out as an image. Put this op earlier, or give '
+                "it another field as key=."
             )
         if info.role is not None:
             _check_flow_is_declared(op, key, field, context)
@@ -86,8 +86,8 @@ def _left_behind(op: Op, key: str, role: str) -> str:
     if role == _IMAGE_OR_MASK:
         declaration = "images= or masks="
     return (
-        f'{op} would leave "{key}" behind. Declare it with {declaration}, drop it, or aim the op '
-        "with key=."
+        f'{op} would leave "{key}" behind. Declare it with {declaration}, drop it, or restrict '
+        "the op to one field with key=."
     )
 
 

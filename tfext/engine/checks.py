@@ -205,7 +205,8 @@ class Checks:
 
 def worst(statuses: Status) -> Status:
     """Reduces the last axis to its first failure, or else to its first warning."""
-    severity = 2 * tf.cast(~statuses.ok, tf.int32) + tf.cast(statuses.message != "", tf.int32)
+    has_message = tf.not_equal(statuses.message, "")
+    severity = 2 * tf.cast(~statuses.ok, tf.int32) + tf.cast(has_message, tf.int32)
     index = tf.argmax(severity, axis=-1)
     leading_axes = statuses.ok.shape.rank - 1
     return Status(*(tf.gather(part, index, axis=-1, batch_dims=leading_axes) for part in statuses))

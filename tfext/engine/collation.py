@@ -15,7 +15,7 @@ that is done, and gives the field its last form.
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -27,7 +27,7 @@ SEGMENT_IDS, POSITIONS = "segment_ids", "positions"  # The fields that `Pack` ad
 RecordNames = Callable[[], tf.Tensor]  # Makes the name of each example, for an error.
 
 
-class Gathered(NamedTuple):
+class StackedField(NamedTuple):
     """One field of all the examples of a batch, before its rule is applied."""
 
     key: str
@@ -49,27 +49,36 @@ class Gathered(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Collate:
-    """The base of the rules.
+    """The base of the rules. A rule is a frozen dataclass, and a `CollatingOp` sets it on a field.
 
     Attributes:
       fill: What pads the smaller examples.
+      changes_fixed_shapes: Whether `collate` changes a field even if all examples have one fixed
+        shape. If not, such a field is simply stacked. If so, no step on batches may follow.
     """
 
+    changes_fixed_shapes: ClassVar[bool] = False
     fill: float = dataclasses.field(default=0, kw_only=True)
 
-    def collate(self, field: Gathered) -> Field:
-        """Returns the field with one row for each example."""
+    def collate(self, field: StackedField) -> Field:
+        """Returns the field with one row for each example, and the same dtype.
+
+        It may get its own result back, when batches are filled up after a failure.
+        """
         raise NotImplementedError
 
     def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
-        """Returns the output fields. `valid` is false for rows that only pad the batch."""
+        """Returns the output fields. It runs last of all, after any steps on batches.
+
+        `valid` is false for rows that pad the batch, or stand in for a failed example.
+        """
         return {key: field}
 
 
 class Stack(Collate):
     """Stacks the examples, whose shapes must be equal."""
 
-    def collate(self, field: Gathered) -> tf.Tensor:
+    def collate(self, field: StackedField) -> tf.Tensor:
         first = tf.argmax(field.ok)
         shape = field.shapes[first]
         differs = field.ok & tf.reduce_any(field.shapes != shape, axis=1)
@@ -90,20 +99,22 @@ class Stack(Collate):
 class Pad(Collate):
     """Stacks the examples, padded with `fill` to the largest in the batch."""
 
-    def collate(self, field: Gathered) -> tf.Tensor:
+    def collate(self, field: StackedField) -> tf.Tensor:
         return field.cut_to(field.largest_shape())
 
 
 class Ragged(Collate):
     """Makes a ragged tensor, in which each example keeps its own number of rows."""
 
-    def collate(self, field: Gathered) -> tf.RaggedTensor:
+    changes_fixed_shapes: ClassVar[bool] = True
+
+    def collate(self, field: StackedField) -> tf.RaggedTensor:
         lengths = tf.cast(field.shapes[:, 0], tf.int64)
         return tf.RaggedTensor.from_tensor(field.cut_to(field.largest_shape()), lengths)
 
 
 class Concat(Ragged):
-    """Lays the rows of all examples end to end."""
+    """Lays the rows of all examples end to end, so that they match the other fields' examples."""
 
     def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
         return {key: field.values}

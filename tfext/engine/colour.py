@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import fields, units
+from tfext.engine import fields, value_ranges
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp, image_keys, require_decoded
 from tfext.engine.fields import Example
@@ -59,7 +59,7 @@ class ColourOp(FusingOp, FieldOp):
                     "with one channel or three."
                 )
             if not image.program.parts:  # Otherwise an earlier op of this pass has checked.
-                units.require_span(self, inkey, image, units.UINT8_SPAN, context)
-            context.state = context.state.update(outkey, value_span=units.UINT8_SPAN)
+                value_ranges.require_span(self, inkey, image, value_ranges.UINT8_SPAN, context)
+            context.state = context.state.update(outkey, value_span=value_ranges.UINT8_SPAN)
             example = fields.put(example, outkey, image.replace(program=extend(image.program)))
         return example

@@ -1,4 +1,4 @@
-"""Ops that `key=`, or `inkey=` and `outkey=`, can aim at one field."""
+"""Ops that `key=`, or `inkey=` and `outkey=`, can restrict to one field."""
 
 import dataclasses
 from collections.abc import Collection
@@ -22,7 +22,7 @@ class FieldOp(Op):
     `default_inkey`, it works on that field instead.
 
     Attributes:
-      default_inkey: The field that it reads unless it is aimed, if it is not chosen by role.
+      default_inkey: The field that it reads if it is given no key, and does not go by role.
       default_outkey: The field that it writes, unless `key` or `outkey` is given. None stands for
         the one that it reads.
     """
@@ -40,7 +40,7 @@ class FieldOp(Op):
             raise ValueError(f"{self}: give key, or inkey and outkey, but not both.")
 
     @property
-    def is_aimed(self) -> bool:
+    def has_explicit_key(self) -> bool:
         """Whether it works on one named field, and not on every field of some roles."""
         return bool(self.key or self.inkey or self.outkey or self.default_inkey)
 
@@ -54,14 +54,14 @@ class FieldOp(Op):
 
     def reads(self) -> Collection[str]:
         others = key_arguments(self, Reads) or []
-        return [self.input_key, *others] if self.is_aimed else others
+        return [self.input_key, *others] if self.has_explicit_key else others
 
     def writes(self) -> Collection[str]:
         others = key_arguments(self, Writes) or []
-        return [self.output_key, *others] if self.is_aimed else others
+        return [self.output_key, *others] if self.has_explicit_key else others
 
     def may_move(self, key: str) -> bool:
-        return not self.is_aimed or self.output_key == key
+        return not self.has_explicit_key or self.output_key == key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ class ImageOp(FieldOp):
 
 def image_keys(op: Op, example: Example, context: Context) -> list[tuple[str, str]]:
     """Returns the key of each image that an op works on, with the key of its result."""
-    if isinstance(op, FieldOp) and op.is_aimed:
+    if isinstance(op, FieldOp) and op.has_explicit_key:
         op.read(example, op.input_key)
         return [(op.input_key, op.output_key)]
     images = context.roles_in(example, Image)

@@ -38,8 +38,8 @@ class Move(NamedTuple):
 
 
 def find_moves(op: Op, example: Example, context: Context) -> list[Move]:
-    """Returns the field that the op is aimed at, or else every field that has a role."""
-    if isinstance(op, FieldOp) and op.is_aimed:
+    """Returns the field that the op was given as its key, or else every field that has a role."""
+    if isinstance(op, FieldOp) and op.has_explicit_key:
         op.read(example, op.input_key)
         for key in (op.input_key, op.output_key):
             role = context.state[key].role
@@ -56,7 +56,7 @@ def find_moves(op: Op, example: Example, context: Context) -> list[Move]:
 def start_view(op: Op, moves: Sequence[Move], example: Example, context: Context) -> View:
     """Returns the view that shows all of each field, after checking that they can move together."""
     key, size = _common_size(op, moves, example, context)
-    if not (isinstance(op, FieldOp) and op.is_aimed):
+    if not (isinstance(op, FieldOp) and op.has_explicit_key):
         check_nothing_is_left_behind(op, example, size, context)
     # A file's header has been checked already, and a canvas is never empty.
     has_pixels = is_lazy(fields.get(example, key)) or context.state[key].is_nonempty
@@ -64,7 +64,9 @@ def start_view(op: Op, moves: Sequence[Move], example: Example, context: Context
         if not context.state[inkey].is_checked:
             with _naming_the_field(op, inkey):
                 role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
-        context.state = context.state.update(outkey, is_checked=True, is_nonempty=False)
+        context.state = context.state.update(
+            outkey, is_checked=True, is_clipped=True, is_nonempty=False
+        )
     known_size = tf.get_static_value(size)
     if not has_pixels and (known_size is None or not known_size.all()):
         context.require(tf.reduce_min(size) > 0, f'{op}: "{key}" is ', size, ", and so empty.")

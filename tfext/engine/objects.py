@@ -295,7 +295,7 @@ def _yx_columns(role: Boxes) -> np.ndarray:
 
 def _look_normalized(coordinates: Field) -> tf.Tensor:
     """Whether all coordinates lie within the first pixel, which no real object does."""
-    has_fractions = tf.reduce_any(coordinates != tf.round(coordinates))
+    has_fractions = tf.reduce_any(tf.not_equal(coordinates, tf.round(coordinates)))
     return has_fractions & (tf.reduce_max(coordinates) <= 1.05)
 
 

@@ -45,7 +45,8 @@ class Op:
       never_throws: Set it to promise that `apply` reports every problem with `context.require`, and
         never raises in the graph. `load` then needs no guard around it. It is not inherited.
       takes_batches: Set it if `apply` also works on a batch, and gives what it would give for each
-        example. `load` may then run it once for each batch. `context.batched` tells which it has.
+        example. It may then follow a `BatchOp`. If it also never throws, `load` may run it after
+        batching. `context.batched` tells which it has.
       printed_by_position: How many leading arguments always print, and without their names.
     """
 
@@ -200,7 +201,7 @@ class SelectingOp(RoleOp):
 class CollatingOp(Op):
     """An op that gives some fields another rule for batching, which `load` then applies.
 
-    It checks those fields as they are now, so by default only its like may follow it.
+    It checks those fields as they are now, so by default only other collating ops may follow it.
     """
 
     def set_rule(self, keys: Iterable[str], rule: Collate, context: Context) -> None:

@@ -17,7 +17,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import moving, units
+from tfext.engine import moving, value_ranges
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp
@@ -131,7 +131,7 @@ class Pass(Op):
                 context.expect_errors_from(str(op))
             if op.phase == Phase.DECODE:
                 example = op.describe(example, context)
-        units.record_integer_spans(example, context)
+        value_ranges.record_integer_spans(example, context)
 
         # The view is drawn and checked first, so that a failed example renders no pixels.
         geometry = [op for op in self.ops if isinstance(op, GeometricOp)]
@@ -189,4 +189,4 @@ def _compose_view(
 
 
 def _target(op: FieldOp) -> tuple[str, str] | None:
-    return (op.input_key, op.output_key) if op.is_aimed else None
+    return (op.input_key, op.output_key) if op.has_explicit_key else None

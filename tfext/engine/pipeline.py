@@ -100,6 +100,7 @@ class Pipeline:
 
         Args:
           batched: Shows how it runs under `tfext.load` with a batch size, and not in a bare `map`.
+            If a field's shape still varies, the steps that take either run on single examples.
         """
         on_examples, either, on_batches = split_for_batching(expand(self.steps))
         if batched:
@@ -203,11 +204,16 @@ def _run_function(function: Step, example: Example, context: Context) -> Example
     result = call_function(function, example, context)
     if not isinstance(result, Mapping):
         raise TypeError(f"{name_of(function)} must return a dict, not {type(result).__name__}.")
-    example = dict(result)
+    result = dict(result)
     if context.seed is not None:
-        context.seed = example.pop(SEED, context.next_seed())
+        context.seed = result.pop(SEED, context.next_seed())
         context.draws = 1  # The function may have drawn from that seed, and left it as it was.
-    return example
+    context.state = context.state.with_inputs(_without_keys_of(example, result))
+    return result
+
+
+def _without_keys_of(before: Example, after: Example) -> Example:
+    return {key: field for key, field in after.items() if key not in before}
 
 
 def _replaced_keys(before: Example, after: Example) -> list[str]:

@@ -27,6 +27,7 @@ class FieldInfo:
       decodes_to: Its dtype and shape once decoded, if the source gives it as an encoded image.
       is_input: Whether the pipeline was given it. Geometry must not leave such a field behind.
       is_checked: Whether its role has checked its values, which is done before it first moves.
+      is_clipped: Whether it has surely moved, and so has been clipped to the image.
       is_nonempty: Whether it is known to have pixels, which spares the next op that check.
       value_span: The width of the range of an image's values, such as 255 or 2, if it is known.
       layout: What an op has made of an image that is no longer (height, width, channels).
@@ -42,6 +43,7 @@ class FieldInfo:
     decodes_to: tf.TensorSpec | None = None
     is_input: bool = False
     is_checked: bool = False
+    is_clipped: bool = False
     is_nonempty: bool = False
     value_span: float | None = None
     layout: Literal["channels_first", "patches"] | None = None
@@ -81,10 +83,7 @@ class TraceState:
         state = cls({}, source_roles or {}, encoded_images).with_declaration(Declaration())
         for key, spec in (encoded_images or {}).items():
             state = state.update(key, decodes_to=spec)
-        nested_keys = [key for key, _ in fields.flatten(example or {})]
-        for key in [*(example or {}), *nested_keys]:
-            state = state.update(key, is_input=True)
-        return state
+        return state.with_inputs(example or {})
 
     def __getitem__(self, key: str) -> FieldInfo:
         return self.infos.get(key) or FieldInfo()
@@ -101,6 +100,11 @@ class TraceState:
     def update(self, key: str, **changes: Any) -> Self:
         """Returns a copy with some attributes of one entry changed."""
         return self.with_infos({key: self[key].replace(**changes)})
+
+    def with_inputs(self, example: Example) -> Self:
+        """Returns a copy in which these fields, and those nested in them, are inputs."""
+        keys = [*example, *(key for key, _ in fields.flatten(example))]
+        return self.with_infos({key: self[key].replace(is_input=True) for key in keys})
 
     def with_role(self, key: str, role: Role) -> Self:
         """Returns a copy in which an op has given a field this role."""

@@ -7,6 +7,7 @@ read, write or move any field, and they take one example at a time.
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from tfext.engine.checks import may_throw
 from tfext.engine.op import BatchOp, CompositeOp, Op, touches
 from tfext.engine.passes import FusingOp, Pass
 
@@ -54,7 +55,8 @@ def split_for_batching(steps: Sequence[Step]) -> BatchSplit:
         if isinstance(step, Op) and not isinstance(step, BatchOp) and not _takes_batches(step):
             raise ValueError(f"{step} works on single examples. Put it before {steps[end]}.")
     start = end
-    while start > 0 and _takes_batches(steps[start - 1]):
+    # One that may raise stays with the examples, where a guard can find the record.
+    while start > 0 and _takes_batches(steps[start - 1]) and not may_throw(steps[start - 1]):
         start -= 1
     return BatchSplit(tuple(steps[:start]), tuple(steps[start:end]), tuple(steps[end:]))
 

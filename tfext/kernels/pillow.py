@@ -3,13 +3,14 @@
 native/pillow.c calls `_handle_request` directly, so the graph needs no Python op.
 """
 
-import atexit
 import ctypes
 import functools
 import io
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageSequence, TiffImagePlugin
+
+from tfext.common import python_calls
 
 # These start another program, open other files, or are only recognised and never read.
 _EXCLUDED_FORMATS = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
@@ -46,8 +47,7 @@ class _DataLossError(Exception):
 
 def connect(library: ctypes.CDLL) -> None:
     """Lets the compiled library call Pillow until Python exits."""
-    library.tfext_use_pillow(_handle_request)
-    atexit.register(library.tfext_use_pillow, None)  # TensorFlow's threads outlive Python.
+    python_calls.set_hook(library.tfext_use_pillow, _handle_request)
 
 
 @functools.cache

@@ -4,7 +4,6 @@ The work is done in Python. native/transcode.c calls `_handle_request` directly,
 kernels the graph needs no Python op.
 """
 
-import atexit
 import ctypes
 import io
 import json
@@ -16,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext import storage
-from tfext.common.python_calls import call_python
+from tfext.common import python_calls
 
 _Bytes = ctypes.c_int64 * 2  # An address and a length.
 _Deliver = ctypes.PYFUNCTYPE(
@@ -47,8 +46,7 @@ class _ColumnSchema(TypedDict):
 
 def connect(library: ctypes.CDLL) -> None:
     """Lets the compiled library call this module until Python exits."""
-    library.tfext_use_transcoder(_handle_request)
-    atexit.register(library.tfext_use_transcoder, None)  # TensorFlow's threads outlive Python.
+    python_calls.set_hook(library.tfext_use_transcoder, _handle_request)
 
 
 def transcode(
@@ -70,7 +68,7 @@ def transcode(
     if compiled:
         examples, messages = compiled.tfext_transcode(files, description)
     else:
-        examples, messages = call_python(in_python, [files], [tf.string, tf.string])
+        examples, messages = python_calls.call_python(in_python, [files], [tf.string, tf.string])
     return tf.ensure_shape(examples, files.shape), tf.ensure_shape(messages, files.shape)
 
 

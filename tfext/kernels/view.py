@@ -204,6 +204,8 @@ class View:
 
     def transpose(self, flag: bool | tf.Tensor = True) -> Self:
         """Swaps y and x if `flag` is true. With a flip, that makes a quarter rotation."""
+        if self.warp:
+            raise ValueError("A view cannot be transposed after a warp. Start a new one.")
         flag = tf.convert_to_tensor(flag)
 
         def swap(pair: tf.Tensor | None) -> tf.Tensor | None:
@@ -240,8 +242,7 @@ class View:
         points = (points - inset) * (scaled - 2 * inset) / (window - 2 * inset) + inset
         return _flip_points(points - _to_float(self.corner), _to_float(self.size), self.flip_after)
 
-    # The rest is for tfext's own use. It has comments in place of docstrings, which keeps it out
-    # of the API reference.
+    # The rest is for tfext's own use.
 
     @classmethod
     def whole(cls, size: tf.Tensor, key: str = "image") -> Self:

@@ -1,11 +1,11 @@
 """`tfext.load`: from a source and a pipeline to a `tf.data.Dataset`.
 
-    steps  ->  order  ->  read          ->  each example    ->  each batch         ->  errors
+    chunks ->  order  ->  read          ->  each example    ->  each batch         ->  errors
     0, 1, ...  pure       many in flight    decode, augment     collate, normalize     raise or skip
 
 It all runs in the graph. Two rules make it exact. The order and every random draw are pure
-functions of the step, so that any step can be computed, resumed or read ahead. And no element is
-ever dropped on the way: a bad example travels on, marked as failed, until one place deals with it.
+functions of the epoch and the position in it, so that any part can be computed, resumed or read
+ahead. And no element is dropped on the way: a bad example travels on to the end, marked as failed.
 
 The loader knows no op and no source by name. Start with these three files:
 
@@ -22,6 +22,7 @@ The parts of the chain, in the order in which a record meets them:
     guards.py       Finds the record on which a user's code has raised.
     partners.py     Brings examples together for an op such as mosaic.
     batching.py     Collates examples into batches.
-    errors.py       Raises for a failed example, or logs and skips it.
+    errors.py       Raises for a failed example, or logs it.
+    skipping.py     Removes or replaces it, under on_error="skip".
     supervised.py   Turns a dict into Keras's (input, target, weight).
 """

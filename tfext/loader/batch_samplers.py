@@ -29,7 +29,7 @@ _MAX_COST_RATIO = 1.02  # Between two records of one group.
 _MIN_COST_FRACTION = 1e-9  # Of the budget. Cheaper records, and free ones, are all one group.
 
 
-class BatchPlan(NamedTuple):
+class SlotTable(NamedTuple):
     """The batches of one epoch, on all shards.
 
     Attributes:
@@ -48,9 +48,9 @@ class BatchSampler(abc.ABC):
     shuffle: bool
 
     @abc.abstractmethod
-    def plan_batches(
+    def make_slot_table(
         self, source: Source, batch_size: int, num_shards: int, remainder: str, seed: int
-    ) -> BatchPlan:
+    ) -> SlotTable:
         """Plans an epoch's batches for `load`. Raises if the sampler does not fit its arguments."""
 
 
@@ -87,9 +87,9 @@ class BucketSampler(BatchSampler):
         distinct_buckets = nearest_shape(distinct_sizes, shapes).numpy()
         return cls(distinct_buckets[size_indices.ravel()], shuffle)
 
-    def plan_batches(
+    def make_slot_table(
         self, source: Source, batch_size: int, num_shards: int, remainder: str, seed: int
-    ) -> BatchPlan:
+    ) -> SlotTable:
         _require_one_per_record("buckets", len(self.buckets), source)
         buckets, groups, counts = np.unique(self.buckets, return_inverse=True, return_counts=True)
         step_groups: list[int] = []
@@ -107,7 +107,7 @@ class BucketSampler(BatchSampler):
         fill_order = np.arange(batch_size) * num_shards + np.arange(num_shards)[:, None]
         is_filled = fill_order < np.array(step_sizes, np.int64)[:, None, None]
         slots = np.where(is_filled, np.array(step_groups, np.int64)[:, None, None], EMPTY)
-        return BatchPlan(groups, slots)
+        return SlotTable(groups, slots)
 
 
 def _step_sizes(count: int, batch_size: int, num_shards: int, remainder: str) -> list[int]:
@@ -146,9 +146,9 @@ class BudgetSampler(BatchSampler):
             raise ValueError("budget must be positive.")
         arguments.boolean("shuffle", self.shuffle)
 
-    def plan_batches(
+    def make_slot_table(
         self, source: Source, batch_size: int, num_shards: int, remainder: str, seed: int
-    ) -> BatchPlan:
+    ) -> SlotTable:
         costs = np.asarray(self.costs)
         _require_one_per_record("costs", len(costs), source)
         self._require_within_budget(costs, source)
@@ -178,7 +178,7 @@ class BudgetSampler(BatchSampler):
         width = batch_size if remainder == "pad" else lengths.max(initial=1)
         slots = np.full((len(batches), width), EMPTY)
         slots[np.arange(width) < lengths[:, None]] = list(itertools.chain.from_iterable(batches))
-        return BatchPlan(groups, slots.reshape(-1, num_shards, width))
+        return SlotTable(groups, slots.reshape(-1, num_shards, width))
 
     def _require_within_budget(self, costs: np.ndarray, source: Source) -> None:
         too_expensive = np.flatnonzero(costs > self.budget)

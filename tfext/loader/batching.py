@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfext.common.datasets import Dataset, Tensors
 from tfext.engine import fields
-from tfext.engine.collation import Collate, Gathered, Ragged, Stack
+from tfext.engine.collation import Collate, Stack, StackedField
 from tfext.engine.lazy_image import can_hold
 from tfext.loader.rows import Row
 from tfext.sources.source import Source
@@ -58,7 +58,7 @@ def stack(examples: Dataset, batch_size: int, rules: Rules) -> Dataset:
 def needs_collating(stacked: Dataset, rules: Rules) -> bool:
     """Whether `collate` would do anything to the batches that `stack` gave."""
     _, row_spec = stacked.element_spec
-    return bool(row_spec.shapes) or any(isinstance(rule, Ragged) for rule in rules.values())
+    return bool(row_spec.shapes) or any(rule.changes_fixed_shapes for rule in rules.values())
 
 
 def collate(batch: Tensors, rows: Row, rules: Rules, source: Source) -> tuple[Tensors, Row]:
@@ -69,12 +69,12 @@ def collate(batch: Tensors, rows: Row, rules: Rules, source: Source) -> tuple[Te
         rule = rules.get(key, Stack())
         if _varies(values, batch_axes=1):
             shapes = next(recorded_shapes)
-        elif isinstance(rule, Ragged):
+        elif rule.changes_fixed_shapes:
             shapes = tf.tile([values.shape[1:].as_list()], [tf.size(rows.record), 1])
         else:
             collated.append(values)
             continue
-        gathered = Gathered(key, values, shapes, rows.ok, lambda: source.name(rows.record))
+        gathered = StackedField(key, values, shapes, rows.ok, lambda: source.name(rows.record))
         collated.append(rule.collate(gathered))
     return tf.nest.pack_sequence_as(batch, collated), rows._replace(shapes=())
 
@@ -94,11 +94,10 @@ def finish(batch: Tensors, rows: Row, rules: Rules, source: Source) -> Tensors:
     """Gives each field its last form, once no example will be dropped or replaced any more."""
     if not isinstance(batch, dict):
         return batch
-    valid = rows.valid & rows.ok
     for key, rule in rules.items():
         if fields.has(batch, key):
             field = fields.get(batch, key)
-            outputs = rule.finish(key, field, valid, lambda: source.name(rows.record))
+            outputs = rule.finish(key, field, rows.valid, lambda: source.name(rows.record))
             batch = fields.updated(batch, outputs)
     return batch
 
@@ -128,9 +127,12 @@ def gather_rows(batch: Batch, indices: tf.Tensor) -> Batch:
     """Returns these rows of each field."""
 
     def gather(leaf: tf.Tensor) -> tf.Tensor:
-        if isinstance(leaf, tf.SparseTensor):
-            return tf.sparse.from_dense(tf.gather(tf.sparse.to_dense(leaf), indices))
-        return tf.gather(leaf, indices)
+        if not isinstance(leaf, tf.SparseTensor):
+            return tf.gather(leaf, indices)
+        # The values could be zeros, which a dense form would lose. Their numbers, from 1, are not.
+        numbers = leaf.with_values(tf.range(tf.size(leaf.values)) + 1)
+        numbers = tf.sparse.from_dense(tf.gather(tf.sparse.to_dense(numbers), indices))
+        return numbers.with_values(tf.gather(leaf.values, numbers.values - 1))
 
     return tf.nest.map_structure(gather, batch)
 
@@ -142,7 +144,7 @@ def _padding_value(key: str, rule: Collate, dtype: tf.DType) -> tf.Tensor | None
     if not can_hold(dtype, rule.fill):
         raise ValueError(
             f'"{key}" is {dtype.name}, which cannot hold the fill {rule.fill}. Give it another, '
-            f'with pad_batch("{key}", fill) as the last step.'
+            f'with pad_batch("{key}", fill).'
         )
     return tf.cast(rule.fill, dtype)
 

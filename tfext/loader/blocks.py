@@ -53,10 +53,10 @@ class BlockLayout(SamplerLayout):
     reads_in_runs: ClassVar[bool] = True
 
     @property
-    def has_plan(self) -> bool:
+    def has_epoch_table(self) -> bool:
         return True
 
-    def plan(self, key: tf.Tensor) -> tf.Tensor:
+    def epoch_table(self, key: tf.Tensor) -> tf.Tensor:
         """Permutes the runs. Returns where each then ends, followed by its shift to the source."""
         order_key = seeds.mix(self.seed, FIXED_KEY if self.has_fixed_shards else key)
         bounds = eager_constant(self._run_bounds)
@@ -73,7 +73,7 @@ class BlockLayout(SamplerLayout):
         return rows
 
     def _draw(
-        self, key: tf.Tensor, plan: tf.Tensor | None, turns: tf.Tensor
+        self, key: tf.Tensor, table: tf.Tensor | None, turns: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor | int]:
         shard_key = seeds.mix(self.seed, key, self.selection.shard_id)
         start, length = self._stretch
@@ -83,7 +83,7 @@ class BlockLayout(SamplerLayout):
         if self.has_fixed_shards:
             offsets = self._vary_fixed_stretch(offsets, shard_key)
         indices = (start + offsets) % self.source_size
-        ends, shifts = tf.split(plan, 2)
+        ends, shifts = tf.split(table, 2)
         return indices + tf.gather(shifts, tf.searchsorted(ends, indices, side="right")), 0
 
     def _shuffle_within_windows(self, offsets: tf.Tensor, key: tf.Tensor) -> tf.Tensor:

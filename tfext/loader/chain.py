@@ -10,7 +10,7 @@ from tfext.common import tf_internals
 from tfext.common.datasets import Dataset, Tensors
 from tfext.engine.context import VALID
 from tfext.engine.seeds import SEED
-from tfext.loader import batching, errors, guards, supervised
+from tfext.loader import batching, errors, guards, skipping, supervised
 from tfext.loader.order import Order
 from tfext.loader.partners import gather_partners
 from tfext.loader.plan import Plan, Preprocess, make_plan
@@ -18,10 +18,6 @@ from tfext.loader.reading import Reader
 from tfext.loader.rows import Row
 from tfext.sources.facts import SupervisedKeys
 from tfext.sources.source import Source
-
-_MAX_REPLAYED_ROWS = 2000
-_MAX_REPLAYED_BYTES = 2**27
-_MIN_FAILURES_IN_A_ROW = 1000  # An endless stream gives up after this many, and two epochs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,8 +42,7 @@ class Options:
 def make_dataset(reader: Reader, order: Order, options: Options) -> Dataset:
     """Reads, preprocesses and batches the records of `reader.source`, in this order."""
     source, is_resumed = reader.source, order.start_step > 0
-    # A skipped batch moves all later ones up. To resume, they have to be made again and counted.
-    replayed_steps = _steps_to_replay(order) if options.skips and not order.pads else 0
+    replayed_steps = skipping.steps_to_replay(order) if options.skips else 0
     order = dataclasses.replace(order, start_step=order.start_step - replayed_steps)
 
     chunks = reader.read_chunks(order)
@@ -73,7 +68,7 @@ def make_dataset(reader: Reader, order: Order, options: Options) -> Dataset:
     else:
         dataset = errors.raise_failures(elements, source, finish)
 
-    loses_steps = options.skips and not order.pads and order.epochs != -1
+    loses_steps = options.skips and not order.pads and not order.is_endless
     length = tf.data.UNKNOWN_CARDINALITY if loses_steps else order.length
     return tf_internals.with_length(dataset.prefetch(2), length, order.anchor())
 
@@ -101,7 +96,7 @@ def _process(
     def process_batch(batch: Tensors, rows: Row) -> tuple[Tensors, Row]:
         batch, rows = batching.collate(batch, rows, plan.collate, source)
         if order.has_fillers:  # They only kept a short batch from running into the next one.
-            batch, rows = batching.keep_rows((batch, rows), rows.valid)
+            batch, rows = batching.keep_rows((batch, rows), rows.is_real)
         return plan.batch_stage(batch, rows) if plan.batch_stage else (batch, rows)
 
     if plan.batch_stage or order.has_fillers or batching.needs_collating(batches, plan.collate):
@@ -117,13 +112,10 @@ def _skip_failures(
     source = reader.source
     if len(source):
         # A second, tiny chain looks all over the source for one good example.
-        search = order.search_order(errors.MAX_TRIES)
-        chunks = dataclasses.replace(reader, reads_ahead=False).read_chunks(search)
-        samples = _process(chunks, source, plan, search, dataclasses.replace(options, workers=1))
-        max_in_a_row = None
-        if order.epochs == -1:
-            max_in_a_row = max(2 * order.rows_per_epoch, _MIN_FAILURES_IN_A_ROW)
-        elements = errors.skip_failures(elements, source, samples, order.pads, max_in_a_row)
+        probe_order = order.probe_order(skipping.MAX_PROBED_RECORDS)
+        chunks = dataclasses.replace(reader, reads_ahead=False).read_chunks(probe_order)
+        probe = _process(chunks, source, plan, probe_order, dataclasses.replace(options, workers=1))
+        elements = skipping.skip_failures(elements, probe, source, order)
     if options.remainder == "drop" and order.is_batched:
         elements = batching.refill(elements, order.batch_size, plan.output_rules, source)
     return elements
@@ -142,7 +134,7 @@ def _finish(
     if order.pads:
         if not isinstance(element, dict) or VALID in element:
             raise ValueError(f'remainder="pad" needs examples that are dicts without a "{VALID}".')
-        element = {**element, VALID: row.valid & row.ok}
+        element = {**element, VALID: row.valid}
     if order.is_batched:
         if _are_all_batches_full(order, options):
             element = batching.set_batch_size(element, order.batch_size)
@@ -160,18 +152,6 @@ def _are_all_batches_full(order: Order, options: Options) -> bool:
 
 def _parallel_calls(workers: int) -> int | None:
     return workers if workers > 1 else None
-
-
-def _steps_to_replay(order: Order) -> int:
-    # Unlike a measured size, this one is the same on every run, so a resume that worked still does.
-    record_bytes = order.facts.block_record_bytes or order.facts.record_bytes
-    max_rows = min(_MAX_REPLAYED_ROWS, _MAX_REPLAYED_BYTES / max(record_bytes, 1))
-    if order.start_step * order.batch_size > max_rows:
-        raise ValueError(
-            f'With on_error="skip" and remainder="keep", start_step={order.start_step} is too late '
-            'to find again: skipped steps have moved it. Use remainder="pad" to resume exactly.'
-        )
-    return order.start_step
 
 
 def _check_draws_can_be_resumed(chunks: Dataset, plan: Plan, is_resumed: bool) -> None:

@@ -68,6 +68,12 @@ def map_guarded(
         return tf.nest.map_structure(datasets.zeros_for, output_spec), failed_row
 
     def map_group(*window: Dataset) -> Dataset:
+        """Maps one group. Suppose that it is a, b, c, and that the stage raises on b:
+
+        numbered    (0, A), (2, C), and an end marker, for which the window has one more place
+        survived    1, 0, 1
+        the result  A, stand_in(b), C
+        """
         group = Dataset.zip(window)
         outputs = group.map(stage.__call__)
         count = tf.constant(group_size, tf.int64)
@@ -93,7 +99,7 @@ def map_guarded(
     groups = inputs.window(group_size)
     if workers == 1:
         return groups.flat_map(map_group)
-    # A block that is longer than any group finds each group's end in its own turn.
+    # With a block that is longer than a group, this gives whole groups, in order.
     return tf_internals.interleave(groups, map_group, workers, group_size + 1)
 
 

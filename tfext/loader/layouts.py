@@ -11,7 +11,11 @@ t * n + s. A *row* counts through what the shard emits: its turns, and then any 
 different epochs. If each took its part of that epoch's order, they would read the same records. So
 the records are then divided among the shards once, by the order of a fixed key, and an epoch's key
 only decides how a shard draws from its own. Every record belongs to a shard, also where an epoch
-reads only some of them, so every record comes in time.
+reads only some of them, so every record is read in the end.
+
+For example, take 10 records, 2 shards and `num_samples=3`. The sampler's *pool* is all that it may
+draw from: here 10 positions. Shard 1 owns positions 1, 3, 5, 7 and 9 for good. Each epoch permutes
+those five, and its three turns take the first three.
 """
 
 import abc
@@ -40,14 +44,14 @@ class RowContents(NamedTuple):
       records: The records to read.
       copy_ids: What tells the copies of one record apart, so that each gets its own seed. It is the
         int 0 if no record repeats.
-      valid: False for padding and for fillers.
+      is_real: False for padding and for fillers.
       ok: False for fillers: rows that bring a short batch to full size until it is stacked, and
         that the user never sees.
     """
 
     records: tf.Tensor
     copy_ids: tf.Tensor | int
-    valid: tf.Tensor
+    is_real: tf.Tensor
     ok: tf.Tensor
 
 
@@ -62,7 +66,6 @@ class EpochLayout(abc.ABC):
     """One shard's epoch: its sizes, which all epochs have in common, and its records for a key."""
 
     reads_in_runs: ClassVar[bool] = False  # Whether a chunk holds runs of neighbouring records.
-    batches_any_records: ClassVar[bool] = True  # Whether any two records may be in one batch.
 
     @property
     @abc.abstractmethod
@@ -86,16 +89,19 @@ class EpochLayout(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def has_plan(self) -> bool:
-        """Whether `contents` needs the result of `plan`."""
+    def has_epoch_table(self) -> bool:
+        """Whether `contents` needs the result of `epoch_table`."""
 
     @abc.abstractmethod
-    def plan(self, key: tf.Tensor) -> tf.Tensor:
-        """Returns an int64 vector that is too expensive to compute more than once an epoch."""
+    def epoch_table(self, key: tf.Tensor) -> tf.Tensor:
+        """Returns an int64 vector for `contents` to look rows up in, such as a sorted order.
+
+        It is for what is too expensive to compute for each chunk. Each layout has its own format.
+        """
 
     @abc.abstractmethod
-    def contents(self, key: tf.Tensor, plan: tf.Tensor | None, rows: tf.Tensor) -> RowContents:
-        """Returns what a vector of rows holds in the epoch that has this key and plan."""
+    def contents(self, key: tf.Tensor, table: tf.Tensor | None, rows: tf.Tensor) -> RowContents:
+        """Returns what a vector of rows holds in the epoch that has this key and table."""
 
     def chunk_rows(self, facts: Facts) -> int:
         """Returns how many rows to read at once from a source with these facts."""
@@ -122,11 +128,11 @@ class SamplerLayout(EpochLayout):
     def num_rows(self) -> int:
         # "drop" and "pad" give all shards the same length. The first is longest, the last shortest.
         if self.remainder == "drop":
-            shortest = self._num_valid_rows(self.selection.num_shards - 1)
+            shortest = self._num_real_rows(self.selection.num_shards - 1)
             return shortest // self.batch_size * self.batch_size
         if self.remainder == "pad":
-            return divide_up(self._num_valid_rows(0), self.batch_size) * self.batch_size
-        return self._num_valid_rows(self.selection.shard_id)
+            return divide_up(self._num_real_rows(0), self.batch_size) * self.batch_size
+        return self._num_real_rows(self.selection.shard_id)
 
     @property
     def full_batch(self) -> int:
@@ -141,34 +147,34 @@ class SamplerLayout(EpochLayout):
         return self.sampler.shuffles
 
     @property
-    def has_plan(self) -> bool:
+    def has_epoch_table(self) -> bool:
         return self._sampler_has_plan
 
-    def plan(self, key: tf.Tensor) -> tf.Tensor:
+    def epoch_table(self, key: tf.Tensor) -> tf.Tensor:
         return self.sampler.plan(self.source_size, seeds.mix(self.seed, key))
 
-    def contents(self, key: tf.Tensor, plan: tf.Tensor | None, rows: tf.Tensor) -> RowContents:
+    def contents(self, key: tf.Tensor, table: tf.Tensor | None, rows: tf.Tensor) -> RowContents:
         shard_id = self.selection.shard_id
         # Fillers repeat the last row, and padding starts again from the first.
         turns = tf.minimum(rows, self.num_rows - 1) % max(self._num_turns(shard_id), 1)
-        records, copy_ids = self._draw(key, plan, turns)
-        valid = rows < self._num_valid_rows(shard_id)
-        return RowContents(records, copy_ids, valid, ok=rows < self.num_rows)
+        records, copy_ids = self._draw(key, table, turns)
+        is_real = rows < self._num_real_rows(shard_id)
+        return RowContents(records, copy_ids, is_real, ok=rows < self.num_rows)
 
     def _draw(
-        self, key: tf.Tensor, plan: tf.Tensor | None, turns: tf.Tensor
+        self, key: tf.Tensor, table: tf.Tensor | None, turns: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor | int]:
         """Returns the records and the copy ids of these turns."""
         positions = turns * self.selection.num_shards + self.selection.shard_id
         positions %= max(self.num_positions, 1)
-        return self._records_at(key, plan, positions), self._copy_ids(positions)
+        return self._records_at(key, table, positions), self._copy_ids(positions)
 
     def _records_at(
-        self, key: tf.Tensor | int, plan: tf.Tensor | None, positions: tf.Tensor
+        self, key: tf.Tensor | int, table: tf.Tensor | None, positions: tf.Tensor
     ) -> tf.Tensor:
         """Asks the sampler for its records, and checks them unless it promises they are right."""
-        key_or_plan = seeds.mix(self.seed, key) if plan is None else plan
-        records = self.sampler.records(self.source_size, key_or_plan, positions)
+        key_or_table = seeds.mix(self.seed, key) if table is None else table
+        records = self.sampler.records(self.source_size, key_or_table, positions)
         if may_throw(self.sampler):
             records = tf.reshape(tf.cast(records, tf.int64), tf.shape(positions))
             all_inside = tf.reduce_all((records >= 0) & (records < self.source_size))
@@ -188,7 +194,7 @@ class SamplerLayout(EpochLayout):
         first_position = 0 if self.selection.wraps else shard_id
         return len(range(first_position, self.num_positions, self.selection.num_shards))
 
-    def _num_valid_rows(self, shard_id: int) -> int:
+    def _num_real_rows(self, shard_id: int) -> int:
         return min(self._num_turns(shard_id), self.selection.limit or self.num_positions)
 
     def _fixed_shard(self, pool_length: int) -> Shard:
@@ -210,10 +216,10 @@ class PoolLayout(SamplerLayout):
     pool: Pool
 
     @property
-    def has_plan(self) -> bool:
+    def has_epoch_table(self) -> bool:
         return self._draws_by_weight or self._sampler_has_plan
 
-    def plan(self, key: tf.Tensor) -> tf.Tensor:
+    def epoch_table(self, key: tf.Tensor) -> tf.Tensor:
         """Returns the sampler's plan. With weights, the epoch's positions and then its records."""
         sampler_plan = self.sampler.plan(self.source_size, seeds.mix(self.seed, FIXED_KEY))
         if not self._draws_by_weight:
@@ -226,10 +232,10 @@ class PoolLayout(SamplerLayout):
         return tf.concat([tf.gather(positions, order), tf.gather(records, order)], axis=0)
 
     def _draw(
-        self, key: tf.Tensor, plan: tf.Tensor | None, turns: tf.Tensor
+        self, key: tf.Tensor, table: tf.Tensor | None, turns: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor | int]:
         if self._draws_by_weight:
-            positions, records = (tf.gather(half, turns) for half in tf.split(plan, 2))
+            positions, records = (tf.gather(half, turns) for half in tf.split(table, 2))
             return records, self._copy_ids(positions)
         if self._leaves_records_out:
             positions = self._choose_positions(key, turns)
@@ -238,20 +244,21 @@ class PoolLayout(SamplerLayout):
             num_turns = max(self._num_turns(shard_id), 1)
             turns = permute(turns, num_turns, seeds.mix(self.seed, key, shard_id))
             positions = (turns * num_shards + shard_id) % max(self.num_positions, 1)
-        return self._records_at(FIXED_KEY, plan, positions), self._copy_ids(positions)
+        return self._records_at(FIXED_KEY, table, positions), self._copy_ids(positions)
 
     def _choose_positions(self, key: tf.Tensor, turns: tf.Tensor) -> tf.Tensor:
         """Returns the positions of an epoch that has room for only some of the shard's own."""
         shard_id, num_shards = self._fixed_shard(self.pool.length)
         num_owned = len(range(shard_id, self.pool.length, num_shards))
         repeats = self.pool.repeats
-        fewest_rows = min(self.num_rows, self._num_valid_rows(num_shards - 1))
+        fewest_rows = min(self.num_rows, self._num_real_rows(num_shards - 1))
         if repeats == 1 or fewest_rows < repeats:
             turns = permute(turns, num_owned, seeds.mix(self.seed, key, shard_id))
             return turns * num_shards + shard_id
 
-        # A run of `repeats` turns holds, over all shards, every copy of some records. Shards that
-        # are in the same epoch choose the same runs, so that those copies come together.
+        # A run of `repeats` turns holds, over all shards, every copy of some records. With 3
+        # repeats and 2 shards, turns 0 to 2 are positions 0 to 5, which are two records. Shards
+        # that are in the same epoch choose the same runs, so that those copies come together.
         shared_key = seeds.mix(self.seed, key)
         run_positions = repeats * num_shards
         # An incomplete last run is not permuted, so it is reached by starting at a random run.

@@ -148,6 +148,7 @@ def load(
         )
         dataset = chain.make_dataset(reader, order, options)
         dataset = dataset.with_options(_dataset_options(selection.is_sharded))
+        dataset = tf_internals.WithStableSnapshot(dataset)
         if start_step:
             tf_internals.mark_resumed(dataset)
         return dataset

@@ -5,10 +5,11 @@ is what the source reads at once. Its rows are a pure function of its number, so
 chunks can be read at the same time, and a stream can start anywhere:
 
     order = make_order(source, Selection.of(...), seed=0, batch_size=8, ...)
-    rows = order.steps().map(order.chunk)
+    rows = order.chunk_numbers().map(order.chunk)
 
 `Order` deals with epochs, chunks and resuming. Which record is where within an epoch is left to an
-`EpochLayout`, which `make_order` chooses for the sampler.
+`EpochLayout`, which `make_order` chooses for the sampler. An epoch's order and seeds come from its
+*key*. That is its number, except with `epochs=None`, where `EpochCounter` tells the epoch and key.
 """
 
 import dataclasses
@@ -31,9 +32,8 @@ from tfext.sources.source import Source
 
 _ENDLESS = -1  # As a number of epochs.
 
-# The search for a good record mostly ends with its first, so it reads and batches only a few.
-_SEARCH_BATCH_SIZE = 4
-_SEARCH_RECORD_BYTES = 2**20  # Taking records to be at least this large keeps its chunks short.
+# A probe mostly ends with its first record. Taking records to be this large keeps its chunks short.
+_PROBE_RECORD_BYTES = 2**20
 
 
 def make_order(
@@ -105,9 +105,11 @@ def _make_layout(
 ) -> EpochLayout:
     sampler, size = selection.sampler, len(source)
     if isinstance(sampler, BatchSampler):
-        batch_plan = sampler.plan_batches(source, batch_size, selection.num_shards, remainder, seed)
+        slot_table = sampler.make_slot_table(
+            source, batch_size, selection.num_shards, remainder, seed
+        )
         return SlotLayout(
-            batch_plan, selection.shard_id, seed, sampler.shuffle, remainder, has_fixed_shards
+            slot_table, selection.shard_id, seed, sampler.shuffle, remainder, has_fixed_shards
         )
     common = sampler, selection, size, seed, batch_size, remainder
     if selection.in_blocks and size:
@@ -170,11 +172,15 @@ class Order:
     def __post_init__(self) -> None:
         if self.start_step and self.epochs is None:
             raise ValueError("start_step needs epochs: a number of them, or -1 for no end.")
-        if self.epochs != _ENDLESS and self._batches_to_come < 0:
+        if not self.is_endless and self._batches_to_come < 0:
             raise ValueError(
                 f"start_step={self.start_step} is past the end: {self.epochs} epochs have "
                 f"{self._epochs_per_pass * self.batches_per_epoch} steps."
             )
+
+    @property
+    def is_endless(self) -> bool:
+        return self.epochs == _ENDLESS
 
     @property
     def rows_per_epoch(self) -> int:
@@ -193,10 +199,7 @@ class Order:
 
     @property
     def has_fillers(self) -> bool:
-        """Whether short batches are brought to `full_batch` by rows that must be removed again.
-
-        Such a row is neither `valid` nor `ok`, and has no message.
-        """
+        """Whether short batches are brought to `full_batch` by rows that must be removed again."""
         return self.layout.has_fillers
 
     @property
@@ -212,11 +215,11 @@ class Order:
     @property
     def length(self) -> int:
         """The number of batches in the stream, or `tf.data.INFINITE_CARDINALITY`."""
-        if self.epochs == _ENDLESS:
+        if self.is_endless:
             return tf.data.INFINITE_CARDINALITY
-        return self._batches_to_come + self._spare_batches
+        return self._batches_to_come + self._padding_batches
 
-    def steps(self) -> Dataset:
+    def chunk_numbers(self) -> Dataset:
         """Returns a dataset with the arguments of `chunk`, for each chunk of the stream.
 
         It starts from a range, which the tf.data service can divide among its workers.
@@ -226,65 +229,63 @@ class Order:
         first = epoch * self._chunks_per_epoch + last_row_of_batch // self.chunk_rows
         if not self.rows_per_epoch:
             end = 0
-        elif self.epochs == _ENDLESS:
+        elif self.is_endless:
             end = tf.int64.max
         else:
-            end = self._num_chunks + self._spare_batches
-        steps = Dataset.range(first, end)
+            end = self._num_chunks + self._padding_batches
+        numbers = Dataset.range(first, end)
         if self.epochs is None:
-            steps = Dataset.zip(steps, self._pass_counter.epoch())
-        return self._add_plans(steps) if self.layout.has_plan else steps
+            numbers = Dataset.zip(numbers, self._epoch_counter.epoch())
+        return self._add_epoch_tables(numbers) if self.layout.has_epoch_table else numbers
 
     def chunk(
         self,
         chunk_number: tf.Tensor,
         counted_epoch: tf.Tensor | None = None,
-        plan: tf.Tensor | None = None,
+        table: tf.Tensor | None = None,
     ) -> Row:
-        """Returns the rows of one chunk, given an element of `steps()`.
+        """Returns the rows of one chunk, given an element of `chunk_numbers()`.
 
         Args:
           chunk_number: It counts from the start of `start_epoch`, through all epochs.
           counted_epoch: With `epochs=None`, this pass's epoch and its key.
-          plan: The layout's plan for the epoch, if it has one.
+          table: The layout's table for the epoch, if it has one.
         """
         epoch, key = self._epoch_and_key(chunk_number, counted_epoch)
         rows = self._rows_of(chunk_number)
-        is_real = True
-        if self._spare_batches:  # Each is a chunk of its own, and is all padding.
-            is_real = chunk_number < self._num_chunks
-            rows = tf.cond(is_real, lambda: rows, lambda: tf.range(self.full_batch, dtype=tf.int64))
-        records, copy_ids, valid, ok = self.layout.contents(key, plan, rows)
+        in_stream = True
+        if self._padding_batches:  # Each is a chunk of its own, and is all padding.
+            in_stream = chunk_number < self._num_chunks
+            rows = tf.cond(
+                in_stream, lambda: rows, lambda: tf.range(self.full_batch, dtype=tf.int64)
+            )
+        records, copy_ids, is_real, ok = self.layout.contents(key, table, rows)
         row_seeds = seeds.fold(self.seed, key, records, copy_ids)
         if self.facts.records_in:
             shuffle_seed = self.seed if self.layout.shuffles else None
             records = self.facts.records_in(epoch, records, shuffle_seed)
         epochs = tf.fill(tf.shape(rows), epoch)
         messages = tf.fill(tf.shape(rows), "")
-        return Row(records, epochs, row_seeds, valid & is_real, ok, messages)
+        return Row(records, epochs, row_seeds, is_real & in_stream, ok, messages)
 
     def anchor(self) -> Dataset:
         """Returns the anchor for `tf_internals.with_length`, by which checkpoints keep the epoch.
 
-        It must come from the same `Order` object as `steps()`.
+        It must come from the same `Order` object as `chunk_numbers()`.
         """
-        return self._pass_counter.anchor() if self.epochs is None else Dataset.range(tf.int64.max)
+        return self._epoch_counter.anchor() if self.epochs is None else Dataset.range(tf.int64.max)
 
-    def search_order(self, max_records: int) -> "Order":
+    def probe_order(self, max_records: int) -> "Order":
         """Returns a short order over the whole source, in which to look for one good record.
 
-        It ignores the sampler and the shard, and gives up to `max_records` records, a few at a
-        time. They are from all over the source, if that can seek.
+        It ignores the sampler and the shard, and gives up to `max_records` records. They are from
+        all over the source, if that can seek. Each is a batch of its own, as their sizes may vary.
         """
         sampler_class = RandomSampler if self.facts.seeks else SequentialSampler
         sampler = sampler_class(num_samples=max_records)
-        may_batch = self.is_batched and self.layout.batches_any_records
-        batch_size = _SEARCH_BATCH_SIZE if may_batch else 1
-        layout = SamplerLayout(
-            sampler, Selection(sampler), self.source_size, self.seed, batch_size, "keep"
-        )
-        facts = self.facts.replace(record_bytes=max(self.facts.record_bytes, _SEARCH_RECORD_BYTES))
-        return Order(layout, self.source_size, facts, self.seed, batch_size, self.is_batched)
+        layout = SamplerLayout(sampler, Selection(sampler), self.source_size, self.seed, 1, "keep")
+        facts = self.facts.replace(record_bytes=max(self.facts.record_bytes, _PROBE_RECORD_BYTES))
+        return Order(layout, self.source_size, facts, self.seed, is_batched=self.is_batched)
 
     def _rows_of(self, chunk_number: tf.Tensor) -> tf.Tensor:
         """Returns the numbers of a chunk's rows, counted from the start of its epoch."""
@@ -307,23 +308,23 @@ class Order:
         epoch = self.start_epoch + chunk_number // self._chunks_per_epoch
         return epoch, epoch
 
-    def _add_plans(self, steps: Dataset) -> Dataset:
-        """Adds the layout's plan to each step. It is computed again only when the key changes."""
+    def _add_epoch_tables(self, numbers: Dataset) -> Dataset:
+        """Adds the layout's table to each chunk's number. It is computed once for each epoch."""
 
-        def add_plan(state: tuple[tf.Tensor, tf.Tensor], step: tf.Tensor) -> Tensors:
-            chunk_number, counted_epoch = step if self.epochs is None else (step, None)
+        def add_table(state: tuple[tf.Tensor, tf.Tensor], element: tf.Tensor) -> Tensors:
+            chunk_number, counted_epoch = element if self.epochs is None else (element, None)
             _, key = self._epoch_and_key(chunk_number, counted_epoch)
-            last_key, last_plan = state
-            is_current = (key == last_key) & (tf.size(last_plan) > 0)
-            plan = tf.cond(is_current, lambda: last_plan, lambda: self.layout.plan(key))
-            return (key, plan), (chunk_number, counted_epoch, plan)
+            last_key, last_table = state
+            is_current = (key == last_key) & (tf.size(last_table) > 0)
+            table = tf.cond(is_current, lambda: last_table, lambda: self.layout.epoch_table(key))
+            return (key, table), (chunk_number, counted_epoch, table)
 
-        no_plan_yet = tf.constant(0, tf.int64), tf.zeros([0], tf.int64)
-        return steps.scan(no_plan_yet, add_plan)
+        no_table_yet = tf.constant(0, tf.int64), tf.zeros([0], tf.int64)
+        return numbers.scan(no_table_yet, add_table)
 
     @functools.cached_property
-    def _pass_counter(self) -> tf_internals.PassCounter:
-        return tf_internals.PassCounter(self.seed, self.start_epoch)
+    def _epoch_counter(self) -> tf_internals.EpochCounter:
+        return tf_internals.EpochCounter(self.seed, self.start_epoch)
 
     @property
     def _epochs_per_pass(self) -> int:
@@ -343,11 +344,11 @@ class Order:
         return self._epochs_per_pass * self.batches_per_epoch - self.start_step
 
     @property
-    def _spare_batches(self) -> int:
+    def _padding_batches(self) -> int:
         """How many batches of padding follow the last, so that every replica gets as many.
 
         tf.distribute drops a last step that not every replica gets, if shapes are static.
         """
-        if not self.pads or self.epochs == _ENDLESS:
+        if not self.pads or self.is_endless:
             return 0
         return -self._batches_to_come % self.replicas

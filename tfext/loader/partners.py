@@ -15,20 +15,20 @@ from tfext.engine.fields import Example
 from tfext.loader.rows import Row
 
 
-class Gathered(NamedTuple):
+class WithPartners(NamedTuple):
     """An example with its partners."""
 
     examples: tuple[Example, ...]  # Its own comes first.
     is_alone: tf.Tensor  # Whether the batch has no other good example, so these are its own copies.
 
 
-def gathered_spec(example_spec: Example, count: int) -> Gathered:
-    """Returns the spec of a `Gathered` of `count` such examples."""
-    return Gathered((example_spec,) * count, tf.TensorSpec([], tf.bool))
+def spec_with_partners(example_spec: Example, count: int) -> WithPartners:
+    """Returns the spec of a `WithPartners` of `count` such examples."""
+    return WithPartners((example_spec,) * count, tf.TensorSpec([], tf.bool))
 
 
 def gather_partners(examples: Dataset, batch_size: int, count: int) -> Dataset:
-    """Turns a dataset of (example, row) into one of (`Gathered` of `count` examples, row)."""
+    """Turns a dataset of (example, row) into one of (`WithPartners` of `count` examples, row)."""
     example_spec, _ = examples.element_spec
 
     def wrap(example: Example, row: Row) -> tuple[tf.Tensor, Row]:
@@ -36,7 +36,7 @@ def gather_partners(examples: Dataset, batch_size: int, count: int) -> Dataset:
 
     def gather(wrapped: tf.Tensor, rows: Row) -> tuple[tf.Tensor, tf.Tensor, Row]:
         words = seeds.words(rows.seed, [(0, 0)])[:, 0]  # This takes one draw of each row's seed.
-        indices = _choose_partners(rows.valid & rows.ok, words, count)
+        indices = _choose_partners(rows.valid, words, count)
         is_alone = tf.reduce_all(indices == indices[:, :1], axis=1)
         return (
             tf.gather(wrapped, indices),
@@ -44,9 +44,9 @@ def gather_partners(examples: Dataset, batch_size: int, count: int) -> Dataset:
             rows._replace(seed=seeds.advanced(rows.seed, 1)),
         )
 
-    def unwrap(wrapped: tf.Tensor, is_alone: tf.Tensor, row: Row) -> tuple[Gathered, Row]:
+    def unwrap(wrapped: tf.Tensor, is_alone: tf.Tensor, row: Row) -> tuple[WithPartners, Row]:
         unwrapped = [tf_internals.unwrap(one, example_spec) for one in tf.unstack(wrapped, count)]
-        return Gathered(cast(tuple[Example, ...], tuple(unwrapped)), is_alone), row
+        return WithPartners(cast(tuple[Example, ...], tuple(unwrapped)), is_alone), row
 
     return examples.map(wrap).batch(batch_size).map(gather).unbatch().map(unwrap)
 

@@ -23,7 +23,7 @@ from tfext.common import arguments, tf_internals
 from tfext.common.datasets import Specs, Tensors
 from tfext.engine import fields
 from tfext.engine.checks import Status, may_throw
-from tfext.engine.collation import Collate, Ragged
+from tfext.engine.collation import Collate
 from tfext.engine.context import Context, Partners
 from tfext.engine.fields import Example
 from tfext.engine.joining import JoiningOp
@@ -127,7 +127,7 @@ def make_plan(
     for segment in others:
         count = segment.join.count
         example_spec, row_spec = stage.output_spec
-        input_spec = partners.gathered_spec(example_spec, count), row_spec
+        input_spec = partners.spec_with_partners(example_spec, count), row_spec
         work = functools.partial(tracer.joining_stage, segment, findings.state)
         stage, findings = _trace(work, input_spec, num_examples=count)
         stages.append(stage)
@@ -205,7 +205,7 @@ class _Tracer:
         return (output, self._next_row(row, output, segment, context)), findings
 
     def joining_stage(
-        self, segment: _Segment, state: TraceState, gathered: partners.Gathered, row: Row
+        self, segment: _Segment, state: TraceState, gathered: partners.WithPartners, row: Row
     ) -> _Traced:
         """Joins an example with its partners, and runs the steps up to the next join."""
         example, *others = gathered.examples
@@ -221,9 +221,8 @@ class _Tracer:
         self, steps: Sequence[Step], state: TraceState, batch: Example, rows: Row
     ) -> _Traced:
         """Runs the last steps on a whole batch."""
-        valid = rows.valid & rows.ok
         context = Context(
-            self.native, batched=True, seed=rows.seed, state=state, valid_before=valid
+            self.native, batched=True, seed=rows.seed, state=state, valid_before=rows.valid
         )
         output = run_steps(steps, batch, context)
         return (output, rows.with_problems_of(context)), _Findings(context.state, context.hazards)
@@ -266,12 +265,14 @@ class _Tracer:
         on_examples, either, on_batches = split_for_batching(segment.steps)
         context.later_steps = either + on_batches
         example = run_steps(on_examples, example, context)
-        if batching.has_static_shapes(example) and not _has_ragged_rule(example, context.state):
+        if batching.has_static_shapes(example) and not _is_reshaped_by_collation(
+            example, context.state
+        ):
             return example, either + on_batches
         # These may yet drop or reshape the fields that could not be stacked as they are.
         context.later_steps = on_batches
         example = run_steps(either, example, context)
-        if on_batches and _has_ragged_rule(example, context.state):
+        if on_batches and _is_reshaped_by_collation(example, context.state):
             raise ValueError(f"{on_batches[0]} needs a dense row for each example, in every field.")
         return example, on_batches
 
@@ -323,8 +324,8 @@ def _infos_of(output: Specs | Tensors, state: TraceState) -> dict[str, FieldInfo
     return {key: state[key] for key, _ in fields.flatten(output)}
 
 
-def _has_ragged_rule(example: Example, state: TraceState) -> bool:
-    return any(isinstance(info.collate, Ragged) for info in _infos_of(example, state).values())
+def _is_reshaped_by_collation(example: Example, state: TraceState) -> bool:
+    return any(info.collate.changes_fixed_shapes for info in _infos_of(example, state).values())
 
 
 def _as_arguments(specs: Specs) -> Specs:

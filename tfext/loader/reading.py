@@ -60,7 +60,7 @@ class Reader:
             stored = self.source.read(rows.record, chunk_context)
             return stored, rows.with_problems_of(chunk_context)
 
-        return tf_internals.waiting_map(order.steps(), read_chunk, chunks_ahead)
+        return tf_internals.io_map(order.chunk_numbers(), read_chunk, chunks_ahead)
 
     def _chunks_ahead(self, order: Order) -> int:
         """Enough chunks to have `max_reads` in flight, as far as their memory allows."""

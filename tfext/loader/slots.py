@@ -7,13 +7,13 @@ the steps. All shards shuffle alike, so they stay in step.
 
 import dataclasses
 import functools
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.engine import seeds
-from tfext.loader.batch_samplers import EMPTY, BatchPlan
+from tfext.loader.batch_samplers import EMPTY, SlotTable
 from tfext.loader.layouts import FIXED_KEY, EpochLayout, RowContents
 from tfext.loader.samplers import eager_constant
 
@@ -41,27 +41,26 @@ class _Tables(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class SlotLayout(EpochLayout):
-    """One shard's rows of a `BatchPlan`. An empty slot becomes padding, or else a filler.
+    """One shard's rows of a `SlotTable`. An empty slot becomes padding, or else a filler.
 
     Attributes:
       has_fixed_shards: Whether a shard keeps its records in all epochs. See `layouts.py`.
     """
 
-    batch_plan: BatchPlan
+    slot_table: SlotTable
     shard_id: int
     seed: int
     shuffle: bool
     remainder: str
     has_fixed_shards: bool
-    batches_any_records: ClassVar[bool] = False
 
     @property
     def num_rows(self) -> int:
-        return len(self.batch_plan.slots) * self.full_batch
+        return len(self.slot_table.slots) * self.full_batch
 
     @property
     def full_batch(self) -> int:
-        return self.batch_plan.slots.shape[2]
+        return self.slot_table.slots.shape[2]
 
     @property
     def has_fillers(self) -> bool:
@@ -72,10 +71,10 @@ class SlotLayout(EpochLayout):
         return self.shuffle
 
     @property
-    def has_plan(self) -> bool:
+    def has_epoch_table(self) -> bool:
         return True
 
-    def plan(self, key: tf.Tensor) -> tf.Tensor:
+    def epoch_table(self, key: tf.Tensor) -> tf.Tensor:
         """Returns the record of each row. For an empty slot it is stored as -1 - record."""
         tables = self._tables
         line = tables.line
@@ -87,19 +86,19 @@ class SlotLayout(EpochLayout):
         batches = tf.gather(line, tables.slot_indices)
         batches = tf.where(tables.is_filled, batches, -1 - batches)
         if self.shuffle:
-            one_section = np.zeros(len(self.batch_plan.slots))
+            one_section = np.zeros(len(self.slot_table.slots))
             batches = _shuffle_within(batches, one_section, seeds.mix(self.seed, key, _STEPS))
         return tf.reshape(batches, [-1])
 
-    def contents(self, key: tf.Tensor, plan: tf.Tensor | None, rows: tf.Tensor) -> RowContents:
-        entries = tf.gather(plan, rows)
+    def contents(self, key: tf.Tensor, table: tf.Tensor | None, rows: tf.Tensor) -> RowContents:
+        entries = tf.gather(table, rows)
         is_filled = entries >= 0
         records = tf.where(is_filled, entries, -1 - entries)
-        return RowContents(records, 0, valid=is_filled, ok=is_filled | (self.remainder == "pad"))
+        return RowContents(records, 0, is_real=is_filled, ok=is_filled | (self.remainder == "pad"))
 
     @functools.cached_property
     def _tables(self) -> _Tables:
-        groups, slots = self.batch_plan
+        groups, slots = self.slot_table
         num_shards = slots.shape[1]
         line = np.argsort(groups, kind="stable")
 
@@ -125,8 +124,8 @@ class SlotLayout(EpochLayout):
 
     def _part_sizes(self, slot_parts: np.ndarray) -> np.ndarray:
         """Returns the number of records in each part, given the part of each filled slot."""
-        group_sizes = np.bincount(self.batch_plan.groups)
-        num_shards = self.batch_plan.slots.shape[1]
+        group_sizes = np.bincount(self.slot_table.groups)
+        num_shards = self.slot_table.slots.shape[1]
         shape = len(group_sizes), num_shards + 1
         sizes = np.bincount(slot_parts, minlength=shape[0] * shape[1]).reshape(shape)
         dropped = group_sizes - sizes.sum(axis=1)

@@ -13,6 +13,7 @@ from tfext.engine.fields import Example
 from tfext.engine.objects import OBJECTS_VALID
 from tfext.engine.op import CollatingOp, Op, RoleOp
 from tfext.engine.registry import built_in
+from tfext.engine.roles import Mask
 from tfext.ops.boxes import require_object_rows
 
 
@@ -21,20 +22,24 @@ from tfext.ops.boxes import require_object_rows
 class PadBatch(CollatingOp):
     """Lets `load` batch a field whose shape varies, by padding it to the largest in each batch.
 
-    If `key` names a dict, all its fields are padded. Strings are padded with "", and bools with
-    False unless `fill` is 1.
+    The padding is added at batching, wherever this op stands, so `fill` is in the output's unit. By
+    default it is a mask's own fill, or else 0. If `key` names a dict, all its fields are padded.
+    Strings are padded with "", and bools with False unless `fill` is 1.
     """
 
     key: InKey
-    fill: Number = 0
+    fill: Number | None = None
 
     def check_before(self, later: object) -> None:
         """Any step may follow."""
 
     def apply(self, example: Example, context: Context) -> Example:
         nested = fields.flatten({self.key: self.read(example, self.key)})
-        keys = [self.key, *(key for key, _ in nested)]
-        self.set_rule(keys, collation.Pad(fill=self.fill), context)
+        for key in [self.key, *(key for key, _ in nested)]:
+            role = context.state[key].role
+            default = role.fill if isinstance(role, Mask) else 0
+            rule = collation.Pad(fill=default if self.fill is None else self.fill)
+            self.set_rule([key], rule, context)
         return example
 
 

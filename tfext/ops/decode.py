@@ -66,12 +66,14 @@ class Decode(FusingOp, FieldOp):
         for inkey, outkey in self._keys_to_decode(example, context):
             field = self._open(inkey, outkey, fields.get(example, inkey), context)
             example = fields.put(example, outkey, field)
-        if self.is_aimed:  # The file is not left behind by later geometry: its pixels go on.
+        if (
+            self.has_explicit_key
+        ):  # The file is not left behind by later geometry: its pixels go on.
             context.state = context.state.update(self.input_key, is_input=False)
         return example
 
     def _keys_to_decode(self, example: Example, context: Context) -> list[tuple[str, str]]:
-        if self.is_aimed:
+        if self.has_explicit_key:
             return image_keys(self, example, context)
         keys = list(context.roles_in(example, Image | Mask))
         for key, info in context.state.infos.items():
@@ -101,7 +103,7 @@ class Decode(FusingOp, FieldOp):
         subject = f'{self}: "{inkey}"'
 
         is_mask = isinstance(role, Mask) or isinstance(context.state[outkey].role, Mask)
-        if not is_mask and (self.is_aimed or isinstance(role, Image)):
+        if not is_mask and (self.has_explicit_key or isinstance(role, Image)):
             return LazyImage(ImageFile.open(data, self._image_decoding(), subject, context))
         channels = declared.shape[-1]
         if not is_mask and channels in (3, 4):  # An image without a role, decoded as TFDS would.

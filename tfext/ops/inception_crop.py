@@ -131,7 +131,7 @@ class DecodeJpegAndInceptionCrop(FieldOp, CompositeOp):
             self.antialias,
             ratio_min=self.ratio_min,
             ratio_max=self.ratio_max,
-            key=self.output_key if self.is_aimed else None,
+            key=self.output_key if self.has_explicit_key else None,
         )
         return decode, crop
 

@@ -21,7 +21,7 @@ from tfext.kernels.channels import join_channels
 
 @built_in
 class Keep(SelectingOp):
-    """Keeps only the named fields. One that is absent gets a warning, unless all of them are."""
+    """Keeps only the named fields. An absent one is a warning, or an error if all are absent."""
 
     takes_batches: ClassVar[bool] = True
 

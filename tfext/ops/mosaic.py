@@ -37,7 +37,7 @@ _QUADRANTS = [[1, 1], [1, 0], [0, 1], [0, 0]]
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Mosaic(CompositeOp):
-    """Lays four examples of a batch, as large as they are, around a point of a canvas of `size`.
+    """Lays four examples of a batch, not resized, around a point of a canvas of `size`.
 
     The point is drawn from the middle half of each axis. Boxes, masks, keypoints and linked fields
     are joined, and all other fields are the top left example's. It needs `load` with a batch size.
@@ -73,7 +73,7 @@ class _LayOutQuadrants(JoiningOp, RoleOp):
     def check_partner(self, example: Example, context: Context) -> Example:
         roles = _coordinate_roles(example, context)
         unclipped = [
-            Move(k, k, role) for k, role in roles.items() if not context.state[k].is_checked
+            Move(k, k, role) for k, role in roles.items() if not context.state[k].is_clipped
         ]
         for key in roles:
             if key not in object_rows(example, context):

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import tensorflow as tf
 
 from tfext.common.argument_types import NotEmpty
-from tfext.engine import fields, seeds, spec, units
+from tfext.engine import fields, seeds, spec, value_ranges
 from tfext.engine.checks import Status
 from tfext.engine.collation import Pad, Stack
 from tfext.engine.context import Context
@@ -119,7 +119,7 @@ class OneOf(CompositeOp):
                     raise disagreement(subject, getattr(first, attribute), getattr(info, attribute))
 
         spans = [info.value_span for info in infos if info.value_span is not None]
-        if spans and units.differ(min(spans), max(spans)):
+        if spans and value_ranges.differ(min(spans), max(spans)):
             raise disagreement("values", f"a span of {min(spans):g}", f"{max(spans):g}")
         rules = list(dict.fromkeys(info.collate for info in infos))
         if any(isinstance(rule, Pad) for rule in rules):  # Padding does no harm to the others.
@@ -133,6 +133,7 @@ class OneOf(CompositeOp):
             role_set_by_op=any(info.role_set_by_op for info in infos),
             is_input=any(info.is_input for info in infos),
             is_checked=any(info.is_checked for info in infos),
+            is_clipped=all(info.is_clipped for info in infos),
             is_nonempty=all(info.is_nonempty for info in infos),
         )
 

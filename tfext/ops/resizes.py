@@ -141,9 +141,9 @@ class RandomShortSide(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomScale(ResizeOp):
-    """Scales by a random factor: one of the values `step` apart, or any in the range if that is 0.
+    """Scales by a random factor: any in the range, or with a `step`, one of evenly spaced values.
 
-    The sides are truncated.
+    Those include both ends of the range, and are at least `step` apart. The sides are truncated.
     """
 
     min_scale: Scale = 0.5

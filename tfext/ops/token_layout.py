@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class TokenLayout:
     """A row is `start`, a text's ids, `end` and padding, cut to `max_len`.
 
     Attributes:

@@ -22,7 +22,7 @@ from tfext.engine.fields import Example
 from tfext.engine.registry import built_in
 from tfext.ops import vocabularies
 from tfext.ops.text import read_strings
-from tfext.ops.token_layout import Layout
+from tfext.ops.token_layout import TokenLayout
 from tfext.ops.vocabularies import SentencePieceModel, TokenIds
 
 MAX_LEN = 2**20
@@ -53,7 +53,7 @@ class Tokenizer(FieldOp):
         @property
         def sample_if_multi(self) -> bool: ...
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TokenLayout:
         raise NotImplementedError
 
     def _encode(self, texts: tf.Tensor) -> TokenIds:
@@ -116,7 +116,7 @@ class Tokenize(Tokenizer):
     def _model(self) -> SentencePieceModel:
         return vocabularies.sentencepiece(arguments.path("model", self.model))
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TokenLayout:
         return _sentencepiece_layout(
             self._model, self.max_len, self.add_bos, self.eos, self.pad_value
         )
@@ -164,7 +164,7 @@ class Tok(Tokenizer):
             raise ValueError(f'{self}: "{self.input_key}" is not one string. Draw one with choice.')
         return text
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TokenLayout:
         pad = "<pad>" if self.length else 0  # Without padding, the model need not have that token.
         return _sentencepiece_layout(
             self._model, self.length or None, self.bos == "yes", self.eos, pad
@@ -209,11 +209,11 @@ class BertTokenize(Tokenizer):
     def _vocabulary(self) -> vocabularies.WordPieces:
         return vocabularies.wordpieces(arguments.path("vocab_path", self.vocab_path))
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TokenLayout:
         if self.style == "big_vision":
-            return Layout(self.max_len, start=[self.cls_token], end=[], pad=0)
+            return TokenLayout(self.max_len, start=[self.cls_token], end=[], pad=0)
         end, pad = self._vocabulary.id_of("[SEP]"), self._vocabulary.pieces.get("[PAD]", 0)
-        return Layout(self.max_len, start=[self.cls_token], end=[end], pad=pad)
+        return TokenLayout(self.max_len, start=[self.cls_token], end=[end], pad=pad)
 
     def _encode(self, texts: tf.Tensor) -> TokenIds:
         lower = not self._vocabulary.is_cased if self.lower is None else self.lower
@@ -252,12 +252,14 @@ class HfTokenize(Tokenizer):
     def _file(self) -> vocabularies.HuggingFaceFile:
         return vocabularies.huggingface(arguments.path("path", self.path), self.max_len)
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TokenLayout:
         pad = self._file.pad_id if self.pad_value is None else self.pad_value
         pad_id = self._file.tokenizer.token_to_id(pad) if isinstance(pad, str) else pad
         if pad_id is None:
             raise ValueError(f"{self.path}: the vocabulary has no {self.pad_value} token.")
-        return Layout(self.max_len, start=[], end=[], pad=pad_id, pads_left=self._file.pads_left)
+        return TokenLayout(
+            self.max_len, start=[], end=[], pad=pad_id, pads_left=self._file.pads_left
+        )
 
     def _encode(self, texts: tf.Tensor) -> TokenIds:
         def encode(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -291,8 +293,8 @@ def open_sentencepiece(model: str) -> SentencePieceModel:
 
 def _sentencepiece_layout(
     model: SentencePieceModel, max_len: int | None, add_bos: bool, eos: str, pad: str | int
-) -> Layout:
-    return Layout(
+) -> TokenLayout:
+    return TokenLayout(
         max_len,
         start=[model.id_of(model.bos)] if add_bos else [],
         end=[model.id_of(model.eos)] if eos in ("yes", "sticky") else [],

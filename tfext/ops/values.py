@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.common.argument_types import Flag, InKey, Number, OutKey, PerChannel, Range
-from tfext.engine import fields, units
+from tfext.engine import fields, value_ranges
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp, image_keys, require_decoded
@@ -32,7 +32,7 @@ class NormalizeOp(FusingOp, FieldOp):
 
     def spans(self) -> tuple[float, float]:
         """Returns about how wide the range of values is that it takes, and that it gives."""
-        return units.UINT8_SPAN, units.NORMALIZED_SPAN
+        return value_ranges.UINT8_SPAN, value_ranges.NORMALIZED_SPAN
 
     def check_before(self, later: object) -> None:
         normalization = self.normalization()
@@ -49,10 +49,10 @@ class NormalizeOp(FusingOp, FieldOp):
         for inkey, outkey in image_keys(self, example, context):
             image = LazyImage.of(fields.get(example, inkey))
             require_decoded(self, inkey, image.dtype, context)
-            # Integers that the op is aimed at may be a depth map or the like, in any unit.
-            is_known_image = not self.is_aimed or context.state[inkey].role_set_by_op
+            # Integers under an explicit key may be a depth map or the like, in any unit.
+            is_known_image = not self.has_explicit_key or context.state[inkey].role_set_by_op
             if is_known_image or not image.dtype.is_integer:
-                units.require_span(self, inkey, image, input_span, context)
+                value_ranges.require_span(self, inkey, image, input_span, context)
             context.state = context.state.update(outkey, value_span=output_span)
 
             expected = normalization.table().shape[1]

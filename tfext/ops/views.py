@@ -129,7 +129,7 @@ class Views(CompositeOp):
 
 def _ends_in_its_only_normalization(ops: Sequence[Op]) -> bool:
     """Whether the ops all work on the one image, and only the last comes as late as its range."""
-    if not ops or any(isinstance(op, FieldOp) and op.is_aimed for op in ops):
+    if not ops or any(isinstance(op, FieldOp) and op.has_explicit_key for op in ops):
         return False
     come_earlier = all(isinstance(op, FusingOp) and op.phase < Phase.NORMALIZE for op in ops[:-1])
     return come_earlier and isinstance(ops[-1], NormalizeOp)

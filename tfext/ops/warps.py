@@ -28,7 +28,7 @@ from tfext.kernels.view import View, Warp
 Degrees = Annotated[FloatOrRange, Interval(-3600, 3600)]
 
 _MAX_FILL_CHANNELS = 4
-# For each number of quarter turns: the (y, x) flips that follow a transpose, if that number is odd.
+# The (y, x) flips for 0 to 3 quarter turns. An odd number of turns transposes first.
 _FLIPS_OF_TURNS = [[0, 0], [1, 0], [1, 1], [0, 1]]
 
 

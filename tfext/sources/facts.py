@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 DEFAULT_RECORD_BYTES = 2**17
-# The end of a message, after the name of whatever needs random access.
 # The key of the input, of the target, and optionally of the weights. Each may be a dict of keys.
 SupervisedKeys: TypeAlias = Sequence[str | Sequence[str] | Mapping[str, str]]
 
+# The end of a message, after the name of whatever needs random access.
 NO_SEEKING = (
     "needs to seek, which compressed files cannot. `tfext preprocess` writes a copy that can."
 )

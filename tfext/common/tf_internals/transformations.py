@@ -2,7 +2,7 @@
 
 TensorFlow optimises a dataset's functions anew for each iterator, which takes half a millisecond a
 node, nested functions and rare branches included. That never pays for a function that runs once a
-chunk or a batch, so `waiting_map`, `interleave` and `scan` turn it off. They assume that:
+chunk or a batch, so `io_map`, `interleave` and `scan` turn it off. They assume that:
 
 - tf.data runs a function that has the attribute `experimental_ints_on_device` on a single device,
   and does not optimise such a function.
@@ -26,7 +26,7 @@ from tfext.common.tf_internals.graphs import stateful_random_op
 _SKIP_OPTIMISATION = {"experimental_ints_on_device": True}
 
 
-def waiting_map(dataset: Dataset, function: Callable[..., object], calls: int) -> Dataset:
+def io_map(dataset: Dataset, function: Callable[..., object], calls: int) -> Dataset:
     """Like `dataset.map(function, calls)`, for a function that waits, as for a disk or a server.
 
     The results keep their order. It assumes that with `use_unbounded_threadpool` each call runs on
@@ -46,9 +46,9 @@ def waiting_map(dataset: Dataset, function: Callable[..., object], calls: int) -
 
 
 def stateful_random_op_of_map(dataset: Dataset) -> str | None:
-    """Returns `stateful_random_op` of the function of a dataset that `waiting_map` returned."""
+    """Returns `stateful_random_op` of the function of a dataset that `io_map` returned."""
     if not isinstance(dataset, _RawDataset) or dataset.traced is None:
-        raise TypeError(f"Expected a dataset that waiting_map returned, not {dataset!r}.")
+        raise TypeError(f"Expected a dataset that io_map returned, not {dataset!r}.")
     return stateful_random_op(dataset.traced.function)
 
 
@@ -100,7 +100,7 @@ def with_length(dataset: Dataset, length: int, anchor: Dataset) -> Dataset:
       dataset: The elements.
       length: Their number, or `tf.data.INFINITE_CARDINALITY` or `tf.data.UNKNOWN_CARDINALITY`.
       anchor: An endless dataset. Each iterator of the result reads one element of it, and keeps it
-        open from then on. See `PassCounter.anchor`.
+        open from then on. See `EpochCounter.anchor`.
     """
     zero = Dataset.from_tensors(tf.constant(0, tf.int64))
     always_the_first = anchor.flat_map(lambda _: zero.repeat())

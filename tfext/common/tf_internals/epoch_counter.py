@@ -39,12 +39,12 @@ _PHILOX_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _PHILOX_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 
 
-class PassCounter:
+class EpochCounter:
     """Counts the passes over a dataset, from `start_epoch`.
 
     The dataset must read both `epoch()` and `anchor()` of one counter, once in each pass:
 
-        counter = PassCounter(seed=0, start_epoch=0)
+        counter = EpochCounter(seed=0, start_epoch=0)
         dataset = with_length(Dataset.zip(steps, counter.epoch()), len(steps), counter.anchor())
     """
 

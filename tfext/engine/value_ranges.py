@@ -69,7 +69,8 @@ def _look_normalized(pixels: tf.Tensor, batch_axes: int) -> tf.Tensor:
     is_small = highest < NORMALIZED_SPAN
 
     def look_closer() -> tf.Tensor:
-        has_fractions = tf.reduce_any(pixels != tf.round(pixels), axes)  # A dark image has none.
+        # An image that is merely dark has no fractions.
+        has_fractions = tf.reduce_any(tf.not_equal(pixels, tf.round(pixels)), axes)
         is_centred = is_small & (tf.reduce_min(pixels, axes) < 0)
         return has_fractions & ((highest <= 1) | is_centred)
 
