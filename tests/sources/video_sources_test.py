@@ -55,6 +55,12 @@ class FolderTest(support.TestCase):
             self.assertEqual(load_fields(source, "text", "label"), expected)
         self.assertLen(tfext.Videos(root, 2, ignore=".txt"), 2)
 
+    def test_check_names_every_video_without_its_caption(self):
+        root = make_folder("a.mp4", "b.mp4", "c.mp4", texts={"b.txt": "two"})
+        output, code = support.run_command("check", root)
+        self.assertRegex(output, "(?s)a.mp4: it has no .txt.*c.mp4: it has no .txt.*2 problems")
+        self.assertEqual(code, 1)
+
     def test_a_video_without_an_extension(self):
         root = make_folder("run/a.mp4", "walk/b", texts={"notes/README": "Two videos."})
         source = tfext.Videos(root, 2)
@@ -288,7 +294,7 @@ class ReadingTest(support.TestCase):
         with servers.Web(path.parent) as server, chunks_of_one:
             source = tfext.Videos(f"{server.url}/a.mp4", 2, clips=40)
             self.assertLen(load_clips(source), 40)
-            self.assertLess(sum(size for _, size in server.sent), 2.5 * path.stat().st_size)
+            self.assertLess(sum(size for _, size in server.sent), 1.5 * path.stat().st_size)
             write(path, stamps=range(0, 400, 40))
             self.assertEqual(load_frame_ids(source[-1:]), [[8, 9]])
 

@@ -43,7 +43,12 @@ class VideosKind(Kind):
             raise ValueError(
                 f"{self.path}: a video is read in clips. Use tfext.Videos(path, length)."
             )
-        return self._open_without_splits(lambda: Videos(self.path, length, repeat_last=True))
+        metadata, unpaired = self.hints.metadata, self.hints.unpaired
+        return self._open_without_splits(
+            lambda: Videos(
+                self.path, length, repeat_last=True, metadata=metadata, unpaired=unpaired
+            )
+        )
 
     def check_split(self, checker: Checker, source: Source) -> None:
         assert isinstance(source, Videos)
