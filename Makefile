@@ -6,7 +6,7 @@ CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_test \
   tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
   tests.ops.boxes_test.WarpAndColourTest tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
-  tests.ops.augment_test.MixupTest.test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset
+  tests.ops.augment_test.MixupTest.test_fused_equals_fallback_equals_op_by_op_over_any_batched_dataset
 
 .PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg cross wheel bazel bench
 

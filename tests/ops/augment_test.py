@@ -80,12 +80,12 @@ class RandaugTest(support.TestCase):
         self.assertWithin(counts, [100] * 5 + [50] * 18, 35)
 
     @parameterized.parameters("big_vision", "timm", "torchvision")
-    def test_masks_and_boxes_follow_and_the_twin_agrees(self, style):
+    def test_masks_and_boxes_follow_and_the_fallback_agrees(self, style):
         mask = np.zeros((64, 64), np.uint8)
         mask[24:40, 20:44] = 1
         given = {"image": support.noise(64, 64, 3), "mask": mask, "boxes": [[20, 24, 44, 40]]}
         roles, moved = {"boxes": tfext.roles.Boxes("xyxy")}, 0
-        ours, twin = (
+        ours, fallback = (
             tf.function(tfext.pipeline(f"randaug(1, 1, {style!r})", roles=roles, native=native))
             for native in (True, False)
         )
@@ -93,7 +93,7 @@ class RandaugTest(support.TestCase):
             example = {
                 key: tf.constant(value) for key, value in (given | {"_seed": [seed, 0]}).items()
             }
-            result, other = ours(example), twin(example)
+            result, other = ours(example), fallback(example)
             self.assertWithin(result["image"], other["image"], 1)
             self.assertSame(result["mask"], other["mask"])
             self.assertWithin(result["boxes"][0], support.bounds(result["mask"]), 1)
@@ -174,16 +174,18 @@ class MixupTest(support.TestCase):
         resumed = tfext.load(Shades(), preprocess=spec, start_step=4, **options)
         self.assertSame(support.rows(resumed), batches[4:])
 
-    def test_fused_equals_twin_equals_op_by_op_over_any_batched_dataset(self):
+    def test_fused_equals_fallback_equals_op_by_op_over_any_batched_dataset(self):
         spec = "value_range|random_erasing(0.7, value='random')|mixup(0.8, 1)"
         self.assertNotIn("\n2.", tfext.pipeline(spec).explain(batched=True))
         rows = {"image": support.noise(24, 9, 11, 3), "labels": np.eye(24, dtype=np.float32)}
         examples = tfext.with_seeds(tf.data.Dataset.from_tensor_slices(rows), 0)
-        ours, twin = (examples.batch(4).map(tfext.pipeline(spec, native=n)) for n in (True, False))
+        ours, fallback = (
+            examples.batch(4).map(tfext.pipeline(spec, native=n)) for n in (True, False)
+        )
         apart = (
             examples.map(tfext.pipeline(spec.rpartition("|")[0])).batch(4).map(ops.Mixup(0.8, 1))
         )
-        for batch, *others in zip(*map(support.rows, (ours, twin, apart))):
+        for batch, *others in zip(*map(support.rows, (ours, fallback, apart))):
             for other in others:
                 self.assertWithin(batch["image"], other["image"], 1e-6)
                 self.assertSame(batch["labels"], other["labels"])

@@ -181,7 +181,7 @@ class DecodeTest(support.TestCase):
 
     @support.slow
     def test_fuzzed_headers_give_a_sound_answer_or_an_error(self):
-        random, sound = np.random.default_rng(0), 0
+        random, num_valid = np.random.default_rng(0), 0
         files = [turned(6, format) for format in ("JPEG", "PNG")]
         inspect = tf.function(lambda data: codecs.inspect(data, Decoding(2**29, exif=True)))
         for trial in range(2500):
@@ -195,8 +195,8 @@ class DecodeTest(support.TestCase):
                 continue
             self.assertBetween(int(header.orientation), 1, 8)
             self.assertTrue(header.message != "" or min(header.size) > 0)
-            sound += int(header.message == "")
-        self.assertGreater(sound, 500)
+            num_valid += int(header.message == "")
+        self.assertGreater(num_valid, 500)
 
 
 if __name__ == "__main__":

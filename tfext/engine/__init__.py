@@ -27,6 +27,7 @@ The others are each needed for one thing:
     colour.py, program.py, value_ranges.py  Colour ops, and the range of an image's values.
     joining.py                              Ops that make one example from several, as mosaic does.
     collation.py                            How each field of some examples becomes a batch.
+    panoptic_ids.py                         The keys and default ids of panoptic maps.
     tiling.py, restoring.py                 Tiles, and `tfext.to_original`.
     seeds.py, permutation.py                Random draws and shuffles as pure functions.
     standalone.py                           Calling ops outside `tfext.load`.

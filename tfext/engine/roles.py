@@ -15,6 +15,7 @@ import tensorflow as tf
 from tfext.common import arguments
 from tfext.engine.fields import Example, Field
 from tfext.engine.lazy_image import LazyImage, can_hold
+from tfext.engine.panoptic_ids import PANOPTIC, PREV_IMAGE, PREV_PANOPTIC, VOID
 from tfext.kernels.view import View
 
 if TYPE_CHECKING:
@@ -172,8 +173,25 @@ class Flow(Mask):
         return self
 
 
-# The role that a key has unless another is declared. ops/panoptic.py adds its own keys.
-DEFAULTS: dict[str, Role] = {"image": Image(), "mask": Mask(), "segmentation": Mask()}
+class _PanopticTarget(Role):
+    """The role of a result of `panoptic_targets`, which no geometric op can move."""
+
+    def size(self, field: tf.Tensor) -> tf.Tensor:
+        raise ValueError(
+            "is a target, and would be left behind. Put the op before panoptic_targets."
+        )
+
+
+# The role that a key has unless another is declared.
+DEFAULTS: Mapping[str, Role] = {
+    "image": Image(),
+    "mask": Mask(),
+    "segmentation": Mask(),
+    PREV_IMAGE: Image(),
+    PANOPTIC: Mask(VOID),
+    PREV_PANOPTIC: Mask(VOID),
+    "instance_center_gt": _PanopticTarget(),
+}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ The descriptions:
 
     view.py            crops, flips, a resize, padding and a warp, composed into one `View`
     quadrilaterals.py  clips boxes that a view has rotated
+    exif.py            what an EXIF orientation does to the axes
     instructions.py    programs of colour steps
     normalization.py   the final change of pixel values to float32
     decoding.py        the options and results of decoders

@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from tfext.kernels.exif import swap_if
 from tfext.kernels.library import kernels
 from tfext.kernels.render import set_rendered_shape
 from tfext.kernels.stock import canvas as stock
-from tfext.kernels.view import Channelwise, View, swap_if
+from tfext.kernels.view import Channelwise, View
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from tfext.kernels import render
 from tfext.kernels.decoding import Decoded, Decoding, Header
+from tfext.kernels.exif import reversed_axes, swap_if
 from tfext.kernels.library import codecs
 from tfext.kernels.normalization import Normalization, normalization_table
 from tfext.kernels.stock import codecs as stock
-from tfext.kernels.view import View, reversed_axes, swap_if
+from tfext.kernels.view import View
 
 
 def inspect(data: tf.Tensor, decoding: Decoding, native: bool) -> Header:

@@ -24,6 +24,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.kernels import quadrilaterals
+from tfext.kernels.exif import TRANSPOSED_ORIENTATIONS, swap_if
 
 Channelwise = float | Sequence[float]  # One value for all channels, or one for each.
 Pair: TypeAlias = tf.Tensor | np.ndarray | Sequence[int | tf.Tensor]  # Two integers, y before x.
@@ -35,8 +36,6 @@ TWO_PASS_METHODS = {
     "pillow": ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos3"),
     "torchvision": ("bilinear", "bicubic", "lanczos3"),
 }
-# By EXIF orientation: the orientation that also transposes the upright image. Index 0 is unused.
-_TRANSPOSED_ORIENTATIONS = [0, 5, 8, 7, 6, 1, 4, 3, 2]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -253,11 +252,11 @@ class View:
         return dataclasses.replace(self, **changes)
 
     def move_boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Moves boxes, given by their low and high (y, x) corners, and clips them to what is
-        visible. A warp makes a box a quadrilateral, and the result is its clipped hull, as in
-        torchvision. But a hull can cover a corner of the view that the object misses. So if less
-        than a pixel of the quadrilateral is in view, the result is the box around that part, which
-        may be empty.
+        """Moves boxes, given by their low and high (y, x) corners, and clips them to the view.
+
+        A warp makes a box a quadrilateral, and the result is its clipped hull, as in torchvision.
+        But a hull can cover a corner of the view that the object misses. So if less than a pixel of
+        the quadrilateral is in view, the result is the box around that part, which may be empty.
         """
         low, high, _ = self._clip_before_warp(low, high)
         if not self.warp:
@@ -308,9 +307,7 @@ class View:
 
     @property
     def flip_flags(self) -> list[tf.Tensor]:
-        """The flags of every flip and transposition that the view may make, but for a warp's
-        matrix.
-        """
+        """The flag of each flip and transposition that it may make, outside a warp's matrix."""
         flags = [self.transposed, self.flip_before, self.flip_after]
         if self.warp and self.warp.after:
             flags += self.warp.after.flip_flags
@@ -328,9 +325,7 @@ class View:
         return self.replace(warp=None, size=after.source_size if after else self.size)
 
     def with_resize(self) -> Self:
-        """Returns the same view with the fields of a resize set, if need be to one that does
-        nothing.
-        """
+        """Returns the same view with a resize, which if it had none does nothing."""
         return self if self.scaled is not None else self.resize(self.size, "nearest")
 
     def total_orientation(self) -> tf.Tensor | None:
@@ -338,7 +333,7 @@ class View:
         if self.transposed is None:
             return self.orientation
         orientation = 1 if self.orientation is None else self.orientation
-        if_transposed = tf.gather(_TRANSPOSED_ORIENTATIONS, orientation)
+        if_transposed = tf.gather(TRANSPOSED_ORIENTATIONS, orientation)
         return tf.where(self.transposed, if_transposed, orientation)
 
     def window_corners(self) -> tuple[tf.Tensor, tf.Tensor]:
@@ -375,27 +370,6 @@ class View:
     ) -> tf.Tensor:
         """Returns where a crop of the flipped output starts in the unflipped one."""
         return offset if flip is None else offset + flip * (self.size - size - 2 * offset)
-
-
-def is_transposed(orientation: tf.Tensor) -> tf.Tensor:
-    """Tells whether an EXIF orientation swaps the stored rows and columns."""
-    return orientation > 4
-
-
-def reversed_axes(orientation: tf.Tensor) -> tf.Tensor:
-    """Tells, for an EXIF orientation, whether the upright y and x run against the stored axes."""
-    first_four = [[False, False], [False, True], [True, True], [True, False]]
-    return tf.gather(first_four + first_four, orientation - 1)
-
-
-def swap_if(flag: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
-    """Turns (y, x) into (x, y) if `flag` is true. A size stays known while tracing where it can."""
-    known_pairs, known_flag = tf.get_static_value(pairs), tf.get_static_value(flag)
-    if known_pairs is not None:
-        swapped = known_pairs[..., ::-1]
-        if known_flag is not None or (known_pairs == swapped).all():
-            return tf.constant(swapped) if known_flag else pairs
-    return tf.where(flag, tf.reverse(pairs, [-1]), pairs)
 
 
 def _clip_hull(

@@ -112,7 +112,7 @@ class Kind(abc.ABC):
                 self.check_split(checker, source)
 
     def check_split(self, checker: Checker, source: Source) -> None:
-        """Checker one of the sources that `open` gave."""
+        """Checks one of the sources that `open` gave."""
         checker.check_source(source, self.noun)
 
     # Three ways for `open` to find its splits.

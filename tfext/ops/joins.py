@@ -13,11 +13,11 @@ from tfext.engine.fields import Example
 from tfext.engine.joining import JoiningOp
 from tfext.engine.objects import VISIBLE, Keypoints, object_rows
 from tfext.engine.op import Op, RoleOp
+from tfext.engine.panoptic_ids import PANOPTIC
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Flow, Image, Mask, stays
 from tfext.ops.boxes import fit_to_masks, require_masks
 from tfext.ops.mixup import draw_beta
-from tfext.ops.panoptic import PANOPTIC
 
 
 @built_in

@@ -9,19 +9,15 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.common.argument_types import Flag, Integer, Range
-from tfext.engine import roles, seeds
+from tfext.engine import seeds
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import Op, runs_in_c_if_built
+from tfext.engine.panoptic_ids import DIVISOR, PANOPTIC, PREV_PANOPTIC, VOID_CLASS
 from tfext.engine.passes import GeometricOp
 from tfext.engine.registry import built_in
 from tfext.kernels import paint
 from tfext.ops.segments import Segments
-
-# STEP's ids are class x DIVISOR + instance.
-DIVISOR, VOID_CLASS = 1000, 255
-VOID = VOID_CLASS * DIVISOR
-PANOPTIC, PREV_PANOPTIC, PREV_IMAGE = "panoptic", "prev_panoptic", "prev_image"
 
 LIKELY_CAUSES = (
     "Are stuff ids stored without the divisor, as in Cityscapes; is void in the wrong channel; or "
@@ -43,23 +39,6 @@ _TARGETS = {
     "prev_center": [1],
     "frame_offset_gt": [2],
     "frame_regression_loss_weight": [],
-}
-
-
-class _Target(roles.Role):
-    """The role of a finished target, which no geometric op can move."""
-
-    def size(self, field: tf.Tensor) -> tf.Tensor:
-        raise ValueError(
-            "is a target, and would be left behind. Put the op before panoptic_targets."
-        )
-
-
-roles.DEFAULTS |= {
-    PREV_IMAGE: roles.Image(),
-    PANOPTIC: roles.Mask(VOID),
-    PREV_PANOPTIC: roles.Mask(VOID),
-    "instance_center_gt": _Target(),
 }
 
 

@@ -23,7 +23,13 @@ The kinds of source, one to a file or folder:
     tfds.py, sequence.py                          TFDS datasets and Python sequences
     mix.py, clips.py                              sources that are made of other sources
 
-The other files each do one job that several kinds share, such as finding splits (splits.py),
-class names (classes.py) or shard files (shards.py), and indexing a file of records (index.py).
+The other files each do one job that several kinds share. The main ones:
+
+    splits.py, shards.py          which folders and files are splits, and which are shards
+    pairing.py, unpaired.py       which caption, mask or annotation file belongs to an image
+    classes.py, class_files.py    class names, from subfolders and from files
+    index.py                      the index of a file of records, and when it is out of date
+    transcoded.py                 .npy and JSON files as tensors
+
 Which kind lies at a given path is decided in `tfext.opening`.
 """

@@ -3,25 +3,17 @@
 import contextlib
 from collections.abc import Sequence
 
-import numpy as np
-
 from tfext import storage
 from tfext.common import python_values
-from tfext.engine.fields import Example
 from tfext.kernels import transcoding
-from tfext.kernels.library import kernels
-from tfext.sources.reading import ReadContext
-from tfext.sources.tfrecord.columns import Columns
-from tfext.sources.tfrecord.schema import TYPES, Schema
+from tfext.sources.tfrecord.schema import TYPES
+from tfext.sources.transcoded import TranscodedField, read_npy_header
 
 _MAX_FILES_SAMPLED = 32
 
 
-class ArrayFiles:
-    """Turns the bytes of one field's .npy files into arrays. Nothing in them is ever unpickled.
-
-    A source calls `parse` in its `read`, and `finish` in its `example`. The headers of a few files
-    set the type and the rank. A record whose array does not fit them fails when it is read.
+class ArrayFiles(TranscodedField):
+    """One field's .npy files. The headers of a few of them set the type and the rank.
 
     Args:
       key: The field.
@@ -33,26 +25,14 @@ class ArrayFiles:
     """
 
     def __init__(self, key: str, paths: Sequence[str]) -> None:
-        self._key = key
         sample = paths[:: len(paths) // _MAX_FILES_SAMPLED + 1]
         self.dtype, self.shape = _infer_type_and_shape(sample)
-        self._schema: dict[str, transcoding.ColumnSchema] = {
-            key: {"type": self.dtype, "shape": list(self.shape), "encoding": "raw"}
+        column: transcoding.ColumnSchema = {
+            "type": self.dtype,
+            "shape": list(self.shape),
+            "encoding": "raw",
         }
-        self._columns = Columns(Schema({"columns": self._schema}), {}, None)
-
-    def parse(self, rows: Example, context: ReadContext) -> Example:
-        """Returns a chunk of records in which the field's bytes are parsed and checked."""
-        rows = dict(rows)
-        examples, errors = transcoding.transcode(
-            rows.pop(self._key), self._key, self._schema, kernels(context.native)
-        )
-        context.require(errors == "", f'its "{self._key}" ', errors, ".")
-        return rows | self._columns.parse(examples, context)
-
-    def finish(self, row: Example) -> Example:
-        """Gives one record's array its type and shape."""
-        return self._columns.finish(row)
+        super().__init__(key, {key: column}, is_npy=True)
 
 
 def _infer_type_and_shape(paths: Sequence[str]) -> tuple[str, tuple[int, ...]]:
@@ -76,11 +56,8 @@ def _infer_type_and_shape(paths: Sequence[str]) -> tuple[str, tuple[int, ...]]:
 
 
 def _read_header(path: str) -> tuple[str, tuple[int, ...]] | None:
-    """Returns the type's name and the shape, or None for a bad file, which reading will name."""
-    with contextlib.suppress(FileNotFoundError, ValueError), storage.open_file(path) as file:
-        if np.lib.format.read_magic(file) == (1, 0):
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        else:
-            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
-        return dtype.name, shape
+    with contextlib.suppress(FileNotFoundError), storage.open_file(path) as file:
+        if header := read_npy_header(file):
+            dtype, shape = header
+            return dtype.name, shape
     return None

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfext.engine.checks import Checks
 from tfext.engine.lazy_image import read_header
 from tfext.kernels.decoding import Decoding, Header
-from tfext.kernels.view import is_transposed, swap_if
+from tfext.kernels.exif import is_transposed, swap_if
 
 _SUBJECT = "its image"
 _UPRIGHT = 1  # The EXIF orientation that changes nothing.

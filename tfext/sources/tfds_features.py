@@ -10,8 +10,8 @@ import tensorflow_datasets as tfds
 
 from tfext.engine import fields
 from tfext.engine.objects import Boxes
+from tfext.engine.panoptic_ids import PANOPTIC, PREV_PANOPTIC
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
-from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC
 from tfext.sources.image_formats import is_label_map_key
 
 Feature: TypeAlias = tfds.features.FeatureConnector

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from tfext import storage
 from tfext.common import arguments
+from tfext.engine.panoptic_ids import DIVISOR, VOID_CLASS
 from tfext.engine.sizes import Size, check_size
-from tfext.ops.panoptic import DIVISOR, VOID_CLASS
 from tfext.step.ids import PNG_CLASSES, PNG_INSTANCES, split_ids
 
 # With this divisor, the ids of all 256 classes still fit in an int32.

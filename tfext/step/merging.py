@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine.checks import join, raise_unless
-from tfext.ops.panoptic import DIVISOR, VOID_CLASS
+from tfext.engine.panoptic_ids import DIVISOR, VOID_CLASS
 
 _INPUT_RULE = (
     "merge_panoptic takes one frame: HxW classes or HxWxC logits, HxW centers, HxWx2 offsets"

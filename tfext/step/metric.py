@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfext.common import arguments
-from tfext.ops.panoptic import DIVISOR, VOID_CLASS
+from tfext.engine.panoptic_ids import DIVISOR, VOID_CLASS
 from tfext.step.benchmarks import Benchmark, BenchmarkLike
 from tfext.step.ids import split_ids
 

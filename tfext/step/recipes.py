@@ -1,10 +1,10 @@
 """DeepLab2's preprocessing for the STEP benchmarks, as pipelines of ordinary ops."""
 
 from tfext import ops
+from tfext.engine.panoptic_ids import PANOPTIC, PREV_PANOPTIC, VOID
 from tfext.engine.pipeline import Pipeline, pipeline
 from tfext.engine.roles import Mask, Role
 from tfext.engine.sizes import Size
-from tfext.ops.panoptic import PANOPTIC, PREV_PANOPTIC, VOID
 from tfext.step.benchmarks import Benchmark, BenchmarkLike
 
 _PAD_VALUE = 127.5  # Mid-grey, as in DeepLab2.

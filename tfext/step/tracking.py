@@ -11,7 +11,8 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tfext.common import arguments
-from tfext.ops.panoptic import DIVISOR, heatmap
+from tfext.engine.panoptic_ids import DIVISOR
+from tfext.ops.panoptic import heatmap
 from tfext.step.benchmarks import Benchmark, BenchmarkLike
 from tfext.step.ids import PNG_INSTANCES, join_ids, split_ids
 from tfext.step.metric import as_ids, sequence_key

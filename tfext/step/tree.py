@@ -10,11 +10,11 @@ from tfext.common import archives, arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import ImageFile, LazyImage
+from tfext.engine.panoptic_ids import PANOPTIC, PREV_IMAGE, PREV_PANOPTIC
 from tfext.engine.roles import Mask
 from tfext.kernels import paint
 from tfext.kernels.decoding import Decoding
 from tfext.ops.decode import MAX_PIXELS
-from tfext.ops.panoptic import PANOPTIC, PREV_IMAGE, PREV_PANOPTIC
 from tfext.sources.listed import Listed, strings
 from tfext.sources.reading import unfinished
 from tfext.step import benchmarks, layout

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.kernels.decoding import Decoding, Header
+from tfext.kernels.exif import is_transposed, swap_if
 from tfext.kernels.stock import headers
-from tfext.kernels.view import is_transposed, swap_if
 
 REDUCTIONS = (1, 2, 4, 8)  # The factors by which libjpeg can shrink an image.
 _PALETTE_COLOUR_TYPE = 3

@@ -2,9 +2,10 @@
 
 import tensorflow as tf
 
+from tfext.kernels.exif import is_transposed, reversed_axes
 from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock import taps
-from tfext.kernels.view import TWO_PASS_METHODS, Filter, View, is_transposed, reversed_axes
+from tfext.kernels.view import TWO_PASS_METHODS, Filter, View
 
 # There is a limit because the whole window is resized, as float32, before any of it is cut away.
 MAX_RESIZED_PIXELS = 2**28

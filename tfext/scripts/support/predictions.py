@@ -8,7 +8,7 @@ import numpy as np
 from tfext import storage
 from tfext.common import archives
 from tfext.engine.fields import Example
-from tfext.ops.panoptic import PANOPTIC
+from tfext.engine.panoptic_ids import PANOPTIC
 from tfext.scripts.support.tiles import PREDICTION
 from tfext.step import benchmarks, layout, maps, tree
 from tfext.step.benchmarks import Benchmark

@@ -12,8 +12,8 @@ from PIL import Image
 from tfext.engine import fields
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints, to_corners
+from tfext.engine.panoptic_ids import PANOPTIC
 from tfext.engine.roles import DEFAULTS, Masks, Role
-from tfext.ops.panoptic import PANOPTIC
 from tfext.scripts.support.sheet import SWATCH_SIDE, Colour, Tile
 from tfext.step import benchmarks
 

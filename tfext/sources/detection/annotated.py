@@ -13,8 +13,8 @@ from tfext.common.python_calls import call_python
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints
+from tfext.engine.panoptic_ids import PANOPTIC
 from tfext.engine.roles import Masks, Role
-from tfext.ops.panoptic import PANOPTIC
 from tfext.sources import orientation
 from tfext.sources.detection import object_table, outlines
 from tfext.sources.listed import Listed

@@ -13,10 +13,10 @@ from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import ImageFile, LazyImage
 from tfext.engine.objects import Keypoints
+from tfext.engine.panoptic_ids import DIVISOR, PANOPTIC, VOID, VOID_CLASS
 from tfext.engine.roles import Role
 from tfext.kernels.decoding import Decoding
 from tfext.ops.decode import MAX_PIXELS
-from tfext.ops.panoptic import DIVISOR, PANOPTIC, VOID, VOID_CLASS
 from tfext.sources.detection import coco_index, object_table, skeletons
 from tfext.sources.detection.annotated import Annotated, ObjectFields, group_by_image
 from tfext.sources.detection.coco_index import CocoCategory

@@ -6,7 +6,7 @@ shard cannot seek, and is read from its start.
 
     members.py     scans a shard for its index: the name and byte range of each member.
     grouping.py    groups the members into records by their names, and names the fields.
-    parsed.py      turns .json and .npy members into tensors.
+    parsed.py      infers the fields of .json and .npy members.
     webdataset.py  `Tar`, the public source, which puts these together.
 
 An index that is stored beside a shard may be out of date. So opening compares it with the shard's

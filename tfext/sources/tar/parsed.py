@@ -1,11 +1,7 @@
-"""Parses the .json and .npy members of tar files into tensors.
+"""Infers the fields of a tar's .json and .npy members from the first few of them."""
 
-A graph has no parser for either format. So each member is transcoded to a `tf.train.Example`, and
-parsed like a TFRecord, with a schema that is inferred from the first few members.
-"""
-
-import ast
 import contextlib
+import io
 import itertools
 from collections.abc import Collection, Sequence
 
@@ -13,87 +9,42 @@ import numpy as np
 
 from tfext.common import python_values
 from tfext.common.python_values import TEXT, ColumnType
-from tfext.engine.fields import Example
 from tfext.kernels import transcoding
-from tfext.kernels.library import kernels
-from tfext.sources.reading import ReadContext
-from tfext.sources.tfrecord.columns import Columns
-from tfext.sources.tfrecord.schema import MAX_COLUMNS, TYPES, Schema
+from tfext.sources.tfrecord.schema import MAX_COLUMNS, TYPES
+from tfext.sources.transcoded import TranscodedField, read_npy_header
 
 
-class MemberParser:
-    """Parses the members of one field.
-
-    A .npy member is replaced by its array. A .json member stays as bytes, and adds a field for each
-    of its keys that has one type and rank in all the samples.
+def member_parser(
+    field: str, is_npy: bool, samples: Sequence[bytes], reserved_keys: Collection[str]
+) -> TranscodedField:
+    """Returns the parser of one field. A JSON key is parsed if all the samples agree on its type.
 
     Args:
       field: The field that holds the members' bytes.
       is_npy: Whether they are .npy files, and not JSON.
       samples: Some of the members. Of a .npy file, the header is enough.
       reserved_keys: The names of other fields, which a JSON key must not replace.
-
-    Attributes:
-      columns: The fields that it produces.
     """
-
-    def __init__(
-        self, field: str, is_npy: bool, samples: Sequence[bytes], reserved_keys: Collection[str]
-    ) -> None:
-        self._field = field
-        self._is_npy = is_npy
-        if is_npy:
-            inferred = {field: _infer_npy_column(samples)}
-        else:
-            inferred = _infer_json_columns(samples, reserved_keys)
-        usable = (
-            (key, transcoding.to_schema(column))
-            for key, column in inferred.items()
-            if key and column
-        )
-        self.columns = dict(itertools.islice(usable, MAX_COLUMNS))
-        self._parser = None
-        if self.columns:
-            self._parser = Columns(Schema({"columns": self.columns}), {}, None)
-
-    def parse(self, rows: Example, context: ReadContext) -> Example:
-        """Returns a chunk of records with the parsed fields. It belongs in `Source.read`."""
-        if self._parser is None:
-            return rows
-        rows = dict(rows)
-        if self._is_npy:
-            contents = rows.pop(self._field)
-            array_key = self._field
-        else:
-            contents = rows[self._field]
-            array_key = ""
-        examples, errors = transcoding.transcode(
-            contents, array_key, self.columns, kernels(context.native)
-        )
-        advice = ". Tar(parse=False) gives its bytes."
-        context.require(errors == "", f'its "{self._field}" ', errors, advice)
-        return rows | self._parser.parse(examples, context)
-
-    def finish(self, row: Example) -> Example:
-        """Gives one record's arrays their types and shapes. It belongs in `Source.example`."""
-        return self._parser.finish(row) if self._parser else row
+    if is_npy:
+        inferred = {field: _infer_npy_column(samples)}
+    else:
+        inferred = _infer_json_columns(samples, reserved_keys)
+    usable = (
+        (key, transcoding.to_schema(column)) for key, column in inferred.items() if key and column
+    )
+    columns = dict(itertools.islice(usable, MAX_COLUMNS))
+    return TranscodedField(field, columns, is_npy, advice="Tar(parse=False) gives its bytes.")
 
 
 def _infer_npy_column(samples: Sequence[bytes]) -> ColumnType | None:
     arrays = []
-    for sample in samples:
-        try:
-            # The header of a .npy file is a Python dict literal.
-            literal = sample[sample.index(b"{") : sample.index(b"}") + 1]
-            header = ast.literal_eval(literal.decode())
-            dtype = np.dtype(header["descr"])
-            # This has the member's type and shape, and takes no memory.
-            zero = np.zeros((), TEXT if dtype.kind == "U" else dtype)
-            arrays.append(np.broadcast_to(zero, header["shape"]))
-        except (KeyError, SyntaxError, TypeError, ValueError):
-            continue  # A damaged member is named when it is read.
+    for dtype, shape in filter(None, (read_npy_header(io.BytesIO(sample)) for sample in samples)):
         if dtype.kind not in "biufU":
             return None
+        # This has the member's type and shape, and takes no memory.
+        zero = np.zeros((), TEXT if dtype.kind == "U" else dtype)
+        with contextlib.suppress(ValueError):  # An impossible shape is named when it is read.
+            arrays.append(np.broadcast_to(zero, shape))
     return _infer_if_agreed(arrays)
 
 

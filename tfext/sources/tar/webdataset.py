@@ -23,8 +23,9 @@ from tfext.sources.reading import READS_IN_FLIGHT, ReadContext
 from tfext.sources.source import Source
 from tfext.sources.tar import members
 from tfext.sources.tar.grouping import MISSING, ContentType, ShardRecords, group_members
-from tfext.sources.tar.parsed import MemberParser
+from tfext.sources.tar.parsed import member_parser
 from tfext.sources.texts import decode_texts
+from tfext.sources.transcoded import TranscodedField
 from tfext.sources.unpaired import allow
 
 EXTENSIONS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -95,7 +96,7 @@ class Tar(Source):
         ranges = _gather_from_indexes("places", indexes, tables, default=0)
         self._ranges = tf.constant(ranges)  # [field, record, 4], as `members.scan` describes.
         self._columns = self._make_columns(indexes, tables)
-        self._parsers: list[MemberParser] = []
+        self._parsers: list[TranscodedField] = []
         if arguments.boolean("parse", parse):
             self._parsers = self._make_parsers(indexes, shard_records)
 
@@ -202,13 +203,13 @@ class Tar(Source):
 
     def _make_parsers(
         self, indexes: Sequence[index.Index], shard_records: Sequence[ShardRecords]
-    ) -> list[MemberParser]:
+    ) -> list[TranscodedField]:
         parsers = []
         reserved_keys = {"key", *self._fields}
         for field in self._fields_of_type("json", "npy"):
             samples = _collect_samples(field, indexes, shard_records)
             is_npy = self._content_types[field] == "npy"
-            parser = MemberParser(field, is_npy, samples, reserved_keys)
+            parser = member_parser(field, is_npy, samples, reserved_keys)
             reserved_keys.update(parser.columns)
             parsers.append(parser)
         return parsers

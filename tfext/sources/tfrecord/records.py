@@ -10,7 +10,7 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
-from tfext.ops.panoptic import PANOPTIC
+from tfext.engine.panoptic_ids import PANOPTIC
 from tfext.sources import shards
 from tfext.sources.index import Index
 from tfext.sources.reading import ReadContext
