@@ -122,7 +122,7 @@ class BlockLayout(SamplerLayout):
         # What has not moved is at the end. An epoch that stops before the last window would never
         # read it, so such an epoch starts at a random offset.
         has_unmoved_end = num_moved_runs * run_length < length
-        rows_read = min(self.num_rows, self._num_valid_rows(self.selection.shard_id))
+        rows_read = min(self.num_rows, self._num_real_rows(self.selection.shard_id))
         last_window_start = (length - 1) // self._window * self._window
         if has_unmoved_end and 0 < rows_read <= last_window_start:
             offsets = (offsets + seeds.mix(key) % length) % length
