@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from tfext.engine import panoptic_ids
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.roles import Image, Mask, Role
-from tfext.ops import panoptic
 from tfext.sources.reading import unfinished
 from tfext.sources.tfrecord import parsing
 from tfext.sources.tfrecord.columns import Columns, refuse_more_features
@@ -85,7 +85,7 @@ class FrameParser:
         self._has_two_frames = PREV_IMAGE in sample
         # These two map a field's key to the name of its feature.
         self._strings = {"image": IMAGE}
-        self._maps = {panoptic.PANOPTIC: MAP}
+        self._maps = {panoptic_ids.PANOPTIC: MAP}
         if SEQUENCE in sample:
             self._strings |= {"sequence_id": SEQUENCE, "frame_id": FRAME}
         else:
@@ -98,7 +98,7 @@ class FrameParser:
             self._maps["next_panoptic"] = NEXT_MAP
 
         stored_void = sample[VOID_ID].first if VOID_ID in sample else None
-        void = stored_void if isinstance(stored_void, int) else panoptic.VOID
+        void = stored_void if isinstance(stored_void, int) else panoptic_ids.VOID
         self._fills = dict.fromkeys(self._maps, void)
         if DEPTH in sample:
             self._maps["depth"] = DEPTH
@@ -147,7 +147,7 @@ class FrameParser:
         raw = example.pop(_RAW_MAPS)
         for key, fill in self._fills.items():
             example[key] = _decode_map(raw[key], raw["size"], fill)
-        example["has_panoptic"] = tf.strings.length(raw[panoptic.PANOPTIC]) > 0
+        example["has_panoptic"] = tf.strings.length(raw[panoptic_ids.PANOPTIC]) > 0
         return example
 
 
