@@ -254,5 +254,24 @@ class UndeclaredTest(support.TestCase):
             self.assertSame(session.run(pp(example))["image"], np.full((8, 8, 3), -1))
 
 
+class OwnGeometryTest(support.TestCase):
+    @parameterized.parameters(
+        (lambda view: view.crop([4, 4], view.size), "24x32 at the offset 4x4 of 24x32"),
+        (lambda view: view.crop([-4, 0], [8, 8]), "8x8 at the offset -4x0 of 24x32"),
+        (lambda view: view.pad([8, 8], view.size), "24x32 at the offset 8x8 of 24x32"),
+    )
+    def test_a_crop_or_pad_must_fit(self, move, message):
+        class Shift(tfext.ops.GeometricOp):
+            def move(self, view, context):
+                return move(view)
+
+        pp = tfext.pipeline(["decode", Shift()])
+        example = {"image": support.encode(support.noise(24, 32, 3))}
+        with self.assertFails(f"shift: its crop or pad puts {message}"):
+            pp(example)
+        with self.assertFails(f"shift: its crop or pad puts {message}"):
+            list(tfext.load([example], preprocess=pp))
+
+
 if __name__ == "__main__":
     support.main()

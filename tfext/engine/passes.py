@@ -25,6 +25,7 @@ from tfext.engine.fields import Example
 from tfext.engine.lazy_image import render
 from tfext.engine.moving import Move
 from tfext.engine.op import Op, all_keys, runs_in_c_if_built
+from tfext.engine.registry import BUILT_IN
 from tfext.engine.sizes import MAX_OUTPUT_PIXELS
 from tfext.kernels.view import View
 
@@ -172,7 +173,9 @@ def _compose_view(
     """Returns the one view that all these ops come to, and that all fields share."""
     view = moving.start_view(ops[0], moves, example, context)
     for op in ops:
-        view = op.move_for_example(example, view, context)
+        view = op.move_for_example(example, view.replace(placements=()), context)
+        if type(op) not in BUILT_IN.values():  # The tests hold those to it, so they are spared.
+            _require_placements_fit(op, view, context)
 
     known_size = tf.get_static_value(view.size)
     may_be_vast = known_size is None or math.prod(known_size.tolist()) > MAX_OUTPUT_PIXELS
@@ -186,6 +189,21 @@ def _compose_view(
             f", which is more than the limit of {MAX_OUTPUT_PIXELS:,} pixels.",
         )
     return view
+
+
+def _require_placements_fit(op: GeometricOp, view: View, context: Context) -> None:
+    """Pixels and boxes would follow a crop that sticks out in different ways."""
+    for placement in view.placements:
+        context.require(
+            placement.fits(),
+            f"{op}: its crop or pad puts ",
+            placement.inner_size,
+            " at the offset ",
+            placement.offset,
+            " of ",
+            placement.outer_size,
+            ", where that does not fit.",
+        )
 
 
 def _target(op: FieldOp) -> tuple[str, str] | None:

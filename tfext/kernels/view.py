@@ -52,6 +52,18 @@ class Filter:
         return Filter("nearest", antialias, self.align_corners)
 
 
+class Placement(NamedTuple):
+    """A rectangle that must lie within another: a crop in its view, or a view on its canvas."""
+
+    offset: tf.Tensor
+    inner_size: tf.Tensor
+    outer_size: tf.Tensor
+
+    def fits(self) -> tf.Tensor:
+        end = self.offset + self.inner_size
+        return tf.reduce_all((self.offset >= 0) & (end > self.offset) & (end <= self.outer_size))
+
+
 class Warp(NamedTuple):
     """An affine or projective map that keeps the image's size.
 
@@ -155,24 +167,23 @@ class View:
     fill: Channelwise = 0  # The value of an image's padding.
     flip_after: tf.Tensor | None = None
     warp: Warp | None = None
+    placements: tuple[Placement, ...] = ()  # One for each crop and pad, for the engine to check.
 
     def crop(self, offset: Pair, size: Pair) -> Self:
         """Keeps the part of that `size` at `offset`, which must lie within the view."""
         offset, size = _to_pair(offset), _to_pair(size)
-        if self.warp:
-            return self._add_after_warp(self.warp, lambda after: after.crop(offset, size))
-        if self.scaled is None:
-            start = self.window_start + self._offset_before_flip(offset, size, self.flip_before)
-            return self.replace(window_start=start, window_size=size, size=size)
-        corner = self.corner + self._offset_before_flip(offset, size, self.flip_after)
-        return self.replace(corner=corner, size=size)
+        placement = Placement(offset, inner_size=size, outer_size=self.size)
+        return self._reframe(offset, size).replace(placements=(*self.placements, placement))
 
     def pad(self, offset: Pair, size: Pair, fill: Channelwise = 0) -> Self:
-        """Puts the view at `offset` on a canvas of that `size`. A view can pad only once."""
+        """Puts the view at `offset` on a canvas of that `size`, which must hold it. Only once."""
         if self.unpadded is not None:
             raise ValueError("A view pads once. Give the op `pads = True`, to start a new one.")
+        offset, size = _to_pair(offset), _to_pair(size)
+        placements = (*self.placements, Placement(offset, inner_size=self.size, outer_size=size))
         view = self.with_resize()
-        return view.replace(unpadded=view.shown_corners(), fill=fill).crop(-_to_pair(offset), size)
+        view = view.replace(unpadded=view.shown_corners(), fill=fill, placements=placements)
+        return view._reframe(-offset, size)
 
     def resize(
         self,
@@ -185,7 +196,7 @@ class View:
         if self.scaled is not None:
             raise ValueError(
                 "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
-                "one."
+                "one. To resize twice, or after padding, write two ops."
             )
         if method in ("area", "nearest") and antialias not in TWO_PASS_METHODS:
             antialias = False  # It makes no difference to these methods.
@@ -345,6 +356,16 @@ class View:
         if self.unpadded is None:
             return low, high
         return tf.maximum(low, self.unpadded[0]), tf.minimum(high, self.unpadded[1])
+
+    def _reframe(self, offset: tf.Tensor, size: tf.Tensor) -> Self:
+        """Makes the output the part of that `size` at `offset`, which may include padding."""
+        if self.warp:
+            return self._add_after_warp(self.warp, lambda after: after.crop(offset, size))
+        if self.scaled is None:
+            start = self.window_start + self._offset_before_flip(offset, size, self.flip_before)
+            return self.replace(window_start=start, window_size=size, size=size)
+        corner = self.corner + self._offset_before_flip(offset, size, self.flip_after)
+        return self.replace(corner=corner, size=size)
 
     def _content_corners(self) -> tuple[tf.Tensor | float, tf.Tensor]:
         """Returns the corners of the output's part that is not padding, for a view with no warp."""
