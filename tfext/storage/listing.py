@@ -51,11 +51,11 @@ def stat(path: str) -> Stat:
 
 
 def is_folder(path: str) -> bool:
-    return store_of(path).is_folder(path)
+    return _has_listed_children(path) or store_of(path).is_folder(path)
 
 
 def exists(path: str) -> bool:
-    return _is_file(path) or is_folder(path)
+    return _has_listed_children(path) or _is_file(path) or is_folder(path)
 
 
 def holds(folder: str, name: str) -> bool:
@@ -134,6 +134,12 @@ def expand(names: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:
     without_braces = [expansion for name in names for expansion in _expand_braces(name)]
     files = overlapped(lambda name: _find_files(name, is_wanted), without_braces)
     return sorted(itertools.chain.from_iterable(files))
+
+
+def _has_listed_children(path: str) -> bool:
+    """Returns whether `listing_once` already knows this to be a folder, which saves a request."""
+    listings = _LISTINGS.get() or {}
+    return bool(listings.get(os.path.join(path, "")))
 
 
 def _is_file(path: str) -> bool:
