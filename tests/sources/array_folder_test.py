@@ -47,6 +47,11 @@ class ArrayFolderTest(support.TestCase):
             tfext.Folder(root)
         self.assertLen(tfext.Folder(root, ignore=".png"), 2)
 
+    def test_a_preview_that_is_named_like_one_array(self):
+        arrays = dict.fromkeys(["1.npy", "2.npy", "3.npy"], npy(support.noise(4, 6, 3)))
+        with self.assertRaisesRegex(ValueError, r"both arrays \(2.npy\) and images \(1.png\)"):
+            tfext.Folder(support.tree(arrays | {"1.png": None}))
+
     @parameterized.parameters(
         ([np.zeros([9, 4, 4, 3])], "0.npy: an array of rank 4 is not one image"),
         ([np.zeros([4, 4]), np.zeros([4, 4], np.uint8)], "1.npy: it is uint8 .*0.npy is float64"),

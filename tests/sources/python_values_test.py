@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tests.loader.training_test import SERVICE_WORKER
+from tfext.common import python_values
 from tfext.engine import fields
 from tfext.sources.table import cells
 
@@ -33,7 +35,42 @@ def read_columns(source, **options):
     return {key: [row[key] for row in rows] for key in rows[0] if key not in ("key", "json")}
 
 
+def convert_as_table(values):
+    """Returns the type and the items of a column of scalars or lists, or None if it is refused."""
+    try:
+        column = cells.from_python("x", values)
+    except pa.ArrowInvalid:
+        return None
+    if isinstance(values[0], list):
+        column = column.flatten()
+    return str(column.type).replace("double", "float64"), column.to_pylist()
+
+
+def convert_as_sequence(values):
+    """Like `convert_as_table`, but takes one value at a time, as a sequence or a tar does."""
+    try:
+        arrays = [python_values.to_array("x", value) for value in values]
+        column_type = python_values.infer(arrays)
+        rows = [column_type.conform("x", array) for array in arrays]
+    except ValueError:
+        return None
+    items = [item for row in rows for item in row.ravel().tolist()]
+    return column_type.type_name, [x.decode() if isinstance(x, bytes) else x for x in items]
+
+
 class OneRuleTest(support.TestCase):
+    def test_arrow_agrees_on_random_columns(self):
+        scalars = [True, False, 0, 1, -7, 2**31, 2**53, 2**53 + 1, -(2**63), 2**63, 2**64 - 1]
+        scalars += [2**64, 0.1, -2.5, 3.0, 1e300, float("inf"), "", "7", "é", "a\0", "\ud83d"]
+        generator = random.Random(0)
+        for _ in range(3000):
+            choices = generator.sample(scalars, generator.randint(1, 3))
+            values = generator.choices(choices, k=4)
+            # A sequence refuses the row [-7, 2**63] even if other rows make the column float64.
+            if 2**63 not in choices and generator.random() < 0.5:
+                values = [values[:1], [], values[1:]]
+            self.assertEqual(convert_as_table(values), convert_as_sequence(values), values)
+
     @parameterized.parameters(tfext.source, as_table, as_tar)
     def test_the_same_rows_give_the_same_columns(self, open_source):
         time = 1700000000.5
@@ -126,6 +163,17 @@ class TableColumnsTest(support.TestCase):
             files[f"{n}.npy"] = content.getvalue()
         table = tfext.Table(support.tree(files) / "a.csv", files={"image": "path"})
         self.assertSame([row["image"] for row in support.rows(tfext.load(table))], arrays)
+
+    def test_a_folders_metadata_keeps_its_columns_of_bytes(self):
+        root = support.tree({"a.png": None, "b.png": None})
+        columns = {
+            "file_name": ["b.png", "a.png"],
+            "code": [b"\xff\0", b"a"],
+            "depth": [{"bytes": b"2", "path": None}, {"bytes": b"1", "path": None}],
+        }
+        pyarrow.parquet.write_table(pa.table(columns), root / "metadata.parquet")
+        found = read_columns(tfext.Folder(root))
+        self.assertEqual((found["code"], found["depth"]), ([b"a", b"\xff\0"], [b"1", b"2"]))
 
     def test_shards_whose_class_names_differ_are_refused(self):
         root = support.folder()

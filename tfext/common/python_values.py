@@ -1,6 +1,8 @@
 """Infers typed columns from Python values, such as the items of a list or parsed JSON.
 
-Python sequences, JSON tables and the JSON in tar files all get their types here:
+Python sequences and the JSON in tar files get their types here. Tables try Arrow's faster
+conversion first (`table.cells.from_python`), which gives the same types, and come here for what it
+refuses. The rules are:
 
 - A nested dict gives keys such as "meta/id", and a list of dicts gives a list for each key.
 - Booleans, integers and fractions in one column take the widest of those types.
@@ -192,7 +194,10 @@ def _convert_numbers(key: str, numbers: list[int | float]) -> np.ndarray:
     if array.dtype.kind not in "fO" or not (np.abs(array) >= _EXACT_INTEGER_LIMIT).any():
         return array
     integers = [number for number in numbers if isinstance(number, int)]
-    if len(integers) == len(numbers) and min(integers) >= 0 and max(integers) < 2**64:
+    if len(integers) == len(numbers):
+        if min(integers) < 0 or max(integers) >= 2**64:
+            largest = max(integers, key=abs)
+            raise _no_form_error(key, largest, "no type holds all its digits and the other values")
         return np.array(integers, np.uint64)
     for integer in integers:
         if abs(integer) >= 2**64 or float(integer) != integer:

@@ -79,6 +79,8 @@ class Folder(Listed):
             splits.require_one(root, splits.find_split_folders(storage.subfolders(root)), advice)
 
         table = _read_metadata(root, file_names, metadata)
+        if table and table.blobs:
+            table.columns |= table.blobs.read_all()
         row_by_image = _pop_file_names(table) if table else {}
         table_has_text = table is not None and "text" in table.columns
         text_files = [] if table_has_text else _list_text_files(root, file_names)
@@ -164,7 +166,7 @@ def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
     arrays = list(filter(image_formats.is_array, file_names))
     if not images and not arrays:
         raise ValueError(f"{root}: there is no image (such as .jpg or .png) in it.")
-    if images and len(arrays) > len(images):
+    if images and arrays:
         _require_arrays_are_extras(root, arrays, images)
     return images or arrays
 
@@ -172,10 +174,11 @@ def _find_images(root: str, file_names: Sequence[str]) -> list[str]:
 def _require_arrays_are_extras(root: str, arrays: Sequence[str], images: Sequence[str]) -> None:
     """Raises if a few images, such as a preview, would hide arrays that are named like none."""
     image_names = {pairing.base_stem(name) for name in images}
-    if image_names.isdisjoint(pairing.base_stem(name) for name in arrays):
+    lone_arrays = [name for name in arrays if pairing.base_stem(name) not in image_names]
+    if len(lone_arrays) > len(images):
         raise ValueError(
-            f"{root}: it holds both arrays ({arrays[0]}) and images ({images[0]}). Leave one kind "
-            f"out with ignore='.npy' or ignore={os.path.splitext(images[0])[1]!r}."
+            f"{root}: it holds both arrays ({lone_arrays[0]}) and images ({images[0]}). Leave one "
+            f"kind out with ignore='.npy' or ignore={os.path.splitext(images[0])[1]!r}."
         )
 
 

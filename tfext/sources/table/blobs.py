@@ -74,6 +74,14 @@ class BlobColumns:
         read_column = self._read_in_place if context.in_runs else self._read_copy
         return {key: read_column(key, file_ids, records, context) for key in self.keys}
 
+    def read_all(self) -> dict[str, tf.Tensor]:
+        """Reads every column into memory."""
+        columns = {}
+        for key in self.keys:
+            by_file = (parquet.values(path, stat.stamp, key) for path, stat in self._files)
+            columns[key] = tf.constant([value for values in by_file for value in values], tf.string)
+        return columns
+
     def _read_in_place(
         self, key: str, file_ids: tf.Tensor, records: tf.Tensor, context: ReadContext
     ) -> tf.Tensor:
