@@ -61,6 +61,18 @@ class FolderTest(support.TestCase):
         self.assertRegex(output, "(?s)a.mp4: it has no .txt.*c.mp4: it has no .txt.*2 problems")
         self.assertEqual(code, 1)
 
+    def test_videos_with_odd_extensions(self):
+        root = make_folder("a.mp4", "a.m4a", "b.3gpp", "clip_12.5", texts={"run.log": "Done."})
+        names = tfext.Videos(root, 2).column("file_name").tolist()
+        self.assertEqual(names, [b"a.mp4", b"b.3gpp", b"clip_12.5"])
+
+    def test_a_list_of_folders_includes_their_subfolders(self):
+        root = make_folder("x/a.mp4", "x/more/b.mp4", "y/more/c.3gpp", texts={"z/a.txt": "None"})
+        names = tfext.Videos([root / "x", root / "y"], 2).column("file_name").tolist()
+        self.assertEqual(names, [b"a.mp4", b"b.mp4", b"c.3gpp"])
+        with self.assertRaisesRegex(ValueError, "z: no file matches"):
+            tfext.Videos([root / "x", root / "z"], 2)
+
     def test_a_video_without_an_extension(self):
         root = make_folder("run/a.mp4", "walk/b", texts={"notes/README": "Two videos."})
         source = tfext.Videos(root, 2)

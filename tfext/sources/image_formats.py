@@ -46,6 +46,11 @@ def is_array(name: str) -> bool:
     return name.lower().endswith(".npy")
 
 
+def has_known_extension(name: str) -> bool:
+    """Returns whether the extension is an image's, or that of a file that often lies among them."""
+    return is_image(name) or is_undecodable_image(name) or _is_known_non_image(name)
+
+
 def is_any_image(path: str) -> bool:
     """Returns whether a file is an image, decodable or not.
 

@@ -88,9 +88,22 @@ def open_source(path: TableInput | Table, options: Mapping[str, Any]) -> Source:
         return _open_table(paths, options)
 
     _refuse_options(options, "single files")
-    files = storage.expand(paths, is_video)
+    files = _expand(paths)
     source = Listed({"file_name": strings(map(storage.file_name, files))}, {FILE_KEY: files})
     return leave_unread(source, FILE_KEY)
+
+
+def _expand(paths: Sequence[str]) -> list[str]:
+    """Returns the sorted files of some names and patterns, and all videos below any folders."""
+    files = []
+    others = []
+    for path in paths:
+        is_folder = not is_video(path) and storage.is_folder(path)
+        if is_folder and (videos := video_formats.filter_videos("", storage.walk(path))):
+            files += videos
+        else:
+            others.append(path)  # For a folder without videos, `expand` raises the error.
+    return sorted(files + storage.expand(others, is_video))
 
 
 def _has_only_tars(folder: str) -> bool:
