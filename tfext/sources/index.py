@@ -52,14 +52,14 @@ class Format:
       scan: Reads a file, and returns the arrays of its index. One of them is "packing".
       fits_end: Returns whether a file ends as its stored index says. A format needs it if records
         can be added without changing the file's size.
-      revision: Tells this scan from earlier ones that gave the same arrays, but checked less. It
-        is part of the key in the cache.
+      cache_suffix: Follows `name` in the key in the cache, so that a scan which gave the same
+        arrays, but checked less, is not reused.
     """
 
     name: str
     scan: Callable[[str, storage.Stamp], Arrays]
     fits_end: Callable[[Index], bool] = lambda index: True
-    revision: str = ""
+    cache_suffix: str = ""
 
     def index(self, path: str) -> Index:
         """Returns a file's index: the one beside it, a cached one, or that of a new scan."""
@@ -69,7 +69,8 @@ class Format:
             if self.fits_end(stored):
                 return stored
         scan = functools.partial(self.scan, path, stat.stamp)
-        return Index(path, stat.stamp, cache.arrays(self.name + self.revision, path, stat, scan))
+        arrays = cache.arrays(self.name + self.cache_suffix, path, stat, scan)
+        return Index(path, stat.stamp, arrays)
 
     def indexes(self, paths: Sequence[str]) -> list[Index]:
         """Returns the indexes of several files, which are fetched or scanned side by side."""

@@ -21,7 +21,7 @@ class UnpairedError(ValueError):
 
 
 def allow(unpaired: str, problems: Sequence[str], can_keep: bool = False) -> None:
-    """Raises `Unpaired` if there are problems that the user's `unpaired` does not allow.
+    """Raises `UnpairedError` if there are problems that the user's `unpaired` does not allow.
 
     Args:
       unpaired: The user's choice: "error", "drop" or "keep". The caller does the dropping.

@@ -20,7 +20,7 @@ from tfext.sources.unpaired import allow
 
 _IGNORE_CLASS = "__ignore__"  # LabelMe's name for a region to leave out of the loss.
 _MAX_FILES_SNIFFED = 4
-_CACHE_VERSION = 2  # Raise it when a parser gives something else for the same file.
+_CACHE_VERSION = 3  # Raise it when a parser gives something else for the same file.
 
 _Object_co = TypeVar("_Object_co", covariant=True)
 
@@ -67,12 +67,17 @@ def first_files_contain(pattern: str, root: str, names: Sequence[str], extension
     content was lost, which the source will then report.
     """
     paths = [os.path.join(root, name) for name in names if name.lower().endswith(extension)]
-    texts = [storage.start_of(path).strip() for path in paths[:_MAX_FILES_SNIFFED]]
-    if texts and not any(texts):
-        stem = pairing.base_stem(paths[0])
-        images = filter(image_formats.is_image, storage.below(root))
-        return "annotation" in stem.lower() or stem in map(pairing.base_stem, images)
-    return any(re.search(pattern, text) for text in texts)
+    has_text = False
+    for path in paths[:_MAX_FILES_SNIFFED]:
+        text = storage.start_of(path).strip()
+        if re.search(pattern, text):
+            return True
+        has_text = has_text or bool(text)
+    if has_text or not paths:
+        return False
+    stem = pairing.base_stem(paths[0])
+    images = filter(image_formats.is_image, storage.below(root))
+    return "annotation" in stem.lower() or stem in map(pairing.base_stem, images)
 
 
 def read_content(path: str) -> bytes:
@@ -90,11 +95,11 @@ def read_all(
 
     def parse_all() -> cache.Arrays:
         texts = [json.dumps(sidecar) for sidecar in storage.overlapped(parse, paths)]
-        return object_table.pack_strings("notes", texts)
+        return object_table.pack_strings("sidecars", texts)
 
     # The parser's module tells one format's entries in the cache from another's.
     arrays = cache.of_files(f"{parse.__module__} {_CACHE_VERSION}", paths, parse_all)
-    texts = object_table.unpack_strings(arrays, "notes")
+    texts = object_table.unpack_strings(arrays, "sidecars")
     return {path: Sidecar(*json.loads(text)) for path, text in zip(paths, texts)}
 
 
@@ -169,7 +174,8 @@ def select_records(
       images: All the images that should have a sidecar.
       problems: A sentence for each sidecar that cannot be a record, such as one without an image.
       unpaired: The user's argument.
-      split: The split's name. The images of a test split need no sidecars.
+      split: The split's name. The images of a test split need no sidecars, and "drop" leaves
+        those without one out only if others have one.
 
     Returns:
       The sidecar of each image, or None for one that is kept without. The images are sorted.
@@ -179,7 +185,8 @@ def select_records(
     }
     can_keep = not problems
     unannotated = [image for image in images if image not in sidecar_by_image]
-    if unpaired == "keep" or splits.is_test(split):
+    drops_some = unpaired == "drop" and bool(image_by_sidecar)
+    if unpaired == "keep" or (splits.is_test(split) and not drops_some):
         sidecar_by_image |= dict.fromkeys(unannotated)
     else:
         problems = [*problems, *(f"{image}: it has no annotations." for image in unannotated)]

@@ -57,7 +57,7 @@ class Voc(Annotated):
         root's labelmap.txt, class_names.txt, classes.txt, labels.txt or label_list.txt, or else
         those in use in all splits, sorted.
       unpaired: What to do with an XML file without its image, or the reverse: "error" or "drop".
-        "keep" gives such an image no objects, which is always done in a test split.
+        "keep" gives such an image no objects, which is the default in a test split.
     """
 
     never_throws = True

@@ -7,6 +7,7 @@ split, and LabelImg puts each XML file beside its image, or into any folder that
 """
 
 import collections
+import functools
 import itertools
 import os
 import re
@@ -114,12 +115,17 @@ def read_stems(location: VocSplit) -> list[str]:
 
 def read_paddle_list(root: str, path: str) -> dict[str, str]:
     """Returns the image of each XML file in one of Paddle's lists."""
-    image_by_xml = {}
+    image_by_xml: dict[str, str] = {}
     for line in _read_lines(path):
         match = _PADDLE_LINE.fullmatch(line.replace("\\", "/"))
         if not match:
             raise ValueError(f"{path}: {line!r} is not an image's path and then its XML file's.")
-        image_by_xml[storage.resolved(root, match["xml"])] = storage.resolved(root, match["image"])
+        xml, image = storage.resolved(root, match["xml"]), storage.resolved(root, match["image"])
+        if image_by_xml.setdefault(xml, image) != image:
+            raise ValueError(
+                f"{path}: it names {xml} for both {image_by_xml[xml]} and {image}. Give each image "
+                "its own XML file."
+            )
     return image_by_xml
 
 
@@ -129,15 +135,14 @@ def _image_sets(root: str) -> dict[str, VocSplit]:
     if image_sets == root:
         return {}
     lists = _lists_in(_subfolder_or_self(image_sets, "main"))
-    first_lines = storage.overlapped(texts.first_line, lists.values())
+    split_by_class_list = _find_class_lists(lists)
     locations = {}
     class_lists = collections.defaultdict(list)
-    for (name, path), first_line in zip(lists.items(), first_lines):
-        split = _split_of_class_list(name, first_line, lists)
-        if split is None:
-            locations[name] = VocSplit(root, list_files=(path,))
+    for name, path in lists.items():
+        if name in split_by_class_list:
+            class_lists[split_by_class_list[name]].append(path)
         else:
-            class_lists[split].append(path)
+            locations[name] = VocSplit(root, list_files=(path,))
     if locations:
         return locations
 
@@ -154,16 +159,48 @@ def _image_sets(root: str) -> dict[str, VocSplit]:
     return locations
 
 
-def _split_of_class_list(name: str, first_line: str, lists: Mapping[str, str]) -> str | None:
-    """Returns "train" for one class's list, such as traffic_light_train, and None for a split's."""
-    if first_line and not _FLAG.search(first_line):
-        return None
+def _find_class_lists(lists: Mapping[str, str]) -> dict[str, str]:
+    """Returns the split of each list that is about one class, such as "train" for cat_train.
+
+    Only its flags tell such a list from a subset such as night_train. There can be hundreds, but a
+    tool writes the same lists for every class. So of the names that have lists for the same
+    splits, the first is opened, and the others only if that has no flag.
+    """
+    first_line = functools.cache(lambda name: texts.first_line(lists[name]))
+    split_by_name = {name: split for name in lists if (split := _split_suffix(name, lists))}
+    splits_by_prefix = collections.defaultdict(list)
+    for name, split in split_by_name.items():
+        splits_by_prefix[name.removesuffix(split)].append(split)
+
+    class_lists = {}
+    sample_by_splits: dict[frozenset[str], str] = {}
+    suffixes = set(split_by_name.values())
+    for name, split in split_by_name.items():
+        sample = name
+        if name not in suffixes:  # Beside cat_night_train, night_train is unlike the others.
+            its_splits = frozenset(splits_by_prefix[name.removesuffix(split)])
+            sample = sample_by_splits.setdefault(its_splits, name)
+        is_flagged = _FLAG.search(first_line(sample)) or _FLAG.search(first_line(name))
+        if is_flagged or not first_line(name):
+            class_lists[name] = split
+
+    # Without splits, VoTT names each list after its class alone.
+    plain_names = [name for name in lists if name not in split_by_name]
+    if not all(map(splits.is_split_word, plain_names)):
+        for name in plain_names:
+            entry, num_flags = _FLAG.subn("", first_line(name))
+            if num_flags and image_formats.is_image(entry):
+                class_lists[name] = ""
+    return class_lists
+
+
+def _split_suffix(name: str, lists: Mapping[str, str]) -> str | None:
+    """Returns the split that a list's name ends in, such as "train" for traffic_light_train."""
     for underscore in re.finditer("_", name):
         suffix = name[underscore.end() :]
         if suffix in lists or splits.is_split_word(suffix):
             return suffix
-    # Without splits, VoTT names each list after its class alone.
-    return "" if image_formats.is_image(_FLAG.sub("", first_line)) else None
+    return None
 
 
 def _paddle_lists(root: str) -> dict[str, VocSplit]:

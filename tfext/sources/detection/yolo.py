@@ -1,6 +1,7 @@
 """The source for YOLO datasets, which have a text file of labels for each image."""
 
 import os
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from tfext.sources import splits
 from tfext.sources.detection import object_table
 from tfext.sources.detection.annotated import Annotated
 from tfext.sources.detection.skeletons import FlipPairs
-from tfext.sources.detection.yolo_files import has_labels_folder
+from tfext.sources.detection.yolo_files import has_labels_folder, unlabelled_folders
 from tfext.sources.detection.yolo_labels import YoloLabelParser
 from tfext.sources.detection.yolo_layout import YoloLayout
 from tfext.sources.unpaired import allow
@@ -33,7 +34,8 @@ class Yolo(Annotated):
       masks: Whether to draw each object's mask. That needs pycocotools, and Python in the graph.
       flip_pairs: The pairs of keypoint indices that a flip swaps. By default they come from the
         `flip_idx` in data.yaml.
-      unpaired: What to do with a label file without its image: "error" or "drop".
+      unpaired: What to do with a label file without its image: "error" or "drop". A whole folder
+        of images without labels gets a warning, unless this is "keep".
     """
 
     never_throws = True
@@ -63,13 +65,20 @@ class Yolo(Annotated):
                 f"{layout.path}: {files.images[0]} and its like have no label files, neither "
                 "beside them nor under labels/. For images alone, use tfext.Folder."
             )
+        if label_files and unpaired != "keep" and (folders := unlabelled_folders(files)):
+            warnings.warn(
+                f"{layout.path}: no image in {', '.join(folders[:3])} has a label file, so they "
+                "count as having no objects. Check the folder's name under labels/. If they are "
+                'backgrounds, give unpaired="keep".',
+                stacklevel=1,
+            )
 
         root_prefix = os.path.join(layout.root, "")
         names = [image.removeprefix(root_prefix) for image in files.images]
         # The cache key holds all that the table depends on, besides the label files.
         options = (masks, [num_keypoints, values_per_keypoint], len(self.class_names))
         table = cache.of_files(
-            f"yolo 2 {options} {cache.digest(names)}",
+            f"yolo 3 {options} {cache.digest(names)}",
             label_files,
             lambda: _build_table(names, files.labels, parser),
         )

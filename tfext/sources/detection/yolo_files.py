@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from tfext import storage
 from tfext.sources import class_files, image_formats, pairing
-from tfext.sources.texts import first_line
+from tfext.sources.detection.yolo_labels import is_label_line
 
-_LABEL_LINE = re.compile(r"\s*\d+(\.0)?([ \t]+[\d.eE+-]+){4,}\s*")  # A class and 4 or more numbers.
 # A path with a folder named images or JPEGImages in it. The groups are around the last such folder.
 IMAGES_FOLDER = re.compile(r"(?i)(?P<before>.*/|)(?P<name>(?:jpeg)?images)(?P<after>/.*|)")
 _MAX_LABELS_SNIFFED = 8
+_MAX_LINES_SNIFFED = 8
 
 
 class YoloFiles(NamedTuple):
@@ -32,7 +32,8 @@ def has_labels(root: str, names: Sequence[str]) -> bool:
     """Returns whether these files below `root` include YOLO's label files.
 
     A .txt file beside an image or under labels/ could also be a caption. So unless there is a
-    data.yaml or obj.data, a few of them are opened to see whether they start with numbers.
+    data.yaml or obj.data, a few of them are opened to see whether they hold labels. Half
+    of them are enough, so that a malformed file is reported, and does not turn all into captions.
     """
     texts = [name for name in names if is_text_file(name) and not class_files.is_class_file(name)]
     if not texts:
@@ -51,9 +52,9 @@ def has_labels(root: str, names: Sequence[str]) -> bool:
     # Files that match an image are the better evidence, since labels/ may hold a README.txt.
     label_stems = image_stems | set(map(under_labels, image_stems))
     matching = [name for name in candidates if pairing.stem(name) in label_stems]
-    first_lines = _first_lines(_sample(root, matching or candidates))
-    if first_lines:
-        return all(map(_LABEL_LINE.fullmatch, first_lines))
+    starts = storage.overlapped(_first_lines, _sample(root, matching or candidates))
+    if any(starts):
+        return _at_least_half([_are_labels(lines) for lines in starts if lines])
     # The files are empty, as those of images without objects are. Only their company can tell.
     has_class_file = any(map(class_files.is_class_file, names))
     return bool(matching) and (has_class_file or not set(in_labels_folder).isdisjoint(matching))
@@ -63,6 +64,14 @@ def has_labels_folder(image: str) -> bool:
     """Returns whether the image is under images/, and the matching folder under labels/ exists."""
     label_path = under_labels(image)
     return label_path != image and storage.is_folder(os.path.dirname(label_path))
+
+
+def unlabelled_folders(files: YoloFiles) -> list[str]:
+    """Returns the folders whose images have no label file at all, and no folder under labels/."""
+    folders = list(map(os.path.dirname, files.images))
+    labelled = set(itertools.compress(folders, files.labels))
+    others = sorted(set(folders) - labelled)
+    return [folder for folder in others if not has_labels_folder(os.path.join(folder, ""))]
 
 
 def is_labelled_folder(folder: str) -> bool:
@@ -113,14 +122,23 @@ def _sample(root: str, names: Sequence[str]) -> list[str]:
     return [os.path.join(root, name) for name in names[:: len(names) // _MAX_LABELS_SNIFFED + 1]]
 
 
-def _first_lines(paths: Sequence[str]) -> list[str]:
-    """Returns the first line of each file that has any text."""
-    return list(filter(None, storage.overlapped(first_line, paths)))
+def _first_lines(path: str) -> list[str]:
+    """Returns the first few lines of a file that are not blank."""
+    lines = filter(str.strip, storage.start_of(path).splitlines())
+    return list(itertools.islice(lines, _MAX_LINES_SNIFFED))
+
+
+def _are_labels(lines: Sequence[str]) -> bool:
+    return _at_least_half(list(map(is_label_line, lines)))
+
+
+def _at_least_half(answers: Sequence[bool]) -> bool:
+    return any(answers) and 2 * sum(answers) >= len(answers)
 
 
 def is_label_file(path: str) -> bool:
-    """Returns whether this is a text file that starts with a line of labels."""
-    return is_text_file(path) and bool(_LABEL_LINE.fullmatch(first_line(path)))
+    """Returns whether this is a text file that starts with lines of labels, well-formed or not."""
+    return is_text_file(path) and _are_labels(_first_lines(path))
 
 
 def under_labels(path: str) -> str:

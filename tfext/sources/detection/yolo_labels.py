@@ -22,6 +22,8 @@ _MIN_POLYGON_VALUES = 6
 _TOLERANCE = 0.01  # How far a fraction may be below 0 or above 1, as in Ultralytics.
 # The corner of a polygon or a rotated box may be well outside. Beyond this, it is taken for pixels.
 _POLYGON_TOLERANCE = 1
+# These mark a keypoint as visible or absent, and so show that a line is no polygon.
+_KEYPOINT_MARKS = frozenset([VISIBLE, -1])
 
 
 class _YoloObject(CocoObject, total=False):
@@ -58,7 +60,7 @@ class YoloLabelParser:
 
     def _parse_line(self, line: str) -> CocoObject:
         words = line.split()
-        label, *values = map(float, words)
+        label, *values = _parse_numbers(line)
         label_limit = self.num_classes or MAX_CLASSES
         if not (label.is_integer() and 0 <= label < label_limit):
             raise ValueError(f"the class {label:g} is unknown; they are 0 to {label_limit - 1}")
@@ -73,6 +75,11 @@ class YoloLabelParser:
 
     def _parse_polygon(self, label: int, values: Sequence[float]) -> CocoObject:
         _require_fractions(values, _POLYGON_TOLERANCE)
+        if not _KEYPOINT_MARKS.isdisjoint(values):
+            raise ValueError(
+                "it has a 2 or a -1, as keypoints do, and so is no polygon. For keypoints, give "
+                "data.yaml a kpt_shape"
+            )
         is_inside = min(values) >= -_TOLERANCE and max(values) <= 1 + _TOLERANCE
         # Only the box needs clipping, since a mask ends where its image does.
         corners = values if is_inside else np.clip(values, 0, 1).tolist()
@@ -120,6 +127,19 @@ class YoloLabelParser:
         elif count > _MIN_POLYGON_VALUES:
             problem += ". For keypoints, give data.yaml a kpt_shape"
         return problem
+
+
+def is_label_line(line: str) -> bool:
+    """Returns whether a line has a whole number, and then at least the numbers of a box."""
+    try:
+        label, *values = _parse_numbers(line)
+    except ValueError:
+        return False
+    return label.is_integer() and len(values) >= _BOX_VALUES
+
+
+def _parse_numbers(line: str) -> list[float]:
+    return [float(word) for word in line.split()]
 
 
 def _parse_track_id(word: str) -> int:

@@ -106,7 +106,7 @@ def fits_end(index: Index) -> bool:
     return names == indexed_names and checksum(checked) == expected_checksum
 
 
-TAR = Format("tar 1", scan, fits_end, revision=", to its end")
+TAR = Format("tar 1", scan, fits_end, cache_suffix=", end checked")
 
 
 def read_samples(index: Index) -> list[tuple[int, bytes]]:
