@@ -154,12 +154,14 @@ class DeclarationsTest(support.TestCase):
 
     def test_a_users_op_may_wait_for_the_batch(self):
         class Rank(NamesNoKeys):
-            takes_batches = True
+            takes_batches = never_throws = True
 
             def apply(self, example, context):
                 return {"batched": example["id"] * 0 + context.batch_axes}
 
         class RankOfOne(Rank):
+            never_throws = True
+
             def apply(self, example, context):
                 return super().apply(example, context)
 
