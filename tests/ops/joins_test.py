@@ -167,13 +167,15 @@ class JoinsTest(support.TestCase):
             "central_crop(8)\n   fused",
             tfext.pipeline("mosaic(9)|rotate(3)|central_crop(8)").explain(),
         )
-        for fused, plain in zip(
-            *(examples(Scenes(8), each) for each in (steps, apart)), strict=True
-        ):
+        # Only a crop that shares the warp's pass knows the objects' warped outlines.
+        apart_until_the_warp = [*apart[:4], *later]
+        results = (examples(Scenes(8), spec) for spec in (steps, apart, apart_until_the_warp))
+        for fused, plain, with_outlines in zip(*results, strict=True):
             for key in ("image", "mask", "labels", "masks"):
                 self.assertSame(fused[key], plain[key])
-            for key in ("boxes", "points", "visible_share"):
+            for key in ("boxes", "points"):
                 self.assertWithin(fused[key], plain[key], 1e-3)
+            self.assertWithin(fused["visible_share"], with_outlines["visible_share"], 1e-3)
 
     @parameterized.parameters("keep", "pad")
     @support.slow
