@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 import os
+import re
 from typing import NamedTuple
 
 from tfext import storage
 from tfext.sources import splits
 
 _MAX_FOLDERS_SAMPLED = 32  # At each depth.
+# A list of objects, or JSON Lines. Within one JSON value, a comma would lie between } and {.
+_JSON_ROWS = re.compile(r"\s*(\[\s*\{|\{.*\}[ \t\r]*\n\s*\{)")
 
 
 class Hints(NamedTuple):
@@ -20,10 +23,21 @@ class Hints(NamedTuple):
     masks: str | None = None  # A folder of masks, or "true" or "false" for those of objects.
     metadata: str | None = None  # A table to join to a folder's images.
     files: str | None = None  # A table's columns of paths: "image=file_name,mask=mask_file".
+    span: str | None = None  # A video table's columns of seconds: "start,end", or "false".
     benchmark: str | None = None  # The benchmark of a STEP tree.
     unpaired: str = "error"
     clip: int | None = None  # How many frames a clip has, if the user asked for clips.
     default_clip: int | None = None  # The same for video files, if the user did not.
+
+    @property
+    def selective_flags(self) -> list[str]:
+        """The flags that were given and that only some kinds take. See `Kind.flags`."""
+        names = [
+            name
+            for name in ("schema", "images", "metadata", "files", "span")
+            if getattr(self, name)
+        ]
+        return [*names, "masks"] if self.has_mask_folder else names
 
     @property
     def has_mask_folder(self) -> bool:
@@ -67,11 +81,12 @@ class DatasetPath:
         return storage.subfolders(self.path) if self.is_folder else []
 
     @functools.cached_property
-    def is_json_list(self) -> bool:
-        """Whether it is a JSON file that holds a list, as a table does, and not an object."""
-        if self.is_folder or not self.files_ending(".json") or not storage.exists(self.path):
+    def is_json_table(self) -> bool:
+        """Whether it is a JSON file of rows, or a pattern whose first file is one."""
+        if self.is_folder or not self.files_ending(".json"):
             return False
-        return storage.start_of(self.path).lstrip().startswith("[")
+        start = storage.start_of(storage.expand([self.path], lambda name: True)[0])
+        return start.lstrip().startswith("[") or starts_as_json_rows(start)
 
     def files_ending(self, *endings: str) -> list[str]:
         """Returns those of `files` that have one of these lowercase endings, in any case."""
@@ -84,3 +99,8 @@ class DatasetPath:
     def with_hints(self, hints: Hints) -> "DatasetPath":
         """Returns the same path and split with other hints."""
         return dataclasses.replace(self, hints=hints)
+
+
+def starts_as_json_rows(text: str) -> bool:
+    """Returns whether the start of a file is that of a list of JSON objects, or of JSON Lines."""
+    return bool(_JSON_ROWS.match(text))

@@ -13,7 +13,7 @@ from tfext.common import arguments
 from tfext.opening.dataset_path import DatasetPath, Hints
 from tfext.opening.kind import Sources
 from tfext.opening.kinds.tfds import INFO_FILE as TFDS_INFO_FILE
-from tfext.opening.recognise import find_claims, recognise
+from tfext.opening.recognise import find_claims, open_path
 from tfext.sources import hugging_face
 from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
@@ -104,7 +104,7 @@ def find(
         if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
             raise ValueError(f"{name} is for TFDS datasets, but {place.path} is read in place.")
         with storage.listing_once():
-            return recognise(place).open()
+            return open_path(place)
 
     if hugging_face.is_dataset_dict(what):
         if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):

@@ -1,9 +1,7 @@
 """Says what is at a path that no kind claims, and what to do with it."""
 
-import os
-
 from tfext.opening.dataset_path import DatasetPath
-from tfext.sources import shards
+from tfext.opening.kind import is_shard_file
 
 _DESCRIPTIONS_BY_EXTENSION = {
     (".zip", ".7z", ".rar"): "an archive. Unpack it",
@@ -14,13 +12,16 @@ _DESCRIPTIONS_BY_EXTENSION = {
 }
 
 
-def describe(place: DatasetPath) -> str | None:
-    """Returns the sentences for an error, or None if the files may be TFRecords of any name."""
+def refuse(place: DatasetPath) -> None:
+    """Raises if the path holds a format that is not read, or has data only in subfolders."""
     for extensions, description in _DESCRIPTIONS_BY_EXTENSION.items():
         if any(name.lower().endswith(extensions) for name in place.top_files):
-            return f"tfext does not read what it holds, which is {description}."
-    if place.is_folder and not any(map(shards.is_data_file, place.top_files)):
-        for name in place.files:
-            if shards.is_data_file(os.path.basename(name)):
-                return f"no data lies directly in it. Name the subfolder, such as that of {name}."
-    return None
+            raise ValueError(
+                f"{place.path}: tfext does not read what it holds, which is {description}."
+            )
+    data_files = list(filter(is_shard_file, place.files))
+    if data_files and all("/" in name for name in data_files):
+        raise ValueError(
+            f"{place.path}: no data lies directly in it. Name the subfolder, such as that of "
+            f"{data_files[0]}."
+        )

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, Protocol, TypeAlias, TypeVar
 
 from tfext import storage
@@ -52,13 +52,29 @@ class Checker(Protocol):
 class Kind(abc.ABC):
     """One kind of dataset, as it may lie at one path.
 
-    A subclass sets `name` and `description`, and defines `find_files` and `open`. No kind knows of
-    another: `recognise` asks them all, and compares their answers.
+    `recognise` asks every kind for its files, and compares the answers. A small kind is:
+
+        class PointsKind(Kind):
+            name = "points"
+            description = "images with .pts files, for Points"
+
+            def find_files(self):
+                return self.place.files_ending(".pts")
+
+            def includes(self, name):
+                return is_image_file(name)
+
+            def open_split(self, split):
+                return Points(self.path, unpaired=self.hints.unpaired)
+
+    A kind with images must override `includes`, or they are a rival claim as a plain folder. It
+    must also pass on `hints.unpaired`, by which `check` gets past files without their partners.
 
     Attributes:
       name: What a command's --kind calls it.
       description: What it is and which class reads it, such as "tar files, for tfext.Tar".
       noun: What `tfext check` calls its records.
+      flags: Which of `Hints.selective_flags` it takes. Any other of them is an error.
       finds_split_folders: Whether it must be given the whole of a folder with train/ and val/ in
         it. Otherwise each of those is recognised by itself.
     """
@@ -66,6 +82,7 @@ class Kind(abc.ABC):
     name: ClassVar[str]
     description: ClassVar[str]
     noun: ClassVar[str] = "records"
+    flags: ClassVar[tuple[str, ...]] = ()
     finds_split_folders: ClassVar[bool] = False
 
     def __init__(self, place: DatasetPath) -> None:
@@ -77,7 +94,7 @@ class Kind(abc.ABC):
     def find_files(self) -> list[str]:
         """Returns the files that mark the path as this kind, by their relative paths, or [].
 
-        It is asked of every path, so it goes by the listing, and reads at most a few files.
+        It is asked of every path, so it should read a file only if the listing leaves doubt.
         """
 
     @functools.cached_property
@@ -85,74 +102,93 @@ class Kind(abc.ABC):
         """The result of `find_files`. The kind claims the path if there are any."""
         return self.find_files()
 
+    def find_annotations(self) -> list[str]:
+        """Returns annotation files, claimed or not, that must not go unread in silence."""
+        return []
+
     def includes(self, name: str) -> bool:
         """Returns whether a file that marks another kind is part of this one, as images are."""
         return False
 
     def is_requested(self) -> bool:
-        """Returns whether the command has a flag that only this kind takes."""
-        return False
+        """Returns whether the command has a flag that asks for this kind."""
+        return any(flag in self.flags for flag in self.hints.selective_flags)
 
-    @abc.abstractmethod
+    def find_splits(self) -> Collection[str]:
+        """Returns the names of the splits. Data without splits has the one name ""."""
+        return [""]
+
+    def open_split(self, split: str) -> Source:
+        """Opens one of `find_splits`. A kind with its own `open` and `check` need not."""
+        raise NotImplementedError
+
     def open(self) -> Sources:
         """Opens the splits that `place.split` asks for, as `tfext.source` returns them."""
+        names = {name: name for name in self.find_splits()}
+        return splits.open_splits(names, self.place.split, self.path, self.open_split)
 
     def check(self, checker: Checker) -> None:
         """Reports every problem in the data. By default it opens each split, and reads it all."""
-        try:
-            opened = self.open()
-        except UnpairedError as error:
-            for problem in error.problems:
-                checker.report(problem)
-            opened = type(self)(self.place.with_hints(self.hints._replace(unpaired="drop"))).open()
-        assert not isinstance(opened, Sequence), "Only a list of splits gives a list of sources."
-        sources = opened if isinstance(opened, dict) else {"": opened}
-        for split, source in sources.items():
-            with checker.in_split(split):
+        names = self.find_splits()
+        reported: set[str] = set()  # Several splits may come upon the same file.
+        for split in names:
+            with checker.reporting_errors(), checker.in_split(split if len(names) > 1 else ""):
+                try:
+                    source = self.open_split(split)
+                except UnpairedError as error:
+                    for problem in error.problems:
+                        if problem not in reported:
+                            checker.report(problem)
+                    reported.update(error.problems)
+                    place = self.place.with_hints(self.hints._replace(unpaired="drop"))
+                    source = type(self)(place).open_split(split)
                 self.check_split(checker, source)
 
     def check_split(self, checker: Checker, source: Source) -> None:
-        """Checks one of the sources that `open` gave."""
+        """Checks one of the sources that `open_split` gave."""
         checker.check_source(source, self.noun)
 
-    # Three ways for `open` to find its splits.
 
-    def _open_without_splits(self, open_source: Callable[[], Source]) -> Sources:
-        """Opens data that has no splits, and refuses to be asked for one."""
-        return self._open_named_splits([""], lambda _: open_source())
+class ShardsKind(Kind):
+    """A kind whose data is in shards, with the splits in their names.
 
-    def _open_named_splits(
-        self, names: Iterable[str], open_split: Callable[[str | None], Source]
-    ) -> Sources:
-        """Opens data whose own class takes the name of a split, or None in place of ""."""
-        split_arguments = {name: name or None for name in names}
-        return splits.open_splits(split_arguments, self.place.split, self.path, open_split)
+    A file or a pattern is read as one source, unless a split is asked for.
+    """
 
-    def _open_split_files(self, open_files: Callable[[str | list[str]], Source]) -> Sources:
-        """Opens shards whose splits are in their names.
+    @abc.abstractmethod
+    def open_files(self, files: str | list[str]) -> Source:
+        """Opens a file, a pattern, a folder or a list of files."""
 
-        A file or a pattern is read as one source, unless a split is asked for.
-        """
-        if not self.place.is_folder and self.place.split is None:
-            return open_files(self.path)
+    def is_shard(self, name: str) -> bool:
+        """Returns whether a file in the folder is read as one of the shards."""
+        return is_shard_file(name)
 
-        paths_by_split = splits.group_files(self._list_shards())
+    @functools.cached_property
+    def paths_by_split(self) -> dict[str, list[str]]:
+        return splits.group_files(storage.expand([self.path], self.is_shard))
+
+    def find_splits(self) -> Collection[str]:
+        if self.place.split is None:
+            if not self.place.is_folder:
+                return [""]
+            splits.require_named(self.paths_by_split, self.path)
+        return self.paths_by_split
+
+    def open_split(self, split: str) -> Source:
+        if not self.place.is_folder and not split:
+            return self.open_files(self.path)
+        paths = self.paths_by_split[split]
+        shards.require_all(paths)
+        # A folder is quicker to open than a list, whose files are each looked up again. But the
+        # source's class would take a preview for a shard, and a JSON table for notes.
         has_preview = any(map(is_example_file, self.place.top_files))
-        is_all = len(paths_by_split) == 1 and not has_preview
+        is_all = len(self.paths_by_split) == 1 and all(map(shards.is_data_file, paths))
+        return self.open_files(self.path if is_all and not has_preview else paths)
 
-        def open_split(paths: list[str]) -> Source:
-            shards.require_all(paths)
-            # A folder is quicker to open than a list, whose files are each looked up again.
-            return open_files(self.path if is_all else paths)
 
-        return splits.open_splits(paths_by_split, self.place.split, self.path, open_split)
-
-    def _list_shards(self) -> list[str]:
-        return storage.expand([self.path], self._is_shard)
-
-    def _is_shard(self, name: str) -> bool:
-        """Returns whether a file in a folder of shards is read as one of them."""
-        return shards.is_data_file(name) and not is_example_file(name)
+def is_shard_file(name: str) -> bool:
+    """Returns whether a file may hold many examples: it is not notes, an image or a video."""
+    return shards.is_data_file(name) and not is_example_file(name)
 
 
 def is_image_file(name: str) -> bool:

@@ -10,8 +10,10 @@ from tfext import storage
 from tfext.sources import splits
 
 _SHARD = re.compile(r"(?P<prefix>.*)-(?P<index>\d+)-of-(?P<count>\d+)(?P<suffix>[-.].*)?")
-# Notes and metadata, and markers such as Spark's _SUCCESS.
-_NOT_DATA = re.compile(r"(?i).*\.(json|md|txt)|_[^.]*|readme|licen[sc]e")
+# Notes, settings and scripts, and markers such as Spark's _SUCCESS.
+_NOT_DATA = re.compile(
+    r"(?i).*\.(json|md|txt|pdf|html|log|pbtxt|ya?ml|py|ipynb|sh)|_[^.]*|readme|licen[sc]e"
+)
 _MAX_CHECKED_SHARDS = 10**6  # A name may claim any count.
 
 
@@ -26,9 +28,32 @@ def parse(name: str) -> tuple[str, int, int] | None:
     return (match["prefix"], int(match["index"]), int(match["count"])) if match else None
 
 
+def extension(name: str) -> str:
+    """Returns the lowercase extension, which a shard's number may follow, as Beam writes it.
+
+    That is ".parquet" for both a-00000-of-00001.parquet and a.parquet-00000-of-00001.
+    """
+    if match := _SHARD.fullmatch(name):
+        name = match["prefix"] + (match["suffix"] or "")
+    return os.path.splitext(name)[1].lower()
+
+
+def is_tfrecord(name: str) -> bool:
+    """Returns whether a file is named like TFRecords. They may have any other name too.
+
+    TensorFlow's Object Detection API writes train.record, and TF-Slim train-00000-of-01024.
+    """
+    if ".tfrec" in name.lower() or extension(name) == ".record":
+        return True
+    return parse(name) is not None and not extension(name)
+
+
 def is_data_file(name: str) -> bool:
-    """Returns whether a file in a folder of shards is taken for one of them."""
-    return not _NOT_DATA.fullmatch(name)
+    """Returns whether a file in a folder of shards is taken for one of them.
+
+    A file of an unknown type is, since an error is better than rows that are lost in silence.
+    """
+    return not _NOT_DATA.fullmatch(os.path.basename(name))
 
 
 def expand(names: Sequence[str], is_wanted: Callable[[str], bool] = is_data_file) -> list[str]:

@@ -9,7 +9,7 @@ import collections
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from tfext import storage
 from tfext.sources import image_formats
@@ -125,7 +125,7 @@ def open_splits(
     """Opens the splits that the user asked for.
 
     Args:
-      locations: Where each split is. If "" is one of several, its location is a list of files.
+      locations: Where each split is.
       split: What the user asked for.
       path: The dataset's path, for errors.
       open_split: Opens one split from its location.
@@ -139,14 +139,17 @@ def open_splits(
     if split is not None:
         container: Callable[..., Sequence[_Opened]] = type(split)  # type: ignore[assignment]
         return container(open_splits(locations, name, path, open_split) for name in split)
-    if len(locations) > 1 and "" in locations:
-        stray_file = cast(Sequence[str], locations[""])[0]
-        raise ValueError(
-            f"{path}: it has the splits {_join_names(locations)}, and {stray_file} is of none. "
-            f"{_ADVICE}."
-        )
     opened = {name: open_split(location) for name, location in locations.items()}
     return opened if len(opened) > 1 else opened.popitem()[1]
+
+
+def require_named(files_by_split: Mapping[str, Sequence[str]], path: str) -> None:
+    """Raises if `group_files` found files of no split beside those of a split."""
+    if len(files_by_split) > 1 and "" in files_by_split:
+        raise ValueError(
+            f"{path}: it has the splits {_join_names(files_by_split)}, and "
+            f"{files_by_split[''][0]} is of none. {_ADVICE}."
+        )
 
 
 def select_one(names: Collection[str], split: str | None, path: str) -> str:

@@ -6,10 +6,8 @@ import tempfile
 from tfext.common import archives
 from tfext.flowers102 import layout, photos
 from tfext.flowers102.source import FlowersSource
-from tfext.opening.kind import Checker, Kind, Sources, is_image_file
-from tfext.sources import splits
-
-_SPLITS = {name: name for name in ("train", "validation", "test")}
+from tfext.opening.kind import Checker, Kind, is_image_file
+from tfext.sources.source import Source
 
 
 class FlowersKind(Kind):
@@ -26,13 +24,11 @@ class FlowersKind(Kind):
     def includes(self, name: str) -> bool:
         return is_image_file(name) or archives.is_named(name, layout.ARCHIVE_NAMES)
 
-    def open(self) -> Sources:
-        return splits.open_splits(
-            _SPLITS,
-            self.place.split,
-            self.path,
-            lambda split: FlowersSource(self.path, [split], segmentation=False),
-        )
+    def find_splits(self) -> list[str]:
+        return ["train", "validation", "test"]
+
+    def open_split(self, split: str) -> Source:
+        return FlowersSource(self.path, [split], segmentation=False)
 
     def check(self, checker: Checker) -> None:
         with tempfile.TemporaryDirectory() as scratch:

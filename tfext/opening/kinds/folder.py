@@ -1,17 +1,15 @@
 """Plain images: a folder of them, or for `tfext check` a single one."""
 
-import re
-
 from tfext import storage
-from tfext.opening.kind import Checker, Kind, Sources, is_image_file
-from tfext.sources import image_formats
+from tfext.opening.kind import Checker, Kind, is_image_file
+from tfext.sources import image_formats, shards
 from tfext.sources.folder import Folder, is_metadata_file
 from tfext.sources.frame_folder import FrameFolder
 from tfext.sources.mask_folder import MaskFolder
 from tfext.sources.source import Source
+from tfext.sources.tar.webdataset import is_tar
 
 _MAX_FILES_SNIFFED = 16  # How many files may be opened to see whether they are images.
-_SHARD_NAME = re.compile(r"(?i)\.tfrec|\.tar\b|\.tgz$|-\d+-of-\d+")
 
 
 class FolderKind(Kind):
@@ -20,6 +18,7 @@ class FolderKind(Kind):
     name = "folder"
     description = "images, for tfext.Folder"
     noun = "images"
+    flags = ("metadata", "masks")
 
     def find_files(self) -> list[str]:
         images = list(filter(is_image_file, self.place.files))
@@ -32,17 +31,24 @@ class FolderKind(Kind):
     def includes(self, name: str) -> bool:
         return is_metadata_file(name)
 
-    def is_requested(self) -> bool:
-        return bool(self.hints.metadata) or self.hints.has_mask_folder
-
-    def open(self) -> Sources:
+    def open_split(self, split: str) -> Source:
         if not self.place.is_folder and image_formats.is_array(self.path):
             raise ValueError(
                 f"{self.path}: it is one array. Name a folder of them, or load it into a dict."
             )
         if not self.place.is_folder:
             raise ValueError(f"{self.path}: images are read by their folder. Name that.")
-        return self._open_without_splits(self._open_folder)
+        hints = self.hints
+        if hints.masks == "true":
+            raise ValueError(
+                f"{self.path}: --masks=true draws the masks of objects, but it holds plain images. "
+                "Give --masks the folder of their masks."
+            )
+        if hints.masks and hints.has_mask_folder:
+            return MaskFolder(self.path, hints.masks, unpaired=hints.unpaired)
+        if hints.clip:  # The images are the frames of videos.
+            return FrameFolder(self.path)
+        return Folder(self.path, metadata=hints.metadata, unpaired=hints.unpaired)
 
     def check(self, checker: Checker) -> None:
         if not self.place.is_folder and image_formats.is_image(self.path):
@@ -50,15 +56,11 @@ class FolderKind(Kind):
         else:
             super().check(checker)
 
-    def _open_folder(self) -> Source:
-        hints = self.hints
-        if hints.masks:
-            return MaskFolder(self.path, hints.masks, unpaired=hints.unpaired)
-        if hints.clip:  # The images are the frames of videos.
-            return FrameFolder(self.path)
-        return Folder(self.path, metadata=hints.metadata, unpaired=hints.unpaired)
-
     def _sniff(self, names: list[str]) -> list[str]:
         """Returns those of the first few files that are images by their content."""
-        candidates = [name for name in names if not _SHARD_NAME.search(name)]
+        candidates = [
+            name
+            for name in names
+            if not (shards.is_tfrecord(name) or shards.parse(name) or is_tar(name))
+        ]
         return image_formats.filter_images(self.path, candidates[:_MAX_FILES_SNIFFED])

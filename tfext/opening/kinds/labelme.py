@@ -1,9 +1,9 @@
 """LabelMe's folders, which have a JSON file for each image."""
 
-import os
-
-from tfext.opening.kind import Kind, Sources, is_image_file
+from tfext.opening.kind import Kind, is_image_file
+from tfext.sources import pairing
 from tfext.sources.detection import labelme
+from tfext.sources.source import Source
 
 # What TFDS and tfext write beside their shards. They are not worth a read each.
 _METADATA_FILES = {
@@ -28,18 +28,12 @@ class LabelMeKind(Kind):
         if not self.place.is_folder or not labelme.has_annotations(self.path, json_files):
             return []
         # A JSON file that is named like no image may be something else, such as notes.
-        image_stems = {_stem(name) for name in self.place.files if is_image_file(name)}
-        return [name for name in json_files if _stem(name) in image_stems] or json_files
+        image_stems = {pairing.stem(name) for name in self.place.files if is_image_file(name)}
+        return [name for name in json_files if pairing.stem(name) in image_stems] or json_files
 
     def includes(self, name: str) -> bool:
         return is_image_file(name)
 
-    def open(self) -> Sources:
+    def open_split(self, split: str) -> Source:
         masks = self.hints.draws_object_masks
-        return self._open_without_splits(
-            lambda: labelme.LabelMe(self.path, masks=masks, unpaired=self.hints.unpaired)
-        )
-
-
-def _stem(name: str) -> str:
-    return os.path.splitext(name)[0]
+        return labelme.LabelMe(self.path, masks=masks, unpaired=self.hints.unpaired)

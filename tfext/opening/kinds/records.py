@@ -1,43 +1,40 @@
 """TFRecord files."""
 
-import re
 from collections.abc import Sequence
 
-from tfext.opening.kind import Checker, Kind, Sources
+from tfext import storage
+from tfext.opening.kind import Checker, ShardsKind
 from tfext.sources import shards, splits
+from tfext.sources.source import Source
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.records import SCHEMA_FILE, Records
 
-# A shard's number may follow the extension, or take its place, as in TF-Slim's ImageNet.
-_RECORDS_NAME = re.compile(r"(?i).*\.tfrec.*|[^.]+-\d+-of-\d+")
 
-
-class RecordsKind(Kind):
+class RecordsKind(ShardsKind):
     """TFRecord files, named by a file, a pattern or the folder that they are directly in."""
 
     name = "records"
     description = "TFRecord files, for tfext.Records"
+    flags = ("schema",)
 
     def find_files(self) -> list[str]:
-        names = list(filter(_RECORDS_NAME.fullmatch, self.place.top_files))
+        names = list(filter(shards.is_tfrecord, self.place.top_files))
         return names or ([SCHEMA_FILE] if self._has_schema_file() else [])
 
-    def is_requested(self) -> bool:
-        return bool(self.hints.schema)
-
-    def open(self) -> Sources:
-        return self._open_split_files(lambda files: Records(files, self._schema()))
+    def open_files(self, files: str | list[str]) -> Source:
+        return Records(files, self._schema())
 
     def check(self, checker: Checker) -> None:
         """A file that cannot be indexed does not stop the others being read."""
-        paths = self._list_shards()
+        paths = storage.expand([self.path], self.is_shard)
         checker.count("files", len(paths))
         paths_by_split = splits.group_files(paths) if self.place.is_folder else {"": paths}
 
         # These raise if a shard is missing, or if a file belongs to no split.
         with checker.reporting_errors():
             if self.place.is_folder:
-                splits.open_splits(paths_by_split, None, self.path, shards.require_all)
+                splits.require_named(paths_by_split, self.path)
+                shards.require_all(paths)
             else:
                 shards.expand([self.path])
 

@@ -3,11 +3,12 @@
 import functools
 import os
 
-from tfext.opening.kind import Kind, Sources
+from tfext.opening.kind import ShardsKind
+from tfext.sources.source import Source
 from tfext.sources.tar.webdataset import Tar, is_tar
 
 
-class TarKind(Kind):
+class TarKind(ShardsKind):
     """Tar files, named by a file, a pattern or the folder that they are directly in."""
 
     name = "tar"
@@ -19,10 +20,10 @@ class TarKind(Kind):
     def includes(self, name: str) -> bool:
         return name in self._parquet_names
 
-    def open(self) -> Sources:
-        return self._open_split_files(lambda files: Tar(files, unpaired=self.hints.unpaired))
+    def open_files(self, files: str | list[str]) -> Source:
+        return Tar(files, unpaired=self.hints.unpaired)
 
-    def _is_shard(self, name: str) -> bool:
+    def is_shard(self, name: str) -> bool:
         return is_tar(name)
 
     @functools.cached_property

@@ -1,6 +1,8 @@
 """YOLO's exports: a data.yaml, or a folder with images and their label files."""
 
-from tfext.opening.kind import Kind, Sources, is_image_file
+from collections.abc import Collection
+
+from tfext.opening.kind import Kind, is_image_file
 from tfext.sources.detection import yolo_layout
 from tfext.sources.detection.yolo import Yolo
 from tfext.sources.source import Source
@@ -24,9 +26,9 @@ class YoloKind(Kind):
     def includes(self, name: str) -> bool:
         return is_image_file(name)
 
-    def open(self) -> Sources:
-        def open_split(split: str | None) -> Source:
-            masks = self.hints.draws_object_masks
-            return Yolo(self.path, split, masks=masks, unpaired=self.hints.unpaired)
+    def find_splits(self) -> Collection[str]:
+        return yolo_layout.YoloLayout(self.path).split_entries
 
-        return self._open_named_splits(yolo_layout.YoloLayout(self.path).split_entries, open_split)
+    def open_split(self, split: str) -> Source:
+        masks = self.hints.draws_object_masks
+        return Yolo(self.path, split or None, masks=masks, unpaired=self.hints.unpaired)

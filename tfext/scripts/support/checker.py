@@ -13,8 +13,8 @@ from tfext.engine import fields
 from tfext.engine.fields import Example
 from tfext.engine.roles import Image, Mask
 from tfext.loader.load import load
+from tfext.opening import recognise
 from tfext.opening.dataset_path import DatasetPath, Hints
-from tfext.opening.recognise import recognise
 from tfext.scripts.support.command import one_line
 from tfext.sources.source import Source
 
@@ -40,7 +40,7 @@ class PrintingChecker:
     def check_path(self, path: str, hints: Hints) -> None:
         """Checks a file, a pattern or a folder."""
         with self.reporting_errors(), storage.listing_once():
-            recognise(DatasetPath(path, hints._replace(default_clip=1))).check(self)
+            recognise.check_path(DatasetPath(path, hints._replace(default_clip=1)), self)
 
     def report(self, problem: str) -> None:
         self.num_problems += 1

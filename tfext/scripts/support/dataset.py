@@ -28,6 +28,7 @@ _HINT_HELP = {
     "masks": "The folder of the images' masks. For a detection dataset, true adds object masks.",
     "metadata": "A table to join to the images by its column file_name.",
     "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
+    "span": "A video table's columns of seconds, such as time_start,time_end; or false for none.",
     "benchmark": BENCHMARK_HELP,
     "unpaired": "For an image without its mask, caption or row: error, drop or keep.",
 }

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import json
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -38,7 +37,6 @@ TableInput: TypeAlias = (
 )
 
 EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-_PARQUET_NAME = re.compile(r"(?i)\.parquet(-\d+-of-\d+)?$")
 _ALWAYS_TEXT = ("text", "file_name")  # Even if every cell of a CSV looks like a number.
 _DICT_NAME = "the table"  # How errors name a table that has no file.
 
@@ -216,11 +214,12 @@ def _read_files(
 def _parse_file(path: str, path_columns: Collection[str], options: TableOptions) -> _TableFile:
     with explain_arrow_errors(path):
         stat = storage.stat(path)
-        if _PARQUET_NAME.search(path):
+        extension = shards.extension(path)
+        if extension == ".parquet":
             return _parse_parquet(path, stat, options)
-        if path.lower().endswith((".jsonl", ".ndjson", ".json")):
+        if extension in (".jsonl", ".ndjson", ".json"):
             return _TableFile(path, stat, list(json_rows.read(path, options.wants)))
-        if path.lower().endswith((".csv", ".tsv", ".txt")):
+        if extension in (".csv", ".tsv", ".txt"):
             expected_names = [*path_columns, *(options.columns or ())]
             return _TableFile(path, stat, [delimited.read(path, options.dialect, expected_names)])
     raise ValueError(f"{path}: not a table. Save it as one of {', '.join(EXTENSIONS)}.")
