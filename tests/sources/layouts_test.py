@@ -121,6 +121,9 @@ class ShardsTest(support.TestCase):
         self.assertEqual(lengths(tfext.source(root)), {"train": 2, "val": 2})
         with self.assertRaisesRegex(ValueError, "no file matches"):
             tfext.source(f"{root}/x*.json")
+        self.assertLen(tfext.source(tree({"a.json": LINES.replace(b"\n", b"")})), 2)
+        with self.assertRaisesRegex(ValueError, "unless in JSON such as a.json"):
+            tfext.source(tree({"a.json": b"// A comment.\n" + ROWS}))
 
 
 class VocMasksTest(support.TestCase):

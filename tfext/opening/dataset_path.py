@@ -11,7 +11,7 @@ from tfext.sources import splits
 
 _MAX_FOLDERS_SAMPLED = 32  # At each depth.
 # A list of objects, or JSON Lines. Within one JSON value, a comma would lie between } and {.
-_JSON_ROWS = re.compile(r"\s*(\[\s*\{|\{.*\}[ \t\r]*\n\s*\{)")
+_JSON_ROWS = re.compile(r"\s*(\[\s*\{|\{.*\}[ \t]*[\r\n]\s*\{)")
 
 
 class Hints(NamedTuple):

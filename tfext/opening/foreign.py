@@ -20,6 +20,12 @@ def refuse(place: DatasetPath) -> None:
                 f"{place.path}: tfext does not read what it holds, which is {description}."
             )
     data_files = list(filter(is_shard_file, place.files))
+    json_files = place.files_ending(".json")
+    if place.is_folder and json_files and not data_files:
+        raise ValueError(
+            f"{place.path}: it holds no data, unless in JSON such as {json_files[0]}. Name that "
+            "file, or give it to tfext.Table or tfext.Coco."
+        )
     if data_files and all("/" in name for name in data_files):
         raise ValueError(
             f"{place.path}: no data lies directly in it. Name the subfolder, such as that of "
