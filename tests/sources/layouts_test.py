@@ -175,5 +175,41 @@ class CommandsTest(support.TestCase):
         self.assertIn("must be two columns", run_command("check", table, "--span=x")[0])
 
 
+class ClutterTest(support.TestCase):
+    SUBMISSION = {"sample_submission.csv": b"id,label\n1,0\n"}  # noqa: RUF012
+
+    @parameterized.named_parameters(
+        ("classes", {"cat/a.png": None, "dog/b.png": None}, "label"),
+        ("captions", {"a.png": None, "a.txt": b"x", "b.png": None, "b.txt": b"y"}, "text"),
+        (
+            "yolo",
+            {"images/a.png": None, "images/b.png": None, "labels/a.txt": b"0 .5 .5 .5 .5\n"},
+            "boxes",
+        ),
+    )
+    def test_a_csv_beside_labelled_data_is_a_warning(self, files, key):
+        root = support.tree({**files, **self.SUBMISSION, "notes.txt": b"To do"})
+        with self.assertWarnsRegex(UserWarning, "without sample_submission.csv"):
+            source = tfext.source(root)
+        self.assertLen(source, 2)
+        self.assertIn(key, tfext.load(source).element_spec)
+
+    @parameterized.parameters("", "train/")
+    def test_a_csv_beside_unlabelled_images_is_an_error(self, folder):
+        images = {f"{folder}a.png": None, f"{folder}b.png": None, "test/c.png": None}
+        if not folder:
+            del images["test/c.png"]
+        with self.assertRaisesRegex(ValueError, "several kinds.*metadata= of tfext.Folder"):
+            tfext.source(support.tree({**images, **self.SUBMISSION}))
+
+    def test_flickrs_captions_are_not_passed_over(self):
+        files = {"Images/a.png": None, "Images/b.png": None, "captions.txt": b"image,caption\n"}
+        root = support.tree(files)
+        with self.assertWarnsRegex(UserWarning, "without captions.txt"):
+            tfext.source(root)
+        with self.assertRaisesRegex(ValueError, "a text file is not read by itself"):
+            tfext.source(root / "captions.txt")
+
+
 if __name__ == "__main__":
     support.main()

@@ -114,7 +114,7 @@ class ClaimsTest(support.TestCase):
 
     @parameterized.named_parameters(
         ("tar", {"0.tar": b"x"}, r"tfext.Folder \(a.png\); .*tfext.Tar \(0.tar\)"),
-        ("table", {"labels.csv": b"x"}, r"tfext.Folder \(a.png\); .*tfext.Table \(labels.csv\)"),
+        ("table", {"labels.csv": b"x"}, r"tfext.Folder \(a.png\); .*tfext.Table .*\(labels.csv\)"),
         ("videos", {"a.mp4": b"x", "b.mp4": b"x"}, r"tfext.Folder .*tfext.Videos \(a.mp4\)"),
         (
             "two_annotations",
@@ -177,7 +177,9 @@ class ClaimsTest(support.TestCase):
     def test_tables_beside_split_folders(self):
         root = tree({**images("train/a", "test/a"), "submission.csv": b"id\n1\n"})
         self.assertLen(self.open(root, "train"), 1)
-        with self.assertRaisesRegex(ValueError, r"Table \(submission.csv\); a subfolder for each"):
+        with self.assertRaisesRegex(
+            ValueError, r"Table .*\(submission.csv\); a subfolder for each"
+        ):
             tfext.source(root)
         (root / "train.csv").write_text("id\n1\n")
         with self.assertRaisesRegex(ValueError, "several kinds"):

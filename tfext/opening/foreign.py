@@ -19,6 +19,11 @@ def refuse(place: DatasetPath) -> None:
             raise ValueError(
                 f"{place.path}: tfext does not read what it holds, which is {description}."
             )
+    if not place.is_folder and place.files_ending(".txt"):
+        raise ValueError(
+            f"{place.path}: a text file is not read by itself. Give a list of videos to "
+            "tfext.Videos, and save other rows as a CSV."
+        )
     data_files = list(filter(is_shard_file, place.files))
     json_files = place.files_ending(".json")
     if place.is_folder and json_files and not data_files:

@@ -110,6 +110,10 @@ class Kind(abc.ABC):
         """Returns whether a file that marks another kind is part of this one, as images are."""
         return False
 
+    def has_labels(self) -> bool:
+        """Returns whether its own files annotate it, so that a CSV file beside it is not needed."""
+        return True
+
     def is_requested(self) -> bool:
         """Returns whether the command has a flag that asks for this kind."""
         return any(flag in self.flags for flag in self.hints.selective_flags)

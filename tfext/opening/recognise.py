@@ -5,7 +5,8 @@ Every kind is asked, and claims the path if it finds files of its own there. If 
 1. A kind that a command's flag asks for is taken.
 2. A kind wins if the files of all other claims are part of it. So the images of a YOLO export are
    not a folder of images, and a folder's metadata.csv is not a table.
-3. A single image or video beside other data gives way, with a warning. That is a preview.
+3. Clutter gives way, with a warning: a single image or video, which is a preview, and CSV files
+   beside data that has its own labels, such as a sample submission.
 4. Otherwise the claims are unrelated, and an error names them.
 
 Annotation files that the winner does not read are a warning, and for `tfext check` a problem.
@@ -109,8 +110,9 @@ def _choose(claims: Sequence[Kind]) -> Kind:
     previews_by_winner = {}
     for kind in claims:
         leftovers = [_not_included(other.files, kind) for other in claims if other is not kind]
-        if all(_is_preview(names) for names in leftovers if names):
-            previews_by_winner[kind] = {names[0] for names in leftovers if names}
+        leftovers = [names for names in leftovers if names and not _are_loose_tables(names, kind)]
+        if all(map(_is_preview, leftovers)):
+            previews_by_winner[kind] = {names[0] for names in leftovers}
     winners = [kind for kind, previews in previews_by_winner.items() if not previews]
     winners = winners or list(previews_by_winner)
     if len(winners) != 1:
@@ -126,6 +128,11 @@ def _not_included(names: Sequence[str], kind: Kind) -> list[str]:
 
 def _is_preview(names: Sequence[str]) -> bool:
     return len(names) == 1 and is_example_file(names[0])
+
+
+def _are_loose_tables(names: Sequence[str], beside: Kind) -> bool:
+    """Beside data without labels, a table is more likely to hold them, or to be the dataset."""
+    return all(name.lower().endswith((".csv", ".tsv")) for name in names) and beside.has_labels()
 
 
 def _hides_other_data(kind: Kind) -> bool:
@@ -209,6 +216,10 @@ class _SplitFolders(Kind):
         if "/" in name:
             return True
         return self.place.split is not None and "" in splits.group_files([name])
+
+    def has_labels(self) -> bool:
+        places = map(self._subfolder_place, self._subfolder_by_split().values())
+        return any(kind.has_labels() for place in places for kind in find_claims(place))
 
     def open(self) -> Sources:
         self._require_no_classes()

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-_NOTES_FILE = re.compile(r"(?i)(readme|licen[cs]e|copyright|citation)\b.*")
+_NOTES_FILE = re.compile(r"(?i)(readme|licen[cs]e|copyright|citation|notes|requirements)\b.*")
 
 
 class Pairs(NamedTuple):

@@ -68,6 +68,8 @@ class CocoKind(Kind):
         path = self.place.join(self.files[0])
         if not self.hints.images and not self.place.is_folder:
             (path, *_) = storage.expand([path], lambda name: True)
+            if _starts_as_coco(path):
+                raise ValueError(f"{path}: it holds COCO's annotations, so {_ADVICE}")
             raise ValueError(
                 f"{path}: it does not start as a list of rows, with [, or as JSON Lines. If it is "
                 f"one row, use tfext.Table. If it is COCO's, {_ADVICE}"

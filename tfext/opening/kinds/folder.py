@@ -1,8 +1,10 @@
 """Plain images: a folder of them, or for `tfext check` a single one."""
 
+import os
+
 from tfext import storage
 from tfext.opening.kind import Checker, Kind, is_image_file
-from tfext.sources import image_formats, shards
+from tfext.sources import image_formats, pairing, shards, splits
 from tfext.sources.folder import Folder, is_metadata_file
 from tfext.sources.frame_folder import FrameFolder
 from tfext.sources.mask_folder import MaskFolder
@@ -30,6 +32,14 @@ class FolderKind(Kind):
 
     def includes(self, name: str) -> bool:
         return is_metadata_file(name)
+
+    def has_labels(self) -> bool:
+        """They may be subfolders of classes, captions or a table of metadata."""
+        folders = {os.path.dirname(name) for name in self.files}
+        has_classes = len(folders) > 1 and not splits.find_split_folders(self.place.subfolders)
+        caption_stems = set(map(pairing.stem, self.place.files_ending(".txt")))
+        has_captions = not caption_stems.isdisjoint(map(pairing.stem, self.files))
+        return has_classes or has_captions or any(map(is_metadata_file, self.place.top_files))
 
     def open_split(self, split: str) -> Source:
         if not self.place.is_folder and image_formats.is_array(self.path):

@@ -1,5 +1,7 @@
 """Tables: CSV, TSV, JSON, JSONL and Parquet files."""
 
+import re
+
 from tfext import storage
 from tfext.opening.dataset_path import starts_as_json_rows
 from tfext.opening.kind import ShardsKind, is_example_file, is_shard_file
@@ -8,12 +10,14 @@ from tfext.sources.source import Source
 from tfext.sources.table.arrow import EXTENSIONS
 from tfext.sources.table.rows import Table
 
+_CAPTIONS_FILE = re.compile(r"(?i)captions\.(txt|json)")  # As Flickr8k and Flickr30k have.
+
 
 class TableKind(ShardsKind):
     """Tables, named by a file, a pattern or the folder that they are directly in."""
 
     name = "table"
-    description = "tables, for tfext.Table"
+    description = "tables, for tfext.Table or the metadata= of tfext.Folder"
     flags = ("files",)
 
     def find_files(self) -> list[str]:
@@ -22,10 +26,15 @@ class TableKind(ShardsKind):
         return [*filter(_is_table, self.place.top_files), *self._find_json_tables()]
 
     def find_annotations(self) -> list[str]:
-        """Tables in a subfolder beside those of splits, such as annotations/train.csv."""
-        if not splits.find_split_folders(self.place.subfolders):
-            return []
-        return [name for name in self.place.files if _is_table(name) and name.count("/") == 1]
+        """Files such as captions.txt, and beside the folders of splits annotations/train.csv."""
+        place = self.place
+        names = [name for name in place.top_files if _CAPTIONS_FILE.fullmatch(name)]
+        if splits.find_split_folders(place.subfolders):
+            names += [name for name in place.files if _is_table(name) and name.count("/") == 1]
+        return names
+
+    def has_labels(self) -> bool:
+        return False  # Another claim to its CSV files is no clutter.
 
     def is_shard(self, name: str) -> bool:
         return is_shard_file(name) or (name.lower().endswith(".json") and name in self.files)

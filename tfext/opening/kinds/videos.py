@@ -37,6 +37,9 @@ class VideosKind(Kind):
         """A tar file or table that holds videos is not read as a plain one."""
         return is_metadata_file(name) or pairing.stem(name) in self._container_stems
 
+    def has_labels(self) -> bool:
+        return any(map(is_metadata_file, self.place.top_files))
+
     def is_requested(self) -> bool:
         return bool(self.hints.clip) or super().is_requested()
 
