@@ -33,6 +33,21 @@ class FrameworksTest(support.ManualTestCase):
             self.assertSame(batch, {"image": pixels, "label": np.array(columns["label"])})
             self.assertEqual(source.class_names, ["cat", "dog"])
 
+    def test_a_dataset_dict(self):
+        import datasets
+
+        train = datasets.Dataset.from_dict({"id": [0, 1]})
+        both = datasets.DatasetDict(train=train, validation=train.select([1]))
+        lengths = {split: len(rows) for split, rows in tfext.load(both).items()}
+        self.assertEqual(lengths, {"train": 2, "validation": 1})
+        self.assertEqual(support.rows(tfext.load(both, "val")), [{"id": 1}])
+        with self.assertRaisesRegex(ValueError, "DatasetDict: it has no split 'test'"):
+            tfext.load(both, "test")
+        both.save_to_disk(root := support.folder())
+        for path in (root, root / "train"):
+            with self.assertRaisesRegex(ValueError, "save_to_disk"):
+                tfext.load(path)
+
     def test_shards_that_webdataset_wrote(self):
         import webdataset
 

@@ -213,21 +213,6 @@ class SplitsTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "several subfolders: data, fr"):
             tfext.source(root)
 
-    @support.needs_frameworks("datasets")
-    def test_a_dataset_dict(self):
-        import datasets
-
-        train = datasets.Dataset.from_dict({"id": [0, 1]})
-        both = datasets.DatasetDict(train=train, validation=train.select([1]))
-        self.assertEqual(lengths(tfext.load(both)), {"train": 2, "validation": 1})
-        self.assertEqual(support.rows(tfext.load(both, "val")), [{"id": 1}])
-        with self.assertRaisesRegex(ValueError, "DatasetDict: it has no split 'test'"):
-            tfext.load(both, "test")
-        both.save_to_disk(root := support.folder())
-        for path in (root, root / "train"):
-            with self.assertRaisesRegex(ValueError, "save_to_disk"):
-                tfext.load(path)
-
 
 class CommandsTest(support.TestCase):
     def test_a_coco_file_with_a_crowd(self):
