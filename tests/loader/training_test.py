@@ -12,7 +12,7 @@ from absl import flags
 from absl.testing import flagsaver, parameterized
 
 import tfext
-from tests import support
+from tests import data_service, support
 from tfext.scripts.support import synthetic
 
 SCHEMA = {"columns": {"id": {"type": "int64", "rank": 0}}}
@@ -146,18 +146,6 @@ automatic = [
 print(json.dumps({"batches": batches, "automatic": automatic}))
 """
 
-SERVICE_WORKER = """
-import sys
-import tensorflow as tf
-if sys.argv[2] == "True":
-    import tfext
-    assert tfext.ops.load_kernels()
-service = tf.data.experimental.service
-worker = service.WorkerServer(service.WorkerConfig(sys.argv[1], "localhost:%port%"))
-print("ready", flush=True)
-worker.join()
-"""
-
 
 @support.slow
 class DistributedTest(support.TestCase):
@@ -187,16 +175,7 @@ class DistributedTest(support.TestCase):
 
     @parameterized.parameters((True, 2, "TIFF"), (False, 1, "JPEG"))
     def test_the_tf_data_service(self, native, num_workers, format):
-        service = tf.data.experimental.service
-        dispatcher = service.DispatchServer()
-        self.addCleanup(dispatcher.stop)
-        address = dispatcher.target.split("://")[1]
-        workers = [
-            support.start_python("-c", SERVICE_WORKER, address, native) for _ in range(num_workers)
-        ]
-        for worker in workers:
-            self.addCleanup(worker.kill)
-            self.assertEqual(worker.stdout.readline(), "ready\n")
+        distribute = data_service.start(self, num_workers, native)
         folder, image = support.folder(), support.encode(support.noise(20, 30, 3), format)
         for number in range(41):
             (folder / f"{number}.jpg").write_bytes(image)
@@ -206,7 +185,7 @@ class DistributedTest(support.TestCase):
             local = tfext.load(
                 tfext.Folder(folder), preprocess=spec, shuffle=True, epochs=epochs, batch_size=2
             )
-            served = local.apply(service.distribute(service.ShardingPolicy.DYNAMIC, address))
+            served = local.apply(distribute)
             return [
                 sorted(support.rows(dataset), key=lambda batch: batch["file_name"][0])
                 for dataset in (local, served)

@@ -11,8 +11,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
-from tests import support
-from tests.loader.training_test import SERVICE_WORKER
+from tests import data_service, support
 from tfext.common import python_values
 from tfext.engine import fields
 from tfext.sources.table import cells
@@ -141,15 +140,9 @@ class OneRuleTest(support.TestCase):
 
     @support.slow
     def test_a_service_worker_parses_the_json_of_a_tar(self):
-        service = tf.data.experimental.service
-        dispatcher = service.DispatchServer()
-        self.addCleanup(dispatcher.stop)
-        address = dispatcher.target.split("://")[1]
-        worker = support.start_python("-c", SERVICE_WORKER, address, True)
-        self.addCleanup(worker.kill)
-        self.assertEqual(worker.stdout.readline(), "ready\n")
+        distribute = data_service.start(self)
         local = tfext.load(as_tar([{"meta": {"x": n + 0.1}} for n in range(3)]), epochs=1)
-        served = local.apply(service.distribute(service.ShardingPolicy.DYNAMIC, address))
+        served = local.apply(distribute)
         self.assertCountEqual([row["meta/x"] for row in support.rows(served)], [0.1, 1.1, 2.1])
 
 

@@ -15,8 +15,7 @@ import tensorflow as tf
 from absl.testing import parameterized
 
 import tfext
-from tests import servers, support
-from tests.loader.training_test import SERVICE_WORKER
+from tests import data_service, servers, support
 from tests.sources import contract_test
 from tfext import storage
 from tfext.scripts.support import synthetic
@@ -201,15 +200,9 @@ class WebTest(support.TestCase):
     def test_a_service_worker_reads_it(self):
         root = large_records()
         server = self.serve(root)
-        service = tf.data.experimental.service
-        dispatcher = service.DispatchServer()
-        self.addCleanup(dispatcher.stop)
-        address = dispatcher.target.split("://")[1]
-        worker = support.start_python("-c", SERVICE_WORKER, address, True)
-        self.addCleanup(worker.kill)
-        self.assertEqual(worker.stdout.readline(), "ready\n")
+        distribute = data_service.start(self)
         local = tfext.load(f"{server.url}/a.tfrecord", shuffle="buffer", epochs=1, batch_size=7)
-        served = local.apply(service.distribute(service.ShardingPolicy.DYNAMIC, address))
+        served = local.apply(distribute)
         self.assertSame(support.rows(served), load_rows(root, shuffle="buffer", batch_size=7))
 
 
