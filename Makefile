@@ -28,7 +28,7 @@ test-slow: .venv/installed
 # Compares with PyTorch, transformers and others, which get an environment of their own.
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
-	  tests/compat/detectors_test.py
+	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -98,8 +98,8 @@ bench: .venv/installed .venv-peers/installed
 # KerasHub 0.32 does not import with Keras 3.16.
 .venv-frameworks/installed: setup.py
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --editable '.[coco,hf]' pytest datasets jax sentencepiece timm \
-	  'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset
+	.venv-frameworks/bin/pip install --quiet --editable '.[coco,hf]' pytest albumentations datasets jax sentencepiece \
+	  timm 'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it.

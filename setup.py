@@ -1,5 +1,6 @@
 """Packages tfext and compiles its kernels, where there is a compiler."""
 
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class BuildKernels(build_ext):
 
 setup(
     name="tfext",
-    version="0.1.0",
+    version=runpy.run_path("tfext/__init__.py")["__version__"],
     description="Fast, exact tf.data input pipelines for vision and image-text models",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

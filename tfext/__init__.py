@@ -10,12 +10,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfext import keras as keras
     from tfext import ops, preprocess, roles, samplers, step, vision
+    from tfext.building.builder import SourceBuilder
     from tfext.compat.mindspore import Flowers102Dataset, TFRecordDataset
     from tfext.compat.pretrained.configs import pretrained
+    from tfext.engine.numpy_steps import numpy_step
     from tfext.engine.pipeline import pipeline
     from tfext.engine.restoring import to_original
     from tfext.engine.seeds import with_seeds
+    from tfext.inspection.checking import check
+    from tfext.inspection.showing import show
+    from tfext.inspection.statistics import stats
     from tfext.loader.load import load
     from tfext.opening.find import source
     from tfext.sources.clips import Clips
@@ -34,6 +40,8 @@ if TYPE_CHECKING:
     from tfext.sources.tfrecord.schema import Schema
     from tfext.sources.video.videos import Videos
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Clips",
     "Coco",
@@ -46,20 +54,25 @@ __all__ = [
     "Records",
     "Schema",
     "Source",
+    "SourceBuilder",
     "TFRecordDataset",
     "Table",
     "Tar",
     "Videos",
     "Voc",
     "Yolo",
+    "check",
     "load",
+    "numpy_step",
     "ops",
     "pipeline",
     "preprocess",
     "pretrained",
     "roles",
     "samplers",
+    "show",
     "source",
+    "stats",
     "step",
     "to_original",
     "vision",
@@ -78,26 +91,34 @@ _HOMES = {
     "Records": "sources.tfrecord.records",
     "Schema": "sources.tfrecord.schema",
     "Source": "sources.source",
+    "SourceBuilder": "building.builder",
     "TFRecordDataset": "compat.mindspore",
     "Table": "sources.table.rows",
     "Tar": "sources.tar.webdataset",
     "Videos": "sources.video.videos",
     "Voc": "sources.detection.voc",
     "Yolo": "sources.detection.yolo",
+    "check": "inspection.checking",
     "load": "loader.load",
+    "numpy_step": "engine.numpy_steps",
     "pipeline": "engine.pipeline",
     "pretrained": "compat.pretrained.configs",
+    "show": "inspection.showing",
     "source": "opening.find",
+    "stats": "inspection.statistics",
     "to_original": "engine.restoring",
     "with_seeds": "engine.seeds",
 }
+
+# These import their framework, so `from tfext import *` must leave them out.
+_ADAPTERS = ("keras",)
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         importlib.import_module("tfext.ops")  # Specs and default roles need the built-in ops.
         return getattr(importlib.import_module(f"tfext.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name in __all__ or name in _ADAPTERS:
         return importlib.import_module(f"tfext.{name}")
     raise AttributeError(f"module 'tfext' has no attribute {name!r}")
 

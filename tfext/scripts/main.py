@@ -7,6 +7,8 @@ COMMANDS = {
     "demo": "Build, load and draw small synthetic datasets. Needs no download.",
     "show": "Draw a contact sheet of a dataset, after a pipeline.",
     "check": "Report every problem in records, images, a STEP tree or a built dataset.",
+    "stats": "Count examples, classes, image sizes, channel statistics and duplicates.",
+    "build": "Turn a dataset into a standard, versioned TFDS dataset.",
     "preprocess": "Run a pipeline once, and store the result as TFRecords.",
     "index": "Store the index of TFRecord or tar files beside them.",
     "bench": "Time a pipeline stage by stage, and name its bottleneck.",
