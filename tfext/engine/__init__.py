@@ -25,6 +25,7 @@ The others are each needed for one thing:
     registry.py, spec.py                    From the text "resize(224)" to an op.
     moving.py, alignment.py, sizes.py       Geometry: moves all fields, and lets none stay behind.
     colour.py, program.py, value_ranges.py  Colour ops, and the range of an image's values.
+    deferring.py                            Under `load`, renders images only into their batch.
     joining.py                              Ops that make one example from several, as mosaic does.
     collation.py                            How each field of some examples becomes a batch.
     panoptic_ids.py                         The keys and default ids of panoptic maps.

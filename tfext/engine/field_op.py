@@ -63,6 +63,9 @@ class FieldOp(Op):
     def may_move(self, key: str) -> bool:
         return not self.has_explicit_key or self.output_key == key
 
+    def needs_pixels(self, key: str) -> bool:
+        return not self.has_explicit_key or super().needs_pixels(key)
+
 
 @dataclasses.dataclass(frozen=True)
 class ImageOp(FieldOp):

@@ -15,11 +15,13 @@ import tensorflow as tf
 from tfext.engine.checks import Checks, Status
 from tfext.engine.fields import Field
 from tfext.engine.program import Program
-from tfext.kernels import codecs, library
+from tfext.kernels import batch, codecs, library
 from tfext.kernels import render as renderer
+from tfext.kernels.batch import DeferredImage, Recipe, RenderedBatch
 from tfext.kernels.canvas import Canvas
 from tfext.kernels.decoding import Decoded, Decoding, Header
 from tfext.kernels.finish import Erasure, Mixing, finish
+from tfext.kernels.layout import Layout, lay_out
 from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock.render import MAX_RESIZED_PIXELS
 from tfext.kernels.view import Channelwise, View
@@ -105,20 +107,22 @@ class LazyImage:
     """An image or a clip, and what is to be done to it. The attributes apply in this order.
 
     Attributes:
-      source: Pixels, a file, or a canvas on which several images lie.
+      source: Pixels, a file, a canvas on which several images lie, or an earlier pass's work.
       view: The geometry.
       program: The colour steps.
       normalization: The change of its values to float32.
       erasure: A rectangle to fill.
       mixing: For a batch, which rows to blend or paste.
+      layout: The order of its values, if that is not to be (height, width, channels).
     """
 
-    source: tf.Tensor | ImageFile | Canvas
+    source: tf.Tensor | ImageFile | Canvas | DeferredImage
     view: View | None = None
     program: Program = dataclasses.field(default_factory=Program)
     normalization: Normalization | None = None
     erasure: Erasure | None = None
     mixing: Mixing | None = None
+    layout: Layout | None = None
 
     @classmethod
     def of(cls, field: "Field | LazyImage") -> "LazyImage":
@@ -133,12 +137,21 @@ class LazyImage:
         """The (height, width) of the result."""
         if self.view is not None:
             return self.view.size
-        if isinstance(self.source, ImageFile | Canvas):
+        if isinstance(self.source, ImageFile | Canvas | DeferredImage):
             return self.source.size
         static_size = self.source.shape[-3:-1]
         if static_size.is_fully_defined():
             return tf.constant(static_size.as_list())
         return tf.shape(self.source)[-3:-1]
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        """The static shape of the result, before any layout."""
+        shape = self.source.shape
+        if self.view is None:
+            return shape
+        size = tf.get_static_value(self.view.size)
+        return tf.TensorShape([*shape[:-3], *([None, None] if size is None else size), shape[-1]])
 
     @property
     def dtype(self) -> tf.DType:
@@ -165,6 +178,16 @@ class LazyImage:
         return bool(fills_by_channel or scales_by_channel or self.program.parts)
 
     def _render(self, checks: Checks) -> tf.Tensor:
+        if self.layout is None:
+            return self._render_before_layout(checks)
+        # The layout's kernel normalizes too if it can, so that the floats are written only once.
+        unnormalized = self.replace(normalization=None, layout=None)
+        if unnormalized.dtype == tf.uint8 and not (self.erasure or self.mixing):
+            pixels = unnormalized.render(checks)
+            return lay_out(pixels, self.layout, self.normalization, checks.native)
+        return lay_out(self._render_before_layout(checks), self.layout, None, checks.native)
+
+    def _render_before_layout(self, checks: Checks) -> tf.Tensor:
         view, native = self.view, checks.native
         has_warp = view is not None and view.warp is not None
         # The first kernel normalizes too, unless some step has to come between.
@@ -190,6 +213,8 @@ class LazyImage:
         source = self.source
         if isinstance(source, ImageFile):
             return source.decode(view, normalization, checks)
+        if isinstance(source, DeferredImage):
+            source = _render_deferred(source, checks)
         if isinstance(source, Canvas):
             source, view = source.draw_window(view or View.whole(source.size), checks.native)
         if view is not None and not view.is_identity:
@@ -244,14 +269,35 @@ def run_decoder(
     With `strict`, damage that the decoder only warns of fails the example too.
     """
     values, ok, message = _call_codec(decode, subject, checks)
-    if ok is None:  # TensorFlow's own decoders report nothing, but raise.
-        return values
-    if strict:
-        advice = tf.where(ok, " decode(strict=False) lets it by.", "")
-        checks.require(tf.equal(message, ""), f"{subject} ", message, ".", advice)
-    else:
-        checks.adopt(Status(ok, message), subject)
+    if ok is not None:  # TensorFlow's own decoders report nothing, but raise.
+        _report(Status(ok, message), subject, strict, checks)
     return values
+
+
+def report_damage(rendered: RenderedBatch, recipe: Recipe, checks: Checks) -> None:
+    """Puts what was wrong with the files of deferred images into `checks`."""
+    if recipe.decoding:
+        status = Status(rendered.ok, rendered.message)
+        _report(status, recipe.subject, recipe.decoding.strict, checks)
+
+
+def shape_of(field: tf.Tensor | DeferredImage) -> tf.Tensor:
+    """Returns `tf.shape(field)`, also for an example's image that is not rendered yet."""
+    return field.example_shapes() if isinstance(field, DeferredImage) else tf.shape(field)
+
+
+def _render_deferred(image: DeferredImage, checks: Checks) -> tf.Tensor:
+    rendered = batch.render_batch(image, checks.ok) if checks.batched else batch.render_one(image)
+    report_damage(rendered, image.recipe, checks)
+    return rendered.values
+
+
+def _report(status: Status, subject: str, strict: bool, checks: Checks) -> None:
+    if strict:
+        advice = tf.where(status.ok, " decode(strict=False) lets it by.", "")
+        checks.require(tf.equal(status.message, ""), f"{subject} ", status.message, ".", advice)
+    else:
+        checks.adopt(status, subject)
 
 
 def _call_codec(function: Callable[[], Result], subject: str, checks: Checks) -> Result:

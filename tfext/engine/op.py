@@ -86,6 +86,10 @@ class Op:
         """Whether it may change where that field's pixels lie. By default, if it touches it."""
         return touches(self.reads(), key) or touches(self.writes(), key)
 
+    def needs_pixels(self, key: str) -> bool:
+        """Whether a built-in op needs that field to be a tensor, and not a `DeferredImage`."""
+        return touches(self.reads(), key) or touches(self.writes(), key)
+
     def check_before(self, later: object) -> None:
         """Raises ValueError if that step must not come anywhere after this one."""
 
@@ -168,6 +172,9 @@ class CompositeOp(Op):
     def may_move(self, key: str) -> bool:
         return any(op.may_move(key) for op in self.parts())
 
+    def needs_pixels(self, key: str) -> bool:
+        return True
+
 
 @dataclasses.dataclass(frozen=True)
 class RoleOp(Op):
@@ -192,6 +199,9 @@ class SelectingOp(RoleOp):
 
     def removes(self, key: str) -> bool:
         raise NotImplementedError
+
+    def needs_pixels(self, key: str) -> bool:
+        return self.removes(key)  # A damaged file is an error even if its image is not kept.
 
     def __str__(self) -> str:
         return f"{spec_name(type(self))}({', '.join(map(as_source, self.keys))})"

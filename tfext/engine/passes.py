@@ -17,12 +17,12 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import moving, value_ranges
+from tfext.engine import fields, moving, value_ranges
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp
-from tfext.engine.fields import Example
-from tfext.engine.lazy_image import render
+from tfext.engine.fields import Example, Field
+from tfext.engine.lazy_image import LazyImage, is_lazy
 from tfext.engine.moving import Move
 from tfext.engine.op import Op, all_keys, runs_in_c_if_built
 from tfext.engine.registry import BUILT_IN
@@ -146,9 +146,26 @@ class Pass(Op):
             for op in self.ops:
                 if op.phase > Phase.GEOMETRY:
                     result = op.describe(result, context)
-            return tf.nest.map_structure(lambda field: render(field, context), result)
+            images = {
+                key: self.finish_image(key, LazyImage.of(field), context)
+                for key, field in fields.flatten(result)
+                if is_lazy(field)
+            }
+            return fields.updated(result, images)
 
         return context.unless_failed(render_all)
+
+    def finish_image(self, key: str, image: LazyImage, context: Context) -> Field:
+        """Returns the field for an image to which all the ops have been added."""
+        return image.render(context)
+
+    def needs_pixels(self, key: str) -> bool:
+        for op in self.ops:
+            # A copy under another key would be decoded a second time.
+            copies = isinstance(op, FieldOp) and op.input_key != op.output_key
+            if copies or op.phase not in (Phase.NORMALIZE, Phase.LAYOUT):
+                return True
+        return False
 
     def reads(self) -> Collection[str] | None:
         return all_keys(op.reads() for op in self.ops)

@@ -75,11 +75,15 @@ class Program:
         return dataclasses.replace(program, tables=(*self.tables, table))
 
     def run(self, pixels: tf.Tensor, size: tf.Tensor, native: bool) -> tf.Tensor:
+        return augment(pixels, self.instructions(size, native), self.tables, native)
+
+    def instructions(self, size: tf.Tensor, native: bool) -> tf.Tensor:
+        """Decides the draws for an image of this size, and returns a row for each step."""
         instructions = []
         for are_draws, group in itertools.groupby(self.parts, lambda part: isinstance(part, Draw)):
             parts = list(group)
             instructions.append(decide(parts, size, native) if are_draws else tf.concat(parts, 0))
-        return augment(pixels, tf.concat(instructions, 0), self.tables, native)
+        return tf.concat(instructions, 0)
 
 
 def decide(draws: Sequence[Draw], size: tf.Tensor, native: bool) -> tf.Tensor:

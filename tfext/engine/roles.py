@@ -16,6 +16,7 @@ from tfext.common import arguments
 from tfext.engine.fields import Example, Field
 from tfext.engine.lazy_image import LazyImage, can_hold
 from tfext.engine.panoptic_ids import PANOPTIC, PREV_IMAGE, PREV_PANOPTIC, VOID
+from tfext.kernels.batch import DeferredImage
 from tfext.kernels.view import View
 
 if TYPE_CHECKING:
@@ -105,6 +106,8 @@ class Mask(Role):
         arguments.number("a mask's fill", self.fill)
 
     def size(self, field: Field) -> tf.Tensor:
+        if isinstance(field, DeferredImage):
+            return field.size
         return _image_size(field[..., None] if self._lacks_channels(field) else field)
 
     def move(self, field: Field, view: View, context: "Context") -> Field:

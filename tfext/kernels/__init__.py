@@ -27,7 +27,8 @@ The kernels, in the order in which an example meets them:
     augment.py         runs a program of colour steps
     paint.py           paints panoptic targets
     finish.py          normalizes, erases and mixes a batch
-    channels.py, patches.py   lay values out for a model
+    channels.py, layout.py   lay values out for a model
+    batch.py           does all from decoding to the layout at once, straight into a batch
 
 library.py loads the compiled code. It connects ranges.py, pillow.py and transcoding.py, which the
 C calls back, and sets up the JPEG decoder's cache through jpeg_cache.py.

@@ -47,12 +47,7 @@ def decode(
       normalization: Applied to the result, if there is one.
       native: Whether to use the C kernels.
     """
-    view = (view or View.whole(header.size)).replace(orientation=header.orientation)
-    size = header.size if view.transposed is None else swap_if(view.transposed, header.size)
-    reduction = None
-    if decoding.downscale and view.filter:
-        view, size, reduction = _reduce(view, size, header.reducible)
-
+    view, size, reduction = view_of_file(header, decoding, view)
     compiled = codecs(native)
     if compiled is None:
         pixels = stock.decode(data, decoding, reduction)
@@ -66,6 +61,35 @@ def decode(
     window = _decode_in_c(compiled, data, decoding, reduction, window_view, None)
     rest = view.replace(window_start=tf.zeros([2], tf.int32), orientation=None, transposed=None)
     return window._replace(values=render.render(window.values, rest, normalization, native))
+
+
+def view_of_file(
+    header: Header, decoding: Decoding, view: View | None
+) -> tuple[View, tf.Tensor, tf.Tensor | None]:
+    """Turns a view of the upright image into one of what the decoder gives.
+
+    Returns:
+      That view, the size of the image that it is of, and the factor by which the decoder is to
+      shrink the file, if it may.
+    """
+    view = (view or View.whole(header.size)).replace(orientation=header.orientation)
+    size = header.size if view.transposed is None else swap_if(view.transposed, header.size)
+    if decoding.downscale and view.filter:
+        return _reduce(view, size, header.reducible)
+    return view, size, None
+
+
+def pack_options(decoding: Decoding, reduction: tf.Tensor | None = None) -> list[tf.Tensor | int]:
+    """Returns the struct DecodeOptions of codecs.h."""
+    return [
+        int(decoding.channels),
+        int(decoding.stored),
+        int(decoding.dtype == tf.uint16),
+        1 if reduction is None else reduction,
+        int(decoding.background is not None),
+        *map(int, decoding.background or (0, 0, 0)),
+        int(not decoding.precise),
+    ]
 
 
 def inflate(data: tf.Tensor, shape: tf.Tensor, dtype: tf.DType, native: bool) -> Decoded:
@@ -85,15 +109,7 @@ def _decode_in_c(
     view: View,
     normalization: Normalization | None,
 ) -> Decoded:
-    options = [  # DecodeOptions in codecs.h.
-        int(decoding.channels),
-        int(decoding.stored),
-        int(decoding.dtype == tf.uint16),
-        1 if reduction is None else reduction,
-        int(decoding.background is not None),
-        *map(int, decoding.background or (0, 0, 0)),
-        int(not decoding.precise),
-    ]
+    options = pack_options(decoding, reduction)
     padding = render.padding_value(view, decoding.dtype, normalization)
     pixels, ok, message = compiled.tfext_decode(
         data, render.pack_view(view), options, padding, normalization_table(normalization)

@@ -23,6 +23,7 @@ _FILTERS = (
     *(Filter(method, antialias="pillow") for method in TWO_PASS_METHODS["pillow"]),
     *(Filter(method, antialias="torchvision") for method in TWO_PASS_METHODS["torchvision"]),
 )
+PACKED_SIZE_ROW = 6  # Which pair of `pack_view`'s result is the output's size.
 
 
 def runs_in_c(

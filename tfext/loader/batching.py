@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfext.common.datasets import Dataset, Tensors
 from tfext.engine import fields
 from tfext.engine.collation import Collate, Stack, StackedField
+from tfext.engine.deferring import deferred_images
 from tfext.engine.lazy_image import can_hold
 from tfext.loader.rows import Row
 from tfext.sources.source import Source
@@ -24,8 +25,10 @@ Rules = Mapping[str, Collate]
 
 def has_static_shapes(example: Tensors) -> bool:
     """Whether every field is dense, and has a shape that is known while tracing."""
-    leaves = tf.nest.flatten(example)
-    return all(isinstance(leaf, tf.Tensor) and leaf.shape.is_fully_defined() for leaf in leaves)
+    images = deferred_images(example)
+    leaves = tf.nest.flatten(fields.without(example, *images) if images else example)
+    are_dense = all(isinstance(leaf, tf.Tensor) for leaf in leaves)
+    return are_dense and all(leaf.shape.is_fully_defined() for leaf in [*leaves, *images.values()])
 
 
 def varying_shapes(example: Tensors) -> tuple[tf.Tensor, ...]:
@@ -55,23 +58,29 @@ def stack(examples: Dataset, batch_size: int, rules: Rules) -> Dataset:
     return examples.window(batch_size).flat_map(stack_window)
 
 
-def needs_collating(stacked: Dataset, rules: Rules) -> bool:
-    """Whether `collate` would do anything to the batches that `stack` gave."""
-    _, row_spec = stacked.element_spec
-    return bool(row_spec.shapes) or any(rule.changes_fixed_shapes for rule in rules.values())
+def collate(
+    batch: Tensors,
+    rows: Row,
+    rules: Rules,
+    source: Source,
+    rendered_shapes: Mapping[str, tf.Tensor | None] | None = None,
+) -> tuple[Tensors, Row]:
+    """Applies each field's rule to a batch from `stack`. It still has a row for each example.
 
-
-def collate(batch: Tensors, rows: Row, rules: Rules, source: Source) -> tuple[Tensors, Row]:
-    """Applies each field's rule to a batch from `stack`. It still has a row for each example."""
-    recorded_shapes = iter(rows.shapes)
+    `rendered_shapes` has the true shapes of each field that was rendered straight into the batch,
+    or None if that has given it its rule's form already.
+    """
+    recorded_shapes, rendered_shapes = iter(rows.shapes), rendered_shapes or {}
     collated = []
     for key, values in zip(_leaf_keys(batch), tf.nest.flatten(batch)):
-        rule = rules.get(key, Stack())
-        if _varies(values, batch_axes=1):
+        rule, varies = rules.get(key, Stack()), _varies(values, batch_axes=1)
+        if key in rendered_shapes:
+            shapes = rendered_shapes[key]
+        elif varies:
             shapes = next(recorded_shapes)
         elif rule.changes_fixed_shapes:
             shapes = tf.tile([values.shape[1:].as_list()], [tf.size(rows.record), 1])
-        else:
+        if not (varies or rule.changes_fixed_shapes) or shapes is None:
             collated.append(values)
             continue
         gathered = StackedField(key, values, shapes, rows.ok, lambda: source.name(rows.record))
@@ -137,15 +146,20 @@ def gather_rows(batch: Batch, indices: tf.Tensor) -> Batch:
     return tf.nest.map_structure(gather, batch)
 
 
-def _padding_value(key: str, rule: Collate, dtype: tf.DType) -> tf.Tensor | None:
-    """Returns the rule's fill as a tensor, or None for zeros, False or empty strings."""
-    if not rule.fill or dtype == tf.string or (dtype == tf.bool and rule.fill != 1):
-        return None
+def check_fill(key: str, rule: Collate, dtype: tf.DType) -> None:
+    """Raises if a field of this dtype cannot be padded with its rule's fill."""
     if not can_hold(dtype, rule.fill):
         raise ValueError(
             f'"{key}" is {dtype.name}, which cannot hold the fill {rule.fill}. Give it another, '
             f'with pad_batch("{key}", fill).'
         )
+
+
+def _padding_value(key: str, rule: Collate, dtype: tf.DType) -> tf.Tensor | None:
+    """Returns the rule's fill as a tensor, or None for zeros, False or empty strings."""
+    if not rule.fill or dtype == tf.string or (dtype == tf.bool and rule.fill != 1):
+        return None
+    check_fill(key, rule, dtype)
     return tf.cast(rule.fill, dtype)
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import math
 import warnings
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from tfext import storage
 from tfext.common import tf_internals
 from tfext.common.datasets import Dataset, Tensors
 from tfext.engine.context import VALID
@@ -53,6 +55,7 @@ def make_dataset(reader: Reader, order: Order, options: Options) -> Dataset:
         batched=order.is_batched,
         native=options.native,
         source_native=reader.native,
+        render_calls=_share_out(options.workers, order.full_batch).calls_per_batch,
     )
     if order.epochs is not None:
         _check_draws_can_be_resumed(chunks, plan, is_resumed)
@@ -94,16 +97,30 @@ def _process(
         batches = chunks.rebatch(order.full_batch)
 
     def process_batch(batch: Tensors, rows: Row) -> tuple[Tensors, Row]:
-        batch, rows = batching.collate(batch, rows, plan.collate, source)
         if order.has_fillers:  # They only kept a short batch from running into the next one.
             batch, rows = batching.keep_rows((batch, rows), rows.is_real)
         return plan.batch_stage(batch, rows) if plan.batch_stage else (batch, rows)
 
-    if plan.batch_stage or order.has_fillers or batching.needs_collating(batches, plan.collate):
-        # Each call holds a whole batch, so fewer run at once than for examples.
-        calls = math.isqrt(options.workers) + 1 if options.workers > 1 else None
-        batches = batches.map(process_batch, calls)
+    if plan.batch_stage or order.has_fillers:
+        at_once = _share_out(options.workers, order.full_batch).batches
+        batches = batches.map(process_batch, _parallel_calls(at_once))
     return batches
+
+
+class _Shares(NamedTuple):
+    batches: int  # How many are worked on at once.
+    calls_per_batch: int  # How many threads render each.
+
+
+def _share_out(workers: int, batch_size: int) -> _Shares:
+    """Keeps the workers busy with few batches, as each takes much memory."""
+    if workers == 1:
+        return _Shares(1, 1)
+    # Steps such as mixup run on one thread for each batch, so more workers need more batches.
+    batches = max(math.isqrt(workers) + 1, math.ceil(workers / batch_size))
+    # TensorFlow has a thread for each core. If all may be used, even the first batch gets them all.
+    calls = workers if workers >= storage.cores() else workers // batches
+    return _Shares(batches, min(calls, batch_size))
 
 
 def _skip_failures(

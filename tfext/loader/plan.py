@@ -10,6 +10,11 @@ For "decode|resize(640)|mosaic(1280)|flip_lr|pad_objects(50)|value_range" with a
     stages[1]     mosaic(1280)|flip_lr|pad_objects(50), on an example and its three partners
     collate       Stack, for every field
     batch_stage   value_range
+
+For "decode|inception_crop(224)|value_range", no step needs an example's pixels:
+
+    stages[0]     reads the file's header, and draws the crop
+    batch_stage   decodes, resizes and normalizes each image, straight into the batch
 """
 
 import dataclasses
@@ -25,6 +30,7 @@ from tfext.engine import fields
 from tfext.engine.checks import Status, may_throw
 from tfext.engine.collation import Collate
 from tfext.engine.context import Context, Partners
+from tfext.engine.deferring import run_deferring
 from tfext.engine.fields import Example
 from tfext.engine.joining import JoiningOp
 from tfext.engine.op import Op
@@ -33,10 +39,12 @@ from tfext.engine.seeds import SEED
 from tfext.engine.standalone import call_function
 from tfext.engine.state import FieldInfo, TraceState
 from tfext.engine.steps import Step, expand, split_for_batching
-from tfext.loader import batching, partners
+from tfext.kernels.batch import Recipe
+from tfext.kernels.library import codecs
+from tfext.loader import batching, partners, rendering
 from tfext.loader.rows import Row
 from tfext.sources.reading import require_finished
-from tfext.sources.source import Source
+from tfext.sources.source import Source, deferring_example
 
 # A pipeline, or a function of the user's that may return any structure, or None for no work.
 Preprocess: TypeAlias = Pipeline | Callable[[Example], Tensors] | None
@@ -72,7 +80,8 @@ class Plan:
     Attributes:
       stages: The work on each example, cut before each joining op. Empty if there is none at all.
       collate: The rule by which each field is batched.
-      batch_stage: The work on each batch, if there is any.
+      batch_stage: The work on each stacked batch, if there is any: it renders deferred images,
+        collates, and runs the last steps.
       fields: What is known about each field of the output.
     """
 
@@ -105,6 +114,7 @@ def make_plan(
     batched: bool,
     native: bool = True,
     source_native: bool = True,
+    render_calls: int = 1,
 ) -> Plan:
     """Traces all the work on the records of `source`.
 
@@ -115,6 +125,7 @@ def make_plan(
       batched: Whether the examples are going to be batched.
       native: Whether `preprocess` may use tfext's C kernels.
       source_native: Whether the source may.
+      render_calls: How many threads may share the rendering of one batch.
     """
     if isinstance(preprocess, Pipeline):
         native = native and preprocess.native
@@ -135,9 +146,9 @@ def make_plan(
     example_spec, row_spec = stage.output_spec
     collate = {key: info.collate for key, info in _infos_of(example_spec, findings.state).items()}
     batch_stage = None
-    if findings.batch_steps:
-        batch_spec = tf_internals.batched_spec((example_spec, row_spec._replace(shapes=())))
-        work = functools.partial(tracer.batch_stage, findings.batch_steps, findings.state)
+    if findings.batch_steps or findings.recipes or findings.needs_collating:
+        batch_spec = tf_internals.batched_spec((example_spec, row_spec))
+        work = functools.partial(tracer.batch_stage, findings, collate, render_calls)
         batch_stage, findings = _trace(work, batch_spec)
     output_spec, _ = (batch_stage or stage).output_spec
     return Plan(tuple(stages), collate, batch_stage, _infos_of(output_spec, findings.state))
@@ -162,6 +173,8 @@ class _Findings(NamedTuple):
     state: TraceState
     hazards: Sequence[str]
     batch_steps: tuple[Step, ...] = ()  # The last steps of the pipeline, left for the batch.
+    recipes: Mapping[str, Recipe] = {}  # Of the images that are left for the batch.
+    needs_collating: bool = False  # Whether stacking the examples is not enough.
     is_identity: bool = False  # Whether it changes nothing, and so need not be run.
 
 
@@ -185,7 +198,7 @@ class _Tracer:
         inherited_conditions = context.num_conditions
 
         context.native = self.source_native
-        example = self._finish_record(stored, context)
+        example = self._finish_record(stored, self._defers(segment), context)
         context.native = self.native
         context.state = TraceState.at_start(example, roles, encoded_images)
 
@@ -201,8 +214,8 @@ class _Tracer:
         needs_shapes = self.batched and not batching.has_static_shapes(output)
         changes_nothing = fields.is_same(output, stored) and not has_work
         is_identity = changes_nothing and not needs_shapes and not segment.later_steps
-        findings = _Findings(context.state, context.hazards, batch_steps, is_identity)
-        return (output, self._next_row(row, output, segment, context)), findings
+        outputs, findings = self._end_stage(output, row, batch_steps, segment, context)
+        return outputs, findings._replace(is_identity=is_identity)
 
     def joining_stage(
         self, segment: _Segment, state: TraceState, gathered: partners.WithPartners, row: Row
@@ -214,18 +227,33 @@ class _Tracer:
         output, batch_steps = context.unless_failed(
             lambda inner: self._run_segment(segment, example, inner)
         )
-        findings = _Findings(context.state, context.hazards, batch_steps)
-        return (output, self._next_row(row, output, segment, context)), findings
+        return self._end_stage(output, row, batch_steps, segment, context)
 
     def batch_stage(
-        self, steps: Sequence[Step], state: TraceState, batch: Example, rows: Row
+        self, found: _Findings, rules: batching.Rules, render_calls: int, batch: Example, rows: Row
     ) -> _Traced:
-        """Runs the last steps on a whole batch."""
+        """Renders and collates a stacked batch, and runs the last steps on it."""
         context = Context(
-            self.native, batched=True, seed=rows.seed, state=state, valid_before=rows.valid
+            self.native, batched=True, seed=rows.seed, state=found.state, valid_before=rows.valid
         )
-        output = run_steps(steps, batch, context)
-        return (output, rows.with_problems_of(context)), _Findings(context.state, context.hazards)
+        if found.recipes:
+            context.adopt(Status(rows.ok, rows.message))  # So that no failed row is rendered.
+            batch = rendering.restore_recipes(batch, found.recipes, render_calls)
+        if found.needs_collating:
+            # The images come first, as a row whose file is damaged must not widen any field.
+            batch, shapes = rendering.render_images(batch, rules, context)
+            rendered_rows = rows._replace(ok=rows.ok & context.ok)
+            batch, _ = batching.collate(batch, rendered_rows, rules, self.source, shapes)
+        # Otherwise the steps may still add to the images, such as a value range.
+        batch = run_deferring(found.batch_steps, batch, context)
+        batch, _ = rendering.render_images(batch, {}, context)
+        rows = rows._replace(shapes=()).with_problems_of(context)
+        return (batch, rows), _Findings(context.state, context.hazards)
+
+    def _defers(self, segment: _Segment) -> bool:
+        """Whether a segment's images may wait for their batch. Those of a partner may not."""
+        is_last = self.batched and not segment.later_steps
+        return is_last and isinstance(self.preprocess, Pipeline) and bool(codecs(self.native))
 
     def _context(self, row: Row, state: TraceState) -> Context:
         context = Context(
@@ -240,10 +268,11 @@ class _Tracer:
         context.adopt(Status(row.ok, row.message))
         return context
 
-    def _finish_record(self, stored: Example, context: Context) -> Example:
+    def _finish_record(self, stored: Example, defers: bool, context: Context) -> Example:
         source, example = self.source, stored
+        finish = deferring_example(source) if defers else source.example
         if type(source).example is not Source.example:
-            example = context.unless_failed(lambda inner: source.example(dict(stored), inner))
+            example = context.unless_failed(lambda inner: finish(dict(stored), inner))
             if may_throw(source) and not fields.is_same(example, stored):
                 context.expect_errors_from(f"{type(source).__name__}.example")
         require_finished(example, source)
@@ -263,25 +292,41 @@ class _Tracer:
             return next_join.check_partner(example, context), ()
 
         on_examples, either, on_batches = split_for_batching(segment.steps)
+        run = run_deferring if self._defers(segment) else run_steps
         context.later_steps = either + on_batches
-        example = run_steps(on_examples, example, context)
+        example = run(on_examples, example, context)
         if batching.has_static_shapes(example) and not _is_reshaped_by_collation(
             example, context.state
         ):
             return example, either + on_batches
         # These may yet drop or reshape the fields that could not be stacked as they are.
         context.later_steps = on_batches
-        example = run_steps(either, example, context)
+        example = run(either, example, context)
         if on_batches and _is_reshaped_by_collation(example, context.state):
             raise ValueError(f"{on_batches[0]} needs a dense row for each example, in every field.")
         return example, on_batches
 
-    def _next_row(self, row: Row, output: Tensors, segment: _Segment, context: Context) -> Row:
-        """Returns the row that goes on with a stage's output."""
-        goes_into_batch = self.batched and not segment.later_steps
+    def _end_stage(
+        self,
+        output: Tensors,
+        row: Row,
+        batch_steps: tuple[Step, ...],
+        segment: _Segment,
+        context: Context,
+    ) -> _Traced:
+        """Returns what a stage on examples gives, with the row that goes on beside it."""
         ok, message = context.status()
-        shapes = batching.varying_shapes(output) if goes_into_batch else ()
-        return row._replace(seed=context.next_seed(), ok=ok, message=message, shapes=shapes)
+        row = row._replace(seed=context.next_seed(), ok=ok, message=message)
+        if not self.batched or segment.later_steps:
+            return (output, row), _Findings(context.state, context.hazards)
+        output, recipes = rendering.take_recipes(output)
+        row = row._replace(shapes=batching.varying_shapes(output))
+        images_vary = not all(recipe.output_shape.is_fully_defined() for recipe in recipes.values())
+        needs_collating = (
+            bool(row.shapes) or images_vary or _is_reshaped_by_collation(output, context.state)
+        )
+        findings = _Findings(context.state, context.hazards, batch_steps, recipes, needs_collating)
+        return (output, row), findings
 
 
 def _trace(

@@ -10,10 +10,12 @@ from tfext.common.argument_types import InKey, InKeys, Number, Range
 from tfext.engine import collation, fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import shape_of
 from tfext.engine.objects import OBJECTS_VALID
 from tfext.engine.op import CollatingOp, Op, RoleOp
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Mask
+from tfext.kernels.batch import DeferredImage
 from tfext.ops.boxes import require_object_rows
 
 
@@ -32,6 +34,9 @@ class PadBatch(CollatingOp):
 
     def check_before(self, later: object) -> None:
         """Any step may follow."""
+
+    def needs_pixels(self, key: str) -> bool:
+        return False
 
     def apply(self, example: Example, context: Context) -> Example:
         nested = fields.flatten({self.key: self.read(example, self.key)})
@@ -65,6 +70,9 @@ class ConcatBatch(CollatingOp):
 
     keys: InKey | InKeys
 
+    def needs_pixels(self, key: str) -> bool:
+        return False
+
     def apply(self, example: Example, context: Context) -> Example:
         keys = tf.nest.flatten(self.keys)
         given = [self.read(example, key) for key in keys]
@@ -95,6 +103,9 @@ class Pack(CollatingOp):
 
     def writes(self) -> Collection[str]:
         return [collation.SEGMENT_IDS, collation.POSITIONS]
+
+    def needs_pixels(self, key: str) -> bool:
+        return self.mask_key is not None and super().needs_pixels(key)
 
     def check_before(self, later: object) -> None:
         super().check_before(later)
@@ -132,9 +143,10 @@ def _require_batching(op: Op, context: Context) -> None:
 
 def _require_equal_rows(op: Op, given: list[tf.Tensor], context: Context) -> None:
     for field in given:
-        if not isinstance(field, tf.Tensor) or not field.shape.rank or field.dtype == tf.string:
+        is_dense = isinstance(field, tf.Tensor | DeferredImage)
+        if not is_dense or not field.shape.rank or field.dtype == tf.string:
             raise ValueError(f"{op}: each field must have rows of numbers.")
-    lengths = tf.stack([tf.shape(field)[0] for field in given])
+    lengths = tf.stack([shape_of(field)[0] for field in given])
     context.require(
         tf.reduce_all(tf.equal(lengths, lengths[0])), f"{op}: their rows are ", lengths, "."
     )

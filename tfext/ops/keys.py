@@ -11,6 +11,7 @@ from tfext.common.argument_types import InKey, InKeys, InOutKey, Integer, OutKey
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.lazy_image import shape_of
 from tfext.engine.objects import Boxes
 from tfext.engine.op import Op, RoleOp, SelectingOp, runs_in_c_if_built
 from tfext.engine.registry import built_in
@@ -91,6 +92,9 @@ class Rename(Op):
     def may_move(self, key: str) -> bool:
         return False
 
+    def needs_pixels(self, key: str) -> bool:
+        return fields.within(key, self.outkey)
+
     def apply(self, example: Example, context: Context) -> Example:
         field = self.read(example, self.inkey)
         suffixes = (
@@ -154,10 +158,13 @@ class SizeOf(Op):
     def may_move(self, key: str) -> bool:
         return False
 
+    def needs_pixels(self, key: str) -> bool:
+        return fields.within(key, self.outkey)
+
     def apply(self, example: Example, context: Context) -> Example:
         field = self.read(example, self.inkey)
         start = self._height_axis(field, example, context)
-        return {**example, self.outkey: tf.shape(field, self.dtype)[start : start + 2]}
+        return {**example, self.outkey: tf.cast(shape_of(field)[start : start + 2], self.dtype)}
 
     def _height_axis(self, field: tf.Tensor, example: Example, context: Context) -> int:
         info, rank = context.state[self.inkey], field.shape.rank or 0

@@ -1,7 +1,4 @@
-"""Ops that lay an image out as a model takes it: channels first, or as patches.
-
-Both take over the normalization that comes before them, so that its floats are written only once.
-"""
+"""Ops that lay an image out as a model takes it: channels first, or as patches."""
 
 import dataclasses
 from collections.abc import Collection
@@ -19,8 +16,8 @@ from tfext.engine.op import Op
 from tfext.engine.passes import FusingOp, Phase
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Mask, Role
-from tfext.kernels import patches
-from tfext.kernels.normalization import Normalization
+from tfext.kernels.batch import DeferredImage
+from tfext.kernels.layout import Layout
 
 _MAX_RANK = 6  # A batch of views of clips.
 
@@ -37,9 +34,7 @@ class ChannelsFirst(FusingOp, FieldOp):
         for inkey, outkey in image_keys(self, example, context):
             ranks = range(3 + context.batch_axes, _MAX_RANK + 1)
             image = _read_image(self, example, inkey, ranks, context)
-            pixels, normalization = _render_unnormalized(image, context)
-            planes = patches.channels_first(pixels, normalization, context.native)
-            example = fields.put(example, outkey, planes)
+            example = fields.put(example, outkey, image.replace(layout=Layout(planar=True)))
             state = context.state.with_role(outkey, Role())
             context.state = state.update(outkey, layout="channels_first")
         return example
@@ -77,8 +72,7 @@ class Patches(FusingOp, FieldOp):
 
     def describe(self, example: Example, context: Context) -> Example:
         image = _read_image(self, example, self.input_key, [3], context)
-        pixels, normalization = _render_unnormalized(image, context)
-        size, side = tf.shape(pixels)[:2], self.size * self.merge
+        size, side = image.size, self.size * self.merge
         subject = f'{self}: "{self.input_key}"'
         context.require(
             tf.reduce_all(tf.equal(size % side, 0) & (size > 0)),
@@ -91,29 +85,21 @@ class Patches(FusingOp, FieldOp):
             context.require(count <= self.max_patches, f"{subject} has ", count, " patches.")
         state = context.state.with_role(self.output_key, Role())
         context.state = state.update(self.output_key, layout="patches")
-        outputs = context.unless_failed(lambda inner: self._cut(pixels, normalization, inner))
-        return fields.updated(example, outputs)
+        layout = Layout(
+            self.channels_first, self.size, self.merge, self.frames or 1, self.max_patches
+        )
+        known_count, _ = layout.arrange(list(image.shape))
+        outputs = context.unless_failed(lambda _: self._index(size // self.size, known_count))
+        return fields.updated(example, {self.output_key: image.replace(layout=layout), **outputs})
 
-    def _cut(
-        self, pixels: tf.Tensor, normalization: Normalization | None, context: Context
-    ) -> Example:
-        grid = tf.shape(pixels)[:2] // self.size
-        outputs = {
-            self.output_key: patches.patches(
-                pixels,
-                normalization,
-                self.size,
-                self.merge,
-                self.channels_first,
-                self.frames or 1,
-                context.native,
-            )
-        }
+    def _index(self, grid: tf.Tensor, known_count: int | None) -> Example:
+        """Returns the fields that say where the patches are."""
+        outputs = {}
         if self.mask_key:
             outputs[self.mask_key] = tf.ones([tf.reduce_prod(grid)], tf.int32)
         if self.positions_key:
             outputs[self.positions_key] = self._positions(grid)
-        outputs = {key: self._pad(rows, pixels.shape) for key, rows in outputs.items()}
+        outputs = {key: self._pad(rows, known_count) for key, rows in outputs.items()}
         if self.grid_key:
             grid = tf.concat([[1], grid], axis=0) if self.frames else grid
             outputs[self.grid_key] = tf.cast(grid, tf.int64)
@@ -128,14 +114,11 @@ class Patches(FusingOp, FieldOp):
         columns = square % squares_per_row * merge + within % merge
         return tf.stack([rows, columns], axis=1)
 
-    def _pad(self, rows: tf.Tensor, image_shape: tf.TensorShape) -> tf.Tensor:
-        """Pads to `max_patches`, and states the number of rows where that is known."""
+    def _pad(self, rows: tf.Tensor, known_count: int | None) -> tf.Tensor:
         if self.max_patches:
             margins = [[0, self.max_patches - tf.shape(rows)[0]]] + [[0, 0] for _ in rows.shape[1:]]
-            return tf.ensure_shape(tf.pad(rows, margins), [self.max_patches, *rows.shape[1:]])
-        num_pixels = image_shape[:2].num_elements()
-        count = None if num_pixels is None else num_pixels // self.size**2
-        return tf.ensure_shape(rows, [count, *rows.shape[1:]])
+            rows = tf.pad(rows, margins)
+        return tf.ensure_shape(rows, [known_count, *rows.shape[1:]])
 
 
 @built_in
@@ -146,9 +129,14 @@ class PixelMask(FieldOp):
     default_inkey: ClassVar[str] = "image"
     default_outkey: ClassVar[str] = "pixel_mask"
 
+    def needs_pixels(self, key: str) -> bool:
+        return key == self.output_key
+
     def apply(self, example: Example, context: Context) -> Example:
         image = _read_image(self, example, self.input_key, [3], context).source
         context.state = context.state.with_role(self.output_key, Mask())
+        if isinstance(image, DeferredImage):
+            return fields.put(example, self.output_key, image.mask_of_ones())
         ones = tf.ensure_shape(tf.ones(tf.shape(image)[:2], tf.int64), image.shape[:2])
         return fields.put(example, self.output_key, ones)
 
@@ -163,13 +151,3 @@ def _read_image(
     if image.source.shape.rank not in ranks:
         raise ValueError(f'{op}: "{key}" is {image.source.shape}, not (height, width, channels).')
     return image
-
-
-def _render_unnormalized(
-    image: LazyImage, context: Context
-) -> tuple[tf.Tensor, Normalization | None]:
-    """Returns the pixels, and the normalization that is still to be applied to them, if any."""
-    plain = image.replace(normalization=None)
-    if plain.dtype == tf.uint8 and not (image.erasure or image.mixing):
-        return plain.render(context), image.normalization
-    return image.render(context), None

@@ -173,6 +173,9 @@ class IndexMap(Source):
     def example(self, row: Example, context: Checks) -> Example:
         return self.source.example(row, context)
 
+    def _example_deferring(self, row: Example, context: Checks) -> Example:
+        return deferring_example(self.source)(row, context)
+
 
 class Subset(IndexMap):
     """Some records of another source, in the order of `records`, which holds their numbers."""
@@ -209,6 +212,16 @@ class Subset(IndexMap):
     def _paths_of(self, key: str, records: tf.Tensor) -> tf.Tensor | None:
         paths = self.source.facts.paths
         return paths(key, tf.gather(self.records, records)) if paths else None
+
+
+def deferring_example(source: Source) -> Callable[[Example, Checks], Example]:
+    """Returns `source.example`, or its variant that may leave raw pixels as a `DeferredImage`.
+
+    That is `_example_deferring`. It does not stand for an `example` that a subclass overrides.
+    """
+    owner = next(ancestor for ancestor in type(source).__mro__ if "example" in vars(ancestor))
+    name = "_example_deferring" if "_example_deferring" in vars(owner) else "example"
+    return getattr(source, name)
 
 
 def stored_examples(source: Source, chunk_size: int | None = None) -> Dataset:

@@ -173,37 +173,45 @@ static void restore_type(ProgramState *self, TF_DataType type) {
   self->frame.type = type;
 }
 
+const char *run_program(Call *call, Frame frame, const Tensor *program, const Tensor *tables,
+                        uint8_t *result) {
+  REQUIRE(program->count % (1 + NUM_VALUES) == 0, "the program has the wrong length");
+  for (int64_t i = 0; i < program->count; i++)
+    REQUIRE(fabs(((const double *)program->data)[i]) < 1e18, "the program holds no number");
+  size_t frame_bytes = count_of(frame) * TF_DataTypeSize(frame.type);
+  uint8_t *spare = call_buffer(call, frame_bytes, 1);
+  REQUIRE(spare, OUT_OF_MEMORY);
+
+  ProgramState self = {.call = call, .frame = frame, .buffers = {result, spare}};
+  const Instruction *first = program->data, *end = first + program->count / (1 + NUM_VALUES);
+  for (const Instruction *step = first; step < end; step++) {
+    REQUIRE(step->code >= 0 && step->code < NUM_CODES, "no such step");
+    Code code = step->code;
+    if (code == CUTOUT || code == WARP) {
+      restore_type(&self, frame.type);
+      TRY(move_pixels(&self, code, step->values));
+    } else if (code != NOTHING) {
+      TRY(recolour(&self, code, step->values, tables));
+    }
+  }
+  restore_type(&self, frame.type);
+  if (self.frame.data != result) memcpy(result, self.frame.data, frame_bytes);
+  return NULL;
+}
+
 static const char *augment(Call *call) {
   const Tensor *frames = &call->inputs[0], *program = &call->inputs[1], *tables = &call->inputs[2];
   REQUIRE(frames->rank >= 3, "the frames must be HxWxC");
-  REQUIRE(program->count % (1 + NUM_VALUES) == 0, "the program has the wrong length");
   const int64_t *dims = frames->dims + frames->rank - 3;
   REQUIRE(dims[0] <= INT32_MAX && dims[1] <= INT32_MAX, "the frames are too large");
-  const Instruction *first = program->data, *end = first + program->count / (1 + NUM_VALUES);
-  for (int64_t i = 0; i < program->count; i++)
-    REQUIRE(fabs(((const double *)program->data)[i]) < 1e18, "the program holds no number");
   uint8_t *result = call_output(call, frames->type, frames->rank, frames->dims);
   REQUIRE(result, OUT_OF_MEMORY);
   if (!frames->count) return NULL;
   size_t frame_bytes = dims[0] * dims[1] * dims[2] * frames->item_bytes;
-  uint8_t *spare = call_buffer(call, frame_bytes, 1);
-  REQUIRE(spare, OUT_OF_MEMORY);
-
   for (size_t offset = 0; offset < frames->count * frames->item_bytes; offset += frame_bytes) {
     Frame frame = {(uint8_t *)frames->data + offset, dims[0], dims[1], dims[2], frames->type};
-    ProgramState self = {.call = call, .frame = frame, .buffers = {result + offset, spare}};
-    for (const Instruction *step = first; step < end; step++) {
-      REQUIRE(step->code >= 0 && step->code < NUM_CODES, "no such step");
-      Code code = step->code;
-      if (code == CUTOUT || code == WARP) {
-        restore_type(&self, frames->type);
-        TRY(move_pixels(&self, code, step->values));
-      } else if (code != NOTHING) {
-        TRY(recolour(&self, code, step->values, tables));
-      }
-    }
-    restore_type(&self, frames->type);
-    if (self.frame.data != result + offset) memcpy(result + offset, self.frame.data, frame_bytes);
+    TRY(run_program(call, frame, program, tables, result + offset));
+    release_scratch(&call->scratch);  // So that the next frame reuses it.
   }
   return NULL;
 }

@@ -42,6 +42,10 @@ typedef struct {
 
 static inline int64_t count_of(Frame frame) { return frame.height * frame.width * frame.channels; }
 
+// Runs a program on a frame that has pixels. `result` may be the frame's own data.
+const char *run_program(Call *, Frame, const Tensor *program, const Tensor *tables,
+                        uint8_t *result);
+
 // Pillow's blend: `factor` of the way from `base` to `value`, truncated.
 INLINE uint8_t blend_value(float base, float value, float factor) {
   int32_t result = base + factor * (value - base);

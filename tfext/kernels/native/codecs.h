@@ -32,6 +32,12 @@ static inline uint32_t big_endian(const uint8_t *bytes, int count) {
   return value;
 }
 
+// These two are in decode.c. A `reduction` other than 0 replaces the packed one.
+const char *unpack_options(const Tensor *packed, int32_t reduction, DecodeOptions *);
+// Plans `plan->view`, and decodes the `part` of the file that it reads.
+const char *decode_part(Call *, Bytes file, const DecodeOptions *, RenderPlan *plan, Pixels *part,
+                        const char **warning);
+
 // In header.c. For a file that is left to Pillow, only the format is set. An orientation of 0 means
 // that only Pillow can tell it.
 const char *read_header(Bytes file, Header *);

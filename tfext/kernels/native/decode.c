@@ -48,10 +48,8 @@ static const char *inspect(Call *call) {
   return call_output_status(call, !problem, problem);
 }
 
-// Plans the view, and decodes the `part` of the file that it reads. Returns what is wrong, if
-// anything.
-static const char *read_pixels(Call *call, Bytes file, const DecodeOptions *options,
-                               RenderPlan *plan, Pixels *part, const char **warning) {
+const char *decode_part(Call *call, Bytes file, const DecodeOptions *options, RenderPlan *plan,
+                        Pixels *part, const char **warning) {
   Header header;
   Pixels whole = {0};
   TRY(read_header(file, &header));
@@ -74,32 +72,40 @@ static const char *read_pixels(Call *call, Bytes file, const DecodeOptions *opti
              : OUT_OF_MEMORY;
 }
 
-static const char *decode(Call *call) {
-  const Tensor *data = &call->inputs[0], *packed_options = &call->inputs[2];
-  const Tensor *fill = &call->inputs[3], *normalization = &call->inputs[4];
-  REQUIRE(data->count == 1, "it takes one file");
-  size_t given_bytes = packed_options->count * sizeof(int32_t);
+const char *unpack_options(const Tensor *packed, int32_t reduction, DecodeOptions *options) {
+  size_t given_bytes = packed->count * sizeof(int32_t);
   REQUIRE(
       given_bytes == sizeof(DecodeOptions) || given_bytes == offsetof(DecodeOptions, may_resize),
       "the options have the wrong length");
-  const DecodeOptions *options = memcpy(&(DecodeOptions){0}, packed_options->data, given_bytes);
-  int32_t reduction = options->reduction;
+  *options = (DecodeOptions){0};
+  memcpy(options, packed->data, given_bytes);
+  if (reduction) options->reduction = reduction;
+  reduction = options->reduction;
   REQUIRE((uint32_t)options->channels <= 4 && (uint32_t)options->wide <= 1 &&
               !(options->stored && options->flattens) &&
               (reduction == 1 || reduction == 2 || reduction == 4 || reduction == 8),
           "no such options");
   REQUIRE(has_deflate(), "libdeflate is missing: call tfext.ops.load_kernels() first");
+  return NULL;
+}
+
+static const char *decode(Call *call) {
+  const Tensor *data = &call->inputs[0];
+  const Tensor *fill = &call->inputs[3], *normalization = &call->inputs[4];
+  REQUIRE(data->count == 1, "it takes one file");
+  DecodeOptions options;
+  TRY(unpack_options(&call->inputs[2], 0, &options));
 
   RenderPlan plan;
   Pixels part;
   const char *warning = NULL;
   TRY(unpack_view(&call->inputs[1], &plan.view));
-  const char *problem = read_pixels(call, string_at(data, 0), options, &plan, &part, &warning);
+  const char *problem = decode_part(call, string_at(data, 0), &options, &plan, &part, &warning);
   REQUIRE(problem != OUT_OF_MEMORY, OUT_OF_MEMORY);
   if (problem) {  // The output is then all padding, in the shape that the graph expects.
     int64_t columns = normalization->rank == 2 ? normalization->dims[1] : 1;
-    part = (Pixels){.channels = options->channels ? options->channels : MAX(fill->count, columns),
-                    .type = options->wide ? TF_UINT16 : TF_UINT8};
+    part = (Pixels){.channels = options.channels ? options.channels : MAX(fill->count, columns),
+                    .type = options.wide ? TF_UINT16 : TF_UINT8};
     plan.down = plan.across = (Taps){0};
   }
   TRY(render(call, &plan, part, fill, normalization));

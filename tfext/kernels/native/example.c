@@ -1,6 +1,7 @@
-// TfextFeature reads one feature from each of many serialised tf.train.Examples, and
-// TfextCountFeatures counts their features. A record that is malformed, or has the feature as
-// another kind, is reported in the outputs and does not throw.
+// TfextFeature reads one feature from each of many serialised tf.train.Examples,
+// TfextFindString locates one without copying it, and TfextCountFeatures counts their features. A
+// record that is malformed, or has the feature as another kind, is reported in the outputs and does
+// not throw.
 #include <string.h>
 
 #include "kernel.h"
@@ -20,6 +21,7 @@ typedef struct {
   int kind;
   void *out;
   int64_t count, room;
+  Bytes last_string;
 } Sink;
 
 // These two read from the start of `*rest` and move past it. False if the data is malformed.
@@ -95,6 +97,7 @@ static int read_values(Bytes feature, Sink *sink) {
       if (left > 0)
         TF_StringCopy((TF_TString *)sink->out + sink->count, (const char *)content.data,
                       content.size);
+      sink->last_string = content;
       sink->count++;
     } else if (sink->kind == FLOATS) {
       if (content.size % 4) return MALFORMED;
@@ -149,9 +152,31 @@ static const char *feature(Call *call) {
   memset(out, 0, count * width * like->item_bytes);
   size_t item_bytes = wanted == BYTES ? sizeof(TF_TString) : like->item_bytes;
   for (int64_t i = 0; i < count; i++) {
-    Sink sink = {wanted, out, 0, width ? width : lengths[i]};
+    Sink sink = {.kind = wanted, .out = out, .room = width ? width : lengths[i]};
     if (lengths[i]) read_feature(string_at(records, i), key, steps, &sink);
     out += sink.room * item_bytes;
+  }
+  return NULL;
+}
+
+// Like `feature` for one string, but it only says where in its record that lies: (start, size).
+static const char *find_string(Call *call) {
+  const Tensor *records = &call->inputs[0];
+  REQUIRE(call->inputs[1].count == 1, "it takes one key");
+  int64_t count = records->count;
+  int32_t *kinds = call_output(call, TF_INT32, 1, &count);
+  int32_t *lengths = kinds ? call_output(call, TF_INT32, 1, &count) : NULL;
+  int32_t *spans = lengths ? call_output(call, TF_INT32, 2, (int64_t[]){count, 2}) : NULL;
+  REQUIRE(spans, OUT_OF_MEMORY);
+  for (int64_t i = 0; i < count; i++) {
+    Bytes record = string_at(records, i);
+    Sink sink = {.kind = BYTES, .last_string = {record.data, 0}};
+    bool is_too_long = record.size > INT32_MAX;  // For a protocol buffer.
+    kinds[i] =
+        is_too_long ? MALFORMED : read_feature(record, string_at(&call->inputs[1], 0), false, &sink);
+    lengths[i] = kinds[i] == BYTES ? sink.count : 0;
+    spans[2 * i] = sink.last_string.data - record.data;
+    spans[2 * i + 1] = sink.last_string.size;
   }
   return NULL;
 }
@@ -176,6 +201,8 @@ static const char *count_features(Call *call) {
 
 REGISTER(count_features, .name = "TfextCountFeatures", .inputs = {"records: string"},
          .outputs = {"counts: int32"})
+REGISTER(find_string, .name = "TfextFindString", .inputs = {"records: string", "key: string"},
+         .outputs = {"kinds: int32", "lengths: int32", "spans: int32"})
 REGISTER(feature, .name = "TfextFeature", .attrs = {"T: {string, float, int64}"},
          .inputs = {"records: string", "key: string", "width: int32", "steps: bool", "like: T"},
          .outputs = {"kinds: int32", "lengths: int32", "values: T"})

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "avx2.h"
-#include "render.h"
 #include "rows.h"
 
 // As finish.py packs them, one for each example. Boxes are (top, left, bottom, right).
@@ -78,7 +77,7 @@ static const char *finish(Call *call) {
   Normalization normalization;
   int64_t length = dims[1] * dims[2], start, end;
   if (normalizes)
-    TRY(expand_normalization(call, normalization_table, dims[2], dims[1], &normalization));
+    TRY(expand_normalization(call, normalization_table, dims[2], dims[1], false, &normalization));
   Batch self = {
       .images = images,
       .values = values,

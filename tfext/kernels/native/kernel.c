@@ -21,9 +21,9 @@ uint8_t *string_room(TF_TString *string, size_t size) {
   return (uint8_t *)data;
 }
 
-static void release_output(void *data, size_t bytes, void *unused) {
-  (void)unused;
-  pool_release(data, bytes);
+static void release_output(void *data, size_t bytes, void *capacity) {
+  (void)bytes;
+  pool_release((Buffer){data, (size_t)capacity});
 }
 
 void *call_output(Call *call, TF_DataType type, int rank, const int64_t *dims) {
@@ -35,13 +35,19 @@ void *call_output(Call *call, TF_DataType type, int rank, const int64_t *dims) {
   if (bytes < MIN_POOLED_BYTES || type == TF_STRING) {
     tensor = TF_AllocateOutput(call->context, index, type, dims, rank, bytes, call->status);
   } else {
-    void *data = pool_acquire(bytes);
-    tensor = data ? TF_NewTensor(type, dims, rank, data, bytes, release_output, NULL) : NULL;
+    Buffer buffer = pool_acquire(bytes);
+    if (!buffer.data) return NULL;
+    tensor =
+        TF_NewTensor(type, dims, rank, buffer.data, bytes, release_output, (void *)buffer.capacity);
     if (tensor) TF_SetOutput(call->context, index, tensor, call->status);
   }
   if (!tensor) return NULL;
   call->outputs[call->num_outputs++] = tensor;
   return bytes ? TF_TensorData(tensor) : (void *)call;  // An empty tensor has no address.
+}
+
+void call_forward(Call *call, int input) {
+  TF_SetOutput(call->context, 0, call->input_handles[input], call->status);
 }
 
 const char *call_output_status(Call *call, bool ok, const char *message) {
@@ -65,8 +71,8 @@ static const char *describe(const TF_Tensor *handle, Tensor *tensor) {
 }
 
 void call_kernel(Kernel *kernel, TF_OpKernelContext *context) {
-  TF_Tensor *handles[MAX_INPUTS] = {0};
   Call call = {.num_inputs = TF_NumInputs(context), .context = context, .status = TF_NewStatus()};
+  TF_Tensor **handles = call.input_handles;
 
   const char *problem = call.num_inputs > MAX_INPUTS ? "too many inputs" : NULL;
   for (int i = 0; i < call.num_inputs && !problem; i++) {
@@ -96,6 +102,7 @@ void register_kernel(const Signature *signature, void (*compute)(void *, TF_OpKe
     TF_OpDefinitionBuilderAddInput(op, *input);
   for (const char *const *output = signature->outputs; *output; output++)
     TF_OpDefinitionBuilderAddOutput(op, *output);
+  TF_OpDefinitionBuilderSetIsStateful(op, signature->is_stateful);
   // The Python wrappers know the shapes, and set them.
   TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
   TF_RegisterOpDefinition(op, status);

@@ -55,7 +55,7 @@ typedef struct {
   // The rest belongs to kernel.c.
   TF_OpKernelContext *context;
   TF_Status *status;
-  TF_Tensor *outputs[MAX_OUTPUTS];
+  TF_Tensor *input_handles[MAX_INPUTS], *outputs[MAX_OUTPUTS];
   int num_outputs;
   Scratch scratch;
 } Call;
@@ -80,9 +80,12 @@ uint8_t *string_room(TF_TString *, size_t size);
 
 // Allocates the next output, in the order of the Signature. NULL if memory is short.
 void *call_output(Call *, TF_DataType, int rank, const int64_t *dims);
+// Makes an input the only output, with no copy.
+void call_forward(Call *, int input);
 // Both allocate memory that lasts until the kernel returns, or give NULL. Only scratch is zeroed.
 void *call_scratch(Call *, size_t count, size_t item_bytes);
 void *call_buffer(Call *, size_t count, size_t item_bytes);
+// Frees all of that memory. More may be allocated afterwards.
 void release_scratch(Scratch *);
 
 // Makes the next two outputs: whether the data is ok, and a message about it, which may be NULL.
@@ -92,7 +95,8 @@ const char *call_output_status(Call *, bool ok, const char *message);
 // In them `tone` is a normalization table, `sound` and `note` are `ok` and `message`, `shares` are
 // fractions, and `places` are centres.
 typedef struct {
-  const char *name, *attrs[3], *inputs[8], *outputs[MAX_OUTPUTS + 1];
+  const char *name, *attrs[3], *inputs[MAX_INPUTS + 1], *outputs[MAX_OUTPUTS + 1];
+  bool is_stateful;
 } Signature;
 
 void call_kernel(Kernel *, TF_OpKernelContext *);

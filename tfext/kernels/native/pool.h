@@ -1,13 +1,19 @@
-// Recycles the kernels' large output buffers. malloc would map a batch afresh each time, and the
-// page faults of first writing to it cost several times the writing itself.
+// Recycles the kernels' large buffers. malloc would map a batch afresh each time, and the page
+// faults of first writing to it cost several times the writing itself.
 #pragma once
 
 #include <stddef.h>
 
-enum { MIN_POOLED_BYTES = 1 << 20 };
+enum { MIN_POOLED_BYTES = 1 << 20 };  // malloc is fast enough for less.
 
-// Returns uninitialised memory that is aligned as TensorFlow needs it, or NULL.
-void *pool_acquire(size_t bytes);
+typedef struct {
+  void *data;
+  size_t capacity;
+} Buffer;
 
-// Takes back a buffer from any thread. `bytes` must be the size that it was acquired with.
-void pool_release(void *data, size_t bytes);
+// Returns at least so many uninitialised bytes, aligned as TensorFlow needs them. If memory is
+// short, `data` is NULL.
+Buffer pool_acquire(size_t bytes);
+
+// Takes back a buffer from any thread.
+void pool_release(Buffer);

@@ -12,15 +12,18 @@ typedef struct {
   Pixels image;
   size_t item_bytes;
   const Taps *down, *across;
-  bool blends;                         // Whether the filter mixes pixels.
-  bool copies;                         // If not, whether it takes consecutive ones.
-  const Normalization *normalization;  // Or NULL.
-  const float *rgb_weights;            // Or NULL.
-  Pixels resized_image;                // The whole resized image, if passes.c has made it.
-  // Buffers for one row: after the vertical blend, after the horizontal one, and before
-  // normalizing.
+  bool blends;  // Whether the filter mixes pixels.
+  bool copies;  // If not, whether it takes consecutive ones.
+  bool normalizes;
+  Normalization normalization;
+  const float *rgb_weights;       // Or NULL.
+  Pixels resized_image;           // The whole resized image, if passes.c has made it.
+  size_t pixel_bytes, row_bytes;  // Of the output.
+  uint8_t *padding;               // A row of the output that is all fill.
+  // Buffers for one row: after the vertical blend, after the horizontal one, before normalizing,
+  // and finished.
   float *blended, *resized;
-  uint8_t *pixels;
+  uint8_t *pixels, *spare;
 } Renderer;
 
 const char *unpack_view(const Tensor *packed, View *view) {
@@ -62,7 +65,7 @@ const char *plan_view(Call *call, int64_t height, int64_t width, RenderPlan *pla
   View *view = &plan->view;
   // At its own size, each filter gives the pixels as they are.
   if (!memcmp(view->scaled, view->window_size, sizeof(view->scaled))) view->filter = NEAREST;
-  bool transposed = view->orientation > 4;
+  bool transposed = is_transposed(view);
   Axis down = axis_of(view, transposed, height), across = axis_of(view, !transposed, width);
   TRY(find_taps(call, &down, view->filter, &plan->down));
   return find_taps(call, &across, view->filter, &plan->across);
@@ -121,102 +124,129 @@ static const void *resample_row(const Renderer *self, int64_t y, void *space) {
 
 static void render_row(const Renderer *self, int64_t y, void *out) {
   int64_t length = self->across->count * self->image.channels;
-  const void *row = resample_row(self, y, self->normalization ? self->pixels : out);
-  if (!self->normalization) {
+  const void *row = resample_row(self, y, self->normalizes ? self->pixels : out);
+  if (!self->normalizes) {
     if (row != out) memcpy(out, row, length * self->item_bytes);
   } else if (self->image.type == TF_UINT8) {
-    normalize_bytes(row, self->normalization, length, out);
+    normalize_bytes(row, &self->normalization, length, out);
   } else {
-    normalize_floats(row, self->normalization, length, out);
+    normalize_floats(row, &self->normalization, length, out);
   }
 }
 
-const char *expand_normalization(Call *call, const Tensor *values, int64_t channels, int64_t pixels,
-                                 Normalization *normalization) {
-  int64_t columns = values->dims[1], length = pixels * channels;
-  REQUIRE(values->rank == 2 && values->dims[0] == 6 && (columns == 1 || columns == channels),
-          "the value range does not fit the image's channels");
-  float *rows = call_buffer(call, 2 * length, sizeof(float));
-  REQUIRE(rows, OUT_OF_MEMORY);
-  const float *given = values->data;
-  repeat_pixel(given, columns * sizeof(float), length / columns, rows);
-  repeat_pixel(given + columns, columns * sizeof(float), length / columns, rows + length);
-  *normalization = (Normalization){rows,
-                                   rows + length,
-                                   given[2 * columns],
-                                   given[3 * columns],
-                                   given[4 * columns],
-                                   given[5 * columns]};
+// Prepares to make the rows of one frame, as they are stored. `table` may be NULL.
+static const char *start_renderer(Call *call, const RenderPlan *plan, Pixels image,
+                                  const Tensor *fill, const Tensor *table, Renderer *self) {
+  const View *view = &plan->view;
+  bool blends = mixes_pixels(view->filter), normalizes = table && table->count;
+  int64_t channels = image.channels, width = view->size[!is_transposed(view)];
+  REQUIRE(image.type == TF_UINT8 || image.type == TF_FLOAT || !(blends || normalizes),
+          "only uint8 and float32 can be filtered or normalized");
+  REQUIRE(fill->type == (normalizes ? TF_FLOAT : image.type),
+          "the fill must have the output's type");
+  REQUIRE(fill->count == 1 || fill->count == channels, "the fill does not fit the channels");
+  size_t item_bytes = TF_DataTypeSize(image.type), pixel_bytes = channels * fill->item_bytes;
+  *self = (Renderer){
+      .image = image,
+      .item_bytes = item_bytes,
+      .down = &plan->down,
+      .across = &plan->across,
+      .blends = blends,
+      .copies = is_consecutive(&plan->across),
+      .normalizes = normalizes,
+      .pixel_bytes = pixel_bytes,
+      .row_bytes = width * pixel_bytes,
+      .blended = call_scratch(call, blends * image.width * channels + ROW_SLACK, sizeof(float)),
+      .resized = call_buffer(call, blends * width * channels + ROW_SLACK, sizeof(float)),
+      .pixels = call_buffer(call, width * channels, item_bytes),
+      .padding = call_buffer(call, width, pixel_bytes),
+      .spare = call_buffer(call, width, pixel_bytes),
+  };
+  REQUIRE(self->blended && self->resized && self->pixels && self->padding && self->spare,
+          OUT_OF_MEMORY);
+  repeat_pixel(fill->data, fill->count * fill->item_bytes, width * channels / fill->count,
+               self->padding);
+  if (normalizes)
+    TRY(expand_normalization(call, table, channels, width, false, &self->normalization));
+
+  bool in_passes = view->filter > PILLOW_NEAREST && image.type == TF_UINT8;
+  if (in_passes && plan->down.count && plan->across.count) {
+    self->resized_image = image;
+    REQUIRE(resize_in_passes(call, plan, &self->resized_image), OUT_OF_MEMORY);
+  } else if (blends && image.type == TF_UINT8 && channels == 3) {
+    self->rgb_weights = spread_rgb_weights(call, &plan->across);
+  }
+  return NULL;
+}
+
+// Returns row `y` of the output, with its padding. It is written to `space`, unless it exists
+// elsewhere already.
+static const uint8_t *make_row(const Renderer *self, int64_t y, uint8_t *space) {
+  int64_t shown = y - self->down->before;
+  if (shown < 0 || shown >= self->down->count || !self->across->count) return self->padding;
+  size_t left = self->across->before * self->pixel_bytes;
+  size_t right = left + self->across->count * self->pixel_bytes;
+  if (!self->normalizes && right - left == self->row_bytes) return resample_row(self, shown, space);
+  memcpy(space, self->padding, left);
+  render_row(self, shown, space + left);
+  memcpy(space + right, self->padding, self->row_bytes - right);
+  return space;
+}
+
+// Writes one frame to `out`, with no gaps. With `streams` it goes around the cache.
+static const char *write_dense(Call *call, const RenderPlan *plan, Pixels image, const Tensor *fill,
+                               const Tensor *table, bool streams, uint8_t *out) {
+  Renderer self;
+  TRY(start_renderer(call, plan, image, fill, table, &self));
+  bool transposed = is_transposed(&plan->view);
+  int64_t height = plan->view.size[transposed], width = plan->view.size[!transposed];
+  for (int64_t y = 0; y < height; y++) {
+    uint8_t *target = out + y * self.row_bytes;
+    const uint8_t *row = make_row(&self, y, transposed || streams ? self.spare : target);
+    if (transposed)
+      spread_pixels(row, width, self.pixel_bytes, height, out + y * self.pixel_bytes);
+    else if (row != target)
+      (streams ? stream_out : memcpy)(target, row, self.row_bytes);
+  }
+  return NULL;
+}
+
+const char *render_frame(Call *call, const RenderPlan *plan, Pixels part, const Tensor *fill,
+                         uint8_t *out) {
+  return write_dense(call, plan, part, fill, NULL, false, out);
+}
+
+const char *render_rows(Call *call, const RenderPlan *plan, Pixels part, const Tensor *fill,
+                        const RowWriter *writer, const void *padding) {
+  Renderer self;
+  TRY(start_renderer(call, plan, part, fill, NULL, &self));
+  for (int64_t y = 0; y < plan->view.size[0]; y++)
+    write_row(writer, y, make_row(&self, y, self.spare), plan->view.size[1], padding);
   return NULL;
 }
 
 // Makes the call's next output. `clip` is NULL for a single image. Otherwise it is the whole input,
 // and `image` is the rectangle of its first frame.
 static const char *render_frames(Call *call, const RenderPlan *plan, Pixels image,
-                                 const Tensor *clip, const Tensor *fill,
-                                 const Tensor *normalization_table) {
-  const View *view = &plan->view;
-  bool blends = mixes_pixels(view->filter), normalizes = normalization_table->count > 0;
-  bool transposed = view->orientation > 4;
-  int64_t channels = image.channels, height = view->size[transposed],
-          width = view->size[!transposed];
-  REQUIRE(image.type == TF_UINT8 || image.type == TF_FLOAT || !(blends || normalizes),
-          "only uint8 and float32 can be filtered or normalized");
-  REQUIRE(fill->type == (normalizes ? TF_FLOAT : image.type) && fill->item_bytes,
-          "the fill must have the output's type, which must be numeric");
-  REQUIRE(fill->count == 1 || fill->count == channels, "the fill does not fit the channels");
-  int64_t frames = clip ? clip->dims[0] : 1,
-          dims[] = {frames, view->size[0], view->size[1], channels};
+                                 const Tensor *clip, const Tensor *fill, const Tensor *table) {
+  REQUIRE(fill->item_bytes, "the fill must be numeric");
+  int64_t frames = clip ? clip->dims[0] : 1;
+  int64_t dims[] = {frames, plan->view.size[0], plan->view.size[1], image.channels};
   uint8_t *out = call_output(call, fill->type, clip ? 4 : 3, dims + !clip);
   REQUIRE(out, OUT_OF_MEMORY);
-  if (!frames || !height || !width || !channels) return NULL;
+  if (!frames || !dims[1] || !dims[2] || !dims[3]) return NULL;
 
-  Normalization normalization;
-  if (normalizes)
-    TRY(expand_normalization(call, normalization_table, channels, width, &normalization));
-  Renderer self = {
-      .image = image,
-      .item_bytes = TF_DataTypeSize(image.type),
-      .down = &plan->down,
-      .across = &plan->across,
-      .blends = blends,
-      .copies = is_consecutive(&plan->across),
-      .normalization = normalizes ? &normalization : NULL,
-      .blended = call_scratch(call, blends * image.width * channels + ROW_SLACK, sizeof(float)),
-      .resized = call_buffer(call, blends * width * channels + ROW_SLACK, sizeof(float)),
-      .pixels = call_buffer(call, width * channels, TF_DataTypeSize(image.type)),
-  };
-  bool in_passes = view->filter > PILLOW_NEAREST && image.type == TF_UINT8;
-  if (blends && !in_passes && image.type == TF_UINT8 && channels == 3)
-    self.rgb_weights = spread_rgb_weights(call, &plan->across);
-  size_t pixel_bytes = channels * fill->item_bytes, row_bytes = width * pixel_bytes;
-  uint8_t *padding = call_buffer(call, row_bytes, 1), *spare = call_buffer(call, row_bytes, 1);
-  REQUIRE(self.blended && self.resized && self.pixels && padding && spare, OUT_OF_MEMORY);
-  repeat_pixel(fill->data, fill->count * fill->item_bytes, width * channels / fill->count, padding);
-
-  size_t left = plan->across.before * pixel_bytes, right = left + plan->across.count * pixel_bytes;
-  bool streams = !transposed && frames * height * row_bytes >= MIN_STREAMED_BYTES;
-  for (int64_t done = 0; done < frames * height; done++) {
-    int64_t y = done % height;
-    if (done && !y) {  // The next frame starts.
-      out += height * row_bytes;
-      self.image.data += clip->dims[1] * image.stride;
-    }
-    uint8_t *row = transposed || streams ? spare : out + y * row_bytes;
-    int64_t shown = y - plan->down.before;
-    if (shown >= 0 && shown < plan->down.count && plan->across.count) {
-      if (in_passes && !shown) {
-        self.resized_image = self.image;
-        REQUIRE(resize_in_passes(call, plan, &self.resized_image), OUT_OF_MEMORY);
-      }
-      memcpy(row, padding, left);
-      render_row(&self, shown, row + left);
-      memcpy(row + right, padding, row_bytes - right);
-    } else {
-      memcpy(row, padding, row_bytes);
-    }
-    if (transposed) spread_pixels(row, width, pixel_bytes, height, out + y * pixel_bytes);
-    if (streams) stream_out(out + y * row_bytes, row, row_bytes);
+  size_t frame_bytes = dims[1] * dims[2] * dims[3] * fill->item_bytes;
+  bool streams = frames * frame_bytes >= MIN_STREAMED_BYTES;
+  if (!clip) TRY(write_dense(call, plan, image, fill, table, streams, out));
+  for (int64_t frame = 0; clip && frame < frames; frame++) {
+    Call frame_call = {0};  // It has only scratch memory, which the next frame then reuses.
+    Pixels part = image;
+    if (part.data) part.data += frame * clip->dims[1] * image.stride;
+    const char *problem =
+        write_dense(&frame_call, plan, part, fill, table, streams, out + frame * frame_bytes);
+    release_scratch(&frame_call.scratch);
+    TRY(problem);
   }
   end_streaming();
   return NULL;

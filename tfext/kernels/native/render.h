@@ -5,6 +5,7 @@
 // loops of rows.h, or through passes.h for the filters of Pillow and torchvision.
 #pragma once
 
+#include "layout.h"
 #include "rows.h"
 #include "taps.h"
 
@@ -13,6 +14,9 @@ typedef struct {
   int32_t window_start[2], window_size[2], scaled[2], low[2], high[2], corner[2], size[2];
   int32_t flip_before[2], flip_after[2], orientation, filter;
 } View;
+
+// Whether the output's rows are the stored image's columns.
+static inline bool is_transposed(const View *view) { return view->orientation > 4; }
 
 // A view, with its taps along the axes of the image as it is stored.
 typedef struct {
@@ -34,10 +38,11 @@ const char *plan_view(Call *, int64_t height, int64_t width, RenderPlan *plan);
 // Returns the rectangle of the image that the taps read.
 Pixels crop_to_plan(Pixels whole, const RenderPlan *);
 // Makes the call's next output from that rectangle. `normalization` is empty, or a table as
-// described below.
+// `expand_normalization` takes it.
 const char *render(Call *, const RenderPlan *, Pixels part, const Tensor *fill,
                    const Tensor *normalization);
-// Repeats a normalization's shifts and divisors for a row of so many pixels. `values` has a row for
-// each field of a Normalization, and a column for each channel or one for all.
-const char *expand_normalization(Call *, const Tensor *values, int64_t channels, int64_t pixels,
-                                 Normalization *);
+// These two leave the pixels in their own type, and need a view that has some. The first writes
+// them to `out`. The second hands each row to `write_row`, and takes no transposed view.
+const char *render_frame(Call *, const RenderPlan *, Pixels part, const Tensor *fill, uint8_t *out);
+const char *render_rows(Call *, const RenderPlan *, Pixels part, const Tensor *fill,
+                        const RowWriter *, const void *padding);

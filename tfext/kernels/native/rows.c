@@ -113,6 +113,31 @@ VECTORISED void round_to_bytes(const float *restrict row, int64_t length, uint8_
   }
 }
 
+const char *expand_normalization(Call *call, const Tensor *table, int64_t channels, int64_t pixels,
+                                 bool planar, Normalization *normalization) {
+  REQUIRE(table->rank == 2 && table->dims[0] == 6 &&
+              (table->dims[1] == 1 || table->dims[1] == channels),
+          "the value range does not fit the image's channels");
+  int64_t columns = table->dims[1], length = pixels * channels;
+  float *rows = call_buffer(call, 2 * length, sizeof(float));
+  REQUIRE(rows, OUT_OF_MEMORY);
+  const float *given = table->data;
+  if (planar) {
+    for (int64_t i = 0; i < 2 * columns; i++)
+      repeat_pixel(given + i, sizeof(float), length / columns, rows + i * length / columns);
+  } else {
+    repeat_pixel(given, columns * sizeof(float), length / columns, rows);
+    repeat_pixel(given + columns, columns * sizeof(float), length / columns, rows + length);
+  }
+  *normalization = (Normalization){rows,
+                                   rows + length,
+                                   given[2 * columns],
+                                   given[3 * columns],
+                                   given[4 * columns],
+                                   given[5 * columns]};
+  return NULL;
+}
+
 INLINE float normalize_value(float value, Normalization normalization, int64_t i) {
   value = (value - normalization.shift[i]) / normalization.divisor[i] * normalization.factor +
           normalization.bias;

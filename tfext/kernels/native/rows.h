@@ -12,6 +12,12 @@ typedef struct {
   float factor, bias, low, high;
 } Normalization;
 
+// Repeats a normalization's shifts and divisors for a row of so many pixels, whose channels are
+// interleaved or in planes. `table` has a row for each field of a Normalization, and a column for
+// each channel or one for all.
+const char *expand_normalization(Call *, const Tensor *table, int64_t channels, int64_t pixels,
+                                 bool planar, Normalization *);
+
 // These two compute the weighted sum of `count` rows that lie `stride` values apart.
 void blend_byte_rows(const uint8_t *rows, int64_t stride, const float *weights, int count,
                      int64_t length, float *out);

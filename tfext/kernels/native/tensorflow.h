@@ -53,6 +53,7 @@ enum { TF_TSTR_LARGE = 1 };
   X(void, TF_OpDefinitionBuilderAddAttr, TF_OpDefinitionBuilder *, const char *spec) \
   X(void, TF_OpDefinitionBuilderAddInput, TF_OpDefinitionBuilder *, const char *spec) \
   X(void, TF_OpDefinitionBuilderAddOutput, TF_OpDefinitionBuilder *, const char *spec) \
+  X(void, TF_OpDefinitionBuilderSetIsStateful, TF_OpDefinitionBuilder *, bool) \
   X(void, TF_OpDefinitionBuilderSetShapeInferenceFunction, TF_OpDefinitionBuilder *, \
     void (*infer)(TF_ShapeInferenceContext *, TF_Status *)) \
   X(void, TF_ShapeInferenceContextSetUnknownShape, TF_ShapeInferenceContext *, TF_Status *) \

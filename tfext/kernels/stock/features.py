@@ -22,11 +22,13 @@ class FeatureRequest(NamedTuple):
       dtype: string, float32 or int64.
       width: Each record's values are cut or padded to this many. 0 leaves them as they are.
       steps: Whether it is a SequenceExample's feature list, whose steps are then concatenated.
+      in_place: For one large string, lets the C kernel say where it lies instead of copying it.
     """
 
     dtype: tf.DType
     width: int = 0
     steps: bool = False
+    in_place: bool = False
 
 
 def parse(

@@ -15,6 +15,7 @@ import tensorflow as tf
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.kernels import features
+from tfext.kernels.batch import DeferredImage
 from tfext.kernels.features import FeatureValues
 from tfext.kernels.stock.features import ABSENT, NO_KIND, FeatureRequest
 from tfext.sources.reading import unfinished
@@ -23,6 +24,9 @@ from tfext.sources.tfrecord.sample import Sample, infer_schema
 from tfext.sources.tfrecord.schema import Schema, SchemaColumn
 
 Rows: TypeAlias = tf.Tensor | tf.RaggedTensor
+
+# Where in its record the raw "image" lies, which is too large to be copied out of it for nothing.
+_IMAGE_SPAN = unfinished("image, start and size")
 
 
 class Columns:
@@ -74,23 +78,35 @@ class Columns:
             needs_reshape = -1 in column.shape and len(column.shape) > 1
             is_final = values.dtype == column.dtype and not needs_reshape
             rows[column.name if is_final else unfinished(column.name)] = values
+            if lists[column.name].spans is not None:
+                rows[_IMAGE_SPAN] = lists[column.name].spans
         return rows
 
-    def finish(self, row: Example) -> Example:
-        """Gives the unfinished columns of one row their types and shapes."""
+    def finish(self, row: Example, defers: bool = False) -> Example:
+        """Gives the unfinished columns of one row their types and shapes.
+
+        With `defers`, raw pixels under "image" stay in their record, as a `DeferredImage`.
+        """
         example = dict(row)
         for column in self._columns:
             if unfinished(column.name) not in row:
                 continue
             values = example.pop(unfinished(column.name))
             is_bytes = values.dtype != column.dtype
+            shape = _result_shape(column, is_bytes)
+            known = tf.TensorShape([None if length == -1 else length for length in shape])
+            actual_shape = example.pop(unfinished(column.shape_key)) if column.shape_key else shape
+            if column.name == "image" and _IMAGE_SPAN in row:
+                start, size = tf.unstack(example.pop(_IMAGE_SPAN))
+                if defers:
+                    sides = tf.cast(actual_shape, tf.int32)
+                    example[column.name] = DeferredImage.from_bytes(values, start, sides, known)
+                    continue
+                values = tf.strings.substr(values, start, size)
             if is_bytes:
                 values = _decode_bytes(values, column.dtype)
-            shape = _result_shape(column, is_bytes)
-            actual_shape = example.pop(unfinished(column.shape_key)) if column.shape_key else shape
-            values = tf.reshape(values, actual_shape)
-            values.set_shape([None if length == -1 else length for length in shape])
-            example[column.name] = values
+            example[column.name] = tf.reshape(values, actual_shape)
+            example[column.name].set_shape(known)
         return example
 
 
@@ -143,9 +159,17 @@ def _wanted_list(column: SchemaColumn, sample: Sample) -> FeatureRequest:
     holds_strings = stored is not None and stored.dtype == "string"
     if column.raw or (holds_strings and column.dtype in (tf.uint8, tf.int8)):
         is_one_string = column.raw or len(column.shape) < 2
-        return FeatureRequest(tf.string, 1 if is_one_string else 0, has_steps)
+        in_place = _is_raw_image(column) and not has_steps
+        return FeatureRequest(tf.string, 1 if is_one_string else 0, has_steps, in_place)
     width = 0 if -1 in column.shape else math.prod(column.shape)
     return FeatureRequest(parsing.stored_type(column.dtype), width, has_steps)
+
+
+def _is_raw_image(column: SchemaColumn) -> bool:
+    """Whether it holds the bytes of an image or a clip, whose shape is known without them."""
+    is_image = column.name == "image" and column.dtype == tf.uint8 and len(column.shape) in (3, 4)
+    has_shape = bool(column.shape_key) or -1 not in column.shape
+    return is_image and column.raw and has_shape and column.shape[-1] > 0
 
 
 def _result_shape(column: SchemaColumn, is_bytes: bool) -> tuple[int, ...]:
@@ -178,7 +202,7 @@ def _column_values(
     if is_ragged:
         values = tf.RaggedTensor.from_row_lengths(values, tf.cast(counts, tf.int64), validate=False)
     if is_bytes:
-        values, counts = _join_bytes(column, values, counts, context)
+        values, counts = _join_bytes(column, values, counts, stored.spans, context)
     elif values.dtype != column.dtype:
         values = _cast(column, values, context)
 
@@ -204,7 +228,7 @@ def _require_present(
 
 
 def _join_bytes(
-    column: SchemaColumn, strings: Rows, counts: tf.Tensor, context: Checks
+    column: SchemaColumn, strings: Rows, counts: tf.Tensor, spans: tf.Tensor | None, context: Checks
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns one string for each record, and how many of the column's values that holds."""
     subject = _subject(column)
@@ -214,7 +238,7 @@ def _join_bytes(
         advice = ' strings. Give it the type "string".'
         context.require(counts <= 1, f"{subject} has ", counts, advice)
         joined = tf.reshape(strings, [-1])
-    lengths = tf.strings.length(joined)
+    lengths = tf.strings.length(joined) if spans is None else spans[:, 1]
     context.require(
         lengths % column.dtype.size == 0,
         f"{subject} does not hold a whole number of {column.dtype.name} values.",

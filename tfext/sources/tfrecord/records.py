@@ -103,6 +103,11 @@ class Records(Source):
     def example(self, row: Example, context: Checks) -> Example:
         return self._parser.finish(row)
 
+    def _example_deferring(self, row: Example, context: Checks) -> Example:
+        if isinstance(self._parser, Columns):
+            return self._parser.finish(row, defers=True)
+        return self._parser.finish(row)
+
     def _choose_parser(
         self, indexes: Sequence[Index], schema: Schema | None, columns: Sequence[str] | None
     ) -> Columns | deeplab2.FrameParser:

@@ -1,0 +1,137 @@
+"""Keeps each image a description until its batch exists, unless a step needs its pixels earlier.
+
+In "decode|inception_crop(224)|onehot(10)|value_range|rename('image', 'x')", the first pass leaves a
+`DeferredImage`: the file and its view. `onehot` and `rename` pass that on, and `value_range` adds
+to it. The loader stacks such descriptions, and kernels/batch.py renders them into the batch.
+
+A step says with `needs_pixels` whether it can do without them. Where one cannot, as a user's
+function or a second resize, the image is rendered before it, just as it is outside the loader.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfext.engine import fields
+from tfext.engine.checks import may_throw
+from tfext.engine.context import Context
+from tfext.engine.fields import Example, Field
+from tfext.engine.lazy_image import ImageFile, LazyImage
+from tfext.engine.op import Op
+from tfext.engine.passes import Pass, Phase
+from tfext.engine.pipeline import run_steps
+from tfext.engine.registry import BUILT_IN
+from tfext.engine.roles import Image
+from tfext.engine.steps import Step, fuse
+from tfext.kernels import codecs, render
+from tfext.kernels.batch import DeferredImage, Recipe
+from tfext.kernels.view import View
+
+
+def run_deferring(steps: Sequence[Step], example: Example, context: Context) -> Example:
+    """Like `run_steps`, but the example may have a `DeferredImage` for any image, and get one."""
+    outer_later_steps = context.later_steps
+    fused = fuse(steps)
+    for index, step in enumerate(fused):
+        later = tuple(fused[index + 1 :])
+        for key, image in deferred_images(example).items():
+            if not _can_take(step, key, image, context):
+                example = fields.put(example, key, LazyImage(image).render(context))
+        # A user's op might describe what the kernel refuses, and only a guard names that record.
+        if isinstance(step, Pass) and not any(map(may_throw, step.ops)):
+            step = _DeferringPass(step.ops, later)
+        context.later_steps = (*later, *outer_later_steps)
+        example = run_steps([step], example, context)
+    context.later_steps = outer_later_steps
+    return example
+
+
+def deferred_images(example: object) -> dict[str, DeferredImage]:
+    """Returns those fields of an example that are not rendered yet, by key."""
+    flat = fields.flatten(example) if isinstance(example, dict) else ()
+    return {key: field for key, field in flat if isinstance(field, DeferredImage)}
+
+
+def _needs_pixels(step: Step, key: str) -> bool:
+    # `DeferredImage` is private, so no code but tfext's own may meet one.
+    is_ours = isinstance(step, Pass) or type(step) in BUILT_IN.values()
+    return not is_ours or not isinstance(step, Op) or step.needs_pixels(key)
+
+
+def _can_take(step: Step, key: str, image: DeferredImage, context: Context) -> bool:
+    """Whether the step can be given this image as it is."""
+    if not isinstance(step, Pass):
+        return not _needs_pixels(step, key)
+    if any(map(may_throw, step.ops)):
+        return False
+    if image.recipe.is_unchanged and not context.batched:
+        # The pass takes raw pixels as it would a file.
+        return type(context.state[key].role) is Image
+    # A value range may have to look at floats, to tell their unit.
+    normalizes = any(op.phase == Phase.NORMALIZE for op in step.ops)
+    return not step.needs_pixels(key) and not (normalizes and image.dtype.is_floating)
+
+
+@dataclasses.dataclass(frozen=True)
+class _DeferringPass(Pass):
+    """A pass that renders only those images whose pixels one of the `later` steps needs."""
+
+    later: tuple[Step, ...]
+    never_throws: ClassVar[bool] = True
+
+    def finish_image(self, key: str, image: LazyImage, context: Context) -> Field | DeferredImage:
+        is_needed = any(_needs_pixels(step, key) for step in self.later)
+        if is_needed or image.erasure or image.mixing:
+            return image.render(context)
+        # The value range and layout can be deferred even where the steps before them cannot.
+        pixels = image.replace(normalization=None, layout=None)
+        has_last_steps = bool(image.normalization or image.layout)
+        deferred = _defer_pixels(pixels, context)
+        if deferred is None and has_last_steps and _can_copy(pixels, context):
+            deferred = DeferredImage.from_pixels(pixels.render(context))
+        if deferred is None or (has_last_steps and not _can_add_last_steps(deferred, image)):
+            return image.render(context)
+        if not has_last_steps:
+            return deferred
+        normalization = image.normalization or deferred.recipe.normalization
+        return deferred.with_recipe(normalization=normalization, layout=image.layout)
+
+
+def _can_copy(image: LazyImage, context: Context) -> bool:
+    """Whether `DeferredImage.from_pixels` can take the rendered image."""
+    shape = image.source.shape
+    is_image = image.dtype == tf.uint8 and shape.rank in (3, 4) and shape[-1]
+    return bool(is_image) and not context.batched and not isinstance(image.source, DeferredImage)
+
+
+def _can_add_last_steps(deferred: DeferredImage, image: LazyImage) -> bool:
+    can_normalize = deferred.dtype == tf.uint8 or not image.normalization
+    return can_normalize and not deferred.recipe.layout and deferred.recipe.shape.rank > 2
+
+
+def _defer_pixels(image: LazyImage, context: Context) -> DeferredImage | None:
+    """Returns the image with its view and program, or None if the kernel cannot make that."""
+    source, view = image.source, image.view
+    if isinstance(source, DeferredImage) and view is None and not image.program.parts:
+        return source
+    is_file = isinstance(source, ImageFile) and source.shape.rank == 3 and source.shape[-1]
+    is_raw = isinstance(source, DeferredImage) and source.recipe.is_unchanged
+    if not (is_file or is_raw) or image.dtype != tf.uint8:
+        return None
+    if view and (view.warp or not render.runs_in_c(view.filter, tf.uint8, None, context.native)):
+        return None
+
+    recipe = Recipe(image.shape, fill=view.fill if view else 0)
+    if isinstance(source, ImageFile):
+        view, _, reduction = codecs.view_of_file(source.header, source.decoding, view)
+        recipe = recipe.replace(decoding=source.decoding, subject=source.subject)
+        deferred = DeferredImage.from_file(source.data, view, reduction, recipe)
+    else:
+        packed = render.pack_view(view or View.whole(source.size))
+        deferred = source._replace(recipe=recipe, view=packed)
+    if not image.program.parts:
+        return deferred
+    program, tables = image.program.instructions(image.size, context.native), image.program.tables
+    return deferred._replace(program=program, tables=tf.stack(tables) if tables else ())

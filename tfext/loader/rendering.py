@@ -1,0 +1,59 @@
+"""Carries deferred images from the examples to their batch, and renders them there.
+
+engine/deferring.py says which images are deferred, and kernels/batch.py how they are rendered.
+"""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from tfext.common.datasets import Tensors
+from tfext.engine import fields
+from tfext.engine.checks import Checks
+from tfext.engine.collation import Collate, Ragged, Stack
+from tfext.engine.deferring import deferred_images
+from tfext.engine.fields import Example
+from tfext.engine.lazy_image import report_damage
+from tfext.kernels.batch import Recipe, render_batch, render_ragged_batch
+from tfext.loader.batching import check_fill
+
+
+def take_recipes(example: Tensors) -> tuple[Tensors, dict[str, Recipe]]:
+    """Returns the example with only tensors in it, as a dataset needs it, and what was taken."""
+    images = deferred_images(example)
+    if not images:
+        return example, {}
+    tensors = {key: image._replace(recipe=()) for key, image in images.items()}
+    return fields.updated(example, tensors), {key: image.recipe for key, image in images.items()}
+
+
+def restore_recipes(batch: Example, recipes: Mapping[str, Recipe], num_calls: int) -> Example:
+    """Undoes `take_recipes` on a batch, whose rows `num_calls` calls of the kernel will share."""
+    for key, recipe in recipes.items():
+        image = fields.get(batch, key)._replace(recipe=recipe.replace(num_calls=num_calls))
+        batch = fields.put(batch, key, image)
+    return batch
+
+
+def render_images(
+    batch: Tensors, rules: Mapping[str, Collate], checks: Checks
+) -> tuple[Tensors, dict[str, tf.Tensor | None]]:
+    """Renders every deferred image of a batch, and reports damaged files to `checks`.
+
+    Returns:
+      The batch, and for each of those fields the true shape of each row, as `batching.collate`
+      takes them.
+    """
+    ok, true_shapes = checks.ok, {}
+    for key, images in deferred_images(batch).items():
+        rule, layout = rules.get(key, Stack()), images.recipe.layout
+        if type(rule).collate is Ragged.collate and layout and layout.patch_size:
+            rendered, true_shapes[key] = render_ragged_batch(images, ok), None
+        else:
+            if not images.recipe.output_shape.is_fully_defined():
+                check_fill(key, rule, images.dtype)
+            rendered = render_batch(images, ok, rule.fill)
+            true_shapes[key] = images.example_shapes()
+        report_damage(rendered, images.recipe, checks)
+        batch = fields.put(batch, key, rendered.values)
+    return batch, true_shapes
