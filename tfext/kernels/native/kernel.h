@@ -17,9 +17,13 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #define EXPORTED __attribute__((visibility("default")))
 
-// Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(TFEXT_PORTABLE)
 #define X86_VARIANTS
+#endif
+
+// Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run. It does so
+// before ThreadSanitizer has started, which would crash that.
+#if defined(X86_VARIANTS) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED
