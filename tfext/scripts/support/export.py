@@ -1,5 +1,6 @@
 """Writes preprocessed examples as TFRecord files with their schema, for `tfext preprocess`."""
 
+import dataclasses
 import itertools
 import math
 import os
@@ -7,16 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+import tensorflow as tf
 import tqdm
 
 from tfext import ops, storage
 from tfext.common import arguments
-from tfext.engine.fields import flatten
-from tfext.engine.pipeline import pipeline
+from tfext.engine.fields import Example, flatten
+from tfext.engine.pipeline import Pipeline, pipeline
 from tfext.loader.load import describe_fields, load
 from tfext.loader.samplers import SequentialSampler
 from tfext.sources import shards
+from tfext.sources.description import Description
 from tfext.sources.source import Source
+from tfext.sources.stored_roles import LaidOut
 from tfext.sources.tfrecord import columns, manifest, writing
 from tfext.sources.tfrecord.records import SCHEMA_FILE
 
@@ -58,10 +62,9 @@ def export(
     assert not isinstance(dataset, dict)
     dataset = dataset.take(count)
 
-    roles = {key: info.role for key, info in describe_fields(source, steps).items() if info.role}
-    renumbers_labels = any(isinstance(step, ops.Remap | ops.Lookup) for step in steps.steps)
-    class_names = () if renumbers_labels else source.class_names
-    description = manifest.serialize(run, roles, class_names, source.facts)
+    description = manifest.serialize(
+        manifest.Manifest(run, _describe_output(source, steps, dataset.element_spec))
+    )
     if num_shards > 1:  # Of two different runs that start together, the first then fails.
         with storage.staged([os.path.join(folder, manifest.FILE)], f".{shard_id}") as (draft,):
             Path(draft).write_bytes(description)
@@ -83,6 +86,26 @@ def export(
     )
     writing.remove_stale_shards(folder, _PREFIX, total_files)
     return num_written
+
+
+def _describe_output(source: Source, steps: Pipeline, specs: Example) -> Description:
+    """Returns what still holds of a source's description after the steps, and what they add."""
+    description = Description.of(source)
+    infos = describe_fields(source, steps)
+    roles = {
+        key: LaidOut() if info.layout else info.role for key, info in infos.items() if info.role
+    }
+    description = dataclasses.replace(description, roles=roles)
+    if description.encoded_images is not None:
+        still_encoded = {
+            key: decoded
+            for key, spec in flatten(specs)
+            if (decoded := infos[key].decodes_to) and spec.dtype == tf.string
+        }
+        description = dataclasses.replace(description, encoded_images=still_encoded)
+    if any(isinstance(step, ops.Remap | ops.Lookup) for step in steps.steps):
+        description = dataclasses.replace(description, class_names=(), category_ids=None)
+    return description
 
 
 def _require_same_run(folder: str, run: Mapping[str, object]) -> None:

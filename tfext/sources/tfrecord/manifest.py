@@ -1,36 +1,28 @@
 """The file tfext.json, which `tfext preprocess` stores beside its shards and their schema.
 
-It says how the command was run, and keeps what a schema cannot: the fields' roles, the class names
-and some facts. `Records` reads it, so that the output loads as the source did.
+It says how the command was run, and keeps what a schema cannot: the source's `Description`.
+`Records` reads it, so that the output loads as the source did.
 """
 
-import dataclasses
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfext import storage
-from tfext.engine.objects import Boxes, Keypoints
 from tfext.engine.pipeline import pipeline
-from tfext.engine.roles import Flow, Image, Mask, Masks, Role
-from tfext.sources.facts import Facts
+from tfext.sources.description import Description
 from tfext.sources.source import Source
 
 FILE = "tfext.json"
 _VERSION = 1
-_ROLE_TYPES = {cls.__name__: cls for cls in (Role, Image, Mask, Masks, Flow, Boxes, Keypoints)}
-_STORED_FACTS = ("supervised_keys", "labels", "panoptic")
 
 RunDescription = dict[str, str | int]
 
 
 class Manifest(NamedTuple):
-    """The content of a tfext.json. `facts` holds values for `Facts.replace`."""
+    """The content of a tfext.json."""
 
     run: RunDescription
-    roles: dict[str, Role]
-    class_names: list[str]
-    facts: dict[str, Any]
+    description: Description
 
 
 def describe_run(source: Source, num_shards: int, spec: str | None, seed: int) -> RunDescription:
@@ -46,19 +38,9 @@ def describe_run(source: Source, num_shards: int, spec: str | None, seed: int) -
     }
 
 
-def serialize(
-    run: RunDescription, roles: Mapping[str, Role], class_names: Sequence[str], facts: Facts
-) -> bytes:
+def serialize(manifest: Manifest) -> bytes:
     """Returns the bytes of the manifest to store."""
-    content = {
-        "version": _VERSION,
-        "run": run,
-        "roles": {
-            key: [type(role).__name__, dataclasses.asdict(role)] for key, role in roles.items()
-        },
-        "class_names": list(class_names),
-        "facts": {name: getattr(facts, name) for name in _STORED_FACTS},
-    }
+    content = {"version": _VERSION, "run": manifest.run, **manifest.description.to_json()}
     return json.dumps(content, indent=1, default=str).encode()
 
 
@@ -69,12 +51,7 @@ def load_beside(schema: str) -> Manifest | None:
         content = json.loads(storage.read_text(path))
         if content["version"] != _VERSION:
             raise ValueError(f"its version is {content['version']}, so upgrade tfext")
-        roles = {
-            key: _ROLE_TYPES[type_name](**values)
-            for key, (type_name, values) in content["roles"].items()
-        }
-        facts = {name: content["facts"][name] for name in _STORED_FACTS}
-        return Manifest(content["run"], roles, content["class_names"], facts)
+        return Manifest(content["run"], Description.from_json(content))
     except (FileNotFoundError, PermissionError):  # A signed URL opens no other file.
         return None
     except (KeyError, TypeError, ValueError) as error:

@@ -84,9 +84,7 @@ class Records(Source):
             self.roles = self._parser.roles
             self.facts = self.facts.replace(supervised_keys=("image", PANOPTIC), encoded_images={})
         elif schema_path and (stored := manifest.load_beside(schema_path)):
-            self.roles = stored.roles
-            self.class_names = stored.class_names
-            self.facts = self.facts.replace(**stored.facts)
+            stored.description.apply_to(self)
 
     def __len__(self) -> int:
         return len(self._payloads)
