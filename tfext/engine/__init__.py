@@ -30,5 +30,13 @@ The others are each needed for one thing:
     panoptic_ids.py                         The keys and default ids of panoptic maps.
     tiling.py, restoring.py                 Tiles, and `tfext.to_original`.
     seeds.py, permutation.py                Random draws and shuffles as pure functions.
-    standalone.py                           Calling ops outside `tfext.load`.
+    tracebacks.py                           Hides library frames from a user's mistake.
+
+A pipeline that is called outside `tfext.load`, as in `Dataset.map`, starts in calling.py:
+
+    forms.py            From a tuple or an image to a dict, and back.
+    standalone.py       The context of such a call: its seed, and the names in its errors.
+    images.py           Which fields are images, and whether they could be a batch.
+    batches.py, rows.py A batch, in which each row gets what it would get alone.
+    batch_or_clip.py    Input that may be a batch or a clip.
 """

@@ -11,8 +11,9 @@ A failed example goes on through the graph. Work that could crash on it belongs 
 
 import dataclasses
 import functools
+import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -52,12 +53,14 @@ class Checks:
       name: Makes the record's name, for an error that is raised from here.
       hazards: For each piece of traced code that may raise instead of reporting, the message that
         a failure there would get. `load` puts a guard around a stage that has any. Forks share it.
+      advice: For a phrase, the sentence to add to an error from here that contains it.
     """
 
     native: bool
     batched: bool = False
     name: Callable[[], tf.Tensor] | None = None
     hazards: list[str] = dataclasses.field(default_factory=list)
+    advice: Mapping[str, str] = dataclasses.field(default_factory=dict)
     _failures: tuple[_Condition, ...] = ()
     _warnings: tuple[_Condition, ...] = ()
 
@@ -200,7 +203,11 @@ class Checks:
         if self.name is not None:
             messages = named(self.name(), messages)
         first_row = tf.argmin(tf.cast(tf.reshape(_all_hold(conditions), [-1]), tf.int32))
-        return tf.reshape(messages, [-1])[first_row]
+        message = tf.reshape(messages, [-1])[first_row]
+        for phrase, sentence in self.advice.items():
+            applies = tf.strings.regex_full_match(message, rf"\C*{re.escape(phrase)}\C*")
+            message += tf.where(applies, f" {sentence}", "")
+        return message
 
 
 def worst(statuses: Status) -> Status:

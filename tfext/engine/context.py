@@ -19,6 +19,15 @@ SomeRole = TypeVar("SomeRole", bound=Role)
 VALID = "valid"  # The key of the field that is false for rows which only pad a batch.
 
 
+class RefusedDrawError(Exception):
+    """An op has asked for random numbers, where its context `refuses_draws`.
+
+    Whoever has set that catches this error, so a user never sees it.
+    """
+
+    step: str | None = None  # The name of the step that was running.
+
+
 class Partners(NamedTuple):
     """The other examples that the loader has gathered for a joining op."""
 
@@ -45,6 +54,11 @@ class Context(Checks):
     state: TraceState = dataclasses.field(default_factory=TraceState.at_start)
     later_steps: tuple[Callable[..., object], ...] = ()  # Those after the one that is running.
 
+    # What only a call outside the loader sets.
+    batch_size: tf.Tensor | None = None  # How many rows a batch has.
+    may_be_batch: bool = False  # Whether nothing has told yet that this is one example.
+    refuses_draws: bool = False
+
     # What only the loader can tell.
     record: tf.Tensor | None = None
     epoch: tf.Tensor | None = None
@@ -61,6 +75,11 @@ class Context(Checks):
     def valid(self) -> tf.Tensor:
         """For each row of a batch, whether it is neither padding nor an example that has failed."""
         return tf.logical_and(self.valid_before, self.ok)
+
+    def row_names(self) -> tf.Tensor:
+        """Returns how errors name each row of a batch, outside the loader."""
+        assert self.name is not None
+        return self.name()
 
     @overload
     def roles_in(self, example: Example, kind: type[SomeRole]) -> dict[str, SomeRole]: ...
@@ -89,7 +108,11 @@ class Context(Checks):
 
     def reserve_draw(self) -> tuple[tf.Tensor, int]:
         """Returns the seed and the number of the next draw, to be hashed later with others."""
-        if self.seed is None:
+        if self.refuses_draws:
+            raise RefusedDrawError
+        if self.seed is None and self.batched:
+            self.seed = seeds.for_rows(seeds.fresh(), self.batch_size)
+        elif self.seed is None:
             self.seed = seeds.fresh()
         self.draws += 1
         return self.seed, self.draws - 1

@@ -16,7 +16,7 @@ which of them are keys that the op reads or writes; common/argument_types.py has
 import dataclasses
 import re
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Annotated, ClassVar
 
 import tensorflow as tf
@@ -27,7 +27,8 @@ from tfext.engine import fields
 from tfext.engine.collation import Collate
 from tfext.engine.context import Context
 from tfext.engine.fields import Example, Field, MissingKeyError, keys_present
-from tfext.engine.standalone import run_standalone
+from tfext.engine.forms import Input, Output
+from tfext.engine.tracebacks import short_traceback
 from tfext.kernels.library import kernels
 
 # What `Pipeline.explain` says of an op.
@@ -106,8 +107,12 @@ class Op:
             raise kind(f"{spec_name(type(self))}: {error}") from None
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Mapping[str, object]) -> Example:
-        return run_standalone(self.apply, example, batched=isinstance(self, BatchOp))
+    @short_traceback
+    def __call__(self, example: Input, *more_items: object) -> Output:
+        """Applies the op as `tfext.pipeline(op)` would."""
+        from tfext.engine.pipeline import pipeline  # That module needs this one.
+
+        return pipeline(self)(example, *more_items)
 
     def __str__(self) -> str:
         printed = []

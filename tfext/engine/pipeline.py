@@ -5,42 +5,58 @@ ds.map(pp)
 print(pp.explain())
 """
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
 
 from tfext.common import arguments
-from tfext.engine import fields, spec
+from tfext.engine import fields, forms, spec
 from tfext.engine.checks import may_throw
-from tfext.engine.context import Context
+from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example, MissingKeyError, keys_present
+from tfext.engine.forms import Input, Output
+from tfext.engine.images import could_be_batch
 from tfext.engine.op import CompositeOp, Op
 from tfext.engine.passes import Pass
 from tfext.engine.roles import Declaration, Role
 from tfext.engine.seeds import SEED
-from tfext.engine.standalone import call_function, run_standalone
+from tfext.engine.standalone import call_function
 from tfext.engine.steps import Step, check_order, expand, fuse, may_be_written, split_for_batching
+from tfext.engine.tracebacks import short_traceback
 
+Value = TypeVar("Value")
 Steps: TypeAlias = str | Step | Iterable[str | Step]
 
 
 def pipeline(
     steps: Steps,
     *,
+    batched: bool | None = None,
+    keys: Sequence[str] | None = None,
     images: Iterable[str] | None = None,
     masks: Mapping[str, float] | None = None,
     native: bool = True,
     roles: Mapping[str, Role] | None = None,
 ) -> "Pipeline":
-    """Composes steps into one function from example dict to example dict.
+    """Composes steps into one function, for eager calls, `Dataset.map` or `tfext.load`.
 
-    The result runs eagerly, in `Dataset.map`, or as the `preprocess` of `tfext.load`.
+    It takes a dict, a tuple or one image, and gives back the same form. An image may be a tensor,
+    an array, a PIL image or a file's bytes, and comes back as a tensor.
+
+        pp = tfext.pipeline("random_crop(224)|flip_lr", batched=True)
+        batches = batches.map(pp)  # Of (images, labels). Each image gets its own crop.
 
     Args:
       steps: A spec such as "decode|resize(224)", or a list of ops, specs, pipelines and functions.
+      batched: True if the first axis counts examples. Each then gets what it would get alone. False
+        for one example, in which a 4-D image or a vector of files is a clip. With None, such images
+        are an error if a step draws or reads a vector, unless an op such as `mixup` needs a batch.
+        `tfext.load` needs no such argument.
+      keys: The names of a tuple's items; by default ("image", "label", "sample_weight").
       images: The keys of the image fields, in place of the defaults and the source's.
       masks: Likewise the keys of the mask fields, each with the value that pads it.
       native: False keeps to stock TensorFlow ops, so the graph runs where tfext is not installed.
@@ -48,60 +64,87 @@ def pipeline(
     """
     declaration = Declaration.from_arguments(images, masks, roles)
     native = arguments.boolean("native", native)
-    if isinstance(steps, str) or not isinstance(steps, Iterable):
-        steps = [steps]
+    steps = [steps] if isinstance(steps, str) or not isinstance(steps, Iterable) else list(steps)
+    nested = [step for step in steps if isinstance(step, Pipeline)]
+    if len(steps) == len(nested) == 1 and declaration == Declaration():
+        declaration = nested[0].declaration
+    if batched is None:
+        batched = _agreed("batched", [inner.batched for inner in nested])
+    else:
+        batched = arguments.boolean("batched", batched)
+    if keys is None:
+        item_keys = _agreed("keys", [inner.keys for inner in nested])
+    else:
+        item_keys = forms.check_keys(keys)
+
     flat_steps: list[Step] = []
     for step in steps:
         if isinstance(step, str):
             flat_steps += spec.parse(step)
         elif isinstance(step, Pipeline) and step.declaration in (declaration, Declaration()):
-            flat_steps += step.steps  # One with roles of its own stays nested, to keep them apart.
+            flat_steps += step.steps
             native = native and step.native
+        elif isinstance(step, Pipeline):  # It stays nested, to keep its own roles apart.
+            flat_steps.append(dataclasses.replace(step, batched=None, keys=None))
         elif callable(step) and not isinstance(step, type):
             flat_steps.append(step)
         else:
             raise TypeError(
                 f"A step must be a spec, an op or a function, not {arguments.short_repr(step)}."
             )
-    return Pipeline(tuple(flat_steps), declaration, native)
+    return Pipeline(tuple(flat_steps), declaration, native, batched, item_keys)
+
+
+def _agreed(name: str, values: Sequence[Value | None]) -> Value | None:
+    """Returns the value that nested pipelines have for an argument, if any of them has one."""
+    given = list(dict.fromkeys(value for value in values if value is not None))
+    if len(given) > 1:
+        raise ValueError(
+            f"One step has {name}={given[0]}, and another {name}={given[1]}. Give {name}= to the "
+            "pipeline that joins them."
+        )
+    return given[0] if given else None
 
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
-    """A function from example dict to example dict. `tfext.pipeline` makes one.
+    """A function from example to example, or from batch to batch. `tfext.pipeline` makes one.
 
     Attributes:
       steps: Its ops and functions, in order.
       declaration: The roles that it was given.
       native: Whether it may use tfext's C kernels.
+      batched: Whether it takes batches, or None if it was not told.
+      keys: The names of a tuple's items, if it was given any.
     """
 
     steps: tuple[Step, ...]
     declaration: Declaration
     native: bool
+    batched: bool | None = None
+    keys: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         check_order(self.steps)
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Mapping[str, object]) -> Example:
-        """Applies the steps to one example; or to a batch, if one of them needs that."""
-        split = split_for_batching(self.steps)
-        if split.on_batches and split.on_examples:
-            raise ValueError(
-                f"{split.on_batches[0]} needs a batch, and {name_of(split.on_examples[-1])} single "
-                "examples. Give the pipeline to tfext.load with a batch_size, or map its two parts "
-                "before and after batch()."
-            )
-        return run_standalone(self._apply, example, batched=bool(split.on_batches))
+    @short_traceback
+    def __call__(self, example: Input, *more_items: object) -> Output:
+        """Applies the steps to a dict, to a tuple or its items, or to one image."""
+        from tfext.engine import calling  # That module needs this one.
 
-    def explain(self, batched: bool = False) -> str:
+        return calling.call(self, (example, *more_items), self._run_traced)
+
+    def explain(self, batched: bool | None = None) -> str:
         """Returns a text that shows which steps are fused, and whether they run in C.
 
         Args:
-          batched: Shows how it runs under `tfext.load` with a batch size, and not in a bare `map`.
-            If a field's shape still varies, the steps that take either run on single examples.
+          batched: Shows how it runs on batches, as under `tfext.load` with a batch size; by default
+            if the pipeline has `batched=True`. If a field's shape still varies, the steps that take
+            either run on single examples.
         """
+        if batched is None:
+            batched = self.batched
         on_examples, either, on_batches = split_for_batching(expand(self.steps))
         if batched:
             on_batches = either + on_batches
@@ -123,37 +166,33 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"<tfext pipeline {self}>"
 
-    def _apply(self, example: Example, context: Context) -> Example:
-        files = example.get("image")
-        is_only_files = len(example) == 1 and _is_string_vector(files)
-        if is_only_files and not context.batched and self._serves_batches_of_files:
-            return context.map(lambda inner, file: run(self, {"image": file}, inner), files)
-        return run(self, example, context)
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out the graphs, which can be neither pickled nor copied."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
-    def _serves_batches_of_files(self) -> bool:
-        """Whether a vector of files may be taken for a batch, as a served model gets it.
+    def _run_traced(self) -> Callable:
+        """Keeps the graphs for eager calls on batches, so that each is traced only once."""
+        from tfext.engine import batches
 
-        It would otherwise be the frames of a clip. The two differ only in that a batch may have
-        files of different sizes, provided that the steps draw nothing and give one size.
-        """
-        are_known = all(isinstance(step, Op) and step.reads() is not None for step in self.steps)
-        if self.native or not are_known:
-            return False
-        context = Context(native=False)
-        trial = tf.function(lambda file: run(self, {"image": file}, context), autograph=False)
-        outputs = trial.get_concrete_function(tf.TensorSpec([], tf.string)).outputs
-        return not context.draws and all(output.shape.is_fully_defined() for output in outputs)
+        work = functools.partial(batches.run_detached, self)
+        return tf.function(work, autograph=False, reduce_retracing=True)
 
 
 def run(pipeline: Pipeline, example: Example, context: Context) -> Example:
-    """Applies a whole pipeline. Its roles and its `native` hold until it ends."""
+    """Applies a whole pipeline to one example."""
+    with inside(pipeline, example, context):
+        return run_steps(pipeline.steps, example, context)
+
+
+@contextlib.contextmanager
+def inside(pipeline: Pipeline, example: Example, context: Context) -> Iterator[None]:
+    """Lets the pipeline's roles and its `native` hold, until the block ends."""
     outer_roles, outer_native = context.state.roles, context.native
     enter(pipeline, example, context)
-    example = run_steps(pipeline.steps, example, context)
+    yield
     context.state = context.state.with_declared_roles(outer_roles)
     context.native = outer_native
-    return example
 
 
 def enter(pipeline: Pipeline, example: Example, context: Context) -> None:
@@ -164,6 +203,16 @@ def enter(pipeline: Pipeline, example: Example, context: Context) -> None:
                 raise MissingKeyError(f'"{key}" is declared, but absent. {keys_present(example)}')
     context.state = context.state.with_declaration(pipeline.declaration)
     context.native = context.native and pipeline.native
+    is_under_load = context.record is not None
+    if (
+        pipeline.batched
+        and is_under_load
+        and could_be_batch(pipeline.steps, example, context.state)
+    ):
+        raise ValueError(
+            "tfext.load gives a pipeline single examples, and these are clips. Leave out "
+            "batched=True, or map the pipeline over the dataset that load returns."
+        )
 
 
 def run_steps(steps: Sequence[Step], example: Example, context: Context) -> Example:
@@ -172,7 +221,11 @@ def run_steps(steps: Sequence[Step], example: Example, context: Context) -> Exam
     fused = fuse(steps)
     for index, step in enumerate(fused):
         context.later_steps = (*fused[index + 1 :], *outer_later_steps)
-        result = _run_step(step, example, context)
+        try:
+            result = _run_step(step, example, context)
+        except RefusedDrawError as error:
+            error.step = error.step or name_of(step)
+            raise
         if not isinstance(step, Pass | CompositeOp | Pipeline):  # These keep the state true.
             context.state = context.state.forget_values(_replaced_keys(example, result))
         example = result
@@ -220,7 +273,3 @@ def _replaced_keys(before: Example, after: Example) -> list[str]:
     """Returns the keys of the fields in `after` whose tensors are new."""
     old_ids = {id(field) for _, field in fields.flatten(before)}
     return [key for key, field in fields.flatten(after) if id(field) not in old_ids]
-
-
-def _is_string_vector(field: object) -> bool:
-    return isinstance(field, tf.Tensor) and field.dtype == tf.string and field.shape.rank == 1

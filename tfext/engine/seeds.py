@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.common import arguments, tf_internals
+from tfext.common.datasets import Tensors
 
 Integers: TypeAlias = tf.Tensor | np.ndarray | Sequence[int] | int
 
@@ -27,12 +28,15 @@ _PER_DRAW, _PER_WORD = 0x9E3779B97F4A7C15, 0x632BE59BD9B4E019
 def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
     """Gives each example a `_seed`, so that random ops in a later `map` are reproducible.
 
-    It depends on `seed` and on the example's position. So call this after `repeat()`, to get other
-    draws in each epoch.
+    It depends on `seed` and on the element's position. So call this after `repeat()`, to get other
+    draws in each epoch. A batch gets one seed, from which a pipeline derives one for each row.
+
+    A tuple or a bare tensor gets one more item, `{"_seed": ...}`. The next pipeline uses that up,
+    and gives the form that the elements had before:
+
+        pairs = tfext.with_seeds(pairs, seed=0).map(tfext.pipeline("flip_lr"))
     """
     seed = checked(seed)
-    if not isinstance(dataset.element_spec, Mapping):
-        raise TypeError(f"with_seeds needs a dataset of dicts, not of {dataset.element_spec}.")
     if tf_internals.is_resumed(dataset):
         raise ValueError(
             "with_seeds counts from 0, so after start_step its draws would differ. Put the random "
@@ -40,10 +44,23 @@ def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
         )
 
     @tf.autograph.experimental.do_not_convert
-    def add_seed(position: tf.Tensor, example: Mapping[str, object]) -> dict[str, object]:
-        return {**example, SEED: fold(seed, position)}
+    def add_seed(position: tf.Tensor, element: Tensors) -> Tensors:
+        seeded = {SEED: fold(seed, position)}
+        if isinstance(element, Mapping):
+            return {**element, **seeded}
+        if "image" in getattr(element, "_fields", ()):
+            raise TypeError("A named tuple has no place for a seed. Map it to a dict first.")
+        items, _ = split_off_seed(element if isinstance(element, tuple) else (element,))
+        return (*items, seeded)
 
     return dataset.enumerate().map(add_seed)
+
+
+def split_off_seed(items: tuple) -> tuple[tuple, Mapping[str, tf.Tensor]]:
+    """Returns a tuple's own items, and the one that `with_seeds` has added, or an empty dict."""
+    if len(items) > 1 and isinstance(items[-1], Mapping) and set(items[-1]) == {SEED}:
+        return items[:-1], items[-1]
+    return items, {}
 
 
 def checked(seed: object) -> int:
@@ -65,6 +82,11 @@ def fold(*values: Integers) -> tf.Tensor:
     return mix(mix(*values)[..., None], [0, 1])
 
 
+def for_rows(seed: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Returns a seed for each row of a batch that has only one."""
+    return fold(*tf.unstack(seed), tf.range(tf.cast(count, tf.int64)))
+
+
 def advanced(seed: tf.Tensor, draws: int) -> tf.Tensor:
     """Returns the seed whose draw 0 is draw number `draws` of this one."""
     return seed + _wrap_to_int64(draws * _PER_DRAW) if draws else seed
@@ -82,6 +104,12 @@ def words(seed: tf.Tensor, ids: Sequence[tuple[int, int]]) -> tf.Tensor:
 
 def fresh() -> tf.Tensor:
     """Returns a seed that is new on each run. The raw op ignores TensorFlow's global seed."""
+    if tf_internals.is_op_determinism_enabled():
+        raise ValueError(
+            f'Under enable_op_determinism(), a random step needs the example\'s "{SEED}", for '
+            "TensorFlow's global seed plays no part. Map it over tfext.with_seeds(dataset, seed), "
+            "or give it to tfext.load."
+        )
     low, high = tf.constant(0, tf.int64), tf.constant(tf.int64.max, tf.int64)
     return tf.raw_ops.RandomUniformInt(shape=[2], minval=low, maxval=high)
 

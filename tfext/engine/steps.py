@@ -52,11 +52,11 @@ def split_for_batching(steps: Sequence[Step]) -> BatchSplit:
     """Cuts the steps into three. Raises if an op for single examples follows one for batches."""
     end = next((i for i, step in enumerate(steps) if isinstance(step, BatchOp)), len(steps))
     for step in steps[end:]:
-        if isinstance(step, Op) and not isinstance(step, BatchOp) and not _takes_batches(step):
+        if isinstance(step, Op) and not isinstance(step, BatchOp) and not takes_batches(step):
             raise ValueError(f"{step} works on single examples. Put it before {steps[end]}.")
     start = end
     # One that may raise stays with the examples, where a guard can find the record.
-    while start > 0 and _takes_batches(steps[start - 1]) and not may_throw(steps[start - 1]):
+    while start > 0 and takes_batches(steps[start - 1]) and not may_throw(steps[start - 1]):
         start -= 1
     return BatchSplit(tuple(steps[:start]), tuple(steps[start:end]), tuple(steps[end:]))
 
@@ -77,7 +77,7 @@ def check_order(steps: Sequence[Step]) -> None:
     split_for_batching(steps)
 
 
-def _takes_batches(step: Step) -> bool:
+def takes_batches(step: Step) -> bool:
     """Whether an op says so. That does not hold for a subclass with an `apply` of its own."""
     if not isinstance(step, Op):
         return False

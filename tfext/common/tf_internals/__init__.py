@@ -26,7 +26,12 @@ from tfext.common.tf_internals.graphs import (
     stateful_random_op,
 )
 from tfext.common.tf_internals.resumed import is_resumed, mark_resumed
-from tfext.common.tf_internals.runtime import has_run_an_op, live_iterators, stop_iterator
+from tfext.common.tf_internals.runtime import (
+    has_run_an_op,
+    is_op_determinism_enabled,
+    live_iterators,
+    stop_iterator,
+)
 from tfext.common.tf_internals.snapshots import WithStableSnapshot
 from tfext.common.tf_internals.transformations import (
     interleave,
@@ -49,6 +54,7 @@ __all__ = [
     "interleave",
     "io_map",
     "is_local",
+    "is_op_determinism_enabled",
     "is_resumed",
     "live_iterators",
     "mark_resumed",

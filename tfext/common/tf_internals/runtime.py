@@ -8,6 +8,7 @@ from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
+from tensorflow.python.framework import config
 
 Iterator: TypeAlias = OwnedIterator | OwnedMultiDeviceIterator
 
@@ -18,6 +19,11 @@ def has_run_an_op() -> bool:
     It assumes that the eager context sets `_initialized` when it does, which is at the first op.
     """
     return getattr(context.context_safe(), "_initialized", False)
+
+
+def is_op_determinism_enabled() -> bool:
+    """Returns whether `enable_op_determinism` has been called. There is no public way to ask."""
+    return config.is_op_determinism_enabled()
 
 
 def live_iterators() -> list[Iterator]:

@@ -1,0 +1,134 @@
+"""What happens when a pipeline is called, as in `pp(image)` or `dataset.map(pp)`.
+
+1. The input becomes a dict of tensors (forms.py).
+2. It gets a context, with the seed that it came with (standalone.py).
+3. The steps run on one example (pipeline.py), on a batch (batches.py), or on what may be either
+   (batch_or_clip.py).
+4. The first failure is raised, and the result gets the input's form.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import PIL.Image
+import tensorflow as tf
+
+from tfext.common import tf_internals
+from tfext.common.datasets import Specs
+from tfext.engine import batch_or_clip, batches, fields, forms, standalone
+from tfext.engine.context import Context, RefusedDrawError
+from tfext.engine.fields import Example
+from tfext.engine.images import could_be_batch, find_images
+from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.pipeline import Pipeline, run
+from tfext.engine.roles import Mask
+from tfext.engine.seeds import SEED
+from tfext.engine.state import TraceState
+from tfext.engine.steps import expand, split_for_batching
+
+
+def call(pipeline: Pipeline, inputs: Sequence[object], run_traced: Callable) -> forms.Output:
+    """Applies a pipeline to its arguments. `run_traced` keeps the graphs of `run_detached`."""
+    example, form = forms.unpack(inputs, pipeline.keys)
+    state = standalone.start_state(example).with_declaration(pipeline.declaration)
+    example = _convert_pil_images(pipeline, example, state)
+    batched = _resolve_batched(pipeline, example, state)
+    is_ambiguous = batched is None and could_be_batch(pipeline.steps, example, state)
+    # A clip is never ragged. Yet whether a step may draw should not depend on how it was batched.
+    images = find_images(pipeline.steps, example, state).values()
+    is_ragged = is_ambiguous and any(isinstance(image, tf.RaggedTensor) for image in images)
+    is_batch = bool(batched) or is_ragged
+    if form.items is not None and SEED not in example:
+        seed = standalone.seed_from_caller(is_batch)
+        example = example if seed is None else {**example, SEED: seed}
+
+    def apply(example: Example, context: Context) -> Example:
+        if batched is False:
+            return run(pipeline, example, context)
+        if not is_batch:
+            return batch_or_clip.run_unless_it_matters(pipeline, example, context)
+        context.refuses_draws = is_ragged
+        batches.check_is_batch(pipeline, example, state)
+        if not batches.needs_rows(pipeline, example):
+            return batches.run_on_batch(pipeline, example, context)
+        context.batch_size = batches.count_rows(example)
+        if not tf.executing_eagerly():
+            return batches.run_on_batch(pipeline, example, context)
+        result, context.seed, status = run_traced(example, context.seed, is_ragged)
+        context.adopt(status)
+        return result
+
+    advice = _advice(form, is_ambiguous and not is_ragged)
+    try:
+        return form.pack(standalone.run_standalone(apply, example, is_batch, advice))
+    except RefusedDrawError as error:
+        raise batch_or_clip.draw_error(error) from None
+    except ValueError as error:
+        _add_advice(error, advice)
+        raise
+
+
+def find_random_step(pipeline: Pipeline, specs: Specs) -> str | None:
+    """Returns the name of a step that draws random numbers for such input, or None if none does.
+
+    Args:
+      pipeline: Its `batched` says how the input is read. None counts as False.
+      specs: A `tf.TensorSpec` for a bare image, or a tuple or dict of them.
+    """
+
+    def run_without_draws(inputs: forms.Input) -> Example:
+        example, _ = forms.unpack([inputs], pipeline.keys)
+        example.pop(SEED, None)
+        batched = bool(pipeline.batched or split_for_batching(pipeline.steps).on_batches)
+        context = standalone.make_context(example, batched)
+        context.refuses_draws = True
+        return (batches.run_on_batch if batched else run)(pipeline, example, context)
+
+    try:
+        traced = tf.function(run_without_draws, autograph=False).get_concrete_function(specs)
+    except RefusedDrawError as error:
+        return error.step
+    return tf_internals.stateful_random_op(traced)
+
+
+def _resolve_batched(pipeline: Pipeline, example: Example, state: TraceState) -> bool | None:
+    """Returns whether the input is a batch, or None if neither an argument nor a step tells."""
+    batch_ops = split_for_batching(pipeline.steps).on_batches
+    if batch_ops and pipeline.batched is False:
+        raise ValueError(f"{batch_ops[0]} needs a batch, but the pipeline has batched=False.")
+    if batch_ops or pipeline.batched is not None:
+        return bool(batch_ops) or pipeline.batched
+    # Within a user's function that is a step, the input is what that function was given.
+    outer = standalone.outer_context()
+    if outer is None or outer.may_be_batch:
+        return None
+    return outer.batched and could_be_batch(pipeline.steps, example, state)
+
+
+def _convert_pil_images(pipeline: Pipeline, example: Example, state: TraceState) -> Example:
+    first = next(iter(expand(pipeline.steps)), None)
+    decoded_keys: Collection[str] = ()
+    if isinstance(first, FusingOp) and first.phase == Phase.DECODE:
+        decoded_keys = first.reads() or state.roles
+    for key, field in list(fields.flatten(example)):
+        if isinstance(field, PIL.Image.Image):
+            is_mask = isinstance(state[key].role, Mask)
+            tensor = forms.convert_pil_image(field, is_mask, will_decode=key in decoded_keys)
+            example = fields.put(example, key, tensor)
+    return example
+
+
+def _advice(form: forms.Form, is_ambiguous: bool) -> dict[str, str]:
+    """Returns what to add to the errors of ops, which know only of dicts and single examples."""
+    advice = {}
+    if form.advice:
+        advice['" behind.'] = advice["The example has:"] = form.advice
+    if is_ambiguous:
+        for phrase in ["would leave", "before batch", "frames of different sizes"]:
+            advice[phrase] = "If this is a batch, give tfext.pipeline batched=True."
+    return advice
+
+
+def _add_advice(error: ValueError, advice: Mapping[str, str]) -> None:
+    sentences = [sentence for phrase, sentence in advice.items() if phrase in str(error)]
+    if sentences:
+        error.args = (" ".join([str(error), *dict.fromkeys(sentences)]),)
