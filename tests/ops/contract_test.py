@@ -38,6 +38,7 @@ SPECS = [
     "|pad_to_shape([3], key='label')|copy('texts', 'captions/text')|flatten|coco_captions",
     "decode|resize_to_fit(50)|resize_to_pixels(400, 900, 4)|resize_to_bucket([(20, 30), 9])"
     "|resize_to_canvas([(24, 40)], 'bicubic', 'pillow')|tiles(16, 12)|channels_first",
+    "decode|resize(12)|cast('float32')|normalize|cast('float64')|cast('uint8', key='label')",
     "decode|random_short_side([40, 50], 66)|perspective|random_size_crop(30, 40)|letterbox(36)",
     "decode|resize_to_patches(12, 4)|pixel_mask|patches(4, 12, grid_key='g', positions_key='at')",
     "majority(inkey='text', outkey='a')|copy('text', 'b')|strjoin(' ', key='b')|setdefault('at', 1)"

@@ -30,6 +30,8 @@ class FieldInfo:
       is_clipped: Whether it has surely moved, and so has been clipped to the image.
       is_nonempty: Whether it is known to have pixels, which spares the next op that check.
       value_span: The width of the range of an image's values, such as 255 or 2, if it is known.
+      is_normalized: Whether an op has changed its values so that they do not run from 0, for black,
+        to `value_span`, for white.
       layout: What an op has made of an image that is no longer (height, width, channels).
       object_fill: What `pad_objects` has padded its rows with, if not zeros.
       min_visible: For boxes, the fraction of each that must stay in view.
@@ -46,6 +48,7 @@ class FieldInfo:
     is_clipped: bool = False
     is_nonempty: bool = False
     value_span: float | None = None
+    is_normalized: bool = False
     layout: Literal["channels_first", "patches"] | None = None
     object_fill: float | str | None = None
     min_visible: float = 0
@@ -124,6 +127,5 @@ class TraceState:
 
     def forget_values(self, keys: Iterable[str]) -> Self:
         """Returns a copy that knows nothing about the values of these fields."""
-        return self.with_infos(
-            {key: self[key].replace(value_span=None, is_nonempty=False) for key in keys}
-        )
+        unknown = {"value_span": None, "is_normalized": False, "is_nonempty": False}
+        return self.with_infos({key: self[key].replace(**unknown) for key in keys})

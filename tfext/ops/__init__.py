@@ -8,7 +8,7 @@ This package has only the ops, one family to a file. tfext/engine/ says what an 
     Decoding      decode.py
     Geometry      resizes.py, fitting.py, inception_crop.py, crops.py, warps.py, tiles.py
     Colour        colour.py, randaug.py, erasing.py
-    For a model   values.py (ranges, one-hot), layouts.py, collating.py
+    For a model   values.py (ranges, one-hot), casting.py, layouts.py, collating.py
     Objects       boxes.py, maps.py, panoptic.py (with segments.py)
     Several       one_of.py, views.py, mixup.py, mosaic.py, joins.py
     Text          text.py, prompts.py, tokenizing.py (with vocabularies.py and token_layout.py)
@@ -30,6 +30,7 @@ from tfext.engine.sizes import Side, Size
 from tfext.kernels.library import load_kernels
 from tfext.kernels.view import View
 from tfext.ops.boxes import ConvertBoxes, DropObjects, FitBoxes, MinVisible, PadObjects
+from tfext.ops.casting import Cast
 from tfext.ops.choices import Choice, ChoiceNoReplacement, Getidx
 from tfext.ops.collating import ConcatBatch, Pack, PadBatch, RaggedObjects
 from tfext.ops.colour import (
@@ -92,7 +93,7 @@ from tfext.ops.shapes import Lookup, Majority, PadToShape, Reshape, SqueezeLastD
 from tfext.ops.text import Lower, Strfmt, StripPunctuation
 from tfext.ops.tiles import Tiles
 from tfext.ops.tokenizing import BertTokenize, HfTokenize, Tok, Tokenize
-from tfext.ops.values import ClipValueRange, Onehot, ValueRange, VggValueRange
+from tfext.ops.values import ClipValueRange, Normalize, Onehot, ValueRange, VggValueRange
 from tfext.ops.views import Views
 from tfext.ops.warps import Affine, FlipLr, FlipUd, Perspective, Rot90, Rotate
 
@@ -102,6 +103,7 @@ __all__ = [
     "BatchOp",
     "BertTokenize",
     "Brightness",
+    "Cast",
     "CentralCrop",
     "ChannelsFirst",
     "Choice",
@@ -152,6 +154,7 @@ __all__ = [
     "Mixup",
     "MixupObjects",
     "Mosaic",
+    "Normalize",
     "Number",
     "OneOf",
     "Onehot",

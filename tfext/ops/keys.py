@@ -71,6 +71,7 @@ class Copy(Op):
         context.state = context.state.update(
             self.outkey,
             value_span=info.value_span,
+            is_normalized=info.is_normalized,
             is_nonempty=info.is_nonempty,
             layout=info.layout,
             encodes=info.encodes,

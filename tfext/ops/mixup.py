@@ -9,7 +9,7 @@ from tfext.common.argument_types import InOutKey, Range
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.field_op import image_keys
-from tfext.engine.fields import Example
+from tfext.engine.fields import Example, MissingKeyError, keys_present
 from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import BatchOp
 from tfext.engine.passes import FusingOp, Phase
@@ -39,6 +39,8 @@ class Mixup(FusingOp, BatchOp):
     phase: ClassVar[Phase] = Phase.MIX
 
     def describe(self, example: Example, context: Context) -> Example:
+        if not fields.has(example, self.key) and "label" in example:
+            raise self._other_key_error(example)
         labels = self.read(example, self.key)
         seed, valid = self._seed_and_valid(example, context)
         keys = [key for key, _ in image_keys(self, example, context)]
@@ -62,6 +64,15 @@ class Mixup(FusingOp, BatchOp):
         for key, _ in fields.flatten(example):
             context.state = context.state.update(key, is_mixed=key == self.key or key in images)
         return fields.put(example, self.key, labels)
+
+    def _other_key_error(self, batch: Example) -> MissingKeyError:
+        """Returns the error for a batch whose labels are under "label", as most sources' are."""
+        advised = str(dataclasses.replace(self, key="label"))
+        if not batch["label"].dtype.is_floating:
+            advised = f'onehot(N, key="label")|{advised}, where N is the number of classes'
+        return MissingKeyError(
+            f'{self}: there is no "{self.key}". {keys_present(batch)} Write {advised}.'
+        )
 
     def _check_fields(
         self, batch: Example, labels: tf.Tensor, images: dict[str, LazyImage], context: Context

@@ -129,6 +129,7 @@ class OneOf(CompositeOp):
 
         return first.replace(
             value_span=max(spans) if len(spans) == len(infos) else None,
+            is_normalized=len(set(spans)) > 1 or any(info.is_normalized for info in infos),
             collate=rules[0],
             role_set_by_op=any(info.role_set_by_op for info in infos),
             is_input=any(info.is_input for info in infos),

@@ -12,7 +12,7 @@ from tfext.engine import fields, value_ranges
 from tfext.engine.colour import ColourOp
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp, image_keys, require_decoded
-from tfext.engine.fields import Example
+from tfext.engine.fields import Example, MissingKeyError, keys_present
 from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import Op
 from tfext.engine.passes import FusingOp, Phase
@@ -34,6 +34,18 @@ class NormalizeOp(FusingOp, FieldOp):
         """Returns about how wide the range of values is that it takes, and that it gives."""
         return value_ranges.UINT8_SPAN, value_ranges.NORMALIZED_SPAN
 
+    def keeps_black_at_zero(self) -> bool:
+        """Whether its results run from 0, for black, to exactly the second of `spans`."""
+        return False
+
+    def normalization_for(self, key: str, image: LazyImage, context: Context) -> Normalization:
+        """Returns the normalization of one image, or refuses an image that is in another unit."""
+        # Integers under an explicit key may be a depth map or the like, in any unit.
+        is_known_image = not self.has_explicit_key or context.state[key].role_set_by_op
+        if is_known_image or not image.dtype.is_integer:
+            value_ranges.require_span(self, key, image, self.spans()[0], context)
+        return self.normalization()
+
     def check_before(self, later: object) -> None:
         normalization = self.normalization()
         gives_pixel_values = (normalization.bias, normalization.factor) == (0, 255)
@@ -44,16 +56,14 @@ class NormalizeOp(FusingOp, FieldOp):
             )
 
     def describe(self, example: Example, context: Context) -> Example:
-        normalization = self.normalization()
-        input_span, output_span = self.spans()
+        _, output_span = self.spans()
         for inkey, outkey in image_keys(self, example, context):
             image = LazyImage.of(fields.get(example, inkey))
             require_decoded(self, inkey, image.dtype, context)
-            # Integers under an explicit key may be a depth map or the like, in any unit.
-            is_known_image = not self.has_explicit_key or context.state[inkey].role_set_by_op
-            if is_known_image or not image.dtype.is_integer:
-                value_ranges.require_span(self, inkey, image, input_span, context)
-            context.state = context.state.update(outkey, value_span=output_span)
+            normalization = self.normalization_for(inkey, image, context)
+            context.state = context.state.update(
+                outkey, value_span=output_span, is_normalized=not self.keeps_black_at_zero()
+            )
 
             expected = normalization.table().shape[1]
             channels = image.source.shape[-1] if image.source.shape.rank else None
@@ -88,6 +98,9 @@ class ValueRange(NormalizeOp):
     def spans(self) -> tuple[float, float]:
         return np.abs(np.subtract(self.in_max, self.in_min)).max(), abs(self.vmax - self.vmin)
 
+    def keeps_black_at_zero(self) -> bool:
+        return self.vmin == 0 < self.vmax
+
     def normalization(self) -> Normalization:
         input_span = np.subtract(self.in_max, self.in_min, dtype=np.float32).tolist()
         low, high = sorted([self.vmin, self.vmax]) if self.clip_values else (-math.inf, math.inf)
@@ -115,6 +128,39 @@ class VggValueRange(NormalizeOp):
 
     def normalization(self) -> Normalization:
         return Normalization(self.mean, self.std)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class Normalize(VggValueRange):
+    """Scales an image to 0..1, subtracts `mean` and divides by `std`; by default ImageNet's.
+
+    This is torchvision's `ToTensor` and `Normalize` in one, with the channels left last. The scale
+    follows from the image: 255 for uint8, 65,535 for uint16, and for floats whatever an earlier op
+    such as `value_range(0, 1)` has made it. Other floats must run from 0 to 255. An image that is
+    normalized already is an error.
+    """
+
+    mean: PerChannel = (0.485, 0.456, 0.406)
+    std: PerChannel = (0.229, 0.224, 0.225)
+
+    def check(self) -> None:
+        super().check()
+        if max(np.abs(self.mean).max(), np.abs(self.std).max()) > 1:
+            raise ValueError(
+                f"mean={self.mean} and std={self.std} must be for values from 0 to 1. Divide them "
+                "by 255, or use vgg_value_range."
+            )
+
+    def normalization(self) -> Normalization:
+        return self._normalization_with_white(value_ranges.UINT8_SPAN)
+
+    def normalization_for(self, key: str, image: LazyImage, context: Context) -> Normalization:
+        return self._normalization_with_white(value_ranges.find_white(self, key, image, context))
+
+    def _normalization_with_white(self, white: float) -> Normalization:
+        mean, std = np.multiply(self.mean, white), np.multiply(self.std, white)
+        return VggValueRange(mean.tolist(), std.tolist()).normalization()
 
 
 @built_in
@@ -154,6 +200,11 @@ class Onehot(Op):
         return [self.key_result or self.key]
 
     def apply(self, example: Example, context: Context) -> Example:
+        if not fields.has(example, self.key) and "label" in example:
+            advised = dataclasses.replace(self, key="label")
+            raise MissingKeyError(
+                f'{self}: there is no "{self.key}". {keys_present(example)} Write {advised}.'
+            )
         given = self.read(example, self.key)
         if not (given.dtype.is_integer or given.dtype.is_floating or given.dtype.is_bool):
             raise ValueError(f'{self}: "{self.key}" is {given.dtype.name}, not a number.')

@@ -106,8 +106,10 @@ class Views(CompositeOp):
 
     def _make_views(self, image: tf.Tensor, context: Context) -> Example:
         # A view sees nothing of the example but its image.
-        value_span = context.state["image"].value_span
-        state = TraceState.at_start().update("image", value_span=value_span, is_nonempty=True)
+        info = context.state["image"]
+        state = TraceState.at_start().update(
+            "image", value_span=info.value_span, is_normalized=info.is_normalized, is_nonempty=True
+        )
 
         def make_view(ops: Sequence[Op], inner: Context, seed: tf.Tensor) -> Example:
             inner.seed, inner.draws = seed, 0
