@@ -5,7 +5,6 @@ These are Python literals, so nothing in a spec is ever evaluated.
 """
 
 import ast
-import difflib
 import inspect
 import re
 import warnings
@@ -13,7 +12,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfext.engine.op import Op, argument_fields
+from tfext.engine import op_names
+from tfext.engine.op import Op, argument_fields, as_source
 from tfext.engine.registry import BUILT_IN, REGISTERED
 
 MAX_LENGTH = 10_000
@@ -57,16 +57,34 @@ def parse_call(step: str) -> Call:
 
 
 def _make_op(step: str) -> Op:
-    name, arguments, keywords = parse_call(step)
+    call = parse_call(step)
     known = BUILT_IN | REGISTERED
-    if name not in known:
-        similar = difflib.get_close_matches(name, known, 1)
-        hint = f" Did you mean {similar[0]}?" if similar else ""
-        raise ValueError(f'There is no op "{name}".{hint} The ops: {", ".join(sorted(known))}.')
-    op_class = known[name]
+    if call.name not in known:
+        raise ValueError(f'There is no op "{call.name}". {op_names.advise(call.name, known)}')
+    op_class = known[call.name]
     try:
-        inspect.signature(op_class).bind(*arguments, **keywords)
+        inspect.signature(op_class).bind(*call.arguments, **call.keywords)
     except TypeError as error:
         valid = ", ".join(field.name for field in argument_fields(op_class))
-        raise ValueError(f"{step}: {error}. {name} takes: {valid}.") from None
-    return op_class(*arguments, **keywords)
+        advice = _advise_pair(op_class, call)
+        raise ValueError(f"{step}: {error}. {call.name} takes: {valid}.{advice}") from None
+    try:
+        return op_class(*call.arguments, **call.keywords)
+    except (TypeError, ValueError) as error:
+        if advice := _advise_pair(op_class, call):
+            raise type(error)(f"{error}{advice}") from None
+        raise
+
+
+def _advise_pair(op_class: type[Op], call: Call) -> str:
+    """Returns a sentence to append if the call lacks only parentheses, as `resize(32, 32)` does."""
+    pair, others = tuple(call.arguments[:2]), call.arguments[2:]
+    if len(pair) < 2 or not all(isinstance(value, int | float) for value in pair):
+        return ""
+    try:
+        op_class(pair, *others, **call.keywords)  # type: ignore[call-arg]
+    except (TypeError, ValueError):
+        return ""
+    written = [as_source(value) for value in (pair, *others)]
+    written += [f"{name}={as_source(value)}" for name, value in call.keywords.items()]
+    return f" A size or a range is one argument: write {call.name}({', '.join(written)})."
