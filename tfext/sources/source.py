@@ -1,24 +1,23 @@
 """`Source`, the base of everything that `load` reads, and the subsets that it makes of itself."""
 
 import abc
-import contextlib
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
-from tfext.common import arguments
+from tfext.common import arguments, numpy_values
 from tfext.common.datasets import Dataset
-from tfext.engine import fields
+from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks, join, may_throw
-from tfext.engine.fields import Example, MissingKeyError, keys_present
+from tfext.engine.fields import Example, Field, MissingKeyError, keys_present
 from tfext.engine.roles import Role
+from tfext.sources import filtering, holdout
 from tfext.sources.facts import NO_SEEKING, Facts
 from tfext.sources.reading import ReadContext, records_per_chunk, require_finished
 from tfext.sources.sizes import sizes
-
-_VALUES_PER_BATCH = 1024
 
 
 class Source(abc.ABC):
@@ -96,25 +95,67 @@ class Source(abc.ABC):
                 records = np.asarray(records)
         return Subset(self, np.arange(len(self))[records])
 
-    def filter(self, predicate: Callable[[Example], tf.Tensor | bool]) -> "Source":
+    def filter(self, predicate: filtering.Predicate) -> "Source":
         """Returns a source of the records for which `predicate` is true.
 
-            dogs = photos.filter(lambda example: example["label"] == 1)
+            dogs = photos.filter(lambda example: example["label"] in (1, 2))
+            jpegs = photos.filter(lambda example: example["file_name"].decode().endswith(".jpg"))
 
-        The predicate is traced, and gets each example as it is stored, with no image decoded. It
-        runs now, so the result has a known length. The records are read only if it uses a field
+        The predicate gets each example as it is stored, with no image decoded, and returns a bool.
+        It may be written in plain Python, NumPy or TensorFlow ops, or be a `tfext.numpy_step`. The
+        fields are NumPy values, and text is bytes that also equal the same `str`.
+
+        It runs now, so the result has a known length. The records are read only if it uses a field
         that is not in memory.
         """
-        keep = _map_to_array(self, predicate) if len(self) else np.zeros(0, bool)
-        if keep.dtype != bool or keep.ndim != 1:
-            raise TypeError(f"The predicate must give one bool, not {keep.dtype} {keep.shape[1:]}.")
-        return self[keep]
+        _require_fixed_rows(self)
+        records = filtering.Records(len(self), self.facts, self.name, lambda: stored_examples(self))
+        return self[filtering.evaluate(predicate, records)]
+
+    def train_test_split(
+        self,
+        test_size: float = 0.2,
+        *,
+        seed: int = 0,
+        stratify: bool | str | ArrayLike = True,
+        groups: str | ArrayLike | None = None,
+    ) -> tuple["Source", "Source"]:
+        """Splits the records at random into two sources, each in the stored order.
+
+            train, validation = tfext.source("photos").train_test_split(0.2)
+
+        The same records and arguments give the same split, on every machine.
+
+        Args:
+          test_size: The fraction of the records for the second part, rounded up; or as an int,
+            their number. Whole groups come as near to it as they can.
+          seed: Chooses the split.
+          stratify: Whether both parts get the classes in the same proportions, if the source has a
+            `label`. Where the sizes allow it, a class with several records is then in both parts,
+            and one with a single record is in the first. It may also be the key of another field,
+            or a value for each record.
+          groups: The key of a field, such as "patient_id", or a value for each record. Records with
+            equal values all go to the same part.
+
+        Returns:
+          (train, test). Each record is in exactly one of them, and neither is empty.
+        """
+        _require_fixed_rows(self)
+        test_count = holdout.count_test_records(test_size, len(self))
+        seed = seeds.checked(seed)
+        if isinstance(stratify, bool | np.bool_):
+            classes = _find_classes(self) if stratify else None
+        else:
+            classes = _values_for_each_record(self, "stratify", stratify)
+        group_values = None if groups is None else _values_for_each_record(self, "groups", groups)
+        is_test = holdout.choose_test_records(len(self), test_count, seed, classes, group_values)
+        return self[~is_test], self[is_test]
 
     def column(self, key: str) -> np.ndarray:
         """Returns one stored field of every record, as an array of arrays if its shape varies."""
 
         @tf.autograph.experimental.do_not_convert
-        def get_field(example: Example) -> tf.Tensor:
+        def get_field(example: Example) -> Field:
             field = fields.get(example, key)
             if field is None:
                 raise MissingKeyError(f'There is no column "{key}". {keys_present(example)}')
@@ -124,7 +165,8 @@ class Source(abc.ABC):
             if self.facts.check_columns:
                 self.facts.check_columns([key])
             return self.facts.columns[key].numpy()
-        return _map_to_array(self, get_field)
+        _require_fixed_rows(self)
+        return numpy_values.gather_elements(stored_examples(self).map(get_field))
 
     def sizes(self, key: str = "image") -> np.ndarray:
         """Returns the upright (height, width) of each record's image, with no pixel decoded.
@@ -235,33 +277,33 @@ def _require_fixed_rows(source: Source) -> None:
         raise TypeError(f"The rows of {source!r} depend on the epoch. Slice or filter its sources.")
 
 
-def _map_to_array(source: Source, function: Callable[[Example], tf.Tensor | bool]) -> np.ndarray:
-    """Returns `function` of every example, from the columns in memory if those are enough."""
-    _require_fixed_rows(source)
-    values = None
-    if source.facts.columns:
-        with contextlib.suppress(KeyError):  # The function uses a field that has to be read.
-            values = Dataset.from_tensor_slices(dict(source.facts.columns)).map(function)
-    if values is None:
-        values = stored_examples(source).map(function)
-    elif source.facts.check_columns:
-        source.facts.check_columns(_columns_used_by(function, source.facts.columns))
-    spec = values.element_spec
-    if not spec.shape.is_fully_defined():
-        return np.fromiter(values.as_numpy_iterator(), object)
-    empty = np.zeros([0, *spec.shape], spec.dtype.as_numpy_dtype)
-    return np.concatenate([empty, *values.batch(_VALUES_PER_BATCH).as_numpy_iterator()])
+def _find_classes(source: Source) -> np.ndarray | None:
+    """Returns the label of each record, or None if the records have no labels that are classes."""
+    facts = source.facts
+    if "label" in facts.columns:
+        specs = Dataset.from_tensor_slices({"label": facts.columns["label"]}).element_spec
+    else:
+        specs = stored_examples(source).element_spec
+    for key in ("label", *facts.labels):
+        spec = fields.get(specs, key)
+        is_map = key in source.roles or key in (facts.encoded_images or {})
+        # A vector under "label" is one-hot or a clip's. Under another key it is that of objects.
+        ranks = (0, 1) if key == "label" else (0,)
+        if isinstance(spec, tf.TypeSpec) and spec.shape.rank in ranks and not is_map:
+            labels = source.column(key)
+            is_regression = labels.dtype.kind == "f" and np.any(labels % 1 > 0)
+            return None if is_regression else labels
+    return None
 
 
-def _columns_used_by(
-    function: Callable[[Example], tf.Tensor | bool],
-    columns: Mapping[str, tf.Tensor | tf.RaggedTensor],
-) -> list[str]:
-    """Traces a function of one row, and returns the keys whose values some op of it takes."""
-    specs = Dataset.from_tensor_slices(dict(columns)).element_spec
-    traced = tf.function(function).get_concrete_function(specs)
-    # The inputs are in the order of the sorted keys. A ragged value is several of them.
-    keys = [
-        key for key in sorted(specs) for _ in tf.nest.flatten(specs[key], expand_composites=True)
-    ]
-    return [key for key, tensor in zip(keys, traced.inputs) if tensor.consumers()]
+def _values_for_each_record(source: Source, name: str, given: str | ArrayLike) -> np.ndarray:
+    """Resolves an argument that is either the key of a field or the values themselves."""
+    if isinstance(given, str):
+        return source.column(given)
+    values = np.asarray(given)
+    if values.shape[:1] != (len(source),):
+        raise ValueError(
+            f"{name} must be the key of a field, or have a value for each of the {len(source):,} "
+            f"records, but is {arguments.short_repr(given)}."
+        )
+    return values

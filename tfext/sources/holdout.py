@@ -1,0 +1,114 @@
+"""Chooses the records that `Source.train_test_split` holds out.
+
+Records are moved in *groups*; without `groups=`, each is a group of its own. The groups of each
+class are shuffled and spread evenly from 0 to 1. The test part then takes groups in the order of
+those positions until it is full, and so gets about the same fraction of every class:
+
+    cats    |  a     b     c  |  d     e     f     g     h  |
+    dogs    |     x           |y          z          w      |
+            0       test                  train             1
+
+The shuffle sorts by a hash of (seed, group), and uses no generator of NumPy's. Users compare models
+on a split that they make again and again, so for a given seed it must never change.
+"""
+
+import math
+import numbers
+
+import numpy as np
+
+from tfext.common import arguments
+from tfext.engine import seeds
+
+_STREAM = 0x53504C4954  # Sets these hashes apart from those of the same seed in a shuffle.
+
+
+def count_test_records(test_size: object, num_records: int) -> int:
+    """Checks `test_size`, and returns the number of records that it asks for."""
+    if num_records < 2:
+        raise ValueError(f"A split needs at least 2 records, but the source has {num_records}.")
+    size = arguments.number("test_size", test_size)
+    if isinstance(test_size, numbers.Integral) and 0 < size < num_records:
+        return int(size)
+    if not 0 < size < 1:
+        raise ValueError(
+            f"test_size must be a fraction between 0 and 1, or an int from 1 to {num_records - 1}, "
+            f"not {test_size}."
+        )
+    # In floats 0.07 * 100 is a little more than 7, which must not be rounded up.
+    count = math.ceil(size * num_records * (1 - 1e-7))
+    return min(count, num_records - 1)
+
+
+def choose_test_records(
+    num_records: int,
+    test_count: int,
+    seed: int,
+    classes: np.ndarray | None,
+    groups: np.ndarray | None,
+) -> np.ndarray:
+    """Returns, for each record, whether it is in the test part.
+
+    Args:
+      num_records: How many there are.
+      test_count: How many are wanted. Only groups can make the result differ from it.
+      seed: The user's seed.
+      classes, groups: A value of any kind for each record, or None.
+    """
+    group_ids = np.arange(num_records) if groups is None else _number_values(groups)
+    class_ids = np.zeros(num_records, np.int64) if classes is None else _number_values(classes)
+    sizes = np.bincount(group_ids)
+    if len(sizes) < 2:
+        raise ValueError("All records have the same value of groups, so they cannot be split.")
+    order = _order_groups(_most_common_classes(group_ids, class_ids), sizes, seed)
+
+    is_test = np.zeros(len(sizes), bool)
+    taken = 0
+    for group, size in zip(order.tolist(), sizes[order].tolist()):
+        if taken >= test_count:
+            break
+        comes_nearer = size < 2 * (test_count - taken)
+        if comes_nearer and taken + size < num_records:
+            is_test[group] = True
+            taken += size
+    if not is_test.any():
+        is_test[order[np.argmin(sizes[order])]] = True
+    return is_test[group_ids]
+
+
+def _order_groups(classes: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
+    """Returns the groups, which have these classes and sizes, as the test part is to take them."""
+    hashes = seeds.mix(seed, _STREAM, np.arange(len(sizes))).numpy()
+    shuffled = np.lexsort((hashes, classes))  # By class, and at random within each.
+    classes, sizes, hashes = classes[shuffled], sizes[shuffled], hashes[shuffled]
+
+    class_sizes = np.bincount(classes, sizes)
+    class_starts = np.cumsum(class_sizes) - class_sizes
+    records_before = np.cumsum(sizes) - sizes - class_starts[classes]
+    positions = (records_before + sizes / 2) / class_sizes[classes]
+    # Each class gives a group before any gives a second, and gives its last only if it must.
+    is_not_first = records_before > 0
+    is_last = records_before + sizes == class_sizes[classes]
+    # Within a class the hashes ascend, so only a second hash breaks ties between classes fairly.
+    tie_breakers = seeds.mix(hashes).numpy()
+    return shuffled[np.lexsort((tie_breakers, positions, is_not_first, is_last))]
+
+
+def _most_common_classes(group_ids: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
+    """Returns the class that most records of each group have; of several, the lowest."""
+    num_classes = class_ids.max() + 1
+    pairs, counts = np.unique(group_ids * num_classes + class_ids, return_counts=True)
+    groups, classes = np.divmod(pairs, num_classes)
+    ranking = np.lexsort((-counts, groups))
+    _, firsts = np.unique(groups[ranking], return_index=True)
+    return classes[ranking][firsts]
+
+
+def _number_values(values: np.ndarray) -> np.ndarray:
+    """Numbers the distinct values, which may be arrays, in the order of their first appearance."""
+    numbers_by_value: dict[object, int] = {}
+    ids = []
+    for value in values.tolist():
+        key = tuple(np.ravel(value).tolist()) if isinstance(value, list | np.ndarray) else value
+        ids.append(numbers_by_value.setdefault(key, len(numbers_by_value)))
+    return np.array(ids, np.int64)
