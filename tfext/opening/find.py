@@ -115,13 +115,19 @@ def find(
     elif is_sequence(what):
         what = PythonSequence(what)
     if isinstance(what, Source):
-        if name := _first_given(split=split, data_dir=data_dir, manual_dir=manual_dir):
+        if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
             raise ValueError(f"{name} is for TFDS datasets, not for {what!r}.")
+        if split is not None:
+            raise ValueError(
+                f"split is for TFDS datasets and paths, not for {what!r}. To hold out a part, "
+                "write: train, test = tfext.source(data).train_test_split(0.2)"
+            )
         return what
 
-    from tfext.opening import tfds_builds  # TFDS takes a second to import.
+    from tfext.opening import tfds_builds, unknown_names  # TFDS takes a second to import.
 
-    return tfds_builds.open_by_name(what, split, data_dir, manual_dir)
+    with unknown_names.explaining(what, data_dir):
+        return tfds_builds.open_by_name(what, split, data_dir, manual_dir)
 
 
 def _first_given(**values: object) -> str | None:

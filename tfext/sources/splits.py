@@ -106,6 +106,20 @@ def canonical_name(name: str) -> str:
     return _SYNONYMS.get(name.lower(), name.lower())
 
 
+def respell(expression: str, names: Collection[str]) -> str:
+    """Returns an expression of TFDS's, such as "val[:10%]+test", in a dataset's own split names.
+
+    A word that is not among `names` is replaced by its synonym, if that is.
+    """
+    by_canonical_name = {canonical_name(name): name for name in names}
+
+    def respell_word(match: re.Match[str]) -> str:
+        word = match[0]
+        return word if word in names else by_canonical_name.get(canonical_name(word), word)
+
+    return re.sub(r"[\w-]+", respell_word, expression)
+
+
 def is_split_word(name: str) -> bool:
     """Returns whether the whole name is a word for a split, such as "train" or "Validation"."""
     return bool(_SPLIT_WORD.fullmatch(name.lower()))
@@ -179,9 +193,13 @@ def _find_name(names: Collection[str], split: str, path: str) -> str:
     """Returns `split` if it is among the names, or else its first synonym among them."""
     matches = [name for name in names if name and canonical_name(name) == canonical_name(split)]
     if not matches:
+        known = [name for name in names if name]
+        whole = f'tfext.source(path, "{known[0]}")' if known else "tfext.source(path)"
+        if "train" in known:
+            whole = 'tfext.source(path, "train")'
         raise ValueError(
             f"{path}: it has no split {split!r}; its splits are: {_join_names(names) or 'none'}. "
-            "For a part of one, slice what tfext.source gives."
+            f"To hold out a part, write: train, test = {whole}.train_test_split(0.2)"
         )
     return split if split in matches else matches[0]
 
