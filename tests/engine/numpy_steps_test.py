@@ -63,6 +63,16 @@ class RandomnessTest(support.TestCase):
         rows += support.rows(plain.map(pipeline))
         self.assertLen({row[key] for row in rows for key in "ab"}, 20)
 
+    def test_each_row_of_a_batch_of_tuples_draws_its_own(self):
+        pairs = Dataset.from_tensors((tf.zeros([6, 6, 3], tf.uint8), 1)).repeat(3)
+        steps = [tfext.numpy_step(add_noise), "cast('float32')|normalize"]
+        batches = tfext.with_seeds(pairs.batch(3), 0).map(tfext.pipeline(steps, batched=True))
+        self.assertEqual(batches.element_spec[0].shape[1:], (6, 6, 3))
+        ((images, labels),) = support.rows(batches)
+        self.assertEqual((len({image.tobytes() for image in images}), len(labels)), (3, 3))
+        with self.assertRaisesRegex(ValueError, "batched="):
+            pairs.batch(3).map(tfext.pipeline(steps))
+
     def test_other_randomness_gets_a_warning(self):
         with self.assertWarnsRegex(UserWarning, "cannot be repeated or resumed"):
             mapped(lambda example, rng: {"x": np.random.rand()}, {"x": 1})
