@@ -22,12 +22,13 @@ Read the files in this order:
 
 The others are each needed for one thing:
 
-    registry.py, spec.py                    From the text "resize(224)" to an op.
+    registry.py, spec.py, op_names.py       From the text "resize(224)" to an op.
     moving.py, alignment.py, sizes.py       Geometry: moves all fields, and lets none stay behind.
     colour.py, program.py, value_ranges.py  Colour ops, and the range of an image's values.
     joining.py                              Ops that make one example from several, as mosaic does.
     collation.py                            How each field of some examples becomes a batch.
     panoptic_ids.py                         The keys and default ids of panoptic maps.
+    numpy_steps.py                          `numpy_step`, with numpy_results.py and stand_ins.py.
     tiling.py, restoring.py                 Tiles, and `tfext.to_original`.
     seeds.py, permutation.py                Random draws and shuffles as pure functions.
     tracebacks.py                           Hides library frames from a user's mistake.

@@ -12,6 +12,8 @@ that the loader can name the record, and then raise or skip.
 The base:
 
     source.py     `Source`, and its slices, filters and columns
+    filtering.py  how `filter` runs its predicate
+    holdout.py    which records `train_test_split` holds out
     facts.py      `Facts`: the optional things that a source may say of itself
     reading.py    the context of `read`, and how `read` leaves work to `example`
     listed.py     `Listed`, the base of sources whose records have files of their own
@@ -26,6 +28,7 @@ The kinds of source, one to a file or folder:
 The other files each do one job that several kinds share. The main ones:
 
     splits.py, shards.py          which folders and files are splits, and which are shards
+    image_patterns.py             the images of a folder that a pattern matches
     pairing.py, unpaired.py       which caption, mask or annotation file belongs to an image
     classes.py, class_files.py    class names, from subfolders and from files
     index.py                      the index of a file of records, and when it is out of date
