@@ -169,7 +169,8 @@ def _refusing_text(value: Any) -> Any:
     NumPy would call that false, and the subset would be empty for no visible reason.
     """
     if isinstance(value, np.integer):
-        return _strict_subclass(value.dtype.type)(value)
+        integer_type: type = type(value)
+        return _strict_subclass(integer_type)(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
         return value.view(_strict_subclass(np.ndarray))
     if isinstance(value, dict):
