@@ -149,71 +149,143 @@ int64_t blend_most_values(const uint8_t *bases, const uint8_t *values, float fac
   return length & -32;
 }
 
-AVX2 static void blend_signed(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
-                              int64_t length, int8_t *out) {
-  enum { VECTORS = BLENDED_AT_ONCE / 32 };
-  const __m256i zero = _mm256_setzero_si256();
-  for (int64_t x = 0; x < length; x += BLENDED_AT_ONCE) {
-    __m256i low[VECTORS], high[VECTORS];
-    for (int i = 0; i < VECTORS; i++) low[i] = high[i] = _mm256_set1_epi16(64);
-    for (int tap = 0; tap < count; tap++) {
-      __m256i weight = _mm256_set1_epi16(weights[tap]);
-      for (int i = 0; i < VECTORS; i++) {
-        __m256i bytes = _mm256_loadu_si256((const __m256i *)(rows + tap * stride + x) + i);
-        low[i] = _mm256_add_epi16(low[i],
-                                  _mm256_mulhrs_epi16(_mm256_unpacklo_epi8(zero, bytes), weight));
-        high[i] = _mm256_add_epi16(high[i],
-                                   _mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, bytes), weight));
-      }
+AVX2 INLINE __m256i load_bytes(const uint8_t *bytes) {
+  return _mm256_loadu_si256((const __m256i *)bytes);
+}
+
+enum { MAX_VECTORS = 3 };
+
+// Blends so many vectors of 32 bytes, with sums of 16 bits. The multiplication is signed, so 128 is
+// taken off each byte, and added to the result again. Unpacking a byte into the high half of a word
+// multiplies it by 256, and `mulhrs` divides by 2^15 and rounds, which leaves 128ths.
+AVX2 INLINE void blend_rounded(const uint8_t *rows, int64_t stride, const int16_t *weights,
+                               int width, int vectors, uint8_t *out) {
+  const __m256i zero = {0}, sign = _mm256_set1_epi8(-128);
+  __m256i low[MAX_VECTORS], high[MAX_VECTORS];
+  UNROLLED for (int i = 0; i < vectors; i++) low[i] = high[i] = _mm256_set1_epi16(64);
+#pragma GCC unroll 5
+  for (int tap = 0; tap < width; tap++, rows += stride) {
+    __m256i weight = _mm256_set1_epi16(weights[tap]);
+    UNROLLED for (int i = 0; i < vectors; i++) {
+      __m256i bytes = load_bytes(rows + 32 * i) ^ sign;
+      low[i] =
+          _mm256_add_epi16(low[i], _mm256_mulhrs_epi16(_mm256_unpacklo_epi8(zero, bytes), weight));
+      high[i] =
+          _mm256_add_epi16(high[i], _mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, bytes), weight));
     }
-    for (int i = 0; i < VECTORS; i++)
-      _mm256_storeu_si256(
-          (__m256i *)(out + x) + i,
-          _mm256_packs_epi16(_mm256_srai_epi16(low[i], 7), _mm256_srai_epi16(high[i], 7)));
+  }
+  UNROLLED for (int i = 0; i < vectors; i++) {
+    __m256i bytes = _mm256_packs_epi16(_mm256_srai_epi16(low[i], 7), _mm256_srai_epi16(high[i], 7));
+    _mm256_storeu_si256((__m256i *)out + i, bytes ^ sign);
   }
 }
 
-bool try_blend_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
-                           int64_t length, int8_t *out) {
-  if (!__builtin_cpu_supports("avx2")) return false;
-  blend_signed(rows, stride, weights, count, length, out);
+// Adds two rows of 32 bytes to their sums. `weights` holds the rows' two weights in each 32 bits.
+AVX2 INLINE void add_two_rows(__m256i first, __m256i second, __m256i weights, __m256i sums[4]) {
+  const __m256i zero = {0};
+  __m256i pairs[2] = {_mm256_unpacklo_epi8(first, second), _mm256_unpackhi_epi8(first, second)};
+  UNROLLED for (int i = 0; i < 4; i++) {
+    __m256i words =
+        i % 2 ? _mm256_unpackhi_epi8(pairs[i / 2], zero) : _mm256_unpacklo_epi8(pairs[i / 2], zero);
+    sums[i] = _mm256_add_epi32(sums[i], _mm256_madd_epi16(words, weights));
+  }
+}
+
+// Blends 32 bytes with sums of 32 bits, which are exact.
+AVX2 INLINE void blend_exactly(const uint8_t *rows, int64_t stride, const int16_t *weights,
+                               int width, int shift, uint8_t *out) {
+  __m256i half = _mm256_set1_epi32(1 << (shift - 1)), sums[4] = {half, half, half, half};
+  for (; width >= 2; width -= 2, weights += 2, rows += 2 * stride) {
+    int32_t both;
+    memcpy(&both, weights, sizeof(both));
+    add_two_rows(load_bytes(rows), load_bytes(rows + stride), _mm256_set1_epi32(both), sums);
+  }
+  if (width) add_two_rows(load_bytes(rows), (__m256i){0}, _mm256_set1_epi16(*weights), sums);
+  UNROLLED for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], shift);
+  _mm256_storeu_si256((__m256i *)out, _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]),
+                                                          _mm256_packs_epi32(sums[2], sums[3])));
+}
+
+// The last vector of a row may overlap the one before.
+AVX2 INLINE void blend_each_row(FixedTaps taps, int width, bool is_exact, const uint8_t *in,
+                                int64_t stride, int64_t length, uint8_t *out, int64_t out_stride) {
+  const int16_t *weights = taps.weights;
+  for (int64_t i = 0; i < taps.count; i++, weights += width, out += out_stride) {
+    const uint8_t *rows = in + taps.first[i] * stride;
+    int64_t done = 0;
+    for (; !is_exact && done + 32 * MAX_VECTORS <= length; done += 32 * MAX_VECTORS)
+      blend_rounded(rows + done, stride, weights, width, MAX_VECTORS, out + done);
+    for (; done < length; done += 32) {
+      int64_t x = MIN(done, length - 32);
+      if (is_exact)
+        blend_exactly(rows + x, stride, weights, width, WEIGHT_BITS + taps.extra_bits, out + x);
+      else
+        blend_rounded(rows + x, stride, weights, width, 1, out + x);
+    }
+  }
+}
+
+AVX2 static void blend_fixed(FixedTaps taps, const uint8_t *in, int64_t stride, int64_t length,
+                             uint8_t *out, int64_t out_stride) {
+  if (taps.extra_bits)
+    return blend_each_row(taps, taps.width, true, in, stride, length, out, out_stride);
+  switch (taps.width) {
+    case 2: blend_each_row(taps, 2, false, in, stride, length, out, out_stride); break;
+    case 3: blend_each_row(taps, 3, false, in, stride, length, out, out_stride); break;
+    case 4: blend_each_row(taps, 4, false, in, stride, length, out, out_stride); break;
+    case 5: blend_each_row(taps, 5, false, in, stride, length, out, out_stride); break;
+    default: blend_each_row(taps, taps.width, false, in, stride, length, out, out_stride);
+  }
+}
+
+bool try_blend_fixed(const FixedTaps *taps, const uint8_t *in, int64_t stride, int64_t length,
+                     uint8_t *out, int64_t out_stride) {
+  if (!__builtin_cpu_supports("avx2") || length < 32) return false;
+  blend_fixed(*taps, in, stride, length, out, out_stride);
   return true;
 }
 
 // Three rounds of interleaving transpose eight rows.
-AVX2 static void transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
-                           uint8_t *out, int64_t out_stride) {
-  for (int64_t y = 0; y < height; y += 32)
-    for (int64_t x = 0; x < width; x += 16) {
-      __m256i halves[2][8];
-      UNROLLED for (int half = 0; half < 2; half++) {
-        __m256i *tile = halves[half], next[8];
-        UNROLLED for (int i = 0; i < 8; i++) {
-          const uint8_t *row = in + (y + 8 * half + i) * stride + x;
-          tile[i] = _mm256_loadu2_m128i((const __m128i *)(row + 16 * stride), (const __m128i *)row);
-        }
-        UNROLLED for (int round = 0; round < 3; round++) {
-          UNROLLED for (int i = 0; i < 4; i++) {
-            next[2 * i] = _mm256_unpacklo_epi8(tile[i], tile[i + 4]);
-            next[2 * i + 1] = _mm256_unpackhi_epi8(tile[i], tile[i + 4]);
-          }
-          UNROLLED for (int i = 0; i < 8; i++)
-            tile[i] = next[i];
-        }
+AVX2 INLINE void transpose_tile(const uint8_t *in, int64_t stride, uint8_t *out,
+                                int64_t out_stride) {
+  __m256i halves[2][8];
+  UNROLLED for (int half = 0; half < 2; half++) {
+    __m256i *tile = halves[half], next[8];
+    UNROLLED for (int i = 0; i < 8; i++) {
+      const uint8_t *row = in + (8 * half + i) * stride;
+      tile[i] = _mm256_loadu2_m128i((const __m128i *)(row + 16 * stride), (const __m128i *)row);
+    }
+    UNROLLED for (int round = 0; round < 3; round++) {
+      UNROLLED for (int i = 0; i < 4; i++) {
+        next[2 * i] = _mm256_unpacklo_epi8(tile[i], tile[i + 4]);
+        next[2 * i + 1] = _mm256_unpackhi_epi8(tile[i], tile[i + 4]);
       }
-      UNROLLED for (int i = 0; i < 8; i++) {
-        uint8_t *column = out + (x + 2 * i) * out_stride + y;
-        _mm256_storeu_si256((__m256i *)column, _mm256_unpacklo_epi64(halves[0][i], halves[1][i]));
-        _mm256_storeu_si256((__m256i *)(column + out_stride),
-                            _mm256_unpackhi_epi64(halves[0][i], halves[1][i]));
-      }
+      UNROLLED for (int i = 0; i < 8; i++)
+        tile[i] = next[i];
+    }
+  }
+  UNROLLED for (int i = 0; i < 8; i++) {
+    uint8_t *column = out + 2 * i * out_stride;
+    _mm256_storeu_si256((__m256i *)column, _mm256_unpacklo_epi64(halves[0][i], halves[1][i]));
+    _mm256_storeu_si256((__m256i *)(column + out_stride),
+                        _mm256_unpackhi_epi64(halves[0][i], halves[1][i]));
+  }
+}
+
+// The last tile along each axis may overlap the one before.
+AVX2 static void transpose_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
+                                 uint8_t *out, int64_t out_stride) {
+  for (int64_t top = 0; top < height; top += TILE_ROWS)
+    for (int64_t left = 0; left < width; left += TILE_COLUMNS) {
+      int64_t y = MIN(top, height - TILE_ROWS), x = MIN(left, width - TILE_COLUMNS);
+      transpose_tile(in + y * stride + x, stride, out + x * out_stride + y, out_stride);
     }
 }
 
-bool try_transpose_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
-                         uint8_t *out, int64_t out_stride) {
-  if (!__builtin_cpu_supports("avx2")) return false;
-  transpose(in, stride, height, width, out, out_stride);
+bool try_transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t width, uint8_t *out,
+                   int64_t out_stride) {
+  if (!__builtin_cpu_supports("avx2") || height < TILE_ROWS || width < TILE_COLUMNS) return false;
+  transpose_tiles(in, stride, height, width, out, out_stride);
   return true;
 }
 

@@ -5,7 +5,7 @@
 
 #include "taps.h"
 
-enum { BLENDED_AT_ONCE = 96 };
+enum { TILE_ROWS = 32, TILE_COLUMNS = 16 };  // The bytes that are transposed at once.
 enum { MIN_STREAMED_BYTES = 16 << 20 };  // No cache would hold such an output until it is read.
 
 #ifdef X86_VARIANTS
@@ -20,12 +20,11 @@ bool try_blend_byte_rows(const uint8_t *rows, int64_t stride, const float *weigh
 // Starts the work of `blend_values`, and returns how many values it has done.
 int64_t blend_most_values(const uint8_t *bases, const uint8_t *values, float factor, int64_t length,
                           uint8_t *out);
-// These two tell whether they have done the work. They round its extent up: the first to a multiple
-// of BLENDED_AT_ONCE bytes, and the second to whole tiles of 32 rows and 16 columns.
-bool try_blend_signed_rows(const int8_t *rows, int64_t stride, const int16_t *weights, int count,
-                           int64_t length, int8_t *out);
-bool try_transpose_tiles(const uint8_t *in, int64_t stride, int64_t height, int64_t width,
-                         uint8_t *out, int64_t out_stride);
+// These two do the work of `blend` and `transpose` in passes.c if they can, and tell if they did.
+bool try_blend_fixed(const FixedTaps *, const uint8_t *in, int64_t stride, int64_t length,
+                     uint8_t *out, int64_t out_stride);
+bool try_transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t width, uint8_t *out,
+                   int64_t out_stride);
 // A `memcpy` that does not first read `out` into the cache. Call `end_streaming` after the last.
 void *stream_out(void *out, const void *in, size_t bytes);
 #define end_streaming() __builtin_ia32_sfence()
@@ -36,8 +35,8 @@ void *stream_out(void *out, const void *in, size_t bytes);
 #define blend_rgb(...) (void)0
 #define try_blend_byte_rows(...) false
 #define blend_most_values(...) 0
-#define try_blend_signed_rows(...) false
-#define try_transpose_tiles(...) false
+#define try_blend_fixed(...) false
+#define try_transpose(...) false
 #define stream_out memcpy
 #define end_streaming() (void)0
 

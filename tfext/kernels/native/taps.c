@@ -39,18 +39,6 @@ INLINE Span pillows_span(Filter filter, int64_t pixel, int64_t in, int64_t out) 
   return (Span){centre - reach + 0.5, (int64_t)(centre + reach + 0.5) - 1, centre, stretch};
 }
 
-// Finds the nearest pixels as Pillow does. It adds up its steps, and that rounding decides each
-// tie.
-static void pick_as_pillow(const Axis *axis, Span *spans) {
-  double step = axis->window_size / (double)axis->scaled, position = step / 2;
-  for (int64_t pixel = 0; pixel < axis->high; pixel++, position += step) {
-    int64_t nearest = MIN(position, axis->window_size - 1);
-    if (pixel >= axis->low)
-      spans[axis->flip_after ? axis->high - 1 - pixel : pixel - axis->low] =
-          (Span){nearest, nearest, 0, 1};
-  }
-}
-
 INLINE Span span_around(float centre, float radius, float stretch) {
   float reach = radius * stretch;
   return (Span){floorf(centre - reach) + 1, ceilf(centre + reach) - 1, centre, stretch};
@@ -111,6 +99,66 @@ INLINE int64_t first_stored(const Axis *axis, Span span) {
   return MIN(stored_position(axis, span.first), stored_position(axis, span.last));
 }
 
+// Converts a pixel's index in the resized window to its index among the taps.
+INLINE int64_t tap_index(const Axis *axis, int64_t pixel) {
+  return axis->flip_after ? axis->high - 1 - pixel : pixel - axis->low;
+}
+
+// Widens the range of source pixels that the taps read.
+INLINE void include_pixels(Taps *taps, int64_t first, int64_t width) {
+  taps->start = MIN(taps->start, first);
+  taps->end = MAX(taps->end, first + width);
+  taps->width = MAX(taps->width, width);
+}
+
+INLINE const char *check_range(const Axis *axis, const Taps *taps) {
+  REQUIRE(taps->start >= 0 && taps->end <= axis->source_size, "the view lies outside the image");
+  return NULL;
+}
+
+// Finds the taps of a filter that takes the nearest pixel. It also serves an image that is not
+// resized, whose side may be vast, so it allocates nothing.
+INLINE const char *pick_nearest(const Axis *axis, Filter filter, Taps *taps) {
+  // Pillow adds up its steps, and that rounding decides each tie.
+  bool is_pillows = filter == PILLOW_NEAREST;
+  double step = axis->window_size / (double)axis->scaled, position = step / 2;
+  for (int64_t pixel = 0; is_pillows && pixel < axis->low; pixel++) position += step;
+  for (int64_t pixel = axis->low; pixel < axis->high; pixel++, position += step) {
+    int64_t nearest = is_pillows ? (int64_t)MIN(position, axis->window_size - 1)
+                                 : span_of(axis, filter, pixel).first;
+    int64_t stored = stored_position(axis, nearest);
+    include_pixels(taps, stored, 1);
+    taps->first[tap_index(axis, pixel)] = stored;
+  }
+  TRY(check_range(axis, taps));
+  for (int64_t i = 0; i < taps->count; i++) taps->first[i] -= taps->start;
+  return NULL;
+}
+
+// Finds the taps of a filter that mixes pixels.
+INLINE const char *weigh_spans(Call *call, const Axis *axis, Filter filter, Taps *taps) {
+  Span *spans = call_buffer(call, taps->count, sizeof(Span));
+  REQUIRE(spans, OUT_OF_MEMORY);
+  for (int64_t pixel = axis->low; pixel < axis->high; pixel++) {
+    Span span = spans[tap_index(axis, pixel)] = span_of(axis, filter, pixel);
+    include_pixels(taps, first_stored(axis, span), span.last - span.first + 1);
+  }
+  TRY(check_range(axis, taps));
+
+  taps->stretch = spans[0].stretch;
+  taps->weights = call_scratch(call, taps->count * taps->width, sizeof(float));
+  REQUIRE(taps->weights, OUT_OF_MEMORY);
+  for (int64_t i = 0; i < taps->count; i++) {
+    int64_t first = MIN(first_stored(axis, spans[i]), taps->end - taps->width);
+    float *weights = taps->weights + i * taps->width, total = 0;
+    for (int64_t pixel = spans[i].first; pixel <= spans[i].last; pixel++)
+      total += weights[stored_position(axis, pixel) - first] = weight_of(filter, spans[i], pixel);
+    for (int tap = 0; tap < taps->width; tap++) weights[tap] /= total;
+    taps->first[i] = first - taps->start;
+  }
+  return NULL;
+}
+
 VECTORISED const char *find_taps(Call *call, const Axis *axis, Filter filter, Taps *taps) {
   *taps = (Taps){.before = axis->size, .width = 1};
   if (axis->high <= axis->low) return NULL;
@@ -121,31 +169,15 @@ VECTORISED const char *find_taps(Call *call, const Axis *axis, Filter filter, Ta
   taps->count = axis->high - axis->low;
   taps->before =
       axis->flip_after ? axis->corner + axis->size - axis->high : axis->low - axis->corner;
-
-  Span *spans = call_buffer(call, taps->count, sizeof(Span));
-  REQUIRE(spans, OUT_OF_MEMORY);
   taps->start = INT64_MAX;
-  if (filter == PILLOW_NEAREST) pick_as_pillow(axis, spans);
-  for (int64_t i = 0; i < taps->count; i++) {
-    if (filter != PILLOW_NEAREST)
-      spans[i] = span_of(axis, filter, axis->flip_after ? axis->high - 1 - i : axis->low + i);
-    int64_t first = first_stored(axis, spans[i]), width = spans[i].last - spans[i].first + 1;
-    taps->start = MIN(taps->start, first);
-    taps->end = MAX(taps->end, first + width);
-    taps->width = MAX(taps->width, width);
-  }
-  REQUIRE(taps->start >= 0 && taps->end <= axis->source_size, "the view lies outside the image");
-
   taps->first = call_buffer(call, taps->count, sizeof(int32_t));
-  taps->weights = call_scratch(call, taps->count * taps->width, sizeof(float));
-  REQUIRE(taps->first && taps->weights, OUT_OF_MEMORY);
-  for (int64_t i = 0; i < taps->count; i++) {
-    int64_t first = MIN(first_stored(axis, spans[i]), taps->end - taps->width);
-    float *weights = taps->weights + i * taps->width, total = 0;
-    for (int64_t pixel = spans[i].first; pixel <= spans[i].last; pixel++)
-      total += weights[stored_position(axis, pixel) - first] = weight_of(filter, spans[i], pixel);
-    for (int tap = 0; tap < taps->width; tap++) weights[tap] /= total;
-    taps->first[i] = first - taps->start;
+  REQUIRE(taps->first, OUT_OF_MEMORY);
+  if (!mixes_pixels(filter)) return pick_nearest(axis, filter, taps);
+  switch (filter) {  // The common ones pass constants, so that each gets a fast loop.
+    case BILINEAR: return weigh_spans(call, axis, BILINEAR, taps);
+    case BILINEAR_ANTIALIASED: return weigh_spans(call, axis, BILINEAR_ANTIALIASED, taps);
+    case BICUBIC: return weigh_spans(call, axis, BICUBIC, taps);
+    case BICUBIC_ANTIALIASED: return weigh_spans(call, axis, BICUBIC_ANTIALIASED, taps);
+    default: return weigh_spans(call, axis, filter, taps);
   }
-  return NULL;
 }

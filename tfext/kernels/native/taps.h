@@ -49,7 +49,18 @@ typedef struct {
   int64_t start, end;     // The source pixels that any tap reads.
   int width;              // Taps for each output pixel. Unneeded ones weigh 0.
   int32_t *first;         // [count]: each one's first tap, counted from `start`.
-  float *weights;         // [count][width]
+  float *weights;         // [count][width], if the filter mixes pixels.
+  float stretch;          // By how much the filter is widened. No weight exceeds 1.5 / stretch.
 } Taps;
+
+// The same with integer weights, for passes.h. A pixel's weights add up to exactly
+// 2^(WEIGHT_BITS + extra_bits).
+enum { WEIGHT_BITS = 14 };
+typedef struct {
+  int64_t count, start, end;
+  int width, extra_bits;
+  int32_t *first;
+  int16_t *weights;
+} FixedTaps;
 
 const char *find_taps(Call *, const Axis *, Filter, Taps *);
