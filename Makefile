@@ -3,12 +3,14 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
 KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
-SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.ops.colour_test \
-  tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
+SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.kernels.passes_test \
+  tests.ops.colour_test tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
   tests.ops.boxes_test.WarpAndColourTest tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_fallback_equals_op_by_op_over_any_batched_dataset
+KERNEL_TESTS ?= $(SANITIZED) tests.kernels.codecs_test tests.kernels.jpeg_test \
+  tests.kernels.rare_files_test
 
-.PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg cross wheel bazel bench
+.PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg clang cross wheel bazel bench
 
 # Runs tfext on made-up data, with no download.
 demo: .venv/installed
@@ -49,16 +51,25 @@ asan: .venv/installed fuzz-jpeg
 	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m unittest $(SANITIZED) || exit 1; \
 	done
 
-# Our JPEG decoder against libjpeg-turbo, under the same sanitizers. PHOTOS adds real files.
+# Windows of JPEGs against libjpeg-turbo's whole images, under the same sanitizers. PHOTOS adds real
+# files.
 fuzz-jpeg: TRIALS ?= 20000
 fuzz-jpeg: SEED ?= 0
 fuzz-jpeg:
 	mkdir -p .build
 	$(CC) -Wall -Wextra -Werror -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
 	  -DTFEXT_JPEG -Itfext/kernels/native tests/kernels/jpeg_fuzz.c \
-	  $(wildcard tfext/kernels/native/jpeg/*.c) tfext/kernels/native/avx2.c \
-	  tfext/kernels/native/taps.c -ljpeg -lm -o .build/jpeg_fuzz
+	  $(wildcard tfext/kernels/native/jpeg/*.c) \
+	  $(addprefix tfext/kernels/native/,avx2.c passes.c taps.c) -ljpeg -lm -o .build/jpeg_fuzz
 	@.build/jpeg_fuzz $(SEED) $(TRIALS) $(PHOTOS)
+
+# The kernels' tests on a build by clang, with the flags of setup.py.
+clang: CLANG ?= clang
+clang: .venv/installed
+	mkdir -p .build
+	$(CLANG) $(CHECKED) -O3 -fvisibility=hidden -DTFEXT_JPEG -Wl,--no-undefined -ldl -lm -ljpeg \
+	  -o .build/clang.so
+	TFEXT_KERNELS=.build/clang.so $(BIN)/python -m unittest $(KERNEL_TESTS)
 
 # Compiles the kernels for aarch64, with and without its CRC instructions. JPEG is the folder of
 # libjpeg-turbo's headers.

@@ -60,22 +60,30 @@ void blend_with_constant(Frame frame, int value, float factor, uint8_t *out) {
     blend_values(bases, frame.data + start, factor, MIN(4 * BLOCK, total - start), out + start);
 }
 
+#ifdef __clang__
+#define NO_OVERLAP _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define NO_OVERLAP _Pragma("GCC ivdep")
+#endif
+
 // Sets each output value to an expression of the input's `value`. The pragma tells the compiler
 // what it cannot know: `out` is either the frame itself or does not overlap it.
-#define MAP_EACH_VALUE(result)                                         \
-  _Pragma("GCC ivdep") for (int64_t i = 0, count = count_of(frame); i < count; i++) { \
-    int16_t value = frame.data[i];                                 \
-    out[i] = result;                                               \
+#define MAP_EACH_VALUE(result)                                              \
+  NO_OVERLAP for (int64_t i = 0, count = count_of(frame); i < count; i++) { \
+    int16_t value = frame.data[i];                                          \
+    out[i] = result;                                                        \
   }
 
-VECTORISED void solarize(Frame frame, int16_t threshold,
-                         uint8_t *out){MAP_EACH_VALUE(value < threshold ? value : 255 - value)}
+VECTORISED void solarize(Frame frame, int16_t threshold, uint8_t *out) {
+  MAP_EACH_VALUE(value < threshold ? value : 255 - value);
+}
 
-VECTORISED void add_to_dark(Frame frame, int16_t amount, uint8_t *out){
-    MAP_EACH_VALUE(value < 128 ? CLAMP((int16_t)(value + amount), 0, 255) : value)}
+VECTORISED void add_to_dark(Frame frame, int16_t amount, uint8_t *out) {
+  MAP_EACH_VALUE(value < 128 ? CLAMP((int16_t)(value + amount), 0, 255) : value);
+}
 
 VECTORISED void keep_bits(Frame frame, uint8_t mask, uint8_t *out) {
-  MAP_EACH_VALUE(value & mask)
+  MAP_EACH_VALUE(value & mask);
 }
 
 typedef struct {

@@ -17,9 +17,14 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #define EXPORTED __attribute__((visibility("default")))
 
-// Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(TFEXT_PORTABLE)
 #define X86_VARIANTS
+#endif
+
+// Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run. Older
+// releases of clang cannot call such a function from another file: the call fails to link, or, if
+// the declaration has the attribute too, runs the wrong code.
+#if defined(X86_VARIANTS) && (!defined(__clang__) || __clang_major__ >= 19)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED
