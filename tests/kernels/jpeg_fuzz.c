@@ -1,7 +1,10 @@
-// Our JPEG decoder against libjpeg-turbo: jpeg_fuzz SEED TRIALS [PHOTO...]. `make fuzz-jpeg` runs
-// it under ASan and UBSan. Whatever our decoder takes, libjpeg must find valid and decode to the
-// same pixels; and it must take every ordinary file. A window that is left to libjpeg must equal
-// that part of libjpeg's whole image, at every reduction.
+// Windows of JPEGs against libjpeg-turbo's whole image: jpeg_fuzz SEED TRIALS [PHOTO...].
+// `make fuzz-jpeg` runs it under ASan and UBSan.
+//
+// The files have any sampling, either coding, and one scan or many, of which the later ones may be
+// missing. Half are then damaged. At every reduction, and whether our decoder or libjpeg makes it,
+// a window that is not reported as damaged must equal that part of the whole image. Our decoder
+// must take every ordinary file.
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +18,7 @@
 
 // Each buffer is an allocation of its own, so that ASan sees its bounds, and starts as garbage.
 const char OUT_OF_MEMORY[] = "memory", DAMAGED[] = "damaged", DAMAGED_HEADER[] = "header";
-static void *buffers[64];
+static void *buffers[128];
 static int num_buffers;
 
 void *call_buffer(Call *call, size_t count, size_t item_bytes) {
@@ -81,6 +84,20 @@ static void sample_freely(j_compress_ptr jpeg) {
   }
 }
 
+// Splits the file into a scan for each component, or into progressive scans. It may leave the later
+// of those out, as a server does that sends a preview.
+static void split_into_scans(j_compress_ptr jpeg) {
+  static const jpeg_scan_info by_component[] = {
+      {1, {0}, 0, 63, 0, 0}, {1, {1}, 0, 63, 0, 0}, {1, {2}, 0, 63, 0, 0}};
+  if (random_below(4)) {
+    jpeg_simple_progression(jpeg);
+    if (random_below(2)) jpeg->num_scans = 1 + random_below(jpeg->num_scans);
+  } else {
+    jpeg->scan_info = by_component;
+    jpeg->num_scans = jpeg->num_components;
+  }
+}
+
 // Any coefficients, in any layout. `*ordinary` tells whether our decoder must take it.
 static File random_file(bool *ordinary) {
   static const int layouts[][4] = {{1, 1, 1, 1}, {2, 1, 1, 1}, {2, 2, 1, 1},
@@ -118,9 +135,11 @@ static File random_file(bool *ordinary) {
     jpeg.comp_info[c].h_samp_factor = layouts[layout][c ? 2 : 0];
     jpeg.comp_info[c].v_samp_factor = layouts[layout][c ? 3 : 1];
   }
-  bool is_free = !random_below(3), is_progressive = !random_below(8);
+  bool is_free = !random_below(3), is_split = !random_below(5);
   if (is_free) sample_freely(&jpeg);
-  if (is_progressive) jpeg_simple_progression(&jpeg);
+  if (is_split) split_into_scans(&jpeg);
+  jpeg.arith_code = !random_below(12);
+  if (jpeg.arith_code) jpeg.optimize_coding = FALSE;
   jvirt_barray_ptr arrays[3];
   int columns = (jpeg.image_width + 7) / 8 + 4, rows = (jpeg.image_height + 7) / 8 + 4;
   for (int c = 0; c < jpeg.num_components; c++)
@@ -135,7 +154,7 @@ static File random_file(bool *ordinary) {
       for (int x = 0; x < columns; x++) fill_block(row[x], density, y % 16 < 3 ? 0 : magnitude);
     }
   jpeg_finish_compress(&jpeg);
-  *ordinary = !extreme && !is_free && !is_progressive && layout < 6 && jpeg.image_width > 4;
+  *ordinary = !extreme && !is_free && !is_split && !jpeg.arith_code && layout < 6;
   jpeg_destroy_compress(&jpeg);
   return file;
 }
@@ -185,8 +204,8 @@ static void stop(j_common_ptr jpeg) { longjmp(((Oracle *)jpeg)->on_error, 1); }
 
 static void handle_warning(j_common_ptr jpeg, int level) {
   int code = jpeg->err->msg_code;
-  if (level < 0 &&
-      (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
+  if (level < 0 && (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
+                    code == JWRN_ARITH_BAD_CODE || code == JWRN_MUST_RESYNC))
     stop(jpeg);
 }
 
@@ -234,7 +253,8 @@ static const char *compare(File file, const Header *header, const Oracle *oracle
   const char *problem =
       decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &options, &plan, &part, &warning);
   *took = tfext_jpeg_counts.decoded > before;
-  if (!*took && (damaged || !oracle->is_valid)) return NULL;
+  // We refuse more than libjpeg does, such as a progressive file with no end.
+  if (!*took && (problem || warning) && (damaged || !oracle->is_valid)) return NULL;
   REQUIRE(oracle->is_valid, "damage went unnoticed");
   REQUIRE(!problem && !warning, "a valid file was taken for a damaged one");
   for (int y = 0; y < part.height; y++) {
@@ -264,12 +284,12 @@ static Axis random_axis(int size) {
 }
 
 // With precise=False there are no pixels to expect, but bounds to keep.
-static void resize(File file, const Header *header) {
+static void resize(File file, const Header *header, const Oracle *oracle) {
   RenderPlan plan = {.view.filter = random_below(NUM_FILTERS)};
-  Axis down = random_axis(header->height), across = random_axis(header->width);
+  Axis down = random_axis(oracle->height), across = random_axis(oracle->width);
   find_taps(NULL, &down, plan.view.filter, &plan.down);
   find_taps(NULL, &across, plan.view.filter, &plan.across);
-  DecodeOptions options = {.reduction = 1, .may_resize = true};
+  DecodeOptions options = {.reduction = oracle->reduction, .may_resize = true};
   decode_jpeg(NULL, (Bytes){file.data, file.size}, header, &options, &plan, &(Pixels){0},
               &(const char *){0});
 }
@@ -287,14 +307,14 @@ int main(int count, char **arguments) {
     file.data = realloc(file.data, file.size);
     Oracle oracle;
     Header header = {0};
-    int reduction = random_below(3) ? 1 : 2 << random_below(3);
+    int reduction = random_below(2) ? 1 : 2 << random_below(3);
     ask_libjpeg(&oracle, file, rgb, reduction, &header);
     for (int window = 0; window < 2 && header.height; window++) {
       const char *problem = compare(file, &header, &oracle, rgb, damaged, &took);
-      if (ordinary && !damaged && reduction == 1 && !took)
+      if (ordinary && !damaged && oracle.width > 4 && !took)
         problem = "an ordinary file was declined";
       if (problem) return fprintf(stderr, "Seed %ld, trial %ld: %s.\n", seed, trial, problem), 1;
-      if (window && took) resize(file, &header);
+      if (window && took) resize(file, &header, &oracle);
       while (num_buffers) free(buffers[--num_buffers]);
     }
     taken[damaged] += took;

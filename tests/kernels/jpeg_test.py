@@ -51,15 +51,16 @@ def random_jpeg(random):
     return support.encode(pixels[..., 0] if random.random() < 0.15 else pixels, **options)
 
 
+def jpeg_segment(marker, content):
+    return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + bytes(content)
+
+
 def jpeg_with_sampling(factors, height, width, random):
     """A baseline JPEG of random blocks. `factors` has each component's blocks (across, down)."""
 
-    def segment(marker, content):
-        return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + bytes(content)
-
     def code_table(table_id, symbols):
         """Every code has two bits, and they count from 00."""
-        return segment(0xC4, [table_id, 0, len(symbols), *[0] * 14, *symbols])
+        return jpeg_segment(0xC4, [table_id, 0, len(symbols), *[0] * 14, *symbols])
 
     most_across, most_down = np.max(factors, axis=0)
     mcus = -(-height // (8 * most_down)) * -(-width // (8 * most_across))
@@ -76,11 +77,11 @@ def jpeg_with_sampling(factors, height, width, random):
         frame += bytes([number, 16 * across + down, 0])
     parts = [
         b"\xff\xd8",
-        segment(0xDB, [0, *[16] * 64]),
-        segment(0xC0, frame),
+        jpeg_segment(0xDB, [0, *[16] * 64]),
+        jpeg_segment(0xC0, frame),
         code_table(0x00, [0]),
         code_table(0x10, [3, 0]),
-        segment(0xDA, [3, 1, 0, 2, 0, 3, 0, 0, 63, 0]),
+        jpeg_segment(0xDA, [3, 1, 0, 2, 0, 3, 0, 0, 63, 0]),
         scan,
         b"\xff\xd9",
     ]
@@ -134,14 +135,14 @@ class DecoderTest(support.TestCase):
         with mock.patch.dict(os.environ, {jpeg_cache.VARIABLE: str(megabytes)}):
             jpeg_cache.connect(compiled())
 
-    def check_windows(self, data, random, count=3):
-        whole = support.pillow(data)
+    def check_windows(self, data, random, count=3, whole=None, reduction=1):
+        whole = support.pillow(data) if whole is None else whole
         for _ in range(count):
             start = random.integers(whole.shape[:2]) * random.integers(2, size=2)
             most = whole.shape[:2] - start
             size = np.where(random.integers(2, size=2), most, 1 + random.integers(most))
             (y, x), (bottom, right) = start, start + size
-            pixels, message = decode_window(data, start, size)
+            pixels, message = decode_window(data, start, size, reduction)
             self.assertEqual(message, "")
             self.assertTrue(np.array_equal(pixels, whole[y:bottom, x:right]), (start, size))
 
@@ -151,6 +152,17 @@ class DecoderTest(support.TestCase):
         for _ in range(300):
             self.check_windows(random_jpeg(random), random)
         self.assertSame((counts() - before)[:2], [900, 600])
+
+    @parameterized.parameters(2, 4, 8)
+    def test_reduced_windows_equal_libjpeg_when_first_seen_and_when_cached(self, reduction):
+        self.reset_cache(64)
+        random, before, num_files = np.random.default_rng(reduction), counts(), 0
+        for _ in range(100):
+            data = random_jpeg(random)
+            whole = tf.io.decode_jpeg(data, 3, reduction, dct_method="INTEGER_ACCURATE").numpy()
+            num_files += whole.shape[1] > 4  # Narrower ones are left to libjpeg.
+            self.check_windows(data, random, whole=whole, reduction=reduction)
+        self.assertSame((counts() - before)[:2], [3 * num_files, 2 * num_files])
 
     def test_real_files_equal_pillow(self):
         random, before = np.random.default_rng(0), counts()
@@ -251,6 +263,18 @@ class DecoderTest(support.TestCase):
                 self.assertWithin(fast, exact, 0 if method == "nearest" else 5, spec)
                 differences.append(np.any(fast != exact))
         self.assertGreater(sum(differences), 20)
+
+    def test_imprecise_views_are_close_when_they_shrink_a_lot(self):
+        pixels = Image.fromarray(support.noise(7, 9, 3) // 2 + 64).resize((900, 700), Image.BICUBIC)
+        for subsampling, downscale in itertools.product(range(3), (False, True)):
+            given = {"image": support.encode(pixels, subsampling=subsampling)}
+            for size in (1, 20, 50, 150):
+                resize = tfext.ops.Resize(size, "bicubic", antialias=True)
+                exact, fast = (
+                    tfext.pipeline([tfext.ops.Decode(precise=flag, downscale=downscale), resize])
+                    for flag in (True, False)
+                )
+                self.assertWithin(fast(given)["image"], exact(given)["image"], 5, size)
 
     def test_real_imprecise_photos_have_the_stated_error(self):
         photos = tfext.Folder(self.real("flowers102/jpg"))[::8]

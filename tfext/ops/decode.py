@@ -39,7 +39,7 @@ class Decode(FusingOp, FieldOp):
       channels: 1, 3, 4, or 0 for as many as the file has.
       precise: False lets a JPEG be resized before its colours are converted, which is faster.
       exif: Whether to apply the EXIF orientation.
-      downscale: Lets the JPEG decoder shrink by 2, 4 or 8 ahead of a resize.
+      downscale: Lets the JPEG decoder shrink by 2, 4 or 8 ahead of a resize, which is faster.
       max_pixels: A file whose header declares more is refused.
       background: A grey value or (red, green, blue), from 0 to 255, to show through transparency.
       dtype: "uint8", or "uint16" for all the bits of a 16-bit file.

@@ -35,6 +35,9 @@ static inline uint32_t big_endian(const uint8_t *bytes, int count) {
 // In header.c. For a file that is left to Pillow, only the format is set. An orientation of 0 means
 // that only Pillow can tell it.
 const char *read_header(Bytes file, Header *);
+// Tells whether a file cannot hold the pixels that it declares, so that a large false size is
+// refused before it costs memory.
+bool is_too_short(Bytes file, const Header *);
 // Reads the PNG chunk at `*offset`, and moves past it. False at IEND, or if the chunk is cut short.
 bool next_chunk(Bytes file, size_t *offset, const uint8_t **name, Bytes *content);
 
@@ -53,7 +56,8 @@ const char *decode_with_pillow(Call *, Bytes file, const DecodeOptions *options,
 // In convert.c. Converts to so many channels and the wanted depth. False if memory is short.
 bool convert_pixels(Call *, Pixels *, int channels, const DecodeOptions *);
 
-// In inflate.c. Returns how many bytes the zlib stream held, or -1 if it is damaged or too long.
+// In inflate.c. Returns how many bytes the zlib stream held, or why it cannot tell.
+enum { DAMAGED_OR_TOO_LONG = -1, NO_MEMORY_TO_INFLATE = -2 };
 int64_t inflate_zlib(Bytes compressed, void *out, size_t room);
 uint32_t png_checksum(const uint8_t *data, size_t size);
 bool has_deflate(void);

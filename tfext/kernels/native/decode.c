@@ -6,17 +6,6 @@
 
 #include "codecs.h"
 
-// Tells whether a file cannot hold the pixels that it declares, so that a large false size is
-// refused before it costs memory. A JPEG takes at least one bit for each block of 8x8.
-static bool is_too_short(Bytes file, const Header *header) {
-  int64_t pixels = (int64_t)header->height * header->width;
-  if (header->format == OTHER || pixels < 1 << 24) return false;
-  enum { PNG_DEPTH_OFFSET = 24 };
-  int64_t pixels_per_bit =
-      header->format == JPEG ? 64 : MAX_INFLATION / MAX(file.data[PNG_DEPTH_OFFSET], 1);
-  return pixels > (int64_t)file.size * 8 * pixels_per_bit;
-}
-
 static const char *inspect(Call *call) {
   const Tensor *data = &call->inputs[0], *limit = &call->inputs[1], *exif = &call->inputs[2];
   REQUIRE(data->count == 1 && limit->count == 1 && exif->count == 1, "each input is one value");

@@ -53,7 +53,7 @@ static bool starts_frame(int marker) {
   return marker >= 0xC0 && marker <= 0xCF && marker != 0xC4 && marker != 0xC8 && marker != 0xCC;
 }
 
-static const char *read_jpeg_header(Bytes file, Header *header) {
+static const char *read_jpeg_header(Bytes file, Header *header, bool *is_arithmetic) {
   enum { APP1 = 0xE1, SCAN = 0xDA };
   Bytes exif = {0}, xmp = {0};
   for (size_t offset = 2; offset + 4 <= file.size;) {
@@ -79,6 +79,7 @@ static const char *read_jpeg_header(Bytes file, Header *header) {
       header->height = big_endian(content.data + 1, 2);
       header->width = big_endian(content.data + 3, 2);
       header->channels = content.data[5];
+      *is_arithmetic = marker > 0xC8;
       bool lossless = marker % 4 == 3, cmyk = header->channels != 1 && header->channels != 3;
       if (lossless || cmyk || content.data[0] != 8) header->format = OTHER;
     }
@@ -128,5 +129,21 @@ const char *read_header(Bytes file, Header *header) {
   if (STARTS_WITH(file, "\x89PNG\r\n\x1a\n")) format = PNG;
   *header = (Header){.format = format};
   if (format == OTHER) return NULL;
-  return format == JPEG ? read_jpeg_header(file, header) : read_png_header(file, header);
+  if (format == PNG) return read_png_header(file, header);
+  bool is_arithmetic;
+  return read_jpeg_header(file, header, &is_arithmetic);
+}
+
+bool is_too_short(Bytes file, const Header *header) {
+  int64_t pixels = (int64_t)header->height * header->width, bits = 8 * (int64_t)file.size;
+  if (header->format == OTHER || pixels < 1 << 24) return false;
+  if (header->format == PNG) {
+    enum { DEPTH_OFFSET = 24 };
+    return pixels > bits * (MAX_INFLATION / MAX(file.data[DEPTH_OFFSET], 1));
+  }
+  // With arithmetic coding a flat image takes no bits at all. Huffman codes take at least one for
+  // each block of 64 samples, and any sampling has more than one sample for two pixels.
+  bool is_arithmetic = false;
+  read_jpeg_header(file, &(Header){0}, &is_arithmetic);
+  return !is_arithmetic && pixels > bits * 128;
 }

@@ -22,12 +22,12 @@ uint32_t png_checksum(const uint8_t *data, size_t size) { return libdeflate.crc3
 
 int64_t inflate_zlib(Bytes compressed, void *out, size_t room) {
   void *state = libdeflate.alloc_decompressor();
-  if (!state) return -1;
+  if (!state) return NO_MEMORY_TO_INFLATE;
   size_t written;
   int failed =
       libdeflate.zlib_decompress(state, compressed.data, compressed.size, out, room, &written);
   libdeflate.free_decompressor(state);
-  return failed ? -1 : (int64_t)written;
+  return failed ? DAMAGED_OR_TOO_LONG : (int64_t)written;
 }
 
 // Decompresses a stream into a tensor of `shape`, with the type of `like`. If the stream does not
@@ -52,7 +52,9 @@ static const char *inflate_tensor(Call *call) {
   }
   void *out = call_output(call, like->type, shape->count, dims);
   REQUIRE(out, OUT_OF_MEMORY);
-  ok = ok && inflate_zlib(compressed, out, size) == size;
+  int64_t written = ok ? inflate_zlib(compressed, out, size) : DAMAGED_OR_TOO_LONG;
+  REQUIRE(written != NO_MEMORY_TO_INFLATE, OUT_OF_MEMORY);
+  ok = written == size;
   if (!ok) memset(out, 0, size);
   return call_output_status(call, ok, ok ? NULL : "is not a zlib stream of its shape");
 }

@@ -74,6 +74,7 @@ static int list_passes(const Png *png, Pass *passes) {
 
 typedef uint8_t PixelBytes __attribute__((vector_size(8), aligned(1), may_alias));
 typedef int16_t PixelWords __attribute__((vector_size(16)));
+_Static_assert(sizeof(PixelBytes) <= SLACK && SLACK <= MAX_SURPLUS, "each row has room after it");
 
 INLINE PixelWords load(const uint8_t *bytes) {
   const PixelBytes loaded = *(const PixelBytes *)bytes;
@@ -187,14 +188,17 @@ const char *decode_png(Call *call, Bytes file, const DecodeOptions *options, int
   TRY(read_chunks(call, file, &png));
   REQUIRE((double)png.height * png.width / 8 <= (double)png.compressed.size * MAX_INFLATION,
           DAMAGED);
-  int64_t num_passes = list_passes(&png, passes), size = 0;
-  for (Pass *pass = passes; pass < passes + num_passes; pass++)
+  int64_t num_passes = list_passes(&png, passes), size = 0, longest_row = 0;
+  for (Pass *pass = passes; pass < passes + num_passes; pass++) {
     size += pass->height * (1 + pass->row_bytes);
+    longest_row = MAX(longest_row, pass->row_bytes);
+  }
   uint8_t *out = call_buffer(call, SLACK + size + MAX_SURPLUS, 1);
-  uint8_t *zeros = call_scratch(call, png.width + SLACK, 8);
+  uint8_t *zeros = call_scratch(call, longest_row + SLACK, 1);
   REQUIRE(out && zeros, OUT_OF_MEMORY);
   const uint8_t *row = out + SLACK;
-  REQUIRE(inflate_zlib(png.compressed, out + SLACK, size + MAX_SURPLUS) >= size, DAMAGED);
+  int64_t written = inflate_zlib(png.compressed, out + SLACK, size + MAX_SURPLUS);
+  REQUIRE(written >= size, written == NO_MEMORY_TO_INFLATE ? OUT_OF_MEMORY : DAMAGED);
 
   int channels = png.samples;
   if (!options->stored && png.colour_type < GREY_ALPHA)

@@ -53,19 +53,27 @@ def _first_problem(
 
     pixels = tf.reduce_prod(tf.cast(size, tf.int64))
     sides = tf.strings.reduce_join(tf.strings.as_string(size), separator="x")
-    # The most pixels that a file of this length can hold, as in is_too_short of decode.c.
-    depth, _ = headers.png_depth_and_colour_type(data)
-    pixels_per_bit = tf.where(is_jpeg, np.int64(64), _MAX_INFLATION // tf.maximum(depth, 1))
-    capacity = 8 * pixels_per_bit * tf.cast(tf.strings.length(data), tf.int64)
     problems += [
         (~is_jpeg & ~headers.is_png(data), "is not a JPEG or PNG, as TensorFlow's decoder needs"),
         (tf.reduce_min(size) <= 0, "has a damaged header"),
         (pixels > max_pixels, "declares " + sides + f" pixels, more than max_pixels={max_pixels}"),
-        (pixels > tf.maximum(capacity, 2**24), "is truncated: too short for its pixels"),
+        (_is_too_short(data, pixels, is_jpeg), "is truncated: too short for its pixels"),
         (True, ""),
     ]
     applies, messages = (tf.stack(column) for column in zip(*problems))
     return messages[tf.argmax(applies)]
+
+
+def _is_too_short(data: tf.Tensor, pixels: tf.Tensor, is_jpeg: tf.Tensor) -> tf.Tensor:
+    """Tells whether a file cannot hold so many pixels, as `is_too_short` of header.c does."""
+    depth, _ = headers.png_depth_and_colour_type(data)
+    pixels_per_bit = tf.where(is_jpeg, np.int64(128), _MAX_INFLATION // tf.maximum(depth, 1))
+    capacity = 8 * pixels_per_bit * tf.cast(tf.strings.length(data), tf.int64)
+    return tf.cond(
+        pixels > tf.maximum(capacity, 2**24),
+        lambda: ~headers.is_arithmetic_jpeg(data),
+        lambda: tf.constant(False),
+    )
 
 
 def decode(data: tf.Tensor, decoding: Decoding, reduction: tf.Tensor | None) -> tf.Tensor:

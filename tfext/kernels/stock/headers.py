@@ -21,6 +21,7 @@ _PNG_CHUNK_OVERHEAD = 12  # A chunk's length, name and checksum.
 _JPEG_FIRST_MARKER = 2
 _JPEG_APP1 = 0xFFE1
 _JPEG_START_OF_SCAN = 0xFFDA
+_JPEG_ARITHMETIC_FRAMES = (0xFFC9, 0xFFCA)  # Sequential and progressive.
 
 _EXIF_PREFIX = b"Exif\0\0"
 _EXIF_ORIENTATION_TAG = 0x0112
@@ -37,6 +38,11 @@ def is_jpeg(data: tf.Tensor) -> tf.Tensor:
 
 def is_png(data: tf.Tensor) -> tf.Tensor:
     return tf.equal(_read_string(data, 0, 4), b"\x89PNG")
+
+
+def is_arithmetic_jpeg(data: tf.Tensor) -> tf.Tensor:
+    _, has_such_a_frame = _find_chunk(data, b"", _JPEG_ARITHMETIC_FRAMES)
+    return is_jpeg(data) & has_such_a_frame
 
 
 def stored_size(data: tf.Tensor) -> tf.Tensor:
@@ -83,7 +89,7 @@ def _parse_orientation(data: tf.Tensor) -> tf.Tensor:
 
 def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
     """Returns 0 if EXIF states none."""
-    offset, has_exif = _find_chunk(data, b"eXIf")
+    offset, has_exif = _find_chunk(data, b"eXIf", (_JPEG_APP1,), _EXIF_PREFIX)
     content = offset + tf.where(is_jpeg(data), np.int64(4), np.int64(8))
     has_prefix = tf.equal(_read_string(data, content, len(_EXIF_PREFIX)), _EXIF_PREFIX)
     tiff = content + len(_EXIF_PREFIX) * tf.cast(has_prefix, tf.int64)
@@ -105,8 +111,13 @@ def _exif_orientation(data: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.reduce_max(tf.where(is_orientation, tf.maximum(values, 1), 0)), tf.int32)
 
 
-def _find_chunk(data: tf.Tensor, png_name: bytes) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the offset of a PNG's chunk or of a JPEG's EXIF segment, and whether it exists."""
+def _find_chunk(
+    data: tf.Tensor, png_name: bytes, jpeg_markers: tuple[int, ...] = (), jpeg_prefix: bytes = b""
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the offset of a PNG's chunk or of a JPEG's segment, and whether it exists.
+
+    The segment has one of `jpeg_markers`, and its content starts with `jpeg_prefix`.
+    """
 
     # These two return the length of what starts at `offset`, whether it is the one that is wanted,
     # and whether it ends the search.
@@ -120,9 +131,9 @@ def _find_chunk(data: tf.Tensor, png_name: bytes) -> tuple[tf.Tensor, tf.Tensor]
         marker = _read_number(data, offset, 2)
         is_stray = (marker < 0xFFC0) | (marker > 0xFFFE)
         length = tf.where(is_stray, np.int64(1), 2 + _read_number(data, offset + 2, 2))
-        has_prefix = tf.equal(_read_string(data, offset + 4, len(_EXIF_PREFIX)), _EXIF_PREFIX)
-        is_exif = tf.equal(marker, _JPEG_APP1) & has_prefix
-        return length, is_exif, tf.equal(marker, _JPEG_START_OF_SCAN)
+        has_prefix = tf.equal(_read_string(data, offset + 4, len(jpeg_prefix)), jpeg_prefix)
+        has_marker = tf.reduce_any(tf.equal(marker, np.array(jpeg_markers, np.int64)))
+        return length, has_marker & has_prefix, tf.equal(marker, _JPEG_START_OF_SCAN)
 
     def step(offset: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, ...]:
         length, found, is_last = tf.cond(

@@ -20,7 +20,7 @@ static const SeekPoint *find_seek_points(Call *call, const Scan *scan, const Bit
 
 // Returns the MCUs that a window needs. Upsampling also reads the samples next to it.
 static Box mcus_around(const Scan *scan, Box window) {
-  int height = 8 * scan->components[0].down, width = 8 * scan->components[0].across;
+  int height = mcu_height(scan->components), width = mcu_width(scan->components);
   int more_y = chroma_shift_y(scan), more_x = chroma_shift_x(scan);
   return (Box){
       .top = MAX(window.top - more_y, 0) / height,
@@ -31,7 +31,7 @@ static Box mcus_around(const Scan *scan, Box window) {
 }
 
 static bool make_plane(Call *call, const Component *component, Box mcus, Plane *plane) {
-  int64_t height = 8 * component->down, width = 8 * component->across;
+  int64_t height = mcu_height(component), width = mcu_width(component);
   plane->stride = (mcus.right - mcus.left) * width;
   plane->origin = SLACK - mcus.top * height * plane->stride - mcus.left * width;
   plane->data = call_buffer(call, (mcus.bottom - mcus.top) * height * plane->stride + 2 * SLACK, 1);

@@ -1,4 +1,5 @@
-// Our own decoder for a window of a baseline JPEG. It gives libjpeg-turbo's pixels, bit for bit.
+// Our own decoder for a window of a baseline JPEG. It gives libjpeg-turbo's pixels, bit for bit,
+// at the full size and at each reduction.
 //
 // A JPEG is one chain of Huffman symbols. Each waits for the one before it, and nothing says where
 // a block starts, so a plain decoder spends its time waiting, mostly outside the window. Instead:
@@ -16,6 +17,37 @@
 // huffman.c makes the tables with which scouts and decoders take a step without a branch, so that
 // the processor can overlap their steps. libjpeg.c reads the header, and decodes whatever a step
 // here declines: only libjpeg ever says that a file is damaged.
+//
+// The inner loops check no bounds. Instead each buffer has room for the furthest that its loop can
+// overshoot on any input, and a _Static_assert ties that room to the loop's constants.
+//
+// Terms of the JPEG standard:
+//
+//   component    Y, Cb or Cr. Its values are samples. Cb and Cr often have fewer of them than Y.
+//   block        8x8 samples of a component, stored as 64 coefficients: the DC, which is their mean
+//                and is coded as the change from the block before, and 63 AC in a zigzag order. The
+//                IDCT (inverse discrete cosine transform) turns them into samples.
+//   MCU          A minimum coded unit: the blocks of all components that cover one patch of pixels.
+//   scan         The coded MCUs, row by row. A baseline file usually has only one.
+//   interval     The MCUs between two restart markers, at each of which the DC starts again from 0.
+//   symbol       A Huffman code, and the magnitude bits after it. It stands for some zeros and one
+//                coefficient, or for the end of the block.
+//
+// Terms of our own:
+//
+//   window       The rectangle of pixels that is wanted.
+//   reduction    The factor, 1, 2, 4 or 8, by which the IDCT shrinks the image.
+//   plane        The decoded samples of one component, around the window.
+//   decline      To leave a file to libjpeg.
+//   state        Which block of an MCU, and which of its coefficients, comes next. See huffman.h.
+//   peek         One load of the next bits, which lasts for several steps.
+//   seek point   All that it takes to start decoding at an MCU.
+//   survey       The pass over the whole scan that finds the seek points. It decodes no AC value.
+//   leap         A survey's step, over all the symbols that one look-up shows.
+//   chain        The true sequence of symbols, as one reads it from the scan's start.
+//   scout        A reader that starts at a guessed bit. Its stretch is the bits that it is to read,
+//                and its log lists the bits at which it saw blocks start.
+//   run          The MCUs from one seek point to the next, or to a restart or the window's edge.
 #pragma once
 
 #include "../render.h"
@@ -27,7 +59,9 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 enum { MAX_BLOCKS = 10, MCUS_PER_SEEK_POINT = 8 };
-enum { SLACK = 64 };  // Bytes that vector loops may touch beyond a buffer's content.
+enum { MAX_SCAN_BYTES = 1 << 28 };
+enum { SLACK = 64 };  // Bytes that loops may touch beyond a buffer's content.
+_Static_assert(8LL * (MAX_SCAN_BYTES + SLACK) <= UINT32_MAX, "32 bits can number a scan's bits");
 
 // A Huffman code, as a file states it.
 typedef struct {
@@ -37,14 +71,20 @@ typedef struct {
 
 typedef struct {
   int across, down;  // Its blocks in an MCU.
+  // The samples that a block becomes: 8x8, 4x4, 2x2 or 1x1, or 1x2 where that one is repeated.
+  int block_height, block_width;
   HuffmanCode dc, ac;
   const uint16_t *quantisers;  // Row by row.
 } Component;
 
-// The one scan of a file: grey, or Y, Cb and Cr. An MCU (minimum coded unit) is the blocks of all
-// components that cover one patch of pixels.
+// These two tell how many samples of a component an MCU has along each axis.
+static inline int mcu_height(const Component *self) { return self->down * self->block_height; }
+static inline int mcu_width(const Component *self) { return self->across * self->block_width; }
+
+// The one scan of a file: grey, or Y, Cb and Cr.
 typedef struct {
-  int height, width, num_components;
+  int height, width;  // After the reduction.
+  int num_components;
   Component components[3];
   int num_blocks;  // In an MCU.
   uint8_t component_of[MAX_BLOCKS];
@@ -60,7 +100,7 @@ typedef struct {
   uint32_t size;  // In bits.
 } Bits;
 
-// All that it takes to start decoding at an MCU: its first bit, and each component's last DC value.
+// An MCU's first bit, and each component's last DC value before it.
 typedef struct __attribute__((packed)) {
   uint32_t bit;
   int16_t dc[3];
@@ -74,7 +114,7 @@ typedef struct {
   int top, left, bottom, right;
 } Box;
 
-// The samples of a component around the window. (y, x) is at `origin + y * stride + x`.
+// The sample (y, x) is at `origin + y * stride + x`.
 typedef struct {
   uint8_t *data;
   int64_t origin, stride;
@@ -86,22 +126,23 @@ static inline uint8_t *sample_at(const Plane *plane, int64_t y, int64_t x) {
 
 // These two tell by how many bits to shift a pixel's y or x to get that of its Cb and Cr.
 static inline int chroma_shift_y(const Scan *scan) {
-  return scan->components[0].down > scan->components[scan->num_components - 1].down;
+  return mcu_height(scan->components) > mcu_height(&scan->components[scan->num_components - 1]);
 }
 static inline int chroma_shift_x(const Scan *scan) {
-  return scan->components[0].across > scan->components[scan->num_components - 1].across;
+  return mcu_width(scan->components) > mcu_width(&scan->components[scan->num_components - 1]);
 }
 
 typedef struct HuffmanTables HuffmanTables;
 
-// Each of these declines a file by returning false or NULL, as it does when memory is short.
-// `decode_planes` runs the four after it.
+// These decline a file by returning false or NULL, as they do when memory is short. The first runs
+// the other four.
 bool decode_planes(Call *, const Scan *, Box window, Plane planes[3]);
 bool unstuff(Call *, const Scan *, Bits *);
 HuffmanTables *make_tables(Call *, const Scan *);
 bool survey(Call *, const Scan *, const Bits *, HuffmanTables *, SeekPoint *seek_points);
 bool fill_planes(const Scan *, const Bits *, const HuffmanTables *, const SeekPoint *, Box mcus,
                  const Plane *);
+// These two return false if memory is short.
 bool planes_to_rgb(Call *, const Scan *, const Plane *, Box window, Pixels *);
 bool resize_planes(Call *, const Scan *, const Plane *, const RenderPlan *, Pixels *);
 

@@ -1,4 +1,9 @@
 // Builds the tables of the state machine that huffman.h describes.
+//
+// JPEG's Huffman codes are canonical. Those of one length are consecutive numbers, and the first
+// code of the next length is twice the number after them. So when codes are padded to equal width
+// they rise with their length, and a table by the next n bits is filled by listing them in order: a
+// code of `length` bits takes 2^(n - length) entries, one for each way in which the bits go on.
 #include "huffman.h"
 
 #ifdef OWN_DECODER
@@ -9,7 +14,13 @@ static const uint8_t ZIGZAG[64] = {0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 2
                                    35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51,
                                    58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
 
-// A file's symbol holds a run of zeros in its high half, and the magnitude's bits in its low one.
+// Returns the symbol for a code. The file states a byte for each: its high half counts the zeros
+// before the coefficient, and its low half, `size`, the magnitude bits. An AC symbol of size 0 ends
+// the block, unless it states 15 zeros, and so stands for 16.
+//
+// A magnitude that starts with a 1 is the value itself. Any other stands for the negative number
+// `magnitude + 1 - 2^size`. `value_of` takes the code and the magnitude as one number, so the bias
+// also takes the code away again. It may wrap around, as only the value's 16 bits count.
 INLINE Symbol symbol_of(const HuffmanTable *table, int code, int code_length, bool positive) {
   int stated = table->code.symbols[table->offsets[code_length] + code];
   int zeros = stated >> 4, size = stated & 15;
@@ -21,10 +32,12 @@ INLINE Symbol symbol_of(const HuffmanTable *table, int code, int code_length, bo
 }
 
 Symbol long_symbol(const HuffmanTable *table, uint64_t bits) {
+  // The code is longer than each length whose limit its padded form reaches.
   int length = 1, top = bits >> 48;
   for (int shorter = 1; shorter <= 16; shorter++) length += top >= table->limits[shorter];
   if (length > 16) return (Symbol){0};
-  return symbol_of(table, top >> (16 - length), length, bits << length >> 63);
+  bool positive = bits << length >> 63;  // The first bit after the code.
+  return symbol_of(table, top >> (16 - length), length, positive);
 }
 
 // Sets the table's limits and offsets. It refuses the same codes as libjpeg does.
@@ -42,7 +55,9 @@ static bool number_codes(HuffmanTable *table) {
   return true;
 }
 
-// Fills in the symbol for each pattern of SYMBOL_BITS bits.
+// Fills in the symbol for each pattern of SYMBOL_BITS bits. The bit after a code is its sign, so
+// the first half of its entries are negative. A code that leaves no room for that bit gets a length
+// of 0, as do the longer ones.
 AVX2_BMI static void list_symbols(HuffmanTable *table) {
   Symbol *next = table->symbols;
   for (int length = 1, code = 0; length <= SYMBOL_BITS; length++, code *= 2) {
@@ -87,6 +102,7 @@ AVX2_BMI HuffmanTables *make_tables(Call *call, const Scan *scan) {
     int next = (block + 1) % scan->num_blocks, first = block * STATES_PER_BLOCK;
     const HuffmanTable *ac = self->ac[scan->component_of[block]],
                        *dc = self->dc[scan->component_of[next]];
+    // The state `k` is within the block, and `k + 64` is after its end.
     for (int k = first; k < first + 64; k++) {
       self->table[k] = ac;
       self->table[k + 64] = dc;
@@ -101,14 +117,28 @@ AVX2_BMI HuffmanTables *make_tables(Call *call, const Scan *scan) {
   return self;
 }
 
-// While they are built, leaps are numbers, so that two can be added: the length, plus 256 times the
-// advance. A leap of several symbols passes fewer than 16 coefficients before any END_OF_BLOCK. So
-// from the states up to LAST_FOR_SEVERAL it cannot run past the 64th.
+// While they are built, leaps are numbers: the length, plus 256 times the advance. One addition
+// then joins two leaps, and one mask, TOO_FAR, finds a sum that is too long in either byte.
+//
+// A leap does not know its state, so it cannot tell where a block ends by its 64th coefficient,
+// after which the bits mean something else. So a leap of several symbols passes at most MOST_PASSED
+// coefficients before any END_OF_BLOCK, and serves only the states up to LAST_FOR_SEVERAL.
 typedef uint16_t PackedLeap;
-enum { TOO_FAR = 0x3000 | (0xFF & ~LONGEST_LEAP), LAST_FOR_SEVERAL = 48 };
+enum { MOST_PASSED = 15, LAST_FOR_SEVERAL = 48 };
+enum { TOO_FAR = (63 & ~MOST_PASSED) << 8 | (0xFF & ~LONGEST_LEAP) };
+
+_Static_assert(sizeof(PackedLeap) == sizeof(Leap) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "a PackedLeap can be read as a Leap");
+_Static_assert(!(MOST_PASSED & (MOST_PASSED + 1)) && !(LONGEST_LEAP & (LONGEST_LEAP + 1)),
+               "a mask can only test for limits that are one less than a power of two");
+_Static_assert(LAST_FOR_SEVERAL + MOST_PASSED < 64, "a block ends only at a leap's last symbol");
+_Static_assert(LAST_FOR_SEVERAL + MOST_PASSED + END_OF_BLOCK < STATES_PER_BLOCK,
+               "no leap leads out of its block's states");
+_Static_assert(LEAP_BITS <= LONGEST_LEAP, "no symbol is joined to one that is too long");
 
 // Lists the leap for each pattern of `width` bits. If `then` is given, more symbols may follow the
-// first: the leaps for the n bits that it leaves are at `then + (1 << n)`.
+// first. The tables for all smaller widths lie in it one after the other, so that the leaps for the
+// n bits that the first symbol leaves are at `then + (1 << n)`.
 AVX2_BMI static void list_leaps(const HuffmanTable *table, int width, const PackedLeap *then,
                                 PackedLeap *restrict out) {
   PackedLeap *end = out + (1 << width);
@@ -121,6 +151,7 @@ AVX2_BMI static void list_leaps(const HuffmanTable *table, int width, const Pack
         for (int i = 0; i < span; i++) *out++ = alone;
         continue;
       }
+      // The magnitude's bits change nothing, so the same leaps repeat for each of their values.
       int patterns = 1 << (width - first.length);
       for (int magnitude = 0; magnitude < span / patterns; magnitude++)
         for (int i = 0; i < patterns; i++) {
@@ -132,6 +163,7 @@ AVX2_BMI static void list_leaps(const HuffmanTable *table, int width, const Pack
   memset(out, 0, (end - out) * sizeof(PackedLeap));
 }
 
+// A component's leaps: from a block's start, from its early coefficients, and from its late ones.
 typedef struct {
   PackedLeap from_dc[1 << LEAP_BITS], several[1 << LEAP_BITS], single[1 << LEAP_BITS];
 } Leaps;

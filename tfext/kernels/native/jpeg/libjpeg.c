@@ -23,7 +23,12 @@ const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Deco
 EXPORTED const bool tfext_has_jpeg = true;
 
 // libjpeg takes a window's edge for the image's when it upsamples colour, so windows get a MARGIN.
-enum { MARGIN = 4, MAX_SCANS = 1000, ROWS_AT_ONCE = 16 };
+enum { MARGIN = 4, ROWS_AT_ONCE = 16 };
+// A scan of a few bytes can cost a pass over the whole image. Encoders write about ten.
+enum { MAX_SCANS = 100 };
+static const char TOO_MANY_SCANS[] = "has more than 100 scans, which would take too long to decode";
+static const char DAMAGED_INSIDE[] =
+    "is truncated or damaged inside, so some of its pixels are grey or wrong";
 
 // How many samples wide a block is once it is reduced: that of one component, and the least of all.
 #if JPEG_LIB_VERSION >= 70
@@ -40,13 +45,24 @@ typedef struct {
   struct jpeg_progress_mgr progress;
   jmp_buf on_error;
   bool ran_out;  // Whether libjpeg has reached the file's end.
-  const char *warning;
+  const char *problem, *warning;
 } LibjpegDecoder;
 
-static void abort_decoding(j_common_ptr jpeg) { longjmp(((LibjpegDecoder *)jpeg)->on_error, 1); }
+static void abort_decoding(j_common_ptr jpeg, const char *problem) {
+  LibjpegDecoder *self = (LibjpegDecoder *)jpeg;
+  self->problem = problem;
+  longjmp(self->on_error, 1);
+}
+
+// libjpeg asks for a backing store when it needs more memory than the variable JPEGMEM allows.
+static void handle_error(j_common_ptr jpeg) {
+  int code = jpeg->err->msg_code;
+  bool lacks_memory = code == JERR_OUT_OF_MEMORY || code == JERR_NO_BACKING_STORE;
+  abort_decoding(jpeg, lacks_memory ? OUT_OF_MEMORY : DAMAGED);
+}
 
 static void limit_scans(j_common_ptr jpeg) {
-  if (((LibjpegDecoder *)jpeg)->jpeg.input_scan_number > MAX_SCANS) abort_decoding(jpeg);
+  if (((j_decompress_ptr)jpeg)->input_scan_number > MAX_SCANS) abort_decoding(jpeg, TOO_MANY_SCANS);
 }
 
 // Handles libjpeg's warnings. A file may end without its marker, so long as no pixel is missing.
@@ -60,17 +76,23 @@ static void handle_warning(j_common_ptr jpeg, int level) {
       self->ran_out = true;
       if (self->jpeg.progressive_mode || self->jpeg.arith_code ||
           self->jpeg.comps_in_scan < self->jpeg.num_components)
-        abort_decoding(jpeg);
+        abort_decoding(jpeg, DAMAGED);
       break;
+#ifdef D_ARITH_CODING_SUPPORTED
+    case JWRN_ARITH_BAD_CODE:
+#endif
     case JWRN_HIT_MARKER:
     case JWRN_HUFF_BAD_CODE:
     case JWRN_MUST_RESYNC:
-      if (self->ran_out) abort_decoding(jpeg);
-      self->warning = "is truncated or damaged inside, so some of its pixels are grey or wrong";
+      if (self->ran_out) abort_decoding(jpeg, DAMAGED);
+      self->warning = DAMAGED_INSIDE;
   }
 }
 
 #ifdef OWN_DECODER
+
+_Static_assert((JPEG_MAX_DIMENSION / 8 + 1) * (JPEG_MAX_DIMENSION / 8 + 1) <= INT32_MAX,
+               "an int can number the MCUs");
 
 static bool describe_component(j_decompress_ptr jpeg, int c, Scan *scan) {
   const jpeg_component_info *info = &jpeg->comp_info[c];
@@ -85,15 +107,27 @@ static bool describe_component(j_decompress_ptr jpeg, int c, Scan *scan) {
   if (!dc || !ac || !quantisers || across > 2 || down > 2 ||
       scan->num_blocks + across * down > MAX_BLOCKS)
     return false;
-  scan->components[c] = (Component){
-      across, down, {dc->bits, dc->huffval}, {ac->bits, ac->huffval}, quantisers->quantval};
+  Component *component = &scan->components[c];
+  *component = (Component){
+      .across = across,
+      .down = down,
+      .block_height = BLOCK_WIDTH(info),
+      .block_width = BLOCK_WIDTH(info),
+      .dc = {dc->bits, dc->huffval},
+      .ac = {ac->bits, ac->huffval},
+      .quantisers = quantisers->quantval,
+  };
+  // Where blocks shrink to one sample, libjpeg upsamples by repeating it.
+  if (component->block_width == 1 && across < scan->components[0].across)
+    component->block_width = 2;
   for (int i = 0; i < across * down; i++) scan->component_of[scan->num_blocks++] = c;
   return true;
 }
 
 // Fills in `scan`, and tells whether it is one Huffman-coded scan of grey, 4:4:4, 4:2:2 or 4:2:0.
 static bool describe_scan(j_decompress_ptr jpeg, Bytes file, Scan *scan) {
-  *scan = (Scan){jpeg->image_height, jpeg->image_width, jpeg->num_components, .file = file,
+  jpeg_calc_output_dimensions(jpeg);
+  *scan = (Scan){jpeg->output_height, jpeg->output_width, jpeg->num_components, .file = file,
                  .data = {jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer}};
   if (jpeg->progressive_mode || jpeg->arith_code || jpeg->data_precision != 8 ||
       jpeg->comps_in_scan != jpeg->num_components || ((LibjpegDecoder *)jpeg)->ran_out ||
@@ -102,13 +136,14 @@ static bool describe_scan(j_decompress_ptr jpeg, Bytes file, Scan *scan) {
   for (int c = 0; c < scan->num_components; c++)
     if (!describe_component(jpeg, c, scan)) return false;
   const Component *y = scan->components, *cb = y + scan->num_components / 2, *cr = cb + (cb > y);
-  scan->rows = (scan->height - 1) / (8 * y->down) + 1;
-  scan->columns = (scan->width - 1) / (8 * y->across) + 1;
+  scan->rows = (jpeg->image_height - 1) / (8 * y->down) + 1;
+  scan->columns = (jpeg->image_width - 1) / (8 * y->across) + 1;
   scan->interval =
       jpeg->restart_interval ? (int)jpeg->restart_interval : scan->rows * scan->columns;
+  bool is_440 = cb->down < y->down && cb->across == y->across;
   // libjpeg upsamples the very narrowest images in another way.
   return cb->across == cr->across && cb->down == cr->down && cb->across <= y->across &&
-         cb->down <= y->down && chroma_shift_y(scan) <= chroma_shift_x(scan) && scan->width > 4;
+         cb->down <= y->down && !is_440 && scan->width > 4;
 }
 
 // Changes a plan so that only the padding, transposing and normalizing are left to do.
@@ -129,11 +164,12 @@ static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file,
   Box window = {plan->down.start, plan->across.start, plan->down.end, plan->across.end};
   Scan scan;
   Plane planes[3];
-  if (window.top == window.bottom || window.left == window.right || jpeg->scale_denom > 1 ||
+  if (window.top == window.bottom || window.left == window.right ||
       !describe_scan(jpeg, file, &scan) || !decode_planes(call, &scan, window, planes))
     return false;
-  if (may_resize && mixes_pixels(plan->view.filter) && scan.num_components == 3 &&
-      resize_planes(call, &scan, planes, plan, part)) {
+  if (may_resize && mixes_pixels(plan->view.filter) && scan.num_components == 3) {
+    if (!resize_planes(call, &scan, planes, plan, part))
+      abort_decoding((j_common_ptr)jpeg, OUT_OF_MEMORY);
     mark_resized(plan);
     return true;
   }
@@ -150,6 +186,22 @@ static bool read_window_ourselves(Call *call, j_decompress_ptr jpeg, Bytes file,
 #else
 #define read_window_ourselves(...) false
 #endif
+
+// Tells whether every component was in a scan. libjpeg leaves the others grey, with no warning.
+static bool has_all_components(j_decompress_ptr jpeg) {
+  for (int c = 0; c < jpeg->num_components; c++)
+    if (jpeg->progressive_mode ? jpeg->coef_bits[c][0] < 0 : !jpeg->comp_info[c].quant_table)
+      return false;
+  return true;
+}
+
+// Tells whether a progressive file lacks some bits of its AC coefficients.
+static bool lacks_later_scans(j_decompress_ptr jpeg) {
+  for (int c = 0; jpeg->progressive_mode && c < jpeg->num_components; c++)
+    for (int k = 1; k < DCTSIZE2; k++)
+      if (jpeg->coef_bits[c][k]) return true;
+  return false;
+}
 
 // Makes libjpeg decode only these columns. It may move `*left` back to the start of an MCU.
 //
@@ -189,10 +241,13 @@ static const char *read_window(Call *call, j_decompress_ptr jpeg, Bytes file, co
   jpeg->out_color_space = header->channels == 1 && options->channels != 3 ? JCS_GRAYSCALE : JCS_RGB;
   jpeg->scale_denom = options->reduction;
   if (read_window_ourselves(call, jpeg, file, options->may_resize, plan, part)) return NULL;
-  jpeg_start_decompress(jpeg);
+  jpeg_start_decompress(jpeg);  // This reads all the scans, if there are several.
+  if (!has_all_components(jpeg)) ((LibjpegDecoder *)jpeg)->warning = DAMAGED_INSIDE;
 
   const Taps *down = &plan->down, *across = &plan->across;
-  JDIMENSION left = MAX(across->start - MARGIN, 0);
+  // libjpeg estimates missing coefficients from the blocks around. It takes a window's left edge
+  // for the image's when it does, so such a window starts at the image's.
+  JDIMENSION left = lacks_later_scans(jpeg) ? 0 : MAX(across->start - MARGIN, 0);
   JDIMENSION width = MIN(across->end + MARGIN, jpeg->output_width) - left;
   crop_columns(jpeg, &left, &width);
   int64_t channels = jpeg->output_components, stride = width * channels;
@@ -218,18 +273,17 @@ const char *decode_jpeg(Call *call, Bytes file, const Header *header, const Deco
   LibjpegDecoder *self = call_scratch(call, 1, sizeof(LibjpegDecoder));
   REQUIRE(self, OUT_OF_MEMORY);
   self->jpeg.err = jpeg_std_error(&self->errors);
-  self->errors.error_exit = abort_decoding;
+  self->errors.error_exit = handle_error;
   self->errors.emit_message = handle_warning;
   self->progress.progress_monitor = limit_scans;
-  const char *volatile problem = DAMAGED;
   if (!setjmp(self->on_error)) {
     jpeg_create_decompress(&self->jpeg);
     self->jpeg.progress = &self->progress;
-    problem = read_window(call, &self->jpeg, file, header, options, plan, part);
+    self->problem = read_window(call, &self->jpeg, file, header, options, plan, part);
   }
   jpeg_destroy_decompress(&self->jpeg);
   *warning = self->warning;
-  return problem;
+  return self->problem;
 }
 
 #endif

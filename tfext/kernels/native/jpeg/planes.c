@@ -1,19 +1,26 @@
-// Decodes the blocks of a window into planes of samples. A run is the MCUs from one seek point to
-// the next, or to a restart or the window's edge. Several runs are decoded side by side. They are
-// short, so that their coefficients stay in the first-level cache.
+// Decodes the blocks of a window into planes of samples. Several runs are decoded side by side.
+// They are short, so that their coefficients stay in the first-level cache.
 #include "huffman.h"
 
 #ifdef OWN_DECODER
 #include "idct.h"
 
-enum { STREAMS = 3 };
+enum { RUNS_AT_ONCE = 3 };
+// A run's end is looked for only once a peek, and each step may end a block. So a run may overshoot
+// into so many more blocks, whose values are thrown away.
+enum { SPARE_BLOCKS = STEPS_PER_PEEK };
+
+_Static_assert(RUNS_AT_ONCE <= 3, "`decode_some` has a case for each smaller count");
+_Static_assert(sizeof(Block) == 64 * sizeof(int16_t), "`slot` and `next_block` count in a Block");
+_Static_assert(PEEK_BITS < 64 && LONGEST_LONG_SYMBOL <= PEEK_BITS,
+               "the 1 that `refill` adds is never read as data, and never shifted out");
 
 typedef struct {
   int row, column, count;  // In MCUs.
   SeekPoint seek_point;    // The bit moves on as it is decoded.
   size_t state;
   int16_t *block, *end;
-  Block *blocks;  // All zeros between runs. A stream overshoots by less than a peek's steps.
+  Block *blocks;  // All zeros between runs, so only the other coefficients need writing.
 } Run;
 
 typedef struct {
@@ -42,6 +49,7 @@ static bool start_run(WindowDecoder *self, Run *run) {
   run->column = self->column;
   run->count = MIN(MCUS_PER_SEEK_POINT - past_seek_point, scan->interval - mcu % scan->interval);
   run->count = MIN(run->count, self->mcus.right - self->column);
+  // A run that does not start at a seek point starts at a restart.
   run->seek_point = past_seek_point ? (SeekPoint){.bit = self->bits->bounds[mcu / scan->interval]}
                                     : self->seek_points[self->row * seek_points_per_row(scan) +
                                                         self->column / MCUS_PER_SEEK_POINT];
@@ -52,20 +60,27 @@ static bool start_run(WindowDecoder *self, Run *run) {
   return true;
 }
 
-// Reads ahead again. The bits ahead end in a 1, whose position tells how many have been taken since
-// the last refill.
+// Returns the run's next bits, and brings its seek point up to date.
+//
+// Steps do not count the bits that they take. They only shift `ahead` to the left. Its lowest bit
+// is set to 1 here, so at the next refill the number of zeros below that 1 is the count. An `ahead`
+// of 1 says that none were taken. A run that overshoots stays at the scan's end.
 AVX2_BMI INLINE uint64_t refill(const Bits *bits, Run *run, uint64_t ahead) {
   run->seek_point.bit = MIN(run->seek_point.bit + __builtin_ctzll(ahead), bits->size);
   return peek(bits->data, run->seek_point.bit) | 1;
 }
 
-// Decodes so many runs side by side, until one is complete.
+// Decodes so many runs side by side, until one is complete. As in survey.c, `count` is a constant.
+//
+// Every symbol takes the same steps, with no branch. Its value is stored in the slot of the new
+// state. The end of a block has the value 0, and the slot of the last coefficient, which is still
+// 0.
 AVX2_BMI INLINE void decode_together(const WindowDecoder *self, Run *runs, const int count) {
   const HuffmanTables *tables = self->tables;
   const Bits bits = *self->bits;
-  uint64_t ahead[STREAMS];
-  size_t states[STREAMS];
-  int16_t *blocks[STREAMS];
+  uint64_t ahead[RUNS_AT_ONCE];
+  size_t states[RUNS_AT_ONCE];
+  int16_t *blocks[RUNS_AT_ONCE];
   UNROLLED for (int i = 0; i < count; i++) {
     ahead[i] = 1;
     states[i] = runs[i].state;
@@ -110,7 +125,21 @@ AVX2_BMI __attribute__((noinline)) static void decode_some(const WindowDecoder *
   switch (count) {
     case 1: decode_together(self, runs, 1); break;
     case 2: decode_together(self, runs, 2); break;
-    default: decode_together(self, runs, STREAMS);
+    default: decode_together(self, runs, RUNS_AT_ONCE);
+  }
+}
+
+// Transforms `count` blocks that lie `step` apart, into samples that lie side by side.
+AVX2_BMI INLINE void transform_blocks(const Component *component, const Block *block, int step,
+                                      int count, const Block *quantisers, uint8_t *out,
+                                      int64_t stride, __m256i *magnitudes) {
+#define FOR_EACH_BLOCK for (; count > 0; count--, block += step, out += out_step)
+  const int out_step = mcu_width(component), width = component->block_width;
+  switch (component->block_height) {
+    case 8: FOR_EACH_BLOCK idct(block, quantisers, 8, out, stride, magnitudes); break;
+    case 4: FOR_EACH_BLOCK idct(block, quantisers, 4, out, stride, magnitudes); break;
+    case 2: FOR_EACH_BLOCK idct(block, quantisers, 2, out, stride, magnitudes); break;
+    default: FOR_EACH_BLOCK out[0] = out[width - 1] = mean_of(block, quantisers, magnitudes);
   }
 }
 
@@ -118,28 +147,30 @@ AVX2_BMI __attribute__((noinline)) static void decode_some(const WindowDecoder *
 // window.
 AVX2_BMI __attribute__((noinline)) static void finish_run(WindowDecoder *self, Run *run) {
   const Scan *scan = self->scan;
+  // A run starts at a seek point, so its first MCUs may lie left of the window.
   int skipped = MAX(self->mcus.left - run->column, 0), step = scan->num_blocks;
   Block *first = run->blocks;
   __m256i magnitudes = self->magnitudes;
   for (int c = 0; c < scan->num_components; c++) {
-    const int across = scan->components[c].across, down = scan->components[c].down;
+    const Component *component = &scan->components[c];
+    const int across = component->across, down = component->down;
     int16_t dc = run->seek_point.dc[c];
     for (int mcu = 0; mcu < run->count; mcu++)
       for (int i = 0; i < across * down; i++) {
         int16_t *coefficients = (int16_t *)&first[mcu * step + i];
         dc = *coefficients += dc;
       }
-    const int64_t stride = self->planes[c].stride;
+    const Plane *plane = &self->planes[c];
     for (int i = 0; i < across * down && skipped < run->count; i++) {
-      uint8_t *out = sample_at(&self->planes[c], 8 * (run->row * down + i / across),
-                               8 * ((run->column + skipped) * across + i % across));
-      for (int mcu = skipped; mcu < run->count; mcu++, out += 8 * across)
-        idct(&first[mcu * step + i], &self->quantisers[c], out, stride, &magnitudes);
+      int y = (run->row * down + i / across) * component->block_height;
+      int x = ((run->column + skipped) * across + i % across) * component->block_width;
+      transform_blocks(component, first + skipped * step + i, step, run->count - skipped,
+                       &self->quantisers[c], sample_at(plane, y, x), plane->stride, &magnitudes);
     }
     first += across * down;
   }
   self->magnitudes = magnitudes;
-  memset(run->blocks, 0, (run->count * step + STEPS_PER_PEEK) * sizeof(Block));
+  memset(run->blocks, 0, (run->count * step + SPARE_BLOCKS) * sizeof(Block));
 }
 
 AVX2_BMI bool fill_planes(const Scan *scan, const Bits *bits, const HuffmanTables *tables,
@@ -149,10 +180,10 @@ AVX2_BMI bool fill_planes(const Scan *scan, const Bits *bits, const HuffmanTable
   for (int c = 0; c < scan->num_components; c++)
     for (int i = 0; i < 64; i++)
       ((int16_t *)&self.quantisers[c])[idct_slot(i)] = scan->components[c].quantisers[i];
-  Block buffers[STREAMS][MCUS_PER_SEEK_POINT * MAX_BLOCKS + STEPS_PER_PEEK] = {0};
-  Run runs[STREAMS];
+  Block buffers[RUNS_AT_ONCE][MCUS_PER_SEEK_POINT * MAX_BLOCKS + SPARE_BLOCKS] = {0};
+  Run runs[RUNS_AT_ONCE];
   int count = 0;
-  for (; count < STREAMS; count++) {
+  for (; count < RUNS_AT_ONCE; count++) {
     runs[count].blocks = buffers[count];
     if (!start_run(&self, &runs[count])) break;
   }

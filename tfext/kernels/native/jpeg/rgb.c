@@ -5,6 +5,8 @@
 #ifdef OWN_DECODER
 #include "ycbcr.h"
 
+_Static_assert(SLACK >= sizeof(Words) + 2, "a row's last vector and its neighbours can be read");
+
 AVX2_BMI INLINE Words load_as_words(const uint8_t *bytes) {
   return (Words)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)bytes));
 }

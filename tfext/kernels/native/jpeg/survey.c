@@ -3,13 +3,26 @@
 
 #ifdef OWN_DECODER
 
-enum {
-  SCOUTS = 4,
-  MAX_STRETCH = 1 << 17
-};  // In bits. It bounds the logs, whatever the file's size.
+enum { SCOUTS = 4 };
+enum { MAX_STRETCH = 1 << 17 };  // In bits. It bounds the logs, whatever the file's size.
 
-// A bit's index in the low half, and an index into the logs in the high one, to save a register.
+// The most entries that a scout logs in a stretch. A block takes two bits at least, and a scout
+// overshoots by a peek's steps at most, each of which ends one block at most. The rest is for the
+// entry of its start, the one that it is writing, and a stretch of an odd length.
+#define LOG_ENTRIES(stretch) ((stretch) / 2 + STEPS_PER_PEEK + 3)
+
+// Two numbers in one register, of which four scouts leave none to spare: the index of a bit in the
+// low half, and an index into the logs in the high one. A cast to uint32_t gives the first.
 typedef uint64_t Cursor;
+enum { TO_NEXT_ENTRY = 26 };
+
+_Static_assert((Cursor)END_OF_BLOCK << TO_NEXT_ENTRY == (Cursor)1 << 32,
+               "the end of a block moves a cursor on by one entry");
+_Static_assert(8LL * (MAX_SCAN_BYTES + SLACK) + MAX_STRETCH <= UINT32_MAX,
+               "neither a stretch's end nor a cursor's low half overflows");
+_Static_assert((int64_t)SCOUTS * LOG_ENTRIES(MAX_STRETCH) <= INT32_MAX,
+               "a cursor's high half can number the entries");
+_Static_assert(SCOUTS <= 4, "`run_scouts` has a case for each smaller count");
 
 // A scout logs the bits at which blocks start, on the guess that an MCU starts at its first bit.
 typedef struct {
@@ -30,6 +43,10 @@ typedef struct {
 } Chain;
 
 // Takes one step over the top bits of `*ahead`. At a bad code it stays put and returns false.
+//
+// Whether a block ends here cannot be predicted, so no branch asks. Each step writes its bit to the
+// current entry, and the state's END_OF_BLOCK bit, shifted into the cursor's high half, moves on to
+// the next entry. So an entry is left with the bit at which a block ended.
 AVX2_BMI INLINE bool take_leap(const HuffmanTables *tables, const uint8_t *data, uint32_t *logs,
                                Cursor *cursor, size_t *state, uint64_t *ahead) {
   const Leap *known = &tables->leaps[*state][*ahead >> (64 - LEAP_BITS)];
@@ -44,12 +61,14 @@ AVX2_BMI INLINE bool take_leap(const HuffmanTables *tables, const uint8_t *data,
   }
   *state = tables->base[*state] + advance;
   *cursor += length;
-  logs[*cursor >> 32] = *cursor;  // It is overwritten until the block ends.
-  *cursor += (Cursor)(*state & END_OF_BLOCK) << 26;
+  logs[*cursor >> 32] = (uint32_t)*cursor;
+  *cursor += (Cursor)(*state & END_OF_BLOCK) << TO_NEXT_ENTRY;
   return true;
 }
 
-// Runs so many scouts side by side, until one halts.
+// Runs so many scouts side by side, until one halts. A scout's step waits for its last one, and the
+// processor fills that time with the others'. `count` is a constant wherever this is inlined, so
+// the loops unroll and the arrays become registers.
 AVX2_BMI INLINE void run_together(const Chain *chain, Scout **scouts, const int count,
                                   uint32_t *logs) {
   const HuffmanTables *tables = chain->tables;
@@ -136,10 +155,15 @@ AVX2_BMI INLINE bool pass_mcu(Chain *self, const uint32_t *starts) {
   if (--self->left_in_interval) return end < *self->bound;
   self->here = (SeekPoint){.bit = *self->bound++};
   self->left_in_interval = scan->interval;
+  // Only padding may precede a restart. If the MCU ends after it, the difference wraps around.
   return self->here.bit - end < 8;
 }
 
 // Takes the chain through a scout's stretch: by its log where the two are in step.
+//
+// The scout saw MCUs start at every `blocks`th entry. If one of those is the chain's own bit, both
+// read the same bits from the same state, and so the log is true from there. An entry is too late
+// if the log does not hold its whole MCU.
 AVX2_BMI static bool follow_scout(Chain *chain, const Scout *scout, const uint32_t *logs) {
   int blocks = chain->scan->num_blocks;
   int64_t entry = scout->first_entry, too_late = (int64_t)(scout->cursor >> 32) - blocks;
@@ -155,8 +179,7 @@ AVX2_BMI static bool follow_scout(Chain *chain, const Scout *scout, const uint32
 
 AVX2_BMI bool survey(Call *call, const Scan *scan, const Bits *bits, HuffmanTables *tables,
                      SeekPoint *seek_points) {
-  // A block takes two bits at least, and a scout overshoots by less than a peek's steps.
-  uint32_t entries = MIN(bits->size / SCOUTS + 1, MAX_STRETCH) / 2 + STEPS_PER_PEEK + 3;
+  uint32_t entries = LOG_ENTRIES(MIN(bits->size / SCOUTS + 1, MAX_STRETCH));
   uint32_t *logs = call_buffer(call, SCOUTS * entries, sizeof(uint32_t));
   if (!logs || !add_leaps(call, scan, tables)) return false;
   Chain chain = {scan,
@@ -169,14 +192,14 @@ AVX2_BMI bool survey(Call *call, const Scan *scan, const Bits *bits, HuffmanTabl
   while (chain.mcus_left) {
     // Stretches are equal, but end at a restart, where the next scout has no need to guess.
     uint32_t from = chain.here.bit, left = bits->size - from;
-    uint32_t stretch = left / (SCOUTS * (left / (SCOUTS * MAX_STRETCH) + 1)) + 1;
+    uint32_t rounds = left / (SCOUTS * MAX_STRETCH) + 1, stretch = left / (SCOUTS * rounds) + 1;
     Scout scouts[SCOUTS];
     int count = 0;
     for (const uint32_t *bound = chain.bound; count < SCOUTS && from < bits->size; count++) {
       scouts[count] = (Scout){.end = MIN(from + stretch, *bound), .first_entry = count * entries};
       start_at(from, &scouts[count], logs);
       from = scouts[count].end;
-      bound += from == *bound;
+      if (from == *bound) bound++;
     }
     run_scouts(&chain, scouts, count, logs);
     for (int i = 0; i < count; i++)

@@ -6,7 +6,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-enum { MAX_BYTES = 1 << 28, FIRST_RESTART = 0xD0 };  // So that 32 bits can number the bits.
+enum { FIRST_RESTART = 0xD0 };
 
 // Copies up to the next 0xFF or the end, and tells how much that is.
 AVX2_BMI INLINE size_t copy_plain(const uint8_t *in, size_t size, uint8_t *out) {
@@ -29,7 +29,7 @@ AVX2_BMI bool unstuff(Call *call, const Scan *scan, Bits *bits) {
   const uint8_t *in = scan->data.data;
   size_t size = scan->data.size, offset = 0, count = 0;
   size_t intervals = (scan->rows * scan->columns - 1) / scan->interval + 1, found = 0;
-  if (size > MAX_BYTES || intervals > size) return false;
+  if (size > MAX_SCAN_BYTES || intervals > size) return false;
   uint8_t *out = call_buffer(call, size + SLACK, 1);
   uint32_t *bounds = call_buffer(call, intervals + 1, sizeof(uint32_t));
   if (!out || !bounds) return false;
