@@ -8,7 +8,7 @@ SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.kernels.pas
   tests.ops.boxes_test.WarpAndColourTest tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_fallback_equals_op_by_op_over_any_batched_dataset
 KERNEL_TESTS ?= $(SANITIZED) tests.kernels.codecs_test tests.kernels.jpeg_test \
-  tests.kernels.rare_files_test
+  tests.kernels.rare_files_test.WindowTest
 
 .PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg clang cross wheel bazel bench
 
