@@ -10,35 +10,39 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfext.engine import fields
+from tfext.engine.alignment import is_removed_unread
 from tfext.engine.batches import treats_frames_alike
 from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
-from tfext.engine.images import could_be_batch, find_images
+from tfext.engine.images import could_be_batch, find_images, image_ops
 from tfext.engine.op import Op, touches
-from tfext.engine.passes import Pass
+from tfext.engine.passes import GeometricOp, Pass
 from tfext.engine.pipeline import Pipeline, inside, run_steps
 from tfext.engine.steps import Step, expand, fuse, takes_batches
 
-ADVICE = "Give tfext.pipeline batched=True for a batch, or batched=False for a clip."
+_LABEL_KEYS = ("label", "labels")
+_ADVICE = "Give tfext.pipeline batched=True for a batch, or batched=False for a clip."
 
 
-def run_unless_it_matters(pipeline: Pipeline, example: Example, context: Context) -> Example:
+def run_unless_it_matters(
+    pipeline: Pipeline, example: Example, context: Context, traces: dict
+) -> Example:
     """Applies the pipeline as to one example. Raises if it may be a batch that would differ."""
     context.may_be_batch = True
     with inside(pipeline, example, context):
-        if _takes_files_one_by_one(pipeline, example, context):
+        if _takes_files_one_by_one(pipeline, example, context, traces):
             return _run_on_each_file(pipeline.steps, example, context)
     return _run_watched(pipeline, example, context)
 
 
-def ambiguity_error(reason: str) -> ValueError:
+def _ambiguity_error(reason: str) -> ValueError:
     """Returns the error for images that could be a batch or a clip, where that matters."""
-    return ValueError(f"The images could be a batch or a clip, and {reason}. {ADVICE}")
+    return ValueError(f"The images could be a batch or a clip, and {reason}. {_ADVICE}")
 
 
 def draw_error(error: RefusedDrawError) -> ValueError:
-    """Returns `ambiguity_error` for a step that draws."""
-    return ambiguity_error(f"{error.step} draws once for a clip, but anew for each row of a batch")
+    """Returns that error for a step that draws."""
+    return _ambiguity_error(f"{error.step} draws once for a clip, but anew for each row of a batch")
 
 
 def _run_watched(pipeline: Pipeline, example: Example, context: Context) -> Example:
@@ -55,11 +59,38 @@ def _run_watched(pipeline: Pipeline, example: Example, context: Context) -> Exam
             if isinstance(step, Pipeline):
                 example = _run_watched(step, example, context)
                 continue
+            if context.refuses_draws:
+                _let_one_hot_labels_stay(step, example, context)
             before, example = example, run_steps([step], example, context)
             if context.refuses_draws and isinstance(step, Op) and not isinstance(step, Pass):
                 _require_a_row_for_each(step, before, example, context)
     context.later_steps = outer_later_steps
     return example
+
+
+def _let_one_hot_labels_stay(step: Step, example: Example, context: Context) -> None:
+    """With up to four classes, one-hot labels have the shape of a point or a box in each frame.
+
+    Geometry would refuse to leave those behind. So here they are judged by their values instead.
+    """
+    ops = image_ops([step])
+    if not any(isinstance(op, GeometricOp) and not op.has_explicit_key for op in ops):
+        return
+    for key in _LABEL_KEYS:
+        labels, info = fields.get(example, key), context.state[key]
+        is_undeclared = isinstance(labels, tf.Tensor) and info.is_input and info.role is None
+        if not is_undeclared or labels.shape.rank != 2 or labels.shape[1] not in (2, 3, 4):
+            continue
+        if labels.dtype == tf.string or is_removed_unread(key, context.later_steps):
+            continue
+        values = tf.cast(labels, tf.float32)
+        are_flags = tf.reduce_all(tf.equal(values, 0) | tf.equal(values, 1))
+        add_up_to_one = tf.reduce_all(tf.abs(tf.reduce_sum(values, axis=1) - 1) < 1e-3)
+        context.require(
+            are_flags | add_up_to_one,
+            f'{step} would leave "{key}" behind. If it holds coordinates, declare it with roles=.',
+        )
+        context.state = context.state.update(key, is_input=False)
 
 
 def _require_a_row_for_each(op: Op, before: Example, after: Example, context: Context) -> None:
@@ -86,13 +117,15 @@ def _require_a_row_for_each(op: Op, before: Example, after: Example, context: Co
             and row.shape.rank is not None
             and field.shape.rank != row.shape.rank + 1
         ):
-            raise ambiguity_error(
+            raise _ambiguity_error(
                 f'{op} reads all of "{next(iter(read))}" as one value for a clip, but each of its '
                 "rows alone for a batch"
             )
 
 
-def _takes_files_one_by_one(pipeline: Pipeline, example: Example, context: Context) -> bool:
+def _takes_files_one_by_one(
+    pipeline: Pipeline, example: Example, context: Context, traces: dict
+) -> bool:
     """Whether a vector of files may be decoded one at a time, so that they may differ in size.
 
     That gives what a clip would, if the steps treat all frames alike and end with one size. A
@@ -111,6 +144,14 @@ def _takes_files_one_by_one(pipeline: Pipeline, example: Example, context: Conte
     are_alike = all(treats_frames_alike(step) or takes_batches(step) for step in steps)
     if not is_served and not (are_alike and could_be_batch(steps, example, context.state)):
         return False
+    question = ("gives one size", context.native, *other_keys)
+    if question not in traces:
+        traces[question] = _gives_one_size(steps, example, context)
+    return traces[question]
+
+
+def _gives_one_size(steps: Sequence[Step], example: Example, context: Context) -> bool:
+    """Whether the steps draw nothing, and give the same shapes for any one file as "image"."""
 
     def run_one(file: tf.Tensor) -> Example:
         inner = context.fork(refuses_draws=True)

@@ -89,14 +89,22 @@ def needs_rows(pipeline: Pipeline, batch: Example) -> bool:
     return bool(split_for_batching(expand(pipeline.steps)).on_examples) or not _is_dense(batch)
 
 
-def run_detached(
-    pipeline: Pipeline, batch: Example, seed: tf.Tensor | None, refuses_draws: bool
-) -> tuple[Example, tf.Tensor | None, Status]:
-    """`run_on_batch` as a function of tensors. It returns the next seed and the status too."""
-    context = make_context(batch, batched=True)
-    context.seed, context.refuses_draws = seed, refuses_draws
-    result = run_on_batch(pipeline, batch, context)
-    return result, None if seed is None else context.next_seed(), context.status()
+def run_eagerly(pipeline: Pipeline, batch: Example, context: Context, traces: dict) -> Example:
+    """Calls `run_on_batch` through a graph, which is kept in `traces` for later calls."""
+
+    def run_in_graph(
+        batch: Example, seed: tf.Tensor | None, refuses_draws: bool
+    ) -> tuple[Example, tf.Tensor | None, Status]:
+        inner = make_context(batch, batched=True)
+        inner.seed, inner.refuses_draws = seed, refuses_draws
+        result = run_on_batch(pipeline, batch, inner)
+        return result, None if seed is None else inner.next_seed(), inner.status()
+
+    if "batches" not in traces:
+        traces["batches"] = tf.function(run_in_graph, autograph=False, reduce_retracing=True)
+    result, context.seed, status = traces["batches"](batch, context.seed, context.refuses_draws)
+    context.adopt(status)
+    return result
 
 
 def treats_frames_alike(op: object) -> bool:

@@ -7,7 +7,7 @@
 4. The first failure is raised, and the result gets the input's form.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import PIL.Image
 import tensorflow as tf
@@ -26,8 +26,8 @@ from tfext.engine.state import TraceState
 from tfext.engine.steps import expand, split_for_batching
 
 
-def call(pipeline: Pipeline, inputs: Sequence[object], run_traced: Callable) -> forms.Output:
-    """Applies a pipeline to its arguments. `run_traced` keeps the graphs of `run_detached`."""
+def call(pipeline: Pipeline, inputs: Sequence[object], traces: dict) -> forms.Output:
+    """Applies a pipeline to its arguments. `traces` is kept from one call to the next."""
     example, form = forms.unpack(inputs, pipeline.keys)
     state = standalone.start_state(example).with_declaration(pipeline.declaration)
     example = _convert_pil_images(pipeline, example, state)
@@ -45,7 +45,7 @@ def call(pipeline: Pipeline, inputs: Sequence[object], run_traced: Callable) -> 
         if batched is False:
             return run(pipeline, example, context)
         if not is_batch:
-            return batch_or_clip.run_unless_it_matters(pipeline, example, context)
+            return batch_or_clip.run_unless_it_matters(pipeline, example, context, traces)
         context.refuses_draws = is_ragged
         batches.check_is_batch(pipeline, example, state)
         if not batches.needs_rows(pipeline, example):
@@ -53,9 +53,7 @@ def call(pipeline: Pipeline, inputs: Sequence[object], run_traced: Callable) -> 
         context.batch_size = batches.count_rows(example)
         if not tf.executing_eagerly():
             return batches.run_on_batch(pipeline, example, context)
-        result, context.seed, status = run_traced(example, context.seed, is_ragged)
-        context.adopt(status)
-        return result
+        return batches.run_eagerly(pipeline, example, context, traces)
 
     advice = _advice(form, is_ambiguous and not is_ragged)
     try:

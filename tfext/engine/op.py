@@ -21,7 +21,7 @@ from typing import Annotated, ClassVar
 
 import tensorflow as tf
 
-from tfext.common import argument_types
+from tfext.common import argument_types, tf_internals
 from tfext.common.argument_types import Constraint, NotEmpty, Reads, Writes
 from tfext.engine import fields
 from tfext.engine.collation import Collate
@@ -35,6 +35,7 @@ from tfext.kernels.library import kernels
 RUNS_IN_C, RUNS_ON_STOCK_OPS = "native C kernel", "stock TensorFlow ops"
 
 
+@tf_internals.never_convert
 @dataclasses.dataclass(frozen=True)
 class Op:
     """A function from example dict to example dict, which prints as the spec that makes it.
@@ -106,8 +107,8 @@ class Op:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{spec_name(type(self))}: {error}") from None
 
-    @tf.autograph.experimental.do_not_convert
     @short_traceback
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Input, *more_items: object) -> Output:
         """Applies the op as `tfext.pipeline(op)` would."""
         from tfext.engine.pipeline import pipeline  # That module needs this one.

@@ -8,12 +8,12 @@ print(pp.explain())
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from tfext.common import arguments
+from tfext.common import arguments, tf_internals
 from tfext.engine import fields, forms, spec
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context, RefusedDrawError
@@ -106,6 +106,7 @@ def _agreed(name: str, values: Sequence[Value | None]) -> Value | None:
     return given[0] if given else None
 
 
+@tf_internals.never_convert
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
     """A function from example to example, or from batch to batch. `tfext.pipeline` makes one.
@@ -127,13 +128,13 @@ class Pipeline:
     def __post_init__(self) -> None:
         check_order(self.steps)
 
-    @tf.autograph.experimental.do_not_convert
     @short_traceback
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Input, *more_items: object) -> Output:
         """Applies the steps to a dict, to a tuple or its items, or to one image."""
         from tfext.engine import calling  # That module needs this one.
 
-        return calling.call(self, (example, *more_items), self._run_traced)
+        return calling.call(self, (example, *more_items), self._traces)
 
     def explain(self, batched: bool | None = None) -> str:
         """Returns a text that shows which steps are fused, and whether they run in C.
@@ -171,12 +172,9 @@ class Pipeline:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
-    def _run_traced(self) -> Callable:
-        """Keeps the graphs for eager calls on batches, so that each is traced only once."""
-        from tfext.engine import batches
-
-        work = functools.partial(batches.run_detached, self)
-        return tf.function(work, autograph=False, reduce_retracing=True)
+    def _traces(self) -> dict:
+        """What earlier calls have traced, so that eager calls need not do so each time."""
+        return {}
 
 
 def run(pipeline: Pipeline, example: Example, context: Context) -> Example:

@@ -57,7 +57,13 @@ def call_function(
         example = {**example, SEED: context.next_seed()}
     if tf.executing_eagerly():
         return call(example)
-    return tf.function(call)(example)  # This gives the user's code AutoGraph, as `map` would.
+    try:
+        return tf.function(call)(example)  # This gives the user's code AutoGraph, as `map` would.
+    except Exception as error:
+        original = tf_internals.with_original_type(error)
+        if original is error:
+            raise
+    raise original
 
 
 def outer_context() -> Context | None:

@@ -19,10 +19,12 @@ from typing import ParamSpec, TypeVar
 
 import tensorflow as tf
 
+from tfext.common import tf_internals
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_NOTE = "Set TFEXT_TRACEBACK=1 to see the frames of tfext and TensorFlow."
+_MARK = "_tfext_shortened"  # The attribute that is set on each such error.
 _HIDDEN = (
     f"{Path(__file__).parent.parent}{os.sep}",
     f"{Path(tf.__file__).parent}{os.sep}",
@@ -60,26 +62,22 @@ class _ShorteningHook:
         self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
         # AutoGraph raises a copy of an error that passes through a function of the user's.
-        is_copy = hasattr(error, "ag_error_metadata") and _is_shortened(error.__context__)
-        if _is_shortened(error) or is_copy:
+        original = error.__context__ if tf_internals.is_copied_error(error) else error
+        if hasattr(original, _MARK):
             _shorten(error)
             frames = error.__traceback__
         self._previous(kind, error, frames)
-
-
-def _is_shortened(error: BaseException | None) -> bool:
-    return _NOTE in getattr(error, "__notes__", ())
 
 
 def _shorten(error: BaseException) -> None:
     for link in _chain(error):
         kept = None
         for entry in reversed(list(_entries(link.__traceback__))):
-            if not entry.tb_frame.f_code.co_filename.startswith(_HIDDEN):
+            filename = entry.tb_frame.f_code.co_filename
+            if not filename.startswith(_HIDDEN) and not tf_internals.is_generated_file(filename):
                 kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
         link.__traceback__ = kept
-    if not _is_shortened(error):
-        error.add_note(_NOTE)
+    vars(error)[_MARK] = True
 
 
 def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:

@@ -8,6 +8,7 @@ upgrade of TensorFlow, run that file first: a failing test names the assumption 
     transformations.py   dataset transformations that are built from tf.data's raw ops
     epoch_counter.py     which pass over a dataset an iterator is, for `epochs=None`
     graphs.py            questions about the graph that is being traced, or about a traced function
+    autograph.py         keeping AutoGraph from changing the type of an error
     values.py            the specs of batches, and tensors that are carried by reference
     resumed.py           whether a dataset derives from one that starts in mid-stream
     snapshots.py         a hash by which a later run finds a dataset's snapshot
@@ -16,6 +17,12 @@ upgrade of TensorFlow, run that file first: a failing test names the assumption 
 Import the names from this package, and not from those files.
 """
 
+from tfext.common.tf_internals.autograph import (
+    is_copied_error,
+    is_generated_file,
+    never_convert,
+    with_original_type,
+)
 from tfext.common.tf_internals.epoch_counter import EpochCounter
 from tfext.common.tf_internals.graphs import (
     count_call,
@@ -53,11 +60,14 @@ __all__ = [
     "in_session_graph",
     "interleave",
     "io_map",
+    "is_copied_error",
+    "is_generated_file",
     "is_local",
     "is_op_determinism_enabled",
     "is_resumed",
     "live_iterators",
     "mark_resumed",
+    "never_convert",
     "scan",
     "stateful_random_op",
     "stateful_random_op_of_map",
@@ -65,5 +75,6 @@ __all__ = [
     "unbatched_spec",
     "unwrap",
     "with_length",
+    "with_original_type",
     "wrap",
 ]
