@@ -170,7 +170,9 @@ class ServingTest(support.TestCase):
 
     def test_a_random_pipeline_still_draws_once_for_a_clip(self):
         frames = [support.encode(support.noise(20, 30, 3), "PNG")] * 4
-        clip = tfext.pipeline("decode|random_crop(5)", native=False)({"image": frames})["image"]
+        clip = tfext.pipeline("decode|random_crop(5)", batched=False, native=False)(
+            {"image": frames}
+        )["image"]
         self.assertLen(np.unique(clip, axis=0), 1)
 
     @parameterized.parameters(
