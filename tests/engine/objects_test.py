@@ -163,7 +163,7 @@ class ClipTest(support.TestCase):
         spec = (
             "decode|inception_crop(20)|flip_lr|randaug(3, 5, 'timm')|value_range|random_erasing(1)"
         )
-        pipeline, seed = tfext.pipeline(spec, native=native), {"_seed": [3, 0]}
+        pipeline, seed = tfext.pipeline(spec, batched=False, native=native), {"_seed": [3, 0]}
         each = [pipeline({"image": frame, "mask": frame[..., 0], **seed}) for frame in frames]
         encoded = {
             "image": [support.encode(frame, "PNG") for frame in frames],

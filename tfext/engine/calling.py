@@ -89,7 +89,7 @@ def find_random_step(pipeline: Pipeline, specs: Specs) -> str | None:
 
 
 def _resolve_batched(pipeline: Pipeline, example: Example, state: TraceState) -> bool | None:
-    """Returns whether the input is a batch, or None if neither an argument nor a step tells."""
+    """Returns whether the input is a batch, or None if nothing tells."""
     batch_ops = split_for_batching(pipeline.steps).on_batches
     if batch_ops and pipeline.batched is False:
         raise ValueError(f"{batch_ops[0]} needs a batch, but the pipeline has batched=False.")
@@ -97,9 +97,11 @@ def _resolve_batched(pipeline: Pipeline, example: Example, state: TraceState) ->
         return bool(batch_ops) or pipeline.batched
     # Within a user's function that is a step, the input is what that function was given.
     outer = standalone.outer_context()
-    if outer is None or outer.may_be_batch:
-        return None
-    return outer.batched and could_be_batch(pipeline.steps, example, state)
+    if outer is not None and not outer.may_be_batch:
+        return outer.batched and could_be_batch(pipeline.steps, example, state)
+    images = find_images(pipeline.steps, example, state).values()
+    is_one_image = any(image.shape.rank in (0, 3) for image in images)
+    return False if is_one_image else None
 
 
 def _convert_pil_images(pipeline: Pipeline, example: Example, state: TraceState) -> Example:
