@@ -94,9 +94,11 @@ class RowsTest(BatchTestCase):
         self.assertLen({row["mask"].tobytes() for row in support.rows(batches.unbatch())}, 5)
 
     @parameterized.parameters(True, False)
+    @support.slow
     def test_files_of_many_sizes(self, native):
         self.assertRowsAsAlone("decode|inception_crop(12)|flip_lr", dataset(files()), native=native)
 
+    @support.slow
     def test_ragged_images_give_one_size_or_stay_ragged(self):
         examples = [{"image": support.noise(*s, 3), "mask": support.noise(*s)} for s in SIZES]
         examples = dataset(examples, image=[None, None, 3], mask=[None, None])
@@ -118,6 +120,7 @@ class RowsTest(BatchTestCase):
         examples = dataset(images(objects=objects), bbox=[None, 4], label=[None])
         self.assertRowsAsAlone("random_crop(16)", examples, examples.ragged_batch(3), roles=BOXES)
 
+    @support.slow
     def test_dense_boxes_become_ragged_unless_padded(self):
         examples = dataset(images(objects=lambda _: objects(5)))
         cropped = self.assertRowsAsAlone("random_crop(12)", examples, roles=BOXES)
@@ -127,6 +130,7 @@ class RowsTest(BatchTestCase):
         padded = self.assertRowsAsAlone("random_crop(12)|pad_objects(6)", examples, roles=BOXES)
         self.assertEqual(padded.element_spec["objects"]["bbox"], tf.TensorSpec([None, 6, 4]))
 
+    @support.slow
     def test_ragged_masks_of_an_image_without_objects(self):
         examples = [
             {"image": support.noise(*size, 3), "masks": support.noise(count, *size)}
@@ -155,6 +159,7 @@ class RowsTest(BatchTestCase):
             tfext.pipeline("random_crop(4)", batched=True)(batch)["tags"], tf.SparseTensor
         )
 
+    @support.slow
     def test_sizes_that_vary_are_an_error_or_padded(self):
         batches = dataset(files()).batch(2)
         with self.assertFails(r"30x40x3 in row 0, 0.jpg, but 44x28x3 in row 1.*pad_batch"):
@@ -166,6 +171,7 @@ class RowsTest(BatchTestCase):
         expected[0, :30], expected[1, :, :28] = (support.pillow(f["image"]) for f in files()[:2])
         self.assertSame(padded["image"], expected)
 
+    @support.slow
     def test_the_other_rules_for_batching(self):
         batch = {"ids": tf.ragged.constant([[1, 2], [3]])}
         joined = tfext.pipeline("concat_batch('ids')", batched=True)(batch)
@@ -173,6 +179,7 @@ class RowsTest(BatchTestCase):
         packed = tfext.pipeline("pack('ids', 4)", batched=True)(batch)
         self.assertSame([packed["ids"], packed["segment_ids"]], [[1, 2, 3, 0], [1, 1, 2, 0]])
 
+    @support.slow
     def test_an_empty_batch(self):
         specs = {
             "image": tf.TensorSpec([None], tf.string),
@@ -208,6 +215,7 @@ class RowsTest(BatchTestCase):
         with self.assertFails('"image" has 2 rows, but "label" has 3'):
             pp(support.noise(2, 9, 9, 3), [1, 2, 3])
 
+    @support.slow
     def test_eager_calls_give_what_a_map_gives(self):
         pp = tfext.pipeline("random_crop(8)|random_erasing", batched=True)
         batches = dataset(images()).batch(3)
@@ -235,6 +243,7 @@ class WithoutLoopTest(BatchTestCase):
     EVALUATE = "resize_small(20)|central_crop(16)|pad_to(18, 127.5)|vgg_value_range|channels_first"
 
     @parameterized.product(native=[True, False], dtype=[np.uint8, np.float32])
+    @support.slow
     def test_gives_what_each_row_would(self, native, dtype):
         examples = images(mask=lambda i: support.noise(30, 40, 1, seed=i), y=lambda _: np.ones(4))
         examples = [e | {"image": e["image"].astype(dtype)} for e in examples]
@@ -325,6 +334,7 @@ class BatchOrClipTest(support.TestCase):
             tfext.pipeline([batches, clips])
         self.assertIn("on whole batches", tfext.pipeline([batches, "value_range"]).explain())
 
+    @support.slow
     def test_under_load_the_source_tells(self):
         crop = tfext.pipeline("random_crop(4)")
         clips = [{"image": np.stack([self.IMAGES[0]] * 3)}] * 2
@@ -339,6 +349,7 @@ class BatchOrClipTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "these are clips. Leave out batched=True"):
             first(clips, told)
 
+    @support.slow
     def test_a_function_after_mixup_gets_a_batch(self):
         source = [{"image": support.noise(40, 40, 3), "labels": 0}] * 4
         steps = ["onehot(2)|mixup", lambda batch: tfext.ops.RandomCrop(4)(batch)]

@@ -131,6 +131,7 @@ class SeedsTest(support.TestCase):
         self.assertSame(support.rows(cropped), support.rows(cropped))
         self.assertLen({image.tobytes() for image, _ in support.rows(cropped)}, 6)
 
+    @support.slow
     def test_an_image_within_a_function_draws_from_that_functions_seed(self):
         def two_views(example):
             return self.CROP(example["image"]), self.CROP(example["image"])
