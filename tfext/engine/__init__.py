@@ -18,7 +18,8 @@ Read the files in this order:
     field_op.py     Ops that `key=` can restrict to one field.
     passes.py       Fuses neighbouring ops into one pass over a `lazy_image.LazyImage`.
     steps.py        What a list of steps reads and writes, and which can wait for the batch.
-    pipeline.py     Runs a list of steps. `tfext.pipeline` is here.
+    running.py      Runs a list of steps.
+    pipeline.py     `tfext.pipeline`, which makes a function of such a list.
 
 The others are each needed for one thing:
 

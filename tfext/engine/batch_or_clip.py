@@ -17,7 +17,7 @@ from tfext.engine.fields import Example
 from tfext.engine.images import could_be_batch, find_images, image_ops
 from tfext.engine.op import Op, touches
 from tfext.engine.passes import GeometricOp, Pass
-from tfext.engine.pipeline import Pipeline, inside, run_steps
+from tfext.engine.running import StepList, inside, run_steps
 from tfext.engine.steps import Step, expand, fuse, takes_batches
 
 _LABEL_KEYS = ("label", "labels")
@@ -25,7 +25,7 @@ _ADVICE = "Give tfext.pipeline batched=True for a batch, or batched=False for a 
 
 
 def run_unless_it_matters(
-    pipeline: Pipeline, example: Example, context: Context, traces: dict
+    pipeline: StepList, example: Example, context: Context, traces: dict
 ) -> Example:
     """Applies the pipeline as to one example. Raises if it may be a batch that would differ."""
     context.may_be_batch = True
@@ -45,7 +45,7 @@ def draw_error(error: RefusedDrawError) -> ValueError:
     return _ambiguity_error(f"{error.step} draws once for a clip, but anew for each row of a batch")
 
 
-def _run_watched(pipeline: Pipeline, example: Example, context: Context) -> Example:
+def _run_watched(pipeline: StepList, example: Example, context: Context) -> Example:
     outer_later_steps = context.later_steps
     with inside(pipeline, example, context):
         fused = fuse(pipeline.steps)
@@ -56,7 +56,7 @@ def _run_watched(pipeline: Pipeline, example: Example, context: Context) -> Exam
                 is_ambiguous = could_be_batch(fused[index:], example, context.state)
                 context.may_be_batch = context.refuses_draws = is_ambiguous
             context.later_steps = (*fused[index + 1 :], *outer_later_steps)
-            if isinstance(step, Pipeline):
+            if isinstance(step, StepList):
                 example = _run_watched(step, example, context)
                 continue
             if context.refuses_draws:
@@ -124,7 +124,7 @@ def _require_a_row_for_each(op: Op, before: Example, after: Example, context: Co
 
 
 def _takes_files_one_by_one(
-    pipeline: Pipeline, example: Example, context: Context, traces: dict
+    pipeline: StepList, example: Example, context: Context, traces: dict
 ) -> bool:
     """Whether a vector of files may be decoded one at a time, so that they may differ in size.
 

@@ -21,14 +21,14 @@ from tfext.engine.field_op import FieldOp
 from tfext.engine.fields import Example
 from tfext.engine.images import find_images, image_ops
 from tfext.engine.passes import FusingOp, GeometricOp, Pass, Phase
-from tfext.engine.pipeline import Pipeline, inside, run_steps
 from tfext.engine.roles import Image, Mask
+from tfext.engine.running import StepList, inside, run_steps
 from tfext.engine.standalone import first_length, make_context
 from tfext.engine.state import TraceState
 from tfext.engine.steps import Step, expand, fuse, split_for_batching, takes_batches
 
 
-def check_is_batch(pipeline: Pipeline, batch: Example, state: TraceState) -> None:
+def check_is_batch(pipeline: StepList, batch: Example, state: TraceState) -> None:
     """Raises if an image is a single one, or if a field has no rows where the steps need them."""
     batch_ops = split_for_batching(pipeline.steps).on_batches
     advice = "Map the pipeline after batch(), or leave out batched=True."
@@ -66,7 +66,7 @@ def count_rows(batch: Example) -> tf.Tensor:
     return checks.checked(count)
 
 
-def run_on_batch(pipeline: Pipeline, batch: Example, context: Context) -> Example:
+def run_on_batch(pipeline: StepList, batch: Example, context: Context) -> Example:
     """Applies the pipeline under the context of a batch. If it `needs_rows`, only in a graph."""
     on_examples, either, on_batches = split_for_batching(expand(pipeline.steps))
     with inside(pipeline, batch, context):
@@ -84,12 +84,12 @@ def run_on_batch(pipeline: Pipeline, batch: Example, context: Context) -> Exampl
         return _finish(batch, context)
 
 
-def needs_rows(pipeline: Pipeline, batch: Example) -> bool:
+def needs_rows(pipeline: StepList, batch: Example) -> bool:
     """Whether some of the steps may have to run on each row."""
     return bool(split_for_batching(expand(pipeline.steps)).on_examples) or not _is_dense(batch)
 
 
-def run_eagerly(pipeline: Pipeline, batch: Example, context: Context, traces: dict) -> Example:
+def run_eagerly(pipeline: StepList, batch: Example, context: Context, traces: dict) -> Example:
     """Calls `run_on_batch` through a graph, which is kept in `traces` for later calls."""
 
     def run_in_graph(

@@ -2,7 +2,7 @@
 
 1. The input becomes a dict of tensors (forms.py).
 2. It gets a context, with the seed that it came with (standalone.py).
-3. The steps run on one example (pipeline.py), on a batch (batches.py), or on what may be either
+3. The steps run on one example (running.py), on a batch (batches.py), or on what may be either
    (batch_or_clip.py).
 4. The first failure is raised, and the result gets the input's form.
 """
@@ -19,14 +19,14 @@ from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
 from tfext.engine.images import could_be_batch, find_images
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.pipeline import Pipeline, run
 from tfext.engine.roles import Mask
+from tfext.engine.running import StepList, run
 from tfext.engine.seeds import SEED
 from tfext.engine.state import TraceState
 from tfext.engine.steps import expand, split_for_batching
 
 
-def call(pipeline: Pipeline, inputs: Sequence[object], traces: dict) -> forms.Output:
+def call(pipeline: StepList, inputs: Sequence[object], traces: dict) -> forms.Output:
     """Applies a pipeline to its arguments. `traces` is kept from one call to the next."""
     example, form = forms.unpack(inputs, pipeline.keys)
     state = standalone.start_state(example).with_declaration(pipeline.declaration)
@@ -65,7 +65,7 @@ def call(pipeline: Pipeline, inputs: Sequence[object], traces: dict) -> forms.Ou
         raise
 
 
-def find_random_step(pipeline: Pipeline, specs: Specs) -> str | None:
+def find_random_step(pipeline: StepList, specs: Specs) -> str | None:
     """Returns the name of a step that draws random numbers for such input, or None if none does.
 
     Args:
@@ -88,7 +88,7 @@ def find_random_step(pipeline: Pipeline, specs: Specs) -> str | None:
     return tf_internals.stateful_random_op(traced)
 
 
-def _resolve_batched(pipeline: Pipeline, example: Example, state: TraceState) -> bool | None:
+def _resolve_batched(pipeline: StepList, example: Example, state: TraceState) -> bool | None:
     """Returns whether the input is a batch, or None if nothing tells."""
     batch_ops = split_for_batching(pipeline.steps).on_batches
     if batch_ops and pipeline.batched is False:
@@ -104,7 +104,7 @@ def _resolve_batched(pipeline: Pipeline, example: Example, state: TraceState) ->
     return False if is_one_image else None
 
 
-def _convert_pil_images(pipeline: Pipeline, example: Example, state: TraceState) -> Example:
+def _convert_pil_images(pipeline: StepList, example: Example, state: TraceState) -> Example:
     first = next(iter(expand(pipeline.steps)), None)
     decoded_keys: Collection[str] = ()
     if isinstance(first, FusingOp) and first.phase == Phase.DECODE:
