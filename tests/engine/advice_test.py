@@ -58,6 +58,7 @@ class AdviceTest(support.TestCase):
     def test_no_pair_is_advised_where_it_would_fail_too(self):
         self.assertNotIn("write", self.error_of("resize_small(3, 3)"))
 
+    @support.slow
     def test_a_folders_label(self):
         folder = support.tree({"a/0.png": None, "b/1.png": None})
         for before, step in [("", "onehot(2)"), ("", "mixup"), ("onehot(2, 'label')", "mixup")]:

@@ -31,6 +31,7 @@ def mapped(function, *examples, **options):
 
 
 class RandomnessTest(support.TestCase):
+    @support.slow
     def test_threads_resuming_and_checkpoints_change_nothing(self):
         source = photos()
 
@@ -230,6 +231,7 @@ class ErrorsTest(support.TestCase):
         with self.assertFails(expected):
             tfext.numpy_step(picky)({"file_name": "b/3.png"})
 
+    @support.slow
     def test_the_function_never_sees_a_failed_example(self):
         names = []
         step = tfext.numpy_step(lambda example, rng: names.append(example["file_name"]) or example)
@@ -238,6 +240,7 @@ class ErrorsTest(support.TestCase):
         self.assertLen(support.rows(dataset), 1)
         self.assertNotIn(b"bad.png", names)
 
+    @support.slow
     def test_a_function_that_needs_real_data(self):
         source = photos(2)
         weights = {"a/0.png": 0.5, "b/1.png": 2.0}

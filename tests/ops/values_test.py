@@ -74,6 +74,7 @@ class NormalizeTest(support.TestCase):
             tfext.pipeline("normalize((123.7, 116.3, 103.5), 58)")
 
     @parameterized.parameters("normalize", "mosaic(8)|normalize", "mosaic(8)|value_range")
+    @support.slow
     def test_judges_each_example_of_a_batch(self, spec):
         images = np.float32([PIXELS, PIXELS / 255, PIXELS])
         load = {"preprocess": spec, "batch_size": 3, "on_error": "skip"}
@@ -140,6 +141,7 @@ class CastTest(support.TestCase):
         with self.assertRaisesRegex((ValueError, tf.errors.OpError), message):
             run(spec, image=image)
 
+    @support.slow
     def test_on_a_batch_only_the_bad_example_fails(self):
         pipeline = tfext.pipeline("cast('uint8', key='label')")
         self.assertIn("on whole batches", pipeline.explain(batched=True))

@@ -90,6 +90,7 @@ class SplitTest(support.TestCase):
                 groups = np.repeat(np.arange(len(sizes)), sizes)
                 self.assertLen(table([100]).train_test_split(seed=seed, groups=groups)[1], expected)
 
+    @support.slow
     def test_sources_that_have_to_be_read_or_cannot_seek(self):
         items = [{"id": number, "label": number // 15} for number in range(20)]
         root = support.folder()
@@ -112,6 +113,7 @@ class SplitTest(support.TestCase):
             rows = support.rows(tfext.load(test, preprocess=None, shuffle=True))
             self.assertCountEqual([row["id"].item() for row in rows], expected)
 
+    @support.slow
     def test_a_folder_is_not_read_and_clips_keep_to_their_videos(self):
         names = [f"{kind}/{video}/{n}.png" for kind in "ab" for video in "wxyz" for n in range(3)]
         root = support.tree(dict.fromkeys(names, b"damaged"))
@@ -165,6 +167,7 @@ class FilterTest(support.TestCase):
             tfext.source(ROWS),
         ]
 
+    @support.slow
     def test_predicates_mean_what_they_say(self):
         cases = [
             (lambda e: e["id"] in (1, 2), [1, 2]),
@@ -188,6 +191,7 @@ class FilterTest(support.TestCase):
             for number, (predicate, expected) in enumerate(cases):
                 self.assertEqual(ids(source.filter(predicate)), expected, (source, number))
 
+    @support.slow
     def test_mistakes_are_errors(self):
         cases = [
             (lambda e: e["id"] == "cat", r"class_names.index\('cat'\)"),
