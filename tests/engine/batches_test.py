@@ -10,7 +10,6 @@ from absl.testing import parameterized
 import tfext
 from tests import support
 from tests.ops import contract_test
-from tfext.engine import calling
 
 Dataset = tf.data.Dataset
 BOXES = {"objects/bbox": tfext.roles.Boxes("xyxy", linked=["objects/label"])}
@@ -257,18 +256,6 @@ class WithoutLoopTest(BatchTestCase):
     def test_reports_an_image_that_is_too_small(self):
         with self.assertFails('row 0: central_crop.32.: "image" is 30x40'):
             tfext.pipeline("central_crop(32)", batched=True)(support.noise(2, 30, 40, 3))
-
-    def test_finds_the_step_that_draws(self):
-        def find(steps):
-            pp = tfext.pipeline(steps, batched=True)
-            return calling.find_random_step(pp, tf.TensorSpec([None, 30, 40, 3]))
-
-        self.assertIsNone(find(f"flip_lr(1)|{self.EVALUATE}"))
-        self.assertEqual(
-            find("resize(9)|resize(8)|copy('image', 'a')|flip_lr|drop('a')"), "flip_lr"
-        )
-        self.assertEqual(find("random_erasing"), "random_erasing")
-        self.assertIsNotNone(find(lambda e: {"image": tf.image.random_hue(e["image"], 0.1)}))
 
 
 class BatchOrClipTest(support.TestCase):

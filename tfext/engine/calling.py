@@ -12,8 +12,6 @@ from collections.abc import Collection, Mapping, Sequence
 import PIL.Image
 import tensorflow as tf
 
-from tfext.common import tf_internals
-from tfext.common.datasets import Specs
 from tfext.engine import batch_or_clip, batches, fields, forms, standalone
 from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
@@ -63,29 +61,6 @@ def call(pipeline: StepList, inputs: Sequence[object], traces: dict) -> forms.Ou
     except ValueError as error:
         _add_advice(error, advice)
         raise
-
-
-def find_random_step(pipeline: StepList, specs: Specs) -> str | None:
-    """Returns the name of a step that draws random numbers for such input, or None if none does.
-
-    Args:
-      pipeline: Its `batched` says how the input is read. None counts as False.
-      specs: A `tf.TensorSpec` for a bare image, or a tuple or dict of them.
-    """
-
-    def run_without_draws(inputs: forms.Input) -> Example:
-        example, _ = forms.unpack([inputs], pipeline.keys)
-        example.pop(SEED, None)
-        batched = bool(pipeline.batched or split_for_batching(pipeline.steps).on_batches)
-        context = standalone.make_context(example, batched)
-        context.refuses_draws = True
-        return (batches.run_on_batch if batched else run)(pipeline, example, context)
-
-    try:
-        traced = tf.function(run_without_draws, autograph=False).get_concrete_function(specs)
-    except RefusedDrawError as error:
-        return error.step
-    return tf_internals.stateful_random_op(traced)
 
 
 def _resolve_batched(pipeline: StepList, example: Example, state: TraceState) -> bool | None:
