@@ -185,8 +185,8 @@ class StepTest(support.TestCase):
         next(built.glob("*/*/*/built_from.json")).unlink()  # As an earlier release left it.
         with self.assertWarnsRegex(UserWarning, "was built earlier from .* is not read"):
             tfext.source("kitti_step", data_dir=built, manual_dir=support.folder())
-        with self.assertRaisesRegex(ValueError, 'Did you mean "validation"'):
-            tfext.source("kitti_step", "val", data_dir=built)
+        self.assertEndsWith(repr(tfext.source("kitti_step", "val", data_dir=built)), "validation>")
+        self.assertLen(tfext.source("kitti_step", "valid[:2]+train[:1]", data_dir=built), 3)
 
     def test_without_a_network_nothing_is_retried(self):
         with serve(support.folder()) as url:

@@ -31,7 +31,7 @@ class SpecTest(support.TestCase):
         self.assertEqual(next(iter(resized))["image"].shape, (3, 4, 3))
 
     @parameterized.parameters(
-        ("resise(3)", "Did you mean resize.*central_crop"),
+        ("resise(3)", r"Did you mean resize\?$"),
         ("resize(3, metod='area')", "metod.*takes: size, method"),
         ("resize(3, 'cubic')", "method must be one of 'area', 'bicubic'"),
         ("resize(0)", "resize: size must be from 1"),

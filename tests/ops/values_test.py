@@ -26,6 +26,10 @@ class NormalizeTest(support.TestCase):
         ("value_range(0, 1, in_max=1)|normalize", PIXELS / np.float32(255)),
         ("cast('float32')|normalize", PIXELS.astype(np.uint16) * 257),
         ("cast('int32')|normalize", PIXELS),
+        (
+            "cast('float32', outkey='x')|value_range(0, 1)|flip_lr(0, inkey='x')|normalize",
+            PIXELS,
+        ),
         ("value_range(0, 1)|rename('image', 'x')|copy('x', 'image')|normalize", PIXELS),
         ("one_of('value_range(0, 1)', 'flip_lr(0)|value_range(0, 1)')|normalize", PIXELS),
         ("decode(dtype='uint16')|normalize", support.encode(PIXELS, "PNG")),

@@ -64,8 +64,14 @@ def start_view(op: Op, moves: Sequence[Move], example: Example, context: Context
         if not context.state[inkey].is_checked:
             with _naming_the_field(op, inkey):
                 role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
+        info = context.state[inkey]
         context.state = context.state.update(
-            outkey, is_checked=True, is_clipped=True, is_nonempty=False
+            outkey,
+            is_checked=True,
+            is_clipped=True,
+            is_nonempty=False,
+            value_span=info.value_span,
+            is_normalized=info.is_normalized,
         )
     known_size = tf.get_static_value(size)
     if not has_pixels and (known_size is None or not known_size.all()):

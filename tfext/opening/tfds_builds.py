@@ -16,7 +16,7 @@ from tfext import storage
 from tfext.common import arguments, cache
 from tfext.sources import provenance
 from tfext.sources.source import Source
-from tfext.sources.splits import SplitNames
+from tfext.sources.splits import SplitNames, respell
 from tfext.sources.tfds import TfdsSource
 from tfext.sources.tfds_builder import Builder
 
@@ -95,7 +95,13 @@ def _require_whole_build(folder: str) -> bool:
 def _open_splits(builder: tfds.core.DatasetBuilder, split: SplitNames, folder: str) -> _TfdsSources:
     if split is None:
         split = {str(name): name for name in builder.info.splits}
-    return tf.nest.map_structure(lambda name: TfdsSource(builder, name, folder), split)
+
+    def open_split(name: tfds.typing.SplitArg) -> Source:
+        if isinstance(name, str):
+            name = respell(name, list(builder.info.splits))
+        return TfdsSource(builder, name, folder)
+
+    return tf.nest.map_structure(open_split, split)
 
 
 def _build(builder: tfds.core.DatasetBuilder, manual_dir: _Folder) -> None:

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import logging
 import os
-import re
 from collections.abc import Sequence
 
 import absl.logging
@@ -158,12 +157,7 @@ def _file_instructions(
     try:
         return info.splits[split].file_instructions
     except (KeyError, ValueError, AssertionError) as error:
-        hint = ""
-        if "validation" in info.splits and re.search(r"\bval(id)?\b", str(split)):
-            hint = ' Did you mean "validation"?'
-        raise ValueError(
-            f"{info.full_name}: cannot read the split {split!r}.{hint} {error}"
-        ) from None
+        raise ValueError(f"{info.full_name}: cannot read the split {split!r}. {error}") from None
 
 
 def _open_parquet(slices: list[FileSlice], file_lengths: list[int]) -> Source:
