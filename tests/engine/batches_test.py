@@ -309,6 +309,12 @@ class BatchOrClipTest(support.TestCase):
         tiles = tfext.pipeline("tiles(6)|flip_lr|onehot(3, 'label')")(self.IMAGES[0], [0, 2])
         self.assertEqual([part.shape for part in tiles], [(4, 6, 6, 3), (3,)])
 
+    def test_exact_colour_ops_draw_nothing(self):
+        pp = tfext.pipeline("grayscale|contrast(1.5)|autocontrast|equalize")
+        self.assertSame(pp(self.IMAGES), np.stack(list(map(pp, self.IMAGES))))
+        mixed = tfext.pipeline("invert|brightness((0.1, 0.9))")
+        self.assertGreater(len({mixed(self.IMAGES[0]).numpy().tobytes() for _ in range(4)}), 1)
+
     def test_a_clip_shares_its_draws(self):
         clip = tfext.pipeline("random_crop(4)", batched=False)(np.stack([self.IMAGES[0]] * 4))
         self.assertLen({frame.tobytes() for frame in clip.numpy()}, 1)

@@ -192,6 +192,7 @@ class TracebackTest(support.TestCase):
 
     def test_shows_the_users_line_and_the_message(self):
         self.assertShort(self.printed(KeyError, tfext.pipeline("onehot(3)")), 'no "labels"')
+        self.assertShort(self.printed(KeyError, lambda e: tfext.ops.Onehot(3)(e)), 'no "labels"')
         op = tfext.ops.Concat(("image", "image"), axis=5)
         self.assertShort(self.printed(ValueError, op), "that axis")
         self.assertShort(self.printed(ValueError, lambda example: op(example)), "op(example)")

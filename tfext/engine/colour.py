@@ -38,7 +38,7 @@ class ColourOp(FusingOp, FieldOp):
     def describe(self, example: Example, context: Context) -> Example:
         choice = self.random_choice()
         if choice is not None:
-            draw = Draw(choice, *context.reserve_draw())
+            draw = Draw(choice, *context.reserve_draw(choice.is_random))
             return self._extend_programs(lambda program: program.then(draw), example, context)
         values = tf.round(tf.cast(self.table(context.draw_seed()), tf.float32))
         table = tf.broadcast_to(tf.saturate_cast(values, tf.uint8), [3, 256])

@@ -106,10 +106,15 @@ class Context(Checks):
         """Returns `count` float64 values between 0 and 1; on a batch, for each row."""
         return seeds.uniform(self.draw_words(count))
 
-    def reserve_draw(self) -> tuple[tf.Tensor, int]:
-        """Returns the seed and the number of the next draw, to be hashed later with others."""
-        if self.refuses_draws:
+    def reserve_draw(self, is_needed: bool = True) -> tuple[tf.Tensor, int]:
+        """Returns the seed and the number of the next draw, to be hashed later with others.
+
+        A draw that decides nothing needs no seed. It still takes its number, if there is one.
+        """
+        if self.refuses_draws and is_needed:
             raise RefusedDrawError
+        if self.seed is None and not is_needed:
+            return tf.zeros([2], tf.int64), 0
         if self.seed is None and self.batched:
             self.seed = seeds.for_rows(seeds.fresh(), self.batch_size)
         elif self.seed is None:

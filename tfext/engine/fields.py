@@ -17,6 +17,7 @@ Field: TypeAlias = tf.Tensor | tf.RaggedTensor
 class MissingKeyError(KeyError, ValueError):
     """An example lacks a field. Unlike a plain KeyError, it prints its message without quotes."""
 
+    __init__ = Exception.__init__  # With this, AutoGraph keeps its type.
     __str__ = Exception.__str__
 
 

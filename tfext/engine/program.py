@@ -44,6 +44,12 @@ class RandomChoice(NamedTuple):
     options: Sequence[Sequence[np.ndarray]] | np.ndarray
     p: float = 1.0
 
+    @property
+    def is_random(self) -> bool:
+        """Whether its outcome depends on the draw."""
+        random_terms = np.asarray(self.options)[..., [Term.DRAW, Term.Y, Term.X]]
+        return 0 < self.p < 1 or len(self.options) > 1 or bool(random_terms.any())
+
 
 class Draw(NamedTuple):
     """A choice, with the random draw that is going to decide it."""
@@ -97,7 +103,8 @@ def decide(draws: Sequence[Draw], size: tf.Tensor, native: bool) -> tf.Tensor:
             words = [*range(_SHARED_WORDS), *range(first_own, first_own + _OWN_WORDS)]
             word_ids.append([(number, word) for word in words])
     # The kernel takes the first word of every instruction, then the second, and so on.
-    random_words = seeds.words(draws[0].seed, [id for column in zip(*word_ids) for id in column])
+    seed = next((draw for draw in draws if draw.choice.is_random), draws[0]).seed
+    random_words = seeds.words(seed, [id for column in zip(*word_ids) for id in column])
     return draw_steps(
         random_words, np.concatenate(templates), np.array(choices, np.float64), size, native
     )
