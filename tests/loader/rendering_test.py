@@ -203,7 +203,9 @@ class DamageTest(support.TestCase):
 
         text = "decode|resize(8)|onehot(1, 'label', 'labels')|value_range|mixup(50)"
         mixed = next(iter(tfext.load(with_damage(), preprocess=text, **options)))["image"]
-        plain = tfext.load(tfext.source(with_damage())[[0, 2]], preprocess="decode|resize(8)|value_range")
+        plain = tfext.load(
+            tfext.source(with_damage())[[0, 2]], preprocess="decode|resize(8)|value_range"
+        )
         total = sum(example["image"] for example in plain)
         self.assertWithin(tf.reduce_sum(mixed, 0), total, 1e-5)
 

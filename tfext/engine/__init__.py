@@ -18,18 +18,28 @@ Read the files in this order:
     field_op.py     Ops that `key=` can restrict to one field.
     passes.py       Fuses neighbouring ops into one pass over a `lazy_image.LazyImage`.
     steps.py        What a list of steps reads and writes, and which can wait for the batch.
-    pipeline.py     Runs a list of steps. `tfext.pipeline` is here.
+    running.py      Runs a list of steps.
+    pipeline.py     `tfext.pipeline`, which makes a function of such a list.
 
 The others are each needed for one thing:
 
-    registry.py, spec.py                    From the text "resize(224)" to an op.
+    registry.py, spec.py, op_names.py       From the text "resize(224)" to an op.
     moving.py, alignment.py, sizes.py       Geometry: moves all fields, and lets none stay behind.
     colour.py, program.py, value_ranges.py  Colour ops, and the range of an image's values.
     deferring.py                            Under `load`, renders images only into their batch.
     joining.py                              Ops that make one example from several, as mosaic does.
     collation.py                            How each field of some examples becomes a batch.
     panoptic_ids.py                         The keys and default ids of panoptic maps.
+    numpy_steps.py                          `numpy_step`, with numpy_results.py and stand_ins.py.
     tiling.py, restoring.py                 Tiles, and `tfext.to_original`.
     seeds.py, permutation.py                Random draws and shuffles as pure functions.
-    standalone.py                           Calling ops outside `tfext.load`.
+    tracebacks.py                           Hides library frames from a user's mistake.
+
+A pipeline that is called outside `tfext.load`, as in `Dataset.map`, starts in calling.py:
+
+    forms.py            From a tuple or an image to a dict, and back.
+    standalone.py       The context of such a call: its seed, and the names in its errors.
+    images.py           Which fields are images, and whether they could be a batch.
+    batches.py, rows.py A batch, in which each row gets what it would get alone.
+    batch_or_clip.py    Input that may be a batch or a clip.
 """

@@ -21,6 +21,7 @@ import tensorflow as tf
 
 from tfext.engine.checks import join, raise_unless
 from tfext.engine.fields import Example, Field
+from tfext.engine.lazy_image import can_hold
 
 SEGMENT_IDS, POSITIONS = "segment_ids", "positions"  # The fields that `Pack` adds.
 
@@ -59,6 +60,17 @@ class Collate:
 
     changes_fixed_shapes: ClassVar[bool] = False
     fill: float = dataclasses.field(default=0, kw_only=True)
+
+    def padding_value(self, key: str, dtype: tf.DType) -> tf.Tensor:
+        """Returns `fill` for the field of this key and dtype. Strings are always padded with ""."""
+        if not self.fill or dtype == tf.string or (dtype == tf.bool and self.fill != 1):
+            return tf.zeros([], dtype)
+        if not can_hold(dtype, self.fill):
+            raise ValueError(
+                f'"{key}" is {dtype.name}, which cannot hold the fill {self.fill}. Give it '
+                f'another, with pad_batch("{key}", fill).'
+            )
+        return tf.cast(self.fill, dtype)
 
     def collate(self, field: StackedField) -> Field:
         """Returns the field with one row for each example, and the same dtype.

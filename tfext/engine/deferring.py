@@ -21,9 +21,9 @@ from tfext.engine.fields import Example, Field
 from tfext.engine.lazy_image import ImageFile, LazyImage
 from tfext.engine.op import Op
 from tfext.engine.passes import Pass, Phase
-from tfext.engine.pipeline import run_steps
 from tfext.engine.registry import BUILT_IN
 from tfext.engine.roles import Image
+from tfext.engine.running import run_steps
 from tfext.engine.steps import Step, fuse
 from tfext.kernels import codecs, render
 from tfext.kernels.batch import DeferredImage, Recipe

@@ -242,9 +242,10 @@ def is_lazy(field: object) -> bool:
     return isinstance(field, LazyImage | Canvas)
 
 
-def render(field: Field | LazyImage | Canvas, checks: Checks) -> Field:
-    """Returns the pixels of a lazy field, and any other field as it is."""
-    return LazyImage.of(field).render(checks) if is_lazy(field) else field
+def render(field: Field | LazyImage | Canvas | DeferredImage, checks: Checks) -> Field:
+    """Returns the pixels of a lazy or deferred field, and any other field as it is."""
+    is_described = is_lazy(field) or isinstance(field, DeferredImage)
+    return LazyImage.of(field).render(checks) if is_described else field
 
 
 def can_hold(dtype: tf.DType, value: Channelwise) -> bool:

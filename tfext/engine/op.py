@@ -16,24 +16,28 @@ which of them are keys that the op reads or writes; common/argument_types.py has
 import dataclasses
 import re
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, ClassVar
 
 import tensorflow as tf
 
-from tfext.common import argument_types
+from tfext.common import argument_types, tf_internals
 from tfext.common.argument_types import Constraint, NotEmpty, Reads, Writes
 from tfext.engine import fields
 from tfext.engine.collation import Collate
 from tfext.engine.context import Context
 from tfext.engine.fields import Example, Field, MissingKeyError, keys_present
-from tfext.engine.standalone import run_standalone
+from tfext.engine.forms import Input, Output
+from tfext.engine.tracebacks import short_traceback
 from tfext.kernels.library import kernels
 
 # What `Pipeline.explain` says of an op.
 RUNS_IN_C, RUNS_ON_STOCK_OPS = "native C kernel", "stock TensorFlow ops"
 
+_make_pipeline: Callable[["Op"], Callable[..., Output]]  # Set by `call_ops_through`.
 
+
+@tf_internals.never_convert
 @dataclasses.dataclass(frozen=True)
 class Op:
     """A function from example dict to example dict, which prints as the spec that makes it.
@@ -109,9 +113,11 @@ class Op:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{spec_name(type(self))}: {error}") from None
 
+    @short_traceback
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Mapping[str, object]) -> Example:
-        return run_standalone(self.apply, example, batched=isinstance(self, BatchOp))
+    def __call__(self, example: Input, *more_items: object) -> Output:
+        """Applies the op as `tfext.pipeline(op)` would."""
+        return _make_pipeline(self)(example, *more_items)
 
     def __str__(self) -> str:
         printed = []
@@ -224,6 +230,12 @@ class CollatingOp(Op):
 
     def may_move(self, key: str) -> bool:
         return False
+
+
+def call_ops_through(make_pipeline: Callable[[Op], Callable[..., Output]]) -> None:
+    """Lets pipeline.py, which builds on this module, provide what runs an op that is called."""
+    global _make_pipeline
+    _make_pipeline = make_pipeline
 
 
 def touches(keys: Collection[str] | None, key: str) -> bool:

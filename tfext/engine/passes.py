@@ -62,6 +62,11 @@ class FusingOp(Op):
     def may_move(self, key: str) -> bool:
         return False
 
+    def needs_pixels(self, key: str) -> bool:
+        # An image that is put under a second key would be decoded a second time.
+        copies = isinstance(self, FieldOp) and self.input_key != self.output_key
+        return copies or self.phase not in (Phase.NORMALIZE, Phase.LAYOUT)
+
     def runs_as(self, native: bool) -> str:
         return runs_in_c_if_built(native)
 
@@ -160,12 +165,7 @@ class Pass(Op):
         return image.render(context)
 
     def needs_pixels(self, key: str) -> bool:
-        for op in self.ops:
-            # A copy under another key would be decoded a second time.
-            copies = isinstance(op, FieldOp) and op.input_key != op.output_key
-            if copies or op.phase not in (Phase.NORMALIZE, Phase.LAYOUT):
-                return True
-        return False
+        return any(op.needs_pixels(key) for op in self.ops)
 
     def reads(self) -> Collection[str] | None:
         return all_keys(op.reads() for op in self.ops)

@@ -166,14 +166,17 @@ class RenderedBatch(NamedTuple):
     message: tf.Tensor
 
 
-def render_batch(images: DeferredImage, ok: tf.Tensor, padding: float = 0) -> RenderedBatch:
-    """Stacks the images for which `ok` is true, padded to the largest of them with `padding`."""
+def render_batch(
+    images: DeferredImage, ok: tf.Tensor, padding: tf.Tensor | int = 0
+) -> RenderedBatch:
+    """Stacks the images for which `ok` is true, padded to the largest of them.
+
+    `padding` also fills the rows that `max_patches` adds.
+    """
     recipe, count = images.recipe, tf.size(ok)
     known = recipe.output_shape
     shape = tf.constant([1 if length is None else length for length in known])
-    if known.is_fully_defined():
-        padding = 0  # Only `max_patches` can then leave room, which it fills with zeros.
-    else:
+    if not known.is_fully_defined():
         shapes = tf.where(ok[:, None], images.example_shapes(), 0)
         shape = tf.maximum(shape, tf.reduce_max(shapes, axis=0))
     bounds = tf.range(count + 1, dtype=tf.int64) * tf.reduce_prod(tf.cast(shape, tf.int64))
@@ -212,7 +215,7 @@ def _render_rows(
     ok: tf.Tensor,
     bounds: tf.Tensor,
     padded_size: tf.Tensor | list[int],
-    padding: float,
+    padding: tf.Tensor | int,
 ) -> RenderedBatch:
     """Returns a flat batch, in which row i has the values from `bounds[i]` to `bounds[i + 1]`."""
     recipe, count, compiled = images.recipe, tf.size(ok), _kernels()

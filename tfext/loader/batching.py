@@ -15,7 +15,6 @@ from tfext.common.datasets import Dataset, Tensors
 from tfext.engine import fields
 from tfext.engine.collation import Collate, Stack, StackedField
 from tfext.engine.deferring import deferred_images
-from tfext.engine.lazy_image import can_hold
 from tfext.loader.rows import Row
 from tfext.sources.source import Source
 
@@ -45,7 +44,7 @@ def stack(examples: Dataset, batch_size: int, rules: Rules) -> Dataset:
     def stack_field(key: str, values: Dataset) -> Dataset:
         if not _varies(values.element_spec):
             return values.batch(batch_size)
-        fill = _padding_value(key, rules.get(key, Stack()), values.element_spec.dtype)
+        fill = rules.get(key, Stack()).padding_value(key, values.element_spec.dtype)
         return values.padded_batch(batch_size, padding_values=fill)
 
     # `padded_batch` takes no ragged or sparse field. A window has a dataset for each field, so
@@ -144,23 +143,6 @@ def gather_rows(batch: Batch, indices: tf.Tensor) -> Batch:
         return numbers.with_values(tf.gather(leaf.values, numbers.values - 1))
 
     return tf.nest.map_structure(gather, batch)
-
-
-def check_fill(key: str, rule: Collate, dtype: tf.DType) -> None:
-    """Raises if a field of this dtype cannot be padded with its rule's fill."""
-    if not can_hold(dtype, rule.fill):
-        raise ValueError(
-            f'"{key}" is {dtype.name}, which cannot hold the fill {rule.fill}. Give it another, '
-            f'with pad_batch("{key}", fill).'
-        )
-
-
-def _padding_value(key: str, rule: Collate, dtype: tf.DType) -> tf.Tensor | None:
-    """Returns the rule's fill as a tensor, or None for zeros, False or empty strings."""
-    if not rule.fill or dtype == tf.string or (dtype == tf.bool and rule.fill != 1):
-        return None
-    check_fill(key, rule, dtype)
-    return tf.cast(rule.fill, dtype)
 
 
 def _varies(leaf: tf.Tensor | tf.TypeSpec, batch_axes: int = 0) -> bool:

@@ -15,7 +15,6 @@ from tfext.engine.deferring import deferred_images
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import report_damage
 from tfext.kernels.batch import Recipe, render_batch, render_ragged_batch
-from tfext.loader.batching import check_fill
 
 
 def take_recipes(example: Tensors) -> tuple[Tensors, dict[str, Recipe]]:
@@ -50,9 +49,9 @@ def render_images(
         if type(rule).collate is Ragged.collate and layout and layout.patch_size:
             rendered, true_shapes[key] = render_ragged_batch(images, ok), None
         else:
-            if not images.recipe.output_shape.is_fully_defined():
-                check_fill(key, rule, images.dtype)
-            rendered = render_batch(images, ok, rule.fill)
+            varies = not images.recipe.output_shape.is_fully_defined()
+            padding = rule.padding_value(key, images.dtype) if varies else 0
+            rendered = render_batch(images, ok, padding)
             true_shapes[key] = images.example_shapes()
         report_damage(rendered, images.recipe, checks)
         batch = fields.put(batch, key, rendered.values)

@@ -21,9 +21,11 @@
 #define X86_VARIANTS
 #endif
 
-// Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run. It does so
-// before ThreadSanitizer has started, which would crash that.
-#if defined(X86_VARIANTS) && !defined(__SANITIZE_THREAD__)
+// Compiles a loop for AVX2 as well; the dynamic loader picks what the processor can run. Older
+// releases of clang cannot call such a function from another file: the call fails to link, or, if
+// the declaration has the attribute too, runs the wrong code. ThreadSanitizer crashes in the picking.
+#if defined(X86_VARIANTS) && (!defined(__clang__) || __clang_major__ >= 19) && \
+    !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED
