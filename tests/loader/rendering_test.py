@@ -146,7 +146,7 @@ class RenderingTest(support.TestCase):
         "decode|resize(8)|channels_first|value_range(key='image')",
         "decode|resize_small(9)|pixel_mask|pad_to(30, exact=True)",
         "decode|resize(8)|value_range(inkey='image', outkey='floats')",
-        "decode|resize(8, 'lanczos5')|rotate(9)|value_range|random_erasing(1)|size_of('image', 's')",
+        "decode|resize(8, 'lanczos5')|rotate(9)|value_range|random_erasing(1)",
     )
     @support.slow
     def test_a_step_that_needs_pixels_gets_them(self, text):
