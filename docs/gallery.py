@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 import tfext
-from tfext.scripts.support import sheet, synthetic
-from tfext.scripts.support.tiles import Painter
+from tfext.inspection import sheet
+from tfext.inspection.tiles import Painter
+from tfext.scripts.support import synthetic
 from tfext.sources.reading import ReadContext
 
 DOCS = Path(__file__).parent

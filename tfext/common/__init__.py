@@ -7,6 +7,7 @@ tf_internals/       All use of TensorFlow's private APIs.
 python_calls.py     Calls from a graph into Python, and their end when the process exits.
 numpy_values.py     Tensors as the values that a user's Python function gets.
 forking.py          The error for a forked process, in which TensorFlow would hang.
+progress.py         The progress bar of long tasks, which shows on a terminal only.
 cache.py            Values and copies that are kept on the local disk.
 archives.py         The members of zip and tar files.
 image_files.py      Images that are opened in Python, with Pillow.

@@ -20,13 +20,13 @@ _Item = TypeVar("_Item")
 
 
 class Checker(Protocol):
-    """What `tfext check` offers to a kind. A `noun` is a plural, such as "train frames"."""
+    """What `tfext.check` offers to a kind. A `noun` is a plural, such as "train frames"."""
 
     def report(self, problem: str) -> None:
-        """Prints a problem, which makes the command fail."""
+        """Reports a problem. The message starts with the name of its file, and a colon."""
 
     def warn(self, message: str) -> None:
-        """Prints something that may be a problem."""
+        """Reports something that may be a problem."""
 
     def count(self, noun: str, number: int) -> None:
         """Adds to the summary of what was checked."""
@@ -146,11 +146,7 @@ class Kind(abc.ABC):
                     reported.update(error.problems)
                     place = self.place.with_hints(self.hints._replace(unpaired="drop"))
                     source = type(self)(place).open_split(split)
-                self.check_split(checker, source)
-
-    def check_split(self, checker: Checker, source: Source) -> None:
-        """Checks one of the sources that `open_split` gave."""
-        checker.check_source(source, self.noun)
+                checker.check_source(source, self.noun)
 
 
 class ShardsKind(Kind):

@@ -1,26 +1,34 @@
 """Reports every problem in the data at each path, and exits with 1 if there is one.
 
-PATH is a STEP tree, a Flowers102 folder, a built TFDS dataset, or any other source at a path.
+PATH is a STEP tree, a Flowers102 folder, a TFDS name or built folder, or any other source at a
+path.
+
+Example:
+  tfext check photos/ coco/
 """
 
 import sys
 
 from tfext.scripts.support.command import Command, format_count
-from tfext.scripts.support.dataset import HintFlags
+from tfext.scripts.support.dataset import SourceFlags
 
 COMMAND = Command("check", __doc__, "PATH...")
-_HINTS = HintFlags(COMMAND.flags, __name__)
+_DATASET = SourceFlags(COMMAND.flags, __name__)
 
 
 @COMMAND.main
 def main(*paths: str) -> None:
     from tfext import storage
-    from tfext.scripts.support.checker import PrintingChecker
+    from tfext.common import progress
+    from tfext.inspection.checking import DataChecker
 
     failed = False
     for path in map(storage.as_path, paths):
-        checker = PrintingChecker()
-        checker.check_path(path, _HINTS.parse())
+        checker = DataChecker(
+            on_problem=lambda problem: progress.print_line(str(problem)),
+            on_warning=lambda message: progress.print_line(f"warning: {message}"),
+        )
+        checker.check(*_DATASET.arguments(path))
         counts = {**checker.counts, "problems": checker.num_problems}
         summary = ", ".join(format_count(count, noun) for noun, count in counts.items())
         print(f"{path}: {summary}")

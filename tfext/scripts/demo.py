@@ -1,4 +1,8 @@
-"""Draws small synthetic datasets, builds them with the real builders, and loads and shows them."""
+"""Draws small synthetic datasets, builds them with the real builders, and loads and shows them.
+
+Example:
+  tfext demo --output=demo.png
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,8 @@ def main() -> None:
     import tensorflow_datasets as tfds
 
     import tfext
-    from tfext.scripts.support import sheet, synthetic
+    from tfext.inspection import sheet
+    from tfext.scripts.support import synthetic
 
     tfds.disable_progress_bar()
     logging.set_verbosity(logging.ERROR)  # Hides the warning that this data is not official.
@@ -58,8 +63,7 @@ def main() -> None:
 def _demonstrate(name: str, manual_dir: Path, pipeline: Pipeline, num_drawn: int) -> Image.Image:
     """Builds one dataset, prints its fields and speed, and returns a sheet of a few examples."""
     import tfext
-    from tfext.scripts.support import sheet
-    from tfext.scripts.support.tiles import Painter
+    from tfext.inspection import sheet, showing
 
     data_dir = manual_dir.parent / "built"
     with contextlib.redirect_stdout(io.StringIO()):
@@ -72,14 +76,11 @@ def _demonstrate(name: str, manual_dir: Path, pipeline: Pipeline, num_drawn: int
         print(f"   {key:<24} {value.dtype.name:<8} {value.shape}")
     print(f"   {_examples_per_second(batches):,.0f} examples a second")
 
-    class_names = source.class_names
     if "label" in first_batch:  # A synthetic flower is not the species that its label names.
-        class_names = [f"synthetic, class {label}" for label in range(len(class_names))]
-    painter = Painter(class_names, source.roles, source.facts.panoptic)
-    tiles = []
-    for row in range(num_drawn):
-        tiles += painter.tiles({key: value[row].numpy() for key, value in first_batch.items()})
-    return sheet.draw(tiles)
+        labels = range(len(source.class_names))
+        source.class_names = [f"synthetic, class {label}" for label in labels]
+    sample = showing.take_sample(source, pipeline, num_drawn, shuffle=True)
+    return sheet.draw([tile for tiles in sample.tiles() for tile in tiles])
 
 
 def _examples_per_second(batches: Iterator[Example]) -> float:

@@ -1,18 +1,25 @@
 """Stores the index of each TFRecord or tar file beside it, so that no reader has to scan the file.
 
 PATH is a file, a pattern or a folder, on a disk or in a bucket. A folder is searched to any depth.
+
+Example:
+  tfext index 's3://bucket/train-*'
 """
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 from tfext.scripts.support.command import Command, format_count
 
 COMMAND = Command("index", __doc__, "PATH...")
 
+_FILES_IN_FLIGHT = 32
+
 
 @COMMAND.main
 def main(*paths: str) -> None:
     from tfext import storage
+    from tfext.common import progress
     from tfext.sources import shards
     from tfext.sources.tar.members import TAR
     from tfext.sources.tar.webdataset import is_tar
@@ -21,14 +28,17 @@ def main(*paths: str) -> None:
     def is_indexable(path: str) -> bool:
         return is_tar(path) or ".tfrec" in os.path.basename(path).lower()
 
+    def store_index(path: str) -> None:
+        (TAR if is_tar(path) else TFRECORD).store([path])
+
     for path in map(storage.as_path, paths):
         storage.require_writable(path)
         files_below = storage.walk(path) if storage.is_folder(path) else []
         files = [file for file in files_below if is_indexable(file)]
         if not files:  # The path is a file or a pattern, or its files have other extensions.
             files = shards.expand([path])
-        TAR.store([file for file in files if is_tar(file)])
-        TFRECORD.store([file for file in files if not is_tar(file)])
+        with ThreadPoolExecutor(_FILES_IN_FLIGHT) as pool:
+            list(progress.track(pool.map(store_index, files), "files", len(files)))
         print(f"{path}: indexed {format_count(len(files), 'files')}")
 
 

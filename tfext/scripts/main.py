@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+import tfext
+
 COMMANDS = {
     "demo": "Build, load and draw small synthetic datasets. Needs no download.",
     "show": "Draw a contact sheet of a dataset, after a pipeline.",
@@ -21,9 +23,12 @@ COMMANDS = {
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in ("-h", "--help", "help"):
-        print("usage: tfext COMMAND [--help] [flags]\n")
+        print("usage: tfext COMMAND [--help] [flags]\n       tfext --version\n")
         for command, summary in COMMANDS.items():
             print(f"  {command:<16} {summary}")
+        print("\nExample:\n  tfext show photos/ --output=sheet.png")
+    elif name == "--version":
+        print(f"tfext {tfext.__version__}")
     elif name in COMMANDS:
         importlib.import_module(f"tfext.scripts.{name}").COMMAND.run(sys.argv[2:])
     else:

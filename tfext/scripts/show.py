@@ -1,9 +1,13 @@
-"""Draws examples with their labels, masks, boxes, keypoints, tracks and training targets."""
+"""Draws examples with their labels, masks, boxes, keypoints, tracks and training targets.
+
+Example:
+  tfext show photos/ --preprocess="decode|inception_crop(224)|randaug(2, 10)" --output=sheet.png
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
+import dataclasses
+import warnings
 from typing import TYPE_CHECKING
 
 from absl import flags
@@ -12,10 +16,7 @@ from tfext.scripts.support.command import Command
 from tfext.scripts.support.dataset import DATASET_HELP, DatasetFlags
 
 if TYPE_CHECKING:
-    from tfext.engine.fields import Example
-    from tfext.engine.roles import Role
-    from tfext.scripts.support.sheet import Tile
-    from tfext.sources.source import Source
+    from tfext.inspection.showing import Sample
 
 COMMAND = Command(
     "show",
@@ -41,90 +42,51 @@ _PREDICTIONS = flags.DEFINE_string(
     "predictions", None, "<sequence>/<frame>.png maps to put beside the truth.", COMMAND.flags
 )
 
-_DEFAULT_CLIP_LENGTH = 6  # For video files.
-_MIXING_BATCH_SIZE = 6  # For ops that combine examples, such as mixup.
-_MAX_TILES_IN_OWN_ROW = 10
-
 
 @COMMAND.main
 def main(dataset: str) -> None:
-    from tfext.scripts.support import sheet
+    from tfext.inspection import sheet
 
-    tiles_by_example = list(itertools.islice(_paint_examples(dataset), _NUM_EXAMPLES.value))
-    if not tiles_by_example:
-        raise ValueError("There are no examples to draw.")
+    sample = _take_sample(dataset)
+    problems = sample.problems
+    if problems and len(problems) == len(sample.examples):  # The pipeline is the likely cause.
+        raise ValueError(str(problems[0]))
+    for problem in problems:
+        warnings.warn(str(problem), stacklevel=1)
     if _OUTPUT.value.lower().endswith(".gif"):
-        images = sheet.animate(tiles_by_example, _WIDTH.value)
+        images = sheet.animate(sample.tiles(), _WIDTH.value)
     else:
-        columns = _COLUMNS.value
-        tiles_per_example = len(tiles_by_example[0])
-        if columns is None and 1 < tiles_per_example <= _MAX_TILES_IN_OWN_ROW:
-            columns = tiles_per_example
-        tiles = list(itertools.chain.from_iterable(tiles_by_example))
-        images = [sheet.draw(tiles, _WIDTH.value, columns)]
+        images = [sheet.draw_examples(sample.tiles(), _WIDTH.value, _COLUMNS.value)]
     sheet.save(images, _OUTPUT.value)
-    print(f"Drew {len(tiles_by_example)} examples in {_OUTPUT.value}")
+    print(f"Drew {len(sample.examples)} examples in {_OUTPUT.value}")
 
 
-def _paint_examples(dataset: str) -> Iterator[list[Tile]]:
-    """Returns the tiles of each example."""
-    from tfext.scripts.support import predictions
-    from tfext.scripts.support.tiles import Painter
-    from tfext.step import benchmarks, ids
+def _take_sample(dataset: str) -> Sample:
+    import tfext
+    from tfext.inspection import predictions, showing
+    from tfext.step import benchmarks
 
     benchmark_name = _DATASET.hints.parse().benchmark
     benchmark = benchmarks.Benchmark.of(benchmark_name or benchmarks.KITTI)
     if predictions.is_map_folder(dataset, benchmark):
-        painter = Painter(panoptic=benchmarks.metadata(benchmarks.with_png_divisor(benchmark)))
-        maps = predictions.PredictedMaps(dataset, benchmark)
-        return map(painter.tiles, maps.as_examples(_SEQUENCE.value))
+        return predictions.sample_maps(dataset, benchmark, _NUM_EXAMPLES.value, _SEQUENCE.value)
 
-    source = _DATASET.open(dataset, _CLIP.value, _DEFAULT_CLIP_LENGTH)
-    panoptic = dict(source.facts.panoptic)
-    if benchmark_name:
-        panoptic.update(benchmarks.metadata(benchmark))
-    examples, roles = _load_examples(source)
-    if _PREDICTIONS.value:
-        maps = predictions.PredictedMaps(_PREDICTIONS.value, benchmarks.resolve(benchmark_name))
-        true_divisor = panoptic.get("divisor", benchmark.divisor)
-        examples = (maps.add_prediction(example, true_divisor) for example in examples)
-        panoptic["divisor"] = ids.PNG_INSTANCES
-    painter = Painter(source.class_names, {**source.roles, **roles}, panoptic)
-    return map(painter.tiles, examples)
-
-
-def _load_examples(source: Source) -> tuple[Iterator[Example], dict[str, Role]]:
-    """Returns the preprocessed examples as NumPy values, and the roles that their fields have."""
-    import tfext
-    from tfext.engine.op import CollatingOp
-    from tfext.engine.steps import expand
-    from tfext.loader.load import describe_fields
-
+    source = _DATASET.open(dataset, _CLIP.value, showing.DEFAULT_CLIP_LENGTH)
     if _SEQUENCE.value is not None:
         source = source[source.column("sequence_id") == _SEQUENCE.value.encode()]
     if _CLIP.value and not isinstance(source, tfext.Videos):
         source = tfext.Clips(source, _CLIP.value, shift=_CLIP.value)
-
-    steps = list(expand(tfext.pipeline(_DATASET.preprocess.value).steps))
-    # Padded fields can be drawn, but not those that a batch has made ragged or laid end to end.
-    steps = [
-        s for s in steps if isinstance(s, tfext.ops.PadBatch) or not isinstance(s, CollatingOp)
-    ]
-    needs_batches = any(isinstance(step, tfext.ops.BatchOp | tfext.ops.JoiningOp) for step in steps)
-    fields = describe_fields(source, steps, batched=needs_batches)
-    roles = {key: info.role for key, info in fields.items() if info.role is not None}
-
-    examples = tfext.load(
-        source,
-        preprocess=steps,
-        shuffle=_SHUFFLE.value,
-        seed=_SEED.value,
-        num_samples=_NUM_EXAMPLES.value,
-        batch_size=min(_NUM_EXAMPLES.value, _MIXING_BATCH_SIZE) if needs_batches else None,
+    sample = showing.take_sample(
+        source, _DATASET.preprocess.value, _NUM_EXAMPLES.value, _SHUFFLE.value, _SEED.value
     )
-    if needs_batches:
-        examples = examples.unbatch()
-    return examples.as_numpy_iterator(), roles
+    if benchmark_name:
+        panoptic = {**sample.painter.panoptic, **benchmarks.metadata(benchmark)}
+        painter = dataclasses.replace(sample.painter, panoptic=panoptic)
+        sample = dataclasses.replace(sample, painter=painter)
+    if _PREDICTIONS.value:
+        predicted_benchmark = benchmarks.resolve(benchmark_name)
+        sample = predictions.add_predictions(sample, _PREDICTIONS.value, predicted_benchmark)
+    return sample
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Scores predicted panoptic PNGs against the true ones. Both are <sequence>/<frame>.png."""
+"""Scores predicted panoptic PNGs against the true ones. Both are <sequence>/<frame>.png.
+
+Example:
+  tfext stq --truth=kitti/panoptic_maps/val --predictions=predictions --pq
+"""
 
 from __future__ import annotations
 
@@ -72,10 +76,8 @@ def _score(benchmark: Benchmark) -> tuple[STQResult, PQResult | None]:
 
 def _read_frames(benchmark: Benchmark) -> Iterator[tuple[np.ndarray, np.ndarray, str]]:
     """Yields each frame's true ids, predicted ids and sequence. Both folders must have them all."""
-    import tqdm
-
     from tfext import storage
-    from tfext.common import image_files
+    from tfext.common import image_files, progress
     from tfext.step import layout, maps
 
     truth = layout.find_maps(_TRUTH.value)
@@ -95,7 +97,7 @@ def _read_frames(benchmark: Benchmark) -> Iterator[tuple[np.ndarray, np.ndarray,
         return true, predicted, sequence
 
     frames = storage.map_in_order(read, truth)
-    yield from tqdm.tqdm(frames, total=len(truth), unit=" frames", delay=1)
+    yield from progress.track(frames, "frames", len(truth))
 
 
 def _print_sequences(stq: STQResult) -> None:

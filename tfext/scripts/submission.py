@@ -1,6 +1,9 @@
 """Checks predicted panoptic PNGs against a split's frames, and packs them for its benchmark.
 
 Both the predictions and the archive's members are <sequence>/<frame>.png.
+
+Example:
+  tfext submission --root=kitti --predictions=predictions --output=submission.zip
 """
 
 import tempfile

@@ -3,7 +3,7 @@
 import functools
 
 from tfext import storage
-from tfext.opening.kind import Checker, Kind
+from tfext.opening.kind import Kind
 from tfext.sources import pairing, video_formats
 from tfext.sources.folder import is_metadata_file
 from tfext.sources.source import Source
@@ -57,11 +57,6 @@ class VideosKind(Kind):
             metadata=self.hints.metadata,
             unpaired=self.hints.unpaired,
         )
-
-    def check_split(self, checker: Checker, source: Source) -> None:
-        assert isinstance(source, Videos)
-        source.check_all_frames = True
-        super().check_split(checker, source)
 
     @functools.cached_property
     def _container_stems(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""Runs a command: parses its flags, imports TensorFlow quietly, and reports a mistake in one line.
+"""Runs a command: parses its flags, starts TensorFlow quietly, and reports a mistake in one line.
 
 Set TFEXT_TRACEBACK=1 to get a full traceback instead.
 """
@@ -7,12 +7,15 @@ import dataclasses
 import os
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from absl.flags import Error as FlagError
-from absl.flags import FlagValues
+from absl.flags import FlagValues, ValidationError
+
+from tfext.inspection.problems import one_line
 
 _MainFunction = Callable[..., None]
 
@@ -20,7 +23,8 @@ _HELP_FLAGS = {"-h", "--help", "--helpfull"}
 _EXIT_INTERRUPTED = 130  # What a shell reports after Ctrl-C.
 # A signed URL has its secret in the query.
 _URL_WITH_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
-_TENSORFLOW_DETAILS = re.compile(r"\{\{.*?\}\}|\[\[.*|\[Op:.*|=== Source Location.*", re.DOTALL)
+# A line "Example:", and the blank or indented lines after it.
+_EXAMPLE = re.compile(r"^Example:\n((?:[ \t].*\n?|\n)*)", re.MULTILINE)
 
 
 @dataclasses.dataclass
@@ -29,7 +33,7 @@ class Command:
 
     Attributes:
       name: Its name on the command line.
-      description: The text for --help.
+      description: The text for --help. An example is indented, after a line "Example:".
       operands: What it takes besides flags: "" for nothing, a word such as "DATASET" for exactly
         one argument, or one such as "PATH..." for one or more.
       flags: Where to define its flags. Each command has its own, so that names can repeat.
@@ -54,16 +58,35 @@ class Command:
             self._print_help()
             return
         operands = self._parse(arguments)
-        _import_tensorflow_quietly()
+        _start_tensorflow()
         warnings.formatwarning = self._format_warning
         self._run_main(operands)
 
     def _print_help(self) -> None:
-        usage = f"usage: tfext {self.name} {self.operands}".rstrip()
-        print(f"{usage} [flags]\n\n{self.description}")
+        required = [f"--{name}={name.upper()}" for name in self._required_flags()]
+        usage = filter(None, ["usage: tfext", self.name, self.operands, *required, "[flags]"])
+        description = self.description or ""
+        print(*usage)
+        print(f"\n{_EXAMPLE.sub('', description).strip()}\n")
+        for example in _EXAMPLE.findall(description):
+            commands = textwrap.dedent(example).strip()
+            print(f"Example:\n{textwrap.indent(commands, '  ')}\n")
         flag_help = self.flags.module_help(self._main.__module__) or self.flags.main_module_help()
-        for line in flag_help.splitlines()[2:]:  # absl starts with a blank line and the module.
-            print(line)
+        lines = flag_help.splitlines()[2:]  # absl starts with a blank line and the module.
+        if lines:
+            print("Flags:", *lines, sep="\n")
+
+    def _required_flags(self) -> list[str]:
+        """Returns the flags whose defaults absl would refuse. It keeps no other mark of them."""
+        self.flags.unparse_flags()
+        required = []
+        for name in self.flags:
+            try:
+                for validator in self.flags[name].validators:
+                    validator.verify(self.flags)
+            except ValidationError:
+                required.append(name)
+        return required
 
     def _parse(self, arguments: Sequence[str]) -> list[str]:
         """Sets the flags, and returns the operands."""
@@ -88,15 +111,15 @@ class Command:
     def _run_main(self, operands: list[str]) -> None:
         """Runs the main function. Errors that a user can fix exit without a traceback."""
         import tensorflow as tf
-        from tensorflow_datasets.core.registered import DatasetNotFoundError
+        import tensorflow_datasets as tfds
 
+        if not sys.stderr.isatty():  # Unlike ours, its bars would go into a log too.
+            tfds.disable_progress_bar()
         user_errors = (ImportError, OSError, TypeError, ValueError, tf.errors.OpError)
         try:
             self._main(*operands)
         except KeyboardInterrupt:
             sys.exit(_EXIT_INTERRUPTED)
-        except DatasetNotFoundError:
-            self._fail(f'"{operands[0]}" is neither a path that exists nor a TFDS dataset.')
         except Exception as error:
             # TFDS wraps some errors, such as a full disk's, in a RuntimeError.
             cause = error.__cause__ if type(error) is RuntimeError else error
@@ -111,22 +134,21 @@ class Command:
         sys.exit(_URL_WITH_QUERY.sub(r"\1", f"tfext {self.name}: {message}"))
 
 
-def one_line(error: BaseException) -> str:
-    """Returns an error's message on one line, without TensorFlow's graph nodes and stacks."""
-    text = getattr(error, "message", None) or str(error)
-    if assertion := re.search(r"assertion failed: \[(.*)\]", text):
-        return re.sub(r"\\(.)", r"\1", assertion[1])  # tf.Assert escapes quotes with backslashes.
-    return " ".join(_TENSORFLOW_DETAILS.sub("", text).split())
-
-
 def format_count(count: int, plural_noun: str) -> str:
     """Returns, for example, "1 file" or "1,200 files"."""
     noun = plural_noun.removesuffix("s") if count == 1 else plural_noun
     return f"{count:,} {noun}"
 
 
-def _import_tensorflow_quietly() -> None:
-    """Starts TensorFlow with stderr discarded, since some of its lines ignore every log level."""
+def _start_tensorflow() -> None:
+    """Starts TensorFlow without accelerators, and with stderr discarded.
+
+    It would otherwise take nearly all of each GPU's memory, which a training run may need. Some of
+    the lines that it prints ignore every log level.
+    """
+    if "tensorflow" in sys.modules:  # The command runs within a program, whose devices those are.
+        return
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # With this, CUDA does not even open a GPU.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("NO_GCE_CHECK", "true")
     saved_stderr = os.dup(2)
@@ -135,9 +157,8 @@ def _import_tensorflow_quietly() -> None:
     try:
         import tensorflow as tf
 
-        # Its devices and its first op also print when they start.
-        tf.config.list_physical_devices()
-        tf.constant(0) + 0
+        tf.config.set_visible_devices([], "GPU")  # Other makers' ignore the variable.
+        tf.constant(0) + 0  # The first op also prints.
     finally:
         os.dup2(saved_stderr, 2)
         os.close(saved_stderr)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from absl import flags
 
@@ -34,6 +33,16 @@ _HINT_HELP = {
 }
 
 
+class SourceArguments(NamedTuple):
+    """The arguments of `tfext.opening.find.find`."""
+
+    dataset: str | Path
+    split: str | None
+    data_dir: str | None
+    manual_dir: str | None
+    hints: Hints
+
+
 class HintFlags:
     """Defines flags for the arguments of a source that cannot be inferred from its path.
 
@@ -55,44 +64,45 @@ class HintFlags:
         return Hints(**{holder.name: holder.value for holder in self._holders if holder.value})
 
 
-class DatasetFlags:
-    """Defines --preprocess, and all the flags that choose and describe a dataset.
+class SourceFlags:
+    """Defines all the flags that choose and describe a dataset.
 
     Args:
       values: The command's flags.
       module: The name of the command's module, under which --help looks for its flags.
-      preprocess: The default of --preprocess.
+      split_help: What --help says of --split.
     """
 
     def __init__(
-        self, values: flags.FlagValues, module: str, preprocess: str | None = "decode"
+        self, values: flags.FlagValues, module: str, split_help: str = "A split; by default all."
     ) -> None:
-        def define(name: str, default: str | None, help_text: str) -> flags.FlagHolder:
-            return flags.DEFINE_string(name, default, help_text, values, module_name=module)
+        def define(name: str, help_text: str) -> flags.FlagHolder:
+            return flags.DEFINE_string(name, None, help_text, values, module_name=module)
 
-        self.preprocess = define("preprocess", preprocess, "The pipeline's spec.")
-        self._split = define("split", None, "A split; by default train, or else the first.")
-        self._data_dir = define("data_dir", None, "Where TFDS keeps datasets.")
-        self._manual_dir = define("manual_dir", None, "Files for building a TFDS dataset.")
+        self._split = define("split", split_help)
+        self._data_dir = define("data_dir", "Where TFDS keeps datasets.")
+        self._manual_dir = define("manual_dir", "Files for building a TFDS dataset.")
         self.hints = HintFlags(values, module)
 
-    def open(
+    def arguments(
         self, dataset: str, clip: int | None = None, default_clip: int | None = None
-    ) -> Source:
-        """Returns one split of the dataset. The other arguments are those of `Hints`."""
-        from tfext.opening import find
-
-        found = find.find(
+    ) -> SourceArguments:
+        """Returns what the flags say of the dataset. The other arguments are those of `Hints`."""
+        return SourceArguments(
             Path(dataset) if self._is_local_path(dataset) else dataset,
             self._split.value,
             self._data_dir.value,
             self._manual_dir.value,
             self.hints.parse()._replace(clip=clip, default_clip=default_clip),
         )
-        if isinstance(found, dict):
-            return found["train"] if "train" in found else next(iter(found.values()))
-        assert not isinstance(found, Sequence), "Only a list of splits gives a list of sources."
-        return found
+
+    def open_splits(
+        self, dataset: str, clip: int | None = None, default_clip: int | None = None
+    ) -> dict[str, Source]:
+        """Returns the split of --split, or all, by name. Data without splits is named "all"."""
+        from tfext.inspection import reading
+
+        return reading.open_splits(*self.arguments(dataset, clip, default_clip))
 
     def _is_local_path(self, dataset: str) -> bool:
         """Returns whether `dataset` must be read as a path, even if it is also a TFDS name.
@@ -106,3 +116,28 @@ class DatasetFlags:
         if self._split.value and dataset.isidentifier():
             return bool(tree.splits_in(dataset))  # For any other folder, `find` decides.
         return True
+
+
+class DatasetFlags(SourceFlags):
+    """Adds --preprocess, for a command that runs a pipeline on one split.
+
+    Args:
+      values, module: As in `SourceFlags`.
+      preprocess: The default of --preprocess.
+    """
+
+    def __init__(
+        self, values: flags.FlagValues, module: str, preprocess: str | None = "decode"
+    ) -> None:
+        super().__init__(values, module, "A split; by default train, or else the first.")
+        self.preprocess: flags.FlagHolder = flags.DEFINE_string(
+            "preprocess", preprocess, "The pipeline's spec.", values, module_name=module
+        )
+
+    def open(
+        self, dataset: str, clip: int | None = None, default_clip: int | None = None
+    ) -> Source:
+        """Returns one split of the dataset. The other arguments are those of `Hints`."""
+        from tfext.inspection import reading
+
+        return reading.default_split(self.open_splits(dataset, clip, default_clip))

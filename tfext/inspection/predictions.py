@@ -1,5 +1,7 @@
-"""Reads folders of <sequence>/<frame>.png panoptic maps, for `tfext show`."""
+"""Reads folders of <sequence>/<frame>.png panoptic maps, to draw them."""
 
+import dataclasses
+import itertools
 import os
 from collections.abc import Iterator
 
@@ -9,7 +11,9 @@ from tfext import storage
 from tfext.common import archives
 from tfext.engine.fields import Example
 from tfext.engine.panoptic_ids import PANOPTIC
-from tfext.scripts.support.tiles import PREDICTION
+from tfext.inspection.problems import Problem
+from tfext.inspection.showing import Sample
+from tfext.inspection.tiles import PREDICTION, Painter
 from tfext.step import benchmarks, layout, maps, tree
 from tfext.step.benchmarks import Benchmark
 from tfext.step.ids import PNG_INSTANCES
@@ -19,7 +23,29 @@ _BACKGROUND_GREY = 160
 _MAX_SEGMENTS = 1000
 
 
-class PredictedMaps:
+def sample_maps(
+    folder: str, benchmark: Benchmark, num_maps: int, only_sequence: str | None
+) -> Sample:
+    """Returns the first maps of a folder, or of one sequence in it, to be drawn by themselves."""
+    examples = _PredictedMaps(folder, benchmark).as_examples(only_sequence)
+    painter = Painter(panoptic=benchmarks.metadata(benchmarks.with_png_divisor(benchmark)))
+    return Sample(list(itertools.islice(examples, num_maps)), painter)
+
+
+def add_predictions(sample: Sample, folder: str, benchmark: Benchmark) -> Sample:
+    """Returns the sample with each frame's predicted map, which is drawn beside its true one."""
+    predicted = _PredictedMaps(folder, benchmark)
+    panoptic = sample.painter.panoptic
+    true_divisor = panoptic.get("divisor", benchmark.divisor)
+    examples = [
+        each if isinstance(each, Problem) else predicted.add_prediction(each, true_divisor)
+        for each in sample.examples
+    ]
+    painter = dataclasses.replace(sample.painter, panoptic={**panoptic, "divisor": PNG_INSTANCES})
+    return Sample(examples, painter)
+
+
+class _PredictedMaps:
     """A folder of maps. Their ids have the divisor `PNG_INSTANCES`, to hold any track number."""
 
     def __init__(self, folder: str, benchmark: Benchmark) -> None:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import io
+import itertools
 import math
 import os
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tfext import storage
+from tfext.inspection.problems import Problem
 
 # All sizes are in pixels.
 _DEFAULT_WIDTH = 1200
@@ -21,7 +24,10 @@ SWATCH_SIDE = 14
 _FONT = ImageFont.load_default(13)
 
 _MAX_CAPTION_LENGTH = 200
+_MAX_TILES_IN_OWN_ROW = 10
 _FRAME_MILLISECONDS = 100
+_PROBLEM_BACKGROUND = (255, 225, 225)
+_PROBLEM_TEXT = (150, 0, 0)
 
 Colour = tuple[int, ...]
 
@@ -39,6 +45,7 @@ class Tile:
       dots: A position and a colour, for each dot.
       labels: A position and a text, for each label.
       legend: What the tile adds to the legend: by name, a colour or a square of `SWATCH_SIDE`.
+      message: A text to write over the whole image.
     """
 
     pixels: np.ndarray
@@ -47,6 +54,29 @@ class Tile:
     dots: list[tuple[np.ndarray, Colour]] = dataclasses.field(default_factory=list)
     labels: list[tuple[np.ndarray, str]] = dataclasses.field(default_factory=list)
     legend: dict[str, ArrayLike] = dataclasses.field(default_factory=dict)
+    message: str = ""
+
+
+def problem_tiles(problem: Problem, shaped_like: Sequence[Tile]) -> list[Tile]:
+    """Returns the tiles for a bad example. The first has its name and reason."""
+    first, *others = (
+        Tile(np.broadcast_to(_PROBLEM_BACKGROUND, tile.pixels.shape)) for tile in shaped_like
+    )
+    # The end of a path tells more than its start, and there is room for little.
+    short_name = "/".join(problem.name.split("/")[-2:])
+    first.message = str(problem._replace(name=short_name))
+    first.caption = os.path.basename(problem.name)
+    return [first, *others]
+
+
+def draw_examples(
+    tiles_by_example: Sequence[Sequence[Tile]], width: int, columns: int | None
+) -> Image.Image:
+    """Like `draw`, but by default an example that has a few tiles gets a row of its own."""
+    tiles_per_example = len(tiles_by_example[0])
+    if columns is None and 1 < tiles_per_example <= _MAX_TILES_IN_OWN_ROW:
+        columns = tiles_per_example
+    return draw(list(itertools.chain.from_iterable(tiles_by_example)), width, columns)
 
 
 def draw(
@@ -136,7 +166,18 @@ def _draw_tile(tile: Tile, max_width: int, max_height: int) -> Image.Image:
         max_corner = np.subtract(size, [_FONT.getlength(text), _LABEL_HEIGHT])
         corner = np.minimum(position * scale, max_corner).clip(0).tolist()
         pen.text(corner, text, fill="white", font=_FONT, stroke_width=1, stroke_fill="black")
+    for number, line in enumerate(_wrap(tile.message, size[0] - 2 * _GAP)):
+        pen.text((_GAP, _GAP + number * _LABEL_HEIGHT), line, fill=_PROBLEM_TEXT, font=_FONT)
     return image
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Breaks a text into lines that fit the width, as far as lines of one character can."""
+    for max_characters in range(min(len(text), _MAX_CAPTION_LENGTH), 0, -1):
+        lines = textwrap.wrap(text, max_characters, break_on_hyphens=False)
+        if all(_FONT.getlength(line) <= width for line in lines):
+            return lines
+    return list(text)
 
 
 def _draw_legend(tiles: Sequence[Tile], width: int) -> Image.Image:

@@ -12,9 +12,9 @@ from PIL import Image
 from tfext.engine import fields
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes, Keypoints, to_corners
-from tfext.engine.panoptic_ids import PANOPTIC
-from tfext.engine.roles import DEFAULTS, Masks, Role
-from tfext.scripts.support.sheet import SWATCH_SIDE, Colour, Tile
+from tfext.engine.panoptic_ids import PANOPTIC, PREV_PANOPTIC
+from tfext.engine.roles import DEFAULTS, Mask, Masks, Role
+from tfext.inspection.sheet import SWATCH_SIDE, Colour, Tile
 from tfext.step import benchmarks
 
 # The key of a predicted panoptic map, which gets a tile of its own.
@@ -23,8 +23,8 @@ PREDICTION = "prediction"
 _GOLDEN_RATIO = 0.618034
 _WHITE = 255
 _HEAT_COLOUR = (255, 220, 0)
-# The value ranges that pipelines usually produce, from the narrowest to the widest.
-_USUAL_RANGES = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]
+# These have the role of a mask, but hold no classes to draw.
+_UNDRAWN_MASKS = (PANOPTIC, PREV_PANOPTIC, "panoptic_gt", "pixel_mask")
 # The fields that can serve as a caption where there is no label, in order of preference.
 _CAPTION_KEYS = [["text"], ["sequence_id", "frame_id"], ["file_name"]]
 
@@ -45,7 +45,10 @@ class Painter:
     panoptic: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def tiles(self, example: Example) -> list[Tile]:
-        """Returns the tiles of one example of NumPy values: an image, a clip, or several views."""
+        """Returns the tiles of one example of NumPy values: an image, a clip, or several views.
+
+        Its images have their channels last, and pixel values from 0 to 255.
+        """
         example = dict(fields.flatten(example))
         rank = np.ndim(example.get("image", ()))
         if rank == 3:
@@ -72,8 +75,8 @@ class Painter:
         ids = example[PANOPTIC] if PANOPTIC in example else example.get("panoptic_gt", ())
         if np.shape(ids)[:2] == size and example.get("has_panoptic", True):
             self._draw_panoptic(tile, np.reshape(ids, size))
-        elif np.shape(example.get("mask", ()))[:2] == size:
-            _draw_semantic_mask(tile, example["mask"])
+        elif mask_key := self._find_mask_key(example, size):
+            _draw_semantic_mask(tile, example[mask_key])
         self._draw_objects(tile, example)
         yield tile
 
@@ -81,6 +84,17 @@ class Painter:
             predicted = Tile(image, "predicted")
             self._draw_panoptic(predicted, example[PREDICTION])
             yield predicted
+
+    def _find_mask_key(self, example: Example, size: tuple[int, ...]) -> str | None:
+        """Returns "mask", or else the key of another map of classes that has the image's size."""
+        if np.shape(example.get("mask", ()))[:2] == size:
+            return "mask"
+        for key, role in self.roles.items():
+            if type(role) is Mask and key in example and key not in _UNDRAWN_MASKS:
+                mask = np.asarray(example[key])
+                if mask.shape in (size, (*size, 1)) and mask.dtype.kind in "biu":
+                    return key
+        return None
 
     def _draw_panoptic(self, tile: Tile, ids: np.ndarray) -> None:
         """Tints stuff by class, stripes crowds, and outlines and names each instance."""
@@ -155,6 +169,8 @@ class Painter:
             return _text_caption(example)  # Here "labels" belong to the boxes.
         if labels.dtype.kind in "iuf" and len(labels) == 1:
             return self._class_name(labels)
+        if labels.dtype.kind in "OS" and (name := _first_string(labels)):
+            return name
         return _text_caption(example)
 
     def _one_hot_caption(self, weights: np.ndarray) -> str:
@@ -247,24 +263,9 @@ def _colour_offsets(offsets: np.ndarray) -> np.ndarray:
 
 
 def _to_rgb(image: np.ndarray) -> np.ndarray:
-    """Returns float RGB from 0 to 255, whatever channels and value range the pipeline gave it."""
+    """Returns three channels of floats."""
     channels = [0, 1, 2] if image.shape[2] >= 3 else [0, 0, 0]
-    rgb = image[..., channels].astype(np.float32)
-    if image.dtype == np.uint8:
-        return rgb
-    low, high = _guess_value_range(float(rgb.min()), float(rgb.max()))
-    return np.nan_to_num((rgb - low) / max(high - low, 1e-9) * 255).clip(0, 255)
-
-
-def _guess_value_range(min_value: float, max_value: float) -> tuple[float, float]:
-    """Returns the narrowest usual range that holds the values, or else their own range."""
-    if np.isnan(min_value):
-        return _USUAL_RANGES[0]
-    tolerance = 1e-4
-    for low, high in _USUAL_RANGES:
-        if low - tolerance <= min_value and max_value <= high + tolerance:
-            return low, high
-    return min_value, max_value
+    return image[..., channels].astype(np.float32)
 
 
 def _class_colour(name: str, label: int) -> Colour:
