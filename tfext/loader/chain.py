@@ -80,6 +80,31 @@ def _process(
     chunks: Dataset, source: Source, plan: Plan, order: Order, options: Options
 ) -> Dataset:
     """Carries out the plan. Returns (example or batch, row), with the failed examples still in."""
+    if not order.is_batched:
+        return _map_examples(chunks, source, plan, order, options)
+    maps_rows = _can_map_rows(plan, options.workers)
+    if plan.stages and not maps_rows:
+        examples = _map_examples(chunks, source, plan, order, options)
+        batches = batching.stack(examples, order.full_batch, plan.collate)
+    else:  # A chunk is only cut up, which is far faster than going through its examples.
+        batches = chunks.rebatch(order.full_batch)
+
+    def process_batch(batch: Tensors, rows: Row) -> tuple[Tensors, Row]:
+        if maps_rows:
+            batch, rows = tf_internals.map_rows(plan.stages[0].function, batch, rows)
+        if order.has_fillers:  # They only kept a short batch from running into the next one.
+            batch, rows = batching.keep_rows((batch, rows), rows.is_real)
+        return plan.batch_stage(batch, rows) if plan.batch_stage else (batch, rows)
+
+    if maps_rows or plan.batch_stage or order.has_fillers:
+        at_once = _share_out(options.workers, order.full_batch).batches
+        batches = batches.map(process_batch, _parallel_calls(at_once))
+    return batches
+
+
+def _map_examples(
+    chunks: Dataset, source: Source, plan: Plan, order: Order, options: Options
+) -> Dataset:
     examples = chunks.unbatch()
     for stage in plan.stages:
         if stage.num_examples:
@@ -88,23 +113,14 @@ def _process(
             examples = guards.map_guarded(examples, stage, source, options.skips, options.workers)
         else:
             examples = examples.map(stage.__call__, _parallel_calls(options.workers))
-    if not order.is_batched:
-        return examples
+    return examples
 
-    if plan.stages:
-        batches = batching.stack(examples, order.full_batch, plan.collate)
-    else:  # With no work for each example, a chunk is only cut up, which is far faster.
-        batches = chunks.rebatch(order.full_batch)
 
-    def process_batch(batch: Tensors, rows: Row) -> tuple[Tensors, Row]:
-        if order.has_fillers:  # They only kept a short batch from running into the next one.
-            batch, rows = batching.keep_rows((batch, rows), rows.is_real)
-        return plan.batch_stage(batch, rows) if plan.batch_stage else (batch, rows)
-
-    if plan.batch_stage or order.has_fillers:
-        at_once = _share_out(options.workers, order.full_batch).batches
-        batches = batches.map(process_batch, _parallel_calls(at_once))
-    return batches
+def _can_map_rows(plan: Plan, workers: int) -> bool:
+    """Whether the work on examples can be done within each batch. That takes all of the threads."""
+    if len(plan.stages) != 1 or plan.stages[0].hazards or workers < storage.cores():
+        return False
+    return tf_internals.can_map_rows(plan.stages[0].function)
 
 
 class _Shares(NamedTuple):

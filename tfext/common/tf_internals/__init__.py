@@ -6,6 +6,7 @@ assumes and why, and `tests/common/tf_internals_test.py` has a test for each ass
 upgrade of TensorFlow, run that file first: a failing test names the assumption that broke.
 
     transformations.py   dataset transformations that are built from tf.data's raw ops
+    row_maps.py          mapping a function over the rows of a batch, within one op
     epoch_counter.py     which pass over a dataset an iterator is, for `epochs=None`
     graphs.py            questions about the graph that is being traced, or about a traced function
     autograph.py         keeping AutoGraph from changing the type of an error
@@ -33,6 +34,7 @@ from tfext.common.tf_internals.graphs import (
     stateful_random_op,
 )
 from tfext.common.tf_internals.resumed import is_resumed, mark_resumed
+from tfext.common.tf_internals.row_maps import can_map_rows, map_rows
 from tfext.common.tf_internals.runtime import (
     has_run_an_op,
     is_op_determinism_enabled,
@@ -53,6 +55,7 @@ __all__ = [
     "EpochCounter",
     "WithStableSnapshot",
     "batched_spec",
+    "can_map_rows",
     "count_call",
     "current_graph",
     "earlier_calls",
@@ -66,6 +69,7 @@ __all__ = [
     "is_op_determinism_enabled",
     "is_resumed",
     "live_iterators",
+    "map_rows",
     "mark_resumed",
     "never_convert",
     "scan",
