@@ -67,9 +67,5 @@ def nearest_shape(
 
 def fold_if_constant(function: Callable[[tf.Tensor], tf.Tensor], size: tf.Tensor) -> tf.Tensor:
     """Returns `function(size)`, as a constant if `size` is one, so static shapes stay static."""
-    known_size = tf.get_static_value(size)
-    if known_size is None or tf_internals.in_session_graph():
-        return function(size)
-    with tf.init_scope():
-        result = function(tf.constant(known_size)).numpy()
-    return tf.constant(result)
+    result = function(size)
+    return result if tf.get_static_value(size) is None else tf_internals.fold_constant(result)

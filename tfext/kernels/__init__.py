@@ -11,6 +11,7 @@ this folder chooses between the two by its argument `native`, and sets the stati
 The descriptions:
 
     view.py            crops, flips, a resize, padding and a warp, composed into one `View`
+    boxes.py           what a view leaves of boxes and points
     quadrilaterals.py  clips boxes that a view has rotated
     exif.py            what an EXIF orientation does to the axes
     instructions.py    programs of colour steps

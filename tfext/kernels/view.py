@@ -23,7 +23,9 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfext.kernels import quadrilaterals
+from tfext.common import tf_internals
+from tfext.kernels import boxes
+from tfext.kernels.boxes import clamp, flip_points
 from tfext.kernels.exif import TRANSPOSED_ORIENTATIONS, swap_if
 
 Channelwise = float | Sequence[float]  # One value for all channels, or one for each.
@@ -103,12 +105,6 @@ class Warp(NamedTuple):
         moved = _to_float(tf.math.divide_no_nan(moved, divisor))
         return self.after.points(moved) if self.after else moved
 
-    def box_corners(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-        """Returns where the four corners of each box end up, in order along a new first axis."""
-        top_right = tf.where([True, False], low, high)
-        bottom_left = tf.where([True, False], high, low)
-        return self.points(tf.stack([low, top_right, high, bottom_left]))
-
     def choose(
         self, if_axis_aligned: Callable[[], _Result], otherwise: Callable[[], _Result]
     ) -> _Result:
@@ -134,7 +130,7 @@ class Warp(NamedTuple):
         radius = tf.reduce_sum(tf.abs(slopes) * half, 1) + margin
         ends = middle + tf.squeeze(shift, 1) + radius * [[-1], [1]]
         last = tf.cast(after.source_size - 1, tf.float64)
-        low, high = tf.unstack(tf.cast(_clamp(ends, 0, last), tf.int32))
+        low, high = tf.unstack(tf.cast(clamp(ends, 0, last), tf.int32))
         return low, high - low + 1
 
 
@@ -171,7 +167,7 @@ class View:
 
     def crop(self, offset: Pair, size: Pair) -> Self:
         """Keeps the part of that `size` at `offset`, which must lie within the view."""
-        offset, size = _to_pair(offset), _to_pair(size)
+        offset, size = _to_pair(offset), self._to_size(size)
         placement = Placement(offset, inner_size=size, outer_size=self.size)
         return self._reframe(offset, size).replace(placements=(*self.placements, placement))
 
@@ -179,7 +175,7 @@ class View:
         """Puts the view at `offset` on a canvas of that `size`, which must hold it. Only once."""
         if self.unpadded is not None:
             raise ValueError("A view pads once. Give the op `pads = True`, to start a new one.")
-        offset, size = _to_pair(offset), _to_pair(size)
+        offset, size = _to_pair(offset), self._to_size(size)
         placements = (*self.placements, Placement(offset, inner_size=self.size, outer_size=size))
         view = self.with_resize()
         view = view.replace(unpadded=view.shown_corners(), fill=fill, placements=placements)
@@ -201,7 +197,7 @@ class View:
         if method in ("area", "nearest") and antialias not in TWO_PASS_METHODS:
             antialias = False  # It makes no difference to these methods.
         filter = Filter(method, antialias, align_corners)
-        size = _to_pair(size)
+        size = self._to_size(size)
         return self.replace(filter=filter, scaled=size, size=size, corner=tf.zeros([2], tf.int32))
 
     def flip(self, axes: Pair) -> Self:
@@ -243,14 +239,14 @@ class View:
         if self.transposed is not None:
             points = swap_if(self.transposed, points)
         window = _to_float(self.window_size)
-        points = _flip_points(points - _to_float(self.window_start), window, self.flip_before)
+        points = flip_points(points - _to_float(self.window_start), window, self.flip_before)
         if self.filter is None:
             return points
         # Aligned corners keep the middles of the outer pixels in place, and not their edges.
         inset = _to_float(self.window_size > 1) * 0.5 if self.filter.align_corners else 0.0
         scaled = _to_float(self.scaled)
         points = (points - inset) * (scaled - 2 * inset) / (window - 2 * inset) + inset
-        return _flip_points(points - _to_float(self.corner), _to_float(self.size), self.flip_after)
+        return flip_points(points - _to_float(self.corner), _to_float(self.size), self.flip_after)
 
     # The rest is for tfext's own use.
 
@@ -263,50 +259,16 @@ class View:
         return dataclasses.replace(self, **changes)
 
     def move_boxes(self, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Moves boxes, given by their low and high (y, x) corners, and clips them to the view.
-
-        A warp makes a box a quadrilateral, and the result is its clipped hull, as in torchvision.
-        But a hull can cover a corner of the view that the object misses. So if less than a pixel of
-        the quadrilateral is in view, the result is the box around that part, which may be empty.
-        """
-        low, high, _ = self._clip_before_warp(low, high)
-        if not self.warp:
-            return low, high
-        was_visible = tf.reduce_all(high > low, axis=-1, keepdims=True)
-        corners, size = self.warp.box_corners(low, high), _to_float(self.size)
-        hull = _clip_hull(corners, 0.0, size)[:2]
-
-        def hull_if_visible() -> tuple[tf.Tensor, tf.Tensor]:
-            inner_low, inner_high = quadrilaterals.clipped_bounds(corners, size)
-            is_visible = tf.reduce_all(inner_high - inner_low >= 1, axis=-1, keepdims=True)
-            return tf.where(is_visible, hull[0], inner_low), tf.where(
-                is_visible, hull[1], inner_high
-            )
-
-        low, high = self.warp.choose(if_axis_aligned=lambda: hull, otherwise=hull_if_visible)
-        return low, tf.where(was_visible, high, low)
+        """Moves boxes, given by their low and high (y, x) corners, and clips them to the view."""
+        return boxes.move_boxes(self, low, high)
 
     def visible_fractions(self, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         """Returns the fraction of each box's area that is still in view."""
-        low, high, fraction = self._clip_before_warp(low, high)
-        if not self.warp:
-            return fraction
-        corners, size = self.warp.box_corners(low, high), _to_float(self.size)
-        return fraction * self.warp.choose(
-            if_axis_aligned=lambda: _clip_hull(corners, 0.0, size)[2],
-            otherwise=lambda: quadrilaterals.fraction_inside(corners, size),
-        )
+        return boxes.visible_fractions(self, low, high)
 
     def contains(self, points: tf.Tensor) -> tf.Tensor:
         """Tells whether each (y, x) point of the original image is still in view."""
-        unwarped = self.without_warp()
-        moved = unwarped.points(points)
-        low, high = unwarped._content_corners()
-        inside = (moved >= low) & (moved <= high)
-        if self.warp:
-            moved = self.warp.points(moved)
-            inside &= (moved >= 0) & (moved <= _to_float(self.size))
-        return tf.reduce_all(inside, axis=-1)
+        return boxes.contains(self, points)
 
     def is_reflection(self) -> tf.Tensor:
         """Tells whether the output is a reflection, in which a left hand looks like a right one."""
@@ -367,20 +329,10 @@ class View:
         corner = self.corner + self._offset_before_flip(offset, size, self.flip_after)
         return self.replace(corner=corner, size=size)
 
-    def _content_corners(self) -> tuple[tf.Tensor | float, tf.Tensor]:
-        """Returns the corners of the output's part that is not padding, for a view with no warp."""
-        if self.unpadded is None:
-            return 0.0, _to_float(self.size)
-        low, high = self.shown_corners()
-        corners = _to_float(tf.stack([low, tf.maximum(low, high)]) - self.corner)
-        size = _to_float(self.size)
-        return _clip_hull(_flip_points(corners, size, self.flip_after), 0.0, size)[:2]
-
-    def _clip_before_warp(
-        self, low: tf.Tensor, high: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        unwarped = self.without_warp()
-        return _clip_hull(unwarped.points(tf.stack([low, high])), *unwarped._content_corners())
+    def _to_size(self, values: Pair) -> tf.Tensor:
+        """Returns a new size, as a constant if it follows from a static one, to stay static."""
+        size = _to_pair(values)
+        return size if tf.get_static_value(self.size) is None else tf_internals.fold_constant(size)
 
     def _add_after_warp(self, warp: Warp, step: Callable[["View"], "View"]) -> Self:
         after = step(warp.after or View.whole(self.size))
@@ -393,30 +345,8 @@ class View:
         return offset if flip is None else offset + flip * (self.size - size - 2 * offset)
 
 
-def _clip_hull(
-    points: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Clips the box around the points along the first axis to these limits.
-
-    Returns:
-      The low and the high corner of what is left, and the fraction of the area that this is.
-    """
-    hull_low, hull_high = tf.reduce_min(points, axis=0), tf.reduce_max(points, axis=0)
-    kept_low, kept_high = _clamp(hull_low, low, high), _clamp(hull_high, low, high)
-    side_fractions = tf.math.divide_no_nan(kept_high - kept_low, hull_high - hull_low)
-    return kept_low, kept_high, tf.reduce_prod(side_fractions, -1)
-
-
-def _clamp(values: tf.Tensor, low: tf.Tensor | float, high: tf.Tensor) -> tf.Tensor:
-    return tf.minimum(tf.maximum(values, low), high)
-
-
 def _toggle(current: tf.Tensor | None, change: tf.Tensor) -> tf.Tensor:
     return change if current is None else current ^ change
-
-
-def _flip_points(points: tf.Tensor, size: tf.Tensor, axes: tf.Tensor | None) -> tf.Tensor:
-    return points if axes is None else tf.where(axes > 0, size - points, points)
 
 
 def _to_pair(values: Pair) -> tf.Tensor:

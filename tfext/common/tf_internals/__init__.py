@@ -9,6 +9,7 @@ upgrade of TensorFlow, run that file first: a failing test names the assumption 
     epoch_counter.py     which pass over a dataset an iterator is, for `epochs=None`
     graphs.py            questions about the graph that is being traced, or about a traced function
     autograph.py         keeping AutoGraph from changing the type of an error
+    tracing.py           a tensor's value while tracing, and where its graph is going to run
     values.py            the specs of batches, and tensors that are carried by reference
     resumed.py           whether a dataset derives from one that starts in mid-stream
     snapshots.py         a hash by which a later run finds a dataset's snapshot
@@ -40,6 +41,7 @@ from tfext.common.tf_internals.runtime import (
     stop_iterator,
 )
 from tfext.common.tf_internals.snapshots import WithStableSnapshot
+from tfext.common.tf_internals.tracing import fold_constant, in_dataset_function, in_xla_function
 from tfext.common.tf_internals.transformations import (
     interleave,
     io_map,
@@ -56,8 +58,11 @@ __all__ = [
     "count_call",
     "current_graph",
     "earlier_calls",
+    "fold_constant",
     "has_run_an_op",
+    "in_dataset_function",
     "in_session_graph",
+    "in_xla_function",
     "interleave",
     "io_map",
     "is_copied_error",

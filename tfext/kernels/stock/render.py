@@ -1,7 +1,12 @@
-"""Renders a view with stock ops, one step after the other. The helpers take TxHxWxC clips."""
+"""Renders a view with stock ops, one step after the other. The helpers take TxHxWxC clips.
+
+The ops are those that XLA and TensorFlow Lite have. Both need the axes of a flip or a transposition
+to be constants, so those are folded while tracing.
+"""
 
 import tensorflow as tf
 
+from tfext.common.tf_internals import fold_constant
 from tfext.kernels.exif import is_transposed, reversed_axes
 from tfext.kernels.normalization import Normalization
 from tfext.kernels.stock import taps
@@ -39,25 +44,41 @@ def render(
 
 
 def _orient(clip: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    shape = [clip.shape[0], None, None, clip.shape[3]]
-    clip = tf.transpose(clip, tf.where(is_transposed(orientation), [0, 2, 1, 3], [0, 1, 2, 3]))
-    return _flip(tf.ensure_shape(clip, shape), reversed_axes(orientation))
+    order = fold_constant(tf.where(is_transposed(orientation), [0, 2, 1, 3], [0, 1, 2, 3]))
+    oriented = tf.transpose(clip, order)
+    oriented.set_shape([clip.shape[0], None, None, clip.shape[3]])
+    return _flip(oriented, reversed_axes(orientation))
 
 
 def _crop(clip: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-    return clip[:, low[0] : high[0], low[1] : high[1]]
+    """Fails if the crop does not fit, even under XLA and TensorFlow Lite, which drop the checks."""
+    start = tf.minimum(tf.maximum(low, 0), tf.shape(clip)[1:3])
+    size = tf.concat([[-1], high - low, [-1]], 0)
+    cropped = tf.slice(clip, tf.concat([[0], start, [0]], 0), size)
+    cropped.set_shape([clip.shape[0], None, None, clip.shape[3]])
+    return cropped
 
 
 def _flip(clip: tf.Tensor, axes: tf.Tensor | None) -> tf.Tensor:
-    return clip if axes is None else tf.reverse(clip, tf.where(axes)[:, 0] + 1)
+    if axes is None:
+        return clip
+    flipped_axes = fold_constant(tf.where(axes)[:, 0] + 1)
+    if flipped_axes.shape[0] == 0:  # TensorFlow Lite crashes if it is to reverse no axis.
+        return clip
+    return tf.reverse(clip, flipped_axes)
 
 
 def _pad(clip: tf.Tensor, offset: tf.Tensor, size: tf.Tensor, fill: tf.Tensor) -> tf.Tensor:
-    """Unlike `tf.pad`, this takes a fill for each channel."""
-    clip_size = tf.shape(clip)[1:3]
-    margins = tf.stack([offset, size - offset - clip_size], axis=1)
-    inside = tf.expand_dims(tf.pad(tf.ones(clip_size, tf.int32), margins), -1) > 0
-    return tf.where(inside, tf.pad(clip, tf.pad(margins, [[1, 1], [0, 0]])), fill)
+    """Unlike `tf.pad`, this takes a fill for each channel, and TensorFlow Lite has it for uint8."""
+    for axis in (_X, _Y):
+        shape = tf.unstack(tf.shape(clip))
+        margin = size[axis - 1] - shape[axis]
+        before, after = (
+            tf.broadcast_to(fill, [*shape[:axis], width, *shape[axis + 1 :]])
+            for width in (offset[axis - 1], margin - offset[axis - 1])
+        )
+        clip = tf.concat([before, clip, after], axis)
+    return clip
 
 
 def _resize(clip: tf.Tensor, size: tf.Tensor, filter: Filter) -> tf.Tensor:
