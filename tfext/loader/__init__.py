@@ -24,5 +24,6 @@ The parts of the chain, in the order in which a record meets them:
     batching.py     Collates examples into batches.
     errors.py       Raises for a failed example, or logs it.
     skipping.py     Removes or replaces it, under on_error="skip".
+    class_names.py  Finds the names of the labels that come out.
     supervised.py   Turns a dict into Keras's (input, target, weight).
 """

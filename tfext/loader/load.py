@@ -13,6 +13,7 @@ from tfext.engine import seeds
 from tfext.engine.pipeline import Pipeline, Steps
 from tfext.engine.state import FieldInfo
 from tfext.loader import chain
+from tfext.loader.class_names import find_class_names
 from tfext.loader.order import make_order
 from tfext.loader.plan import Preprocess, as_preprocess, make_plan
 from tfext.loader.reading import Reader
@@ -84,7 +85,8 @@ def load(
       num_parallel_reads: How many reads may be in flight; by default, what the store needs.
 
     Returns:
-      A `tf.data.Dataset`, or a dict of them by split.
+      A `tf.data.Dataset`, or a dict of them by split. Its attribute `class_names` lists the name
+      of each label that it gives, and is empty if the names are not known.
     """
     forking.check_before_load()
     if tf_internals.in_session_graph():
@@ -149,6 +151,9 @@ def load(
         dataset = chain.make_dataset(reader, order, options)
         dataset = dataset.with_options(_dataset_options(selection.is_sharded))
         dataset = tf_internals.WithStableSnapshot(dataset)
+        dataset.class_names = find_class_names(
+            source, options.preprocess, as_supervised, dataset.element_spec
+        )
         if start_step:
             tf_internals.mark_resumed(dataset)
         return dataset
