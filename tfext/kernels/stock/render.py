@@ -39,8 +39,15 @@ def render(
         clip = normalization(clip)
     if view.unpadded is not None:
         clip = _pad(clip, tf.minimum(low - view.corner, view.size), view.size, padding)
-    clip = _flip(clip, view.flip_after)
+    clip = _state_shape(_flip(clip, view.flip_after), view.size, image.shape[-1])
     return clip if image.shape.rank == 4 else tf.squeeze(clip, 0)
+
+
+def _state_shape(clip: tf.Tensor, size: tf.Tensor, channels: int | None) -> tf.Tensor:
+    """Puts the static sizes into the graph, where a converter finds them. `set_shape` does not."""
+    shape, known_size = tf.shape(clip), tf.get_static_value(size)
+    height, width = (shape[_Y], shape[_X]) if known_size is None else known_size.tolist()
+    return tf.reshape(clip, [clip.shape[0] or shape[0], height, width, channels or shape[3]])
 
 
 def _orient(clip: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
