@@ -24,7 +24,8 @@ PORTABLE = [
     ("resize_small(16)|central_crop(12)|vgg_value_range|channels_first", 0.018),
     ("resize_small(16, 'bicubic', 'pillow')|central_crop(12)|clip_value_range", 0.016),
     ("resize_long(16, 'bilinear', True)|pad_to(16, (1, 2, 3), 'both')", 1),
-    ("resize_small(16, 'bicubic')|central_crop(12)|normalize|cast('float32')", 0.018),
+    ("resize_small(16, 'bicubic')|central_crop(12)|normalize", 0.018),
+    ("central_crop(12)|cast('uint8')|cast('float32')", 0),
     ("letterbox(20)|value_range(0, 1)", 1 / 255),
     ("resize_to_fit(20, 'nearest', 'pillow')|rot90(1)|flip_lr(1)", 0),
 ]
@@ -129,6 +130,9 @@ class ModelTest(support.TestCase):
         ]:
             with self.assertRaisesRegex(ValueError, r"draws random numbers.*dataset\.map"):
                 attempt()
+
+    def test_an_exact_colour_op_is_not_random(self):
+        self.assertSame(model_of("invert")(PIXELS), 255 - PIXELS)
 
     def test_a_pipeline_for_clips_is_refused(self):
         with self.assertRaisesRegex(ValueError, "batched=False"):
@@ -319,6 +323,17 @@ class ExportTest(support.TestCase):
         compiled = tf.function(model, jit_compile=True, input_signature=[any_size(tf.uint8)])
         self.assertWithin(compiled(PIXELS), expected, one_step * 1.001)
         self.assertWithin(run_in_lite(model, PIXELS), expected, one_step * 1.001)
+
+    @parameterized.parameters(
+        (EVALUATION, (None, None, 3)),
+        ("resize_long(16, 'nearest')|pad_to(16, exact=True)|value_range", (None, None, 3)),
+        ("letterbox(20, method='nearest')|value_range", (40, 29, 3)),
+    )
+    def test_lite_knows_the_shape_that_later_layers_get(self, steps, shape):
+        layers = [keras.layers.Conv2D(2, 3), keras.layers.Flatten(), keras.layers.Dense(2)]
+        head, images = keras.Sequential(layers), np.float32(PIXELS)
+        model = keras.Sequential([keras.Input(shape), Preprocess(steps), head])
+        self.assertWithin(run_in_lite(model, images), head(one_by_one(steps, images)), 1e-4)
 
     def test_without_checks_a_crop_that_does_not_fit_still_fails(self):
         model = model_of("central_crop(30)", (None, None, 3))

@@ -14,9 +14,10 @@ from tfext.engine import spec
 from tfext.engine.forms import Input, Output
 from tfext.engine.in_model import ModelPipeline
 from tfext.engine.op import CompositeOp, Op, spec_name
-from tfext.engine.pipeline import Pipeline, Steps, name_of, pipeline
+from tfext.engine.pipeline import Pipeline, Steps, pipeline
 from tfext.engine.registry import REGISTERED
 from tfext.engine.roles import Declaration, Image, Mask
+from tfext.engine.running import name_of
 from tfext.engine.steps import Step
 from tfext.sources import stored_roles
 
