@@ -16,7 +16,7 @@ which of them are keys that the op reads or writes; common/argument_types.py has
 import dataclasses
 import re
 import typing
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, ClassVar
 
 import tensorflow as tf
@@ -33,8 +33,6 @@ from tfext.kernels.library import kernels
 
 # What `Pipeline.explain` says of an op.
 RUNS_IN_C, RUNS_ON_STOCK_OPS = "native C kernel", "stock TensorFlow ops"
-
-_make_pipeline: Callable[["Op"], Callable[..., Output]]  # Set by `call_ops_through`.
 
 
 @tf_internals.never_convert
@@ -117,7 +115,9 @@ class Op:
     @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Input, *more_items: object) -> Output:
         """Applies the op as `tfext.pipeline(op)` would."""
-        return _make_pipeline(self)(example, *more_items)
+        from tfext.engine.pipeline import pipeline  # That module builds on this one.
+
+        return pipeline(self)(example, *more_items)
 
     def __str__(self) -> str:
         printed = []
@@ -230,12 +230,6 @@ class CollatingOp(Op):
 
     def may_move(self, key: str) -> bool:
         return False
-
-
-def call_ops_through(make_pipeline: Callable[[Op], Callable[..., Output]]) -> None:
-    """Lets pipeline.py, which builds on this module, provide what runs an op that is called."""
-    global _make_pipeline
-    _make_pipeline = make_pipeline
 
 
 def touches(keys: Collection[str] | None, key: str) -> bool:

@@ -15,13 +15,11 @@ import tensorflow as tf
 from tfext.common import arguments, tf_internals
 from tfext.engine import calling, forms, spec
 from tfext.engine.forms import Input, Output
-from tfext.engine.op import Op, call_ops_through
+from tfext.engine.op import Op
 from tfext.engine.roles import Declaration, Role
-from tfext.engine.running import StepList, enter, name_of, run_steps
+from tfext.engine.running import StepList, name_of
 from tfext.engine.steps import Step, expand, fuse, split_for_batching
 from tfext.engine.tracebacks import short_traceback
-
-__all__ = ["Pipeline", "Steps", "enter", "name_of", "pipeline", "run_steps"]
 
 Value = TypeVar("Value")
 Steps: TypeAlias = str | Step | Iterable[str | Step]
@@ -156,6 +154,3 @@ class Pipeline(StepList):
     def _traces(self) -> dict:
         """What earlier calls have traced, so that eager calls need not do so each time."""
         return {}
-
-
-call_ops_through(pipeline)

@@ -15,8 +15,9 @@ from tfext.engine.fields import Field
 from tfext.engine.lazy_image import render
 from tfext.engine.op import CollatingOp, Op, touches
 from tfext.engine.passes import GeometricOp
-from tfext.engine.pipeline import Pipeline, Steps, name_of, pipeline
+from tfext.engine.pipeline import Pipeline, Steps, pipeline
 from tfext.engine.roles import Image, Mask, Masks, Role
+from tfext.engine.running import name_of
 from tfext.engine.steps import Step, expand
 from tfext.engine.tiling import TilingOp
 from tfext.kernels.view import View, Warp

@@ -20,7 +20,7 @@ from tfext.inspection.problems import Problem, one_line
 from tfext.inspection.reading import Data, Folder, Reading, open_splits, touch_every_field
 from tfext.opening import recognise
 from tfext.opening.dataset_path import DatasetPath, Hints
-from tfext.opening.find import Split, _is_path
+from tfext.opening.find import Split, names_a_path
 from tfext.sources.source import Source
 from tfext.sources.unpaired import UnpairedError
 from tfext.sources.video.videos import Videos
@@ -92,7 +92,7 @@ class DataChecker:
         self._dataset = arguments.path("source", data)
         with self.reporting_errors():
             has_arguments = split is not None or data_dir or manual_dir
-            if not has_arguments and _is_path(data, has_tfds_folders=False):
+            if not has_arguments and names_a_path(data, has_tfds_folders=False):
                 # A kind can also check a path that it could not open as a source.
                 with storage.listing_once():
                     recognise.check_path(DatasetPath(self._dataset, hints), self)

@@ -11,18 +11,11 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 import numpy as np
 import tensorflow as tf
 
-from tfext import storage
-from tfext.common import forking
 from tfext.engine.fields import Example
 from tfext.engine.pipeline import Pipeline
 from tfext.inspection.problems import Problem
-from tfext.loader.chain import Options, _process
-from tfext.loader.load import _dataset_options, _max_reads
-from tfext.loader.order import make_order
-from tfext.loader.plan import make_plan
-from tfext.loader.reading import Reader
+from tfext.loader.load import load_with_rows
 from tfext.loader.rows import Row
-from tfext.loader.selection import Selection
 from tfext.opening import find
 from tfext.opening.dataset_path import Hints
 from tfext.opening.find import SourceLike, Split
@@ -72,33 +65,17 @@ class Reading:
         seed: int = 0,
         num_samples: int | None = None,
     ) -> None:
-        forking.check_before_load()
-        order = make_order(
+        elements, self.fields = load_with_rows(
             source,
-            Selection.of(shuffle, None, num_samples, None, None),
-            seed=seed,
+            pipeline,
             batch_size=batch_size,
-            remainder="keep",
-            epochs=None,
-            start_epoch=0,
-            start_step=0,
-            replicas=1,
+            shuffle=shuffle,
+            seed=seed,
+            num_samples=num_samples,
         )
-        chunks = Reader(source, skips=True, max_reads=_max_reads(None)).read_chunks(order)
-        plan = make_plan(source, pipeline, chunks.element_spec, batched=order.is_batched)
-        options = Options(
-            preprocess=pipeline,
-            remainder="keep",
-            as_supervised=False,
-            skips=True,
-            native=True,
-            workers=storage.cores(),
-        )
-        elements = _process(chunks, source, plan, order, options).map(_with_status)
-        elements = elements.with_options(_dataset_options(is_sharded=False))
-        self.fields = plan.fields
+        elements = elements.map(_with_status)
         self._source = source
-        self._elements = elements.unbatch() if order.is_batched else elements
+        self._elements = elements.unbatch() if batch_size else elements
 
     def examples(self) -> Iterator[Outcome]:
         """Yields each record's outcome, in the order of reading."""

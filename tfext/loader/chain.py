@@ -60,7 +60,7 @@ def make_dataset(reader: Reader, order: Order, options: Options) -> Dataset:
     if order.epochs is not None:
         _check_draws_can_be_resumed(chunks, plan, is_resumed)
     keys = supervised.choose_keys(options.as_supervised, source, plan.fields)
-    elements = _process(chunks, source, plan, order, options)
+    elements = process(chunks, source, plan, order, options)
 
     def finish(element: Tensors, row: Row) -> Tensors:
         return _finish(element, row, source, plan, order, options, keys)
@@ -76,9 +76,7 @@ def make_dataset(reader: Reader, order: Order, options: Options) -> Dataset:
     return tf_internals.with_length(dataset.prefetch(2), length, order.anchor())
 
 
-def _process(
-    chunks: Dataset, source: Source, plan: Plan, order: Order, options: Options
-) -> Dataset:
+def process(chunks: Dataset, source: Source, plan: Plan, order: Order, options: Options) -> Dataset:
     """Carries out the plan. Returns (example or batch, row), with the failed examples still in."""
     if not order.is_batched:
         return _map_examples(chunks, source, plan, order, options)
@@ -147,7 +145,7 @@ def _skip_failures(
         # A second, tiny chain looks all over the source for one good example.
         probe_order = order.probe_order(skipping.MAX_PROBED_RECORDS)
         chunks = dataclasses.replace(reader, reads_ahead=False).read_chunks(probe_order)
-        probe = _process(chunks, source, plan, probe_order, dataclasses.replace(options, workers=1))
+        probe = process(chunks, source, plan, probe_order, dataclasses.replace(options, workers=1))
         elements = skipping.skip_failures(elements, probe, source, order)
     if options.remainder == "drop" and order.is_batched:
         elements = batching.refill(elements, order.batch_size, plan.output_rules, source)

@@ -12,9 +12,10 @@ from tfext.common import arguments, forking, tf_internals
 from tfext.engine import seeds
 from tfext.engine.pipeline import Pipeline, Steps
 from tfext.engine.state import FieldInfo
+from tfext.engine.tracebacks import short_traceback
 from tfext.loader import chain
 from tfext.loader.class_names import find_class_names
-from tfext.loader.order import make_order
+from tfext.loader.order import Order, make_order
 from tfext.loader.plan import Preprocess, as_preprocess, make_plan
 from tfext.loader.reading import Reader
 from tfext.loader.selection import SamplerLike, Selection
@@ -29,6 +30,7 @@ MAX_WORKERS = 255
 MAX_BATCH = 2**20
 
 
+@short_traceback
 @tf.autograph.experimental.do_not_convert
 def load(
     source: SourceLike,
@@ -162,23 +164,58 @@ def load(
     return tf.nest.map_structure(load_split, sources)
 
 
+def load_with_rows(
+    source: Source,
+    pipeline: Pipeline,
+    *,
+    batch_size: int | None,
+    shuffle: bool,
+    seed: int,
+    num_samples: int | None,
+) -> tuple[tf.data.Dataset, Mapping[str, FieldInfo]]:
+    """Like `load`, but it neither raises for a failed example nor skips it.
+
+    Returns:
+      A dataset of (example or batch, `Row`), and what is known about each of its fields.
+    """
+    forking.check_before_load()
+    order = _simple_order(source, batch_size, shuffle, seed, num_samples)
+    chunks = Reader(source, skips=True, max_reads=_max_reads(None)).read_chunks(order)
+    plan = make_plan(source, pipeline, chunks.element_spec, batched=order.is_batched)
+    options = chain.Options(
+        pipeline, "keep", as_supervised=False, skips=True, native=True, workers=storage.cores()
+    )
+    elements = chain.process(chunks, source, plan, order, options)
+    return elements.with_options(_dataset_options(is_sharded=False)), plan.fields
+
+
 def describe_fields(
     source: Source, preprocess: Steps | None, batched: bool = False
 ) -> Mapping[str, FieldInfo]:
     """Returns what is known about each field that `load` would give, such as its role."""
-    order = make_order(
+    chunk_spec = Reader(source).read_chunks(_simple_order(source)).element_spec
+    return make_plan(source, as_preprocess(preprocess), chunk_spec, batched=batched).fields
+
+
+def _simple_order(
+    source: Source,
+    batch_size: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    num_samples: int | None = None,
+) -> Order:
+    """Returns the order that `load` has if these are its only arguments."""
+    return make_order(
         source,
-        Selection.of(False, None, None, None, None),
-        seed=0,
-        batch_size=None,
+        Selection.of(shuffle, None, num_samples, None, None),
+        seed=seed,
+        batch_size=batch_size,
         remainder="keep",
-        epochs=1,
+        epochs=None,
         start_epoch=0,
         start_step=0,
         replicas=1,
     )
-    chunk_spec = Reader(source).read_chunks(order).element_spec
-    return make_plan(source, as_preprocess(preprocess), chunk_spec, batched=batched).fields
 
 
 def _num_workers(num_parallel_workers: int | None) -> int:

@@ -34,7 +34,8 @@ from tfext.engine.deferring import run_deferring
 from tfext.engine.fields import Example
 from tfext.engine.joining import JoiningOp
 from tfext.engine.op import Op
-from tfext.engine.pipeline import Pipeline, Steps, enter, name_of, pipeline, run_steps
+from tfext.engine.pipeline import Pipeline, Steps, pipeline
+from tfext.engine.running import enter, name_of, run_steps
 from tfext.engine.seeds import SEED
 from tfext.engine.standalone import call_function
 from tfext.engine.state import FieldInfo, TraceState

@@ -99,7 +99,7 @@ def find(
     what: SourceLike, split: Split, data_dir: _Folder, manual_dir: _Folder, hints: Hints
 ) -> Sources:
     """Does what `source` does, with `hints` from a command's flags for opening a path."""
-    if isinstance(what, str | os.PathLike) and _is_path(what, bool(data_dir or manual_dir)):
+    if isinstance(what, str | os.PathLike) and names_a_path(what, bool(data_dir or manual_dir)):
         place = DatasetPath(arguments.path("source", what), hints, split)
         if name := _first_given(data_dir=data_dir, manual_dir=manual_dir):
             raise ValueError(f"{name} is for TFDS datasets, but {place.path} is read in place.")
@@ -135,7 +135,7 @@ def _first_given(**values: object) -> str | None:
     return next((name for name, value in values.items() if value is not None), None)
 
 
-def _is_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
+def names_a_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
     """Returns whether `what` is a path, and not the name of a TFDS dataset.
 
     A word such as "mnist" may be both a folder here and a TFDS name. It is then the name, unless

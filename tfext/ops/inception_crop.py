@@ -12,8 +12,8 @@ from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp
 from tfext.engine.fields import Example
 from tfext.engine.op import CompositeOp, Op
-from tfext.engine.pipeline import run_steps
 from tfext.engine.registry import built_in
+from tfext.engine.running import run_steps
 from tfext.engine.sizes import Size, height_and_width
 from tfext.kernels.view import View
 from tfext.ops.decode import Decode

@@ -22,9 +22,9 @@ from tfext.engine.moving import Move
 from tfext.engine.objects import object_rows
 from tfext.engine.op import CompositeOp, Op, RoleOp
 from tfext.engine.passes import GeometricOp
-from tfext.engine.pipeline import run_steps
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Image, Mask, Masks, Role, stays
+from tfext.engine.running import run_steps
 from tfext.engine.sizes import Size, height_and_width
 from tfext.kernels.canvas import Canvas
 from tfext.kernels.view import View

@@ -16,8 +16,9 @@ from tfext.engine.collation import Pad, Stack
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.op import CompositeOp, Op, as_source
-from tfext.engine.pipeline import Pipeline, run_steps
+from tfext.engine.pipeline import Pipeline
 from tfext.engine.registry import built_in
+from tfext.engine.running import run_steps
 from tfext.engine.state import FieldInfo, TraceState
 from tfext.engine.steps import check_order, split_for_batching
 

@@ -15,9 +15,9 @@ from tfext.engine.fields import Example
 from tfext.engine.lazy_image import LazyImage
 from tfext.engine.op import CompositeOp, Op, as_source
 from tfext.engine.passes import FusingOp, Phase
-from tfext.engine.pipeline import run_steps
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Image, stays
+from tfext.engine.running import run_steps
 from tfext.engine.state import TraceState
 from tfext.ops.decode import Decode
 from tfext.ops.one_of import as_spec, parse_for_one_example
