@@ -165,6 +165,10 @@ AVX2 INLINE void blend_rounded(const uint8_t *rows, int64_t stride, const int16_
   UNROLLED for (int i = 0; i < vectors; i++) low[i] = high[i] = _mm256_set1_epi16(64);
 #pragma GCC unroll 5
   for (int tap = 0; tap < width; tap++, rows += stride) {
+    if (vectors > 1) {  // The processor does not fetch ahead in so many rows by itself.
+      __builtin_prefetch(rows + 192);
+      __builtin_prefetch(rows + 256);
+    }
     __m256i weight = _mm256_set1_epi16(weights[tap]);
     UNROLLED for (int i = 0; i < vectors; i++) {
       __m256i bytes = load_bytes(rows + 32 * i) ^ sign;
@@ -206,15 +210,17 @@ AVX2 INLINE void blend_exactly(const uint8_t *rows, int64_t stride, const int16_
                                                           _mm256_packs_epi32(sums[2], sums[3])));
 }
 
-// The last vector of a row may overlap the one before.
-AVX2 INLINE void blend_each_row(FixedTaps taps, int width, bool is_exact, const uint8_t *in,
-                                int64_t stride, int64_t length, uint8_t *out, int64_t out_stride) {
-  const int16_t *weights = taps.weights;
+// Takes so many vectors at once while they fit, and then single ones, of which the last may overlap
+// the one before.
+AVX2 INLINE void blend_each_row(FixedTaps taps, int width, int vectors, bool is_exact,
+                                const uint8_t *in, int64_t stride, int64_t length,
+                                uint8_t *restrict out, int64_t out_stride) {
+  const int16_t *restrict weights = taps.weights;
   for (int64_t i = 0; i < taps.count; i++, weights += width, out += out_stride) {
     const uint8_t *rows = in + taps.first[i] * stride;
     int64_t done = 0;
-    for (; !is_exact && done + 32 * MAX_VECTORS <= length; done += 32 * MAX_VECTORS)
-      blend_rounded(rows + done, stride, weights, width, MAX_VECTORS, out + done);
+    for (; !is_exact && done <= length - 32 * vectors; done += 32 * vectors)
+      blend_rounded(rows + done, stride, weights, width, vectors, out + done);
     for (; done < length; done += 32) {
       int64_t x = MIN(done, length - 32);
       if (is_exact)
@@ -225,16 +231,18 @@ AVX2 INLINE void blend_each_row(FixedTaps taps, int width, bool is_exact, const 
   }
 }
 
+// A few weights stay in registers for a whole row. More are loaded once for several vectors.
 AVX2 static void blend_fixed(FixedTaps taps, const uint8_t *in, int64_t stride, int64_t length,
-                             uint8_t *out, int64_t out_stride) {
-  if (taps.extra_bits)
-    return blend_each_row(taps, taps.width, true, in, stride, length, out, out_stride);
+                             uint8_t *restrict out, int64_t out_stride) {
+#define BLEND(width, vectors, is_exact) \
+  blend_each_row(taps, width, vectors, is_exact, in, stride, length, out, out_stride)
+  if (taps.extra_bits) return BLEND(taps.width, 1, true);
   switch (taps.width) {
-    case 2: blend_each_row(taps, 2, false, in, stride, length, out, out_stride); break;
-    case 3: blend_each_row(taps, 3, false, in, stride, length, out, out_stride); break;
-    case 4: blend_each_row(taps, 4, false, in, stride, length, out, out_stride); break;
-    case 5: blend_each_row(taps, 5, false, in, stride, length, out, out_stride); break;
-    default: blend_each_row(taps, taps.width, false, in, stride, length, out, out_stride);
+    case 2: BLEND(2, 1, false); break;
+    case 3: BLEND(3, 1, false); break;
+    case 4: BLEND(4, 1, false); break;
+    case 5: BLEND(5, 1, false); break;
+    default: BLEND(taps.width, MAX_VECTORS, false);
   }
 }
 
