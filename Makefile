@@ -4,13 +4,14 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
 KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.kernels.passes_test \
+  tests.kernels.batch_test \
   tests.ops.colour_test tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
   tests.ops.boxes_test.WarpAndColourTest tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_fallback_equals_op_by_op_over_any_batched_dataset
 KERNEL_TESTS ?= $(SANITIZED) tests.kernels.codecs_test tests.kernels.jpeg_test \
   tests.kernels.rare_files_test.WindowTest
 
-.PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg clang cross wheel bazel bench
+.PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg tsan clang cross wheel bazel bench
 
 # Runs tfext on made-up data, with no download.
 demo: .venv/installed
@@ -62,6 +63,14 @@ fuzz-jpeg:
 	  $(wildcard tfext/kernels/native/jpeg/*.c) \
 	  $(addprefix tfext/kernels/native/,avx2.c passes.c taps.c) -ljpeg -lm -o .build/jpeg_fuzz
 	@.build/jpeg_fuzz $(SEED) $(TRIALS) $(PHOTOS)
+
+# Several threads that render one batch, under ThreadSanitizer.
+tsan:
+	mkdir -p .build
+	$(CC) -Wall -Wextra -Werror -O1 -g -fsanitize=thread -DTFEXT_JPEG -Itfext/kernels/native \
+	  tests/kernels/batch_threads.c $(filter-out %/batch.c,$(filter %.c,$(KERNELS))) \
+	  -ldl -lm -ljpeg -o .build/batch_threads
+	.build/batch_threads
 
 # The kernels' tests on a build by clang, with the flags of setup.py.
 clang: CLANG ?= clang

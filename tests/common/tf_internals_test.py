@@ -51,6 +51,33 @@ TRANSFORMATIONS = {
 }
 
 
+class RowMapsTest(support.TestCase):
+    def test_rows_are_mapped_at_once_and_an_argument_is_passed_on(self):
+        both_have_started = threading.Barrier(2, timeout=60)
+
+        def double(number):
+            both_have_started.wait()
+            return number * 2
+
+        def work(row):
+            doubled = tf.numpy_function(double, [row["number"]], tf.int32, stateful=False)
+            return tf.ensure_shape(doubled, []), row["file"]
+
+        specs = {"file": tf.TensorSpec([], tf.string), "number": tf.TensorSpec([], tf.int32)}
+        function = trace(work, specs)
+        self.assertTrue(tf_internals.can_map_rows(function))
+
+        def map_batch(batch):
+            doubled, files = tf_internals.map_rows(function, batch)
+            self.assertIs(files, batch["file"])
+            return doubled
+
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = 2
+        batches = Dataset.from_tensors({"file": ["a", "b"], "number": [3, 4]})
+        self.assertSame(support.rows(batches.map(map_batch).with_options(options)), [[6, 8]])
+
+
 class TransformationsTest(support.TestCase):
     @parameterized.named_parameters(TRANSFORMATIONS.items())
     def test_an_attribute_turns_off_the_optimisation_of_functions(self, transform):

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 from absl.testing import parameterized
-from PIL import Image
+from PIL import Image, WebPImagePlugin
 
 import tfext
 from tests import support
@@ -195,6 +195,12 @@ class DamageTest(support.TestCase):
         early = tfext.load(with_damage(), preprocess=rendering_early(text), **options)
         batches = tfext.load(with_damage(), preprocess=text, **options)
         self.assertSame(support.rows(batches), support.rows(early))
+
+    def test_a_lack_of_memory_in_pillow_is_not_skipped_as_damage(self):
+        batches = tfext.load(photos(), preprocess="decode|resize(8)", batch_size=7, on_error="skip")
+        failing = mock.patch.object(WebPImagePlugin.WebPImageFile, "load", side_effect=MemoryError)
+        with failing, self.assertRaises(tf.errors.ResourceExhaustedError):
+            support.rows(batches)
 
     def test_a_damaged_file_widens_no_batch_and_is_never_mixed_in(self):
         options = {"batch_size": 3, "on_error": "skip"}

@@ -37,6 +37,7 @@ class _PillowRequest(ctypes.Structure):
         ("channels", ctypes.c_int32),
         ("wide", ctypes.c_int32),
         ("pixels", ctypes.c_void_p),
+        ("is_out_of_memory", ctypes.c_int32),
         ("problem", ctypes.c_char * _MESSAGE_BYTES),
     )
 
@@ -67,6 +68,8 @@ def _handle_request(address: int) -> None:
         problem = "is not a JPEG, a PNG or any other image that Pillow reads"
     except _DataLossError as error:
         problem = str(error)
+    except MemoryError:  # That is no fault of the file, and so must not be skipped.
+        request.is_out_of_memory, problem = True, ""
     except Exception as error:  # Pillow's plugins raise a dozen kinds on a damaged file.
         problem = f"is truncated or damaged, or more than Pillow reads ({error})"
     request.problem = problem.encode("ascii", "replace")[: _MESSAGE_BYTES - 1]

@@ -104,10 +104,10 @@ static const char *place_frame(Call *call, const Inputs *in, int64_t row, const 
       .is_large = in->batch.count * in->batch.item_bytes >= MIN_STREAMED_BYTES,
       .out = region->start,
   };
-  TRY(start_writer(call, &writer, height, &in->normalization));
-  int64_t row_bytes = (int64_t)width * layout.channels * writer.item_bytes;
-  REQUIRE((region->end - region->start) / row_bytes / height >= layout.patches.copies,
+  int64_t row_bytes = (int64_t)width * layout.channels * in->batch.item_bytes;
+  REQUIRE((region->end - region->start) / row_bytes / height >= MAX(layout.patches.copies, 1),
           "an image does not fit its region");
+  TRY(start_writer(call, &writer, height, &in->normalization));
   region->start += row_bytes * height * layout.patches.copies;
 
   TRY(write_frame(call, in, row, plan, part, &writer));

@@ -15,6 +15,7 @@ static const char *inspect(Call *call) {
   const char *problem = read_header(file, &header);
   if (!problem && (header.format == OTHER || !header.orientation))
     problem = decode_with_pillow(call, file, NULL, &header, NULL);
+  REQUIRE(problem != OUT_OF_MEMORY, OUT_OF_MEMORY);
   char refusal[128];
   if (!problem && (int64_t)header.height * header.width > max_pixels) {
     snprintf(refusal, sizeof(refusal), "declares %dx%d pixels, more than max_pixels=%" PRId64,

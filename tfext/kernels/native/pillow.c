@@ -13,6 +13,7 @@ typedef struct {
   int32_t channels;   // How many `pixels` has.
   int32_t wide;       // Whether uint16 is wanted, and afterwards whether `pixels` has it.
   void *pixels;       // From `allocate`.
+  int32_t is_out_of_memory;
   char problem[256];  // Empty after a success.
 } PillowRequest;
 
@@ -33,6 +34,7 @@ const char *decode_with_pillow(Call *call, Bytes file, const DecodeOptions *opti
                       .wide = options && options->wide,
                       .problem = "needs Pillow: call tfext.ops.load_kernels() in this process"};
   call_hook(&pillow, request);
+  REQUIRE(!request->is_out_of_memory, OUT_OF_MEMORY);
   REQUIRE(!request->problem[0], request->problem);
   *header = (Header){header->format, request->height, request->width, request->orientation,
                      request->file_channels};
