@@ -19,6 +19,7 @@ from tfext.sources.sequence import PythonSequence, is_sequence
 from tfext.sources.source import Source
 from tfext.sources.splits import SplitNames, open_splits
 from tfext.sources.table.rows import Table
+from tfext.sources.tfrecord import output_folder
 from tfext.sources.tfrecord.records import SCHEMA_FILE
 from tfext.step import tree
 
@@ -148,6 +149,8 @@ def _is_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
     if not storage.is_folder(what) and find_claims(DatasetPath(what)):  # Such as "rows.csv".
         return True
     if storage.holds(what, TFDS_INFO_FILE) or storage.holds(what, SCHEMA_FILE):
+        return True
+    if not has_tfds_folders and storage.is_folder(what) and output_folder.find_splits(what):
         return True
     if has_tfds_folders and not tree.splits_in(what):
         return False

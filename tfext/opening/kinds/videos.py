@@ -47,7 +47,8 @@ class VideosKind(Kind):
         length = self._clip_length()
         if length is None:
             raise ValueError(
-                f"{self.path}: a video is read in clips. Use tfext.Videos(path, length)."
+                f"{self.path}: a video is read in clips. Use tfext.Videos(path, length), or "
+                "--clip=LENGTH with `tfext preprocess`."
             )
         return Videos(
             self.path,

@@ -8,5 +8,6 @@ These two can be imported without TensorFlow:
 The others do the work:
 
     export.py        writes the records for `tfext preprocess`
+    destination.py   where that writes each split, and what it may replace there
     synthetic.py     draws the small datasets of `tfext demo` and the tests
 """
