@@ -49,15 +49,16 @@ class WritersTest(support.TestCase):
         synthetic.write_flowers(root)
         records = str(support.numbered_files(2000) / "0.tfrecord")
         folders = f"data_dir='{built}', manual_dir='{root}'"
+        export_arguments = f"tfext.Folder('{root}/jpg'), '{stored}', 1, 0, overwrite=True"
         writers = [
             f"tfext.step.convert_dataset('{root}', 'train', '{converted}', True)",
-            f"tfext.scripts.support.export.export(tfext.Folder('{root}/jpg'), '{stored}', 1, 0)",
+            f"tfext.scripts.support.export.export({export_arguments})",
             f"tfext.source('kitti_step/two_frames', 'train', {folders})",
             f"tfext.source('flowers102', 'train', {folders})",
             f"tfext.sources.tfrecord.framing.TFRECORD.index('{records}')",
         ]
         tfext.step.convert_dataset(root, "train", converted)
-        exec(writers[1].replace("1, 0)", "1, 0, preprocess=None)"), {"tfext": tfext})
+        exec(writers[1].replace("overwrite=True", "preprocess=None"), {"tfext": tfext})
         tfext.load("kitti_step/frames", data_dir=built, manual_dir=root)
         earlier = (
             visible_files(converted),

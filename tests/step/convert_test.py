@@ -1,5 +1,6 @@
 """Tests the conversion of STEP trees and official downloads to DeepLab2's TFRecord files."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -12,7 +13,7 @@ from absl.testing import parameterized
 from PIL import Image
 
 import tfext
-from tests import support
+from tests import kills, servers, support
 from tfext import step
 from tfext.scripts.support import synthetic
 
@@ -158,6 +159,49 @@ class RecordsTest(support.TestCase):
         )
         self.assertEqual(tfext.load(records).element_spec, built.element_spec)
         self.assertSame(support.rows(tfext.load(records)), support.rows(built))
+
+
+class ReplacingTest(support.TestCase):
+    @parameterized.parameters("disk", "bucket")
+    @support.slow
+    def test_sigkill_at_each_step_leaves_one_runs_files_or_a_refusal(self, store):
+        root = write_tree({"train": ["0000"], "val": ["0002"]}, frames=2)
+        earlier = support.folder()
+        support.run_command("build_step_data", f"--step_root={root}", f"--output_dir={earlier}")
+        command = "build_step_data", f"--step_root={root}", "--use_two_frames"
+
+        def judge(path):
+            """Returns whether all records have two frames, or none. Or it returns "refused"."""
+            try:
+                found = tfext.source(path)
+            except ValueError as error:
+                self.assertRegex(str(error), "was stopped|it is missing|no file matches")
+                return "refused"
+            sources = found.values() if isinstance(found, dict) else [found]
+            self.assertEqual(sum(map(len, sources)), 2 if "*" in path else 4)
+            files = [tfext.storage.read(file) for source in sources for file in source.facts.files]
+            (has_two_frames,) = {b"prev_image/encoded" in content for content in files}
+            return has_two_frames
+
+        if store == "bucket" and not servers.weed() and not os.environ.get("CI"):
+            self.skipTest("needs SeaweedFS's `weed` on the PATH")
+        with servers.s3() if store == "bucket" else contextlib.nullcontext():
+            output = "s3://data/step" if store == "bucket" else support.folder()
+            folders = kills.kill_at_each_step(earlier, output, *command)
+            # 2 markers are put, 8 files removed and 6 put, and the markers removed.
+            self.assertEqual(list(map(judge, folders)), [False, *["refused"] * 17, True])
+            by_pattern = {judge(f"{folder}/train-*") for folder in folders}
+            self.assertEqual(by_pattern, {False, "refused", True})
+            for folder in folders[::6]:
+                self.assertIsNone(support.run_command(*command, f"--output_dir={folder}")[1])
+                self.assertIs(judge(folder), True)
+                self.assertLen(tfext.storage.children(folder, strays=True), 6)
+
+    def test_frames_that_were_held_out_do_not_end_up_in_two_splits(self):
+        root, _ = support.step_downloads("mots")
+        command = "build_step_data", f"--step_root={root}", f"--output_dir={support.folder()}"
+        self.assertIsNone(support.run_command(*command, "--validation=halves")[1])
+        self.assertRegex(support.run_command(*command)[1], "val-00000.*Give --validation")
 
 
 class DownloadsTest(support.TestCase):

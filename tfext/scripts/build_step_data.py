@@ -1,4 +1,8 @@
-"""Converts the train, val and test splits of STEP data to DeepLab2's TFRecord files."""
+"""Converts the train, val and test splits of STEP data to DeepLab2's TFRecord files.
+
+Example:
+    tfext build_step_data --step_root=kitti --output_dir=converted --use_two_frames
+"""
 
 from absl import flags
 

@@ -50,7 +50,7 @@ class UndefinedRole(Role):
 
 
 # By the names under which they are stored, which must not change.
-_BUILT_IN = {
+_BUILT_IN: dict[str, type[Role]] = {
     cls.__name__: cls for cls in (Role, Image, Mask, Masks, Flow, Boxes, Keypoints, LaidOut)
 }
 _BUILT_IN["_PanopticTarget"] = type(DEFAULTS["instance_center_gt"])

@@ -1,12 +1,13 @@
 """Converts a STEP tree, or the official downloads, to DeepLab2's TFRecord files."""
 
+import contextlib
 import functools
 import io
 import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tqdm
@@ -16,7 +17,7 @@ from tfext import storage
 from tfext.common import arguments, image_files
 from tfext.sources import shards
 from tfext.sources.tfrecord import deeplab2 as keys
-from tfext.sources.tfrecord import writing
+from tfext.sources.tfrecord import output_folder, writing
 from tfext.step import benchmarks, layout, maps
 from tfext.step.benchmarks import Benchmark, BenchmarkLike
 from tfext.step.layout import Frame
@@ -41,7 +42,7 @@ def convert_dataset(
       step_root: A STEP tree, or a folder with the official archives, packed or unpacked.
       dataset_split: "train", "val" or "test".
       output_dir: Where to write. Earlier files of the split are replaced only once all the new
-        ones are complete.
+        ones are complete, and a kill never leaves a mixture of both.
       use_two_frames: Whether each record also holds the previous frame.
       validation: How to make a val split for MOTChallenge, which has none: "deeplab2" holds out
         the sequence 0002, and "halves" the second half of each sequence.
@@ -64,37 +65,64 @@ def convert_splits(
     validation: str | None,
     benchmark: BenchmarkLike | None,
 ) -> dict[str, list[str]]:
-    """Does `convert_dataset` for several splits, and scans the archives only once."""
+    """Does `convert_dataset` for several splits, which are replaced together."""
     root = arguments.path("step_root", step_root)
     folder = arguments.path("output_dir", output_dir)
     arguments.boolean("use_two_frames", two_frames)
     benchmark = benchmarks.resolve(benchmark)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         index = layout.require_frames(root, scratch)
         if validation is not None:
             index.hold_out(validation)
         index.require_frame_for_each_map(splits)
-        paths = {}
+        if (
+            {"train", "val"} <= set(splits)
+            and index.splits.get("train")
+            and not index.splits.get("val")
+        ):
+            _require_no_earlier_val(folder)
+        drafts = {}
         for split in splits:
-            frames = index.splits.get(layout.canonical_split(split), [])
-            paths[split] = _write_split(frames, split, folder, two_frames, benchmark)
-        return paths
+            if frames := index.splits.get(layout.canonical_split(split)):
+                drafting = _draft_split(frames, split, folder, two_frames, benchmark)
+                drafts[split] = stack.enter_context(drafting)
+        _replace_splits(folder, drafts)
+    return {split: list(drafts[split].paths) if split in drafts else [] for split in splits}
 
 
-def _write_split(
+def _require_no_earlier_val(folder: str) -> None:
+    """Frames that an earlier run has held out would now be in both splits."""
+    if paths := writing.find_shards(folder, "val"):
+        raise ValueError(
+            f"{paths[0]}: it is of an earlier run, and this one has no val split, so its frames "
+            "may now go to train. Give --validation, or remove the files of val."
+        )
+
+
+def _replace_splits(folder: str, drafts: Mapping[str, writing.Drafts]) -> None:
+    """Puts the new files in place of the old. Until that is done, `load` refuses the folder."""
+    markers = [output_folder.marker_path(folder, split) for split in drafts]
+    for marker in markers:
+        storage.write(marker, b"This split is being converted, or its conversion was stopped.\n")
+    writing.remove_shards([path for split in drafts for path in writing.find_shards(folder, split)])
+    for split_drafts in drafts.values():
+        split_drafts.publish()
+    for marker in markers:
+        storage.remove(marker)
+
+
+def _draft_split(
     frames: list[Frame], split: str, folder: str, two_frames: bool, benchmark: Benchmark
-) -> list[str]:
-    if not frames:
-        return []
+) -> contextlib.AbstractContextManager[writing.Drafts]:
     # A tracker is evaluated sequence by sequence, so there each sequence gets its own file.
     sizes = _shard_sizes(frames, by_sequence=two_frames and "train" not in split)
     paths = [os.path.join(folder, shards.name(split, i, len(sizes))) for i in range(len(sizes))]
 
     serialized = _serialize_frames(frames, two_frames, benchmark)
-    records = iter(tqdm.tqdm(serialized, desc=split, total=len(frames), unit=" frames", delay=1))
-    writing.write_shards(paths, (itertools.islice(records, size) for size in sizes))
-    writing.remove_stale_shards(folder, split, len(sizes))
-    return paths
+    records = iter(tqdm.tqdm(serialized, split, len(frames), unit=" frames", delay=1, disable=None))
+    # The last file takes all the rest, so that the progress bar sees the end.
+    contents = [*(itertools.islice(records, size) for size in sizes[:-1]), records]
+    return writing.draft_shards(paths, contents)
 
 
 def _shard_sizes(frames: list[Frame], by_sequence: bool) -> list[int]:

@@ -9,6 +9,7 @@ from tfext.storage import paths
 from tfext.storage.stores import store_of
 from tfext.storage.threads import overlapped
 
+DRAFT_EXTENSION = ".partial"
 _UPLOADS_IN_FLIGHT = 4
 
 
@@ -26,19 +27,25 @@ def staged(targets: Sequence[str], tag: str = "") -> Iterator[list[str]]:
       targets: Paths in one folder, which is created if need be.
       tag: Becomes part of the drafts' names. Writers that may run at once each pass their own.
     """
+    with drafts_for(targets, tag) as drafts:
+        yield drafts
+        upload(drafts, targets)
+
+
+@contextlib.contextmanager
+def drafts_for(targets: Sequence[str], tag: str = "") -> Iterator[list[str]]:
+    """Like `staged`, but leaves it to the block to call `upload`."""
     require_writable(targets[0])
     with contextlib.ExitStack() as stack:
         folder = os.path.dirname(targets[0])
         if paths.is_url(folder):
             folder = stack.enter_context(tempfile.TemporaryDirectory())
         os.makedirs(folder or ".", exist_ok=True)
-        drafts = [
-            os.path.join(folder, f".{os.path.basename(target)}{tag}.partial") for target in targets
-        ]
+        names = (f".{os.path.basename(target)}{tag}{DRAFT_EXTENSION}" for target in targets)
+        drafts = [os.path.join(folder, name) for name in names]
         for draft in drafts:
             stack.callback(remove, draft)
         yield drafts
-        upload(drafts, targets)
 
 
 def upload(drafts: Sequence[str], targets: Sequence[str]) -> None:
@@ -62,9 +69,9 @@ def require_writable(path: str) -> None:
         raise ValueError(f"{path}: nothing can be written to a web server.")
 
 
-def write(path: str, content: bytes) -> None:
-    """Creates or replaces a file, and creates its folder if need be."""
-    with staged([path]) as (draft,), open(draft, "wb") as file:
+def write(path: str, content: bytes, tag: str = "") -> None:
+    """Creates or replaces a file, and creates its folder if need be. `tag` is as in `staged`."""
+    with staged([path], tag) as (draft,), open(draft, "wb") as file:
         file.write(content)
 
 

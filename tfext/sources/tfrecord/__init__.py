@@ -17,7 +17,9 @@ Reading, from the bytes upwards:
 
 Writing:
 
-    columns.py    turns columns back into a `tf.train.Example`
-    writing.py    writes shards, each with its index
-    manifest.py   the roles, class names and facts that `tfext preprocess` stores beside them
+    ragged.py          turns ragged fields into plain columns, and back
+    columns.py         turns columns back into a `tf.train.Example`
+    writing.py         writes shards, each with its index, so that a kill cannot mix two runs
+    manifest.py        the roles, class names and facts that `tfext preprocess` stores beside them
+    output_folder.py   where the splits lie in what was written, and whether it was finished
 """

@@ -19,10 +19,11 @@ RunDescription = dict[str, str | int]
 
 
 class Manifest(NamedTuple):
-    """The content of a tfext.json."""
+    """The content of a tfext.json. `ragged_ranks` is for `ragged.from_columns`."""
 
     run: RunDescription
     description: Description
+    ragged_ranks: dict[str, int]
 
 
 def describe_run(source: Source, num_shards: int, spec: str | None, seed: int) -> RunDescription:
@@ -40,7 +41,12 @@ def describe_run(source: Source, num_shards: int, spec: str | None, seed: int) -
 
 def serialize(manifest: Manifest) -> bytes:
     """Returns the bytes of the manifest to store."""
-    content = {"version": _VERSION, "run": manifest.run, **manifest.description.to_json()}
+    content = {
+        "version": _VERSION,
+        "run": manifest.run,
+        **manifest.description.to_json(),
+        "ragged_ranks": manifest.ragged_ranks,
+    }
     return json.dumps(content, indent=1, default=str).encode()
 
 
@@ -51,7 +57,9 @@ def load_beside(schema: str) -> Manifest | None:
         content = json.loads(storage.read_text(path))
         if content["version"] != _VERSION:
             raise ValueError(f"its version is {content['version']}, so upgrade tfext")
-        return Manifest(content["run"], Description.from_json(content))
+        return Manifest(
+            content["run"], Description.from_json(content), content.get("ragged_ranks", {})
+        )
     except (FileNotFoundError, PermissionError):  # A signed URL opens no other file.
         return None
     except (KeyError, TypeError, ValueError) as error:

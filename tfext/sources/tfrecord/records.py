@@ -11,11 +11,11 @@ from tfext.common import arguments
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example
 from tfext.engine.panoptic_ids import PANOPTIC
-from tfext.sources import shards
+from tfext.sources import shards, splits
 from tfext.sources.index import Index
 from tfext.sources.reading import ReadContext
 from tfext.sources.source import Source
-from tfext.sources.tfrecord import deeplab2, manifest
+from tfext.sources.tfrecord import deeplab2, manifest, output_folder, ragged
 from tfext.sources.tfrecord.columns import Columns
 from tfext.sources.tfrecord.framing import TFRECORD
 from tfext.sources.tfrecord.payloads import FileSlice, Payloads
@@ -56,12 +56,16 @@ class Records(Source):
         capped: bool = True,
     ) -> None:
         names = arguments.paths("files", files)
-        self._paths = shards.expand(names)
-        if schema is None and storage.holds(names[0], SCHEMA_FILE):
-            schema = storage.join(names[0], SCHEMA_FILE)
-        schema_path = None
+        with storage.listing_once():
+            if storage.is_folder(names[0]):
+                names = list(map(_find_finished_output, names))
+                if schema is None and SCHEMA_FILE in storage.children(names[0]):
+                    schema = storage.join(names[0], SCHEMA_FILE)
+            self._paths = shards.expand(names)
+        stored = None
         if isinstance(schema, str | os.PathLike):
-            schema_path = arguments.path("schema", schema)
+            stored = manifest.load_beside(arguments.path("schema", schema))
+        self._ragged_ranks = stored.ragged_ranks if stored else {}
         if schema is not None and not isinstance(schema, Schema):
             schema = Schema(schema)
 
@@ -83,7 +87,7 @@ class Records(Source):
         if isinstance(self._parser, deeplab2.FrameParser):
             self.roles = self._parser.roles
             self.facts = self.facts.replace(supervised_keys=("image", PANOPTIC), encoded_images={})
-        elif schema_path and (stored := manifest.load_beside(schema_path)):
+        elif stored:
             stored.description.apply_to(self)
 
     def __len__(self) -> int:
@@ -99,7 +103,7 @@ class Records(Source):
         return self._parser.parse(self._payloads.read(records, context)["payload"], context)
 
     def example(self, row: Example, context: Checks) -> Example:
-        return self._parser.finish(row)
+        return ragged.from_columns(self._parser.finish(row), self._ragged_ranks)
 
     def _choose_parser(
         self, indexes: Sequence[Index], schema: Schema | None, columns: Sequence[str] | None
@@ -110,12 +114,24 @@ class Records(Source):
                 f"{self._paths[0]}: its records are not tf.train.Examples, or are corrupt."
             )
         if schema is not None:
-            return Columns(schema, sample or {}, columns)
+            only = ragged.with_length_keys(columns or (), self._ragged_ranks)
+            return Columns(schema, sample or {}, only)
         if not sample:
             raise ValueError(f"{self!r} has no record with columns to infer. Give a schema.")
         if columns is None and deeplab2.recognises(sample):
             return deeplab2.FrameParser(sample)
         return Columns(None, sample, columns)
+
+
+def _find_finished_output(path: str) -> str:
+    """Returns the path, or the subfolder in which `tfext preprocess` has stored its only split."""
+    if not storage.is_folder(path):
+        return path
+    if folder_by_split := output_folder.find_splits(path):
+        splits.require_one(path, folder_by_split)
+        (path,) = folder_by_split.values()
+    output_folder.require_finished(path)
+    return path
 
 
 def _open_payloads(indexes: Sequence[Index], max_records: int) -> Payloads:
