@@ -316,6 +316,8 @@ class FactsTest(TestCase):
             self.assertEqual(getattr(stored.facts, name), getattr(source.facts, name))
         with self.assertRaisesRegex(ValueError, "is a target, and would be left behind"):
             tfext.load(stored, preprocess="flip_lr")
+        roles = json.loads((output / "train/tfext.json").read_text())["roles"]
+        self.assertEqual(roles["instance_center_gt"], ["_Target", {}])  # As releases stored it.
 
     def test_a_users_role(self):
         source, output = with_role(Points((np.float32(0.5), 2))), support.folder()

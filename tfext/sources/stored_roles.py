@@ -53,7 +53,7 @@ class UndefinedRole(Role):
 _BUILT_IN: dict[str, type[Role]] = {
     cls.__name__: cls for cls in (Role, Image, Mask, Masks, Flow, Boxes, Keypoints, LaidOut)
 }
-_BUILT_IN["_PanopticTarget"] = type(DEFAULTS["instance_center_gt"])
+_BUILT_IN["_Target"] = type(DEFAULTS["instance_center_gt"])
 
 
 def to_json(role: Role) -> StoredRole:
