@@ -1,7 +1,9 @@
-"""Measures the loader on its own: indexing, shuffling, resuming, memory, and inexact decoding."""
+"""Measures the loader on its own: indexing, shuffling, resuming, memory, threads and precision."""
 
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import preloading
 import tensorflow as tf
 from absl import app, flags
 
@@ -16,6 +19,7 @@ import tfext
 from tfext.sources.tfrecord.framing import TFRECORD
 
 _DATA = flags.DEFINE_string("data", None, "The real data.", required=True)
+_SECONDS = flags.DEFINE_float("seconds", 10, "How long the threads of a pipeline are watched.")
 _TRAINING = "decode|inception_crop(224, antialias=True)|flip_lr|value_range(-1, 1)"
 
 
@@ -115,6 +119,18 @@ def imprecision(flowers: Any) -> None:
     )
 
 
+def find_busiest_thread(data_dir: Path) -> None:
+    """Runs threads.py, in a process of its own because it needs a preloaded library."""
+    script = Path(__file__).with_name("threads.py")
+    library = preloading.compile_library("thread_names", data_dir)
+    sys.stdout.flush()
+    subprocess.run(
+        [sys.executable, script, data_dir, str(_SECONDS.value)],
+        env=os.environ | {"LD_PRELOAD": str(library)},
+        check=True,
+    )
+
+
 def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TFEXT_CACHE_DIR"] = folder
@@ -123,6 +139,7 @@ def main(_: Sequence[str]) -> None:
         )
         for measure in (memory, shuffling, starting, psnr, imprecision):
             measure(flowers)
+        find_busiest_thread(Path(folder))
         indexing(Path(folder))
 
 

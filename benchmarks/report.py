@@ -1,6 +1,7 @@
 """The benchmark's tables, in Markdown, and its chart."""
 
 import dataclasses
+from pathlib import Path
 
 import work
 
@@ -11,6 +12,9 @@ NAMES = {
     "stock": "tf.data",
     "plain_tfds": "tfds.load",
     "dali": "DALI",
+    "ffcv": "FFCV",
+    "ffcv_jpeg": f"FFCV, JPEGs at {work.FFCV_LONG_SIDE}",
+    "ffcv_raw": f"FFCV, raw pixels at {work.FFCV_LONG_SIDE}",
     "mindspore": "MindSpore",
     "deeplab2": "DeepLab2",
     "vit_jax": "vit_jax",
@@ -66,6 +70,22 @@ def summary(results: Results) -> str:
     return "\n".join(lines)
 
 
+def tabulate_sizes(files: work.Files) -> str:
+    """Lists what Flowers102 takes on disk, in each form that the rows have written."""
+    forms = {
+        "tfext, the original JPEGs": files.records("flowers"),
+        "tfext, stored pixels": files.stored,
+        "FFCV, the original JPEGs": files.beton("ffcv"),
+        NAMES["ffcv_jpeg"]: files.beton("ffcv_jpeg"),
+        NAMES["ffcv_raw"]: files.beton("ffcv_raw"),
+    }
+    lines = ["| Flowers102's training photos | On disk |", "|---|--:|"]
+    for title, path in forms.items():
+        if path.exists():
+            lines.append(f"| {title} | {_count_bytes(path) / 2**20:,.0f} MB |")
+    return "\n".join(lines)
+
+
 def draw_chart(results: Results, path: str) -> None:
     from matplotlib.figure import Figure
 
@@ -90,6 +110,12 @@ def draw_chart(results: Results, path: str) -> None:
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
+
+
+def _count_bytes(path: Path) -> int:
+    if path.is_dir():
+        return sum(map(_count_bytes, path.iterdir()))
+    return path.stat().st_size
 
 
 def _figure(value: float) -> str:

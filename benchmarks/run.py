@@ -47,6 +47,9 @@ _WITHOUT_TENSORFLOW = (
     "albumentations",
     "dali",
     "dataio",
+    "ffcv",
+    "ffcv_jpeg",
+    "ffcv_raw",
     "grain",
     "mindspore",
     "timm",
@@ -64,6 +67,8 @@ class Worker:
         # DeepLab2's checkout is itself the package; vit_jax lies within its own.
         checkouts = [Path(folder).resolve() for folder in _CHECKOUTS.value]
         paths = [str(path.parent if path.name == "deeplab2" else path) for path in checkouts]
+        if inherited := os.environ.get("PYTHONPATH"):  # It may say which tfext is to be timed.
+            paths.append(inherited)
         settings = _QUIET | (_FORGETFUL if name == "first" else {})
         self._process = subprocess.Popen(
             [python, Path(__file__).with_name("worker.py"), name, files.real, files.made],
@@ -83,6 +88,7 @@ class Worker:
 
     def close(self) -> None:
         os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
 
 
 def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | None:
@@ -138,6 +144,14 @@ def measure(key: str, workers: dict[str, Worker], files: work.Files) -> dict[str
     return {name: result(name) for name in names}
 
 
+def close_unneeded(workers: dict[str, Worker], later_rows: Sequence[str]) -> None:
+    """Ends the contenders that have no part in these rows, since each holds a gigabyte or so."""
+    rows = [work.ROWS[key] for key in later_rows]
+    needed = {name for row in rows for name in (*row.ours, *row.peers)}
+    for name in workers.keys() - needed:
+        workers.pop(name).close()
+
+
 def main(_: Sequence[str]) -> None:
     results, workers = {}, dict[str, Worker]()
     with tempfile.TemporaryDirectory() as made:
@@ -145,12 +159,13 @@ def main(_: Sequence[str]) -> None:
         inputs.prepare(files, [work.ROWS[key] for key in _ROWS.value])
         print(report.DETAILS_HEAD)
         try:
-            for key in _ROWS.value:
+            for position, key in enumerate(_ROWS.value):
                 results[key] = measure(key, workers, files)
                 print(report.details(key, results[key]), flush=True)
+                close_unneeded(workers, _ROWS.value[position + 1 :])
         finally:
-            for worker in workers.values():
-                worker.close()
+            close_unneeded(workers, [])
+        print("\n" + report.tabulate_sizes(files))
     print("\n" + report.summary(results))
     if _CHART.value and results.keys() == work.ROWS.keys():
         report.draw_chart(results, _CHART.value)

@@ -17,15 +17,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import preloading
 import work
 from absl import app, flags
 
 _DATA = flags.DEFINE_string("data", None, "The real data.")
 _PEERS_PYTHON = flags.DEFINE_string("peers_python", sys.executable, "A Python with WebDataset.")
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "How many turns each store gets.")
+_SECONDS = flags.DEFINE_float("seconds", 5, "How long a turn is. Read-ahead flatters a short one.")
 _CASE = flags.DEFINE_string("case", None, "For a contender's own process: what to time, as JSON.")
 
-_RECORDS, _SHARDS, _SECONDS = 5000, 10, 5
+_RECORDS, _SHARDS = 5000, 10
 _HERE = Path(__file__).parent
 _ROW = work.ROWS["train_uint8"]
 _FILES = {"records": "records/{00..09}.tfrecord", "tar": "tars/{00..09}.tar", "folder": "photos"}
@@ -68,7 +70,7 @@ def speeds(contender: str, *places: str) -> list[float]:
 
     running, turns = [steps(contender, place) for place in places], []
     for each in running * _ROUNDS.value:
-        turns.append(worker.timed(each, _SECONDS)["speed"])
+        turns.append(worker.timed(each, _SECONDS.value)["speed"])
         worker.wait_until_idle()
     return [statistics.median(turns[n :: len(places)]) for n in range(len(places))]
 
@@ -109,14 +111,20 @@ def write_inputs(root: Path) -> None:
 
 
 def compare(root: Path, url: str) -> None:
+    slow_disk = preloading.compile_library("slow_disk", root)
+
     def run(function: str, *arguments: str) -> Any:
         python = _PEERS_PYTHON.value if arguments[0].startswith("WebDataset") else sys.executable
-        case = f"--case={json.dumps([function, *arguments])}", f"--rounds={_ROUNDS.value}"
-        variables: dict[str, Any] = {"LD_PRELOAD": root / "slow.so", "SLOW_FOLDER": root / "mount"}
+        case = f"--case={json.dumps([function, *arguments])}"
+        turns = f"--rounds={_ROUNDS.value}", f"--seconds={_SECONDS.value}"
+        variables: dict[str, Any] = {"LD_PRELOAD": slow_disk, "SLOW_FOLDER": root / "mount"}
         variables |= {"GOPEN_BUFFER": str(2**23)}  # For WebDataset's pipe from curl.
         variables["TFEXT_CACHE_DIR"] = Path(tempfile.mkdtemp(dir=root))
         result = subprocess.run(
-            [python, __file__, *case], env=os.environ | variables, capture_output=True, text=True
+            [python, __file__, case, *turns],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
         )
         if result.returncode:
             raise RuntimeError(result.stderr.splitlines()[-1])
@@ -149,17 +157,6 @@ def main(_: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_inputs((root := Path(folder)) / "local")
         (root / "mount").symlink_to("local")
-        build = [
-            "cc",
-            "-O2",
-            "-shared",
-            "-fPIC",
-            _HERE / "slow_disk.c",
-            "-o",
-            root / "slow.so",
-            "-ldl",
-        ]
-        subprocess.run(list(map(str, build)), check=True)
         serve = [sys.executable, str(_HERE / "slow_server.py"), str(root / "local")]
         with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
             try:

@@ -13,6 +13,7 @@ CROP, SHORT_SIDE = 224, 256
 BATCH, CLASSES = 64, 102
 STEP_BATCH = 4
 CLIP_FRAMES, CLIP_STRIDE = 16, 4
+FFCV_LONG_SIDE = 341  # Of the photos that FFCV shrinks beforehand: a short side of 256, at 4:3.
 
 # Endlessly: how many examples were just made, and for the first at least, an array of them.
 Steps = Iterator[tuple[int, Any]]
@@ -35,10 +36,12 @@ class Row:
     processor: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its config.
     filter: str = "bilinear"
     tones_within: bool = False  # Whether each view's own spec has the value range.
+    peers_shrink: bool = False  # Whether the peers read photos that were shrunk beforehand.
 
     @property
     def saves_work(self) -> bool:
-        return self.downscale or not self.precise or self.form == "pixels"
+        """Whether tfext or the peers are spared a part of what the other side does."""
+        return self.downscale or not self.precise or self.form == "pixels" or self.peers_shrink
 
     @property
     def ours(self) -> tuple[str, ...]:
@@ -50,7 +53,7 @@ class Row:
 
 _PLAIN = ("torchvision", "albumentations", "stock")
 _FAST = (*_PLAIN, "dataio")
-_ALL = (*_FAST, "grain", "dali", "plain_tfds", "mindspore")
+_ALL = (*_FAST, "grain", "dali", "ffcv", "plain_tfds", "mindspore")
 _FASTEST = ("torchvision", "dataio")
 _DEEPLAB2 = ("deeplab2",)
 _TRAINING: dict[str, Any] = {"training": True, "uint8": True}
@@ -97,6 +100,13 @@ ROWS = {
     ),
     "stored": Row(
         "Stored pixels, against the peers' JPEGs", "photos", _FASTEST, **_TRAINING, form="pixels"
+    ),
+    "shrunk": Row(
+        "Original JPEGs, against FFCV's shrunk photos",
+        "photos",
+        ("ffcv_jpeg", "ffcv_raw"),
+        **_TRAINING,
+        peers_shrink=True,
     ),
     "tar": Row("Training from a tar", "photos", ("webdataset",), **_TRAINING, form="tar"),
     "table": Row("Training from a table of paths", "photos", _FASTEST, **_TRAINING, form="table"),
@@ -154,6 +164,10 @@ class Files:
 
     def records(self, photos: str) -> Path:
         return self.made / f"{photos}_records"
+
+    def beton(self, contender: str) -> Path:
+        """The file in FFCV's format that this contender writes for itself, and then reads."""
+        return self.made / f"{contender}.beton"
 
     def config(self, row: Row) -> Path:
         return self.made / row.processor["image_processor_type"]
