@@ -28,7 +28,8 @@ def cpu_seconds() -> float:
 def timed(steps: work.Steps, seconds: float) -> dict[str, float]:
     drain(steps)
     for duration in (seconds / 4, seconds):
-        wall, cpu, count = time.perf_counter(), cpu_seconds(), 0
+        cpu, wall = cpu_seconds(), time.perf_counter()
+        count = next(steps)[0]  # However short the turn is.
         while time.perf_counter() - wall < duration:
             count += next(steps)[0]
     return {
