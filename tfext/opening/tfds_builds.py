@@ -18,7 +18,7 @@ from tfext.sources import provenance
 from tfext.sources.source import Source
 from tfext.sources.splits import SplitNames, respell
 from tfext.sources.tfds import TfdsSource
-from tfext.sources.tfds_builder import Builder
+from tfext.sources.tfds_builder import BaseBuilder
 
 _Folder = str | os.PathLike[str] | None
 _TfdsSources = Source | dict[str, Source] | Sequence[Source]  # In the structure of `split`.
@@ -62,7 +62,7 @@ def open_by_name(
     was_built = builder.is_prepared()
     has_provenance = was_built and isinstance(what, str) and _require_whole_build(builder.data_dir)
     # Asked to build again, tfext's own builders check that manual_dir still has the same files.
-    can_compare_inputs = has_provenance and manual_dir and isinstance(builder, Builder)
+    can_compare_inputs = has_provenance and manual_dir and isinstance(builder, BaseBuilder)
     if not was_built or can_compare_inputs:
         _build(builder, manual_dir)
     if manual_dir is not None and not has_provenance:
@@ -72,19 +72,34 @@ def open_by_name(
 
 def is_known(name: str) -> bool:
     """Returns whether a builder has this name, or TFDS's default folder has a dataset of it."""
-    _register_builders()
     dataset = re.split("[/:]", name)[0]
-    is_built = os.path.isdir(os.path.join(tfds.core.constants.DATA_DIR, dataset))
-    return is_built or _has_builder(dataset)
+    has_folder = os.path.isdir(os.path.join(tfds.core.constants.DATA_DIR, dataset))
+    return has_folder or has_builder(dataset)
+
+
+def has_builder(dataset: str) -> bool:
+    """Returns whether TFDS, tfext or a module that was imported has a builder of this name."""
+    _register_builders()
+    return dataset in tfds.list_builders(with_community_datasets=False)
+
+
+def is_built(folder: str) -> bool:
+    """Returns whether a folder holds a finished build."""
+    return storage.exists(storage.join(folder, _INFO_FILE))
+
+
+def upload_build(local_folder: str, folder: str) -> None:
+    """Copies a build to a URL. The info file goes last, since it marks the build as finished."""
+    file_names = sorted(os.listdir(local_folder), key=lambda file: file == _INFO_FILE)
+    storage.upload(
+        [os.path.join(local_folder, file) for file in file_names],
+        [storage.join(folder, file) for file in file_names],
+    )
 
 
 def _register_builders() -> None:
     """Makes tfext's own builders known to TFDS, which importing them does."""
     importlib.import_module("tfext.builders")
-
-
-def _has_builder(dataset: str) -> bool:
-    return dataset in tfds.list_builders(with_community_datasets=False)
 
 
 def _require_whole_build(folder: str) -> bool:
@@ -114,30 +129,21 @@ def _find_or_build_at_url(name: str, root: str, manual_dir: _Folder) -> str:
     dataset_and_config, _, version = name.partition(":")
     if version and "*" not in version:
         folder = storage.join(root, f"{dataset_and_config}/{version}")
-        if _is_built(folder):
+        if is_built(folder):
             return folder
-    if not _has_builder(dataset_and_config.split("/")[0]):
+    if not has_builder(dataset_and_config.split("/")[0]):
         return _find_latest_version(storage.join(root, dataset_and_config), version)
 
     with tempfile.TemporaryDirectory() as scratch:
         builder = tfds.builder(name, data_dir=scratch)
         folder = storage.join(root, os.path.relpath(builder.data_dir, scratch))
-        if _is_built(folder):
+        if is_built(folder):
             return folder
         if storage.is_web(folder):
             raise ValueError(f"{folder}: there is no such build, and a web server takes none.")
         _build(builder, manual_dir)
-        # The info file goes last, since it marks the build as complete.
-        file_names = sorted(os.listdir(builder.data_dir), key=lambda file: file == _INFO_FILE)
-        storage.upload(
-            [os.path.join(builder.data_dir, file) for file in file_names],
-            [storage.join(folder, file) for file in file_names],
-        )
+        upload_build(builder.data_dir, folder)
         return folder
-
-
-def _is_built(folder: str) -> bool:
-    return storage.exists(storage.join(folder, _INFO_FILE))
 
 
 def _find_latest_version(folder: str, pattern: str) -> str:

@@ -5,7 +5,8 @@ import dataclasses
 import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import absl.logging
 import numpy as np
@@ -19,7 +20,8 @@ from tfext.engine.fields import Example
 from tfext.engine.lazy_image import run_decoder
 from tfext.engine.objects import Boxes
 from tfext.kernels import codecs
-from tfext.sources import orientation, tfds_features
+from tfext.sources import orientation, tfds_features, tfds_manifest
+from tfext.sources.facts import SupervisedKeys
 from tfext.sources.image_formats import is_label_map_key
 from tfext.sources.reading import ReadContext, unfinished
 from tfext.sources.sequence import PythonSequence
@@ -37,7 +39,8 @@ class TfdsSource(Source):
 
     Images stay encoded, so that the pipeline can decode them accurately, and only the part that it
     needs. They, features of a fixed shape and zlib tensors are parsed a chunk at a time. TFDS
-    parses any other feature, one record at a time.
+    parses any other feature, one record at a time. A dataset that a `SourceBuilder` made has a
+    manifest, with which its examples become those of its source again.
 
     Args:
       builder: Describes the dataset. Its own folder may hold only a copy of the metadata.
@@ -54,7 +57,13 @@ class TfdsSource(Source):
         self._name = f"{info.full_name}, {split}"
         self._serialized = _open_serialized_records(builder, split, folder)
 
+        metadata = dict(info.metadata or {})
+        self._manifest = None
+        if tfds_manifest.KEY in metadata:
+            self._manifest = tfds_manifest.from_metadata(metadata, _splits_in(info, split), folder)
         features = tfds_features.top_level(info)
+        if self._manifest:
+            features = {key: tfds_features.with_files_as_strings(features[key]) for key in features}
         self._image_specs: dict[str, tf.TensorSpec] = {}
         self._zlib_specs: dict[str, tf.TensorSpec] = {}
         self._stored_specs: dict[str, tf.TensorSpec] = {}  # What `read` parses.
@@ -75,17 +84,11 @@ class TfdsSource(Source):
         if not features:
             self._left_to_tfds = info.features
 
-        metadata = dict(info.metadata or {})
-        names_by_key = tfds_features.class_names_by_key(features)
-        self.roles = tfds_features.roles_of(features, metadata)
-        self.class_names = next(iter(names_by_key.values()), metadata.get("class_names", ()))
-        self.facts = self._serialized.facts.replace(
-            supervised_keys=info.supervised_keys,
-            labels=[key for key, names in names_by_key.items() if names == self.class_names],
-            encoded_images=self._image_specs,
-            panoptic=metadata,
-            options=repr(self._stored_specs),
-        )
+        self.facts = self._serialized.facts.replace(options=repr(self._stored_specs))
+        if self._manifest:
+            self._manifest.description.apply_to(self)
+        else:
+            self._infer_description(features, metadata, info.supervised_keys)
 
     def __len__(self) -> int:
         return len(self._serialized)
@@ -119,12 +122,37 @@ class TfdsSource(Source):
             example |= context.attempt(
                 lambda: _deserialize(self._left_to_tfds, record), f"{_WRONG_FEATURES}."
             )
+        if self._manifest:
+            return self._manifest.restore(example, context)
         # TFDS ignores EXIF, so its boxes lie on the pixels as they are stored.
         if any(isinstance(role, Boxes) for role in self.roles.values()):
             for key in self._image_specs:
                 if not is_label_map_key(key):
                     example[key] = orientation.without_rotation(example[key], context)
         return example
+
+    def _infer_description(
+        self,
+        features: Mapping[str, tfds_features.Feature],
+        metadata: Mapping[str, Any],
+        supervised_keys: SupervisedKeys | None,
+    ) -> None:
+        """Sets the roles, the class names and the facts from what TFDS knows."""
+        names_by_key = tfds_features.class_names_by_key(features)
+        self.roles = tfds_features.roles_of(features, metadata)
+        self.class_names = next(iter(names_by_key.values()), metadata.get("class_names", ()))
+        self.facts = self.facts.replace(
+            supervised_keys=supervised_keys,
+            labels=[key for key, names in names_by_key.items() if names == self.class_names],
+            encoded_images=self._image_specs,
+            panoptic=metadata,
+        )
+
+
+def _splits_in(info: tfds.core.DatasetInfo, split: tfds.typing.SplitArg) -> list[str]:
+    """Returns the names of the splits that `split`, such as "train+test[:5]", has records of."""
+    files = {os.path.basename(file.filename) for file in _file_instructions(info, split)}
+    return [name for name, whole in info.splits.items() if files.intersection(whole.filenames)]
 
 
 def _open_serialized_records(

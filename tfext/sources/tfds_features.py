@@ -35,6 +35,19 @@ def is_image_file(feature: Feature) -> bool:
     return is_image and feature.np_dtype in (np.uint8, np.uint16) and len(feature.shape) == 3
 
 
+def with_files_as_strings(feature: Feature) -> Feature:
+    """Returns a feature that is stored alike, but leaves each image in it undecoded."""
+    if isinstance(feature, tfds.features.Image):
+        return tfds.features.Text()
+    if isinstance(feature, tfds.features.Sequence):
+        return tfds.features.Sequence(with_files_as_strings(feature.feature), _length_of(feature))
+    if isinstance(feature, tfds.features.FeaturesDict):
+        return tfds.features.FeaturesDict(
+            {key: with_files_as_strings(member) for key, member in feature.items()}
+        )
+    return feature
+
+
 def is_fixed(feature: Feature) -> bool:
     """Returns whether a feature has a fixed shape and is stored as it is, in every record."""
     plain_types = (
@@ -139,6 +152,10 @@ def _may_hold_pixels(feature: Feature) -> bool:
     if type(feature) is tfds.features.Tensor and shape == () and feature.tf_dtype == tf.string:
         return True
     return isinstance(shape, tuple) and len(shape) >= 2
+
+
+def _length_of(sequence: tfds.features.Sequence) -> int | None:
+    return tf.nest.flatten(sequence.get_tensor_info())[0].shape[0]
 
 
 def _without_datasets(feature: Feature) -> Feature:
