@@ -31,7 +31,8 @@ test-slow: .venv/installed
 # Compares with PyTorch, transformers and others, which get an environment of their own.
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
-	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py
+	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
+	  tests/builders/source_builder_test.py::BuilderTest::test_a_hugging_face_dataset_keeps_its_files
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -122,7 +123,8 @@ bench: .venv/installed .venv-peers/installed
 	  timm 'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset
 	touch $@
 
-# A peer that has no wheel here is reported by the benchmark, and does not stop it.
+# A peer that has no wheel here is reported by the benchmark, and does not stop it. FFCV
+# compiles against OpenCV and TurboJPEG (Debian: pkg-config libopencv-dev libturbojpeg0-dev).
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
 	-.venv-peers/bin/pip install --quiet numpy torch==2.14.1 torchvision==0.29.1
@@ -130,4 +132,6 @@ bench: .venv/installed .venv-peers/installed
 	-.venv-peers/bin/pip install --quiet torchcodec ultralytics-opencv-headless
 	-.venv-peers/bin/pip install --quiet nvidia-dali-cuda120
 	-.venv-peers/bin/pip install --quiet mindspore
+	-.venv-peers/bin/pip install --quiet assertpy fastargs numba psutil pytorch_pfn_extras setuptools terminaltables tqdm wheel
+	-.venv-peers/bin/pip install --quiet --no-deps --no-build-isolation ffcv==1.0.2
 	touch $@

@@ -21,9 +21,9 @@ from contenders import ours
 
 import tfext
 
-# How the workers' names start: tfext's own, then the pools in which TensorFlow runs ops side by
-# side, the parts of one op, and a dataset's functions.
-_WORKER_NAMES = ("tfext_render", "tf_Compute", "tf_numa_", "tf_data_private")
+# How the workers' names start: the pools in which TensorFlow runs ops side by side, the parts of one
+# op, and a dataset's functions.
+_WORKER_NAMES = ("tf_Compute", "tf_numa_", "tf_data_private")
 
 
 class Thread(NamedTuple):

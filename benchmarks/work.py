@@ -47,7 +47,7 @@ class Row:
     def ours(self) -> tuple[str, ...]:
         """tfext remembers places in JPEGs, so on those it runs as in a first epoch too."""
         kinds = "photos", "vit", "deit", "dino", "detection", "segmentation", "processor", "yolo"
-        remembers = self.kind in kinds and self.form != "pixels" and not self.downscale
+        remembers = self.kind in kinds and self.form != "pixels"
         return ("ours", "first") if remembers else ("ours",)
 
 

@@ -8,7 +8,17 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-MODULES = ("", ".ops", ".roles", ".samplers", ".step", ".preprocess", ".vision", ".builders")
+MODULES = (
+    "",
+    ".ops",
+    ".roles",
+    ".samplers",
+    ".keras",
+    ".step",
+    ".preprocess",
+    ".vision",
+    ".builders",
+)
 _OPERATORS = ("__call__", "__getitem__", "__len__")
 # The classes of ops and roles have many members that only tfext uses. These are for users.
 _ENGINE_PACKAGES = ("tfext.common", "tfext.engine", "tfext.kernels", "tfext.ops")

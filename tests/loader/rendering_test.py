@@ -15,6 +15,7 @@ from tfext import storage
 from tfext.engine import spec as spec_parser
 from tfext.engine.op import CollatingOp
 from tfext.engine.passes import FusingOp
+from tfext.sources.tfrecord import columns
 
 DETR = "resize_small(20)|pixel_mask|vgg_value_range|channels_first"
 
@@ -128,6 +129,23 @@ class RenderingTest(support.TestCase):
     def test_stored_pixels_are_rendered_from_their_record(self, text):
         self.check_against_examples(tfext.source(stored_pixels())[::-1], text)
 
+    def test_a_stored_image_without_pixels_stays_empty(self):
+        folder, shape = support.folder(), {"type": "uint8", "shape": [-1, -1, 3], "encoding": "raw"}
+        schema = tfext.Schema({"columns": {"image": shape}})
+        record = columns.serialize({"image": support.noise(0, 5, 3)}, [schema.columns["image"]])
+        source = tfext.Records(support.write_records(folder / "a.tfrecord", [record]), schema)
+        for text in ("decode", "copy('image', 'other')"):
+            (batch,) = tfext.load(source, preprocess=text, batch_size=1)
+            self.assertEqual(batch["image"].shape, (1, 0, 5, 3))
+
+    def test_a_field_with_a_row_for_each_object_is_not_deferred(self):
+        crops = support.noise(1, 2, 4, 4, 3)
+        source = tfext.source({"boxes": np.float32([[[0, 0, 2, 2]] * 2]), "crops": crops})
+        roles = {"boxes": tfext.roles.Boxes("xyxy", linked=["crops"])}
+        steps = tfext.pipeline("value_range(0, 255, key='crops')|pad_objects(3)", roles=roles)
+        (batch,) = tfext.load(source, preprocess=steps, batch_size=1)
+        self.assertWithin(batch["crops"][:, :2], crops, 1e-4)
+
     def test_a_subclass_of_a_source_still_gets_tensors(self):
         class Negative(tfext.Records):
             def example(self, row, context):
@@ -195,6 +213,13 @@ class DamageTest(support.TestCase):
         early = tfext.load(with_damage(), preprocess=rendering_early(text), **options)
         batches = tfext.load(with_damage(), preprocess=text, **options)
         self.assertSame(support.rows(batches), support.rows(early))
+
+    def test_a_batch_whose_only_row_fails_after_its_view_is_drawn(self):
+        text = "decode|onehot(1, 'label')|pad_batch('image')"  # The last three have the label 1.
+        with self.assertFails("4.png: onehot"):
+            support.rows(tfext.load(photos(), preprocess=text, batch_size=1))
+        skipping = tfext.load(photos(), preprocess=text, batch_size=2, on_error="skip")
+        self.assertLen(support.rows(skipping), 2)
 
     def test_a_lack_of_memory_in_pillow_is_not_skipped_as_damage(self):
         batches = tfext.load(photos(), preprocess="decode|resize(8)", batch_size=7, on_error="skip")

@@ -1,6 +1,7 @@
 """The machinery under the ops: what an op is, and how a list of them becomes a TensorFlow graph.
 
-All of this runs while a graph is traced, or eagerly. None of it runs in Python for each example.
+All of this runs while a graph is traced, or eagerly. Only a `numpy_step` runs in Python for each
+example.
 
 Two problems shape it. Running ops one at a time would copy every image once for each op. So
 neighbouring ops only *describe* their work, and one kernel then does all of it. And a graph has no
@@ -42,4 +43,5 @@ A pipeline that is called outside `tfext.load`, as in `Dataset.map`, starts in c
     images.py           Which fields are images, and whether they could be a batch.
     batches.py, rows.py A batch, in which each row gets what it would get alone.
     batch_or_clip.py    Input that may be a batch or a clip.
+    in_model.py         A pipeline as a part of a model, fit for export, XLA and Lite.
 """

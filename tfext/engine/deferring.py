@@ -55,7 +55,7 @@ def deferred_images(example: object) -> dict[str, DeferredImage]:
 
 
 def _needs_pixels(step: Step, key: str) -> bool:
-    # `DeferredImage` is private, so no code but tfext's own may meet one.
+    # `DeferredImage` is private, so a user's step cannot be expected to pass one on.
     is_ours = isinstance(step, Pass) or type(step) in BUILT_IN.values()
     return not is_ours or not isinstance(step, Op) or step.needs_pixels(key)
 
@@ -66,9 +66,10 @@ def _can_take(step: Step, key: str, image: DeferredImage, context: Context) -> b
         return not _needs_pixels(step, key)
     if any(map(may_throw, step.ops)):
         return False
-    if image.recipe.is_unchanged and not context.batched:
-        # The pass takes raw pixels as it would a file.
-        return type(context.state[key].role) is Image
+    if image.recipe.is_plain and not context.batched:
+        # The pass takes raw pixels as it would a file, unless a user's role may look at them.
+        has_own_role = any(map(may_throw, context.state.roles.values()))
+        return type(context.state[key].role) is Image and not has_own_role
     # A value range may have to look at floats, to tell their unit.
     normalizes = any(op.phase == Phase.NORMALIZE for op in step.ops)
     return not step.needs_pixels(key) and not (normalizes and image.dtype.is_floating)
@@ -89,7 +90,7 @@ class _DeferringPass(Pass):
         pixels = image.replace(normalization=None, layout=None)
         has_last_steps = bool(image.normalization or image.layout)
         deferred = _defer_pixels(pixels, context)
-        if deferred is None and has_last_steps and _can_copy(pixels, context):
+        if deferred is None and has_last_steps and _can_copy(key, pixels, context):
             deferred = DeferredImage.from_pixels(pixels.render(context))
         if deferred is None or (has_last_steps and not _can_add_last_steps(deferred, image)):
             return image.render(context)
@@ -99,11 +100,16 @@ class _DeferringPass(Pass):
         return deferred.with_recipe(normalization=normalization, layout=image.layout)
 
 
-def _can_copy(image: LazyImage, context: Context) -> bool:
-    """Whether `DeferredImage.from_pixels` can take the rendered image."""
+def _can_copy(key: str, image: LazyImage, context: Context) -> bool:
+    """Whether to defer the last steps of an image whose pixels have to be rendered now."""
+    if context.batched or isinstance(image.source, DeferredImage):
+        return False
+    roles = context.state.roles
+    is_linked = any(key in role.linked_keys for role in roles.values())
+    if is_linked or (key in roles and roles[key].has_row_per_object):
+        return False  # Ops such as `pad_objects` change its rows without naming it.
     shape = image.source.shape
-    is_image = image.dtype == tf.uint8 and shape.rank in (3, 4) and shape[-1]
-    return bool(is_image) and not context.batched and not isinstance(image.source, DeferredImage)
+    return image.dtype == tf.uint8 and shape.rank in (3, 4) and bool(shape[-1])
 
 
 def _can_add_last_steps(deferred: DeferredImage, image: LazyImage) -> bool:
@@ -117,7 +123,7 @@ def _defer_pixels(image: LazyImage, context: Context) -> DeferredImage | None:
     if isinstance(source, DeferredImage) and view is None and not image.program.parts:
         return source
     is_file = isinstance(source, ImageFile) and source.shape.rank == 3 and source.shape[-1]
-    is_raw = isinstance(source, DeferredImage) and source.recipe.is_unchanged
+    is_raw = isinstance(source, DeferredImage) and source.recipe.is_plain
     if not (is_file or is_raw) or image.dtype != tf.uint8:
         return None
     if view and (view.warp or not render.runs_in_c(view.filter, tf.uint8, None, context.native)):

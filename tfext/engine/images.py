@@ -12,6 +12,7 @@ from tfext.engine.passes import FusingOp, Pass
 from tfext.engine.roles import Image, Mask
 from tfext.engine.state import TraceState
 from tfext.engine.steps import Step
+from tfext.kernels.batch import DeferredImage
 
 
 def find_images(steps: Iterable[Step], example: Example, state: TraceState) -> dict[str, Field]:
@@ -29,9 +30,13 @@ def find_images(steps: Iterable[Step], example: Example, state: TraceState) -> d
     ]
     for keys in (image_keys, mask_keys):
         found = {key: fields.get(example, key) for key in keys}
-        if found := {key: field for key, field in found.items() if tf.is_tensor(field)}:
+        if found := {key: field for key, field in found.items() if _has_pixels(field)}:
             return found
     return {}
+
+
+def _has_pixels(field: object) -> bool:
+    return tf.is_tensor(field) or isinstance(field, DeferredImage)
 
 
 def could_be_batch(steps: Iterable[Step], example: Example, state: TraceState) -> bool:

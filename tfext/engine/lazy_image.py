@@ -146,7 +146,7 @@ class LazyImage:
 
     @property
     def shape(self) -> tf.TensorShape:
-        """The static shape of the result, before any layout."""
+        """The static shape of the result, before its own `layout`."""
         shape = self.source.shape
         if self.view is None:
             return shape

@@ -89,7 +89,7 @@ class Op:
         return touches(self.reads(), key) or touches(self.writes(), key)
 
     def needs_pixels(self, key: str) -> bool:
-        """Whether a built-in op needs that field to be a tensor, and not a `DeferredImage`."""
+        """Whether `load` must render that field before this built-in op. See deferring.py."""
         return touches(self.reads(), key) or touches(self.writes(), key)
 
     def check_before(self, later: object) -> None:

@@ -31,13 +31,13 @@ class Recipe:
     """The part of a deferred image that is the same for every example.
 
     Attributes:
-      shape: That of the view's result: (height, width), perhaps with channels, and then perhaps
-        with frames before them.
+      shape: That of the view's result, before any layout: (height, width), perhaps with channels,
+        and then perhaps with frames before them.
       dtype: That of the view's result.
       decoding: How to decode the bytes. None if they are raw pixels.
       subject: How errors name the file.
       fill: The value of the view's padding.
-      is_unchanged: Whether it is raw pixels to which nothing is to be done yet.
+      is_plain: Whether it is raw pixels to which nothing is to be done yet.
       normalization: The change of its values to float32.
       layout: The order of its values in the output.
       num_calls: How many calls of the kernel share a batch.
@@ -48,7 +48,7 @@ class Recipe:
     decoding: Decoding | None = None
     subject: str = ""
     fill: Channelwise = 0
-    is_unchanged: bool = False
+    is_plain: bool = False
     normalization: Normalization | None = None
     layout: Layout | None = None
     num_calls: int = 1
@@ -99,7 +99,7 @@ class DeferredImage(NamedTuple):
         *frames, height, width, _ = tf.unstack(shape, known.rank)
         origin = tf.stack([1, offset, frames[0] if frames else 1, height, width])
         view = pack_view(View.whole(tf.stack([height, width])))
-        return cls(Recipe(known, is_unchanged=True), data, origin, view)
+        return cls(Recipe(known, is_plain=True), data, origin, view)
 
     @classmethod
     def from_pixels(cls, pixels: tf.Tensor) -> Self:
@@ -123,7 +123,7 @@ class DeferredImage(NamedTuple):
         return DeferredImage(recipe, data, tf.constant([1, 0, 1, 1, 1]), pack_view(view))
 
     def with_recipe(self, **changes: Any) -> Self:
-        return self._replace(recipe=self.recipe.replace(is_unchanged=False, **changes))
+        return self._replace(recipe=self.recipe.replace(is_plain=False, **changes))
 
     @property
     def dtype(self) -> tf.DType:
@@ -132,7 +132,7 @@ class DeferredImage(NamedTuple):
 
     @property
     def shape(self) -> tf.TensorShape:
-        """The static shape that it will have."""
+        """The static shape that it will have, in its layout."""
         return self.data.shape.concatenate(self.recipe.output_shape)
 
     @property
@@ -158,7 +158,8 @@ class DeferredImage(NamedTuple):
 class RenderedBatch(NamedTuple):
     """The pixels of a batch, and for each row whether its file could be decoded.
 
-    A row that has failed is all padding. `message` says why, or for another row holds a warning.
+    A row whose file could not is all padding, and `message` says why. For another row that is a
+    warning, or empty. A row that was left out is all padding too, and counts as `ok` here.
     """
 
     values: tf.Tensor | tf.RaggedTensor
@@ -177,8 +178,8 @@ def render_batch(
     known = recipe.output_shape
     shape = tf.constant([1 if length is None else length for length in known])
     if not known.is_fully_defined():
-        shapes = tf.where(ok[:, None], images.example_shapes(), 0)
-        shape = tf.maximum(shape, tf.reduce_max(shapes, axis=0))
+        largest = tf.reduce_max(tf.where(ok[:, None], images.example_shapes(), 0), axis=0)
+        shape = tf.where(tf.reduce_any(ok), largest, shape)
     bounds = tf.range(count + 1, dtype=tf.int64) * tf.reduce_prod(tf.cast(shape, tf.int64))
     rendered = _render_rows(images, ok, bounds, _padded_size(recipe, shape), padding)
     values = tf.reshape(rendered.values, tf.concat([[count], shape], axis=0))

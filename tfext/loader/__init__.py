@@ -1,7 +1,7 @@
 """`tfext.load`: from a source and a pipeline to a `tf.data.Dataset`.
 
     chunks ->  order  ->  read          ->  each example    ->  each batch         ->  errors
-    0, 1, ...  pure       many in flight    decode, augment     collate, normalize     raise or skip
+    0, 1, ...  pure       many in flight    draw, describe      render, collate, mix   raise or skip
 
 It all runs in the graph. Two rules make it exact. The order and every random draw are pure
 functions of the epoch and the position in it, so that any part can be computed, resumed or read
@@ -21,6 +21,7 @@ The parts of the chain, in the order in which a record meets them:
     reading.py      Reads a chunk of records at a time, several chunks ahead.
     guards.py       Finds the record on which a user's code has raised.
     partners.py     Brings examples together for an op such as mosaic.
+    rendering.py    Renders the images that were left as descriptions, straight into their batch.
     batching.py     Collates examples into batches.
     errors.py       Raises for a failed example, or logs it.
     skipping.py     Removes or replaces it, under on_error="skip".

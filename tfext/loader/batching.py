@@ -62,24 +62,22 @@ def collate(
     rows: Row,
     rules: Rules,
     source: Source,
-    rendered_shapes: Mapping[str, tf.Tensor | None] | None = None,
+    rendered_shapes: Mapping[str, tf.Tensor] | None = None,
 ) -> tuple[Tensors, Row]:
     """Applies each field's rule to a batch from `stack`. It still has a row for each example.
 
-    `rendered_shapes` has the true shapes of each field that was rendered straight into the batch,
-    or None if that has given it its rule's form already.
+    `rendered_shapes` has the true shapes of the fields that were rendered straight into the batch,
+    which `rows` lacks.
     """
     recorded_shapes, rendered_shapes = iter(rows.shapes), rendered_shapes or {}
     collated = []
     for key, values in zip(_leaf_keys(batch), tf.nest.flatten(batch)):
-        rule, varies = rules.get(key, Stack()), _varies(values, batch_axes=1)
-        if key in rendered_shapes:
-            shapes = rendered_shapes[key]
-        elif varies:
-            shapes = next(recorded_shapes)
-        elif rule.changes_fixed_shapes:
+        rule = rules.get(key, Stack())
+        if _varies(values, batch_axes=1):
+            shapes = rendered_shapes[key] if key in rendered_shapes else next(recorded_shapes)
+        elif rule.changes_fixed_shapes and isinstance(values, tf.Tensor):
             shapes = tf.tile([values.shape[1:].as_list()], [tf.size(rows.record), 1])
-        if not (varies or rule.changes_fixed_shapes) or shapes is None:
+        else:
             collated.append(values)
             continue
         gathered = StackedField(key, values, shapes, rows.ok, lambda: source.name(rows.record))

@@ -132,9 +132,10 @@ def _share_out(workers: int, batch_size: int) -> _Shares:
         return _Shares(1, 1)
     # Steps such as mixup run on one thread for each batch, so more workers need more batches.
     batches = max(math.isqrt(workers) + 1, math.ceil(workers / batch_size))
-    # TensorFlow has a thread for each core. If all may be used, even the first batch gets them all.
-    calls = workers if workers >= storage.cores() else workers // batches
-    return _Shares(batches, min(calls, batch_size))
+    if workers >= storage.cores():  # TensorFlow has no more threads, so each batch may ask for all.
+        return _Shares(batches, min(workers, batch_size))
+    calls = min(workers // batches, batch_size)
+    return _Shares(workers // calls, calls)
 
 
 def _skip_failures(

@@ -189,6 +189,7 @@ def load_with_rows(
     return elements.with_options(_dataset_options(is_sharded=False)), plan.fields
 
 
+@tf.autograph.experimental.do_not_convert
 def describe_fields(
     source: Source, preprocess: Steps | None, batched: bool = False
 ) -> Mapping[str, FieldInfo]:

@@ -245,7 +245,7 @@ class _Tracer:
             batch, shapes = rendering.render_images(batch, rules, context)
             rendered_rows = rows._replace(ok=rows.ok & context.ok)
             batch, _ = batching.collate(batch, rendered_rows, rules, self.source, shapes)
-        # Otherwise the steps may still add to the images, such as a value range.
+        # Images that are still deferred take on a value range or layout from these steps.
         batch = run_deferring(found.batch_steps, batch, context)
         batch, _ = rendering.render_images(batch, {}, context)
         rows = rows._replace(shapes=()).with_problems_of(context)

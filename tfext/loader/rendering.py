@@ -36,23 +36,25 @@ def restore_recipes(batch: Example, recipes: Mapping[str, Recipe], num_calls: in
 
 def render_images(
     batch: Tensors, rules: Mapping[str, Collate], checks: Checks
-) -> tuple[Tensors, dict[str, tf.Tensor | None]]:
+) -> tuple[Tensors, dict[str, tf.Tensor]]:
     """Renders every deferred image of a batch, and reports damaged files to `checks`.
 
     Returns:
-      The batch, and for each of those fields the true shape of each row, as `batching.collate`
-      takes them.
+      The batch, and for each of those fields that is padded the true shape of each row, as
+      `batching.collate` takes them. Patches that are to be ragged are made so at once.
     """
-    ok, true_shapes = checks.ok, {}
+    was_ok, true_shapes = checks.ok, {}
     for key, images in deferred_images(batch).items():
         rule, layout = rules.get(key, Stack()), images.recipe.layout
         if type(rule).collate is Ragged.collate and layout and layout.patch_size:
-            rendered, true_shapes[key] = render_ragged_batch(images, ok), None
+            rendered = render_ragged_batch(images, was_ok)
         else:
             varies = not images.recipe.output_shape.is_fully_defined()
             padding = rule.padding_value(key, images.dtype) if varies else 0
-            rendered = render_batch(images, ok, padding)
-            true_shapes[key] = images.example_shapes()
+            rendered = render_batch(images, was_ok, padding)
+            # The description of a row that had failed may hold any size.
+            padded_shape = tf.shape(rendered.values)[1:]
+            true_shapes[key] = tf.where(was_ok[:, None], images.example_shapes(), padded_shape)
         report_damage(rendered, images.recipe, checks)
         batch = fields.put(batch, key, rendered.values)
     return batch, true_shapes

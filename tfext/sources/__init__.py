@@ -32,6 +32,7 @@ The other files each do one job that several kinds share. The main ones:
     pairing.py, unpaired.py       which caption, mask or annotation file belongs to an image
     classes.py, class_files.py    class names, from subfolders and from files
     index.py                      the index of a file of records, and when it is out of date
+    description.py                what a stored copy keeps of a source, with stored_roles.py
     transcoded.py                 .npy and JSON files as tensors
 
 Which kind lies at a given path is decided in `tfext.opening`.

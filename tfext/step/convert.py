@@ -10,11 +10,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import tqdm
 from PIL import Image, ImageOps
 
 from tfext import storage
-from tfext.common import arguments, image_files
+from tfext.common import arguments, image_files, progress
 from tfext.sources import shards
 from tfext.sources.tfrecord import deeplab2 as keys
 from tfext.sources.tfrecord import output_folder, writing
@@ -119,7 +118,7 @@ def _draft_split(
     paths = [os.path.join(folder, shards.name(split, i, len(sizes))) for i in range(len(sizes))]
 
     serialized = _serialize_frames(frames, two_frames, benchmark)
-    records = iter(tqdm.tqdm(serialized, split, len(frames), unit=" frames", delay=1, disable=None))
+    records = iter(progress.track(serialized, "frames", len(frames), split))
     # The last file takes all the rest, so that the progress bar sees the end.
     contents = [*(itertools.islice(records, size) for size in sizes[:-1]), records]
     return writing.draft_shards(paths, contents)

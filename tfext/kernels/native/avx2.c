@@ -297,6 +297,32 @@ bool try_transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t wi
   return true;
 }
 
+// Sixteen pixels are three vectors. Of these, a channel's bytes lie at different positions in each,
+// so two blends gather them into one vector, and a shuffle puts them in order.
+AVX2 static void split_rgb(const uint8_t *row, int64_t width, uint8_t *planes) {
+  const __m128i phases = _mm_setr_epi8(0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0);
+  const __m128i red_order = _mm_setr_epi8(0, 3, 6, 9, 12, 15, 2, 5, 8, 11, 14, 1, 4, 7, 10, 13);
+  for (int channel = 0; channel < 3; channel++) {
+    __m128i in_first = _mm_cmpeq_epi8(phases, _mm_set1_epi8(channel));
+    __m128i in_second = _mm_cmpeq_epi8(phases, _mm_set1_epi8((channel + 2) % 3));
+    __m128i order = _mm_add_epi8(red_order, _mm_set1_epi8(channel));  // The shuffle wraps at 16.
+    for (int64_t next = 0; next < width; next += 16) {
+      int64_t x = MIN(next, width - 16);  // The last pixels overlap those before them.
+      const __m128i *pixels = (const __m128i *)(row + 3 * x);
+      __m128i mixed = _mm_loadu_si128(pixels + 2);
+      mixed = _mm_blendv_epi8(mixed, _mm_loadu_si128(pixels + 1), in_second);
+      mixed = _mm_blendv_epi8(mixed, _mm_loadu_si128(pixels), in_first);
+      _mm_storeu_si128((__m128i *)(planes + channel * width + x), _mm_shuffle_epi8(mixed, order));
+    }
+  }
+}
+
+bool try_split_rgb(const uint8_t *row, int64_t width, uint8_t *planes) {
+  if (width < 16 || !__builtin_cpu_supports("avx2")) return false;
+  split_rgb(row, width, planes);
+  return true;
+}
+
 void *stream_out(void *out, const void *in, size_t bytes) {
   size_t done = MIN(-(uintptr_t)out % 16, bytes);
   memcpy(out, in, done);

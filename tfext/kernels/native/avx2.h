@@ -25,6 +25,8 @@ bool try_blend_fixed(const FixedTaps *, const uint8_t *in, int64_t stride, int64
                      uint8_t *out, int64_t out_stride);
 bool try_transpose(const uint8_t *in, int64_t stride, int64_t height, int64_t width, uint8_t *out,
                    int64_t out_stride);
+// Copies a row of RGB bytes into three planes of `width` bytes, and tells whether it did.
+bool try_split_rgb(const uint8_t *row, int64_t width, uint8_t *planes);
 // A `memcpy` that does not first read `out` into the cache. Call `end_streaming` after the last.
 void *stream_out(void *out, const void *in, size_t bytes);
 #define end_streaming() __builtin_ia32_sfence()
@@ -37,6 +39,7 @@ void *stream_out(void *out, const void *in, size_t bytes);
 #define blend_most_values(...) 0
 #define try_blend_fixed(...) false
 #define try_transpose(...) false
+#define try_split_rgb(...) false
 #define stream_out memcpy
 #define end_streaming() (void)0
 

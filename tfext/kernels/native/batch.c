@@ -71,7 +71,8 @@ static const char *write_frame(Call *call, const Inputs *in, int64_t row, const 
   Frame frame = {writer->out, plan->view.size[0], plan->view.size[1], part.channels, part.type};
   bool is_plain = !writer->normalizes && !writer->layout.planar && writer->layout.copies == 1 &&
                   writer->layout.width == frame.width && writer->width == frame.width;
-  if (!program.count && !is_transposed(&plan->view) && !is_plain)
+  bool writes_in_place = is_plain && (program.count || !writer->is_large);
+  if (!program.count && !is_transposed(&plan->view) && !writes_in_place)
     return render_rows(call, plan, part, &in->fill, writer, in->padding.data);
 
   size_t row_bytes = frame.width * frame.channels * in->fill.item_bytes;
@@ -134,6 +135,7 @@ static const char *render_image(Call *call, const Inputs *in, int64_t row, Regio
   for (int64_t frame = 0; frame < origin->frames; frame++) {
     TRY(find_raw_frame(call, in, row, frame, &plan, &part));
     TRY(place_frame(call, in, row, &plan, part, region));
+    release_scratch(&call->scratch);  // So that the next frame reuses it.
   }
   return NULL;
 }

@@ -13,20 +13,12 @@ INLINE void split(const uint8_t *restrict row, int64_t width, int64_t channels, 
       memcpy(planes + (c * width + x) * bytes, row + (x * channels + c) * bytes, bytes);
 }
 
-VECTORISED static void split_rgb(const uint8_t *restrict row, int64_t width, uint8_t *restrict red,
-                                 uint8_t *restrict green, uint8_t *restrict blue) {
-  for (int64_t x = 0; x < width; x++) {
-    red[x] = row[3 * x];
-    green[x] = row[3 * x + 1];
-    blue[x] = row[3 * x + 2];
-  }
-}
-
 // Copies a row's channels into one plane each.
 static void split_row(const uint8_t *row, int64_t width, int64_t channels, size_t bytes,
                       uint8_t *planes) {
-  if (bytes == 1 && channels == 3)
-    split_rgb(row, width, planes, planes + width, planes + 2 * width);
+  if (bytes == 1 && channels == 3 && try_split_rgb(row, width, planes)) return;
+  if (bytes == 1)
+    split(row, width, channels, 1, planes);
   else if (bytes == 4)
     split(row, width, channels, 4, planes);
   else
@@ -72,6 +64,17 @@ static const uint8_t *finish_plane(const RowWriter *self, int64_t plane, const u
   return self->row;
 }
 
+// A memcpy for the short pieces of patches, which a call would take longer for than the copying.
+INLINE void copy_piece(uint8_t *out, const uint8_t *in, size_t bytes) {
+  enum { BLOCK = 32 };
+  if (bytes < BLOCK || bytes > 2 * BLOCK) {
+    memcpy(out, in, bytes);
+    return;
+  }
+  memcpy(out, in, BLOCK);
+  memcpy(out + bytes - BLOCK, in + bytes - BLOCK, BLOCK);
+}
+
 // Cuts one plane of row `y` into a piece for each patch, and puts each into its place.
 static void scatter_plane(const RowWriter *self, int64_t plane, int64_t y, const uint8_t *row) {
   const PatchLayout layout = self->layout;
@@ -90,7 +93,10 @@ static void scatter_plane(const RowWriter *self, int64_t plane, int64_t y, const
     for (int64_t across = 0; across < merge; across++, row += piece_bytes)
       for (int64_t copy = 0; copy < layout.copies; copy++) {
         uint8_t *piece = square + across * patch_bytes + copy * copy_bytes;
-        (streams ? stream_out : memcpy)(piece, row, piece_bytes);
+        if (streams)
+          stream_out(piece, row, piece_bytes);
+        else
+          copy_piece(piece, row, piece_bytes);
       }
 }
 

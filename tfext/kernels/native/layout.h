@@ -14,7 +14,7 @@ typedef struct {
 } PatchLayout;
 
 typedef struct {
-  // The caller sets these, and may change `out` between images.
+  // The caller sets these.
   PatchLayout layout;
   int64_t width, channels;  // Of the output's image.
   TF_DataType row_type;     // Of the rows that are given.
@@ -31,6 +31,7 @@ typedef struct {
 // `normalization` is empty, or a table as `expand_normalization` takes it.
 const char *start_writer(Call *, RowWriter *, int64_t height, const Tensor *normalization);
 // Writes row `y`, which has `count` pixels. If that is less than the width, `padding` is the one
-// value, of the output's type, that fills the rest. Call `end_streaming` after the last row.
+// value, of the output's type, that fills the rest. A `y` beyond the image's height goes on into
+// the next image. Call `end_streaming` after the last row.
 void write_row(const RowWriter *, int64_t y, const uint8_t *pixels, int64_t count,
                const void *padding);

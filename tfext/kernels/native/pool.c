@@ -35,6 +35,15 @@ static int find_idle(size_t bytes) {
   return best;
 }
 
+// Returns a capacity that somewhat larger batches fit in too. Pages that are never written to take
+// no memory.
+static size_t with_room_to_grow(size_t bytes) {
+  if (bytes < 2 * HUGE_PAGE || bytes > MAX_IDLE_BYTES / 8) return bytes;
+  size_t capacity = 2 * HUGE_PAGE;
+  while (capacity < bytes) capacity *= 2;
+  return capacity;
+}
+
 static Buffer allocate(size_t bytes) {
   void *data;
   size_t alignment = bytes >= 2 * HUGE_PAGE ? HUGE_PAGE : ALIGNMENT;
@@ -55,7 +64,7 @@ Buffer pool_acquire(size_t bytes) {
     evicted = take_idle(0);
   pthread_mutex_unlock(&mutex);
   free(evicted.data);
-  return reused.data ? reused : allocate(bytes);
+  return reused.data ? reused : allocate(with_room_to_grow(bytes));
 }
 
 void pool_release(Buffer buffer) {

@@ -20,10 +20,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import tensorflow as tf
-import tqdm
 
 from tfext import ops, storage
-from tfext.common import arguments
+from tfext.common import arguments, progress
 from tfext.common.datasets import Dataset
 from tfext.engine.fields import Example, flatten
 from tfext.engine.pipeline import Pipeline, pipeline
@@ -150,14 +149,8 @@ class _Part:
     def serialize(self) -> Iterator[Iterator[bytes]]:
         """Yields the records of each of `paths`."""
         stored_columns = list(self.schema.columns.values())
-        examples = tqdm.tqdm(
-            self.dataset.as_numpy_iterator(),
-            desc=self.split,
-            total=self.num_records,
-            unit=" examples",
-            delay=1,
-            disable=None,
-        )
+        values = self.dataset.as_numpy_iterator()
+        examples = progress.track(values, "examples", self.num_records, self.split)
         records = (columns.serialize(example, stored_columns) for example in examples)
         for _ in self.paths[:-1]:
             yield itertools.islice(records, _RECORDS_PER_FILE)
