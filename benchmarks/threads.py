@@ -21,8 +21,8 @@ from contenders import ours
 
 import tfext
 
-# How the workers' names start: the pools in which TensorFlow runs ops side by side, the parts of one
-# op, and a dataset's functions.
+# How the workers' names start: the pools in which TensorFlow runs ops side by side, the parts of
+# one op, and a dataset's functions.
 _WORKER_NAMES = ("tf_Compute", "tf_numa_", "tf_data_private")
 
 

@@ -135,6 +135,7 @@ def _defer_pixels(image: LazyImage, context: Context) -> DeferredImage | None:
         recipe = recipe.replace(decoding=source.decoding, subject=source.subject)
         deferred = DeferredImage.from_file(source.data, view, reduction, recipe)
     else:
+        assert isinstance(source, DeferredImage)
         packed = render.pack_view(view or View.whole(source.size))
         deferred = source._replace(recipe=recipe, view=packed)
     if not image.program.parts:

@@ -25,7 +25,9 @@ Rules = Mapping[str, Collate]
 def has_static_shapes(example: Tensors) -> bool:
     """Whether every field is dense, and has a shape that is known while tracing."""
     images = deferred_images(example)
-    leaves = tf.nest.flatten(fields.without(example, *images) if images else example)
+    leaves = tf.nest.flatten(
+        fields.without(example, *images) if isinstance(example, dict) else example
+    )
     are_dense = all(isinstance(leaf, tf.Tensor) for leaf in leaves)
     return are_dense and all(leaf.shape.is_fully_defined() for leaf in [*leaves, *images.values()])
 
@@ -58,12 +60,12 @@ def stack(examples: Dataset, batch_size: int, rules: Rules) -> Dataset:
 
 
 def collate(
-    batch: Tensors,
+    batch: Batch,
     rows: Row,
     rules: Rules,
     source: Source,
     rendered_shapes: Mapping[str, tf.Tensor] | None = None,
-) -> tuple[Tensors, Row]:
+) -> tuple[Batch, Row]:
     """Applies each field's rule to a batch from `stack`. It still has a row for each example.
 
     `rendered_shapes` has the true shapes of the fields that were rendered straight into the batch,
@@ -149,7 +151,7 @@ def _varies(leaf: tf.Tensor | tf.TypeSpec, batch_axes: int = 0) -> bool:
     return is_dense and not leaf.shape[batch_axes:].is_fully_defined()
 
 
-def _leaf_keys(structure: Tensors, prefix: str = "") -> list[str]:
+def _leaf_keys(structure: object, prefix: str = "") -> list[str]:
     """Returns a key for each leaf, in the order of `tf.nest.flatten`."""
     if not isinstance(structure, Mapping):
         key = prefix.removesuffix("/") or "an output"

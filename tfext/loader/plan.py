@@ -370,7 +370,7 @@ def _infos_of(output: Specs | Tensors, state: TraceState) -> dict[str, FieldInfo
     return {key: state[key] for key, _ in fields.flatten(output)}
 
 
-def _is_reshaped_by_collation(example: Example, state: TraceState) -> bool:
+def _is_reshaped_by_collation(example: Tensors, state: TraceState) -> bool:
     return any(info.collate.changes_fixed_shapes for info in _infos_of(example, state).values())
 
 

@@ -14,29 +14,29 @@ from tfext.engine.collation import Collate, Ragged, Stack
 from tfext.engine.deferring import deferred_images
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import report_damage
-from tfext.kernels.batch import Recipe, render_batch, render_ragged_batch
+from tfext.kernels.batch import DeferredImage, Recipe, render_batch, render_ragged_batch
 
 
 def take_recipes(example: Tensors) -> tuple[Tensors, dict[str, Recipe]]:
     """Returns the example with only tensors in it, as a dataset needs it, and what was taken."""
     images = deferred_images(example)
-    if not images:
+    if not isinstance(example, dict) or not images:
         return example, {}
-    tensors = {key: image._replace(recipe=()) for key, image in images.items()}
+    tensors = {key: tuple(image[1:]) for key, image in images.items()}
     return fields.updated(example, tensors), {key: image.recipe for key, image in images.items()}
 
 
 def restore_recipes(batch: Example, recipes: Mapping[str, Recipe], num_calls: int) -> Example:
     """Undoes `take_recipes` on a batch, whose rows `num_calls` calls of the kernel will share."""
     for key, recipe in recipes.items():
-        image = fields.get(batch, key)._replace(recipe=recipe.replace(num_calls=num_calls))
+        image = DeferredImage(recipe.replace(num_calls=num_calls), *fields.get(batch, key))
         batch = fields.put(batch, key, image)
     return batch
 
 
 def render_images(
-    batch: Tensors, rules: Mapping[str, Collate], checks: Checks
-) -> tuple[Tensors, dict[str, tf.Tensor]]:
+    batch: Example, rules: Mapping[str, Collate], checks: Checks
+) -> tuple[Example, dict[str, tf.Tensor]]:
     """Renders every deferred image of a batch, and reports damaged files to `checks`.
 
     Returns:

@@ -20,8 +20,8 @@ def can_map_rows(function: _Function) -> bool:
     return are_dense and all(leaf.shape.is_fully_defined() for leaf in leaves)
 
 
-def map_rows(function: _Function, *batches: Tensors) -> Tensors:
-    """Calls `function` on each row of its batched arguments, and stacks the results.
+def map_rows(function: _Function, *batches: Tensors) -> tuple:
+    """Calls `function` on each row of its batched arguments, and stacks its tuple of results.
 
     It assumes that the op MapDefun runs the calls at once, on the threads that run other ops. A
     result that is merely one of the arguments is not copied.
