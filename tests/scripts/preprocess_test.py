@@ -395,6 +395,20 @@ class FactsTest(TestCase):
         self.assertLoadsAs(output, source, "resize(8)", "flip_lr(1)", seed=4)
         self.assertEqual(tfext.source(output).class_names, source.class_names)
 
+    def test_ragged_fields_in_batches(self):
+        def add_ragged(example):
+            return example | {"words": tf.RaggedTensor.from_row_lengths([1, 2, 3], example["n"])}
+
+        pixels, output = support.noise(2, 4, 4, 3), support.folder()
+        source = tfext.Table({"image": pixels, "n": [[1, 2], [3, 0]]})
+        with mock.patch.object(export, "pipeline", return_value=tfext.pipeline(add_ragged)):
+            export.export(source, output, 1, 0)
+        for spec in (None, "value_range(0, 255)"):
+            (batch,) = tfext.load(output, preprocess=spec, batch_size=2)
+            self.assertCountEqual(batch, ["image", "n", "words"])
+            self.assertEqual(batch["words"].to_list(), [[[1], [2, 3]], [[1, 2, 3], []]])
+            self.assertWithin(batch["image"], pixels, 1e-3)
+
     @support.slow
     def test_clips_with_ragged_boxes(self):
         frames = [

@@ -103,12 +103,18 @@ class Records(Source):
         return self._parser.parse(self._payloads.read(records, context)["payload"], context)
 
     def example(self, row: Example, context: Checks) -> Example:
-        return ragged.from_columns(self._parser.finish(row), self._ragged_ranks)
+        return self._finish(row, defers=False)
 
     def _example_deferring(self, row: Example, context: Checks) -> Example:
+        return self._finish(row, defers=True)
+
+    def _finish(self, row: Example, defers: bool) -> Example:
+        """Returns a row's example. With `defers`, raw pixels may be left as a `DeferredImage`."""
         if isinstance(self._parser, Columns):
-            return self._parser.finish(row, defers=True)
-        return self._parser.finish(row)
+            columns = self._parser.finish(row, defers=defers)
+        else:
+            columns = self._parser.finish(row)
+        return ragged.from_columns(columns, self._ragged_ranks)
 
     def _choose_parser(
         self, indexes: Sequence[Index], schema: Schema | None, columns: Sequence[str] | None
