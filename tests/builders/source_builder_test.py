@@ -17,6 +17,7 @@ import tfext
 from tests import support
 from tests.builders import round_trip
 from tests.builders.round_trip import build, flat_rows, palette_png, rotated, stored_files
+from tfext.building import images
 from tfext.scripts.support import synthetic
 
 _PIXELS = support.noise(6, 8, 3)
@@ -93,14 +94,34 @@ class ImagesTest(round_trip.TestCase):
             support.encode(_PIXELS[..., 0]),
             support.encode(np.full((6, 8), last_id, np.uint16), "PNG"),
         ]
-        images = support.tree({f"{n}.png": support.encode(_PIXELS, "PNG") for n in range(5)})
-        source = tfext.MaskFolder(images, support.tree({f"{n}.png": masks[n] for n in range(5)}))
+        photos = support.tree({f"{n}.png": support.encode(_PIXELS, "PNG") for n in range(5)})
+        source = tfext.MaskFolder(photos, support.tree({f"{n}.png": masks[n] for n in range(5)}))
         built = self.assertBuilds(source)
         self.assertEqual(built.info.features["mask"].np_dtype, dtype)
         _, mask = support.rows(built.as_dataset("train", as_supervised=True))[1]
         self.assertWithin(mask[..., 0], ids)
         original = 0 if dtype == np.uint8 else -1
         self.assertEqual(stored_files(built, "mask")[original], masks[original])
+
+    def test_a_colour_jpeg_mask_is_exact_in_tfds(self):
+        file = support.encode(_PIXELS)
+        built = build(Constants(image=tf.constant([file]), mask=tf.constant([file])))
+        (row,) = flat_rows(built.as_dataset("train"))
+        self.assertWithin(row["mask"], support.pillow(file))
+        self.assertEqual(stored_files(built), [file])
+
+    def test_an_empty_list_of_mask_files_is_named(self):
+        file = support.encode(_PIXELS[..., 0], "PNG")
+        masks = tf.ragged.constant([[file], []])
+        with self.assertFails("record 1: decode: .*masks.* is empty"):
+            build(Constants({"masks": tfext.roles.Masks()}, masks=masks))
+
+    def test_pixels_that_tfds_cannot_give_say_why(self):
+        feature = tfds.features.Image(shape=(None, None, 1), dtype=np.uint16)
+        with self.assertRaisesRegex(ValueError, "values from 70000 to 70000"):
+            images.choose_file(b"", np.full((2, 2), 70000), feature, is_mask=True)
+        with self.assertRaisesRegex(ValueError, "has 3 channels"):
+            images.choose_file(b"", _PIXELS.astype(np.int32), feature, is_mask=True)
 
     def test_a_bad_file_is_named_and_leaves_nothing(self):
         root = support.tree({"a.png": None, "b.jpg": support.encode(_PIXELS)[:-40]})

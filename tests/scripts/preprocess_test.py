@@ -153,6 +153,29 @@ class ReplacingTest(TestCase):
         self.write(dataset, output, "--num_shards=2", "--shard_id=1")
         self.assertEqual(read_numbers(output), {"all": [3, 4]})
 
+    def test_a_siblings_new_shard_is_kept(self):
+        dataset, output = write_numbers(data=[1, 2]), support.folder()
+        for ids in ([1, 2], [3, 2]):
+            shutil.copy(write_numbers(data=ids) / "data.tfrecord", dataset)
+            for shard_id in (1, 0):
+                flags = "--num_shards=2", f"--shard_id={shard_id}", "--overwrite"
+                self.write(dataset, output, *flags)
+            self.assertEqual(read_numbers(output), {"all": ids})
+
+    def test_a_run_that_has_lost_its_drafts_removes_nothing(self):
+        dataset, output = write_numbers(train=[0], val=[1]), support.folder()
+        self.write(dataset, output)
+        write_records = export.writing.write_records
+
+        def write_after_another_run_has_begun(path, records):
+            if os.path.dirname(path) == str(output / "val"):
+                shard = output / "train/part-00000-of-00001.tfrecord"
+                export.writing._remove_abandoned_drafts([str(shard)])
+            write_records(path, records)
+
+        with mock.patch.object(export.writing, "write_records", write_after_another_run_has_begun):
+            self.assertRefuses("unfinished files were removed", dataset, output, "--overwrite")
+
     def test_other_data_is_never_removed(self):
         dataset, root = write_numbers(data=[0]), support.folder()
         self.write(dataset, root / "small")
@@ -318,6 +341,32 @@ class FactsTest(TestCase):
             tfext.load(stored, preprocess="flip_lr")
         roles = json.loads((output / "train/tfext.json").read_text())["roles"]
         self.assertEqual(roles["instance_center_gt"], ["_Target", {}])  # As releases stored it.
+
+    def test_remap_changes_only_what_is_known_of_its_field(self):
+        maps = np.ones((1, 2, 2, 1), np.int32)
+        source = tfext.Table({"label": [0], "mask": maps, "panoptic": maps})
+        source.class_names, source.category_ids = ["cat", "dog"], [7, 90]
+        source.facts = source.facts.replace(panoptic={"things": {2, 1}, "divisor": np.int32(9)})
+        panoptic = {"things": [1, 2], "divisor": 9}
+        for spec, expected in {
+            "remap({255: 0})": (["cat", "dog"], [7, 90], panoptic),
+            "remap([1, 0], key='label')": (["dog", "cat"], None, panoptic),
+            "remap([1, 0], key='panoptic')": ([], None, {}),
+        }.items():
+            export.export(source, output := support.folder(), 1, 0, preprocess=spec)
+            stored = Description.of(tfext.source(output))
+            self.assertEqual((stored.class_names, stored.category_ids, stored.panoptic), expected)
+        source.facts = source.facts.replace(panoptic={"things": object()})
+        with self.assertRaisesRegex(TypeError, '"panoptic" cannot be stored'):
+            export.export(source, support.folder(), 1, 0, preprocess=None)
+
+    def test_flat_keys_and_a_manifest_that_cannot_be_read(self):
+        source, output = tfext.source([{"objects": {"area": 3}}]), support.folder()
+        export.export(source, output, 1, 0, preprocess=None)
+        self.assertEqual(list(tfext.load(output).element_spec), ["objects/area"])
+        unreadable = mock.patch.object(tfext.storage, "read_text", side_effect=PermissionError)
+        with unreadable, self.assertRaisesRegex(ValueError, "tfext.json: .* no permission"):
+            tfext.Records(output, output / "schema.json")
 
     def test_a_users_role(self):
         source, output = with_role(Points((np.float32(0.5), 2))), support.folder()

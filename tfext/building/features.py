@@ -14,7 +14,7 @@ from tfext import storage
 from tfext.building import fields, images
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
-from tfext.engine.roles import DEFAULTS, Image, Mask
+from tfext.engine.roles import DEFAULTS, Image, Mask, Role
 from tfext.sources import tfds_manifest
 from tfext.sources.description import Description
 from tfext.sources.source import Source
@@ -82,9 +82,11 @@ class Encoder:
         examples = fields.read_examples(source, self._specs_by_split[split])
         return storage.map_in_order(serialize, enumerate(examples))
 
+    def _role(self, key: str) -> Role | None:
+        return self.description.roles.get(key, DEFAULTS.get(key))
+
     def _choose_feature(self, key: str) -> Feature:
-        spec = self._specs[key]
-        role = self.description.roles.get(key, DEFAULTS.get(key))
+        spec, role = self._specs[key], self._role(key)
         shape = [side or None for side in spec.shape]  # TFDS cannot parse a fixed side of 0.
         if spec.storage == "files":
             dtype, channels = self._formats[key]
@@ -124,7 +126,7 @@ class Encoder:
         value = example[key].numpy()
         if spec.storage == "files":
             files = tf.reshape(example[fields.file_key(key)], [-1]).numpy()
-            return _choose_files(feature, files, value)
+            return _choose_files(feature, files, value, isinstance(self._role(key), Mask))
         if self._is_label(key):
             labels = example[key].flat_values if spec.ragged_rank else example[key]
             labels = labels.numpy().astype(np.int64)
@@ -180,14 +182,14 @@ def _tfds_class_names(names: Sequence[str]) -> list[str]:
     return list(distinct)
 
 
-def _choose_files(feature: Feature, files: np.ndarray, pixels: np.ndarray) -> object:
+def _choose_files(feature: Feature, files: np.ndarray, pixels: np.ndarray, is_mask: bool) -> object:
     """Returns the file to store for an image, or the files for a sequence of them."""
     if isinstance(feature, tfds.features.Sequence):
         frames = zip(files, pixels)
-        return [images.choose_file(file, frame, feature.feature) for file, frame in frames]
+        return [images.choose_file(file, frame, feature.feature, is_mask) for file, frame in frames]
     # Records may hold one file as a vector of bytes, or as a vector of one string.
     file = files.tobytes() if files.dtype == np.uint8 else files.item()
-    return images.choose_file(file, pixels, feature)
+    return images.choose_file(file, pixels, feature, is_mask)
 
 
 def _encode(feature: Feature, value: np.ndarray | bytes) -> object:

@@ -22,12 +22,24 @@ _PNG_SIGNATURE = b"\x89PNG"
 _8_TO_16_BITS = 257
 
 
-def choose_file(data: bytes, pixels: np.ndarray, feature: tfds.features.Image) -> bytes:
+def choose_file(
+    data: bytes, pixels: np.ndarray, feature: tfds.features.Image, is_mask: bool
+) -> bytes:
     """Returns the file `data` if TFDS decodes it to `pixels`, and otherwise a PNG that it does."""
     pixels = np.atleast_3d(pixels)
     for candidate in _candidates(data, pixels, feature):
-        if _decodes_to(candidate, pixels, feature):
+        if _decodes_to(candidate, pixels, feature, is_mask):
             return candidate
+    if not np.array_equal(pixels.astype(feature.np_dtype), pixels):
+        raise ValueError(
+            f"has values from {pixels.min()} to {pixels.max()}, which TFDS's images of "
+            f"{feature.tf_dtype.name} cannot hold. Give it as an array, and not as a file."
+        )
+    if feature.shape[-1] not in (None, pixels.shape[-1]):
+        raise ValueError(
+            f"has {pixels.shape[-1]} channels, but TFDS decodes this field to {feature.shape[-1]}. "
+            "Convert the file."
+        )
     raise ValueError(f"has the shape {pixels.shape}, which TFDS cannot decode. Make it smaller.")
 
 
@@ -58,10 +70,12 @@ def _decode_in_full(data: bytes) -> np.ndarray:
     return pixels.numpy() if remainders.any() else narrow.astype(np.uint8)
 
 
-def _decodes_to(data: bytes, pixels: np.ndarray, feature: tfds.features.Image) -> bool:
+def _decodes_to(
+    data: bytes, pixels: np.ndarray, feature: tfds.features.Image, is_mask: bool
+) -> bool:
     # TFDS decodes JPEG with a fast, inexact DCT. That is normal for its photos, so they are
     # compared after an exact decoding. In a mask the errors would be other classes.
-    is_photo = feature.shape[-1] == 3 and feature.np_dtype == np.uint8
+    is_photo = not is_mask and feature.shape[-1] == 3 and feature.np_dtype == np.uint8
     try:
         if is_photo and data.startswith(_JPEG_SIGNATURE):
             decoded = tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")

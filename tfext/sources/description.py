@@ -1,9 +1,10 @@
 """`Description`: what a stored copy of a source must keep beside its records."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfext.engine.roles import Role
@@ -59,7 +60,7 @@ class Description:
         )
 
     def to_json(self) -> dict[str, object]:
-        """Returns values for `json.dumps`. Raises TypeError for a role that cannot be stored."""
+        """Returns values for `json.dumps`. Raises TypeError for what cannot be stored."""
         images = None
         if self.encoded_images is not None:
             images = {key: _spec_to_json(spec) for key, spec in self.encoded_images.items()}
@@ -68,9 +69,9 @@ class Description:
             "class_names": list(self.class_names),
             "category_ids": self.category_ids,
             "facts": {
-                "supervised_keys": self.supervised_keys,
+                "supervised_keys": _fact_to_json("supervised_keys", self.supervised_keys),
                 "labels": list(self.labels),
-                "panoptic": dict(self.panoptic),
+                "panoptic": _fact_to_json("panoptic", self.panoptic),
                 "encoded_images": images,
             },
         }
@@ -100,6 +101,24 @@ def _find_category_ids(source: Source) -> list[int] | None:
         source = source.source
     category_ids = getattr(source, "category_ids", None)
     return None if category_ids is None else list(map(int, category_ids))
+
+
+def _fact_to_json(name: str, value: object) -> object:
+    """Returns a fact with lists for its sets and arrays, and Python's numbers for NumPy's."""
+    if isinstance(value, np.ndarray | np.generic | tf.Tensor):
+        value = np.asarray(value).tolist()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _fact_to_json(name, item) for key, item in value.items()}
+    if isinstance(value, Set):
+        value = sorted(value)
+    if isinstance(value, list | tuple | range):
+        return [_fact_to_json(name, item) for item in value]
+    raise TypeError(
+        f'The fact "{name}" cannot be stored: it holds a value of the type {type(value).__name__}. '
+        "Use numbers, strings, or lists of those."
+    )
 
 
 def _spec_to_json(spec: tf.TensorSpec) -> dict[str, object]:

@@ -16,6 +16,7 @@ import dataclasses
 import itertools
 import math
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -25,6 +26,7 @@ from tfext import ops, storage
 from tfext.common import arguments, progress
 from tfext.common.datasets import Dataset
 from tfext.engine.fields import Example, flatten
+from tfext.engine.panoptic_ids import PANOPTIC, PREV_PANOPTIC
 from tfext.engine.pipeline import Pipeline, pipeline
 from tfext.engine.steps import expand
 from tfext.loader.load import describe_fields, load
@@ -94,6 +96,7 @@ def export(
     earlier = _find_earlier(root, parts, settings, is_whole)
     if num_shards > 1:
         _start_output(parts, earlier, shard_id)
+    old_shards = _stat_shards(parts) if overwrite and num_shards > 1 else {}
 
     with contextlib.ExitStack() as stack:
         drafts = []
@@ -103,9 +106,10 @@ def export(
             drafts.append(stack.enter_context(writing.draft_shards(part.paths, part.serialize())))
         # The folder is looked at again, since hours may have passed.
         if num_shards > 1:
-            _remove_earlier_attempt(parts, drafts, overwrite)
+            _remove_earlier_attempt(parts, drafts, settings, old_shards)
         else:
             earlier = _find_earlier(root, parts, settings, is_whole, drafts)
+            writing.require_drafts(drafts)
             _start_output(parts, earlier, shard_id)
         for split_drafts in drafts:
             split_drafts.publish()
@@ -129,6 +133,7 @@ class _Part:
 
     Attributes:
       split: The split's name, or "".
+      source: The whole split.
       folder: Where the split goes.
       paths: The shard files that this process writes there.
       total_files: How many all processes write together.
@@ -137,6 +142,7 @@ class _Part:
     """
 
     split: str
+    source: Source
     folder: str
     paths: Sequence[str]
     total_files: int
@@ -180,21 +186,31 @@ def _plan_part(split: str, source: Source, folder: str, settings: _Settings) -> 
     run["list of fields"] = ", ".join(
         f"{name} {list(column.shape)}" for name, column in sorted(schema.columns.items())
     )
-    content = manifest.Manifest(run, _describe_output(source, steps, specs), ragged.ranks_of(specs))
+    description = _describe_output(source, steps, specs, examples.class_names)
+    content = manifest.Manifest(run, description, ragged.ranks_of(specs))
     side_files = {
         manifest.FILE: manifest.serialize(content),
         SCHEMA_FILE: schema.to_json().encode(),
     }
 
-    files_per_shard = math.ceil(len(source) / num_shards / _RECORDS_PER_FILE)
-    total_files = num_shards * files_per_shard
-    numbers = range(shard_id * files_per_shard, (shard_id + 1) * files_per_shard)
-    paths = [os.path.join(folder, shards.name(PREFIX, n, total_files)) for n in numbers]
-    return _Part(split, folder, paths, total_files, dataset, count, schema, run, side_files)
+    paths = _name_files(source, folder, settings)
+    total_files = num_shards * len(paths)
+    return _Part(split, source, folder, paths, total_files, dataset, count, schema, run, side_files)
+
+
+def _name_files(source: Source, folder: str, settings: _Settings) -> list[str]:
+    """Returns the paths that one shard of a split is written to."""
+    files_per_shard = math.ceil(len(source) / settings.num_shards / _RECORDS_PER_FILE)
+    total_files = settings.num_shards * files_per_shard
+    first = settings.shard_id * files_per_shard
+    numbers = range(first, first + files_per_shard)
+    return [os.path.join(folder, shards.name(PREFIX, n, total_files)) for n in numbers]
 
 
 @tf.autograph.experimental.do_not_convert  # AutoGraph would take seconds over the source's code.
-def _describe_output(source: Source, steps: Pipeline, specs: Example) -> Description:
+def _describe_output(
+    source: Source, steps: Pipeline, specs: Example, class_names: Sequence[str]
+) -> Description:
     """Returns what still holds of a source's description after the steps, and what they add."""
     description = Description.of(source)
     infos = describe_fields(source, steps)
@@ -209,9 +225,18 @@ def _describe_output(source: Source, steps: Pipeline, specs: Example) -> Descrip
             if (decoded := infos[key].decodes_to) and spec.dtype == tf.string
         }
         description = dataclasses.replace(description, encoded_images=still_encoded)
-    if any(isinstance(step, ops.Remap | ops.Lookup) for step in expand(steps.steps)):
-        description = dataclasses.replace(description, class_names=(), category_ids=None)
-    return description
+    if description.panoptic and any(map(_changes_panoptic_ids, expand(steps.steps))):
+        description = dataclasses.replace(description, panoptic={})
+        class_names = []
+    if list(class_names) != list(map(str, description.class_names)):
+        description = dataclasses.replace(description, category_ids=None)
+    return dataclasses.replace(description, class_names=class_names)
+
+
+def _changes_panoptic_ids(step: object) -> bool:
+    if not isinstance(step, ops.Remap | ops.Lookup):
+        return False
+    return any(key in (PANOPTIC, PREV_PANOPTIC) for key in step.writes() or ())
 
 
 def _find_earlier(
@@ -259,20 +284,66 @@ def _start_output(parts: Sequence[_Part], earlier: Sequence[Stored], shard_id: i
 
 
 def _remove_earlier_attempt(
-    parts: Sequence[_Part], drafts: Sequence[writing.Drafts], overwrite: bool
+    parts: Sequence[_Part],
+    drafts: Sequence[writing.Drafts],
+    settings: _Settings,
+    old_shards: Mapping[str, storage.Stat],
 ) -> None:
     """Removes the files that this shard has written before, if it is being run again."""
+    writing.require_drafts(drafts)
     paths: list[str] = []
     for part, split_drafts in zip(parts, drafts):
         stored = Stored.find(part.folder)
         _require_still_ours(part, stored)
         own_paths = sorted(set(part.paths).intersection(stored.shards))
-        if not overwrite:
+        if not settings.overwrite:
             _require_same_records(part.folder, own_paths, split_drafts)
         elif destination.has_other_records(own_paths, split_drafts.checksums):
-            paths += stored.shards  # The source has changed, so the other shards are old too.
+            _remove_outdated_siblings(part, settings, old_shards)
         paths += own_paths
-    writing.remove_shards(sorted(set(paths)))
+    writing.require_drafts(drafts)  # Checking the siblings may have taken long.
+    writing.remove_shards(paths)
+
+
+def _remove_outdated_siblings(
+    part: _Part, settings: _Settings, old_shards: Mapping[str, storage.Stat]
+) -> None:
+    """Removes those of the other shards that a change of the source has made wrong.
+
+    A sibling may have run again already, and will not come back. Only its records can show that,
+    so they are computed here. Files that were written since `old_shards` was taken are new.
+    """
+
+    def find_old(paths: Sequence[str]) -> list[str]:
+        return [path for path in paths if path in old_shards and _stat(path) == old_shards[path]]
+
+    # Each process starts with the next shard, so that those that check at once share the work.
+    for offset in range(1, settings.num_shards):
+        theirs = settings._replace(shard_id=(settings.shard_id + offset) % settings.num_shards)
+        paths = _name_files(part.source, part.folder, theirs)
+        if not find_old(paths):
+            continue
+        sibling = _plan_part(part.split, part.source, part.folder, theirs)
+        with tempfile.TemporaryDirectory() as folder:
+            copies = _name_files(part.source, folder, theirs)
+            with writing.draft_shards(copies, sibling.serialize()) as current:
+                checksums = current.checksums
+        with contextlib.suppress(FileNotFoundError):  # Another process has just removed them.
+            if destination.has_other_records(find_old(paths), checksums):
+                writing.remove_shards(find_old(paths))
+
+
+def _stat_shards(parts: Sequence[_Part]) -> dict[str, storage.Stat]:
+    """Returns the state of each shard file that is in the parts' folders now."""
+    paths = [path for part in parts for path in writing.find_shards(part.folder, PREFIX)]
+    return {path: stat for path, stat in zip(paths, storage.overlapped(_stat, paths)) if stat}
+
+
+def _stat(path: str) -> storage.Stat | None:
+    try:
+        return storage.stat(path)
+    except FileNotFoundError:
+        return None
 
 
 def _confirm(part: _Part, drafts: writing.Drafts) -> Written:

@@ -1,7 +1,8 @@
 """The file tfext.json, which `tfext preprocess` stores beside its shards and their schema.
 
 It says how the command was run, and keeps what a schema cannot: the source's `Description`.
-`Records` reads it, so that the output loads as the source did.
+`Records` reads it, so that the output loads with the source's roles and class names. Nested dicts
+are not restored: their fields keep flat keys, such as "objects/bbox".
 """
 
 import json
@@ -47,7 +48,7 @@ def serialize(manifest: Manifest) -> bytes:
         **manifest.description.to_json(),
         "ragged_ranks": manifest.ragged_ranks,
     }
-    return json.dumps(content, indent=1, default=str).encode()
+    return json.dumps(content, indent=1).encode()
 
 
 def load_beside(schema: str) -> Manifest | None:
@@ -60,7 +61,14 @@ def load_beside(schema: str) -> Manifest | None:
         return Manifest(
             content["run"], Description.from_json(content), content.get("ragged_ranks", {})
         )
-    except (FileNotFoundError, PermissionError):  # A signed URL opens no other file.
+    except FileNotFoundError:
         return None
+    except PermissionError:
+        if storage.is_url(path):  # A signed URL opens no other file.
+            return None
+        raise ValueError(
+            f"{path}: it holds the dataset's roles and class names, but you have no permission to "
+            "read it. Make it readable."
+        ) from None
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: it cannot be read: {error}.") from None

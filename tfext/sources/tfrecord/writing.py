@@ -4,7 +4,7 @@ Several files cannot be replaced in one step, and a writer may be killed between
 works in this order:
 
 1. `draft_shards` writes all the new shards under hidden names. The old ones still load.
-2. `remove_shards` removes all the old shards.
+2. `remove_shards` removes all the old shards, once `require_drafts` has seen the new ones.
 3. `Drafts.publish` gives the new ones their names.
 
 Old and new shards are then never there together. Each name says how many there should be, as in
@@ -68,7 +68,20 @@ def draft_shards(paths: Sequence[str], contents: Iterable[Iterable[bytes]]) -> I
             pathlib.Path(index_file).write_bytes(TFRECORD.serialize_index(shard_file))
             with np.load(index_file) as arrays:
                 checksums.append(arrays["checks"])
-        yield Drafts(paths, shard_files, index_files, np.concatenate(checksums))
+        drafts = Drafts(paths, shard_files, index_files, np.concatenate(checksums))
+        require_drafts([drafts])
+        yield drafts
+
+
+def require_drafts(all_drafts: Iterable[Drafts]) -> None:
+    """Raises ValueError if a draft is gone, so that no old shard is removed in vain."""
+    for drafts in all_drafts:
+        if not all(map(os.path.exists, [*drafts.shard_files, *drafts.index_files])):
+            raise ValueError(
+                f"{os.path.dirname(drafts.paths[0])}: this run's unfinished files were removed, "
+                "as happens when another run starts to write the same shards. Let that one "
+                "finish, or run this one again."
+            )
 
 
 def write_records(path: str, records: Iterable[bytes]) -> None:
@@ -97,7 +110,10 @@ def remove_shards(paths: Sequence[str]) -> None:
 
 
 def _remove_abandoned_drafts(paths: Sequence[str]) -> None:
-    """Removes what killed runs have left, but not the drafts of this set's other shards."""
+    """Removes what killed runs have left, but not the drafts of this set's other shards.
+
+    A live run's drafts look the same, and are removed too. It then stops at `require_drafts`.
+    """
     folder = os.path.dirname(paths[0])
     if not os.path.isdir(folder):
         return
