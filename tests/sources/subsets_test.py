@@ -1,5 +1,6 @@
 """`Source.train_test_split`, and `Source.filter` with each kind of predicate."""
 
+import random
 import re
 
 import numpy as np
@@ -41,6 +42,29 @@ class SplitTest(support.TestCase):
             self.assertEqual(counts(test, len(class_sizes)), expected)
             self.assertEqual(sorted(ids(train) + ids(test)), ids(source))
             self.assertEqual(ids(train), sorted(ids(train)))
+
+    def test_small_classes_do_not_crowd_out_a_large_one(self):
+        rng = np.random.default_rng(0)
+        for sizes in ([600] + [2] * 200, [600] + [1] * 400, *rng.geometric(0.2, (5, 60))):
+            source = table(sizes)
+            _, test = source.train_test_split(0.2)
+            shares = np.multiply(sizes, len(test) / len(source))
+            self.assertWithin(counts(test, len(sizes)), shares, 1 + 1e-9)
+
+    def test_named_classes_keep_a_record_for_training(self):
+        labels = np.repeat(np.arange(202), [600, 200] + [1] * 200)
+        for stored in (labels, np.eye(202, dtype=np.int32)[labels]):
+            source = table([1000], label=stored)
+            source.class_names = [f"class {number}" for number in range(202)]
+            _, test = source.train_test_split(0.2)
+            self.assertEqual(np.bincount(labels[ids(test)]).tolist(), [150, 50])
+
+    def test_rare_combinations_and_targets_get_their_share(self):
+        values = np.repeat(np.arange(301), [600] + [2] * 100 + [1] * 200)
+        for labels in (values.astype(np.float32), values[:, None] >> np.arange(9) & 1):
+            _, test = table([1000], label=labels).train_test_split(0.2)
+            self.assertEqual(np.sum(values[ids(test)] == 0), 120)
+            self.assertBetween(np.sum(values[ids(test)] > 100), 25, 55)
 
     def test_a_seed_gives_one_split_for_ever(self):
         source = table([10, 10])
@@ -207,6 +231,40 @@ class FilterTest(support.TestCase):
             for predicate, message in cases:
                 with self.assertRaisesRegex((TypeError, KeyError), message):
                     source.filter(predicate)
+
+    def test_parts_of_text_equal_a_str(self):
+        source = self.sources()[0]
+        for predicate in (
+            lambda e: e["name"].split(b".")[1] == "png",
+            lambda e: e["name"].rpartition(b".")[2] in {"png"},
+            lambda e: e["name"].removeprefix(b"x").replace(b".", b"") + b"!" == "png!",
+        ):
+            self.assertEqual(ids(source.filter(predicate)), [2])
+
+    def test_a_label_is_not_looked_up_among_class_names(self):
+        source = table([2, 2])
+        source.class_names = ["cat", "dog"]
+        for predicate in (
+            lambda e: e["label"] in {"dog", "emu"},
+            lambda e: e["label"] not in {"cat": 1},
+        ):
+            with self.assertRaisesRegex(TypeError, "class_names.index"):
+                source.filter(predicate)
+        self.assertEmpty(source.filter(lambda e: e["label"] in {7}))
+        self.assertLen(source.filter(lambda e: {0: True, 1: True}[e["label"]]), 4)
+
+    def test_python_beside_tensorflow_runs_for_each_record(self):
+        source, rng = table([1100, 400]), random.Random(0)
+        sample = source.filter(lambda e: tf.logical_and(e["label"] > 0, rng.random() < 0.1))
+        self.assertBetween(len(sample), 20, 60)
+        sample = source.filter(lambda e: tf.less(e["id"] % 2, rng.randrange(3)))
+        self.assertBetween(np.sum(np.array(ids(sample)) % 2), 200, 300)
+
+    def test_tensorflow_alone_is_traced(self):
+        calls = []
+        dogs = table([2000, 5]).filter(lambda e: calls.append(1) or tf.equal(e["label"], 1))
+        self.assertEqual(ids(dogs), list(range(2000, 2005)))
+        self.assertLess(len(calls), 1100)
 
     def test_an_exception_names_the_record(self):
         folder = tfext.Folder(support.tree({"a.png": None}))

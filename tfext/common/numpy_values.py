@@ -4,13 +4,25 @@ They are arrays that the function may write to, NumPy scalars, bytes, and lists 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 _ELEMENTS_PER_BATCH = 1024
+
+
+def _giving_text(method: Callable[..., Any]) -> Any:
+    """Wraps a method of `bytes`, so that the bytes in its result are `Text` again."""
+
+    def call(*args: object, **kwargs: object) -> object:
+        result = method(*args, **kwargs)
+        if isinstance(result, list | tuple):
+            return type(result)(map(Text, result))
+        return Text(result) if isinstance(result, bytes) else result
+
+    return call
 
 
 class Text(bytes):
@@ -36,18 +48,33 @@ class Text(bytes):
             )
         return bytes.__hash__(self)
 
-    def __getitem__(self, index: Any) -> Any:
-        part = bytes.__getitem__(self, index)
-        return Text(part) if isinstance(part, bytes) else part
-
-    def lower(self) -> Self:
-        return type(self)(bytes.lower(self))
-
-    def upper(self) -> Self:
-        return type(self)(bytes.upper(self))
-
-    def strip(self, characters: Any = None, /) -> Self:
-        return type(self)(bytes.strip(self, characters))
+    __getitem__ = _giving_text(bytes.__getitem__)
+    __add__ = _giving_text(bytes.__add__)
+    __mul__ = _giving_text(bytes.__mul__)
+    __mod__ = _giving_text(bytes.__mod__)
+    capitalize = _giving_text(bytes.capitalize)
+    center = _giving_text(bytes.center)
+    expandtabs = _giving_text(bytes.expandtabs)
+    join = _giving_text(bytes.join)
+    ljust = _giving_text(bytes.ljust)
+    lower = _giving_text(bytes.lower)
+    lstrip = _giving_text(bytes.lstrip)
+    partition = _giving_text(bytes.partition)
+    removeprefix = _giving_text(bytes.removeprefix)
+    removesuffix = _giving_text(bytes.removesuffix)
+    replace = _giving_text(bytes.replace)
+    rjust = _giving_text(bytes.rjust)
+    rpartition = _giving_text(bytes.rpartition)
+    rsplit = _giving_text(bytes.rsplit)
+    rstrip = _giving_text(bytes.rstrip)
+    split = _giving_text(bytes.split)
+    splitlines = _giving_text(bytes.splitlines)
+    strip = _giving_text(bytes.strip)
+    swapcase = _giving_text(bytes.swapcase)
+    title = _giving_text(bytes.title)
+    translate = _giving_text(bytes.translate)
+    upper = _giving_text(bytes.upper)
+    zfill = _giving_text(bytes.zfill)
 
 
 def from_array(value: np.ndarray | np.generic | bytes) -> Any:

@@ -1,12 +1,12 @@
 """Chooses the records that `Source.train_test_split` holds out.
 
 Records are moved in *groups*; without `groups=`, each is a group of its own. The groups of each
-class are shuffled and spread evenly from 0 to 1. The test part then takes groups in the order of
-those positions until it is full, and so gets about the same fraction of every class:
+class are shuffled. The test part then always takes the next group of the class that is furthest
+below its proportional share. For single records, that is the method of largest remainders.
 
-    cats    |  a     b     c  |  d     e     f     g     h  |
-    dogs    |     x           |y          z          w      |
-            0       test                  train             1
+A class gives its last group only if it must. A named class then keeps it for training, and the
+other classes make up for that in proportion. Values without names may be no classes at all, so they
+keep it only as long as that puts no other more than one record above its share.
 
 The shuffle sorts by a hash of (seed, group), and uses no generator of NumPy's. Users compare models
 on a split that they make again and again, so for a given seed it must never change.
@@ -46,6 +46,7 @@ def choose_test_records(
     seed: int,
     classes: np.ndarray | None,
     groups: np.ndarray | None,
+    are_named: bool,
 ) -> np.ndarray:
     """Returns, for each record, whether it is in the test part.
 
@@ -54,13 +55,21 @@ def choose_test_records(
       test_count: How many are wanted. Only groups can make the result differ from it.
       seed: The user's seed.
       classes, groups: A value of any kind for each record, or None.
+      are_named: Whether `classes` are labels of classes that have names.
     """
     group_ids = np.arange(num_records) if groups is None else _number_values(groups)
     class_ids = np.zeros(num_records, np.int64) if classes is None else _number_values(classes)
+    if classes is not None and (np.ndim(classes[0]) or classes.dtype.kind == "f"):
+        # Most combinations of labels, and most measurements, are too rare for a share of one
+        # record. Rounding would leave out all of the rarest, so they share as one class.
+        is_rare = np.bincount(class_ids)[class_ids] * test_count < num_records
+        class_ids = _number_values(np.where(is_rare, -1, class_ids))
+        are_named = False
     sizes = np.bincount(group_ids)
     if len(sizes) < 2:
         raise ValueError("All records have the same value of groups, so they cannot be split.")
-    order = _order_groups(_most_common_classes(group_ids, class_ids), sizes, seed)
+    group_classes = _most_common_classes(group_ids, class_ids)
+    order = _order_groups(group_classes, sizes, test_count, seed, are_named)
 
     is_test = np.zeros(len(sizes), bool)
     taken = 0
@@ -76,22 +85,29 @@ def choose_test_records(
     return is_test[group_ids]
 
 
-def _order_groups(classes: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
+def _order_groups(
+    classes: np.ndarray, sizes: np.ndarray, test_count: int, seed: int, are_named: bool
+) -> np.ndarray:
     """Returns the groups, which have these classes and sizes, as the test part is to take them."""
     hashes = seeds.mix(seed, _STREAM, np.arange(len(sizes))).numpy()
     shuffled = np.lexsort((hashes, classes))  # By class, and at random within each.
     classes, sizes, hashes = classes[shuffled], sizes[shuffled], hashes[shuffled]
 
-    class_sizes = np.bincount(classes, sizes)
+    class_sizes = np.bincount(classes, sizes).astype(np.int64)
     class_starts = np.cumsum(class_sizes) - class_sizes
     records_before = np.cumsum(sizes) - sizes - class_starts[classes]
-    positions = (records_before + sizes / 2) / class_sizes[classes]
-    # Each class gives a group before any gives a second, and gives its last only if it must.
+    class_size = class_sizes[classes]
+    middles = records_before + sizes / 2
+    # Shares are multiplied by the number of records, so that equal remainders are exactly equal.
+    num_records, shares = sizes.sum(), class_size * test_count
+    is_beyond_share = records_before * num_records > shares
+    ranks = np.where(is_beyond_share, middles / class_size, middles * num_records - shares)
     is_not_first = records_before > 0
-    is_last = records_before + sizes == class_sizes[classes]
+    is_last = records_before + sizes == class_size
+    priorities = (is_beyond_share, is_last) if are_named else (is_last, is_beyond_share)
     # Within a class the hashes ascend, so only a second hash breaks ties between classes fairly.
     tie_breakers = seeds.mix(hashes).numpy()
-    return shuffled[np.lexsort((tie_breakers, positions, is_not_first, is_last))]
+    return shuffled[np.lexsort((tie_breakers, is_not_first, ranks, *priorities))]
 
 
 def _most_common_classes(group_ids: np.ndarray, class_ids: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from tfext.engine import fields, seeds
 from tfext.engine.checks import Checks, join, may_throw
 from tfext.engine.fields import Example, Field, MissingKeyError, keys_present
 from tfext.engine.roles import Role
-from tfext.sources import filtering, holdout
+from tfext.sources import filtering, holdout, label_vectors
 from tfext.sources.facts import NO_SEEKING, Facts
 from tfext.sources.reading import ReadContext, records_per_chunk, require_finished
 from tfext.sources.sizes import sizes
@@ -105,11 +105,17 @@ class Source(abc.ABC):
         It may be written in plain Python, NumPy or TensorFlow ops, or be a `tfext.numpy_step`. The
         fields are NumPy values, and text is bytes that also equal the same `str`.
 
+        Python cannot report that a number is looked up among strings, or that plain bytes, such as
+        a match of `re`, are compared with a `str`, so decode text first and give labels as numbers.
+        A predicate in TensorFlow's ops may be traced, so draw its random numbers with `tf.random`.
+
         It runs now, so the result has a known length. The records are read only if it uses a field
         that is not in memory.
         """
         _require_fixed_rows(self)
-        records = filtering.Records(len(self), self.facts, self.name, lambda: stored_examples(self))
+        records = filtering.FieldReader(
+            len(self), self.facts, self.class_names, self.name, lambda: stored_examples(self)
+        )
         return self[filtering.evaluate(predicate, records)]
 
     def train_test_split(
@@ -131,9 +137,9 @@ class Source(abc.ABC):
             their number. Whole groups come as near to it as they can.
           seed: Chooses the split.
           stratify: Whether both parts get the classes in the same proportions, if the source has a
-            `label`. Where the sizes allow it, a class with several records is then in both parts,
-            and one with a single record is in the first. It may also be the key of another field,
-            or a value for each record.
+            `label`. Each class gets its share to within one record, except that a class with a name
+            keeps a record in the first part, which the others make up for. It may also be the key
+            of another field, or a value for each record.
           groups: The key of a field, such as "patient_id", or a value for each record. Records with
             equal values all go to the same part.
 
@@ -145,10 +151,19 @@ class Source(abc.ABC):
         seed = seeds.checked(seed)
         if isinstance(stratify, bool | np.bool_):
             classes = _find_classes(self) if stratify else None
+            are_named = len(self.class_names) > 0
         else:
             classes = _values_for_each_record(self, "stratify", stratify)
+            is_label = isinstance(stratify, str) and stratify in ("label", *self.facts.labels)
+            are_named = is_label and len(self.class_names) > 0
+        if classes is not None:
+            classes = label_vectors.to_single_labels(
+                classes, len(self.class_names) if are_named else 0
+            )
         group_values = None if groups is None else _values_for_each_record(self, "groups", groups)
-        is_test = holdout.choose_test_records(len(self), test_count, seed, classes, group_values)
+        is_test = holdout.choose_test_records(
+            len(self), test_count, seed, classes, group_values, are_named
+        )
         return self[~is_test], self[is_test]
 
     def column(self, key: str) -> np.ndarray:
@@ -300,7 +315,7 @@ def _find_classes(source: Source) -> np.ndarray | None:
     for key in ("label", *facts.labels):
         spec = fields.get(specs, key)
         is_map = key in source.roles or key in (facts.encoded_images or {})
-        # A vector under "label" is one-hot or a clip's. Under another key it is that of objects.
+        # A vector under "label" is multi-hot or a clip's. Under another key it is that of objects.
         ranks = (0, 1) if key == "label" else (0,)
         if isinstance(spec, tf.TypeSpec) and spec.shape.rank in ranks and not is_map:
             labels = source.column(key)
