@@ -4,6 +4,7 @@ import tensorflow as tf
 
 import tfext
 from tests import support
+from tfext.engine import roles
 from tfext.inspection.problems import Problem
 from tfext.scripts.support import synthetic
 
@@ -48,6 +49,15 @@ class CheckTest(support.TestCase):
         (problem,) = tfext.check(Fragile())
         self.assertEqual(problem.name, "Fragile, record 3")
         self.assertStartsWith(problem.reason, "Fragile.example raised")
+
+    def test_nested_images_and_masks(self):
+        good = support.encode(support.noise(32, 32, 3), "PNG")
+        views = [{"left": good, "mask": good} for _ in range(3)]
+        views[1]["left"] = views[2]["mask"] = good[:-200]
+        source = tfext.source([{"views": each} for each in views])
+        source.roles = {"views/left": roles.Image(), "views/mask": roles.Mask()}
+        names = [problem.name for problem in tfext.check(source)]
+        self.assertEqual(names, ["list, item 1", "list, item 2"])
 
     def test_an_absent_path_is_a_problem(self):
         for path in ("./absent", "absent"):

@@ -93,6 +93,25 @@ class StatsTest(support.TestCase):
         self.assertRegex(str(split["problems"]), "item 1.*4 channels.*item 2.*NaN")
         self.assertEqual((split["mean"], split["std"]), ([1] * 3, [0] * 3))
 
+    @parameterized.parameters(
+        ([[0, 0, 1], [0, 0, 1], [1, 0, 0]], {0: 1, 2: 2}, 0),
+        ([[0, 1, 1], [0, 0, 0], [1, 1, 1]], {0: 1, 1: 2, 2: 2}, 1),
+        ([[0, 1], [2, 3]], {0: 1, 1: 1, 2: 1, 3: 1}, 0),
+        ([[0, 0, 0], [1, 1, 1]], {0: 1, 1: 1}, 0),
+    )
+    def test_vectors_of_labels(self, labels, classes, unlabelled):
+        split = tfext.stats({"label": np.array(labels)})["all"]
+        self.assertEqual((split["classes"], split["unlabelled"]), (classes, unlabelled))
+
+    def test_the_labels_of_frames_are_not_multi_hot(self):
+        clips = {"image": noise(1, 3, 8, 8, 3), "label": np.array([[0, 0, 1]])}
+        self.assertEqual(tfext.stats(clips)["all"]["classes"], {0: 1, 1: 1})
+
+    def test_only_check_looks_at_masks(self):
+        rows = [{"image": png(noise(8, 8, 3)), "mask": b"damaged"}]
+        self.assertEmpty(tfext.stats(rows)["all"]["problems"])
+        self.assertLen(tfext.check(rows), 1)
+
     def test_labels_without_images(self):
         named = tfext.source({"label": [0, 1, 1, -1, 5]})
         named.class_names = ["crane", "crane", "owl"]

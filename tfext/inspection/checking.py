@@ -17,7 +17,7 @@ from tfext.engine.fields import Example
 from tfext.engine.pipeline import pipeline
 from tfext.engine.roles import Image, Mask
 from tfext.inspection.problems import Problem, one_line
-from tfext.inspection.reading import Data, Folder, Reading, open_splits, touch_every_field
+from tfext.inspection.reading import Data, OptionalPath, Reading, open_splits, touch_every_field
 from tfext.opening import recognise
 from tfext.opening.dataset_path import DatasetPath, Hints
 from tfext.opening.find import Split, names_a_path
@@ -29,7 +29,11 @@ _Item = TypeVar("_Item")
 
 
 def check(
-    source: Data, split: Split = None, *, data_dir: Folder = None, manual_dir: Folder = None
+    source: Data,
+    split: Split = None,
+    *,
+    data_dir: OptionalPath = None,
+    manual_dir: OptionalPath = None,
 ) -> list[Problem]:
     """Reads and decodes all of a dataset, and returns every problem that it finds.
 
@@ -82,7 +86,12 @@ class DataChecker:
         self._splits: list[str] = []
 
     def check(
-        self, data: Data, split: Split, data_dir: Folder, manual_dir: Folder, hints: Hints
+        self,
+        data: Data,
+        split: Split,
+        data_dir: OptionalPath,
+        manual_dir: OptionalPath,
+        hints: Hints,
     ) -> None:
         """Checks whatever `tfext.check` takes."""
         hints = hints._replace(default_clip=1)
@@ -187,8 +196,9 @@ class _DecodeAndCheckFields(ops.Op):
             *context.roles_in(example, Image | Mask),
             *(context.state.encoded_images or ()),
         }
-        for key in sorted(keys & example.keys()):
-            example = ops.Decode(key=key).apply(example, context)
+        for key in sorted(keys):
+            if fields.has(example, key):
+                example = ops.Decode(key=key).apply(example, context)
         for key, role in context.roles_in(example).items():
             role.check(fields.get(example, key), f'"{key}"', context)
         return touch_every_field(example)

@@ -26,7 +26,11 @@ _JPEG_START = b"\xff\xd8"
 class Measure(ops.Op):
     """Replaces an example by what `stats` needs of it.
 
-    If it has labels, that is `labels`: one for each object, or else each of its classes once.
+    If it has labels, that is one of:
+
+        object_labels   One for each object.
+        frame_labels    One for each frame of its clip.
+        labels          Any others, as a vector. They may be multi-hot.
 
     If it has an image, that is:
 
@@ -48,28 +52,28 @@ class Measure(ops.Op):
 
     def apply(self, example: Example, context: ops.Context) -> Example:
         result = {"record": context.record}  # A dataset's element cannot be empty.
-        labels = self._read_labels(example, context)
-        if labels is not None:
-            result["labels"] = labels
+        result |= self._read_labels(example, context)
         if key := _find_image_key(example, context):
             result["digest"] = self._digest(fields.get(example, key))
             result |= _measure_image(example, key, context)
         return result
 
-    def _read_labels(self, example: Example, context: ops.Context) -> tf.Tensor | None:
+    def _read_labels(self, example: Example, context: ops.Context) -> Example:
         object_keys = {
             key for role in context.roles_in(example, Boxes).values() for key in role.linked
         }
         keys = [key for key in (*self.label_keys, _RECORDS_LABEL_KEY) if _has_labels(example, key)]
         if not keys:
-            return None
+            return {}
         key = min(keys, key=lambda key: (key != "label", key not in object_keys))
         field = fields.get(example, key)
         labels = tf.reshape(getattr(field, "flat_values", field), [-1])
         if labels.dtype != tf.string:
             labels = tf.cast(labels, tf.int64)
-        # A clip has its label once for each frame.
-        return labels if key in object_keys else tf.unique(labels).y
+        if key in object_keys:
+            return {"object_labels": labels}
+        is_per_frame = field.shape.rank == 1 and field.shape[:1] == _frames_shape(example, context)
+        return {"frame_labels" if is_per_frame else "labels": labels}
 
     def _digest(self, field: tf.Tensor) -> tf.Tensor:
         """Returns 127 bits. FarmHash's 64 would collide among billions of images, or by design."""
@@ -95,6 +99,16 @@ def _find_image_key(example: Example, context: ops.Context) -> str | None:
         if isinstance(field, tf.Tensor) and (_is_encoded(field) or field.shape.rank in (2, 3, 4)):
             return key
     return None
+
+
+def _frames_shape(example: Example, context: ops.Context) -> tf.TensorShape | None:
+    """Returns the shape of the axis of frames, if the main image is a clip."""
+    key = _find_image_key(example, context)
+    if key is None:
+        return None
+    field = fields.get(example, key)
+    is_clip = field.shape.rank == (1 if field.dtype == tf.string else 4)
+    return field.shape[:1] if is_clip else None
 
 
 def _is_encoded(field: tf.Tensor) -> bool:

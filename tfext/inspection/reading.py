@@ -22,7 +22,7 @@ from tfext.opening.find import SourceLike, Split
 from tfext.opening.kind import Sources
 from tfext.sources.source import Source
 
-Folder: TypeAlias = str | os.PathLike[str] | None
+OptionalPath: TypeAlias = str | os.PathLike[str] | None
 # What `load` takes, or a source for each split, as `tfext.source` returns them.
 Data: TypeAlias = SourceLike | Mapping[str, Source]
 
@@ -116,7 +116,7 @@ def name_records(source: Source, records: Sequence[int] | np.ndarray) -> list[st
 
 
 def open_splits(
-    data: Data, split: Split, data_dir: Folder, manual_dir: Folder, hints: Hints
+    data: Data, split: Split, data_dir: OptionalPath, manual_dir: OptionalPath, hints: Hints
 ) -> dict[str, Source]:
     """Opens the splits that `split` names, or all of them, and returns them by name."""
     if not _is_dict_of_sources(data):

@@ -20,7 +20,14 @@ from tfext.engine.state import FieldInfo
 from tfext.engine.steps import expand
 from tfext.inspection import sheet, true_colours
 from tfext.inspection.problems import Problem
-from tfext.inspection.reading import Data, Folder, Outcome, Reading, default_split, open_splits
+from tfext.inspection.reading import (
+    Data,
+    OptionalPath,
+    Outcome,
+    Reading,
+    default_split,
+    open_splits,
+)
 from tfext.inspection.sheet import Tile
 from tfext.inspection.tiles import Painter
 from tfext.opening.dataset_path import Hints
@@ -41,8 +48,8 @@ def show(
     seed: int = 0,
     width: int = 1200,
     columns: int | None = None,
-    data_dir: Folder = None,
-    manual_dir: Folder = None,
+    data_dir: OptionalPath = None,
+    manual_dir: OptionalPath = None,
 ) -> PIL.Image.Image:
     """Draws examples after a pipeline, with their labels, masks, boxes and keypoints.
 

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import secrets
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypedDict
 
 import numpy as np
@@ -17,10 +17,11 @@ from tfext.engine.pipeline import pipeline
 from tfext.engine.value_ranges import NORMALIZED_SPAN
 from tfext.inspection.measuring import Measure
 from tfext.inspection.problems import Problem
-from tfext.inspection.reading import Data, Folder, Reading, name_records, open_splits
+from tfext.inspection.reading import Data, OptionalPath, Reading, name_records, open_splits
 from tfext.opening.dataset_path import Hints
 from tfext.opening.find import Split
 from tfext.sources.facts import Facts
+from tfext.sources.label_vectors import MultiHotDetector
 from tfext.sources.source import Source
 from tfext.sources.video.videos import Videos
 
@@ -46,7 +47,11 @@ class SplitStats(TypedDict):
 
 
 def stats(
-    source: Data, split: Split = None, *, data_dir: Folder = None, manual_dir: Folder = None
+    source: Data,
+    split: Split = None,
+    *,
+    data_dir: OptionalPath = None,
+    manual_dir: OptionalPath = None,
 ) -> dict[str, SplitStats | list[DuplicateGroup]]:
     """Returns a dataset's counts, class balance, image sizes, channel statistics and duplicates.
 
@@ -67,11 +72,13 @@ def stats(
 
       count: The number of records.
       classes: For each class, by name if it has one, the number of its examples or objects.
+        Integer labels may be one-hot or multi-hot.
       unlabelled: The number of examples with no label or object.
       sizes: The "min", "median" and "max" of the images' "height" and "width".
       mean, std: For each channel, over all pixels, with white as 1. Like `sizes`, they are None
         without images.
-      problems: The bad records, as `tfext.check` gives them. Only `count` includes them.
+      problems: The records that cannot be read, or whose main image cannot be measured. Only
+        `count` includes them. `tfext.check` also checks the other images, masks and annotations.
 
       The entry "duplicates" is a list with a dict for each image that is stored more than once,
       byte for byte. That has the names of its records, by split. A split that is itself named
@@ -103,6 +110,19 @@ def measure_splits(
     return {name: tally.result() for name, tally in tallies.items()}, _find_duplicates(tallies)
 
 
+class _LabelCounts:
+    """How often each label occurs, and how many examples have none."""
+
+    def __init__(self) -> None:
+        self.by_label: collections.Counter[int | bytes] = collections.Counter()
+        self.num_unlabelled = 0
+
+    def add(self, labels: Iterable[int | bytes]) -> None:
+        present = [label for label in labels if label not in _NO_LABEL]
+        self.by_label.update(present)
+        self.num_unlabelled += not present
+
+
 class _Tally:
     """The totals of one split.
 
@@ -117,8 +137,10 @@ class _Tally:
         self.problems: list[Problem] = []
         self.images = array.array("q")
         self._has_labels = False
-        self._labels: collections.Counter[int | bytes] = collections.Counter()
-        self._num_unlabelled = 0
+        # Only the last example settles whether the labels are multi-hot, so both ways are counted.
+        self._as_numbers = _LabelCounts()
+        self._as_multi_hot = _LabelCounts()
+        self._detector = MultiHotDetector(len(source.class_names))
         self._heights: collections.Counter[int] = collections.Counter()
         self._widths: collections.Counter[int] = collections.Counter()
         self._num_pixels = 0
@@ -137,11 +159,7 @@ class _Tally:
                 self.problems.append(Problem(name, reason))
                 return
             self._add_image(record, measured)
-        labels = measured["labels"].tolist() if "labels" in measured else []
-        labels = [label for label in labels if label not in _NO_LABEL]
-        self._has_labels = "labels" in measured
-        self._labels.update(labels)
-        self._num_unlabelled += not labels
+        self._add_labels(measured)
 
     def result(self) -> SplitStats:
         sizes = mean = std = None
@@ -152,15 +170,31 @@ class _Tally:
             variances = np.maximum(self._squares / self._num_pixels - means**2, 0)
             mean, std = (means / white).tolist(), (np.sqrt(variances) / white).tolist()
         class_names = self.source.class_names if self._has_labels else ()
+        labels = self._as_multi_hot if self._detector.is_multi_hot else self._as_numbers
         return {
             "count": len(self.source),
-            "classes": _name_classes(self._labels, class_names),
-            "unlabelled": self._num_unlabelled,
+            "classes": _name_classes(labels.by_label, class_names),
+            "unlabelled": labels.num_unlabelled,
             "sizes": sizes,
             "mean": mean,
             "std": std,
             "problems": self.problems,
         }
+
+    def _add_labels(self, measured: Example) -> None:
+        self._has_labels = True
+        if "object_labels" in measured:
+            self._as_numbers.add(measured["object_labels"].tolist())
+        elif "frame_labels" in measured:
+            self._as_numbers.add(set(measured["frame_labels"].tolist()))
+        elif "labels" in measured:
+            self._as_numbers.add(set(measured["labels"].tolist()))
+            self._detector.add(measured["labels"])
+            if self._detector.is_possible:
+                self._as_multi_hot.add(np.flatnonzero(measured["labels"]).tolist())
+        else:
+            self._has_labels = False
+            self._as_numbers.add([])
 
     def _add_image(self, record: int, measured: Example) -> None:
         self.images.extend([record, *measured["digest"].tolist()])
