@@ -1,7 +1,9 @@
 """Tests `tfext build`, and builds that other processes make and read."""
 
+import contextlib
 import json
 import re
+import shutil
 
 import tensorflow_datasets as tfds
 from absl.testing import absltest, parameterized
@@ -42,6 +44,16 @@ def run_build(path, data_dir, *flags):
 
 
 class BuildCommandTest(support.TestCase):
+    def test_a_build_does_not_hide_the_folder_of_its_name(self):
+        self.enter_context(contextlib.chdir(support.tree({"same_name/cat/a.png": None})))
+        _, error = support.run_command("build", "same_name", "--name=same_name")
+        self.assertIsNone(error)
+        shutil.copy("same_name/cat/a.png", "same_name/cat/b.png")
+        with self.assertRaisesRegex(ValueError, "both a folder here and a dataset that was built"):
+            tfext.source("same_name")
+        self.assertLen(tfext.source("./same_name"), 2)
+        self.assertLen(tfext.source("same_name:*.*.*", "train"), 1)
+
     def test_all_splits_are_built_and_a_version_is_never_overwritten(self):
         names = ["train/cat/a.png", "train/dog/b.png", "val/dog/c.png"]
         root, data_dir = support.tree(dict.fromkeys(names)), support.folder() / "a [b]"

@@ -110,6 +110,32 @@ class FormsTest(support.TestCase):
                 FLIP(given)
 
 
+class MistakesTest(support.TestCase):
+    def test_a_batch_of_grey_images_is_not_taken_for_one_image(self):
+        digits = support.noise(32, 28, 28)
+        for batched in (None, True):
+            with self.assertRaisesRegex(ValueError, r"x\[\.\.\., None\]"):
+                tfext.pipeline("resize(20)", batched=batched)(digits)
+        with self.assertRaisesRegex(ValueError, "a batch of grey images"):
+            Dataset.from_tensor_slices(digits[:, :20]).batch(4).map(FLIP)
+        self.assertEqual(tfext.pipeline("resize(20)", batched=False)(digits).shape, (20, 20, 28))
+        self.assertEqual(tfext.pipeline("resize(20)")(digits[..., :13]).shape, (20, 20, 13))
+
+    def test_one_hot_labels_are_not_taken_for_class_numbers(self):
+        pp = tfext.pipeline("onehot(3)", batched=True)
+        with self.assertFails("one-hot labels already"):
+            pp({"labels": np.eye(3, dtype=np.float32)})
+        self.assertSame(pp({"labels": np.float32([[2, 0, 0]])})["labels"], [[1, 0, 1]])
+
+    def test_a_numpy_function_is_pointed_to_numpy_step(self):
+        with self.assertRaisesRegex(TypeError, "tfext.numpy_step"):
+            tfext.pipeline(["decode", lambda example, rng: example])
+
+    def test_a_dataset_is_no_source(self):
+        with self.assertRaisesRegex(TypeError, "Give what it was loaded from"):
+            tfext.show(Dataset.range(3))
+
+
 class SeedsTest(support.TestCase):
     CROP = tfext.pipeline("random_crop(4)")
     LARGE = support.noise(300, 300, 3)

@@ -42,6 +42,8 @@ def check_is_batch(pipeline: StepList, batch: Example, state: TraceState) -> Non
             continue
         is_image = has_image_ops and isinstance(state[key].role, Image)
         if is_image and field.shape.rank == (0 if field.dtype == tf.string else 3):
+            if field.dtype != tf.string:
+                advice += " A batch of grey images needs an axis of channels, as in x[..., None]."
             raise ValueError(f'"{key}" has shape {field.shape}, and so is one image. {advice}')
         if has_loop and field.shape.rank == 0:
             raise ValueError(f'"{key}" is a scalar, with no row for each example. {advice}')

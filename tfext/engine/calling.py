@@ -15,13 +15,15 @@ import tensorflow as tf
 from tfext.engine import batch_or_clip, batches, fields, forms, standalone
 from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
-from tfext.engine.images import could_be_batch, find_images
-from tfext.engine.passes import FusingOp, Phase
+from tfext.engine.images import could_be_batch, find_images, image_ops
+from tfext.engine.passes import FusingOp, GeometricOp, Phase
 from tfext.engine.roles import Mask
 from tfext.engine.running import StepList, run
 from tfext.engine.seeds import SEED
 from tfext.engine.state import TraceState
 from tfext.engine.steps import expand, split_for_batching
+
+_MAX_USUAL_CHANNELS = 4
 
 
 def call(pipeline: StepList, inputs: Sequence[object], traces: dict) -> forms.Output:
@@ -75,8 +77,26 @@ def _resolve_batched(pipeline: StepList, example: Example, state: TraceState) ->
     if outer is not None and not outer.may_be_batch:
         return outer.batched and could_be_batch(pipeline.steps, example, state)
     images = find_images(pipeline.steps, example, state).values()
+    if any(isinstance(op, GeometricOp) for op in image_ops(pipeline.steps)):
+        _refuse_batches_without_channels(pipeline, example, state)
     is_one_image = any(image.shape.rank in (0, 3) for image in images)
     return False if is_one_image else None
+
+
+def _refuse_batches_without_channels(
+    pipeline: StepList, example: Example, state: TraceState
+) -> None:
+    """Grey images such as MNIST's, when batched, have the three axes of one image."""
+    for key, image in find_images(pipeline.steps, example, state).items():
+        if image.shape.rank != 3 or (image.shape[2] or 0) <= _MAX_USUAL_CHANNELS:
+            continue
+        first, second, third = image.shape
+        if second == third or (first is None and second is not None):
+            raise ValueError(
+                f'"{key}" has shape {image.shape}, which could be a batch of grey images. If so, '
+                f"give them an axis of channels, as in x[..., None]. For one image with {third} "
+                "channels, give tfext.pipeline batched=False."
+            )
 
 
 def _convert_pil_images(pipeline: StepList, example: Example, state: TraceState) -> Example:

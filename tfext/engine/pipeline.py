@@ -7,6 +7,7 @@ print(pp.explain())
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
@@ -80,12 +81,26 @@ def pipeline(
         elif isinstance(step, Pipeline):  # It stays nested, to keep its own roles apart.
             flat_steps.append(dataclasses.replace(step, batched=None, keys=None))
         elif callable(step) and not isinstance(step, type):
+            _refuse_numpy_function(step)
             flat_steps.append(step)
         else:
             raise TypeError(
                 f"A step must be a spec, an op or a function, not {arguments.short_repr(step)}."
             )
     return Pipeline(tuple(flat_steps), declaration, native, batched, item_keys)
+
+
+def _refuse_numpy_function(step: Step) -> None:
+    """A function of (example, rng) would otherwise fail deep in tracing, for lack of its rng."""
+    if not inspect.isfunction(step):
+        return
+    parameters = inspect.signature(step, follow_wrapped=False).parameters.values()
+    required = [p for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    if len(required) == 2:
+        raise TypeError(
+            f"A step takes one argument, the example, but {step.__name__} takes two. If the second "
+            f"is a NumPy generator, write tfext.numpy_step({step.__name__})."
+        )
 
 
 def _agreed(name: str, values: Sequence[Value | None]) -> Value | None:

@@ -140,7 +140,8 @@ def names_a_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
     """Returns whether `what` is a path, and not the name of a TFDS dataset.
 
     A word such as "mnist" may be both a folder here and a TFDS name. It is then the name, unless
-    the folder holds a TFDS build or tfext's own TFRecords.
+    the folder holds a TFDS build or tfext's own TFRecords. A folder of data whose name only a
+    build has is an error.
     """
     if not isinstance(what, str) or storage.is_url(what):
         return True
@@ -159,4 +160,17 @@ def names_a_path(what: str | os.PathLike[str], has_tfds_folders: bool) -> bool:
 
     from tfext.opening import tfds_builds  # TFDS takes a second to import.
 
-    return not tfds_builds.is_known(what)
+    if not tfds_builds.is_known(what):
+        return True
+    if not has_tfds_folders and not tfds_builds.has_builder(what) and _holds_only_data(what):
+        raise ValueError(
+            f'"{what}" is both a folder here and a dataset that was built, which may be older. '
+            f'Write "./{what}" for the folder, or "{what}:*.*.*" for the newest build.'
+        )
+    return False
+
+
+def _holds_only_data(folder: str) -> bool:
+    """Whether it is a source, and not the folder of a TFDS builder's code."""
+    has_code = bool(glob.glob("*.py", root_dir=folder))
+    return storage.is_folder(folder) and not has_code and bool(find_claims(DatasetPath(folder)))

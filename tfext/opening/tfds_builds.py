@@ -46,6 +46,11 @@ def open_by_name(
 
     This is the last thing that `find` tries, so any other value of `what` is a TypeError.
     """
+    if isinstance(what, tf.data.Dataset):
+        raise TypeError(
+            "source must be a tfext.Source, a path or a TFDS name, not a tf.data.Dataset, which "
+            "cannot be read in any order. Give what it was loaded from, or map a pipeline over it."
+        )
     if not isinstance(what, str | tfds.core.DatasetBuilder):
         raise TypeError(
             "source must be a tfext.Source, a path, a TFDS name or builder, or a sequence of "

@@ -51,4 +51,6 @@ def _not_found_error(name: str, data_dir: _Folder) -> DatasetNotFoundError:
     similar = difflib.get_close_matches(name, set(candidates) - {name}, 1, _MIN_SIMILARITY)
     if similar:
         return DatasetNotFoundError(f'{message} Did you mean "{similar[0]}"?')
-    return DatasetNotFoundError(f"{message} A relative path starts from {os.getcwd()}.")
+    return DatasetNotFoundError(
+        f"{message} A relative path starts from {os.getcwd()}, and data_dir is {root}."
+    )

@@ -215,6 +215,11 @@ class Onehot(Op):
             is_whole = tf.reduce_all(tf.equal(tf.cast(labels, given.dtype), given), label_axes)
             context.require(is_whole, start, "a value that is not a whole number.")
         low, high = tf.reduce_min(labels, label_axes), tf.reduce_max(labels, label_axes)
+        has_value_per_class = bool(label_axes) and given.shape[-1] == self.depth > 1
+        if self.multi and has_value_per_class and not given.dtype.is_integer:
+            context.require(
+                (low < 0) | (high > 1), start, "one-hot labels already. Leave this step out."
+            )
         context.require(high < self.depth, start, high, f", which is not below {self.depth}.")
         context.require(low >= -1, start, low, ", which is below -1.")
 

@@ -54,7 +54,8 @@ def main(dataset: str) -> None:
         raise ValueError(f"{problem} Fix or remove it; `tfext check` lists them all.") from error
 
     splits = ", ".join(f"{split} {count:,}" for split, count in counts.items())
-    arguments = repr(f"{name}:{version}") + (f", data_dir={data_dir!r}" if data_dir else "")
+    arguments = repr(f"{name}:{version}") + f", split={next(iter(counts))!r}"
+    arguments += f", data_dir={data_dir!r}" if data_dir else ""
     print(f"Built {format_count(sum(counts.values()), 'examples')} in {folder}: {splits}.")
     print(f"Read them with tfds.load({arguments}), or the same with tfext.load.")
 
