@@ -103,7 +103,7 @@ class FuzzTest(support.TestCase):
             features.parse(records, {k: w._replace(steps=True) for k, w in wanted.items()}, True)
             found = features.parse(records, wanted, True)
         self.assertEqual(np.median(features.count_features(tf.constant(records), True)) % 5, 3)
-        kinds, lengths, values = (part.numpy() for part in found["i"])
+        kinds, lengths, values = (part.numpy() for part in found["i"][:3])
         for row in np.flatnonzero(kinds == 3):
             try:
                 found = tf.train.Example.FromString(records[row]).features.feature

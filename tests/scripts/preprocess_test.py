@@ -294,7 +294,7 @@ class DraftsTest(TestCase):
             with at_once, contextlib.redirect_stderr(stream):
                 self.write(write_numbers(data=[0]), support.folder())
                 tfext.step.convert_dataset(root, "train", support.folder())
-            for total in ("1/1", "3/3"):
+            for total in ("0/1", "0/3"):  # A bar is erased before it shows its end.
                 self.assertEqual(total in stream.getvalue(), stream.isatty())
 
 

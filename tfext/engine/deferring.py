@@ -37,7 +37,7 @@ def run_deferring(steps: Sequence[Step], example: Example, context: Context) -> 
     for index, step in enumerate(fused):
         later = tuple(fused[index + 1 :])
         for key, image in deferred_images(example).items():
-            if not _can_take(step, key, image, context):
+            if not _can_take(step, key, example, context):
                 example = fields.put(example, key, LazyImage(image).render(context))
         # A user's op might describe what the kernel refuses, and only a guard names that record.
         if isinstance(step, Pass) and not any(map(may_throw, step.ops)):
@@ -60,15 +60,16 @@ def _needs_pixels(step: Step, key: str) -> bool:
     return not is_ours or not isinstance(step, Op) or step.needs_pixels(key)
 
 
-def _can_take(step: Step, key: str, image: DeferredImage, context: Context) -> bool:
-    """Whether the step can be given this image as it is."""
+def _can_take(step: Step, key: str, example: Example, context: Context) -> bool:
+    """Whether the step can be given the deferred image at `key` as it is."""
+    image: DeferredImage = fields.get(example, key)
     if not isinstance(step, Pass):
         return not _needs_pixels(step, key)
     if any(map(may_throw, step.ops)):
         return False
     if image.recipe.is_plain and not context.batched:
         # The pass takes raw pixels as it would a file, unless a user's role may look at them.
-        has_own_role = any(map(may_throw, context.state.roles.values()))
+        has_own_role = any(map(may_throw, context.roles_in(example).values()))
         return type(context.state[key].role) is Image and not has_own_role
     # A value range may have to look at floats, to tell their unit.
     normalizes = any(op.phase == Phase.NORMALIZE for op in step.ops)

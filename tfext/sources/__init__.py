@@ -14,6 +14,7 @@ The base:
     source.py     `Source`, and its slices, filters and columns
     filtering.py  how `filter` runs its predicate
     holdout.py    which records `train_test_split` holds out
+    label_vectors.py  whether vectors of labels are multi-hot
     facts.py      `Facts`: the optional things that a source may say of itself
     reading.py    the context of `read`, and how `read` leaves work to `example`
     listed.py     `Listed`, the base of sources whose records have files of their own
