@@ -51,12 +51,15 @@ def lay_out(
     For patches, the sides must be multiples of `patch_size * merge`. Without patches there may be
     any leading axes.
     """
-    lengths = tf.unstack(tf.shape(images))
-    shape = dataclasses.replace(layout, max_patches=None).arrange(lengths)
-    if compiled := kernels(native):
-        values = _lay_out_in_c(compiled, images, layout, normalization)
+    compiled = kernels(native)
+    if compiled is None:
+        images = normalization(images) if normalization else images
+        if not layout.patch_size:  # With no reshape, TensorFlow Lite can tell the result's shape.
+            return tf.transpose(images, layout.arrange(list(range(images.shape.rank))))
+        values = _cut_with_stock_ops(images, layout.patch_size, layout)
     else:
-        values = _lay_out_with_stock_ops(normalization(images) if normalization else images, layout)
+        values = _lay_out_in_c(compiled, images, layout, normalization)
+    shape = dataclasses.replace(layout, max_patches=None).arrange(tf.unstack(tf.shape(images)))
     values = tf.reshape(values, shape)
     if layout.max_patches:
         values = tf.pad(values, [[0, layout.max_patches - shape[0]], [0, 0]])
@@ -73,10 +76,8 @@ def _lay_out_in_c(
     return compiled.tfext_patches(batch, layout.pack(height, width), table, dtype_carrier)
 
 
-def _lay_out_with_stock_ops(images: tf.Tensor, layout: Layout) -> tf.Tensor:
-    size, merge = layout.patch_size, layout.merge
-    if not size:
-        return tf.transpose(images, layout.arrange(list(range(images.shape.rank))))
+def _cut_with_stock_ops(images: tf.Tensor, size: int, layout: Layout) -> tf.Tensor:
+    merge = layout.merge
     height, _, channels = tf.unstack(tf.shape(images))
     # The axes are (square, patch in it, pixel in it) down, the same across, and the channel.
     split = [height // (size * merge), merge, size, -1, merge, size, channels]
