@@ -23,7 +23,7 @@ from tfext.engine.seeds import SEED
 from tfext.engine.state import TraceState
 from tfext.engine.steps import expand, split_for_batching
 
-_MAX_USUAL_CHANNELS = 4
+_SMALLEST_SIDE = 8  # A last axis that is shorter can only be channels.
 
 
 def call(pipeline: StepList, inputs: Sequence[object], traces: dict) -> forms.Output:
@@ -88,7 +88,7 @@ def _refuse_batches_without_channels(
 ) -> None:
     """Grey images such as MNIST's, when batched, have the three axes of one image."""
     for key, image in find_images(pipeline.steps, example, state).items():
-        if image.shape.rank != 3 or (image.shape[2] or 0) <= _MAX_USUAL_CHANNELS:
+        if image.shape.rank != 3 or (image.shape[2] or 0) < _SMALLEST_SIDE:
             continue
         first, second, third = image.shape
         if second == third or (first is None and second is not None):
