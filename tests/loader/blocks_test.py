@@ -68,6 +68,7 @@ class BlocksTest(support.TestCase):
         self.assertLess(column(shards[0], "requests").max(), 260)
 
     @parameterized.parameters((50e6, 2), (10e6, 8), (1e9, 1), (1e3, 512))
+    @support.slow
     def test_the_size_of_records_bounds_a_chunk_and_leaves_the_order(self, record_bytes, rows):
         class ChunkLengths(tfext.Source):
             def __init__(self, **facts):

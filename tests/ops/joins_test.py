@@ -136,6 +136,7 @@ class JoinsTest(support.TestCase):
             self.assertOnTheirPixels(each, "fit_boxes" in spec)
 
     @parameterized.parameters(True, False)
+    @support.slow
     def test_a_mosaic_is_four_pictures_of_its_batch_around_a_point(self, native):
         points = []
         for each in examples(Scenes(10), "decode|mosaic(40)", 5, native, epochs=12):

@@ -131,6 +131,7 @@ class CommandLineTest(support.TestCase):
         (predictions / "0001/000002.png").unlink()
         self.assertIn("0001/000002.png: there is no prediction", run("stq", *flags)[1])
 
+    @support.slow
     def test_bench(self):
         output, _ = run(
             "bench", write_flowers() / "jpg", "--preprocess=decode|resize(8)", "--seconds=0.05"
@@ -139,6 +140,7 @@ class CommandLineTest(support.TestCase):
 
 
 class PreprocessTest(support.TestCase):
+    @support.slow
     def test_shards_store_what_load_gives(self):
         folder = write_flowers() / "jpg"
         output = support.folder()

@@ -108,6 +108,7 @@ class ReadingTest(support.TestCase):
         self.assertEqual(count_tensors(6), count_tensors(2))
 
     @parameterized.parameters(False, True)
+    @support.slow
     def test_joined_sources_give_what_they_give_alone(self, captions):
         first, second = folder_of("a", captions=captions), folder_of("b", ("ant", "cat"), captions)
         table = tfext.Table({key: first.column(key) for key in stored_rows(first)[0]})
