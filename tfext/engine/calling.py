@@ -76,18 +76,16 @@ def _resolve_batched(pipeline: StepList, example: Example, state: TraceState) ->
     outer = standalone.outer_context()
     if outer is not None and not outer.may_be_batch:
         return outer.batched and could_be_batch(pipeline.steps, example, state)
-    images = find_images(pipeline.steps, example, state).values()
+    images = find_images(pipeline.steps, example, state)
     if any(isinstance(op, GeometricOp) for op in image_ops(pipeline.steps)):
-        _refuse_batches_without_channels(pipeline, example, state)
-    is_one_image = any(image.shape.rank in (0, 3) for image in images)
+        _refuse_batches_without_channels(images)
+    is_one_image = any(image.shape.rank in (0, 3) for image in images.values())
     return False if is_one_image else None
 
 
-def _refuse_batches_without_channels(
-    pipeline: StepList, example: Example, state: TraceState
-) -> None:
+def _refuse_batches_without_channels(images: Example) -> None:
     """Grey images such as MNIST's, when batched, have the three axes of one image."""
-    for key, image in find_images(pipeline.steps, example, state).items():
+    for key, image in images.items():
         if image.shape.rank != 3 or (image.shape[2] or 0) < _SMALLEST_SIDE:
             continue
         first, second, third = image.shape

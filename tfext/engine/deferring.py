@@ -55,9 +55,9 @@ def deferred_images(example: object) -> dict[str, DeferredImage]:
 
 
 def _needs_pixels(step: Step, key: str) -> bool:
-    # `DeferredImage` is private, so a user's step cannot be expected to pass one on.
-    is_ours = isinstance(step, Pass) or type(step) in BUILT_IN.values()
-    return not is_ours or not isinstance(step, Op) or step.needs_pixels(key)
+    if isinstance(step, Op) and (isinstance(step, Pass) or type(step) in BUILT_IN.values()):
+        return step.needs_pixels(key)
+    return True  # `DeferredImage` is private, so a user's step cannot be expected to pass one on.
 
 
 def _can_take(step: Step, key: str, example: Example, context: Context) -> bool:
