@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
 KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.kernels.passes_test \
-  tests.kernels.batch_test \
+  tests.kernels.batch_test tests.kernels.reader_test \
   tests.ops.colour_test tests.ops.models_test.PillowTest tests.ops.models_test.LayoutTest \
   tests.ops.boxes_test.WarpAndColourTest tests.ops.augment_test.RandaugTest tests.ops.augment_test.WarpTest \
   tests.ops.augment_test.MixupTest.test_fused_equals_fallback_equals_op_by_op_over_any_batched_dataset

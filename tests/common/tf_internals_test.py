@@ -78,6 +78,28 @@ class RowMapsTest(support.TestCase):
         self.assertSame(support.rows(batches.map(map_batch).with_options(options)), [[6, 8]])
 
 
+class SingleThreadedTest(support.TestCase):
+    @parameterized.parameters(
+        (lambda x: 2 * x, b"SINGLE_THREADED_EXECUTOR"),
+        (lambda x: tf.cond(x > 0, lambda: 2 * x, lambda: x), b""),
+    )
+    def test_calls_end_on_a_pool_of_one_thread(self, function, executor):
+        traced = tf_internals.trace_single_threaded(function, tf.TensorSpec([], tf.int64))
+        executors = []
+
+        def call_twice(x):
+            result = traced(traced(x))
+            calls = [op for op in x.graph.get_operations() if op.type == "PartitionedCall"]
+            executors.extend(op.get_attr("executor_type") for op in calls)
+            return result
+
+        options = tf.data.Options()
+        options.threading.private_threadpool_size = 1
+        dataset = Dataset.range(50).map(call_twice, 4).with_options(options)
+        self.assertEqual(list(dataset.as_numpy_iterator()), list(range(0, 200, 4)))
+        self.assertEqual(executors, [executor] * 2)
+
+
 class TransformationsTest(support.TestCase):
     @parameterized.named_parameters(TRANSFORMATIONS.items())
     def test_an_attribute_turns_off_the_optimisation_of_functions(self, transform):

@@ -50,6 +50,7 @@ class Checks:
     Attributes:
       native: Whether tfext's C kernels may be used.
       batched: Whether each condition, and each tensor in a message, has a value for each row.
+      in_loader: Whether this is part of the graph that `load` makes, which runs on the CPU alone.
       name: Makes the record's name, for an error that is raised from here.
       hazards: For each piece of traced code that may raise instead of reporting, the message that
         a failure there would get. `load` puts a guard around a stage that has any. Forks share it.
@@ -58,6 +59,7 @@ class Checks:
 
     native: bool
     batched: bool = False
+    in_loader: bool = False
     name: Callable[[], tf.Tensor] | None = None
     hazards: list[str] = dataclasses.field(default_factory=list)
     advice: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -126,11 +128,13 @@ class Checks:
         if tf.executing_eagerly():
             return _stack(run_one(element)[0] for element in elements)
         element_spec = tf.TensorSpec(elements.shape[1:], elements.dtype)
-        traced = tf.function(run_one, autograph=False).get_concrete_function(element_spec)
         count = elements.shape[0]
         if count and count <= _MAX_UNROLLED:
-            results, statuses = _stack(traced(element) for element in tf.unstack(elements))
+            trace = tf_internals.trace_single_threaded if self.in_loader else _trace
+            call = trace(run_one, element_spec)
+            results, statuses = _stack(call(element) for element in tf.unstack(elements))
         else:
+            traced = _trace(run_one, element_spec)
             specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
             results, statuses = tf.map_fn(
                 traced, elements, fn_output_signature=specs, parallel_iterations=1
@@ -283,6 +287,12 @@ def _run_or_zeros(condition: tf.Tensor, function: Callable[[], Result]) -> Resul
     for index, output in zip(computed_at, outputs):
         leaves[index] = output
     return tf.nest.pack_sequence_as(results[0], leaves)
+
+
+def _trace(
+    function: Callable[[tf.Tensor], object], spec: tf.TensorSpec
+) -> tf.types.experimental.ConcreteFunction:
+    return tf.function(function, autograph=False).get_concrete_function(spec)
 
 
 def _stack(results: Iterable[Result]) -> Result:

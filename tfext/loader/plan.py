@@ -259,6 +259,7 @@ class _Tracer:
     def _context(self, row: Row, state: TraceState) -> Context:
         context = Context(
             self.native,
+            in_loader=True,
             name=lambda: self.source.name(row.record[None])[0],
             seed=row.seed,
             state=state,

@@ -7,6 +7,7 @@ upgrade of TensorFlow, run that file first: a failing test names the assumption 
 
     transformations.py   dataset transformations that are built from tf.data's raw ops
     row_maps.py          mapping a function over the rows of a batch, within one op
+    single_threaded.py   running a small function's ops on one thread
     epoch_counter.py     which pass over a dataset an iterator is, for `epochs=None`
     graphs.py            questions about the graph that is being traced, or about a traced function
     autograph.py         keeping AutoGraph from changing the type of an error
@@ -42,6 +43,7 @@ from tfext.common.tf_internals.runtime import (
     live_iterators,
     stop_iterator,
 )
+from tfext.common.tf_internals.single_threaded import trace_single_threaded
 from tfext.common.tf_internals.snapshots import WithStableSnapshot
 from tfext.common.tf_internals.tracing import fold_constant, in_dataset_function, in_xla_function
 from tfext.common.tf_internals.transformations import (
@@ -81,6 +83,7 @@ __all__ = [
     "stateful_random_op",
     "stateful_random_op_of_map",
     "stop_iterator",
+    "trace_single_threaded",
     "unbatched_spec",
     "unwrap",
     "with_length",

@@ -139,7 +139,7 @@ static int read_and_check(int descriptor, Run run, uint8_t *buffer) {
   uint8_t *frame = buffer + MAX_GAP_BYTES;
   for (int i = 0; i < run.count; i++) {
     Read *read = &run.reads[i];
-    uint8_t *content = string_room(read->content, content_length(read));
+    uint8_t *content = pooled_string_room(read->content, content_length(read));
     if (!content) return ENOMEM;
     int64_t gap = i ? read->range.start - end_of(read - 1) : 0;
     parts[num_parts++] = (struct iovec){buffer, gap};

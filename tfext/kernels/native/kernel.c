@@ -13,12 +13,51 @@ Bytes string_at(const Tensor *strings, int64_t index) {
   return (Bytes){(const uint8_t *)TF_StringGetDataPointer(string), TF_StringGetSize(string)};
 }
 
-uint8_t *string_room(TF_TString *string, size_t size) {
-  char *data = malloc(size + 1);
+// The string takes over the buffer. Its last byte is for the NUL that TensorFlow expects.
+static uint8_t *set_string(TF_TString *string, size_t size, Buffer buffer) {
+  char *data = buffer.data;
   if (!data) return NULL;
   data[size] = 0;
-  *string = (TF_TString){size << 2 | TF_TSTR_LARGE, size, data};
+  *string = (TF_TString){size << 2 | TF_TSTR_LARGE, buffer.capacity - 1, data};
   return (uint8_t *)data;
+}
+
+uint8_t *string_room(TF_TString *string, size_t size) {
+  return set_string(string, size, (Buffer){malloc(size + 1), size + 1});
+}
+
+uint8_t *pooled_string_room(TF_TString *string, size_t size) {
+  if (size < MIN_POOLED_STRING_BYTES) return string_room(string, size);
+  return set_string(string, size, pool_acquire(size + 1));
+}
+
+// TensorFlow never changes a tensor whose memory it does not own, so the strings are still ours.
+static void release_strings(void *data, size_t bytes, void *unused) {
+  (void)unused;
+  TF_TString *strings = data;
+  for (size_t i = 0; i < bytes / sizeof(TF_TString); i++) {
+    TF_TString string = strings[i];
+    if ((string.size_and_form & TF_TSTR_FORM_MASK) != TF_TSTR_LARGE) continue;
+    if (string.capacity >= MIN_POOLED_STRING_BYTES)
+      pool_release((Buffer){string.data, string.capacity + 1});
+    else
+      free(string.data);
+  }
+  free(strings);
+}
+
+TF_TString *call_output_pooled_strings(Call *call, const Tensor *like) {
+  if (!like->count) return call_output(call, TF_STRING, like->rank, like->dims);
+  size_t bytes = like->count * sizeof(TF_TString);
+  void *strings;
+  if (posix_memalign(&strings, TENSOR_ALIGNMENT, bytes)) return NULL;
+  memset(strings, 0, bytes);  // All zeros are an empty string.
+  TF_Tensor *tensor =
+      TF_NewTensor(TF_STRING, like->dims, like->rank, strings, bytes, release_strings, NULL);
+  if (!tensor) return NULL;
+  TF_SetOutput(call->context, call->num_outputs, tensor, call->status);
+  call->outputs[call->num_outputs++] = tensor;
+  return strings;
 }
 
 static void release_output(void *data, size_t bytes, void *capacity) {

@@ -83,9 +83,13 @@ extern const char OUT_OF_MEMORY[];
 Bytes string_at(const Tensor *strings, int64_t index);
 // Makes an empty string `size` bytes long, and returns them to be filled. NULL if memory is short.
 uint8_t *string_room(TF_TString *, size_t size);
+// The same for a string of `call_output_pooled_strings`.
+uint8_t *pooled_string_room(TF_TString *, size_t size);
 
 // Allocates the next output, in the order of the Signature. NULL if memory is short.
 void *call_output(Call *, TF_DataType, int rank, const int64_t *dims);
+// The same for strings, of which the long ones go back to the pool when the tensor is freed.
+TF_TString *call_output_pooled_strings(Call *, const Tensor *shaped_like);
 // Makes an input the only output, with no copy.
 void call_forward(Call *, int input);
 // Both allocate memory that lasts until the kernel returns, or give NULL. Only scratch is zeroed.

@@ -1,4 +1,4 @@
-// The pool is a short list of idle buffers. Padded batches vary in size, so a buffer is reused for
+// The pool is a list of idle buffers. Padded batches vary in size, so a buffer is reused for
 // anything down to half of its own.
 #include "pool.h"
 
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, MAX_IDLE_BUFFERS = 64 };
+enum { HUGE_PAGE = 2 << 20, MAX_IDLE_BUFFERS = 1024 };
 static const size_t MAX_IDLE_BYTES = (size_t)1 << 30;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;  // Guards the next three.
@@ -46,7 +46,7 @@ static size_t with_room_to_grow(size_t bytes) {
 
 static Buffer allocate(size_t bytes) {
   void *data;
-  size_t alignment = bytes >= 2 * HUGE_PAGE ? HUGE_PAGE : ALIGNMENT;
+  size_t alignment = bytes >= 2 * HUGE_PAGE ? HUGE_PAGE : TENSOR_ALIGNMENT;
   if (posix_memalign(&data, alignment, bytes)) return (Buffer){NULL, 0};
 #ifdef MADV_HUGEPAGE
   if (alignment == HUGE_PAGE) madvise(data, bytes, MADV_HUGEPAGE);

@@ -59,7 +59,7 @@ static void complete_read(Read *read, const uint8_t *data, int64_t size) {
   int64_t header_length = read->range.header_length;
   int64_t length = size - header_length - footer_length(read);
   uint8_t *header = malloc(header_length + CHECKED_CONTENT);
-  uint8_t *content = header ? string_room(read->content, length) : NULL;
+  uint8_t *content = header ? pooled_string_room(read->content, length) : NULL;
   if (content) {
     memcpy(header, data, header_length);
     memcpy(content, data + header_length, length);
@@ -135,7 +135,7 @@ static const char *read_ranges(Call *call) {
   REQUIRE(framing >= FRAMING_PLAIN && framing <= FRAMING_MEMBER && in_flight > 0,
           "no such options");
 
-  TF_TString *contents = call_output(call, TF_STRING, paths->rank, paths->dims);
+  TF_TString *contents = call_output_pooled_strings(call, paths);
   REQUIRE(contents, OUT_OF_MEMORY);
   TF_TString *notes = call_output(call, TF_STRING, paths->rank, paths->dims);
   REQUIRE(notes, OUT_OF_MEMORY);

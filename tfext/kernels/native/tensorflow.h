@@ -29,7 +29,7 @@ typedef struct {
   size_t size_and_form, capacity;
   char *data;  // From malloc.
 } TF_TString;
-enum { TF_TSTR_LARGE = 1 };
+enum { TF_TSTR_LARGE = 1, TF_TSTR_FORM_MASK = 3 };
 
 // Calls X with the result type, the name and the parameters of each function.
 #define TF_FUNCTIONS(X) \
