@@ -13,6 +13,7 @@ The rest of tfext calls these functions with a path, and never needs to know whe
     reading.py    reads one file, or a range of it
     ranges.py     reads many ranges at once; `unpacking.py` and `parquet.py` serve its special cases
     writing.py    writes files completely or not at all
+    retrying.py   sends a request again after a failure that may pass
     threads.py    overlaps calls that wait for a store
 
 A file can change while a dataset reads it. So a source keeps each file's `Stamp`, its size and

@@ -58,6 +58,11 @@ def is_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def origin(url: str) -> str:
+    """Returns a URL's scheme and its host or bucket, such as "s3://photos"."""
+    return "/".join(url.split("/", 3)[:3])
+
+
 def spelled(folder: str, name: str) -> str:
     """Returns a relative name as it is written after `folder`: percent-encoded on a web server."""
     return urllib.parse.quote(os.fsencode(name)) if is_web(folder) else name

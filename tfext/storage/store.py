@@ -1,11 +1,18 @@
 """The operations that every kind of storage provides, and the values that they return."""
 
 import abc
+import hashlib
 from typing import NamedTuple
+
+_VERSION_BYTES = 7  # So that a version fits in an int64.
 
 
 class StoreError(OSError):
     """A failure of the store, and not of one record. `on_error="skip"` never skips it."""
+
+
+class AccessDeniedError(StoreError, PermissionError):
+    """HTTP 401 or 403. A bucket also gives it for an absent object, to a user who may not list."""
 
 
 class Stamp(NamedTuple):
@@ -17,6 +24,13 @@ class Stamp(NamedTuple):
 
     size: int
     version: int
+
+    @classmethod
+    def from_tag(cls, size: int, tag: str | None) -> "Stamp":
+        """Returns the stamp of a remote file. `tag` is its ETag or date, if it has either."""
+        if not tag:
+            return cls(size, 0)
+        return cls(size, int.from_bytes(hashlib.sha256(tag.encode()).digest()[:_VERSION_BYTES]))
 
     def verify(self, path: str, current: "Stamp") -> None:
         """Raises `StoreError` if `current`, the file's stamp now, does not match this one."""

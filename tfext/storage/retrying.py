@@ -1,0 +1,114 @@
+"""Sends a request again after a failure that may pass, such as throttling or a lost connection.
+
+Every remote store sends each of its requests through `send`, with its own client's retries switched
+off, so that one policy holds for all of them:
+
+    def attempt() -> bytes:
+        reply = client.get(key)
+        if reply.status in retrying.TRANSIENT_STATUSES:
+            raise retrying.TransientError(f"got {reply.status}")
+        return reply.body
+
+    content = retrying.send(path, attempt)
+
+`send` is also where a request waits for a free connection, and where Ctrl-C ends it.
+"""
+
+import email.utils
+import random
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from tfext.storage import paths
+from tfext.storage.store import StoreError
+
+Result = TypeVar("Result")
+
+TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, *range(520, 525)})
+
+
+class Policy(NamedTuple):
+    """How long to keep trying, in seconds. Tests replace `POLICY` with a shorter one.
+
+    Attributes:
+      patience: A request is given up once it has been failing for so long.
+      first_contact: The same, for a host that has never answered, and so may not exist.
+      stall: A request that receives nothing for so long has failed. Each client applies this.
+      first_pause: The longest pause after the first failure. It doubles with each further one.
+      max_pause: Where the doubling ends.
+    """
+
+    patience: float = 300
+    first_contact: float = 2
+    stall: float = 15
+    first_pause: float = 0.1
+    max_pause: float = 10
+
+
+POLICY = Policy()
+_jitter = random.SystemRandom()  # It neither uses nor changes the program's seeded generator.
+_hosts_that_answered: set[str] = set()
+
+
+class TransientError(Exception):
+    """A failure that may pass.
+
+    Args:
+      reason: What happened, such as "got 503". It is shown, so it must hold no secret.
+      retry_after: The reply's `Retry-After` header, if it has one: seconds, or a date.
+    """
+
+    def __init__(self, reason: str, retry_after: str | None = None) -> None:
+        super().__init__(reason)
+        self.min_pause = _seconds_to_wait(retry_after) if retry_after else 0.0
+
+
+class UnreachableError(TransientError):
+    """No connection could be made: the host's name is unknown, or nothing there accepts one."""
+
+
+def send(path: str, attempt: Callable[[], Result]) -> Result:
+    """Calls `attempt` until it raises no `TransientError`, with growing pauses in between.
+
+    Args:
+      path: The URL that the request is for.
+      attempt: Sends the request once. It may run on another thread, and must not call `send`.
+
+    Raises:
+      StoreError: The failures have outlasted `POLICY`. Any other error of `attempt` passes through.
+    """
+    host = paths.origin(path)
+    failing_since = None
+    longest_pause = POLICY.first_pause
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            result = attempt()
+        except TransientError as error:
+            reason, min_pause = str(error), error.min_pause
+            if not isinstance(error, UnreachableError):
+                _hosts_that_answered.add(host)
+        else:
+            _hosts_that_answered.add(host)
+            return result
+
+        if min_pause > POLICY.patience:
+            raise StoreError(f"{path}: {reason}, and the server asks to wait {min_pause:.0f} s")
+        failing_since = failing_since or time.monotonic()
+        elapsed = time.monotonic() - failing_since
+        if elapsed >= (POLICY.patience if host in _hosts_that_answered else POLICY.first_contact):
+            raise StoreError(f"{path}: {reason}, after {tries} tries in {elapsed:.0f} s")
+        # The jitter keeps many requests that failed together from coming back together.
+        time.sleep(min_pause + _jitter.uniform(longest_pause / 2, longest_pause))
+        longest_pause = min(2 * longest_pause, POLICY.max_pause)
+
+
+def _seconds_to_wait(retry_after: str) -> float:
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    try:
+        return max(email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    except ValueError:
+        return 0
