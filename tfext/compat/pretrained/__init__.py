@@ -5,6 +5,10 @@ ignoring it could silently give the model other pixels than it was trained on.
 
     configs.py        `pretrained`: finds and reads the config, in a folder or on the hub
     timm.py           translates timm's settings into ops
-    transformers.py   translates the settings of Hugging Face's image processors into ops
-    common.py         what those two share
+    transformers.py   chooses the Hugging Face image processor that a config describes
+    processor.py      the base class of those processors, which translates settings into ops
+    classifiers.py    the processors that give one image of a fixed size
+    patches.py        the processors that give patches or tiles
+    detectors.py      the processors of object detectors
+    common.py         what the translations share
 """
