@@ -2,8 +2,8 @@
 
 Each family of processors is a dataclass. Its fields are the settings that a config may hold, under
 their names in transformers. A pipeline decodes, runs `geometry_ops`, and then runs `input_ops`.
-`train=True` replaces `geometry_ops` with a crop of `random_crop_size`, and `augment` runs after that
-crop, or else before `geometry_ops`. So training and evaluation always share `input_ops`.
+`train=True` replaces `geometry_ops` with a crop of `random_crop_size`, and `augment` runs after
+that crop, or else before `geometry_ops`. So training and evaluation always share `input_ops`.
 """
 
 import dataclasses
