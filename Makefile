@@ -32,6 +32,7 @@ test-slow: .venv/installed
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
 	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
+	  tests/torch_test.py \
 	  tests/builders/source_builder_test.py::BuilderTest::test_a_hugging_face_dataset_keeps_its_files
 
 lint: .venv/installed
@@ -120,7 +121,8 @@ bench: .venv/installed .venv-peers/installed
 .venv-frameworks/installed: setup.py
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --editable '.[coco,hf]' pytest albumentations datasets jax sentencepiece \
-	  timm 'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset
+	  timm 'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset \
+	  accelerate lightning
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it. FFCV

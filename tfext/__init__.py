@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfext import keras as keras
     from tfext import ops, preprocess, roles, samplers, step, vision
+    from tfext import torch as torch
+    from tfext import transformers as transformers
     from tfext.building.builder import SourceBuilder
     from tfext.compat.mindspore import Flowers102Dataset, TFRecordDataset
     from tfext.compat.pretrained.configs import pretrained
@@ -111,7 +113,7 @@ _HOMES = {
 }
 
 # These import their framework, so `from tfext import *` must leave them out.
-_ADAPTERS = ("keras",)
+_ADAPTERS = ("keras", "torch", "transformers")
 
 
 def __getattr__(name: str) -> Any:

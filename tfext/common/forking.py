@@ -63,6 +63,11 @@ def require_not_forked_after_load() -> None:
         )
 
 
+def require_not_forked_after_first_op() -> None:
+    if _history.forked_after_first_op:
+        raise RuntimeError(f"This process was forked after TensorFlow had started, and {_ADVICE}")
+
+
 def _note_fork() -> None:
     has_run_an_op = tf_internals.has_run_an_op()
     _history.forked_after_first_op = has_run_an_op

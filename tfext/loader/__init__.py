@@ -27,4 +27,6 @@ The parts of the chain, in the order in which a record meets them:
     skipping.py     Removes or replaces it, under on_error="skip".
     class_names.py  Finds the names of the labels that come out.
     supervised.py   Turns a dict into Keras's (input, target, weight).
+
+Above `load` is epochs.py, which gives its batches an epoch at a time, for `tfext.torch`.
 """

@@ -15,7 +15,7 @@ from tfext.engine.state import FieldInfo
 from tfext.engine.tracebacks import short_traceback
 from tfext.loader import chain
 from tfext.loader.class_names import find_class_names
-from tfext.loader.order import Order, make_order
+from tfext.loader.order import Order, explain_empty_epoch, make_order
 from tfext.loader.plan import Preprocess, as_preprocess, make_plan
 from tfext.loader.reading import Reader
 from tfext.loader.selection import SamplerLike, Selection
@@ -129,8 +129,7 @@ def load(
     )
 
     def load_split(source: Source) -> tf.data.Dataset:
-        if selection.has_num_samples and source.facts.uncapped:
-            source = source.facts.uncapped()  # A number of samples overrides a schema's numRows.
+        source = _apply_num_samples(source, selection)
         order = make_order(
             source,
             selection,
@@ -162,6 +161,28 @@ def load(
 
     sources = find.source(source, split, data_dir=data_dir, manual_dir=manual_dir)
     return tf.nest.map_structure(load_split, sources)
+
+
+def count_batches(
+    source: Source, selection: Selection, *, seed: int, batch_size: int, remainder: str
+) -> int:
+    """Returns how many batches `load` gives in each epoch of a shard. Raises if there are none."""
+    source = _apply_num_samples(source, selection)
+    order = make_order(
+        source,
+        selection,
+        seed=seed,
+        batch_size=batch_size,
+        remainder=remainder,
+        epochs=1,
+        start_epoch=0,
+        start_step=0,
+        replicas=1,
+    )
+    if not order.batches_per_epoch:
+        reason = explain_empty_epoch(source, selection, batch_size, remainder)
+        raise ValueError(f"An epoch is empty: {reason}")
+    return order.batches_per_epoch
 
 
 def load_with_rows(
@@ -196,6 +217,13 @@ def describe_fields(
     """Returns what is known about each field that `load` would give, such as its role."""
     chunk_spec = Reader(source).read_chunks(_simple_order(source)).element_spec
     return make_plan(source, as_preprocess(preprocess), chunk_spec, batched=batched).fields
+
+
+def _apply_num_samples(source: Source, selection: Selection) -> Source:
+    """Returns the source to read. A number of samples overrides a schema's numRows."""
+    if selection.has_num_samples and source.facts.uncapped:
+        return source.facts.uncapped()
+    return source
 
 
 def _simple_order(

@@ -77,7 +77,7 @@ def make_order(
     )
     has_rows = layout.num_rows > 0  # This also has the sampler check that it fits the source.
     if epochs == _ENDLESS and not has_rows:
-        reason = _why_no_rows(source, selection, batch_size, remainder)
+        reason = explain_empty_epoch(source, selection, batch_size, remainder)
         raise ValueError(f"epochs=-1 asks for an endless stream, but an epoch is empty: {reason}")
     return Order(
         layout,
@@ -118,7 +118,7 @@ def _make_layout(
     return SamplerLayout(*common) if pool is None else PoolLayout(*common, pool)
 
 
-def _why_no_rows(
+def explain_empty_epoch(
     source: Source, selection: Selection, batch_size: int | None, remainder: str
 ) -> str:
     """Returns the cause of an empty epoch, with what to do about it."""

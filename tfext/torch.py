@@ -1,0 +1,174 @@
+"""A loader of PyTorch tensors, for your own loop, Accelerate, Lightning or `Trainer`.
+
+Importing this module hides the GPUs from TensorFlow, which would take their memory.
+
+`DataLoader` is no subclass of PyTorch's, on purpose. Accelerate and Lightning rebuild one of those
+from its dataset and divide it among the processes, but they use any other iterable as it is.
+"""
+
+import itertools
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import tensorflow as tf
+import torch
+
+import tfext.ops  # noqa: F401  Specs and default roles need the built-in ops.
+from tfext.common.datasets import Tensors
+from tfext.loader.epochs import EpochLoader
+from tfext.loader.layouts import Shard
+
+__all__ = ["DataLoader"]
+
+# Arguments of PyTorch's own loader, with what to do instead.
+_PYTORCH_ARGUMENTS = {
+    "collate_fn": "Put a step such as pad_batch or ragged_objects in preprocess.",
+    "drop_last": 'Give remainder="drop", "pad" or "keep".',
+    "num_workers": "It works in threads, and num_parallel_workers sets their number.",
+    "pin_memory": "Call pin_memory() on the tensors that you send to a GPU.",
+}
+_ADVICE_AGAINST_WRAPPING = (
+    "Loop over it directly, or give it to Accelerate, Lightning or tfext.transformers.Trainer as "
+    "it is."
+)
+# TensorFlow aborts the process if it is asked to share any other type.
+_SHARED_DTYPES = {
+    *(tf.bool, tf.complex64, tf.complex128),
+    *(tf.bfloat16, tf.float16, tf.float32, tf.float64),
+    *(tf.int8, tf.int16, tf.int32, tf.int64, tf.uint8, tf.uint16, tf.uint32, tf.uint64),
+}
+
+
+class DataLoader(EpochLoader):
+    """Gives the batches of `tfext.load` as PyTorch tensors, with no copy.
+
+        train = tfext.torch.DataLoader("photos", preprocess=spec, shuffle=True, batch_size=64)
+        for epoch in range(10):
+            for batch in train:
+                loss = model(batch["image"], batch["label"])
+
+    Each loop over it is a new epoch. Each process of `torch.distributed` reads only its own shard,
+    and all take the same number of steps. Give all of them the same source and `seed`.
+
+    Strings come as lists of `str`, and ragged fields as lists of tensors. A nested dict that holds
+    a ragged field comes as a list of dicts, one for each example.
+
+    Args:
+      source, split, data_dir, manual_dir: As in `tfext.load`. They must name one split.
+      batch_size: The size of one process's batch.
+      remainder: By default a shuffled loader drops each epoch's last rows, and an unshuffled one
+        pads them and adds a bool `valid`. With `on_error="skip"` both pad. A shuffled
+        `BucketSampler` or `BudgetSampler` keeps its short batches.
+      seed: With the epoch, it fixes the order and every random op.
+      num_shards, shard_id: By default the world size and the rank, when the loader is used.
+      **load_arguments: Any others of `tfext.load`, such as `preprocess` and `shuffle`, except
+        `epochs`, `start_epoch`, `start_step` and `input_context`.
+
+    Attributes:
+      class_names: The name of each label. It is empty if the names are not known.
+    """
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself, since Lightning calls `loader.sampler.set_epoch`."""
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
+        _check_caller(self.num_shards)
+        for batch in super().__iter__():
+            yield _convert_batch(batch)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        # PyTorch's loader, which transformers' own Trainer builds, would take this for a dataset.
+        raise TypeError(
+            "A tfext.torch.DataLoader is not a dataset. Its records are in batches and shards "
+            f"already, and another loader would divide them again. {_ADVICE_AGAINST_WRAPPING}"
+        )
+
+    def _check_arguments(self, load_arguments: Mapping[str, object]) -> None:
+        super()._check_arguments(load_arguments)
+        for name, advice in _PYTORCH_ARGUMENTS.items():
+            if name in load_arguments:
+                raise TypeError(f"The loader takes no {name}. {advice}")
+        if isinstance(load_arguments.get("sampler"), torch.utils.data.Sampler):
+            raise TypeError(
+                "A sampler of PyTorch's would not follow the epoch, and a DistributedSampler would "
+                "shard twice. Give shuffle=True, or one of tfext.samplers."
+            )
+
+    def _find_default_shard(self) -> Shard:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return super()._find_default_shard()
+
+
+def _check_caller(num_shards: int) -> None:
+    """Raises where a loop would hang, or its batches would be repeated or divided again."""
+    if torch.utils.data.get_worker_info() is not None:
+        raise RuntimeError(
+            "A tfext.torch.DataLoader has its own threads, and cannot run in a worker process of "
+            f"another loader. {_ADVICE_AGAINST_WRAPPING}"
+        )
+    # Within a user's IterableDataset, only the call stack shows that Accelerate has prepared it.
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    if num_shards > 1 and "accelerate.data_loader" in modules:
+        raise RuntimeError(
+            "This tfext.torch.DataLoader gives one process's shard, and Trainer or Accelerate "
+            f"would shard the dataset around it again. {_ADVICE_AGAINST_WRAPPING}"
+        )
+
+
+def _convert_batch(batch: Tensors) -> Any:
+    if isinstance(batch, Mapping):  # Unlike a nested dict, it stays one even with a ragged field.
+        return {key: _convert(field) for key, field in batch.items()}
+    return _convert(batch)
+
+
+def _convert(field: Tensors) -> Any:
+    """Returns the PyTorch form of a tensor, a ragged tensor, or a dict or tuple of them."""
+    if isinstance(field, Mapping):
+        if any(isinstance(leaf, tf.RaggedTensor) for leaf in tf.nest.flatten(field)):
+            columns = [_convert(leaf) for leaf in tf.nest.flatten(field)]
+            return [tf.nest.pack_sequence_as(field, row) for row in zip(*columns, strict=True)]
+        return {key: _convert(value) for key, value in field.items()}
+    if isinstance(field, tuple):
+        items = [_convert(item) for item in field]
+        return type(field)(*items) if hasattr(field, "_fields") else tuple(items)
+    if isinstance(field, tf.RaggedTensor):
+        values, splits = _convert(field.values), field.row_splits.numpy().tolist()
+        return [values[start:end] for start, end in itertools.pairwise(splits)]
+    if field.dtype == tf.string:
+        return _decode(field.numpy())
+    if not isinstance(field, tf.Tensor) or field.dtype not in _SHARED_DTYPES:
+        raise TypeError(
+            f"A {type(field).__name__} of {field.dtype.name} cannot go to PyTorch. Convert that "
+            "field in preprocess, or drop it."
+        )
+    return torch.from_dlpack(field)
+
+
+def _decode(strings: np.ndarray | bytes) -> list[object] | str | bytes:
+    """Returns nested lists of `str`. What is not UTF-8, such as an image file, stays `bytes`."""
+    if not isinstance(strings, bytes):
+        return [_decode(item) for item in strings]
+    try:
+        return strings.decode()
+    except UnicodeDecodeError:
+        return strings
+
+
+def _hide_gpus() -> None:
+    try:
+        tf.config.set_visible_devices([], "GPU")
+    except RuntimeError:  # TensorFlow has started, and its devices are fixed.
+        gpus = tf.config.get_visible_devices("GPU")
+        if not all(map(tf.config.experimental.get_memory_growth, gpus)):
+            raise RuntimeError(
+                "TensorFlow has started on the GPUs, and takes the memory that PyTorch needs. Put "
+                "`import tfext.torch` before any use of tfext or TensorFlow."
+            ) from None
+
+
+_hide_gpus()

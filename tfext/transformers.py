@@ -1,0 +1,171 @@
+"""Hugging Face's `Trainer`, for a `tfext.torch.DataLoader`.
+
+The stock `Trainer` builds a loader around whatever it is given, and divides that among the
+processes. The subclass here uses the batches as they are, and does for them what that loader would:
+it selects the model's arguments, skips to a checkpoint's step, and leaves padding out of metrics.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import transformers
+from accelerate.utils import gather_object, send_to_device
+
+from tfext.engine.context import VALID
+from tfext.torch import DataLoader
+
+__all__ = ["Trainer"]
+
+
+class _Rows(list):
+    """A field with an item for each example, such as DETR's labels. `Trainer` keeps its type."""
+
+
+class _ModelInputs:
+    """A loader's batches, as the arguments of a model.
+
+    Attributes:
+      loader: Gives the batches.
+      dataset: The loader's source, whose length `Trainer` reports.
+      keys: The fields that the model takes, or None for all.
+      first_step: Where in its epoch the next loop starts.
+      valid: That field of the last batch, or None if it had none.
+    """
+
+    def __init__(self, loader: DataLoader, keys: Sequence[str] | None, first_step: int = 0) -> None:
+        self.loader = loader
+        self.dataset = loader.dataset
+        self.keys = keys
+        self.first_step = first_step
+        self.valid: torch.Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        position = {"epoch": epoch, "step": self.first_step}
+        self.loader.load_state_dict(self.loader.state_dict() | position)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.loader:
+            if not isinstance(batch, dict):
+                raise TypeError("Trainer needs batches that are dicts, so leave out as_supervised.")
+            self.valid = batch.pop(VALID, None)
+            label = batch.pop("label", None)  # transformers' own collator renames this too.
+            if isinstance(label, torch.Tensor):
+                batch.setdefault("labels", label if label.is_floating_point() else label.long())
+            yield {
+                key: _Rows(field) if isinstance(field, list) else field
+                for key, field in batch.items()
+                if self.keys is None or key in self.keys
+            }
+
+
+class Trainer(transformers.Trainer):
+    """transformers' `Trainer`, which also takes a `tfext.torch.DataLoader` for any dataset.
+
+        trainer = tfext.transformers.Trainer(model, args, train_dataset=train, eval_dataset=test)
+        trainer.train(resume_from_checkpoint=True)
+
+    Each process reads its own shard, and a resumed run gets the batches of an unbroken one. The
+    predictions of `evaluate` and `predict` hold each record once, in the loader's order. The model
+    gets the fields that its `forward` names, with `label` as `labels`, and never `valid`.
+
+    The loader sets the batch size, and the `dataloader_*` arguments have no effect on it. To use
+    another subclass of `Trainer`, inherit from this class and then from that one.
+    """
+
+    gather_function: Callable[[Any], Any]  # The base class joins all processes' results with it.
+
+    def get_train_dataloader(self) -> Any:
+        loader = self.train_dataset
+        if not isinstance(loader, DataLoader):
+            return super().get_train_dataloader()
+        default_size = transformers.TrainingArguments.per_device_train_batch_size
+        given_size = self.args.per_device_train_batch_size
+        if given_size not in (default_size, loader.batch_size):
+            raise ValueError(
+                f"per_device_train_batch_size={given_size}, but the loader has batch_size="
+                f"{loader.batch_size}. Leave out the first, and set the loader's."
+            )
+        if self.args.auto_find_batch_size:
+            raise ValueError("auto_find_batch_size cannot change the loader's batch_size.")
+        collator = self.data_collator
+        is_default = collator is transformers.default_data_collator
+        if not is_default and not isinstance(collator, transformers.DataCollatorWithPadding):
+            raise ValueError(
+                "The loader makes its own batches, so data_collator would never run. Leave it "
+                "out, and put that work in the loader's preprocess."
+            )
+        self.args.per_device_train_batch_size = self._train_batch_size = loader.batch_size
+        return self._make_model_inputs(loader)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if not isinstance(dataloader, _ModelInputs):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        return _ModelInputs(dataloader.loader, dataloader.keys, first_step=num_batches)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        loader = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(loader, str):
+            loader = self.eval_dataset[loader]
+        if not isinstance(loader, DataLoader):
+            return super().get_eval_dataloader(eval_dataset)
+        return self.get_test_dataloader(loader)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if not isinstance(test_dataset, DataLoader):
+            return super().get_test_dataloader(test_dataset)
+        self.args.per_device_eval_batch_size = test_dataset.batch_size
+        return self._make_model_inputs(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        gather_function = self.gather_function
+        if isinstance(dataloader, _ModelInputs):
+            self.gather_function = functools.partial(self._gather_valid_rows, dataloader)
+        try:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        finally:
+            self.gather_function = gather_function
+
+    def _make_model_inputs(self, loader: DataLoader) -> _ModelInputs:
+        processes_per_model = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
+        replicas = self.args.world_size // processes_per_model
+        if loader.num_shards != replicas:
+            raise ValueError(
+                f"The loader has num_shards={loader.num_shards}, but Trainer runs {replicas} "
+                f"copies of the model. Give it num_shards={replicas}, and this copy's shard_id."
+            )
+        self._set_signature_columns_if_needed()
+        keys = self._signature_columns if self.args.remove_unused_columns else None
+        return _ModelInputs(loader, keys)
+
+    def _gather_valid_rows(self, inputs: _ModelInputs, outputs: Any) -> Any:
+        """Joins all processes' losses, predictions or labels of one step, without the padding."""
+        if inputs.valid is None:
+            raise ValueError(
+                "Evaluation must count each record once, so its loader needs "
+                'remainder="pad". That is the default without shuffle.'
+            )
+        valid = self.accelerator.gather(inputs.valid.to(self.args.device))
+        # The shards take turns at the records, so this puts the rows back in the loader's order.
+        rows = torch.arange(len(valid), device=valid.device).view(-1, len(inputs.valid)).T.flatten()
+        rows = rows[valid[rows]]
+        row_counts = len(inputs.valid), self.args.eval_batch_size  # The second is that of losses.
+
+        def gather(value: Any) -> Any:
+            if isinstance(value, _Rows):
+                items = gather_object(list(send_to_device(value, "cpu")))
+                return [items[row] for row in rows.tolist()]
+            if isinstance(value, Mapping):
+                return {key: gather(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return type(value)(map(gather, value))
+            if not isinstance(value, torch.Tensor):
+                return value
+            gathered = self.accelerator.gather(value)
+            return gathered[rows] if value.ndim and len(value) in row_counts else gathered
+
+        return gather(outputs)
