@@ -78,15 +78,16 @@ setup(
         "mlcroissant",
     ],
     extras_require={
-        "cloud": ["obstore>=0.12"],
+        "cloud": ["obstore>=0.12", "pycurl>=7.49"],
         "coco": ["pycocotools"],
-        "hf": ["huggingface_hub>=0.25", "tokenizers<1"],
+        "hf": ["huggingface_hub>=0.25", "pycurl>=7.49", "tokenizers<1"],
         "video": ["av>=18.1"],
         "dev": [
             "auditwheel; sys_platform == 'linux'",
             "av>=18.1",
             "build",
             "dill",
+            "huggingface_hub",
             "import-linter",
             "matplotlib",
             "mypy",
@@ -95,6 +96,7 @@ setup(
             "pillow>=13",  # The oracle of resizing, whose order of passes changed then.
             "psutil",
             "pycocotools",
+            "pycurl>=7.49",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -205,7 +205,7 @@ class ForkTest(ScriptsTestCase):
         for answer in answers:
             self.assertRegex(answer, "forked after its parent had called tfext.load.*spawn")
 
-    def test_it_advises_spawn_after_the_parent_has_read_a_url(self):
+    def test_it_works_after_the_parent_has_read_a_url(self):
         server = self.enter_context(servers.Web(image_folder("JPEG")))
         (answer,) = self.answers(
             f"""
@@ -213,7 +213,7 @@ class ForkTest(ScriptsTestCase):
             in_child(lambda: count(tfext.load({table_of_urls(server)})))
             """
         )
-        self.assertRegex(answer, "forked after its parent had used a URL.*spawn")
+        self.assertEqual(answer, "6")
 
     def test_a_child_can_exit_while_its_parents_iterator_reads(self):
         script = f"""

@@ -23,10 +23,10 @@ class Web(http.server.ThreadingHTTPServer):
     Attributes:
       url: The folder's address.
       mishap: Takes the name of each file that a GET asks for. It returns None to serve it, a status
-        to fail with, "cut" to send half the body, "stall" to wait, or "whole" to ignore the range.
+        to fail with, "cut" to send half the body, "stall" to hang, or "whole" to ignore the range.
       query: The signature that each request must have.
       wait: How many seconds each request takes.
-      sent: (name, number of bytes) for each body.
+      sent: (name, number of bytes) for each body, but for a first byte that only shows a size.
       busiest: The most requests that have been waiting at once.
     """
 
@@ -91,7 +91,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _send_file(self, name, path, mishap):
         if mishap == "stall":
-            time.sleep(1)
+            self.close_connection = True
+            self.connection.recv(1)  # Until the client hangs up.
+            return
         data = path.read_bytes()
         byte_range = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         if byte_range and mishap != "whole":
@@ -114,7 +116,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("ETag", f'"{stat.st_mtime_ns}"')
         self.end_headers()
         if self.command == "GET":
-            self.server.sent.append((name, len(body)))
+            if self.headers["Range"] != "bytes=0-0":
+                self.server.sent.append((name, len(body)))
             self.close_connection = mishap == "cut"
             self.wfile.write(body[: len(body) // 2] if mishap == "cut" else body)
 

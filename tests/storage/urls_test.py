@@ -15,8 +15,9 @@ from absl.testing import parameterized
 import tfext
 from tests import data_service, servers, support
 from tests.sources import contract_test
+from tests.storage import scripted
 from tfext.scripts.support import synthetic
-from tfext.storage import cloud
+from tfext.storage import curl
 
 SECRET = "X-Amz-Signature=5ec2e7"
 
@@ -36,7 +37,7 @@ def large_records(count=40):
 
 class WebTest(support.TestCase):
     def serve(self, folder, **options):
-        self.enter_context(mock.patch.multiple(cloud, RETRIES=2, STALL_SECONDS=0.5))
+        self.enter_context(scripted.short_policy())
         return self.enter_context(servers.Web(folder, **options))
 
     @parameterized.parameters("records", "tar", "csv", "parquet", "coco")
@@ -126,7 +127,7 @@ class WebTest(support.TestCase):
         }.items():
             server.mishap = lambda name, mishap=mishap: mishap
             with self.assertFails(f"a.tfrecord.*{words}"):
-                load_rows(source, on_error="skip")
+                load_rows(source[1:], on_error="skip")
         server.mishap = lambda name: None
         os.utime(root / "a.tfrecord", (1, 1))
         with self.assertFails("a.tfrecord: the file has changed"):
@@ -139,10 +140,10 @@ class WebTest(support.TestCase):
             with self.assertRaisesRegex(ValueError, words):
                 tfext.load(f"{server.url}/{name}")
         with (
-            mock.patch.dict("sys.modules", obstore=None),
+            mock.patch.dict("sys.modules", pycurl=None),
             self.assertRaisesRegex(ImportError, r"tfext\[cloud\]"),
         ):
-            cloud._import_obstore.cache_clear()
+            curl._import_pycurl.cache_clear()
             tfext.load(url)
 
     @support.slow

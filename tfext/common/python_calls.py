@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from tfext import storage
 from tfext.common import forking, tf_internals
 
 HookSetter = Callable[[Callable[[int], None] | None], object]
@@ -46,6 +47,7 @@ def set_hook(setter: HookSetter, callback: Callable[[int], None]) -> None:
 
 
 def _end_calls() -> None:
+    storage.stop_waiting_for_stalls()
     for iterator in tf_internals.live_iterators():  # A dataset of ours may be deep inside any.
         if forking.was_forked_after_first_op():
             # It may be the parent's, whose threads are not here. So it must never be destroyed.

@@ -5,16 +5,23 @@ The rest of tfext calls these functions with a path, and never needs to know whe
     for name in storage.children("s3://bucket/photos"):
         content = storage.read(storage.join("s3://bucket/photos", name))
 
-`store.py` defines the six operations of a store. `disk.py` and `cloud.py` implement them, and
-`stores.py` picks the store for a path. The other files are built on those operations:
+`store.py` defines the six operations of a store. `disk.py`, `cloud.py` (buckets), `web.py` (HTTP)
+and `hub.py` (Hugging Face) implement them, and `stores.py` picks the store for a path. These files
+are built on those operations:
 
     paths.py      joins paths and URLs, and keeps a URL's secrets out of messages
     listing.py    finds out what exists: stat, children, walk, and patterns
     reading.py    reads one file, or a range of it
     ranges.py     reads many ranges at once; `unpacking.py` and `parquet.py` serve its special cases
     writing.py    writes files completely or not at all
-    retrying.py   sends a request again after a failure that may pass
     threads.py    overlaps calls that wait for a store
+
+And these serve the stores that send requests:
+
+    retrying.py     sends a request again after a failure that may pass
+    connections.py  keeps all requests of the process within its file descriptors
+    interrupts.py   ends the wait for a store that stalls, after Ctrl-C and at the exit
+    curl.py         sends one HTTP request, and `redirects.py` follows where it leads
 
 A file can change while a dataset reads it. So a source keeps each file's `Stamp`, its size and
 version, and every read with that stamp fails once the file no longer matches it.
@@ -22,6 +29,7 @@ version, and every read with that stamp fails once the file no longer matches it
 Only `expand` treats a name as a pattern. Everywhere else `*` and `{` are ordinary characters.
 """
 
+from tfext.storage.interrupts import stop_waiting_for_stalls
 from tfext.storage.listing import (
     below,
     children,
@@ -95,6 +103,7 @@ __all__ = [
     "staged",
     "start_of",
     "stat",
+    "stop_waiting_for_stalls",
     "subfolders",
     "upload",
     "walk",

@@ -58,6 +58,11 @@ def is_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def is_hub(path: str) -> bool:
+    """Tells whether the path is on the Hugging Face hub, where nothing can be written."""
+    return path.startswith("hf://")
+
+
 def origin(url: str) -> str:
     """Returns a URL's scheme and its host or bucket, such as "s3://photos"."""
     return "/".join(url.split("/", 3)[:3])

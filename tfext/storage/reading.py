@@ -7,6 +7,7 @@ from typing import IO, TYPE_CHECKING
 from tfext.storage.listing import stat
 from tfext.storage.store import Stamp
 from tfext.storage.stores import store_of
+from tfext.storage.threads import raise_if_cancelled
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -20,6 +21,7 @@ def read(path: str, start: int = 0, length: int = -1, stamp: Stamp | None = None
 
     With a `stamp`, it raises `StoreError` if the file no longer matches that.
     """
+    raise_if_cancelled()
     return store_of(path).read(path, start, length, stamp)
 
 

@@ -20,12 +20,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from tfext.storage import paths
+from tfext.storage import connections, interrupts, paths, threads
 from tfext.storage.store import StoreError
 
 Result = TypeVar("Result")
 
-TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504, *range(520, 525)})
+TRANSIENT_STATUSES = frozenset({408, 429, *range(500, 600)} - {501, 505})
+_AFTERMATH = 0.2  # For this fraction of `patience` after giving up on a host, nothing is retried.
 
 
 class Policy(NamedTuple):
@@ -49,6 +50,7 @@ class Policy(NamedTuple):
 POLICY = Policy()
 _jitter = random.SystemRandom()  # It neither uses nor changes the program's seeded generator.
 _hosts_that_answered: set[str] = set()
+_given_up_at: dict[str, float] = {}  # For each host that has served no request since then.
 
 
 class TransientError(Exception):
@@ -78,31 +80,60 @@ def send(path: str, attempt: Callable[[], Result]) -> Result:
     Raises:
       StoreError: The failures have outlasted `POLICY`. Any other error of `attempt` passes through.
     """
+    return threads.call_interruptibly(lambda: _send_until_answered(path, attempt))
+
+
+def _send_until_answered(path: str, attempt: Callable[[], Result]) -> Result:
     host = paths.origin(path)
-    failing_since = None
+    started_at = time.monotonic()
+    first_failed_at = None
     longest_pause = POLICY.first_pause
     tries = 0
-    while True:
-        tries += 1
+    with interrupts.awaiting_reply():
+        while True:
+            tries += 1
+            try:
+                return _try_once(host, attempt)
+            except TransientError as error:
+                reason, min_pause = str(error), error.min_pause
+
+            if min_pause > POLICY.patience:
+                raise StoreError(f"{path}: {reason}, and the server asks to wait {min_pause:.0f} s")
+            now = time.monotonic()
+            first_failed_at = first_failed_at or now
+            if _is_hopeless(host, started_at, first_failed_at):
+                raise StoreError(
+                    f"{path}: {reason}, at try {tries}, after {now - started_at:.0f} s"
+                )
+            # The jitter keeps many requests that failed together from coming back together.
+            threads.pause(min_pause + _jitter.uniform(longest_pause / 2, longest_pause))
+            longest_pause = min(2 * longest_pause, POLICY.max_pause)
+
+
+def _try_once(host: str, attempt: Callable[[], Result]) -> Result:
+    """Sends the request when a connection is free, and notes what that shows of its host."""
+    with connections.slots():
+        threads.raise_if_cancelled()
         try:
             result = attempt()
-        except TransientError as error:
-            reason, min_pause = str(error), error.min_pause
+        except Exception as error:
             if not isinstance(error, UnreachableError):
                 _hosts_that_answered.add(host)
-        else:
-            _hosts_that_answered.add(host)
-            return result
+            raise
+    _hosts_that_answered.add(host)
+    _given_up_at.pop(host, None)
+    return result
 
-        if min_pause > POLICY.patience:
-            raise StoreError(f"{path}: {reason}, and the server asks to wait {min_pause:.0f} s")
-        failing_since = failing_since or time.monotonic()
-        elapsed = time.monotonic() - failing_since
-        if elapsed >= (POLICY.patience if host in _hosts_that_answered else POLICY.first_contact):
-            raise StoreError(f"{path}: {reason}, after {tries} tries in {elapsed:.0f} s")
-        # The jitter keeps many requests that failed together from coming back together.
-        time.sleep(min_pause + _jitter.uniform(longest_pause / 2, longest_pause))
-        longest_pause = min(2 * longest_pause, POLICY.max_pause)
+
+def _is_hopeless(host: str, started_at: float, first_failed_at: float) -> bool:
+    now = time.monotonic()
+    if host not in _hosts_that_answered:
+        return now - started_at >= POLICY.first_contact
+    if now - first_failed_at >= POLICY.patience:
+        _given_up_at[host] = now
+        return True
+    # The run is about to end, and would first wait as long again for each read that it sent ahead.
+    return host in _given_up_at and now - _given_up_at[host] < POLICY.patience * _AFTERMATH
 
 
 def _seconds_to_wait(retry_after: str) -> float:

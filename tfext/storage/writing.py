@@ -64,9 +64,11 @@ def upload(drafts: Sequence[str], targets: Sequence[str]) -> None:
 
 
 def require_writable(path: str) -> None:
-    """Raises `ValueError` for a path on a web server."""
+    """Raises `ValueError` for a path on a web server or on the Hugging Face hub."""
     if paths.is_web(path):
         raise ValueError(f"{path}: nothing can be written to a web server.")
+    if paths.is_hub(path):
+        raise ValueError(f"{path}: the hub is only read. Write to a folder, and upload that.")
 
 
 def write(path: str, content: bytes, tag: str = "") -> None:

@@ -2,46 +2,85 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Collection
 from typing import NoReturn
 
-from tfext.opening.kind import Kind
+from tfext import storage
+from tfext.opening.kind import Kind, ShardsKind, is_example_file
 from tfext.opening.kinds.table import TableKind
-from tfext.sources import shards
+from tfext.opening.kinds.tar import TarKind
+from tfext.sources import shards, splits
 from tfext.sources.source import Source
+from tfext.sources.tar.webdataset import is_tar
 
 
 class RepositoryKind(Kind):
-    """The root of a repository, whose Parquet shards are in a subfolder."""
+    """The root of a repository, whose Parquet or tar shards are in the subfolder of a config.
+
+    The default config is in data/, and each other one in a folder of its name. The shards have
+    their split in their names, or lie in a folder for each split, as in default/train/0000.parquet.
+    """
 
     name = "hub"
-    description = "a subfolder of Parquet shards, for tfext.Table"
+    description = "a subfolder of Parquet or tar shards, for tfext.Table or tfext.Tar"
     flags = ("files",)
 
     def find_files(self) -> list[str]:
-        """The default config is in data/, and each other one in a folder of its name."""
-        return [
-            name
-            for name in self.place.files_ending(".parquet")
-            if name.count("/") == 1 and (name.startswith("data/") or shards.parse(name))
-        ]
+        tables = [name for name in self.place.files_ending(".parquet") if _is_in_config(name)]
+        if tables:
+            return tables
+        # The other layouts count only if there is nothing else, as an archive may be a backup.
+        names = [name for name in self.place.files if _may_be_data(name)]
+        layouts = {(name.count("/"), is_tar(name)) for name in names}
+        if len(layouts) != 1 or not all(map(_is_shard_of_config, names)):
+            return []
+        split_folders = [name.split("/")[1] for name in names if name.count("/") == 2]
+        return names if not split_folders or splits.find_split_folders(split_folders) else []
 
     def find_splits(self) -> Collection[str]:
-        return self._tables.find_splits()
+        return self._split_folders or self._shards_in(self._config).find_splits()
 
     def open_split(self, split: str) -> Source:
-        return self._tables.open_split(split)
+        if not self._split_folders:
+            return self._shards_in(self._config).open_split(split)
+        folder = f"{self._config}/{split}"
+        return self._shards_in(folder).open_files(self.place.join(folder))
 
     @functools.cached_property
-    def _tables(self) -> TableKind:
-        configs = sorted(set(map(os.path.dirname, self.files)))
+    def _config(self) -> str:
+        configs = sorted({name.partition("/")[0] for name in self.files})
         if len(configs) > 1:
             raise ValueError(
-                f"{self.path}: it has Parquet shards in several subfolders: {', '.join(configs)}. "
+                f"{self.path}: it has shards in several subfolders: {', '.join(configs)}. "
                 "Name one of them."
             )
-        return TableKind(dataclasses.replace(self.place, path=self.place.join(configs[0])))
+        return configs[0]
+
+    @functools.cached_property
+    def _split_folders(self) -> list[str]:
+        is_nested = self.files[0].count("/") == 2
+        return storage.subfolders(self.place.join(self._config)) if is_nested else []
+
+    def _shards_in(self, folder: str) -> ShardsKind:
+        kind = TarKind if is_tar(self.files[0]) else TableKind
+        return kind(dataclasses.replace(self.place, path=self.place.join(folder)))
+
+
+def _is_in_config(name: str) -> bool:
+    return name.count("/") == 1 and (name.startswith("data/") or shards.parse(name) is not None)
+
+
+def _may_be_data(name: str) -> bool:
+    """Notes do not count, nor does an image at the top, which the README may show."""
+    return shards.is_data_file(name) and ("/" in name or not is_example_file(name))
+
+
+def _is_shard_of_config(name: str) -> bool:
+    config, *rest = name.split("/")
+    is_table = shards.extension(name) == ".parquet"
+    if not rest or splits.find_split_folders([config]) or not (is_table or is_tar(name)):
+        return False
+    return len(rest) == 2 or (len(rest) == 1 and _is_in_config(name))
 
 
 class SavedDatasetKind(Kind):

@@ -1,0 +1,100 @@
+"""Decides when to stop waiting for a store that stalls: after Ctrl-C, and when Python exits.
+
+Python raises `KeyboardInterrupt` only in the main thread, and only between two of its own steps.
+While that thread waits within TensorFlow for a batch, or for an iterator to end, nothing is raised
+until the reads for it are over. So this module learns of Ctrl-C by itself, from a pipe that Python
+writes each signal's number to. The threads that wait for requests then ask `should_give_up`.
+
+A store that keeps answering is never given up. So a program can catch `KeyboardInterrupt`, and go
+on with the same iterator.
+"""
+
+import contextlib
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+_SILENCE_SECONDS = 1.5  # With no reply for so long, the stores count as stalled.
+_AFTERMATH_SECONDS = 5  # Reading ahead goes on, so requests that start a little later count too.
+
+_interrupted_at = -math.inf
+_last_reply_at = -math.inf
+_open_requests: set[object] = set()
+_has_sent_a_request = False
+_signal_pipe: int | None = None  # The end that Python writes to.
+
+
+@contextlib.contextmanager
+def awaiting_reply() -> Iterator[None]:
+    """Marks a block that sends one request, with all its retries."""
+    global _has_sent_a_request, _last_reply_at
+    _has_sent_a_request = True
+    request = object()
+    _open_requests.add(request)
+    try:
+        yield
+        _last_reply_at = time.monotonic()
+    finally:
+        _open_requests.discard(request)
+
+
+def should_give_up(waiting_since: float) -> bool:
+    """Tells a thread that has waited since that `time.monotonic()` whether to stop waiting."""
+    global _interrupted_at
+    if _is_main_thread() or waiting_since > _interrupted_at + _AFTERMATH_SECONDS:
+        return False
+    now = time.monotonic()
+    if not _open_requests or now - max(waiting_since, _last_reply_at) < _SILENCE_SECONDS:
+        return False
+    _interrupted_at = max(_interrupted_at, now)  # The batch may need further reads.
+    return True
+
+
+def stop_waiting_for_stalls() -> None:
+    """Gives up every request that stalls from now on. It is for the end of the process."""
+    global _interrupted_at
+    _interrupted_at = math.inf
+
+
+def watch_for_ctrl_c() -> None:
+    """Starts to watch, if this is the main thread of a process that has sent a request."""
+    global _signal_pipe
+    if not _has_sent_a_request or not _is_main_thread():
+        return
+    if _signal_pipe is None:
+        reading_end, _signal_pipe = os.pipe()
+        os.set_blocking(_signal_pipe, False)
+        threading.Thread(target=_note_signals, args=[reading_end], daemon=True).start()
+    _replace_wakeup_descriptor(-1, _signal_pipe)
+
+
+def _note_signals(reading_end: int) -> None:
+    global _interrupted_at
+    while signal_numbers := os.read(reading_end, 64):
+        if signal.SIGINT in signal_numbers:
+            _interrupted_at = max(_interrupted_at, time.monotonic())
+
+
+def _replace_wakeup_descriptor(old: int, new: int) -> None:
+    """Python has only one, so one that an event loop has set is left in its place."""
+    current = signal.set_wakeup_fd(new)
+    if current not in (old, new):
+        signal.set_wakeup_fd(current)
+
+
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def _leave_parents_pipe() -> None:
+    global _signal_pipe
+    _open_requests.clear()
+    if _signal_pipe is not None:
+        _replace_wakeup_descriptor(_signal_pipe, -1)
+        _signal_pipe = None
+
+
+os.register_at_fork(after_in_child=_leave_parents_pipe)
