@@ -70,6 +70,8 @@ class DataLoader(EpochLoader):
       class_names: The name of each label. It is empty if the names are not known.
     """
 
+    batch_sampler = None  # Lightning reads this of any loader that has a `sampler`.
+
     @property
     def sampler(self) -> Self:
         """The loader itself, since Lightning calls `loader.sampler.set_epoch`."""
