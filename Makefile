@@ -122,7 +122,7 @@ bench: .venv/installed .venv-peers/installed
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --editable '.[coco,hf]' pytest albumentations datasets jax sentencepiece \
 	  timm 'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset \
-	  accelerate lightning
+	  accelerate lightning open_clip_torch
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it. FFCV

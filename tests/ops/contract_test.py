@@ -41,6 +41,8 @@ SPECS = [
     "decode|resize(12)|cast('float32')|normalize|cast('float64')|cast('uint8', key='label')",
     "decode|random_short_side([40, 50], 66)|perspective|random_size_crop(30, 40)|letterbox(36)",
     "decode|resize_to_patches(12, 4)|pixel_mask|patches(4, 12, grid_key='g', positions_key='at')",
+    "decode|pad_to_square(9, 'both')|resize_closer_side(30, 4)|pad_to_multiple(9, where='both')"
+    "|reverse_channels|cast('float32')|pixel_values(outkey='image')",
     "majority(inkey='text', outkey='a')|copy('text', 'b')|strjoin(' ', key='b')|setdefault('at', 1)"
     "|getidx('text', 'at')|tok(MODEL, key='a', bos='yes')|tok(MODEL, 5, key='b')"
     "|masked_concat(['a', 'b'], mask_loss=[0, 1])|tolen(30, pad_value=0)|keep('text')",

@@ -1,4 +1,6 @@
 import itertools
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +156,28 @@ class OtherTokenizersTest(support.TestCase):
         expected = oracle.encode_batch(texts)
         self.assertSame(batch["labels"], np.array([each.ids for each in expected]))
         self.assertSame(batch["mask"], np.array([each.attention_mask for each in expected]))
+
+    def test_the_files_beside_a_tokenizer_json_say_how_to_pad_and_cut(self):
+        path = support.tokenizer_json()
+        oracle, long_text = tokenizers.Tokenizer.from_file(path), "a red car a blue flower"
+        short = oracle.encode("a").ids
+
+        def write(name, **settings):
+            Path(path).with_name(name).write_text(json.dumps(settings))
+
+        write("special_tokens_map.json", pad_token={"content": "<s>"})
+        self.assertEqual(ids(ops.HfTokenize(path, 5), "a").tolist(), [*short, 0, 0])
+        write("tokenizer_config.json", pad_token="</s>")
+        self.assertEqual(ids(ops.HfTokenize(path, 5), "a").tolist(), [*short, 1, 1])
+        renamed = shutil.copy(path, Path(path).with_name("other.json"))
+        self.assertEqual(ids(ops.HfTokenize(renamed, 5), "a").tolist(), [*short, 2, 2])
+
+        write("tokenizer_config.json", pad_token="<x>", padding_side="left", truncation_side="left")
+        with self.assertRaisesRegex(ValueError, "has no <x> token. .* pad_value="):
+            ops.HfTokenize(path, 5)
+        op = ops.HfTokenize(path, 5, pad_value=7)
+        self.assertEqual(ids(op, "a").tolist(), [7, 7, *short])
+        self.assertEqual(ids(op, long_text).tolist(), [0, *oracle.encode(long_text).ids[-4:]])
 
     def test_a_cased_vocabulary(self):
         path = support.vocabulary("Red", "red", "Café", "cafe", "##S", "Car", "!")

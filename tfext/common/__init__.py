@@ -10,5 +10,6 @@ forking.py          The error for a forked process, in which TensorFlow would ha
 progress.py         The progress bar of long tasks, which shows on a terminal only.
 cache.py            Values and copies that are kept on the local disk.
 archives.py         The members of zip and tar files.
+json_files.py       The JSON files in which models keep their settings.
 image_files.py      Images that are opened in Python, with Pillow.
 """

@@ -49,11 +49,19 @@ from tfext.ops.colour import (
     Sharpness,
     Solarize,
 )
-from tfext.ops.crops import CentralCrop, PadTo, PadToMultiple, RandomCrop, RandomSizeCrop
+from tfext.ops.crops import (
+    CentralCrop,
+    PadTo,
+    PadToMultiple,
+    PadToSquare,
+    RandomCrop,
+    RandomSizeCrop,
+)
 from tfext.ops.decode import Decode
 from tfext.ops.erasing import RandomErasing
 from tfext.ops.fitting import (
     Letterbox,
+    ResizeCloserSide,
     ResizeToBucket,
     ResizeToCanvas,
     ResizeToFit,
@@ -69,11 +77,12 @@ from tfext.ops.keys import (
     Drop,
     Flatten,
     Keep,
+    PixelValues,
     Rename,
     Setdefault,
     SizeOf,
 )
-from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask
+from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask, ReverseChannels
 from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
 from tfext.ops.mixup import Mixup
 from tfext.ops.mosaic import Mosaic
@@ -166,11 +175,13 @@ __all__ = [
     "PadTo",
     "PadToMultiple",
     "PadToShape",
+    "PadToSquare",
     "PanopticTargets",
     "Patches",
     "Perspective",
     "Pipeline",
     "PixelMask",
+    "PixelValues",
     "Posterize",
     "Probability",
     "RaggedObjects",
@@ -185,6 +196,7 @@ __all__ = [
     "Rename",
     "Reshape",
     "Resize",
+    "ResizeCloserSide",
     "ResizeLong",
     "ResizeSmall",
     "ResizeToBucket",
@@ -192,6 +204,7 @@ __all__ = [
     "ResizeToFit",
     "ResizeToPatches",
     "ResizeToPixels",
+    "ReverseChannels",
     "Rot90",
     "Rotate",
     "Saturation",

@@ -118,16 +118,31 @@ class PadTo(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadToMultiple(GeometricOp):
-    """Pads at the bottom and right until `multiple` divides each side."""
+    """Pads until `multiple` divides each side: at the bottom and right, or on "both" sides."""
 
     multiple: Size
     pad_value: PerChannel = 0
+    where: Literal["after", "both"] = "after"
     pads: ClassVar[bool] = True
 
     def move(self, view: View, context: Context) -> View:
         multiple = height_and_width(self.multiple)
         size = fold_if_constant(lambda size: size + -size % multiple, view.size)
-        return view.pad([0, 0], size, self.pad_value)
+        return view.pad(padding_before(size - view.size, self.where), size, self.pad_value)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class PadToSquare(GeometricOp):
+    """Pads the shorter side to the longer: at the bottom or right, or on "both" sides."""
+
+    pad_value: PerChannel = 0
+    where: Literal["after", "both"] = "after"
+    pads: ClassVar[bool] = True
+
+    def move(self, view: View, context: Context) -> View:
+        size = fold_if_constant(lambda size: tf.maximum(size, tf.reverse(size, [0])), view.size)
+        return view.pad(padding_before(size - view.size, self.where), size, self.pad_value)
 
 
 def crop_margin(op: Op, crop_size: Size, view: View, context: Context) -> tf.Tensor:

@@ -67,6 +67,30 @@ class Letterbox(ResizeOp):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
+class ResizeCloserSide(ResizeOp):
+    """Gives the image the height or the width of `size`, whichever needs a scale closer to 1.
+
+    It keeps the aspect ratio, and then rounds each side to a `multiple`, as MiDaS and Depth
+    Anything do.
+    """
+
+    size: Size
+    multiple: Side = 1
+    method: Text = "bilinear"
+    antialias: Antialias = False
+    printed_by_position: ClassVar[int] = 2
+
+    def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        size = tf.cast(size, tf.float64)
+        scales = exact_divide(tf.cast(height_and_width(self.size), tf.float64), size)
+        changes = tf.abs(1 - scales)
+        scale = tf.where(changes[1] < changes[0], scales[1], scales[0])
+        units = tf.round(exact_divide(size * scale, np.float64(self.multiple)))
+        return tf.maximum(tf.cast(units, tf.int32), 1) * self.multiple
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
 class ResizeToPatches(ResizeOp):
     """Resizes to as many whole patches as `max_patches` allows, as SigLIP 2's NaFlex does."""
 

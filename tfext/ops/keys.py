@@ -108,6 +108,29 @@ class Rename(Op):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
+class PixelValues(Rename):
+    """Renames `image` to `pixel_values`, as Hugging Face's models call it.
+
+    An image of integers is an error, so a pipeline cannot lose its normalization unnoticed.
+    """
+
+    inkey: InKey = "image"
+    outkey: OutKey = "pixel_values"
+    takes_batches: ClassVar[bool] = True
+
+    def apply(self, example: Example, context: Context) -> Example:
+        dtype = self.read(example, self.inkey).dtype
+        if not dtype.is_floating:
+            raise ValueError(
+                f'{self}: "{self.inkey}" is {dtype.name}, so no step has normalized it. To train, '
+                "use tfext.pretrained(model, train=True, augment=...), which keeps that step. To "
+                f"pass it on as it is, write {Rename(self.inkey, self.outkey)}."
+            )
+        return super().apply(example, context)
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
 class Concat(Op):
     """Joins fields along an axis, into `outkey` or else into the first of them."""
 

@@ -1,4 +1,4 @@
-"""Ops that lay an image out as a model takes it: channels first, or as patches."""
+"""Ops that lay an image out as a model takes it: channels reversed or first, or as patches."""
 
 import dataclasses
 from collections.abc import Collection
@@ -20,6 +20,21 @@ from tfext.kernels.batch import DeferredImage
 from tfext.kernels.layout import Layout
 
 _MAX_RANK = 6  # A batch of views of clips.
+
+
+@built_in
+@dataclasses.dataclass(frozen=True)
+class ReverseChannels(FieldOp):
+    """Reverses the order of each image's channels: from RGB to BGR, or back."""
+
+    takes_batches: ClassVar[bool] = True
+
+    def apply(self, example: Example, context: Context) -> Example:
+        for inkey, outkey in image_keys(self, example, context):
+            ranks = range(3 + context.batch_axes, _MAX_RANK + 1)
+            image = _read_image(self, example, inkey, ranks, context).render(context)
+            example = fields.put(example, outkey, tf.reverse(image, [-1]))
+        return example
 
 
 @built_in

@@ -227,11 +227,12 @@ class BertTokenize(Tokenizer):
 class HfTokenize(Tokenizer):
     """Tokenizes with any Hugging Face tokenizer.json, into rows of `max_len`.
 
-    It runs in Python, through the library `tokenizers`. It pads and cuts on the sides that the file
-    says.
+    It runs in Python, through the library `tokenizers`. It pads and cuts as transformers does: on
+    the sides that tokenizer_config.json beside the file names, or else the file itself.
 
     Attributes:
-      pad_value: A token or an id; by default the file's own, or its <pad> or [PAD], or 0.
+      pad_value: A token or an id; by default the `pad_token` in tokenizer_config.json, or else
+        the file's own, or its <pad> or [PAD], or 0.
     """
 
     path: Text
@@ -253,10 +254,12 @@ class HfTokenize(Tokenizer):
         return vocabularies.huggingface(arguments.path("path", self.path), self.max_len)
 
     def _layout(self) -> TokenLayout:
-        pad = self._file.pad_id if self.pad_value is None else self.pad_value
+        pad = self._file.pad if self.pad_value is None else self.pad_value
         pad_id = self._file.tokenizer.token_to_id(pad) if isinstance(pad, str) else pad
         if pad_id is None:
-            raise ValueError(f"{self.path}: the vocabulary has no {self.pad_value} token.")
+            raise ValueError(
+                f"{self.path}: the vocabulary has no {pad} token. Name another with pad_value=."
+            )
         return TokenLayout(
             self.max_len, start=[], end=[], pad=pad_id, pads_left=self._file.pads_left
         )

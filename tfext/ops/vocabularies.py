@@ -14,7 +14,7 @@ import tensorflow as tf
 from google.protobuf import empty_pb2, message, unknown_fields
 
 from tfext import storage
-from tfext.common import tf_internals
+from tfext.common import json_files, tf_internals
 
 if TYPE_CHECKING:
     import tokenizers
@@ -40,10 +40,10 @@ class TokenIds(NamedTuple):
 
 
 class HuggingFaceFile(NamedTuple):
-    """A tokenizer that cuts but does not pad, and how its file says to pad."""
+    """A tokenizer that cuts but does not pad, and how its files say to pad."""
 
     tokenizer: "tokenizers.Tokenizer"
-    pad_id: int
+    pad: str | int  # A token or an id.
     pads_left: bool
 
 
@@ -86,7 +86,10 @@ def sentencepiece(path: str, extra_tokens: Sequence[str] = ()) -> "SentencePiece
 
 
 def huggingface(path: str, max_len: int) -> HuggingFaceFile:
-    """Opens a tokenizer.json, and sets it to cut each text to `max_len`."""
+    """Opens a tokenizer.json, and sets it to cut each text to `max_len`.
+
+    As in transformers, the settings in the files beside it come before its own.
+    """
     try:
         import tokenizers
 
@@ -108,10 +111,31 @@ def huggingface(path: str, max_len: int) -> HuggingFaceFile:
         tokenizer.token_to_id("<pad>"),
         tokenizer.token_to_id("[PAD]"),
     ]
-    pad_id = next((id for id in pad_ids if id is not None), 0)
+    own_pad_id = next((id for id in pad_ids if id is not None), 0)
+
+    config = _read_beside(path, "tokenizer_config.json")
+    pad = config.get("pad_token") or _read_beside(path, "special_tokens_map.json").get("pad_token")
+    if isinstance(pad, dict):  # Older files describe a token in full.
+        pad = pad.get("content")
+    pad_side = config.get("padding_side") or padding.get("direction")
+    cut_side = config.get("truncation_side") or truncation.get("direction")
     tokenizer.no_padding()
-    tokenizer.enable_truncation(max_len, direction=truncation.get("direction", "right"))
-    return HuggingFaceFile(tokenizer, pad_id, pads_left=padding.get("direction") == "left")
+    tokenizer.enable_truncation(max_len, direction="left" if cut_side == "left" else "right")
+    return HuggingFaceFile(tokenizer, str(pad) if pad else own_pad_id, pads_left=pad_side == "left")
+
+
+def _read_beside(path: str, name: str) -> dict[str, object]:
+    """Returns the settings in the file `name` that belongs to a tokenizer.json, if there is one."""
+    if storage.file_name(path) != "tokenizer.json":
+        return {}  # It was renamed, so the files beside it may be another tokenizer's.
+    try:
+        return json_files.read_config(storage.beside(path, name))
+    except FileNotFoundError:
+        return {}
+    except PermissionError:
+        if storage.is_url(path):  # A signed URL is for one file, and buckets hide what is absent.
+            return {}
+        raise
 
 
 class _Vocabulary:

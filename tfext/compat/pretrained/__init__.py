@@ -1,10 +1,12 @@
 """Builds a pretrained model's preprocessing pipeline from its config files.
 
-Neither timm nor transformers is imported. A setting that tfext does not know is an error, since
-ignoring it could silently give the model other pixels than it was trained on.
+None of timm, transformers and OpenCLIP is imported. A setting that tfext does not know is an error,
+since ignoring it could silently give the model other pixels than it was trained on.
 
     configs.py        `pretrained`: finds and reads the config, in a folder or on the hub
+    preprocessing.py  what a config is translated into, and how `train` and `augment` change it
     timm.py           translates timm's settings into ops
+    open_clip.py      translates OpenCLIP's settings into ops
     transformers.py   chooses the Hugging Face image processor that a config describes
     processor.py      the base class of those processors, which translates settings into ops
     classifiers.py    the processors that give one image of a fixed size

@@ -3,34 +3,47 @@
 The files are only read as JSON. No code from a model's repository is ever run.
 """
 
-import json
 import os
 import re
 
 from tfext import storage
-from tfext.common import arguments
-from tfext.compat.pretrained import timm, transformers
-from tfext.engine.pipeline import Pipeline, pipeline
+from tfext.common import arguments, json_files
+from tfext.compat.pretrained import open_clip, timm, transformers
+from tfext.engine.pipeline import Pipeline, Steps, pipeline
 
 _HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
-_MAX_CONFIG_BYTES = 2**26
 
 
-def pretrained(model: str | os.PathLike[str], *, channels_last: bool = False) -> Pipeline:
-    """Returns the evaluation preprocessing of a Hugging Face or timm model, as a pipeline.
+def pretrained(
+    model: str | os.PathLike[str],
+    *,
+    channels_last: bool = False,
+    train: bool = False,
+    augment: Steps | None = None,
+) -> Pipeline:
+    """Returns the preprocessing of a Hugging Face, timm or OpenCLIP model, as a pipeline.
 
     The pipeline decodes `image`, and replaces it with the inputs that the model takes, such as
-    `pixel_values`. A processor or a setting that tfext does not know is a ValueError.
+    `pixel_values`. Whatever `train` and `augment` are, it normalizes and lays out in the same way.
+    A processor or a setting that tfext does not know is a ValueError.
 
-        tfext.load("photos/", preprocess=tfext.pretrained("timm/resnet18.a1_in1k"), batch_size=32)
+        training = tfext.pretrained("timm/resnet18.a1_in1k", train=True, augment="randaug(2, 9)")
+        tfext.load("photos/", preprocess=training, shuffle=True, batch_size=32)
 
     Args:
-      model: A folder with the model's preprocessor_config.json or timm's config.json, or the
-        model's name on the Hugging Face hub.
+      model: The model's name on the Hugging Face hub, or a folder with its
+        preprocessor_config.json, timm's config.json or open_clip_config.json.
       channels_last: Whether to leave the channels last, as Keras and Flax expect.
+      train: Whether a random resized crop and a flip replace the resize and the central crop. This
+        is a ValueError for detectors, segmenters, depth models, and others with no fixed size.
+      augment: A spec, or any steps that `tfext.pipeline` takes, for pixel values from 0 to 255.
+        With `train` they follow the crop and flip. Without it they come before the processor's own
+        resize, and only `mixup` after that. Masks and boxes follow them.
     """
     name = arguments.path("model", model)
     arguments.boolean("channels_last", channels_last)
+    arguments.boolean("train", train)
+    augmentation = pipeline(() if augment is None else augment)
     is_on_hub = (
         isinstance(model, str) and re.fullmatch(_HUB_NAME, name) and not storage.exists(name)
     )
@@ -41,7 +54,8 @@ def pretrained(model: str | os.PathLike[str], *, channels_last: bool = False) ->
     def read_if_present(file: str) -> dict[str, object]:
         nonlocal last_missing_file
         try:
-            return _read_json(_download(name, file) if is_on_hub else storage.join(name, file))
+            path = _download(name, file) if is_on_hub else storage.join(name, file)
+            return json_files.read_config(path)
         except FileNotFoundError as error:
             last_missing_file = error
             return {}
@@ -52,20 +66,29 @@ def pretrained(model: str | os.PathLike[str], *, channels_last: bool = False) ->
     model_config: dict[str, object] = {}
     if not transformers.processor_class(processor_config):
         model_config = read_if_present("config.json")
+    is_timm = "architecture" in model_config
+    open_clip_config = {}
+    if not (processor_config or is_timm):
+        open_clip_config = read_if_present("open_clip_config.json")
+        if not open_clip_config:
+            message = (
+                f"{name} has no preprocessor_config.json, no open_clip_config.json, and no "
+                "config.json of timm's."
+            )
+            if is_on_hub:
+                message += " It is no folder here, so it was taken for a hub name."
+            raise FileNotFoundError(message) from last_missing_file
 
     try:
         if processor_config:
-            model_type = model_config.get("model_type")
-            return pipeline(transformers.build_steps(processor_config, model_type, channels_last))
-        if "architecture" in model_config:
-            return pipeline(timm.build_steps(model_config, channels_last))
+            parts = transformers.translate(processor_config, model_config, channels_last)
+        elif is_timm:
+            parts = timm.translate(model_config, channels_last)
+        else:
+            parts = open_clip.translate(open_clip_config, channels_last)
+        return parts.to_pipeline(train, augmentation)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: {error}") from None
-
-    message = f"{name} has no preprocessor_config.json, and no config.json of timm's."
-    if is_on_hub:
-        message += " It is no folder here, so it was taken for a hub name."
-    raise FileNotFoundError(message) from last_missing_file
 
 
 def _download(name: str, file: str) -> str:
@@ -80,17 +103,3 @@ def _download(name: str, file: str) -> str:
         return huggingface_hub.hf_hub_download(name, file)
     except huggingface_hub.errors.EntryNotFoundError as error:
         raise FileNotFoundError(error) from None
-
-
-def _read_json(path: str) -> dict[str, object]:
-    if storage.stat(path).stamp.size > _MAX_CONFIG_BYTES:
-        raise ValueError(
-            f"{path}: too large for a config; the limit is {_MAX_CONFIG_BYTES:,} bytes."
-        )
-    try:
-        content = json.loads(storage.read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{path}: not valid JSON: {error}.") from None
-    if not isinstance(content, dict):
-        raise ValueError(f"{path}: not a JSON object.")
-    return content

@@ -35,7 +35,7 @@ class _Siglip2Processor(ImageProcessor):
             mask_key="pixel_attention_mask",
             grid_key="spatial_shapes",
         )
-        return [self.normalize_op(), patches, ops.Rename("image", PIXEL_VALUES)]
+        return [self.normalize_op(), patches, ops.PixelValues()]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class _Qwen2VLProcessor(ImageProcessor):
         return [
             self.normalize_op(),
             patches,
-            ops.Rename("image", PIXEL_VALUES),
+            ops.PixelValues(),
             ops.ConcatBatch(PIXEL_VALUES),
         ]
 
@@ -140,5 +140,11 @@ PROCESSORS: dict[str, ImageProcessor] = {
     ),
 }
 
-# The processor of each `model_type`, for a config that names no class.
-MODEL_TYPES = {"siglip2": "Siglip2", "qwen2_vl": "Qwen2VL", "llava_next": "LlavaNext"}
+# The `model_type`s that have each processor, for a config that names no class.
+MODEL_TYPES = common.by_model_type(
+    Siglip2="siglip2",
+    Qwen2VL="qwen2_vl qwen2_5_vl qwen2_5_omni qwen3_vl qwen3_omni_moe qwen3_5 qwen3_5_moe qwen4 "
+    "qwen4_exp qwen4_moe colqwen2 cosmos3_omni dots3_note exaone4_5 hyperclovax_vision_v2 lfm3_vl "
+    "llava_onevision1_5",
+    LlavaNext="llava_next llava_next_video granite4_vision",
+)

@@ -8,6 +8,7 @@ that crop, or else before `geometry_ops`. So training and evaluation always shar
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from tfext import ops
 from tfext.common import arguments
@@ -48,6 +49,11 @@ class ImageProcessor:
     data_format: str = "channels_first"
     use_square_size: bool = False
 
+    # The settings of which only the default is implemented.
+    only_defaults: ClassVar[tuple[str, ...]] = ("data_format", "use_square_size")
+    # Whether `do_pad` is implemented although it is off by default.
+    can_pad: ClassVar[bool] = False
+
     def geometry_ops(self) -> list[ops.Op]:
         """Returns the ops that bring the decoded image to the model's size."""
         size = self.size_dict()
@@ -76,10 +82,9 @@ class ImageProcessor:
             if field.type is bool:
                 arguments.boolean(field.name, getattr(self, field.name))
         arguments.one_of("resample", self.resample, _METHODS)
-        # Only the defaults of these are implemented.
-        arguments.one_of("data_format", self.data_format, [defaults.data_format])
-        arguments.one_of("use_square_size", self.use_square_size, [defaults.use_square_size])
-        if not defaults.do_pad:
+        for name in self.only_defaults:
+            arguments.one_of(name, getattr(self, name), [getattr(defaults, name)])
+        if not (defaults.do_pad or self.can_pad):
             arguments.one_of("do_pad", self.do_pad, [False])
 
     @property
@@ -90,7 +95,16 @@ class ImageProcessor:
     @property
     def antialias(self) -> Antialias:
         """Resizes as torchvision does, or as Pillow does for the methods that torchvision lacks."""
+        if self.method == "nearest":
+            return False  # torchvision breaks ties as TensorFlow does, and Pillow otherwise.
         return "torchvision" if self.method in TWO_PASS_METHODS["torchvision"] else "pillow"
+
+    @property
+    def scale(self) -> float:
+        """The factor by which pixel values are rescaled."""
+        if not self.do_rescale:
+            return 1
+        return arguments.number("rescale_factor", self.rescale_factor, 1e-9)
 
     def size_dict(self) -> dict[str, int]:
         """Returns `size` in its dict form, without nulls."""
@@ -117,12 +131,9 @@ class ImageProcessor:
 
     def normalize_op(self) -> ops.Op:
         """Returns the op that rescales and normalizes."""
-        scale: float = 1
-        if self.do_rescale:
-            scale = arguments.number("rescale_factor", self.rescale_factor, 1e-9)
         if self.do_normalize:
-            return common.normalize_op(self.image_mean, self.image_std, scale)
-        return ops.ValueRange(0, round(255 * scale, 9))
+            return common.normalize_op(self.image_mean, self.image_std, self.scale)
+        return ops.ValueRange(0, round(255 * self.scale, 9))
 
 
 def square(side: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Translates a timm model's config into the ops of timm's evaluation transform."""
+"""Translates a timm model's config into the ops of timm's transform."""
 
 import dataclasses
 import math
@@ -8,6 +8,7 @@ from typing import cast
 from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained import common
+from tfext.compat.pretrained.preprocessing import Preprocessing, random_crop_op
 from tfext.ops.decode import Channels
 
 # These keys describe the model, or a larger test size that timm's default transform does not use.
@@ -39,7 +40,7 @@ class _TimmSettings:
     std: Sequence[float] = common.IMAGENET_STD
 
 
-def build_steps(config: Mapping[str, object], channels_last: bool) -> list[ops.Op]:
+def translate(config: Mapping[str, object], channels_last: bool) -> Preprocessing:
     """Returns the ops for the contents of a timm model's config.json."""
     settings = _read_settings(config)
     channels, height, width = (
@@ -51,15 +52,20 @@ def build_steps(config: Mapping[str, object], channels_last: bool) -> list[ops.O
     crop_mode = arguments.one_of("crop_mode", settings.crop_mode, ("center", "squash", "border"))
     normalize = common.normalize_op(settings.mean, settings.std)
 
-    steps = [ops.Decode(cast(Channels, channels)), _resize_op(resized_size, method, crop_mode)]
+    geometry = [resize_op(resized_size, method, crop_mode)]
     # In both of these cases, the resized image can be smaller than the crop.
     if crop_mode == "border":
         mean_colour = tuple(round(255 * value) for value in settings.mean)
-        steps.append(ops.PadTo((height, width), mean_colour, "both"))
+        geometry.append(ops.PadTo((height, width), mean_colour, "both"))
     elif crop_fraction > 1:
-        steps.append(ops.PadTo((height, width), (0,), "both"))
-    steps.append(ops.CentralCrop((height, width), style="torchvision"))
-    return [*steps, normalize, *common.layout_ops(channels_last)]
+        geometry.append(ops.PadTo((height, width), (0,), "both"))
+    geometry.append(ops.CentralCrop((height, width), style="torchvision"))
+    return Preprocessing(
+        ops.Decode(cast(Channels, channels)),
+        geometry,
+        random_crop_op((height, width), method, "pillow"),
+        [normalize, *common.layout_ops(channels_last)],
+    )
 
 
 def _read_settings(config: Mapping[str, object]) -> _TimmSettings:
@@ -75,7 +81,8 @@ def _read_settings(config: Mapping[str, object]) -> _TimmSettings:
     return settings
 
 
-def _resize_op(size: tuple[int, int], method: str, crop_mode: str) -> ops.Op:
+def resize_op(size: tuple[int, int], method: str, crop_mode: str) -> ops.Op:
+    """Returns the op that covers `size` for "center", fits into it for "border", or squashes."""
     height, width = size
     if crop_mode == "squash":
         return ops.Resize(size, method, "pillow")

@@ -5,9 +5,12 @@ file, and a subclass of `ImageProcessor` if it needs other ops.
 """
 
 import re
+from collections.abc import Mapping
 
 from tfext import ops
+from tfext.common import arguments
 from tfext.compat.pretrained import classifiers, common, detectors, patches
+from tfext.compat.pretrained.preprocessing import Preprocessing, random_crop_op
 
 _FAMILIES = (classifiers, detectors, patches)
 _PROCESSORS = {
@@ -19,11 +22,14 @@ _PROCESSOR_BY_MODEL_TYPE = {
 
 _CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
 _CLASS_SUFFIX = re.compile(r"(ImageProcessor(Fast|Pil)?|FeatureExtractor)$")
+# The entries of `auto_map` that replace the image processor by code from the model's repository.
+_CUSTOM_CODE_KEYS = ("AutoImageProcessor", "AutoFeatureExtractor")
 # These keys do not affect the pixels.
 _IGNORED_KEYS = (
     *_CLASS_KEYS,
     "_processor_class",
     "_valid_processor_keys",
+    "auto_map",
     "device",
     "disable_grouping",
     "do_convert_annotations",
@@ -43,20 +49,38 @@ def processor_class(config: object) -> str | None:
     return None
 
 
-def build_steps(config: object, model_type: object, channels_last: bool) -> list[ops.Op]:
+def translate(
+    config: object, model_config: Mapping[str, object], channels_last: bool
+) -> Preprocessing:
     """Returns the ops for an image processor's config.
 
-    `model_type` is from the model's config.json, and matters only if `config` states no class.
+    `model_config` is the model's config.json, and matters only if `config` states no class.
     """
     if not isinstance(config, dict):
         raise ValueError("its image_processor is not a JSON object.")
-    name = _processor_name(processor_class(config), model_type)
+    class_name = processor_class(config) or processor_class(model_config)
+    name = _processor_name(class_name, model_config.get("model_type"))
+    _refuse_custom_code(config.get("auto_map") or {})
     defaults = _PROCESSORS[name]
     processor = common.override_defaults(defaults, config, _IGNORED_KEYS, name)
     processor.check(defaults)
     # `do_convert_rgb` puts transparent pixels on white.
     decode = ops.Decode(background=255 if processor.do_convert_rgb else None)
-    return [decode, *processor.geometry_ops(), *processor.input_ops(channels_last)]
+    geometry = processor.geometry_ops()
+    crop_size = processor.random_crop_size()
+    random_crop = None
+    if crop_size:
+        random_crop = random_crop_op(crop_size, processor.method, processor.antialias)
+    return Preprocessing(decode, geometry, random_crop, processor.input_ops(channels_last))
+
+
+def _refuse_custom_code(auto_map: object) -> None:
+    """Other entries, such as Florence-2's `AutoProcessor`, wrap the ordinary image processor."""
+    if not isinstance(auto_map, dict) or any(key in auto_map for key in _CUSTOM_CODE_KEYS):
+        raise ValueError(
+            f"the setting auto_map={arguments.short_repr(auto_map)} names an image processor in "
+            "the model's own code, which tfext never runs. Write its steps as a spec."
+        )
 
 
 def _processor_name(class_name: str | None, model_type: object) -> str:
