@@ -13,6 +13,7 @@ HAS_TF_TEXT_WHEEL = (
     "(sys_platform == 'linux' and platform_machine in 'x86_64 aarch64')"
     " or (sys_platform == 'darwin' and platform_machine == 'arm64')"
 )
+BUCKETS = ["azure-identity>=1.27.1", "boto3>=1.34", "google-auth>=2.50", "obstore>=0.12"]
 # It links only with libjpeg-turbo, since the original libjpeg cannot skip rows.
 JPEG_PROBE = """
 #include <stdio.h>
@@ -78,11 +79,12 @@ setup(
         "mlcroissant",
     ],
     extras_require={
-        "cloud": ["obstore>=0.12", "pycurl>=7.49"],
+        "cloud": [*BUCKETS, "pycurl>=7.49"],
         "coco": ["pycocotools"],
         "hf": ["huggingface_hub>=0.25", "pycurl>=7.49", "tokenizers<1"],
         "video": ["av>=18.1"],
         "dev": [
+            *BUCKETS,
             "auditwheel; sys_platform == 'linux'",
             "av>=18.1",
             "build",
@@ -91,7 +93,6 @@ setup(
             "import-linter",
             "matplotlib",
             "mypy",
-            "obstore>=0.12",
             "patchelf; sys_platform == 'linux'",
             "pillow>=13",  # The oracle of resizing, whose order of passes changed then.
             "psutil",

@@ -3,7 +3,6 @@
 import contextlib
 import http.server
 import json
-import os
 import re
 import shutil
 import socket
@@ -12,9 +11,8 @@ import threading
 import time
 import urllib.parse
 from pathlib import Path
-from unittest import mock
 
-from tests import support
+from tests import bucket_servers, support
 
 
 class Web(http.server.ThreadingHTTPServer):
@@ -157,7 +155,7 @@ def s3():
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([weed(), "server", *arguments], cwd=folder, **quiet) as server:
         try:
-            with mock.patch.dict(os.environ, variables):
+            with bucket_servers.isolated(**variables):
                 _create_bucket(ports["s3.port"])
                 yield
         finally:

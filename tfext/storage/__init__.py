@@ -5,7 +5,7 @@ The rest of tfext calls these functions with a path, and never needs to know whe
     for name in storage.children("s3://bucket/photos"):
         content = storage.read(storage.join("s3://bucket/photos", name))
 
-`store.py` defines the six operations of a store. `disk.py`, `cloud.py` (buckets), `web.py` (HTTP)
+`store.py` defines the six operations of a store. `disk.py`, `buckets/`, `web.py` (HTTP)
 and `hub.py` (Hugging Face) implement them, and `stores.py` picks the store for a path. These files
 are built on those operations:
 

@@ -9,6 +9,9 @@ from typing import Self
 # both in Python and in the graph's RE2.
 SECRETS = r"^(https?://)(?:[^/?]*@)?([^?]*)(?:\?.*)?"
 _SCHEME = re.compile(r"\w+://")
+# In a bucket a `?` is part of the key, so only a query with a signature is taken for one.
+_SIGNATURE = re.compile(r"\?(.*&)?(sig|(x-amz-|x-goog-)?signature)=", re.IGNORECASE)
+_S3_KEYS = re.compile(r"s3a?://\w+:[\w/+=%-]+@")
 _STRAY_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
@@ -38,8 +41,11 @@ def as_path(name: str) -> str:
         return os.path.expanduser(name)
     if is_web(name):
         return SignedUrl(name) if "?" in name or "@" in name else name
-    if query := re.search(r"\?\w+=", name):
+    if query := _SIGNATURE.search(name):
         raise ValueError(f"{name[: query.start()]}: only an http(s):// URL may have a query.")
+    if keys := _S3_KEYS.match(name):
+        rest = name[keys.end() :]
+        raise ValueError(f"s3://{rest}: put the keys in AWS_ variables, and not in the URL.")
     return name.removeprefix("file://")
 
 

@@ -1,10 +1,10 @@
 """Picks the store for a path."""
 
-from tfext.storage import cloud, disk, hub, paths, web
+from tfext.storage import buckets, disk, hub, paths, web
 from tfext.storage.store import Store
 
 _DISK = disk.Disk()
-_CLOUD = cloud.Cloud()
+_BUCKETS = buckets.Buckets()
 _WEB = web.Web()
 _HUB = hub.Hub()
 _GFILE = disk.GFile()
@@ -18,4 +18,4 @@ def store_of(path: str) -> Store:
         return _WEB
     if paths.is_hub(path):
         return _HUB
-    return _CLOUD if path.startswith(cloud.SCHEMES) else _GFILE
+    return _BUCKETS if path.startswith(buckets.SCHEMES) else _GFILE

@@ -150,7 +150,8 @@ def _start_tensorflow() -> None:
         return
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # With this, CUDA does not even open a GPU.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("NO_GCE_CHECK", "true")
+    # TensorFlow takes any case. google-auth takes only "true", and so still finds a VM's account.
+    os.environ.setdefault("NO_GCE_CHECK", "True")
     saved_stderr = os.dup(2)
     with open(os.devnull, "wb") as devnull:
         os.dup2(devnull.fileno(), 2)

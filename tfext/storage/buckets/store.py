@@ -1,0 +1,150 @@
+"""The six operations of a store, for buckets."""
+
+import hashlib
+import itertools
+import os
+import pathlib
+import re
+from typing import TYPE_CHECKING
+
+import requests
+
+from tfext.storage.buckets import failures, listing
+from tfext.storage.buckets.bucket import Bucket
+from tfext.storage.buckets.sending import key_of, send, send_directly
+from tfext.storage.store import Child, Stamp, Stat, Store, StoreError
+
+if TYPE_CHECKING:
+    from obstore import GetOptions, ObjectMeta
+    from obstore.store import ObjectStore
+
+_VERSION_BYTES = 7  # So that a version fits in an int64.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")  # obstore takes no key that has one.
+_ESCAPED_CONTROL_CHARACTER = re.compile(r"%[01][0-9A-F]", re.IGNORECASE)
+# No path can lead to these. A key with `//` gives the empty one.
+_UNREACHABLE_NAMES = {"", ".", ".."}
+
+
+class Buckets(Store):
+    """S3, Google Cloud Storage and Azure. A folder is a prefix that some object has."""
+
+    def stat(self, path: str) -> Stat | None:
+        key = key_of(path)
+        if not key or path.endswith("/"):
+            return None
+        try:
+            if _CONTROL_CHARACTER.search(key):
+                stamp = send_directly(
+                    path, lambda bucket: _stamp_of_reply(bucket.fetch("HEAD", key))
+                )
+            else:
+                stamp = send(path, lambda client: _head(client, key))
+        except FileNotFoundError:
+            return None
+        is_folder_marker = stamp.size == 0 and self.is_folder(path)
+        return None if is_folder_marker else Stat(stamp)
+
+    def is_folder(self, path: str) -> bool:
+        key = key_of(path)
+        if _CONTROL_CHARACTER.search(key):
+            return bool(self.list_folder(path))
+        return send(path, lambda client: _has_objects(client, key))
+
+    def list_folder(self, folder: str) -> list[Child]:
+        key = key_of(folder)
+        names = None
+        if not _CONTROL_CHARACTER.search(key):
+            names = send(folder, lambda client: _list(client, key), has_parts=True)
+        if not names or _has_azure_escapes(folder, names):
+            names = listing.list_directly(folder, key)
+        folders, files = map(set, names)
+        return [Child(name, name in folders) for name in (folders | files) - _UNREACHABLE_NAMES]
+
+    def read(self, path: str, start: int, length: int, stamp: Stamp | None) -> bytes:
+        if length == 0:
+            return b""
+        key = key_of(path)
+        options: GetOptions = {} if length < 0 else {"range": (start, start + length)}
+
+        def get(client: "ObjectStore") -> bytes:
+            reply = client.get(key, options=options)
+            if stamp:
+                stamp.verify(path, _stamp_of(reply.meta))
+            return bytes(reply.bytes())
+
+        def get_directly(bucket: Bucket) -> bytes:
+            headers = {} if length < 0 else {"Range": f"bytes={start}-{start + length - 1}"}
+            reply = bucket.fetch("GET", key, headers=headers)
+            if headers and reply.status_code != 206:
+                raise StoreError(f"{path}: the server ignores ranges")
+            if stamp:
+                stamp.verify(path, _stamp_of_reply(reply))
+            return reply.content
+
+        if _CONTROL_CHARACTER.search(key):
+            return send_directly(path, get_directly)
+        return send(path, get)
+
+    def put(self, draft: str, path: str) -> None:
+        os.stat(draft)  # Later, a missing draft would look like a missing object.
+        send(path, lambda client: client.put(key_of(path), pathlib.Path(draft)), has_parts=True)
+
+    def remove(self, path: str) -> None:
+        send(path, lambda client: client.delete(key_of(path)))
+
+
+def _head(client: "ObjectStore", key: str) -> Stamp:
+    from obstore.exceptions import BaseError
+
+    try:
+        metadata = client.head(key)
+    except BaseError as error:
+        if failures.from_obstore(error).status not in (400, 401, 403):
+            raise
+        # The reply to a HEAD has no body, so the store's reason takes a GET.
+        metadata = client.get(key, options={"range": (0, 1)}).meta
+    return _stamp_of(metadata)
+
+
+def _has_objects(client: "ObjectStore", key: str) -> bool:
+    from obstore.exceptions import InvalidPathError
+
+    try:
+        return bool(next(iter(client.list(key, chunk_size=1)), None))
+    except InvalidPathError:
+        return True  # obstore has found a key that it cannot represent.
+
+
+def _list(client: "ObjectStore", key: str) -> tuple[list[str], list[str]] | None:
+    """Returns the names of the folders and of the files, or None if obstore refuses a key."""
+    from obstore.exceptions import InvalidPathError
+
+    try:
+        found = client.list_with_delimiter(key)
+    except InvalidPathError:
+        return None
+    folders = [os.path.basename(prefix) for prefix in found["common_prefixes"]]
+    # Some tools mark a folder with an empty object of its name.
+    keys = {metadata["path"] for metadata in found["objects"]} - {key}
+    return folders, list(map(os.path.basename, keys))
+
+
+def _has_azure_escapes(folder: str, names: tuple[list[str], list[str]]) -> bool:
+    """Azure percent-encodes a name that XML cannot hold, and obstore leaves it so."""
+    is_azure = folder.startswith(("az", "abfs"))
+    return is_azure and any(map(_ESCAPED_CONTROL_CHARACTER.search, itertools.chain(*names)))
+
+
+def _stamp_of(metadata: "ObjectMeta") -> Stamp:
+    return _hashed_stamp(metadata["size"], metadata["e_tag"] or str(metadata["last_modified"]))
+
+
+def _stamp_of_reply(reply: requests.Response) -> Stamp:
+    headers = reply.headers
+    size = headers.get("Content-Range", "").rpartition("/")[2] or headers["Content-Length"]
+    return _hashed_stamp(int(size), headers.get("ETag") or headers.get("Last-Modified", ""))
+
+
+def _hashed_stamp(size: int, version: str) -> Stamp:
+    digest = hashlib.sha256(version.encode()).digest()
+    return Stamp(size, int.from_bytes(digest[:_VERSION_BYTES]))
