@@ -10,7 +10,7 @@ import tokenizers
 from absl.testing import parameterized
 
 import tfext
-from tests import support
+from tests import servers, support
 from tfext import ops
 
 ODD = [
@@ -156,6 +156,17 @@ class OtherTokenizersTest(support.TestCase):
         expected = oracle.encode_batch(texts)
         self.assertSame(batch["labels"], np.array([each.ids for each in expected]))
         self.assertSame(batch["mask"], np.array([each.attention_mask for each in expected]))
+
+    def test_a_tokenizer_json_at_a_url(self):
+        folder = Path(support.tokenizer_json()).parent
+        with servers.Web(folder) as web:
+            web.query = "signature=1"
+            url = f"{web.url}/tokenizer.json?{web.query}"
+            self.assertEqual(ids(ops.HfTokenize(url, 5), "a")[-1], 2)
+            (folder / "tokenizer_config.json").write_text('{"pad_token": "</s>"}')
+            self.assertEqual(ids(ops.HfTokenize(url, 5), "a")[-1], 1)
+            web.mishap = lambda name: None if name == "tokenizer.json" else 403
+            self.assertEqual(ids(ops.HfTokenize(url, 5), "a")[-1], 2)
 
     def test_the_files_beside_a_tokenizer_json_say_how_to_pad_and_cut(self):
         path = support.tokenizer_json()
