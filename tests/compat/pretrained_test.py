@@ -207,6 +207,7 @@ class TrainingTest(support.TestCase):
             self.assertWithin(result["box"], [bounds], 1)
 
     @parameterized.parameters(("ViT", True), ("ViT", False), ("MobileViT", True))
+    @support.slow
     def test_mixup_gets_images_of_one_size(self, name, train):
         folder = processor_folder(name, size=16, crop_size=16)
         rows = [
@@ -220,6 +221,7 @@ class TrainingTest(support.TestCase):
         expected = 2 * white - 1 if name == "ViT" else white
         self.assertWithin(batch["pixel_values"][:, 0, 0, 0], expected, 1e-5)
 
+    @support.slow
     def test_augment_takes_functions(self):
         def invert(example, rng):
             return {**example, "image": 255 - example["image"]}
