@@ -10,7 +10,8 @@ means. This package only recognises and dispatches. The reading is done by the s
     recognise.py      asks every kind, and has the one rule for a path that several of them claim
     foreign.py        says what is at a path that no kind claims, such as a .zip
     tfds_builds.py    TFDS datasets, by name or by folder, which are built first if need be
+    tfds_metadata.py  local copies of the metadata of builds at a URL, for TFDS to choose from
     unknown_names.py  the error for a name that is neither a path nor a TFDS dataset
 
-Only the last two import TFDS, which takes about a second, so they are imported only when needed.
+Only the last three import TFDS, which takes about a second, so they are imported only when needed.
 """

@@ -1,19 +1,21 @@
 """Opens TFDS datasets by name or by folder, and builds those that are not there yet."""
 
 import importlib
-import json
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core.registered import DatasetNotFoundError
 
 from tfext import storage
 from tfext.common import arguments, cache
+from tfext.opening import tfds_metadata
+from tfext.opening.tfds_metadata import INFO_FILE
 from tfext.sources import provenance
 from tfext.sources.source import Source
 from tfext.sources.splits import SplitNames, respell
@@ -23,19 +25,13 @@ from tfext.sources.tfds_builder import BaseBuilder
 _Folder = str | os.PathLike[str] | None
 _TfdsSources = Source | dict[str, Source] | Sequence[Source]  # In the structure of `split`.
 
-_INFO_FILE = "dataset_info.json"
-_FEATURES_FILE = "features.json"
-
 
 def open_folder(folder: str, split: SplitNames) -> _TfdsSources:
     """Opens the finished build in a folder, on a disk or at a URL. Its builder is not needed."""
     if not storage.is_url(folder):
         return _open_splits(tfds.builder_from_directory(folder), split, folder)
-    # TFDS can read few kinds of store, so it gets a local copy of the metadata. The records stay.
     with tempfile.TemporaryDirectory() as local:
-        _download_metadata(folder, local, [_INFO_FILE, _FEATURES_FILE, "metadata.json"])
-        features = json.loads(storage.read_text(os.path.join(local, _FEATURES_FILE)))
-        _download_metadata(folder, local, list(_label_file_names(features, ())))
+        tfds_metadata.copy_build(folder, local)
         return _open_splits(tfds.builder_from_directory(local), split, folder)
 
 
@@ -59,9 +55,7 @@ def open_by_name(
     _register_builders()
     root = arguments.path("data_dir", data_dir or tfds.core.constants.DATA_DIR)
     if isinstance(what, str) and storage.is_url(root):
-        folder = _find_or_build_at_url(what, root, manual_dir)
-        _require_whole_build(folder)
-        return open_folder(folder, split)
+        return open_folder(_find_or_build_at_url(what, root, manual_dir), split)
 
     builder = tfds.builder(what, data_dir=data_dir and root) if isinstance(what, str) else what
     was_built = builder.is_prepared()
@@ -90,12 +84,12 @@ def has_builder(dataset: str) -> bool:
 
 def is_built(folder: str) -> bool:
     """Returns whether a folder holds a finished build."""
-    return storage.exists(storage.join(folder, _INFO_FILE))
+    return storage.exists(storage.join(folder, INFO_FILE))
 
 
 def upload_build(local_folder: str, folder: str) -> None:
     """Copies a build to a URL. The info file goes last, since it marks the build as finished."""
-    file_names = sorted(os.listdir(local_folder), key=lambda file: file == _INFO_FILE)
+    file_names = sorted(os.listdir(local_folder), key=lambda file: file == INFO_FILE)
     storage.upload(
         [os.path.join(local_folder, file) for file in file_names],
         [storage.join(folder, file) for file in file_names],
@@ -130,72 +124,58 @@ def _build(builder: tfds.core.DatasetBuilder, manual_dir: _Folder) -> None:
 
 
 def _find_or_build_at_url(name: str, root: str, manual_dir: _Folder) -> str:
-    """Returns a dataset's folder. One that is not there yet is built on the disk, and uploaded."""
-    dataset_and_config, _, version = name.partition(":")
-    if version and "*" not in version:
-        folder = storage.join(root, f"{dataset_and_config}/{version}")
-        if is_built(folder):
-            return folder
-    if not has_builder(dataset_and_config.split("/")[0]):
-        return _find_latest_version(storage.join(root, dataset_and_config), version)
+    """Returns the folder of the build that TFDS would pick if `root` were on a disk.
 
-    with tempfile.TemporaryDirectory() as scratch:
-        builder = tfds.builder(name, data_dir=scratch)
-        folder = storage.join(root, os.path.relpath(builder.data_dir, scratch))
+    Where TFDS would build the dataset, it is built on the disk, and uploaded.
+    """
+    with tempfile.TemporaryDirectory() as local_root:
+        builder = _pick_builder(name, root, local_root)
+        folder = storage.join(root, os.path.relpath(builder.data_dir, local_root))
         if is_built(folder):
+            provenance.require(folder, lambda: _fingerprint_inputs(builder, manual_dir))
             return folder
         if storage.is_web(folder):
             raise ValueError(f"{folder}: there is no such build, and a web server takes none.")
+        storage.require_writable(folder)
         _build(builder, manual_dir)
+
+        # With this file, the dataset's name alone opens it where its builder is not imported.
+        default_config = f"{builder.name}/{tfds_metadata.DEFAULT_CONFIG_FILE}"
+        local_file = os.path.join(local_root, default_config)
+        if os.path.exists(local_file):
+            storage.upload([local_file], [storage.join(root, default_config)])
         upload_build(builder.data_dir, folder)
         return folder
 
 
-def _find_latest_version(folder: str, pattern: str) -> str:
-    """Returns the subfolder of the highest version that matches `pattern`, if there is one."""
-    storage.require_folder(folder, "Import its builder, or give its config and version.")
-    subfolders = storage.subfolders(folder)
-    versions = [tfds.core.Version(name) for name in subfolders if tfds.core.Version.is_valid(name)]
-    matching = [version for version in versions if version.match(pattern or "*.*.*")]
-    if not matching:
-        raise ValueError(
-            f"{folder}: it has no such version, only {', '.join(subfolders)}. Name one of them."
-        )
-    return storage.join(folder, str(max(matching)))
+def _pick_builder(name: str, root: str, local_root: str) -> tfds.core.DatasetBuilder:
+    """Lets TFDS choose the config and version, from a copy in `local_root` of `root`'s metadata."""
+    tfds_metadata.copy_candidates(name, root, local_root)
+    try:
+        return tfds.builder(name, data_dir=local_root)
+    except DatasetNotFoundError:
+        raise _no_build_error(name, root) from None
+    except (AssertionError, ValueError) as error:  # The code has no such version or config.
+        error.args = (str(error).replace(local_root, root),)
+        raise
 
 
-def _download_metadata(folder: str, local_folder: str, names: Sequence[str]) -> None:
-    """Copies files of a build. Only the info file and the features file have to exist."""
-
-    def download(name: str) -> None:
-        try:
-            content = storage.read(storage.join(folder, name))
-            storage.write(os.path.join(local_folder, name), content)
-        except FileNotFoundError:
-            if name in (_INFO_FILE, _FEATURES_FILE):
-                raise
-
-    storage.overlapped(download, names)
+def _no_build_error(name: str, root: str) -> ValueError:
+    message = f'{root} has no build of "{name}", and no builder of that name is imported.'
+    dataset_and_config = name.partition(":")[0]
+    for parent in (dataset_and_config, dataset_and_config.partition("/")[0]):
+        folder = storage.join(root, parent)
+        if not storage.is_web(root) and storage.is_folder(folder):
+            variants = ", ".join(storage.subfolders(folder))
+            return ValueError(f"{message} There, {parent} has only: {variants}.")
+    return ValueError(f"{message} Import its builder, or give the config and version of a build.")
 
 
-def _label_file_names(node: object, keys: tuple[str, ...]) -> Iterator[str]:
-    """Yields the names that TFDS gives the files of class names, since a web server lists none.
-
-    Args:
-      node: A part of the parsed features.json.
-      keys: The names of the features that lead to it.
-    """
-    if not isinstance(node, dict):
-        return
-    if "ClassLabel" in str(node.get("pythonClassName", node.get("type"))):
-        feature_name = "-".join(keys).replace("/", ".") or "None"
-        yield f"{feature_name}.labels.txt"
-    for json_key, child in node.items():
-        if json_key == "features":
-            for name, feature in child.items():
-                yield from _label_file_names(feature, (*keys, name) if name else keys)
-        else:
-            yield from _label_file_names(child, keys)
+def _fingerprint_inputs(builder: tfds.core.DatasetBuilder, manual_dir: _Folder) -> str:
+    """Returns what a builder of tfext records of `manual_dir`. It is empty for any other."""
+    if manual_dir and isinstance(builder, BaseBuilder):
+        return provenance.fingerprint(manual_dir, builder.is_input)
+    return ""
 
 
 def _track_manual_dir(build_folder: str, manual_dir: str, was_built: bool) -> None:
@@ -203,7 +183,7 @@ def _track_manual_dir(build_folder: str, manual_dir: str, was_built: bool) -> No
 
     It is for builds without a provenance file, of which nothing else tells where they came from.
     """
-    info_file = os.path.join(build_folder, _INFO_FILE)
+    info_file = os.path.join(build_folder, INFO_FILE)
     current = storage.real(manual_dir)
     entry = {"folder": np.array("" if was_built else current)}  # "" is for unknown.
     cached = cache.arrays("manual_dir", info_file, storage.stat(info_file), lambda: entry)
