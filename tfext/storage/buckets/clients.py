@@ -1,5 +1,6 @@
 """Keeps the buckets that this process has opened, and obstore's clients for them."""
 
+import collections
 import datetime
 import importlib
 import os
@@ -87,30 +88,29 @@ class _Clients:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last_used: dict[Bucket, float] = {}
-        self._clients: dict[tuple[Bucket, int, retrying.Policy], ObjectStore] = {}
+        self._last_used = collections.OrderedDict[Bucket, float]()
+        self._clients: dict[Bucket, dict[tuple[int, retrying.Policy], ObjectStore]] = {}
         self._num_shares = 1
 
     def get(self, bucket: Bucket, max_retries: int) -> "ObjectStore":
         """Returns a client that itself sends a failed request up to `max_retries` more times."""
-        key = bucket, max_retries, retrying.POLICY
+        key = max_retries, retrying.POLICY
         with self._lock:
             self._note_use(bucket)
-            if key not in self._clients:
+            clients = self._clients.setdefault(bucket, {})
+            if key not in clients:
                 options = bucket.client_options(max(connections.limit() // self._num_shares, 1))
-                self._clients[key] = bucket.create_client(options, _retry_config(max_retries))
-            return self._clients[key]
+                clients[key] = bucket.create_client(options, _retry_config(max_retries))
+            return clients[key]
 
     def _note_use(self, bucket: Bucket) -> None:
         now = time.monotonic()
         self._last_used[bucket] = now
-        for unused in [
-            key for key, then in self._last_used.items() if now - then > _UNUSED_SECONDS
-        ]:
-            del self._last_used[unused]
-            self._clients = {
-                key: client for key, client in self._clients.items() if key[0] is not unused
-            }
+        self._last_used.move_to_end(bucket)
+        oldest = next(iter(self._last_used))
+        if now - self._last_used[oldest] > _UNUSED_SECONDS:
+            del self._last_used[oldest]
+            self._clients.pop(oldest, None)
         num_shares = 2 ** (len(self._last_used) - 1).bit_length()  # A power of two seldom changes.
         if num_shares != self._num_shares:
             self._num_shares = num_shares

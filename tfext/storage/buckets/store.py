@@ -55,7 +55,7 @@ class Buckets(Store):
         names = None
         if not _CONTROL_CHARACTER.search(key):
             names = send(folder, lambda client: _list(client, key), has_parts=True)
-        if not names or _has_azure_escapes(folder, names):
+        if names is None or _has_azure_escapes(folder, names):
             names = listing.list_directly(folder, key)
         folders, files = map(set, names)
         return [Child(name, name in folders) for name in (folders | files) - _UNREACHABLE_NAMES]
