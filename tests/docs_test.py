@@ -18,7 +18,7 @@ from tfext.engine.op import as_source
 from tfext.engine.registry import BUILT_IN
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in support.ROOT.glob("docs/*.md"))]
-APART = ("docs/frameworks.md", "docs/recipes.md")
+APART = ("docs/frameworks.md", "docs/pytorch.md", "docs/recipes.md")
 
 
 def text(page):

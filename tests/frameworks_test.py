@@ -1,4 +1,4 @@
-"""tfext with PyTorch, JAX, Hugging Face and WebDataset, which `make test-frameworks` installs."""
+"""tfext with JAX, Hugging Face and WebDataset, which `make test-frameworks` installs."""
 
 import json
 
@@ -9,14 +9,12 @@ import tfext
 from tests import support
 
 
-@support.needs_frameworks("datasets", "jax", "torch", "webdataset")
+@support.needs_frameworks("datasets", "jax", "webdataset")
 class FrameworksTest(support.ManualTestCase):
-    def test_the_manuals_loops_copy_nothing(self):
+    def test_the_manuals_loop_copies_nothing(self):
         page = (support.ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
         names = self.run_examples(page, "frameworks")
-        images = names["batch"]["image"]
-        self.assertEqual(names["images"].data_ptr(), np.asarray(memoryview(images)).ctypes.data)
-        self.assertIsNotNone(names["model"][0].weight.grad)
+        self.assertFalse(names["batch"]["image"].flags.owndata)
 
     def test_a_hugging_face_dataset_and_its_parquet(self):
         import datasets

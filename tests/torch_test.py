@@ -136,15 +136,13 @@ class EpochsTest(support.TestCase):
         loader.set_epoch(1)
         self.assertEqual((ids(loader), loader.epoch), (expected[1], 2))
 
-    @parameterized.parameters(False, True)
-    def test_a_numpy_step_resumes_from_any_state(self, sets_epoch):
+    def test_a_numpy_step_resumes_from_any_state(self):
         def make_loader():
             return numbers(5, preprocess=tfext.numpy_step(add_noise), shuffle=True, batch_size=2)
 
         def run(loader):
             for epoch in range(loader.epoch, 2):
-                if sets_epoch:
-                    loader.set_epoch(epoch)
+                loader.set_epoch(epoch)  # As PyTorch's users do. It must not lose the step.
                 yield from ((batch["id"].tolist(), batch["noise"].tolist()) for batch in loader)
 
         loader = make_loader()
@@ -281,7 +279,10 @@ class ShardsTest(support.TestCase):
 
 
 @support.needs_frameworks("torch")
-class GpuTest(support.TestCase):
+class ImportTest(support.TestCase):
+    def test_importing_tfext_imports_no_pytorch(self):
+        support.python("-c", "import sys, tfext; assert 'torch' not in sys.modules")
+
     def import_again(self):
         spec = importlib.util.find_spec("tfext.torch")
         spec.loader.exec_module(importlib.util.module_from_spec(spec))

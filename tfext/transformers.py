@@ -63,6 +63,27 @@ class _ModelInputs:
             }
 
 
+class _LoaderState(transformers.TrainerCallback):
+    """Keeps the loader's state in each checkpoint, so that resuming in another order is an error.
+
+    Only `Trainer`'s own count of steps says where to resume.
+    """
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        saved = state.stateful_callbacks.get(type(self).__name__)
+        if saved is None or args.ignore_data_skip:
+            return
+        try:
+            objects["train_dataloader"].loader.load_state_dict(saved["attributes"])
+        except ValueError as error:
+            raise ValueError(f"{error} With Trainer, ignore_data_skip=True does that.") from None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        # `Trainer` expects these two keys for each callback in its trainer_state.json.
+        saved = {"args": {}, "attributes": objects["train_dataloader"].loader.state_dict()}
+        state.stateful_callbacks[type(self).__name__] = saved
+
+
 class Trainer(transformers.Trainer):
     """transformers' `Trainer`, which also takes a `tfext.torch.DataLoader` for any dataset.
 
@@ -81,6 +102,7 @@ class Trainer(transformers.Trainer):
 
     def get_train_dataloader(self) -> Any:
         loader = self.train_dataset
+        self.pop_callback(_LoaderState)
         if not isinstance(loader, DataLoader):
             return super().get_train_dataloader()
         default_size = transformers.TrainingArguments.per_device_train_batch_size
@@ -100,6 +122,7 @@ class Trainer(transformers.Trainer):
                 "out, and put that work in the loader's preprocess."
             )
         self.args.per_device_train_batch_size = self._train_batch_size = loader.batch_size
+        self.add_callback(_LoaderState)
         return self._make_model_inputs(loader)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
