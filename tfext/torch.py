@@ -33,7 +33,7 @@ _ADVICE_AGAINST_WRAPPING = (
     "Loop over it directly, or give it to Accelerate, Lightning or tfext.transformers.Trainer as "
     "it is."
 )
-# TensorFlow aborts the process if it is asked to share any other type.
+# The types that DLPack has. Asked to share another, TensorFlow may abort the process.
 _SHARED_DTYPES = {
     *(tf.bool, tf.complex64, tf.complex128),
     *(tf.bfloat16, tf.float16, tf.float32, tf.float64),
