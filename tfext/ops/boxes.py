@@ -1,7 +1,7 @@
 """Ops on the objects of an example: the format of their boxes, which of them stay, and padding."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
 
 import tensorflow as tf
@@ -27,6 +27,8 @@ from tfext.engine.registry import built_in
 from tfext.engine.roles import Image, Mask, Masks
 from tfext.kernels.view import View
 
+_CROWD_NAMES = ("is_crowd", "iscrowd")
+
 
 @built_in
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ class ConvertBoxes(RoleOp):
     normalized: Flag = False
 
     def apply(self, example: Example, context: Context) -> Example:
-        for key, role in _require_boxes(self, example, context).items():
+        for key, role in require_boxes(self, example, context).items():
             example = fields.put(example, key, self._convert(example, key, role, context))
         return example
 
@@ -79,24 +81,35 @@ class FitBoxes(RoleOp):
     """Fits each box to its object's mask, as is needed after a rotation. An empty mask drops it."""
 
     def apply(self, example: Example, context: Context) -> Example:
-        _require_boxes(self, example, context)
+        require_boxes(self, example, context)
         return fit_to_masks(example, require_masks(self, example, context), True, context)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class DropObjects(Op):
-    """Drops the objects for which a linked field, such as "difficult", is true or above 0."""
+    """Drops the objects for which a linked field, such as "difficult", is true or above 0.
 
-    key: InKey = "is_crowd"
+    Without a key it drops crowds, which a field `is_crowd` or `iscrowd` marks, also within a dict.
+    Data that has no such field loses nothing.
+    """
+
+    key: InKey | None = None
 
     def apply(self, example: Example, context: Context) -> Example:
-        keep = ~(tf.cast(self.read(example, self.key), tf.float32) > 0)
-        for boxes_key, role in _require_boxes(self, example, context).items():
+        require_boxes(self, example, context)
+        all_keys = [key for key, _ in fields.flatten(example)]
+        for key in [self.key] if self.key else keys_named(all_keys, _CROWD_NAMES):
+            example = self._drop_marked(example, key, context)
+        return example
+
+    def _drop_marked(self, example: Example, key: str, context: Context) -> Example:
+        keep = ~_is_marked(self.read(example, key))
+        for boxes_key, role in context.roles_in(example, Boxes).items():
             has_value_per_box = keep.shape.rank + 1 == fields.get(example, boxes_key).shape.rank
-            if self.key in role.linked and has_value_per_box:
+            if key in role.linked and has_value_per_box:
                 return keep_objects(role, keep, example, boxes_key, context)
-        raise ValueError(f'{self}: "{self.key}" is no value of each box, in the boxes\' linked=.')
+        raise ValueError(f'{self}: "{key}" is no value of each box, in the boxes\' linked=.')
 
 
 @built_in
@@ -113,7 +126,7 @@ class MinVisible(RoleOp):
         return [VISIBLE]
 
     def apply(self, example: Example, context: Context) -> Example:
-        roles = _require_boxes(self, example, context)
+        roles = require_boxes(self, example, context)
         key, *other_keys = roles
         if other_keys:
             raise ValueError(
@@ -198,6 +211,21 @@ class PadObjects(RoleOp):
         return fills
 
 
+def keys_named(keys: Iterable[str], names: Collection[str]) -> list[str]:
+    """Returns the keys whose last part is one of `names`, as "objects/area" is for "area"."""
+    return [key for key in keys if key.rpartition("/")[2] in names]
+
+
+def are_crowds(rows: Example) -> tf.Tensor:
+    """Returns whether each object is a crowd, or one False if none of these fields marks them."""
+    keys = keys_named(rows, _CROWD_NAMES)
+    return _is_marked(rows[keys[0]]) if keys else tf.constant(False)
+
+
+def _is_marked(flags: Field) -> Field:
+    return tf.cast(flags, tf.float32) > 0
+
+
 def require_object_rows(op: Op, example: Example, context: Context) -> Example:
     """Returns the fields that have a row for each object. It is an error if there are none."""
     rows = object_rows(example, context)
@@ -253,7 +281,8 @@ def _mask_bounds(masks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     )
 
 
-def _require_boxes(op: Op, example: Example, context: Context) -> dict[str, Boxes]:
+def require_boxes(op: Op, example: Example, context: Context) -> dict[str, Boxes]:
+    """Returns the key and role of each field of boxes. It is an error if there is none."""
     roles = context.roles_in(example, Boxes)
     if not roles:
         raise ValueError(f"{op}: no field has the role Boxes. Use roles=.")

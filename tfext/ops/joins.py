@@ -16,7 +16,7 @@ from tfext.engine.op import Op, RoleOp
 from tfext.engine.panoptic_ids import PANOPTIC
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Flow, Image, Mask, stays
-from tfext.ops.boxes import fit_to_masks, require_masks
+from tfext.ops.boxes import are_crowds, fit_to_masks, require_masks
 from tfext.ops.mixup import draw_beta
 
 
@@ -128,7 +128,7 @@ def _draw_objects(example: Example, masks_key: str, context: Context) -> Example
     """Keeps a random subset, of at least one, of the objects that have pixels and are no crowd."""
     rows = object_rows(example, context)
     has_pixels = tf.reduce_any(tf.cast(rows[masks_key], tf.bool), [1, 2])
-    candidates = tf.where(has_pixels & ~tf.cast(rows.get("is_crowd", False), tf.bool))[:, 0]
+    candidates = tf.where(has_pixels & ~are_crowds(rows))[:, 0]
     order = tf.argsort(tf.random.stateless_uniform(tf.shape(candidates), context.draw_seed()))
     count = 1 + seeds.below(context.draw_seed()[0], tf.maximum(tf.size(candidates), 1))
     chosen = tf.gather(candidates, tf.sort(order[:count]))
