@@ -33,6 +33,7 @@ test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
 	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
 	  tests/torch_test.py tests/torch_trainers_test.py \
+	  tests/compat/dense_processors_test.py tests/compat/model_labels_test.py \
 	  tests/builders/source_builder_test.py::BuilderTest::test_a_hugging_face_dataset_keeps_its_files
 
 lint: .venv/installed

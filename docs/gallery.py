@@ -138,12 +138,17 @@ def op_tiles() -> list[sheet.Tile]:
     return tiles
 
 
-def detection_tiles() -> list[sheet.Tile]:
-    """Returns two rows of tiles, with a column for each detection recipe of recipes.md."""
+def read_recipes() -> dict[str, str]:
+    """Returns the detection specs of recipes.md, by the names of their variables."""
     recipes: dict[str, str] = {}
     for code in re.findall(RECIPE_CODE, (DOCS / "recipes.md").read_text()):
         exec(code, recipes)
+    return recipes
 
+
+def detection_tiles() -> list[sheet.Tile]:
+    """Returns two rows of tiles, with a column for each detection recipe of recipes.md."""
+    recipes = read_recipes()
     source = Meadows()
     painter = Painter(source.class_names, source.roles)
     first_row, second_row = [], []

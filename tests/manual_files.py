@@ -49,9 +49,10 @@ def _write_text_files(root):
     shutil.copy(support.vocabulary("red"), root / "vocab.txt")
     shutil.copy(support.tokenizer_json(), root)
     shutil.copy(support.sentencepiece_model(), root / "tokenizer.model")
-    (root / "clip").mkdir()
-    config = {"image_processor_type": "CLIPImageProcessor"}
-    (root / "clip/preprocessor_config.json").write_text(json.dumps(config))
+    for name in ("CLIP", "Detr", "Segformer"):
+        (root / name.lower()).mkdir()
+        config = {"image_processor_type": f"{name}ImageProcessor"}
+        (root / name.lower() / "preprocessor_config.json").write_text(json.dumps(config))
     turns = [{"role": "user", "content": "a flower"}, {"role": "assistant", "content": "red"}]
     (root / "talks.jsonl").write_text(json.dumps({"messages": turns}))
 

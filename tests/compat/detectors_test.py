@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests import support
 from tfext.roles import Boxes, Keypoints
 
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(support.folder())}
+RECIPES = support.ROOT / "docs/recipes.md"
 RGB = support.noise(45, 70, 3)
 
 
@@ -133,27 +135,19 @@ class DetectorsTest(support.TestCase):
         self.assertWithin(warped["boxes"], ops.box_convert(moved, "xyxy", "cxcywh"), 1e-2)
 
     def test_detr_takes_its_recipes_batches(self):
-        import torch
         import transformers
 
-        spec = (
-            "decode|drop_objects|random_short_side([64, 96], 128)|convert_boxes('cxcywh', True)"
-            "|pixel_mask|vgg_value_range|channels_first|pad_batch('image')|pad_batch('pixel_mask')"
-            "|ragged_objects"
-        )
-        batch = next(iter(tfext.load(self.coco(), preprocess=spec, batch_size=3)))
+        (code,) = re.findall(r"(?s)```python\n(resize = .*?)batch = ", RECIPES.read_text())
+        exec(code, names := {})
+        spec = names["detr"] + names["layout"]
+        batch = next(iter(tfext.torch.DataLoader(self.coco(), preprocess=spec, batch_size=2)))
         backbone = transformers.ResNetConfig(
-            embedding_size=8, hidden_sizes=[8], depths=[1], out_features=["stage1"]
+            embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
         )
         config = transformers.DetrConfig(
             backbone_config=backbone, num_labels=80, encoder_layers=1, decoder_layers=1
         )
-        labels = [
-            {"class_labels": torch.tensor(classes.numpy()), "boxes": torch.tensor(boxes.numpy())}
-            for classes, boxes in zip(batch["labels"], batch["boxes"])
-        ]
-        inputs = (torch.tensor(batch[key].numpy()) for key in ("image", "pixel_mask"))
-        loss = transformers.DetrForObjectDetection(config)(*inputs, labels=labels).loss
+        loss = transformers.DetrForObjectDetection(config)(**batch).loss
         self.assertTrue(0 < loss.item() < np.inf)
 
     def test_keras_hubs_retinanet_takes_padded_batches(self):

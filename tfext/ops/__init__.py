@@ -7,8 +7,8 @@ This package has only the ops, one family to a file. tfext/engine/ says what an 
 
     Decoding      decode.py
     Geometry      resizes.py, fitting.py, inception_crop.py, crops.py, warps.py, tiles.py
-    Colour        colour.py, randaug.py, erasing.py
-    For a model   values.py (ranges, one-hot), casting.py, layouts.py, collating.py
+    Colour        colour.py, randaug.py, erasing.py, antialiasing.py
+    For a model   values.py (ranges, one-hot), casting.py, layouts.py, collating.py, labels.py
     Objects       boxes.py, maps.py, panoptic.py (with segments.py)
     Several       one_of.py, views.py, mixup.py, mosaic.py, joins.py
     Text          text.py, prompts.py, tokenizing.py (with vocabularies.py and token_layout.py)
@@ -29,6 +29,7 @@ from tfext.engine.registry import register
 from tfext.engine.sizes import Side, Size
 from tfext.kernels.library import load_kernels
 from tfext.kernels.view import View
+from tfext.ops.antialiasing import AntialiasBlur
 from tfext.ops.boxes import ConvertBoxes, DropObjects, FitBoxes, MinVisible, PadObjects
 from tfext.ops.casting import Cast
 from tfext.ops.choices import Choice, ChoiceNoReplacement, Getidx
@@ -82,6 +83,7 @@ from tfext.ops.keys import (
     Setdefault,
     SizeOf,
 )
+from tfext.ops.labels import ClassMasks, DetrLabels, MaskFill, PrepareDetrLabels, SegmentationLabels
 from tfext.ops.layouts import ChannelsFirst, Patches, PixelMask, ReverseChannels
 from tfext.ops.maps import ClassBalancedCrop, ColorsToIds, Remap
 from tfext.ops.mixup import Mixup
@@ -108,6 +110,7 @@ from tfext.ops.warps import Affine, FlipLr, FlipUd, Perspective, Rot90, Rotate
 
 __all__ = [
     "Affine",
+    "AntialiasBlur",
     "Autocontrast",
     "BatchOp",
     "BertTokenize",
@@ -118,6 +121,7 @@ __all__ = [
     "Choice",
     "ChoiceNoReplacement",
     "ClassBalancedCrop",
+    "ClassMasks",
     "ClipValueRange",
     "CocoCaptions",
     "ColorJitter",
@@ -133,6 +137,7 @@ __all__ = [
     "CopyPaste",
     "Decode",
     "DecodeJpegAndInceptionCrop",
+    "DetrLabels",
     "Drop",
     "DropObjects",
     "Equalize",
@@ -158,6 +163,7 @@ __all__ = [
     "Lookup",
     "Lower",
     "Majority",
+    "MaskFill",
     "MaskedConcat",
     "MinVisible",
     "Mixup",
@@ -183,6 +189,7 @@ __all__ = [
     "PixelMask",
     "PixelValues",
     "Posterize",
+    "PrepareDetrLabels",
     "Probability",
     "RaggedObjects",
     "Randaug",
@@ -209,6 +216,7 @@ __all__ = [
     "Rotate",
     "Saturation",
     "ScaleJitter",
+    "SegmentationLabels",
     "Setdefault",
     "Sharpness",
     "Side",

@@ -22,21 +22,34 @@ from tfext.engine.sizes import (
     size_table,
 )
 from tfext.kernels.view import Channelwise, View
-from tfext.ops.resizes import Antialias, ResizeOp
+from tfext.ops.resizes import Antialias, ResizeOp, round_up
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeToFit(ResizeOp):
-    """Just fits the image into `size`, or with `cover` just covers it, keeping the aspect ratio."""
+    """Just fits the image into `size`, or with `cover` just covers it, keeping the aspect ratio.
+
+    The sides are rounded, or with `truncate` cut as transformers does for `max_height` and
+    `max_width`. Then they are rounded up to a `multiple`.
+    """
 
     size: Size
     method: Text = "bilinear"
     antialias: Antialias = False
     cover: Flag = False
+    truncate: Flag = dataclasses.field(default=False, kw_only=True)
+    multiple: Side = dataclasses.field(default=1, kw_only=True)
+
+    def check(self) -> None:
+        super().check()
+        if self.cover and self.truncate:
+            raise ValueError("truncate may leave a side too short to cover the size.")
 
     def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
-        return _fit(size, height_and_width(self.size), self.cover)
+        frame = height_and_width(self.size)
+        fitted = _fit_truncated(size, frame) if self.truncate else _fit(size, frame, self.cover)
+        return round_up(fitted, self.multiple)
 
 
 @built_in
@@ -197,6 +210,13 @@ def _fit(size: tf.Tensor, frame: tf.Tensor | tuple[int, int], cover: bool) -> tf
     ratios = exact_divide(size, tf.cast(frame, tf.float64))
     divisor = tf.reduce_min(ratios) if cover else tf.reduce_max(ratios)
     return tf.maximum(tf.cast(tf.round(exact_divide(size, divisor)), tf.int32), 1)
+
+
+def _fit_truncated(size: tf.Tensor, frame: tuple[int, int]) -> tf.Tensor:
+    """Works in float64 as transformers does, which leaves some sides a pixel short of the frame."""
+    size = tf.cast(size, tf.float64)
+    scale = tf.reduce_min(exact_divide(tf.constant(frame, tf.float64), size))
+    return tf.maximum(tf.cast(size * scale, tf.int32), 1)
 
 
 def _centre_on(view: View, canvas: tf.Tensor | tuple[int, int], fill: Channelwise = 0) -> View:

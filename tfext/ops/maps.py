@@ -46,7 +46,7 @@ class Remap(FieldOp):
             raise TypeError(f"table must be a dict or a list of ids, not {self.table!r}.")
 
     def apply(self, example: Example, context: Context) -> Example:
-        values = _read_integers(self, example)
+        values = read_integers(self, example)
         is_dict = isinstance(self.table[0], tuple)
         old, new = np.array(self.table if is_dict else list(enumerate(self.table))).T
         dtype = values.dtype if can_hold(values.dtype, [*new, self.default or 0]) else tf.int32
@@ -81,7 +81,7 @@ class ColorsToIds(FieldOp):
             raise ValueError("colors must be a list of different (red, green, blue).")
 
     def apply(self, example: Example, context: Context) -> Example:
-        values = _read_integers(self, example)
+        values = read_integers(self, example)
         is_rgb = tf.shape(values)[-1] >= 3 if (values.shape.rank or 0) >= 3 else False
         context.require(
             is_rgb, f'{self}: "{self.input_key}" is not RGB. A palette PNG gives its ids as it is.'
@@ -160,7 +160,8 @@ class ClassBalancedCrop(GeometricOp):
         return tf.while_loop(is_still_searching, try_next, (tf.constant(0), 0, above_any_ratio))[1]
 
 
-def _read_integers(op: FieldOp, example: Example) -> tf.Tensor:
+def read_integers(op: FieldOp, example: Example) -> tf.Tensor:
+    """Returns the field that the op reads, which must hold integers."""
     values = op.read(example, op.input_key)
     if not values.dtype.is_integer:
         raise ValueError(

@@ -22,6 +22,7 @@ from tfext.kernels.view import TWO_PASS_METHODS, Filter, View
 Antialias = Flag | Literal["pillow", "torchvision"]
 Scale = Annotated[float, Range(0.001, 1000)]
 
+_YOLOS_PATCH_SIZE = 16
 _TENSORFLOW_METHODS = (
     "area",
     "bicubic",
@@ -91,34 +92,46 @@ class ResizeSmall(ResizeOp):
     """Resizes the shorter side to `smaller_size`, keeping the aspect ratio.
 
     `max_size` limits the longer side. The style "big_vision" rounds that side. "torchvision" and
-    "transformers" truncate it, and differ in how they keep to `max_size`.
+    "transformers" truncate it, and differ in how they keep to `max_size`. "yolos" then rounds both
+    sides down to a multiple of 16. At last the sides are rounded up to a `multiple`.
     """
 
     smaller_size: Side
     method: Text = "area"
     antialias: Antialias = False
     max_size: Side | None = dataclasses.field(default=None, kw_only=True)
-    style: Literal["big_vision", "torchvision", "transformers"] = dataclasses.field(
+    style: Literal["big_vision", "torchvision", "transformers", "yolos"] = dataclasses.field(
         default="big_vision", kw_only=True
     )
+    multiple: Side = dataclasses.field(default=1, kw_only=True)
 
     def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
         if self.style == "big_vision":
-            return _scale_side_to(size, tf.reduce_min, self.smaller_size, self.max_size)
-        rule = _torchvision_size if self.style == "torchvision" else _transformers_size
-        return fold_if_constant(lambda size: rule(size, self.smaller_size, self.max_size), size)
+            scaled = _scale_side_to(size, tf.reduce_min, self.smaller_size, self.max_size)
+        else:
+            rule = _SIZE_RULES[self.style]
+            scaled = fold_if_constant(
+                lambda size: rule(size, self.smaller_size, self.max_size), size
+            )
+        return round_up(scaled, self.multiple)
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeLong(ResizeOp):
-    """Resizes the longer side to `longer_size`, keeping the aspect ratio."""
+    """Resizes the longer side to `longer_size`, keeping the aspect ratio.
+
+    The style "big_vision" rounds half a pixel of the other side to even, and "sam" rounds it up.
+    """
 
     longer_size: Side
     method: Text = "area"
     antialias: Antialias = True
+    style: Literal["big_vision", "sam"] = dataclasses.field(default="big_vision", kw_only=True)
 
     def target_size(self, size: tf.Tensor, context: Context) -> tf.Tensor:
+        if self.style == "sam":
+            return fold_if_constant(lambda size: _sam_size(size, self.longer_size), size)
         return _scale_side_to(size, tf.reduce_max, self.longer_size)
 
 
@@ -188,6 +201,11 @@ class ScaleJitter(ResizeOp):
         return tf.maximum(tf.cast(scaled, tf.int32), 1)
 
 
+def round_up(size: tf.Tensor, multiple: int) -> tf.Tensor:
+    """Rounds each side of a size up to a multiple."""
+    return size if multiple == 1 else fold_if_constant(lambda size: size + -size % multiple, size)
+
+
 def _scale_side_to(
     size: tf.Tensor,
     pick_side: Callable[[tf.Tensor], tf.Tensor],
@@ -223,7 +241,10 @@ def _torchvision_size(size: tf.Tensor, short_side: int, max_size: int | None) ->
 
 
 def _transformers_size(
-    size: tf.Tensor, short_side: tf.Tensor | int, max_size: int | None
+    size: tf.Tensor,
+    short_side: tf.Tensor | int,
+    max_size: int | None,
+    may_keep_size: tf.Tensor | bool = True,
 ) -> tf.Tensor:
     scaled = _truncated_size(size, short_side)
     if max_size is None:
@@ -236,6 +257,26 @@ def _transformers_size(
     is_longer = size > tf.reduce_min(size)
     limited = tf.cast(tf.where(is_longer, new_longer, tf.round(new_shorter)), tf.int32)
     # It leaves an image alone whose shorter side would not change.
-    limited = tf.where(tf.equal(tf.round(new_shorter), shorter), size, tf.maximum(limited, 1))
+    keeps_size = tf.equal(tf.round(new_shorter), shorter) & may_keep_size
+    limited = tf.where(keeps_size, size, tf.maximum(limited, 1))
     is_too_long = exact_divide(longer, shorter) * tf.cast(short_side, tf.float64) > max_size
     return tf.where(is_too_long, limited, scaled)
+
+
+def _yolos_size(size: tf.Tensor, short_side: int, max_size: int | None) -> tf.Tensor:
+    is_landscape = size[0] <= size[1]
+    scaled = _transformers_size(size, short_side, max_size, may_keep_size=is_landscape)
+    return tf.maximum(scaled // _YOLOS_PATCH_SIZE, 1) * _YOLOS_PATCH_SIZE
+
+
+def _sam_size(size: tf.Tensor, long_side: int) -> tf.Tensor:
+    size = tf.cast(size, tf.float64)
+    scale = exact_divide(tf.constant(long_side, tf.float64), tf.reduce_max(size))
+    return tf.maximum(tf.cast(size * scale + 0.5, tf.int32), 1)
+
+
+_SIZE_RULES: dict[str, Callable[[tf.Tensor, int, int | None], tf.Tensor]] = {
+    "torchvision": _torchvision_size,
+    "transformers": _transformers_size,
+    "yolos": _yolos_size,
+}

@@ -12,5 +12,7 @@ since ignoring it could silently give the model other pixels than it was trained
     classifiers.py    the processors that give one image of a fixed size
     patches.py        the processors that give patches or tiles
     detectors.py      the processors of object detectors
+    segmenters.py     the processors of segmentation models
+    labels.py         the ops that `labels=True` adds for those two
     common.py         what the translations share
 """

@@ -14,6 +14,7 @@ from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained import common
 from tfext.compat.pretrained.common import IMAGENET_MEAN, IMAGENET_STD
+from tfext.compat.pretrained.labels import LabelOps, map_labels
 from tfext.compat.pretrained.processor import (
     BILINEAR,
     CLIP_MEAN,
@@ -45,6 +46,9 @@ class _ClassifierOrSegmenter(_Classifier):
 
     reduce_labels: bool = False
     do_reduce_labels: bool = False
+
+    def label_ops(self, padded: bool) -> LabelOps:
+        return map_labels(self.do_reduce_labels)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -224,6 +228,9 @@ class _DptProcessor(ImageProcessor):
     size_divisor: int | None = None
     do_reduce_labels: bool = False
     can_pad: ClassVar[bool] = True
+
+    def label_ops(self, padded: bool) -> LabelOps:
+        return map_labels(self.do_reduce_labels)
 
     def resize_op(self, size: Mapping[str, int]) -> ops.Op:
         sides = height_and_width("size", size)

@@ -5,6 +5,7 @@ The files are only read as JSON. No code from a model's repository is ever run.
 
 import os
 import re
+from typing import Literal
 
 from tfext import storage
 from tfext.common import arguments, json_files
@@ -20,6 +21,7 @@ def pretrained(
     channels_last: bool = False,
     train: bool = False,
     augment: Steps | None = None,
+    labels: bool | Literal["padded"] = False,
 ) -> Pipeline:
     """Returns the preprocessing of a Hugging Face, timm or OpenCLIP model, as a pipeline.
 
@@ -39,10 +41,14 @@ def pretrained(
       augment: A spec, or any steps that `tfext.pipeline` takes, for pixel values from 0 to 255.
         With `train` they follow the crop and flip. Without it they come before the processor's own
         resize, and only `mixup` after that. Masks and boxes follow them.
+      labels: Whether to make a detector's or segmenter's labels from the source's boxes or `mask`,
+        and drop all fields that the model does not take. With "padded", DETR's boxes are fractions
+        of the batch's padded size, and not of each image's own.
     """
     name = arguments.path("model", model)
     arguments.boolean("channels_last", channels_last)
     arguments.boolean("train", train)
+    arguments.one_of("labels", labels, [False, True, "padded"])
     augmentation = pipeline(() if augment is None else augment)
     is_on_hub = (
         isinstance(model, str) and re.fullmatch(_HUB_NAME, name) and not storage.exists(name)
@@ -81,11 +87,16 @@ def pretrained(
 
     try:
         if processor_config:
-            parts = transformers.translate(processor_config, model_config, channels_last)
+            parts = transformers.translate(processor_config, model_config, channels_last, labels)
         elif is_timm:
             parts = timm.translate(model_config, channels_last)
         else:
             parts = open_clip.translate(open_clip_config, channels_last)
+        if labels and not parts.labels:
+            raise ValueError(
+                "its model takes no labels of boxes or maps. Leave out labels=, and the source's "
+                "fields stay in the batch."
+            )
         return parts.to_pipeline(train, augmentation)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name}: {error}") from None

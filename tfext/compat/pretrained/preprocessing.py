@@ -3,6 +3,7 @@
 import dataclasses
 
 from tfext import ops
+from tfext.compat.pretrained.labels import LabelOps
 from tfext.engine.op import BatchOp
 from tfext.engine.pipeline import Pipeline
 from tfext.engine.steps import Step
@@ -18,17 +19,20 @@ class Preprocessing:
       geometry: The ops that bring an image to the model's size for evaluation.
       random_crop: The op that does so for training, or None if that makes no sense.
       inputs: The ops that normalize the image, and lay it out as the model takes it.
+      labels: The ops that make its labels, if those are wanted and it has any.
     """
 
     decode: ops.Op
     geometry: list[ops.Op]
     random_crop: ops.Op | None
     inputs: list[ops.Op]
+    labels: LabelOps | None = None
 
     def to_pipeline(self, train: bool, augment: Pipeline) -> Pipeline:
         """Joins the parts and `augment`, whose roles and other arguments hold for the result."""
         middle = self._crop_and_augment(augment) if train else self._augment_and_resize(augment)
-        return dataclasses.replace(augment, steps=(self.decode, *middle, *self.inputs))
+        joined = dataclasses.replace(augment, steps=(self.decode, *middle, *self.inputs))
+        return self.labels.add_to(joined) if self.labels else joined
 
     def _crop_and_augment(self, augment: Pipeline) -> list[Step]:
         if self.random_crop is None:

@@ -14,6 +14,7 @@ from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained import common
 from tfext.compat.pretrained.common import PerChannel
+from tfext.compat.pretrained.labels import LabelOps
 from tfext.kernels.view import TWO_PASS_METHODS
 from tfext.ops.resizes import Antialias
 
@@ -74,6 +75,13 @@ class ImageProcessor:
 
     def random_crop_size(self) -> tuple[int, int] | None:
         """Returns the size of training's random crop, or None if such a crop makes no sense."""
+        return None
+
+    def label_ops(self, padded: bool) -> LabelOps | None:
+        """Returns the ops that make the model's labels, or None if it has no such labels.
+
+        `padded` asks for boxes in fractions of the batch's padded size.
+        """
         return None
 
     def check(self, defaults: "ImageProcessor") -> None:

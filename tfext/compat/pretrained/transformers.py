@@ -9,10 +9,10 @@ from collections.abc import Mapping
 
 from tfext import ops
 from tfext.common import arguments
-from tfext.compat.pretrained import classifiers, common, detectors, patches
+from tfext.compat.pretrained import classifiers, common, detectors, patches, segmenters
 from tfext.compat.pretrained.preprocessing import Preprocessing, random_crop_op
 
-_FAMILIES = (classifiers, detectors, patches)
+_FAMILIES = (classifiers, detectors, patches, segmenters)
 _PROCESSORS = {
     name: defaults for family in _FAMILIES for name, defaults in family.PROCESSORS.items()
 }
@@ -32,7 +32,6 @@ _IGNORED_KEYS = (
     "auto_map",
     "device",
     "disable_grouping",
-    "do_convert_annotations",
     "format",
     "image_seq_length",
     "processor_class",
@@ -50,7 +49,7 @@ def processor_class(config: object) -> str | None:
 
 
 def translate(
-    config: object, model_config: Mapping[str, object], channels_last: bool
+    config: object, model_config: Mapping[str, object], channels_last: bool, labels: bool | str
 ) -> Preprocessing:
     """Returns the ops for an image processor's config.
 
@@ -71,7 +70,9 @@ def translate(
     random_crop = None
     if crop_size:
         random_crop = random_crop_op(crop_size, processor.method, processor.antialias)
-    return Preprocessing(decode, geometry, random_crop, processor.input_ops(channels_last))
+    inputs = processor.input_ops(channels_last)
+    label_ops = processor.label_ops(padded=labels == "padded") if labels else None
+    return Preprocessing(decode, geometry, random_crop, inputs, label_ops)
 
 
 def _refuse_custom_code(auto_map: object) -> None:
