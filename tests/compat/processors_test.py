@@ -21,7 +21,7 @@ HUB = [
 RESNET = "timm/resnet18.a1_in1k"
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
-# The processors that models use most, and those of them that tfext refuses.
+# The processors that models use most.
 COMMON = """ViT DeiT Bit CLIP Siglip Siglip2 ConvNext Detr Qwen2VL LlavaNext Beit Segformer
     Mask2Former RTDetr Yolos DeformableDetr ConditionalDetr OwlViT Owlv2 GroundingDino Sam Sam2 DPT
     Blip DINOv3ViT Gemma3 SmolVLM Idefics3 GotOcr2 VideoMAE Donut EfficientNet MobileNetV2 MobileViT
@@ -236,7 +236,7 @@ class ProcessorsTest(support.TestCase):
             else:
                 self.assertIn("pixel_values", pipeline(example))
                 working.append(kind)
-        self.assertGreaterEqual(len(working), 22, working)
+        self.assertGreaterEqual(len(working), 33, working)
 
     def test_a_model_type_has_the_processor_that_transformers_gives_it(self):
         from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
