@@ -263,7 +263,10 @@ def read(_):
     assert set(contents.numpy()) == {b"content"}
 
 reader.kernels(True)
-for ops in (1, 10):
+for ops, descriptors in [(1, None), (10, None), (2, 256)]:
+    if descriptors:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    most_waiting.value = 0
     with ThreadPoolExecutor(ops) as pool:
         list(pool.map(read, range(ops)))
     print(most_waiting.value)
@@ -280,9 +283,10 @@ class ThreadsTest(support.TestCase):
         subprocess.run(build, cwd=root, check=True)
         variables = {"LD_PRELOAD": str(root / "slow.so")}
         output, _ = support.python("-c", CONCURRENT_READS, root / "file", env=variables)
-        of_one_op, of_ten_ops = map(int, output.split())
+        of_one_op, of_ten_ops, with_few_descriptors = map(int, output.split())
         self.assertBetween(of_one_op, 128, 256)
         self.assertBetween(of_ten_ops, 257, 1024 + 10)  # The helpers, and each op's own thread.
+        self.assertBetween(with_few_descriptors, 32, 256 // 4 + 2)
 
 
 if __name__ == "__main__":

@@ -353,6 +353,11 @@ class RuntimeTest(support.TestCase):
         tf_internals.stop_iterator(iterator)
         self.assertEmpty(list(iterator))
 
+    def test_a_failed_op_keeps_its_error_when_ctrl_c_is_let_through(self):
+        tf_internals.let_ctrl_c_through_failed_ops()
+        with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "Incompatible.*name: sum$"):
+            tf.raw_ops.AddV2(x=tf.range(2), y=tf.range(3), name="sum")
+
 
 if __name__ == "__main__":
     support.main()

@@ -68,7 +68,7 @@ class Hub(contextlib.ExitStack):
             "HF_STORED_TOKENS_PATH": str(self.home / "stored_tokens"),
             "HF_TOKEN_PATH": str(self.home / "token"),
         }
-        self.enter_context(mock.patch.multiple(constants, **settings))
+        self.enter_context(mock.patch.multiple(constants, create=True, **settings))
 
     def commit(self, repository, files, revision="main"):
         """Points a revision at a new commit that has these files, and returns the commit's hash."""

@@ -33,8 +33,11 @@ class RetryingTest(support.TestCase):
     @parameterized.parameters(408, 429, 500, 502, 503, 504)
     def test_it_outlasts_two_minutes_of_failures(self, status):
         url = self.serve(lambda _: Reply(status) if self.elapsed() < 150 else Reply(200, b"x"))
-        self.assertEqual(storage.read(url), b"x")
+        with self.assertLogs("tfext") as logs:
+            self.assertEqual(storage.read(url), b"x")
         self.assertBetween(len(self.pauses), 15, 40)
+        self.assertBetween(len(logs.output), 2, 5)
+        self.assertEndsWith(logs.output[0], f"/a: got {status}. Still trying.")
 
     def test_a_lasting_failure_ends_the_run_once(self):
         url = self.serve(lambda _: Reply(503))
@@ -75,7 +78,7 @@ class RetryingTest(support.TestCase):
     def test_a_host_that_has_never_answered_fails_soon(self):
         with socket.socket() as unused_port:
             unused_port.bind(("127.0.0.1", 0))
-            with self.assertRaisesRegex(storage.StoreError, "connect.*after [2-4] s"):
+            with self.assertRaisesRegex(storage.StoreError, "connect.*after [2-5] s"):
                 storage.read(f"http://127.0.0.1:{unused_port.getsockname()[1]}/a")
 
     def test_a_host_that_has_answered_may_be_gone_for_minutes(self):

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import math
 import re
 import ssl
 import threading
@@ -48,7 +49,7 @@ def ranged(request, content, headers=None):
 def short_policy(**changes):
     """Makes requests give up within about a second, as in a process that has sent none yet."""
     policy = retrying.Policy(0.3, first_contact=0.1, stall=1, first_pause=0.01, max_pause=0.05)
-    state = {"_hosts_that_answered": set(), "_given_up_at": {}}
+    state = {"_hosts_that_answered": set(), "_given_up_at": {}, "_warned_at": -math.inf}
     with mock.patch.multiple(retrying, POLICY=policy._replace(**changes), **state):
         yield
 

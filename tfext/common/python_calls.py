@@ -76,3 +76,4 @@ class _LastExitHandler:
 
 
 atexit.register(_LastExitHandler())
+tf_internals.let_ctrl_c_through_failed_ops()  # Ctrl-C fails the reads from a store that stalls.

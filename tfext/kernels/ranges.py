@@ -52,6 +52,7 @@ class _StorageRequest(ctypes.Structure):
         ("complete", ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64)),
         ("fail", ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)),
         ("is_done", ctypes.c_bool),
+        ("was_interrupted", ctypes.c_bool),
     )
 
 
@@ -111,7 +112,11 @@ def _handle_request(address: int) -> None:
     reads = np.frombuffer(ctypes.string_at(request.reads, request.count * _READ.itemsize), _READ)
     paths = [ctypes.string_at(data, size) for data, size in reads["path"].tolist()]
     packings = [ctypes.string_at(data, size) for data, size in reads["packing"].tolist()]
-    results = fetched(paths, packings, reads["range"], request.in_flight)
+    try:
+        results = fetched(paths, packings, reads["range"], request.in_flight)
+    except KeyboardInterrupt:  # The op runs on the main thread.
+        request.was_interrupted = True
+        return
 
     complete, fail = request.complete, request.fail
     for index, result in enumerate(results):

@@ -5,9 +5,9 @@ The rest of tfext calls these functions with a path, and never needs to know whe
     for name in storage.children("s3://bucket/photos"):
         content = storage.read(storage.join("s3://bucket/photos", name))
 
-`store.py` defines the six operations of a store. `disk.py`, `buckets/`, `web.py` (HTTP)
-and `hub.py` (Hugging Face) implement them, and `stores.py` picks the store for a path. These files
-are built on those operations:
+`store.py` defines the six operations of a store. `disk.py`, `buckets/`, `web.py` (HTTP) and
+`hub.py` (Hugging Face) implement them, and `stores.py` picks the store for a path. These files are
+built on those operations:
 
     paths.py      joins paths and URLs, and keeps a URL's secrets out of messages
     listing.py    finds out what exists: stat, children, walk, and patterns

@@ -21,6 +21,7 @@ _SILENCE_SECONDS = 1.5  # With no reply for so long, the stores count as stalled
 _AFTERMATH_SECONDS = 5  # Reading ahead goes on, so requests that start a little later count too.
 
 _interrupted_at = -math.inf
+_gave_up_at = -math.inf
 _last_reply_at = -math.inf
 _open_requests: set[object] = set()
 _has_sent_a_request = False
@@ -43,14 +44,23 @@ def awaiting_reply() -> Iterator[None]:
 
 def should_give_up(waiting_since: float) -> bool:
     """Tells a thread that has waited since that `time.monotonic()` whether to stop waiting."""
-    global _interrupted_at
-    if _is_main_thread() or waiting_since > _interrupted_at + _AFTERMATH_SECONDS:
+    global _gave_up_at
+    is_affected = waiting_since < max(_interrupted_at, _gave_up_at) + _AFTERMATH_SECONDS
+    if not is_affected or _is_main_thread():
         return False
     now = time.monotonic()
     if not _open_requests or now - max(waiting_since, _last_reply_at) < _SILENCE_SECONDS:
         return False
-    _interrupted_at = max(_interrupted_at, now)  # The batch may need further reads.
+    _gave_up_at = now
     return True
+
+
+def should_not_start() -> bool:
+    """Tells whether a wait has just been given up, so that another would only delay Ctrl-C.
+
+    tf.data may ask for every element of a batch before it reports that the first has failed.
+    """
+    return time.monotonic() < _gave_up_at + _SILENCE_SECONDS and not _is_main_thread()
 
 
 def stop_waiting_for_stalls() -> None:

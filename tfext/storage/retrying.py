@@ -15,6 +15,8 @@ off, so that one policy holds for all of them:
 """
 
 import email.utils
+import logging
+import math
 import random
 import time
 from collections.abc import Callable
@@ -27,6 +29,7 @@ Result = TypeVar("Result")
 
 TRANSIENT_STATUSES = frozenset({408, 429, *range(500, 600)} - {501, 505})
 _AFTERMATH = 0.2  # For this fraction of `patience` after giving up on a host, nothing is retried.
+_WARNING_INTERVAL_SECONDS = 30
 
 
 class Policy(NamedTuple):
@@ -51,6 +54,7 @@ POLICY = Policy()
 _jitter = random.SystemRandom()  # It neither uses nor changes the program's seeded generator.
 _hosts_that_answered: set[str] = set()
 _given_up_at: dict[str, float] = {}  # For each host that has served no request since then.
+_warned_at = -math.inf
 
 
 class TransientError(Exception):
@@ -105,6 +109,8 @@ def _send_until_answered(path: str, attempt: Callable[[], Result]) -> Result:
                 raise StoreError(
                     f"{path}: {reason}, at try {tries}, after {now - started_at:.0f} s"
                 )
+            if now - first_failed_at + min_pause >= _WARNING_INTERVAL_SECONDS:
+                _warn_of_wait(path, reason)
             # The jitter keeps many requests that failed together from coming back together.
             threads.pause(min_pause + _jitter.uniform(longest_pause / 2, longest_pause))
             longest_pause = min(2 * longest_pause, POLICY.max_pause)
@@ -129,11 +135,21 @@ def _is_hopeless(host: str, started_at: float, first_failed_at: float) -> bool:
     now = time.monotonic()
     if host not in _hosts_that_answered:
         return now - started_at >= POLICY.first_contact
-    if now - first_failed_at >= POLICY.patience:
+    # Once a request is given up, the run is about to end. It would first wait just as long for each
+    # read that it has sent ahead.
+    was_just_given_up = now - _given_up_at.get(host, -math.inf) < POLICY.patience * _AFTERMATH
+    if was_just_given_up or now - first_failed_at >= POLICY.patience:
         _given_up_at[host] = now
         return True
-    # The run is about to end, and would first wait as long again for each read that it sent ahead.
-    return host in _given_up_at and now - _given_up_at[host] < POLICY.patience * _AFTERMATH
+    return False
+
+
+def _warn_of_wait(path: str, reason: str) -> None:
+    """Says why nothing happens. Hundreds of requests may be failing, and one speaks for all."""
+    global _warned_at
+    if time.monotonic() - _warned_at >= _WARNING_INTERVAL_SECONDS:
+        _warned_at = time.monotonic()
+        logging.getLogger("tfext").warning("%s: %s. Still trying.", path, reason)
 
 
 def _seconds_to_wait(retry_after: str) -> float:

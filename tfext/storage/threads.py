@@ -44,13 +44,16 @@ def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     """Like `map`, but on all cores. It stays only a few results ahead, so memory is bounded."""
     workers = min(cores(), _MAX_COMPUTING_THREADS)
     pending: collections.deque[Future[Result]] = collections.deque()
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def overlapped(
@@ -122,10 +125,15 @@ def raise_if_cancelled() -> None:
 @contextlib.contextmanager
 def _cancellable() -> Iterator[tuple[threading.Event, list[Future[None]]]]:
     """Yields the event that an error in the block sets, and a list for the helpers to wind down."""
-    cancelled = _CANCELLED.get() or threading.Event()
+    cancelled = _CANCELLED.get()
+    if cancelled is None:
+        cancelled = threading.Event()
+        if interrupts.should_not_start():
+            cancelled.set()
     helpers: list[Future[None]] = []
     token = _CANCELLED.set(cancelled)
     try:
+        raise_if_cancelled()
         yield cancelled, helpers
     except BaseException:
         cancelled.set()

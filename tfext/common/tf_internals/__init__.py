@@ -15,7 +15,7 @@ upgrade of TensorFlow, run that file first: a failing test names the assumption 
     values.py            the specs of batches, and tensors that are carried by reference
     resumed.py           whether a dataset derives from one that starts in mid-stream
     snapshots.py         a hash by which a later run finds a dataset's snapshot
-    runtime.py           whether TensorFlow has started, and how to stop its iterators
+    runtime.py           whether TensorFlow has started, how to stop its iterators, and Ctrl-C
 
 Import the names from this package, and not from those files.
 """
@@ -40,6 +40,7 @@ from tfext.common.tf_internals.row_maps import can_map_rows, map_rows
 from tfext.common.tf_internals.runtime import (
     has_run_an_op,
     is_op_determinism_enabled,
+    let_ctrl_c_through_failed_ops,
     live_iterators,
     stop_iterator,
 )
@@ -75,6 +76,7 @@ __all__ = [
     "is_local",
     "is_op_determinism_enabled",
     "is_resumed",
+    "let_ctrl_c_through_failed_ops",
     "live_iterators",
     "map_rows",
     "mark_resumed",

@@ -1,13 +1,14 @@
-"""The state of TensorFlow in this process: whether it has started, and its live iterators."""
+"""The state of TensorFlow in this process: whether it has started, its iterators, and Ctrl-C."""
 
 import gc
+import sys
 from typing import TypeAlias
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
 from tensorflow.python.data.util import structure
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, core
 from tensorflow.python.framework import config
 
 Iterator: TypeAlias = OwnedIterator | OwnedMultiDeviceIterator
@@ -24,6 +25,27 @@ def has_run_an_op() -> bool:
 def is_op_determinism_enabled() -> bool:
     """Returns whether `enable_op_determinism` has been called. There is no public way to ask."""
     return config.is_op_determinism_enabled()
+
+
+def let_ctrl_c_through_failed_ops() -> None:
+    """Makes an op that fails after Ctrl-C raise `KeyboardInterrupt`, and not a `RuntimeError`.
+
+    The signal is handled in the first Python code that runs after the op. That is the `__init__` of
+    TensorFlow's internal error, and under Python 3.11 pybind11 takes an exception from there for a
+    bug. It assumes that this `__init__` only stores its three arguments, and so can be removed.
+    """
+    error_class = core._NotOkStatusException  # noqa: SLF001
+    if sys.version_info >= (3, 12) or "__init__" not in vars(error_class):
+        return
+
+    def get_argument(error: Exception, name: str) -> object:
+        arguments = dict(zip(["message", "code", "payloads"], error.args))
+        if name not in arguments:
+            raise AttributeError(name)
+        return arguments[name]
+
+    error_class.__getattr__ = get_argument
+    del error_class.__init__
 
 
 def live_iterators() -> list[Iterator]:

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -251,10 +252,17 @@ static void *run_helper(void *queue) {
   return NULL;
 }
 
+// Each helper holds a descriptor, and most of those are left to the rest of the program.
+static int helper_limit(void) {
+  struct rlimit descriptors;
+  if (getrlimit(RLIMIT_NOFILE, &descriptors)) return MAX_HELPERS;
+  return (int)MIN(descriptors.rlim_cur / 4, (rlim_t)MAX_HELPERS);
+}
+
 // Returns false if the process has its limit of helpers, or the system refuses another thread.
 static bool start_helper(pthread_t *thread, Queue *queue) {
   bool has_started = false;
-  if (++helpers_in_process <= MAX_HELPERS) {
+  if (++helpers_in_process <= helper_limit()) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, HELPER_STACK_BYTES);

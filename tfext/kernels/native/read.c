@@ -2,6 +2,7 @@
 #include "read.h"
 
 #include <ctype.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -76,7 +77,7 @@ typedef struct {
   int64_t count, in_flight;
   void (*complete)(Read *, const uint8_t *data, int64_t size);
   void (*fail)(Read *, const char *note);
-  bool is_done;
+  bool is_done, was_interrupted;
 } StorageRequest;
 
 static Hook storage = {PTHREAD_RWLOCK_INITIALIZER, NULL};
@@ -88,10 +89,14 @@ EXPORTED void tfext_use_storage(HookFunction *function) { set_hook(&storage, fun
 EXPORTED bool tfext_reads_only_in_python;
 
 static void read_in_python(Read *reads, int64_t count, int64_t in_flight) {
-  StorageRequest request = {reads, count, in_flight, complete_read, fail_read, false};
+  StorageRequest request = {reads, count, in_flight, complete_read, fail_read, false, false};
   if (call_hook(&storage, &request) && request.is_done) return;
-  for (int64_t i = 0; i < count; i++)
-    fail_read(&reads[i], "needs Python: call tfext.ops.load_kernels() in this process" UNSKIPPABLE);
+  const char *note = "needs Python: call tfext.ops.load_kernels() in this process" UNSKIPPABLE;
+  if (request.was_interrupted) {
+    note = "was not read, because of Ctrl-C" UNSKIPPABLE;
+    raise(SIGINT);  // No exception can leave a hook, so Python is made to raise it anew.
+  }
+  for (int64_t i = 0; i < count; i++) fail_read(&reads[i], note);
 }
 
 static bool is_url(Bytes path) {

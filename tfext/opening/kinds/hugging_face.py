@@ -29,13 +29,7 @@ class RepositoryKind(Kind):
         tables = [name for name in self.place.files_ending(".parquet") if _is_in_config(name)]
         if tables:
             return tables
-        # The other layouts count only if there is nothing else, as an archive may be a backup.
-        names = [name for name in self.place.files if _may_be_data(name)]
-        layouts = {(name.count("/"), is_tar(name)) for name in names}
-        if len(layouts) != 1 or not all(map(_is_shard_of_config, names)):
-            return []
-        split_folders = [name.split("/")[1] for name in names if name.count("/") == 2]
-        return names if not split_folders or splits.find_split_folders(split_folders) else []
+        return self._find_other_layouts() if self.place.subfolders else []
 
     def find_splits(self) -> Collection[str]:
         return self._split_folders or self._shards_in(self._config).find_splits()
@@ -60,6 +54,18 @@ class RepositoryKind(Kind):
     def _split_folders(self) -> list[str]:
         is_nested = self.files[0].count("/") == 2
         return storage.subfolders(self.place.join(self._config)) if is_nested else []
+
+    def _find_other_layouts(self) -> list[str]:
+        """Tars and folders of splits count only if there is nothing else: they may be a backup."""
+        names = []
+        for name in filter(_may_be_data, self.place.files):
+            if not _is_shard_of_config(name):
+                return []
+            names.append(name)
+        layouts = {(name.count("/"), is_tar(name)) for name in names}
+        folders = [name.split("/")[1] for name in names if name.count("/") == 2]
+        are_splits = not folders or splits.find_split_folders(folders)
+        return names if len(layouts) == 1 and are_splits else []
 
     def _shards_in(self, folder: str) -> ShardsKind:
         kind = TarKind if is_tar(self.files[0]) else TableKind
