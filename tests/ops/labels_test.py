@@ -49,6 +49,10 @@ class DetrLabelsTest(support.TestCase):
         cropped = run("prepare_detr_labels|central_crop((20, 30))|detr_labels")["labels"]
         self.assertWithin(cropped["area"], [35, 30, 1], 1e-5)
 
+    def test_preparing_leaves_decoding_and_resizing_in_one_pass(self):
+        spec = "decode|prepare_detr_labels|resize(8)"
+        self.assertStartsWith(tfext.pipeline(spec).explain(), f"1. {spec}\n")
+
     def test_a_declared_min_size_holds(self):
         roles = {"boxes": Boxes("xyxy", linked=ROLES["boxes"].linked, min_size=2)}
         labels = run("prepare_detr_labels|flip_lr(1)|detr_labels", roles=roles)["labels"]

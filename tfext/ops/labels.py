@@ -1,7 +1,7 @@
 """Ops that make the labels which Hugging Face's detectors and segmenters take."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
@@ -10,8 +10,9 @@ from tfext.common.argument_types import Flag, InKey, Int32, Number
 from tfext.engine import collation, fields
 from tfext.engine.collation import RecordNames
 from tfext.engine.context import Context
-from tfext.engine.field_op import FieldOp
+from tfext.engine.field_op import FieldOp, require_decoded
 from tfext.engine.fields import Example, Field
+from tfext.engine.lazy_image import LazyImage
 from tfext.engine.objects import (
     OBJECTS_VALID,
     Boxes,
@@ -20,7 +21,8 @@ from tfext.engine.objects import (
     keep_objects,
     to_corners,
 )
-from tfext.engine.op import CollatingOp, Op, SelectingOp
+from tfext.engine.op import RUNS_ON_STOCK_OPS, CollatingOp, Op, SelectingOp
+from tfext.engine.passes import FusingOp, Phase
 from tfext.engine.registry import built_in
 from tfext.engine.roles import Mask, Masks
 from tfext.engine.state import FieldInfo
@@ -49,7 +51,7 @@ class _LabelsOp(CollatingOp):
 
 @built_in
 @dataclasses.dataclass(frozen=True)
-class PrepareDetrLabels(Op):
+class PrepareDetrLabels(FusingOp):
     """Records what `detr_labels` needs to know of the original image. It goes right after `decode`.
 
     It adds `orig_size`, and `area_fraction` if the objects have an `area`. It drops crowds and
@@ -57,18 +59,21 @@ class PrepareDetrLabels(Op):
     """
 
     image_key: InKey = "image"
+    phase: ClassVar[Phase] = Phase.DECODE  # The file's header is enough, so a resize still fuses.
 
     def writes(self) -> Collection[str]:
         return [_ORIG_SIZE, _AREA_FRACTION]
 
-    def may_move(self, key: str) -> bool:
-        return False
+    def can_follow(self, earlier: Sequence[FusingOp]) -> bool:
+        return True
 
-    def needs_pixels(self, key: str) -> bool:
-        return False
+    def runs_as(self, native: bool) -> str:
+        return RUNS_ON_STOCK_OPS
 
-    def apply(self, example: Example, context: Context) -> Example:
-        objects = _find_objects(self, self.image_key, example, context)
+    def describe(self, example: Example, context: Context) -> Example:
+        image = LazyImage.of(self.read(example, self.image_key))
+        require_decoded(self, self.image_key, image.source.dtype, context)
+        objects = _find_objects(self, tf.cast(image.size, tf.int64), example, context)
         role = objects.role
         example = {**example, _ORIG_SIZE: objects.image_size}
         if area_keys := keys_named(objects.rows, ["area"]):
@@ -112,7 +117,9 @@ class DetrLabels(_LabelsOp):
         return False
 
     def apply(self, example: Example, context: Context) -> Example:
-        objects = _find_objects(self, self.image_key, example, context)
+        self.read(example, self.image_key)
+        size = SizeOf(self.image_key, "size", "int64").apply(example, context)["size"]
+        objects = _find_objects(self, size, example, context)
         columns = self._name_columns(objects, context)
         awaits_padding = self.padded and context.will_be_batched
         box_role = Boxes("cxcywh", normalized=not awaits_padding)
@@ -257,7 +264,7 @@ class _Objects(NamedTuple):
         return is_target & ~are_crowds(self.rows)
 
 
-def _find_objects(op: Op, image_key: str, example: Example, context: Context) -> _Objects:
+def _find_objects(op: Op, size: tf.Tensor, example: Example, context: Context) -> _Objects:
     (key, role), *others = require_boxes(op, example, context).items()
     if others:
         raise ValueError(f'{op} takes one field of boxes. Drop "{key}" or "{others[0][0]}".')
@@ -268,8 +275,6 @@ def _find_objects(op: Op, image_key: str, example: Example, context: Context) ->
         boxes = tf.zeros([0, 4])
     if not isinstance(boxes, tf.Tensor) or boxes.shape.rank != 2:
         raise ValueError(f'{op}: "{key}" is {boxes.shape}, not the Nx4 boxes of one image.')
-    op.read(example, image_key)
-    size = SizeOf(image_key, "size", "int64").apply(example, context)["size"]
     limit = tf.cast(size, tf.float32)
     low, high = (tf.minimum(tf.maximum(yx, 0), limit) for yx in to_corners(role, boxes, size))
     rows = box_rows(role, example, key, context)
