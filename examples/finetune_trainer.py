@@ -1,9 +1,9 @@
 """Fine-tunes a pretrained classifier with Trainer, and reports its accuracy on held-out images.
 
-python examples/finetune_trainer.py FOLDER [--model=timm/resnet18.a1_in1k] [--epochs=5]
+python examples/finetune_trainer.py FOLDER [--model=microsoft/resnet-18] [--epochs=4]
 
-FOLDER has a subfolder of images for each class. It needs transformers, accelerate and, for the
-default model, timm. It also runs under torchrun.
+FOLDER has a subfolder of images for each class. It needs transformers and accelerate, and also
+runs under torchrun.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from absl import app, flags
 
 import tfext.torch
 
-_MODEL = flags.DEFINE_string("model", "timm/resnet18.a1_in1k", "A hub name, or a model's folder.")
-_EPOCHS = flags.DEFINE_integer("epochs", 5, "How often to go through the training images.")
+_MODEL = flags.DEFINE_string("model", "microsoft/resnet-18", "A hub name, or a model's folder.")
+_EPOCHS = flags.DEFINE_integer("epochs", 4, "How often to go through the training images.")
 _BATCH_SIZE = flags.DEFINE_integer("batch_size", 16, "The images of each process in one step.")
-_LEARNING_RATE = flags.DEFINE_float("learning_rate", 1e-3, "Its peak. A ViT needs about 5e-5.")
+_LEARNING_RATE = flags.DEFINE_float("learning_rate", 5e-4, "Its peak. A ViT needs about 5e-5.")
 _OUTPUT_DIR = flags.DEFINE_string("output_dir", "finetuned", "Where the model is saved.")
 
 
@@ -41,6 +41,7 @@ def main(argv: Sequence[str]) -> None:
     transformers.set_seed(0)  # For the new head.
     model = transformers.AutoModelForImageClassification.from_pretrained(
         _MODEL.value,
+        num_labels=len(train.class_names),
         id2label=dict(enumerate(train.class_names)),
         label2id={name: label for label, name in enumerate(train.class_names)},
         ignore_mismatched_sizes=True,
