@@ -13,7 +13,15 @@ HAS_TF_TEXT_WHEEL = (
     "(sys_platform == 'linux' and platform_machine in 'x86_64 aarch64')"
     " or (sys_platform == 'darwin' and platform_machine == 'arm64')"
 )
-BUCKETS = ["azure-identity>=1.27.1", "boto3>=1.34", "google-auth>=2.50", "obstore>=0.12"]
+# TensorFlow 2.21 exports an older libcurl of its own, after which pycurl cannot be imported.
+CURL = ["pycurl>=7.49", "tensorflow>=2.22"]
+# `.ci/installs` runs tfext with these, and with `install_requires`, at exactly their lower bounds.
+EXTRAS = {
+    "cloud": [*CURL, "azure-identity>=1.27.1", "boto3>=1.34", "google-auth>=2.50", "obstore>=0.12"],
+    "coco": ["pycocotools>=2.0.8"],
+    "hf": [*CURL, "huggingface_hub>=0.34", "tokenizers>=0.21,<1"],
+    "video": ["av>=18.1"],
+}
 # It links only with libjpeg-turbo, since the original libjpeg cannot skip rows.
 JPEG_PROBE = """
 #include <stdio.h>
@@ -58,54 +66,47 @@ setup(
     package_dir={"tfext.builders": "builders"},
     package_data={"": ["*.bib", "*.md", "*.tsv", "*.txt", "py.typed"]},
     install_requires=[
-        "absl-py",
-        "braceexpand",
-        "deflate",  # For the libdeflate in it.
-        "defusedxml",
-        "google-crc32c",
-        "numpy",
-        "pillow",
-        "pyarrow",
-        "pyyaml",
-        "requests",
-        "scipy",
+        "absl-py>=2.1",
+        "braceexpand>=0.1.7",
+        "deflate>=0.7",  # For the libdeflate in it.
+        "defusedxml>=0.7.1",
+        "google-crc32c>=1.6",
+        "numpy>=2.0",  # TensorFlow 2.22 allows 1.26, but crashes with it.
+        "pillow>=11.3",  # Older ones read no AVIF.
+        "pyarrow>=18",
+        "pyyaml>=6.0.2",
+        "requests>=2.32.4",
+        "scipy>=1.14.1",
         "tensorflow>=2.21,<2.23",
         "tensorflow-datasets>=4.9.10,<4.10",
-        f"tensorflow-text; {HAS_TF_TEXT_WHEEL}",
-        "tqdm",
+        f"tensorflow-text>=2.21.1; {HAS_TF_TEXT_WHEEL}",  # 2.21.0 cannot be imported.
+        "tqdm>=4.66",
         # `tfds build` imports these, but TFDS does not declare them.
-        "apache-beam",
-        "importlib_resources",
-        "mlcroissant",
+        "apache-beam>=2.69",
+        "importlib_resources>=6.4",
+        "mlcroissant>=1.0.22",
     ],
     extras_require={
-        "cloud": [*BUCKETS, "pycurl>=7.49"],
-        "coco": ["pycocotools"],
-        "hf": ["huggingface_hub>=0.25", "pycurl>=7.49", "tokenizers<1"],
-        "video": ["av>=18.1"],
+        **EXTRAS,
         "dev": [
-            *BUCKETS,
-            "auditwheel; sys_platform == 'linux'",
-            "av>=18.1",
-            "build",
-            "dill",
-            "huggingface_hub",
-            "import-linter",
-            "matplotlib",
-            "mypy",
-            "patchelf; sys_platform == 'linux'",
+            *sorted(set().union(*EXTRAS.values())),
+            "auditwheel>=6.8.2; sys_platform == 'linux'",
+            "build>=1.6.1",
+            "dill>=0.4.1",
+            "import-linter>=2.18",
+            "matplotlib>=3.11.2",
+            "mypy>=2.5",
+            "patchelf>=0.19.3; sys_platform == 'linux'",
             "pillow>=13",  # The oracle of resizing, whose order of passes changed then.
-            "psutil",
-            "pycocotools",
-            "pycurl>=7.49",
-            "pytest",
-            "pytest-xdist",
-            "ruff",
-            "sentencepiece",
-            "tifffile",
-            "tokenizers<1",
-            "types-defusedxml",
-            "types-pyyaml",
+            "psutil>=7.2.2",
+            "pytest>=9.2",
+            "pytest-xdist>=3.9",
+            "ruff>=0.17.8",
+            "sentencepiece>=0.2.3",
+            "tifffile>=2026.3.3",
+            "types-defusedxml>=0.7.0.20260504",
+            "types-pyyaml>=6.0.12.20261229",
+            "uv>=0.14",
         ],
     },
     entry_points={"console_scripts": ["tfext = tfext.scripts.main:main"]},
