@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
+PYTEST := pytest -q -n auto --dist=worksteal
 KERNELS := $(wildcard tfext/kernels/native/*.[ch] tfext/kernels/native/jpeg/*.[ch])
 CHECKED := -Wall -Wextra -Werror -ffp-contract=off -shared -fPIC $(filter %.c,$(KERNELS))
 SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.kernels.passes_test \
@@ -11,7 +11,11 @@ SANITIZED ?= tests.kernels.render_test tests.kernels.fuzz_test tests.kernels.pas
 KERNEL_TESTS ?= $(SANITIZED) tests.kernels.codecs_test tests.kernels.jpeg_test \
   tests.kernels.rare_files_test.WindowTest
 
-.PHONY: api demo test test-slow test-frameworks lint asan fuzz-jpeg tsan clang cross wheel bazel bench
+# Hundreds of processes import tfext, and none should compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: api demo test test-slow test-frameworks lint asan asan-avx2 asan-portable fuzz-jpeg tsan \
+  clang cross wheel installs bazel bench
 
 # Runs tfext on made-up data, with no download.
 demo: .venv/installed
@@ -22,15 +26,20 @@ api: .venv/installed
 	$(BIN)/python docs/api.py >docs/api.md
 
 # The tests without `@support.slow`. One file also runs alone: python -m tests.storage.index_test
+# With oneDNN, TensorFlow takes up to twice as long to start each of their datasets. CI turns it on.
+test: export TF_ENABLE_ONEDNN_OPTS ?= 0
 test: .venv/installed
-	$(PYTEST) -m "not slow"
+	$(BIN)/$(PYTEST) --maxprocesses=8 -m "not slow"
 
 test-slow: .venv/installed
-	$(PYTEST) -m slow
+	$(BIN)/$(PYTEST) --maxprocesses=8 -m slow
 
 # Compares with PyTorch, transformers and others, which get an environment of their own.
+# PyTorch's idle threads would spin on the cores that the other workers need.
+test-frameworks: export OMP_WAIT_POLICY := passive
 test-frameworks: .venv-frameworks/installed
-	.venv-frameworks/bin/pytest -q tests/frameworks_test.py tests/compat/processors_test.py \
+	.venv-frameworks/bin/$(PYTEST) --maxprocesses=4 tests/frameworks_test.py \
+	  tests/compat/processors_test.py \
 	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
 	  tests/torch_test.py tests/torch_trainers_test.py \
 	  tests/compat/dense_processors_test.py tests/compat/model_labels_test.py \
@@ -45,15 +54,15 @@ lint: .venv/installed
 
 # The kernels' tests under AddressSanitizer and UBSan, on the AVX2 loops and on the portable ones.
 # TFEXT_FUZZ_TRIALS=200000 makes the parsers' run a long one.
-asan: .venv/installed fuzz-jpeg
+asan: asan-avx2 asan-portable fuzz-jpeg
+asan-portable: VARIANT := -DTFEXT_PORTABLE
+asan-avx2 asan-portable: .venv/installed
 	mkdir -p .build
-	for variant in -UTFEXT_PORTABLE -DTFEXT_PORTABLE; do \
-	  $(CC) $(CHECKED) -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all $$variant \
-	    -DTFEXT_JPEG -ldl -lm -ljpeg -o .build/sanitized.so && \
-	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-	    ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0 \
-	    TFEXT_KERNELS=.build/sanitized.so $(BIN)/python -m unittest $(SANITIZED) || exit 1; \
-	done
+	$(CC) $(CHECKED) -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all $(VARIANT) \
+	  -DTFEXT_JPEG -ldl -lm -ljpeg -o .build/$@.so
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0:new_delete_type_mismatch=0 \
+	  TFEXT_KERNELS=.build/$@.so $(BIN)/python -m unittest $(SANITIZED)
 
 # Windows of JPEGs against libjpeg-turbo's whole images, under the same sanitizers. PHOTOS adds real
 # files.
@@ -100,9 +109,14 @@ wheel: .venv/installed
 	$(BIN)/python -m build --outdir .build/wheel . >/dev/null
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist .build/wheel/*.whl
 
+# Installs the last commit as users do, also with the lower bounds of setup.py, and runs it.
+installs: .venv/installed
+	.ci/installs
+
 # Runs every test file under Bazel, with the packages of .venv.
+bazel: BAZEL ?= bazel
 bazel: .venv/installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" bazel test //...
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BAZEL) test //... $(BAZEL_FLAGS)
 
 # make bench DATA=folder [CHECKOUTS=deeplab2,vision_transformer,big_vision] [FLAGS=--rows=eval]
 bench: DATA ?= $(TFEXT_TEST_DATA)
@@ -118,12 +132,14 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# Python compiles the few files that the tests import sooner than pip compiles them all.
 # KerasHub 0.32 does not import with Keras 3.16.
 .venv-frameworks/installed: setup.py
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --editable '.[coco,hf]' pytest albumentations datasets jax sentencepiece \
-	  timm 'keras<3.16' keras-hub torch==2.14.1 torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset \
-	  accelerate lightning open_clip_torch
+	.venv-frameworks/bin/pip install --quiet --no-compile --editable '.[coco,hf]' pytest pytest-xdist \
+	  albumentations datasets jax sentencepiece timm 'keras<3.16' keras-hub torch==2.14.1 \
+	  torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset accelerate lightning \
+	  open_clip_torch
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it. FFCV
