@@ -117,6 +117,13 @@ class KeysTest(SignedTestCase):
                 file.read()
         self.assertIn("cannot be read", self.failure_of(f"{scheme}://data/../other/\x01"))
 
+    @parameterized.parameters("photos/cat//b.jpg", "photos//cat/b.png", "photos/cat//b.txt")
+    def test_data_after_two_slashes_is_not_left_out(self, key):
+        self.server.objects = dict.fromkeys(["photos/cat/a.png", "photos/cat/a.txt", key], b"x")
+        for scheme in SCHEMES:
+            with self.assertRaisesRegex(storage.StoreError, "the key photos.*//.* has `//`"):
+                tfext.source(f"{scheme}://data/photos")
+
     def test_a_signature_in_the_url_is_refused_and_not_shown(self):
         for url in (
             "az://data/a?sv=1&sig=5ec2e7",

@@ -148,6 +148,35 @@ class AwsTest(CredentialsTestCase):
         self.write_keys(default="new")
         self.assertEqual(self.signer_of("s3"), "new")
 
+    def test_keys_that_are_rotated_late_are_waited_for(self):
+        self.write_keys(default="old")
+        self.assertEqual(self.signer_of("s3"), "old")
+        self.enter_context(mock.patch.object(sending, "FRESH_SECONDS", 0))
+        self.enter_context(scripted.short_policy(patience=60, stall=15))
+        refusals = itertools.count(1)
+
+        def refuse_old_keys(request):
+            if request.signer == "old" and next(refusals) == 7:
+                self.write_keys(default="new")
+            return error(400, "ExpiredToken") if request.signer == "old" else None
+
+        self.server.mishap = refuse_old_keys
+        self.assertEqual(self.signer_of("s3"), "new")
+
+
+class RenewalTest(support.TestCase):
+    def test_a_token_serves_until_it_expires_even_if_it_cannot_be_renewed(self):
+        start = datetime.datetime.now(datetime.UTC)
+        now = self.enter_context(mock.patch.object(credentials, "_now", return_value=start))
+        expiry = start + datetime.timedelta(hours=1)
+        fetch = mock.Mock(side_effect=[{"token": "a", "expires_at": expiry}, OSError, OSError])
+        provider = credentials.Credentials(fetch)
+        now.return_value = expiry - datetime.timedelta(minutes=1)
+        self.assertEqual((provider()["token"], fetch.call_count), ("a", 2))
+        now.return_value = expiry
+        with self.assertRaisesRegex(Exception, "could not be renewed"):
+            provider()
+
 
 @support.slow
 class GoogleTest(CredentialsTestCase):

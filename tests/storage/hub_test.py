@@ -91,6 +91,11 @@ class HubTest(support.TestCase):
         self.assertIn("several subfolders: cats, dogs", self.failure_of(URL))
         self.assertEqual(labels_of(tfext.source(f"{URL}/cats", "train")), [1])
 
+    def test_shards_in_two_layouts_are_an_error(self):
+        names = ["data/test.parquet", "data/train/0000.parquet"]
+        self.hub.commit("me/pets", dict.fromkeys(names, parquet([1])))
+        self.assertIn("others in a folder, such as data/train/0000.parquet", self.failure_of(URL))
+
     def test_files_patterns_and_folders_of_images(self):
         image = support.encode(support.noise(4, 5, 3), "PNG")
         files = {f"shards/{n}.parquet": parquet([n]) for n in range(5)}

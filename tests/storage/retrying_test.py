@@ -91,6 +91,18 @@ class RetryingTest(support.TestCase):
         self.pauses.append(1)
         self.assertEqual(retrying.send("s3://bucket/b", attempt), "answer")
 
+    def test_a_new_host_in_a_table_of_urls_may_be_too(self):
+        def attempt():
+            if self.elapsed() < 150:
+                raise retrying.UnreachableError("its name is unknown")
+            return "answer"
+
+        with retrying.expecting_new_hosts():
+            with self.assertRaisesRegex(storage.StoreError, "after [2-4] s"):
+                retrying.send("s3://first/a", attempt)
+            retrying.send("s3://second/a", lambda: "answer")
+            self.assertEqual(retrying.send("s3://third/a", attempt), "answer")
+
 
 if __name__ == "__main__":
     support.main()

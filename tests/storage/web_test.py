@@ -18,7 +18,7 @@ from tests import support
 from tests.storage import scripted
 from tests.storage.scripted import Reply, ranged, redirect
 from tfext import storage
-from tfext.storage import connections
+from tfext.storage import connections, redirects, web
 
 CONTENT = support.noise(200_000).tobytes()
 CSV = b"n,text\n" + b"".join(b"%d,row %d\n" % (n, n) for n in range(20_000))
@@ -97,6 +97,14 @@ class RequestTest(ServerTestCase):
         self.assertIn("got 500", message)
         self.assertNotIn("w0rd", message)
 
+    def test_a_password_with_an_unescaped_slash_is_not_shown(self):
+        url = "http://me:pass/w0rd@127.0.0.1:9/a.csv"
+        self.assertNotIn("w0rd", self.failure_of(tfext.source, url))
+        with self.assertFails(r"http://127.0.0.1:9/a.csv is unreadable .The URL is malformed"):
+            read_urls([url])
+        for plain in ("http://127.0.0.1:9/a@2x.png", "http://[::1]:9/a@2x.png"):
+            self.assertEqual(storage.as_path(plain), plain)
+
     @parameterized.parameters("http_proxy", "HTTP_PROXY", "ALL_PROXY")
     def test_a_proxy(self, variable):
         server, proxy = self.serve(), self.serve(lambda request: Reply(200, b"by proxy"))
@@ -157,6 +165,15 @@ class RedirectTest(ServerTestCase):
         self.assertIn(f"{url}: 403", message)
         self.assertNotIn("second", message)
 
+    def test_a_mirror_that_keeps_failing_is_left(self):
+        first, second = mirrors = [self.serve(), self.serve()]
+        url = f"{self.serve(lambda request: redirect(f'{mirrors[0].url}/b')).url}/a"
+        stamp = storage.stat(url).stamp
+        first.respond = lambda request: Reply(503)
+        mirrors[0] = second
+        with mock.patch.object(redirects, "_FAILING_MIRROR_SECONDS", 0):
+            self.assertEqual(storage.read(url, 5, 10, stamp), CONTENT[5:15])
+
     def test_opening_again_sees_where_it_leads_now(self):
         latest = "/1.csv"
 
@@ -216,6 +233,23 @@ class ReplyTest(ServerTestCase):
         server = self.serve(respond)
         for target in files:
             self.assertSame(tfext.source(server.url + target).column("n"), list(range(20_000)))
+
+    def test_a_file_without_ranges_is_downloaded_once_and_only_up_to_a_limit(self):
+        body = gzip.compress(CONTENT * 9)
+        server = self.serve(lambda request: Reply(200, body, {"Content-Encoding": "gzip"}))
+        url = f"{server.url}/a"
+        stamp = storage.stat(url).stamp
+        starts = range(0, stamp.size, 100_000)
+        requests = [storage.Request(url, "", start, 10, stamp) for start in starts]
+        server.requests.clear()
+        expected = [(CONTENT * 9)[start : start + 10] for start in starts]
+        self.assertEqual(storage.read_ranges(requests, 16), expected)
+        self.assertLen([each for each in server.requests if not each.headers["Range"]], 1)
+
+        body = gzip.compress(bytes(2**22))
+        for limit in (len(body) - 1, 2**21):
+            with mock.patch.object(web, "_MAX_BYTES_WITHOUT_RANGES", limit):
+                self.assertIn(f"over {limit:,} bytes", self.failure_of(storage.stat, url))
 
     def test_the_compression_of_a_tar_gz_is_not_undone_twice(self):
         tar = support.write_tar(support.folder() / "a.tar.gz", [("a.txt", b"x")], "w:gz")

@@ -184,7 +184,7 @@ def _track_manual_dir(build_folder: str, manual_dir: str, was_built: bool) -> No
     It is for builds without a provenance file, of which nothing else tells where they came from.
     """
     info_file = os.path.join(build_folder, INFO_FILE)
-    current = storage.real(manual_dir)
+    current = manual_dir if storage.is_url(manual_dir) else storage.real(manual_dir)
     entry = {"folder": np.array("" if was_built else current)}  # "" is for unknown.
     cached = cache.arrays("manual_dir", info_file, storage.stat(info_file), lambda: entry)
     recorded = str(cached["folder"])

@@ -24,8 +24,9 @@ def copy_build(folder: str, local_folder: str) -> None:
     required = [INFO_FILE, _FEATURES_FILE]
     storage.overlapped(lambda name: _copy_file(folder, local_folder, name), required)
     features = json.loads(storage.read_text(os.path.join(local_folder, _FEATURES_FILE)))
-    optional = ["metadata.json", *_label_file_names(features, ())]
-    storage.overlapped(lambda name: _copy_if_present(folder, local_folder, name), optional)
+    label_files = list(_label_file_names(features, ()))
+    storage.overlapped(lambda name: _copy_if_present(folder, local_folder, name), label_files)
+    _copy_if_served(folder, local_folder, "metadata.json")
 
 
 def copy_candidates(name: str, root: str, local_root: str) -> None:
@@ -74,11 +75,7 @@ def _find_config_folders(dataset: str, config: str | None, root: str, local_root
     """Returns the folders, relative to `root`, that may hold the versions that are meant."""
     if config:
         return [f"{dataset}/{config}"]
-    try:
-        _copy_if_present(root, local_root, f"{dataset}/{DEFAULT_CONFIG_FILE}")
-    except PermissionError:
-        if not storage.is_web(root):  # Many web servers refuse all hidden files, present or not.
-            raise
+    _copy_if_served(root, local_root, f"{dataset}/{DEFAULT_CONFIG_FILE}")
     default = read_only_builder._get_default_config_name(local_root, dataset)  # noqa: SLF001
     if not default:
         return [dataset]
@@ -107,6 +104,15 @@ def _copy_if_present(folder: str, local_folder: str, name: str) -> bool:
     except FileNotFoundError:
         return False
     return True
+
+
+def _copy_if_served(folder: str, local_folder: str, name: str) -> None:
+    """Like `_copy_if_present`. Many web servers answer 403 for a file that is absent or hidden."""
+    try:
+        _copy_if_present(folder, local_folder, name)
+    except PermissionError:
+        if not storage.is_web(folder):
+            raise
 
 
 def _label_file_names(node: object, keys: tuple[str, ...]) -> Iterator[str]:

@@ -51,6 +51,8 @@ class Listed(Source):
         self._paths = {key: _path_tensor(paths) for key, paths in files.items()}
         self._prefix = os.fsencode(os.path.join(root, ""))
         self._are_local = not storage.is_url(root) and not any(map(_has_url, self._paths.values()))
+        if not self._are_local:
+            storage.expect_requests()
         self.facts = Facts(columns=self._columns, encoded_images={}, paths=self._paths_of)
         if self._paths:
             # Stored step numbers depend on the block shuffle's order, so that must not follow the

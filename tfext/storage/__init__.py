@@ -29,7 +29,7 @@ version, and every read with that stamp fails once the file no longer matches it
 Only `expand` treats a name as a pattern. Everywhere else `*` and `{` are ordinary characters.
 """
 
-from tfext.storage.interrupts import stop_waiting_for_stalls
+from tfext.storage.interrupts import expect_requests, stop_waiting_for_stalls
 from tfext.storage.listing import (
     below,
     children,
@@ -77,6 +77,7 @@ __all__ = [
     "cores",
     "exists",
     "expand",
+    "expect_requests",
     "file_name",
     "holds",
     "is_folder",

@@ -8,6 +8,7 @@ change, so each listing is kept, and answers every `stat`. The files' ranges are
 import concurrent.futures
 import errno
 import functools
+import itertools
 import os
 import posixpath
 import re
@@ -132,10 +133,13 @@ def _list(path: str, commit: _Commit, folder: str) -> _Listing:
 def _collect_unless_stalled(entries: Iterable[Result]) -> list[Result]:
     """huggingface_hub lists with no timeout, so it runs on a thread that can be left behind."""
     collected: list[Result] = []
-    collecting = threads.start(lambda: collected.extend(entries))
+    is_abandoned = threading.Event()
+    wanted = itertools.takewhile(lambda _: not is_abandoned.is_set(), entries)
+    collecting = threads.start(lambda: collected.extend(wanted))
     count = 0
     while concurrent.futures.wait([collecting], retrying.POLICY.stall).not_done:
         if len(collected) == count:
+            is_abandoned.set()  # If it wakes, it must not spend the hub's limit on further pages.
             raise retrying.TransientError("the hub does not list it")
         count = len(collected)
     collecting.result()

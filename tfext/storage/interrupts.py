@@ -5,7 +5,7 @@ While that thread waits within TensorFlow for a batch, or for an iterator to end
 until the reads for it are over. So this module learns of Ctrl-C by itself, from a pipe that Python
 writes each signal's number to. The threads that wait for requests then ask `should_give_up`.
 
-A store that keeps answering is never given up. So a program can catch `KeyboardInterrupt`, and go
+While requests keep finishing, none is given up. So a program can catch `KeyboardInterrupt`, and go
 on with the same iterator.
 """
 
@@ -18,7 +18,7 @@ import time
 from collections.abc import Iterator
 
 _SILENCE_SECONDS = 1.5  # With no reply for so long, the stores count as stalled.
-_AFTERMATH_SECONDS = 5  # Reading ahead goes on, so requests that start a little later count too.
+_GRACE_SECONDS = 5  # Reading ahead goes on, so requests that start a little later count too.
 
 _interrupted_at = -math.inf
 _gave_up_at = -math.inf
@@ -45,7 +45,7 @@ def awaiting_reply() -> Iterator[None]:
 def should_give_up(waiting_since: float) -> bool:
     """Tells a thread that has waited since that `time.monotonic()` whether to stop waiting."""
     global _gave_up_at
-    is_affected = waiting_since < max(_interrupted_at, _gave_up_at) + _AFTERMATH_SECONDS
+    is_affected = waiting_since < max(_interrupted_at, _gave_up_at) + _GRACE_SECONDS
     if not is_affected or _is_main_thread():
         return False
     now = time.monotonic()
@@ -67,6 +67,13 @@ def stop_waiting_for_stalls() -> None:
     """Gives up every request that stalls from now on. It is for the end of the process."""
     global _interrupted_at
     _interrupted_at = math.inf
+
+
+def expect_requests() -> None:
+    """Starts to watch for a source whose requests will all come from TensorFlow's threads."""
+    global _has_sent_a_request
+    _has_sent_a_request = True
+    watch_for_ctrl_c()
 
 
 def watch_for_ctrl_c() -> None:

@@ -179,7 +179,8 @@ def _find_files(name: str, is_wanted: Callable[[str], bool]) -> list[str]:
     if paths.is_web(name):
         if name.endswith("/") or _WILDCARD.search(name):
             raise ValueError(f"{name}: {_NO_LISTING}.")
-        raise ValueError(f"{name}: 404, there is no such file; {_NO_LISTING}.")
+        advice = "" if os.path.splitext(paths.file_name(name))[1] else f"; {_NO_LISTING}"
+        raise ValueError(f"{name}: 404, there is no such file{advice}.")
     if is_folder(name):
         file_names = (child.name for child in _list_folder(name) if not child.is_folder)
         files = [os.path.join(name, file_name) for file_name in filter(is_wanted, file_names)]

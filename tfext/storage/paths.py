@@ -6,8 +6,10 @@ import urllib.parse
 from typing import Self
 
 # Replacing a match with r"\1\2" removes a web address's password and query. The pattern is valid
-# both in Python and in the graph's RE2.
-SECRETS = r"^(https?://)(?:[^/?]*@)?([^?]*)(?:\?.*)?"
+# both in Python and in the graph's RE2. A password with an unescaped "/" looks like a port that is
+# no number.
+_LOGIN = r"[^/?]*@|[^/?:\[]*:\d*[^/?\d][^@]*@"
+SECRETS = rf"^(https?://)(?:{_LOGIN})?([^?]*)(?:\?.*)?"
 _SCHEME = re.compile(r"\w+://")
 # In a bucket a `?` is part of the key, so only a query with a signature is taken for one.
 _SIGNATURE = re.compile(r"\?(.*&)?(sig|(x-amz-|x-goog-)?signature)=", re.IGNORECASE)

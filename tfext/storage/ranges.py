@@ -8,7 +8,7 @@ import errno
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfext.storage import parquet, paths, reading, unpacking
+from tfext.storage import parquet, paths, reading, retrying, unpacking
 from tfext.storage.store import Stamp, StoreError
 from tfext.storage.threads import overlapped
 
@@ -116,7 +116,8 @@ def _read_run(run: list[Request]) -> Sequence[bytes | OSError]:
 
 def _read_whole_file(path: str) -> bytes | OSError:
     try:
-        return reading.read(path)
+        with retrying.expecting_new_hosts():
+            return reading.read(path)
     except ValueError:  # Its name holds a NUL.
         return OSError(errno.EINVAL, "Invalid argument")
     except OSError as error:

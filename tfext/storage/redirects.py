@@ -11,6 +11,7 @@ import errno
 import functools
 import os
 import threading
+import time
 import urllib.parse
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -19,12 +20,13 @@ from tfext.storage import curl, paths, retrying
 
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _EXPIRED_STATUSES = (400, 401, 403, 404, 410)
+_FAILING_MIRROR_SECONDS = 30  # While a mirror fails, the address is asked again so often.
 _MAX_REDIRECTS = 20
 _MAX_REMEMBERED_FILES = 2**14
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
-class Query(NamedTuple):
+class GetRequest(NamedTuple):
     """What to ask for.
 
     Attributes:
@@ -45,39 +47,46 @@ class Query(NamedTuple):
 @dataclasses.dataclass
 class _Destination:
     url: str | None = None  # Where an address last led, which may be the address itself.
+    asked_at: float = 0
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
-def get(query: Query) -> curl.Reply:
+def get(request: GetRequest) -> curl.Reply:
     """Asks the address itself, and returns the reply at the end of its redirects."""
-    return _follow(query, query.address)[0]
+    return _follow(request, request.address)[0]
 
 
-def get_and_remember(query: Query) -> curl.Reply:
+def get_and_remember(request: GetRequest) -> curl.Reply:
     """Like `get`, and notes for `get_remembered` where the address has led."""
-    reply, url = _follow(query, query.address)
+    destination = _destination_of(os.getpid(), request.address)
+    destination.asked_at = time.monotonic()
+    reply, url = _follow(request, request.address)
     if reply.status < 300:
-        _destination_of(os.getpid(), query.address).url = url
+        destination.url = url
     return reply
 
 
-def get_remembered(query: Query) -> curl.Reply:
+def get_remembered(request: GetRequest) -> curl.Reply:
     """Like `get`, but goes straight to where the address last led, if that still works."""
-    destination = _destination_of(os.getpid(), query.address)
+    destination = _destination_of(os.getpid(), request.address)
     url = destination.url
-    if url == query.address:
-        return get_and_remember(query)
+    if url == request.address:
+        return get_and_remember(request)
     if url:
+        # After any failure, the address may lead to another mirror by now.
+        is_due = time.monotonic() - destination.asked_at >= _FAILING_MIRROR_SECONDS
         try:
-            reply = _follow(query, url)[0]
-            if reply.status not in _EXPIRED_STATUSES:
+            reply = _follow(request, url)[0]
+            is_failing = reply.status in retrying.TRANSIENT_STATUSES
+            if reply.status not in _EXPIRED_STATUSES and not (is_failing and is_due):
                 return reply
-        except retrying.UnreachableError:
-            pass  # The address may lead to another mirror by now.
+        except retrying.TransientError as error:
+            if not (is_due or isinstance(error, retrying.UnreachableError)):
+                raise
     with destination.lock:  # All reads of a file meet the expiry at once, and one of them asks.
         if destination.url == url:
-            return get_and_remember(query)
-    return _follow(query, destination.url or query.address)[0]
+            return get_and_remember(request)
+    return _follow(request, destination.url or request.address)[0]
 
 
 @functools.lru_cache(maxsize=_MAX_REMEMBERED_FILES)
@@ -86,19 +95,19 @@ def _destination_of(process_id: int, address: str) -> _Destination:
     return _Destination()
 
 
-def _follow(query: Query, url: str) -> tuple[curl.Reply, str]:
+def _follow(request: GetRequest, url: str) -> tuple[curl.Reply, str]:
     """Returns the first reply that is no redirect, and the URL that gave it."""
-    own_url, own_login = _split_login(query.address)
+    own_url, own_login = _split_login(request.address)
     for _ in range(_MAX_REDIRECTS + 1):
         bare_url, login = _split_login(url)
-        headers = {**query.headers, **login}
-        if url == query.address or _may_see_credentials(bare_url, own_url):
-            headers = {**own_login, **query.credentials(), **headers}
-        reply = curl.get(query.path, bare_url, headers, query.max_bytes)
+        headers = {**request.headers, **login}
+        if url == request.address or _may_see_credentials(bare_url, own_url):
+            headers = {**own_login, **request.credentials(), **headers}
+        reply = curl.get(request.path, bare_url, headers, request.max_bytes)
         if reply.status not in _REDIRECT_STATUSES or "location" not in reply.headers:
             return reply, url
-        url = _resolve(query.path, bare_url, reply.headers["location"])
-    raise OSError(errno.ELOOP, "There are too many redirects", query.path)
+        url = _resolve(request.path, bare_url, reply.headers["location"])
+    raise OSError(errno.ELOOP, "There are too many redirects", request.path)
 
 
 def _resolve(path: str, base: str, location: str) -> str:

@@ -14,12 +14,14 @@ off, so that one policy holds for all of them:
 `send` is also where a request waits for a free connection, and where Ctrl-C ends it.
 """
 
+import contextlib
+import contextvars
 import email.utils
 import logging
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from tfext.storage import connections, interrupts, paths, threads
@@ -28,7 +30,8 @@ from tfext.storage.store import StoreError
 Result = TypeVar("Result")
 
 TRANSIENT_STATUSES = frozenset({408, 429, *range(500, 600)} - {501, 505})
-_AFTERMATH = 0.2  # For this fraction of `patience` after giving up on a host, nothing is retried.
+# For this fraction of `patience` after giving up on a host, nothing is retried.
+_FAIL_FAST_FRACTION = 0.2
 _WARNING_INTERVAL_SECONDS = 30
 
 
@@ -55,6 +58,7 @@ _jitter = random.SystemRandom()  # It neither uses nor changes the program's see
 _hosts_that_answered: set[str] = set()
 _given_up_at: dict[str, float] = {}  # For each host that has served no request since then.
 _warned_at = -math.inf
+_EXPECTS_NEW_HOSTS = contextvars.ContextVar("expects_new_hosts", default=False)
 
 
 class TransientError(Exception):
@@ -85,6 +89,19 @@ def send(path: str, attempt: Callable[[], Result]) -> Result:
       StoreError: The failures have outlasted `POLICY`. Any other error of `attempt` passes through.
     """
     return threads.call_interruptibly(lambda: _send_until_answered(path, attempt))
+
+
+@contextlib.contextmanager
+def expecting_new_hosts() -> Iterator[None]:
+    """Within it, a new host gets full patience, once any other has answered.
+
+    A table of URLs meets new hosts all through a run, which a short outage must not end.
+    """
+    token = _EXPECTS_NEW_HOSTS.set(True)
+    try:
+        yield
+    finally:
+        _EXPECTS_NEW_HOSTS.reset(token)
 
 
 def _send_until_answered(path: str, attempt: Callable[[], Result]) -> Result:
@@ -133,11 +150,14 @@ def _try_once(host: str, attempt: Callable[[], Result]) -> Result:
 
 def _is_hopeless(host: str, started_at: float, first_failed_at: float) -> bool:
     now = time.monotonic()
-    if host not in _hosts_that_answered:
+    is_under_way = _EXPECTS_NEW_HOSTS.get() and _hosts_that_answered
+    if host not in _hosts_that_answered and not is_under_way:
         return now - started_at >= POLICY.first_contact
     # Once a request is given up, the run is about to end. It would first wait just as long for each
     # read that it has sent ahead.
-    was_just_given_up = now - _given_up_at.get(host, -math.inf) < POLICY.patience * _AFTERMATH
+    was_just_given_up = (
+        now - _given_up_at.get(host, -math.inf) < POLICY.patience * _FAIL_FAST_FRACTION
+    )
     if was_just_given_up or now - first_failed_at >= POLICY.patience:
         _given_up_at[host] = now
         return True

@@ -11,7 +11,9 @@ import dataclasses
 import email.utils
 import errno
 import functools
+import os
 import re
+import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
@@ -34,8 +36,9 @@ _CODEC_BY_ENCODING = {
 }
 # Some servers call such a file's own compression its Content-Encoding. It is read as it is stored.
 _COMPRESSED_EXTENSIONS = (".gz", ".tgz", ".zst")
+_PIECE_BYTES = 2**20
 _MIN_BODY_LIMIT = 2**16  # Refusing a body closes the connection, so a short one is taken.
-_MAX_BYTES_WITHOUT_RANGES = 2**28
+_MAX_BYTES_WITHOUT_RANGES = 2**30  # A file whose parts cannot be asked for is held in memory.
 _DATE_RESOLUTION_SECONDS = 1.05  # HTTP's whole second, and a little for a server's coarse clock.
 
 
@@ -89,9 +92,11 @@ class File:
             threads.pause(pause)
             reply = self._get(redirects.get_and_remember, 0, 1)
         if reply.status != 206 or self._codec(reply):
-            _download_once.cache_clear()  # With no version, a stamp may be an earlier content's.
+            _keep_download.cache_clear()  # With no version, a stamp may be an earlier content's.
         size = self._stated_size(reply)
-        return self.download()[1] if size is None else _stamp_of(reply, size)
+        if size is None:
+            return self.download(_MAX_BYTES_WITHOUT_RANGES)[1]
+        return _stamp_of(reply, size)
 
     def read(self, start: int, length: int, stamp: Stamp | None) -> bytes:
         """Does what `Store.read` does."""
@@ -104,18 +109,44 @@ class File:
             stamp.verify(self.path, current)
         return content
 
-    def download(self) -> tuple[bytes, Stamp]:
-        """Returns the whole file, without the compression that it came in, and its stamp."""
-        reply = self._get(redirects.get)
-        content = reply.body or b""
-        if codec := self._codec(reply):
-            try:
-                content = pa.input_stream(pa.py_buffer(content), codec).read()
-            except (OSError, pa.ArrowException):
-                raise OSError(errno.EINVAL, f"Its {codec} encoding is damaged", self.path) from None
+    def download(self, max_bytes: int = 0) -> tuple[bytes, Stamp]:
+        """Returns the whole file, without the compression that it came in, and its stamp.
+
+        A body of over `max_bytes` is an error. With 0 there is no such limit.
+        """
+        reply = self._get(redirects.get, max_bytes=max_bytes)
+        content = reply.body
+        if content is not None and (codec := self._codec(reply)):
+            content = self._decompress(content, codec)
+        if content is None:
+            problem = (
+                f"It is over {_MAX_BYTES_WITHOUT_RANGES:,} bytes, and its server ignores ranges or "
+                "compresses it. Download it"
+            )
+            raise OSError(errno.EINVAL, problem, self.path)
         return content, _stamp_of(reply, len(content))
 
+    def _decompress(self, body: bytes, codec: str) -> bytes | None:
+        """Returns None if the result would be too large."""
+        content = bytearray()
+        try:
+            stream = pa.input_stream(pa.py_buffer(body), codec)
+            while piece := stream.read(_PIECE_BYTES):
+                content += piece
+                if len(content) > _MAX_BYTES_WITHOUT_RANGES:
+                    return None
+        except (OSError, pa.ArrowException):
+            raise OSError(errno.EINVAL, f"Its {codec} encoding is damaged", self.path) from None
+        return bytes(content)
+
     def _read_range(self, start: int, length: int, stamp: Stamp | None) -> bytes:
+        """Asks for a range. Servers answer in five ways:
+
+        With that range, which is the usual one. With a shorter range, so the rest is asked for.
+        With 416, if the file is shorter. With a compressed or unsized body, so the file is
+        downloaded whole. Or with the whole file, which serves only for a range at its start.
+        """
+        # Without a stamp the file is being opened, and its address may lead elsewhere by now.
         reply = self._get(redirects.get_remembered if stamp else redirects.get, start, length)
         if reply.status == 416:  # Range Not Satisfiable.
             return self._read_past_the_end(start, length, stamp)
@@ -144,18 +175,23 @@ class File:
         raise StoreError(f"{self.path}: the file has changed: it is shorter")
 
     def _get(
-        self, get: Callable[[redirects.Query], Reply], start: int = 0, length: int = -1
+        self,
+        get: Callable[[redirects.GetRequest], Reply],
+        start: int = 0,
+        length: int = -1,
+        max_bytes: int = 0,
     ) -> Reply:
         """Returns a reply with content, or for a range perhaps 416. Any other is an error."""
         headers = {"accept-encoding": "identity"}
-        max_bytes = 0
         if length > 0:
             headers["range"] = f"bytes={start}-{start + length - 1}"
             max_bytes = max(length, _MIN_BODY_LIMIT)
-        query = redirects.Query(self.path, self.address, self.credentials, headers, max_bytes)
+        request = redirects.GetRequest(
+            self.path, self.address, self.credentials, headers, max_bytes
+        )
 
         def attempt() -> Reply:
-            reply = get(query)
+            reply = get(request)
             if error := find_transient_error(reply.status, reply.headers):
                 raise error
             return reply
@@ -199,10 +235,21 @@ def find_transient_error(status: int, headers: Mapping[str, str]) -> retrying.Tr
     return retrying.TransientError(f"got {status}", retry_after)
 
 
-@functools.lru_cache(maxsize=2)
 def _download_once(file: File, stamp: Stamp | None) -> bytes:
     """Keeps a file that has no ranges in memory, as further parts of it are likely to be read."""
-    content, current = file.download()
+    with _download_lock(os.getpid()):  # Otherwise each read in flight would fetch its own copy.
+        return _keep_download(file, stamp)
+
+
+@functools.cache
+def _download_lock(process_id: int) -> threading.Lock:
+    """A forked child gets its own, since a thread that it lacks may hold the parent's."""
+    return threading.Lock()
+
+
+@functools.lru_cache(maxsize=2)
+def _keep_download(file: File, stamp: Stamp | None) -> bytes:
+    content, current = file.download(_MAX_BYTES_WITHOUT_RANGES)
     if stamp:
         stamp.verify(file.path, current)
     return content

@@ -26,9 +26,9 @@ class RepositoryKind(Kind):
     flags = ("files",)
 
     def find_files(self) -> list[str]:
-        tables = [name for name in self.place.files_ending(".parquet") if _is_in_config(name)]
-        if tables:
-            return tables
+        tables = self.place.files_ending(".parquet")
+        if in_configs := list(filter(_is_in_config, tables)):
+            return in_configs + list(filter(_is_in_split_folder, tables))
         return self._find_other_layouts() if self.place.subfolders else []
 
     def find_splits(self) -> Collection[str]:
@@ -52,8 +52,14 @@ class RepositoryKind(Kind):
 
     @functools.cached_property
     def _split_folders(self) -> list[str]:
-        is_nested = self.files[0].count("/") == 2
-        return storage.subfolders(self.place.join(self._config)) if is_nested else []
+        config = self.place.join(self._config)
+        nested = [name for name in self.files if name.count("/") == 2]
+        if 0 < len(nested) < len(self.files):
+            raise ValueError(
+                f"{config}: some shards lie directly in it, and others in a folder, such as "
+                f"{nested[0]}. Name the files of one split."
+            )
+        return storage.subfolders(config) if nested else []
 
     def _find_other_layouts(self) -> list[str]:
         """Tars and folders of splits count only if there is nothing else: they may be a backup."""
@@ -74,6 +80,11 @@ class RepositoryKind(Kind):
 
 def _is_in_config(name: str) -> bool:
     return name.count("/") == 1 and (name.startswith("data/") or shards.parse(name) is not None)
+
+
+def _is_in_split_folder(name: str) -> bool:
+    parts = name.split("/")
+    return len(parts) == 3 and bool(splits.find_split_folders([parts[1]]))
 
 
 def _may_be_data(name: str) -> bool:

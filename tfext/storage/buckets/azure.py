@@ -140,7 +140,8 @@ class AzureBucket(Bucket):
         # Of each group, the first name is the Azure CLI's, and the others are obstore's.
         return _Account(
             name=self.variable("STORAGE_ACCOUNT", "STORAGE_ACCOUNT_NAME"),
-            endpoint=self.variable("STORAGE_SERVICE_ENDPOINT", "STORAGE_ENDPOINT", "ENDPOINT"),
+            # Not AZURE_ENDPOINT, which often names another service that must not get the token.
+            endpoint=self.variable("STORAGE_SERVICE_ENDPOINT", "STORAGE_ENDPOINT"),
             key=self.variable(
                 "STORAGE_KEY", "STORAGE_ACCOUNT_KEY", "STORAGE_ACCESS_KEY", "STORAGE_MASTER_KEY"
             ),

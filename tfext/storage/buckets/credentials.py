@@ -20,8 +20,8 @@ _NEVER = datetime.datetime(9000, 1, 1, tzinfo=datetime.UTC)
 class Credentials(Generic[Credential]):
     """A credential provider for obstore, which tfext's direct requests share.
 
-    Calling it returns the current credential. If that is due and cannot be renewed, it raises a
-    transient `RequestError`, since a token service has bad minutes as a store does.
+    Calling it returns the current credential. If that has expired and cannot be renewed, it raises
+    a transient `RequestError`, since a token service has bad minutes as a store does.
 
     Args:
       fetch: Returns a credential in obstore's form. It is first called here, and may raise.
@@ -34,28 +34,29 @@ class Credentials(Generic[Credential]):
         self._fetch = fetch
         self._lock = threading.Lock()
         self._problem = ""
-        self._credential, self._due = self._renew()
+        self._due = _now()
+        self._renew()
 
     def __call__(self) -> Credential:
         with self._lock:
             if _now() >= self._due:
                 try:
-                    self._credential, self._due = self._renew()
+                    self._renew()
                     self._problem = ""
                 except Exception as error:  # Each library has errors of its own.
                     self._problem = f"the credentials could not be renewed: {error}"
                     self._due = _now() + _MIN_INTERVAL
-            if self._problem:
+            if self._problem and _now() >= self._expiry:
                 raise RequestError(self._problem, is_transient=True)
-            return self._credential
+            return cast(Credential, {**self._credential, "expires_at": self._due})
 
-    def _renew(self) -> tuple[Credential, datetime.datetime]:
-        """Returns a new credential, and when to ask for the next."""
-        credential = self._fetch()
-        expiry = credential["expires_at"]
-        lifetime = (expiry if isinstance(expiry, datetime.datetime) else _NEVER) - _now()
-        due = _now() + max(lifetime - _RENEWAL_MARGIN, lifetime / 2, _MIN_INTERVAL)
-        return cast(Credential, {**credential, "expires_at": due}), due
+    def _renew(self) -> None:
+        """Gets a new credential, and sets when to ask for the next."""
+        self._credential = self._fetch()
+        expiry = self._credential["expires_at"]
+        self._expiry = expiry if isinstance(expiry, datetime.datetime) else _NEVER
+        lifetime = self._expiry - _now()
+        self._due = _now() + max(lifetime - _RENEWAL_MARGIN, lifetime / 2, _MIN_INTERVAL)
 
 
 @contextlib.contextmanager

@@ -47,7 +47,11 @@ class RequestError(Exception):
     @property
     def is_refusal(self) -> bool:
         """Whether the store has rejected the credentials, or their absence."""
-        return self.status in (401, 403) or self.code in ("ExpiredToken", "TokenRefreshRequired")
+        return self.status in (401, 403) or self.is_expiry
+
+    @property
+    def is_expiry(self) -> bool:
+        return self.code in ("ExpiredToken", "TokenRefreshRequired")
 
     @property
     def is_absent_object(self) -> bool:

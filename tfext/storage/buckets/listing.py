@@ -11,13 +11,12 @@ from tfext.storage.buckets.bucket import Bucket
 from tfext.storage.buckets.failures import RequestError
 
 
-def list_directly(folder: str, key: str) -> tuple[list[str], list[str]]:
-    """Returns the names of the folders and of the files directly in a folder, which has `key`."""
-    prefix = f"{key}/" if key else ""
+def list_directly(folder: str, prefix: str) -> tuple[list[str], list[str]]:
+    """Returns the names of the folders and of the files that directly follow a prefix of keys."""
     keys: list[str] = []
     token = ""
     while True:
-        page = sending.send_directly(folder, functools.partial(_fetch_page, prefix, token))
+        page = sending.call_with_bucket(folder, functools.partial(_fetch_page, prefix, token))
         keys += _keys_on(page)
         token = page.findtext("{*}NextContinuationToken") or page.findtext("{*}NextMarker") or ""
         if not token:

@@ -23,8 +23,12 @@ FRESH_SECONDS = 10.0
 _RETRIES_OF_A_PART = 4
 _MAX_REPLACEMENTS = 2  # One for the region, and one for the credentials.
 
+_origins_that_served: set[str] = set()
 
-def send(path: str, request: Callable[["ObjectStore"], Result], has_parts: bool = False) -> Result:
+
+def call_obstore(
+    path: str, request: Callable[["ObjectStore"], Result], has_parts: bool = False
+) -> Result:
     """Calls `request` with a client for the path's bucket, and again if it fails in passing.
 
     Args:
@@ -56,11 +60,11 @@ def send(path: str, request: Callable[["ObjectStore"], Result], has_parts: bool 
             max_retries = 0 if failure.retry_after else _RETRIES_OF_A_PART
         raise failure
 
-    return send_directly(path, through_obstore)
+    return call_with_bucket(path, through_obstore)
 
 
-def send_directly(path: str, request: Callable[[Bucket], Result]) -> Result:
-    """Like `send`, for a `request` that takes the bucket itself and raises `RequestError`."""
+def call_with_bucket(path: str, request: Callable[[Bucket], Result]) -> Result:
+    """Like `call_obstore`, for a `request` that takes the bucket and raises `RequestError`."""
     _require_own_runtime(path)
     return retrying.send(path, functools.partial(_attempt, path, request))
 
@@ -78,7 +82,9 @@ def _attempt(path: str, request: Callable[[Bucket], Result]) -> Result:
         while True:
             bucket = clients.bucket_at(origin)
             try:
-                return request(bucket)
+                result = request(bucket)
+                _origins_that_served.add(origin)
+                return result
             except RequestError as failure:
                 if replacements == _MAX_REPLACEMENTS or not _replace(origin, bucket, failure):
                     raise
@@ -111,7 +117,9 @@ def _renew(bucket: Bucket) -> Bucket | None:
 def _as_error(path: str, bucket: Bucket | None, failure: RequestError) -> Exception:
     if failure.is_unanswered:
         return retrying.UnreachableError(str(failure))
-    if failure.is_transient:
+    # In mid-run, whatever rotates the keys may only be a little late.
+    awaits_new_keys = failure.is_expiry and paths.origin(path) in _origins_that_served
+    if failure.is_transient or awaits_new_keys:
         return retrying.TransientError(str(failure), failure.retry_after)
     if failure.is_absent_object:
         return FileNotFoundError(errno.ENOENT, "404, there is no such object", path)

@@ -1,7 +1,7 @@
 """The six operations of a store, for buckets."""
 
-import hashlib
 import itertools
+import mimetypes
 import os
 import pathlib
 import re
@@ -11,14 +11,13 @@ import requests
 
 from tfext.storage.buckets import failures, listing
 from tfext.storage.buckets.bucket import Bucket
-from tfext.storage.buckets.sending import key_of, send, send_directly
+from tfext.storage.buckets.sending import call_obstore, call_with_bucket, key_of
 from tfext.storage.store import Child, Stamp, Stat, Store, StoreError
 
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
     from obstore.store import ObjectStore
 
-_VERSION_BYTES = 7  # So that a version fits in an int64.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")  # obstore takes no key that has one.
 _ESCAPED_CONTROL_CHARACTER = re.compile(r"%[01][0-9A-F]", re.IGNORECASE)
 # No path can lead to these. A key with `//` gives the empty one.
@@ -34,11 +33,11 @@ class Buckets(Store):
             return None
         try:
             if _CONTROL_CHARACTER.search(key):
-                stamp = send_directly(
+                stamp = call_with_bucket(
                     path, lambda bucket: _stamp_of_reply(bucket.fetch("HEAD", key))
                 )
             else:
-                stamp = send(path, lambda client: _head(client, key))
+                stamp = call_obstore(path, lambda client: _head(client, key))
         except FileNotFoundError:
             return None
         is_folder_marker = stamp.size == 0 and self.is_folder(path)
@@ -48,16 +47,19 @@ class Buckets(Store):
         key = key_of(path)
         if _CONTROL_CHARACTER.search(key):
             return bool(self.list_folder(path))
-        return send(path, lambda client: _has_objects(client, key))
+        return call_obstore(path, lambda client: _has_objects(client, key))
 
     def list_folder(self, folder: str) -> list[Child]:
         key = key_of(folder)
+        prefix = f"{key}/" if key else ""
         names = None
         if not _CONTROL_CHARACTER.search(key):
-            names = send(folder, lambda client: _list(client, key), has_parts=True)
+            names = call_obstore(folder, lambda client: _list(client, key), has_parts=True)
         if names is None or _has_azure_escapes(folder, names):
-            names = listing.list_directly(folder, key)
+            names = listing.list_directly(folder, prefix)
         folders, files = map(set, names)
+        if "" in folders:
+            _require_no_hidden_data(folder, prefix, folders, files)
         return [Child(name, name in folders) for name in (folders | files) - _UNREACHABLE_NAMES]
 
     def read(self, path: str, start: int, length: int, stamp: Stamp | None) -> bytes:
@@ -82,15 +84,17 @@ class Buckets(Store):
             return reply.content
 
         if _CONTROL_CHARACTER.search(key):
-            return send_directly(path, get_directly)
-        return send(path, get)
+            return call_with_bucket(path, get_directly)
+        return call_obstore(path, get)
 
     def put(self, draft: str, path: str) -> None:
         os.stat(draft)  # Later, a missing draft would look like a missing object.
-        send(path, lambda client: client.put(key_of(path), pathlib.Path(draft)), has_parts=True)
+        call_obstore(
+            path, lambda client: client.put(key_of(path), pathlib.Path(draft)), has_parts=True
+        )
 
     def remove(self, path: str) -> None:
-        send(path, lambda client: client.delete(key_of(path)))
+        call_obstore(path, lambda client: client.delete(key_of(path)))
 
 
 def _head(client: "ObjectStore", key: str) -> Stamp:
@@ -129,6 +133,23 @@ def _list(client: "ObjectStore", key: str) -> tuple[list[str], list[str]] | None
     return folders, list(map(os.path.basename, keys))
 
 
+def _require_no_hidden_data(folder: str, prefix: str, folders: set[str], files: set[str]) -> None:
+    """Raises if a key with `//` after this folder looks like data. Any other is passed over."""
+    hidden_folders, hidden_files = listing.list_directly(folder, f"{prefix}/")
+    extensions = {os.path.splitext(name)[1] for name in files} - {""}
+
+    def looks_like_data(name: str) -> bool:
+        is_media = (mimetypes.guess_type(name)[0] or "").startswith(("image/", "video/"))
+        return is_media or os.path.splitext(name)[1] in extensions
+
+    lost = [*filter(looks_like_data, hidden_files), *(folders & set(hidden_folders) - {""})]
+    if lost:
+        raise StoreError(
+            f"{folder}: the key {prefix}/{min(lost)} has `//`, so no path leads to it, and its "
+            "data would be left out. Rename it"
+        )
+
+
 def _has_azure_escapes(folder: str, names: tuple[list[str], list[str]]) -> bool:
     """Azure percent-encodes a name that XML cannot hold, and obstore leaves it so."""
     is_azure = folder.startswith(("az", "abfs"))
@@ -136,15 +157,10 @@ def _has_azure_escapes(folder: str, names: tuple[list[str], list[str]]) -> bool:
 
 
 def _stamp_of(metadata: "ObjectMeta") -> Stamp:
-    return _hashed_stamp(metadata["size"], metadata["e_tag"] or str(metadata["last_modified"]))
+    return Stamp.from_tag(metadata["size"], metadata["e_tag"] or str(metadata["last_modified"]))
 
 
 def _stamp_of_reply(reply: requests.Response) -> Stamp:
     headers = reply.headers
     size = headers.get("Content-Range", "").rpartition("/")[2] or headers["Content-Length"]
-    return _hashed_stamp(int(size), headers.get("ETag") or headers.get("Last-Modified", ""))
-
-
-def _hashed_stamp(size: int, version: str) -> Stamp:
-    digest = hashlib.sha256(version.encode()).digest()
-    return Stamp(size, int.from_bytes(digest[:_VERSION_BYTES]))
+    return Stamp.from_tag(int(size), headers.get("ETag") or headers.get("Last-Modified"))
