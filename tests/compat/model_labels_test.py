@@ -107,7 +107,9 @@ class BoxLabelsTest(support.TestCase):
 
         if kind == "GroundingDino":  # [CLS], a word and a full stop for each class, and [SEP].
             prompt = [101, *[2000, 1012] * 91, 102]
-            batch = batch | {"input_ids": torch.tensor([prompt] * len(batch["labels"]))}
+            self.assertIn("file_name", batch)  # A prompt's tokens would stay in the same way.
+            batch = {key: batch[key] for key in ("pixel_values", "pixel_mask", "labels")}
+            batch["input_ids"] = torch.tensor([prompt] * len(batch["labels"]))
         with torch.no_grad():
             self.assertTrue(0 < tiny_model(kind, 91)(**batch).loss.item() < np.inf)
 
@@ -247,6 +249,13 @@ class MapLabelsTest(support.TestCase):
         self.assertSame(ours["mask_labels"], [masks % 255 for masks in theirs["mask_labels"]])
         for key in ("class_labels", "mask_labels"):
             self.assertEqual(ours[key][0].dtype, theirs[key][0].dtype)
+
+    @parameterized.parameters("Segformer", "Beit", "Mask2Former")
+    def test_the_old_reduce_labels_is_not_passed_over(self, kind):
+        folder = processor_folder(kind, reduce_labels=True)
+        tfext.pretrained(folder)
+        with self.assertRaisesRegex(ValueError, "old reduce_labels=true.*do_reduce_labels"):
+            tfext.pretrained(folder, labels=True)
 
     @parameterized.parameters("Segformer", "Beit", "DPT", "MobileViT", "Mask2Former")
     def test_a_model_gives_a_loss(self, kind):

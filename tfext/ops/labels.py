@@ -35,7 +35,7 @@ IGNORE = 255  # The class number that segmenters' losses leave out.
 
 _ORIG_SIZE = "orig_size"
 _AREA_FRACTION = "area_fraction"  # The key of each object's area, divided by that of its box.
-_CLASS_NAMES = ("labels", "label", "category")  # As in tfext, TFDS and Hugging Face's datasets.
+_CLASS_KEYS = ("labels", "label", "category")  # As in tfext, TFDS and Hugging Face's datasets.
 _IMAGE_ID_KEYS = ("image_id", "image/id")
 _MIN_SIDE = 0.01  # In pixels. DETR keeps any box that is not empty.
 
@@ -127,6 +127,8 @@ class DetrLabels(_LabelsOp):
         context.state = context.state.with_infos({LABELS: FieldInfo()})
         self.set_rule([f"{LABELS}/{name}" for name in labels], collation.Ragged(), context)
         if awaits_padding:
+            # The boxes stay in pixels, beside an empty tensor that is padded as the image is. The
+            # rule divides them by its final shape, and writes that to `size`.
             outline = tf.zeros(tf.pad(objects.image_size, [[0, 1]]))
             outline = tf.ensure_shape(outline, [None, None, 0])
             labels["boxes"] = _BoxesOnImage(labels["boxes"], outline)
@@ -144,7 +146,7 @@ class DetrLabels(_LabelsOp):
 
     def _name_columns(self, objects: "_Objects", context: Context) -> Example:
         """Returns the linked fields that DETR takes, under its names and in its types."""
-        keys = keys_named(objects.rows, _CLASS_NAMES)
+        keys = keys_named(objects.rows, _CLASS_KEYS)
         if LABELS not in keys and len(keys) != 1:
             raise ValueError(
                 f'{self}: it is not clear which field holds the classes of "{objects.key}". Name '

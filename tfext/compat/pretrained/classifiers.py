@@ -14,14 +14,14 @@ from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained import common
 from tfext.compat.pretrained.common import IMAGENET_MEAN, IMAGENET_STD
-from tfext.compat.pretrained.labels import LabelOps, map_labels
+from tfext.compat.pretrained.labels import LabelOps, check_old_reduce_labels, map_labels
 from tfext.compat.pretrained.processor import (
     BILINEAR,
     CLIP_MEAN,
     CLIP_STD,
     ImageProcessor,
     SizeSetting,
-    height_and_width,
+    read_size_setting,
     square,
 )
 from tfext.ops.resizes import Antialias
@@ -33,10 +33,10 @@ class _Classifier(ImageProcessor):
 
     def random_crop_size(self) -> tuple[int, int] | None:
         if self.do_center_crop:
-            return height_and_width("crop_size", self.crop_size)
+            return read_size_setting("crop_size", self.crop_size)
         size = self.size_dict()
         if self.do_resize and size.keys() == {"height", "width"}:
-            return height_and_width("size", size)
+            return read_size_setting("size", size)
         return None
 
 
@@ -48,6 +48,7 @@ class _ClassifierOrSegmenter(_Classifier):
     do_reduce_labels: bool = False
 
     def label_ops(self, padded: bool) -> LabelOps:
+        check_old_reduce_labels(self.reduce_labels, self.do_reduce_labels)
         return map_labels(self.do_reduce_labels)
 
 
@@ -233,7 +234,7 @@ class _DptProcessor(ImageProcessor):
         return map_labels(self.do_reduce_labels)
 
     def resize_op(self, size: Mapping[str, int]) -> ops.Op:
-        sides = height_and_width("size", size)
+        sides = read_size_setting("size", size)
         multiple = arguments.integer("ensure_multiple_of", self.ensure_multiple_of, 1)
         if self.keep_aspect_ratio:
             return ops.ResizeCloserSide(sides, multiple, self.method, self.antialias)

@@ -15,7 +15,7 @@ from tfext.compat.pretrained.processor import (
     CLIP_STD,
     ImageProcessor,
     SizeSetting,
-    height_and_width,
+    read_size_setting,
     square,
 )
 from tfext.ops.labels import LABELS
@@ -65,7 +65,7 @@ class PaddingProcessor(ImageProcessor):
         resize = super().resize_op(size)
         if isinstance(resize, ops.ResizeSmall):
             return dataclasses.replace(resize, multiple=self.multiple)
-        height, width = (side + -side % self.multiple for side in height_and_width("size", size))
+        height, width = (side + -side % self.multiple for side in read_size_setting("size", size))
         return ops.Resize((height, width), self.method, self.antialias)
 
     def input_ops(self, channels_last: bool) -> list[ops.Op]:
@@ -74,7 +74,7 @@ class PaddingProcessor(ImageProcessor):
         steps = [ops.PixelMask(), self.normalize_op()]
         layout = common.layout_ops(channels_last)
         if self.pad_size:
-            pad = ops.PadTo(height_and_width("pad_size", self.pad_size), exact=True)
+            pad = ops.PadTo(read_size_setting("pad_size", self.pad_size), exact=True)
             return [*steps, pad, *layout]
         return [*steps, *layout, ops.PadBatch(PIXEL_VALUES), ops.PadBatch(PIXEL_MASK)]
 
@@ -104,12 +104,20 @@ class _DetrProcessor(PaddingProcessor):
                 "take. Remove it from the config, or leave out labels=."
             )
         pads_batch = self.pads and not self.pad_size
-        padded = pads_batch and (padded or not self.reads_pixel_mask)
+        is_relative_to_batch = pads_batch and (padded or not self.reads_pixel_mask)
         return LabelOps(
             after_decode=[ops.PrepareDetrLabels()],
-            last=[ops.DetrLabels(PIXEL_VALUES, padded)],
+            last=[ops.DetrLabels(PIXEL_VALUES, is_relative_to_batch)],
             keys=[PIXEL_VALUES, PIXEL_MASK, LABELS] if self.pads else [PIXEL_VALUES, LABELS],
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _GroundingDinoProcessor(_DetrProcessor):
+    """Its model also takes the tokens of a prompt, so the example's other fields stay."""
+
+    def label_ops(self, padded: bool) -> LabelOps:
+        return dataclasses.replace(super().label_ops(padded), keys=None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -166,7 +174,7 @@ class _OwlV2Processor(_OwlVitProcessor):
     )
 
     def geometry_ops(self) -> list[ops.Op]:
-        side, width = height_and_width("size", self.size_dict())
+        side, width = read_size_setting("size", self.size_dict())
         if side != width:
             raise ValueError(f"tfext does not know size={self.size}, which is no square.")
         return [ops.PadToSquare(), ops.AntialiasBlur(side), ops.Resize(side)]
@@ -177,8 +185,8 @@ PROCESSORS: dict[str, ImageProcessor] = {
     "Detr": _DetrProcessor(),
     "ConditionalDetr": _DetrProcessor(),
     "DeformableDetr": _DetrProcessor(),
-    "GroundingDino": _DetrProcessor(),
-    "GroundingDINO": _DetrProcessor(),  # As its first checkpoints spell it.
+    "GroundingDino": _GroundingDinoProcessor(),
+    "GroundingDINO": _GroundingDinoProcessor(),  # As its first checkpoints spell it.
     "RTDetr": _RtDetrProcessor(),
     "Yolos": _YolosProcessor(),
     "OwlViT": _OwlVitProcessor(size=square(768), crop_size=768),

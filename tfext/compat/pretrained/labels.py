@@ -18,20 +18,31 @@ class LabelOps:
       before_decode: Those that need no image. Here they leave decoding and resizing in one pass.
       after_decode: Those that need the original image.
       last: Those that make the labels of the finished example.
-      keys: All that the model takes. Other fields are dropped.
+      keys: All that the model takes. Other fields are dropped, unless this is None.
     """
 
     before_decode: Sequence[ops.Op] = ()
     after_decode: Sequence[ops.Op] = ()
     last: Sequence[ops.Op]
-    keys: Sequence[str]
+    keys: Sequence[str] | None
 
     def add_to(self, pipeline: Pipeline) -> Pipeline:
         """Returns a pipeline that starts with `decode`, with these ops in their places."""
         decode, *others = pipeline.steps
-        steps: list[Step] = [*self.before_decode, decode, *self.after_decode, *others]
-        steps += [*self.last, ops.Keep(*self.keys)]
+        steps: list[Step] = [*self.before_decode, decode, *self.after_decode, *others, *self.last]
+        if self.keys is not None:
+            steps.append(ops.Keep(*self.keys))
         return dataclasses.replace(pipeline, steps=tuple(steps))
+
+
+def check_old_reduce_labels(reduce_labels: bool, do_reduce_labels: bool) -> None:
+    """Raises where transformers 4 and 5 would number the classes differently."""
+    if reduce_labels and not do_reduce_labels:
+        raise ValueError(
+            "its config has the old reduce_labels=true, with which the model was trained, but "
+            "which transformers 5 ignores. Rename it to do_reduce_labels or remove it. Or leave "
+            'out labels=, and add the step "segmentation_labels(reduce_labels=True)".'
+        )
 
 
 def map_labels(reduce_labels: bool) -> LabelOps:

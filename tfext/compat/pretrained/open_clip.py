@@ -8,7 +8,7 @@ from tfext.common import arguments
 from tfext.compat.pretrained import common, timm
 from tfext.compat.pretrained.common import PerChannel
 from tfext.compat.pretrained.preprocessing import Preprocessing, random_crop_op
-from tfext.compat.pretrained.processor import CLIP_MEAN, CLIP_STD, height_and_width
+from tfext.compat.pretrained.processor import CLIP_MEAN, CLIP_STD, read_size_setting
 
 # OpenCLIP takes the size from the model's own settings, whatever `preprocess_cfg` says.
 _IGNORED_KEYS = ("size",)
@@ -36,7 +36,7 @@ def translate(config: Mapping[str, object], channels_last: bool) -> Preprocessin
     given = _section(config, "preprocess_cfg") if config.get("preprocess_cfg") else {}
     settings = common.override_defaults(_OpenClipSettings(), given, _IGNORED_KEYS, "OpenCLIP")
     vision = _section(_section(config, "model_cfg"), "vision_cfg")
-    size = height_and_width("image_size", vision.get("image_size", _DEFAULT_SIZE))
+    size = read_size_setting("image_size", vision.get("image_size", _DEFAULT_SIZE))
     arguments.one_of("mode", settings.mode, ["RGB"])
     method = _METHODS[arguments.one_of("interpolation", settings.interpolation, _METHODS)]
     resize_mode = arguments.one_of("resize_mode", settings.resize_mode, _CROP_MODES)

@@ -11,7 +11,7 @@ from tfext.compat.pretrained.processor import (
     CLIP_MEAN,
     CLIP_STD,
     ImageProcessor,
-    height_and_width,
+    read_size_setting,
 )
 
 
@@ -95,7 +95,7 @@ class _LlavaNextProcessor(ImageProcessor):
         return []  # The overview and the tiles are each resized from the whole image.
 
     def input_ops(self, channels_last: bool) -> list[ops.Op]:
-        side, crop_width = height_and_width("crop_size", self.crop_size)
+        side, crop_width = read_size_setting("crop_size", self.crop_size)
         if {*self.size_dict().values(), crop_width} != {side}:
             raise ValueError(
                 f"tfext does not know size={self.size} with crop_size={self.crop_size}."

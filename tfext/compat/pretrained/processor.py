@@ -60,7 +60,7 @@ class ImageProcessor:
         size = self.size_dict()
         steps = [self.resize_op(size)] if self.do_resize else []
         if self.do_center_crop:
-            crop = height_and_width("crop_size", self.crop_size)
+            crop = read_size_setting("crop_size", self.crop_size)
             may_be_smaller_than_crop = (
                 not self.do_resize or "longest_edge" in size or min(size.values()) < max(crop)
             )
@@ -120,7 +120,7 @@ class ImageProcessor:
             return {key: value for key, value in self.size.items() if value is not None}
         if isinstance(self.size, int) and not self.default_to_square:
             return {"shortest_edge": self.size}
-        height, width = height_and_width("size", self.size)
+        height, width = read_size_setting("size", self.size)
         return {"height": height, "width": width}
 
     def resize_op(self, size: Mapping[str, int]) -> ops.Op:
@@ -149,7 +149,7 @@ def square(side: int) -> dict[str, int]:
     return {"height": side, "width": side}
 
 
-def height_and_width(name: str, size: object) -> tuple[int, int]:
+def read_size_setting(name: str, size: object) -> tuple[int, int]:
     """Reads the setting `name`, which is one side, [height, width], or a dict of those two."""
     if isinstance(size, dict) and {key for key in size if size[key]} == {"height", "width"}:
         height, width = size["height"], size["width"]

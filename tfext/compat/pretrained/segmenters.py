@@ -1,7 +1,7 @@
 """The processors of segmentation models.
 
-Old configs have `reduce_labels` and `size_divisibility`. They are accepted and have no effect, as
-in transformers 5, which reads only `do_reduce_labels` and `size_divisor`.
+Old configs have `reduce_labels` and `size_divisibility`. Neither changes the pixels, as in
+transformers 5, which reads only `do_reduce_labels` and `size_divisor`.
 """
 
 import dataclasses
@@ -13,12 +13,12 @@ from tfext.common import arguments
 from tfext.compat.pretrained import common
 from tfext.compat.pretrained.common import PIXEL_VALUES
 from tfext.compat.pretrained.detectors import PIXEL_MASK, PaddingProcessor
-from tfext.compat.pretrained.labels import LabelOps, map_labels
+from tfext.compat.pretrained.labels import LabelOps, check_old_reduce_labels, map_labels
 from tfext.compat.pretrained.processor import (
     BILINEAR,
     ImageProcessor,
     SizeSetting,
-    height_and_width,
+    read_size_setting,
     square,
 )
 
@@ -44,6 +44,7 @@ class _SegformerProcessor(_ImageNetProcessor):
     only_defaults: ClassVar[tuple[str, ...]] = (*ImageProcessor.only_defaults, "do_center_crop")
 
     def label_ops(self, padded: bool) -> LabelOps:
+        check_old_reduce_labels(self.reduce_labels, self.do_reduce_labels)
         return map_labels(self.do_reduce_labels)
 
 
@@ -55,9 +56,9 @@ class _MaskFormerProcessor(PaddingProcessor):
     size_divisor: int = 32  # 0 stands for none.
     ignore_index: int | None = None
     do_reduce_labels: bool = False
+    reduce_labels: bool = False
     # These have no effect.
     num_labels: int | None = None
-    reduce_labels: bool = False
     size_divisibility: int | None = None
     _max_size: int | None = None
 
@@ -66,6 +67,7 @@ class _MaskFormerProcessor(PaddingProcessor):
         return arguments.integer("size_divisor", self.size_divisor, 0) or 1
 
     def label_ops(self, padded: bool) -> LabelOps:
+        check_old_reduce_labels(self.reduce_labels, self.do_reduce_labels)
         if self.do_reduce_labels and self.ignore_index is None:
             raise ValueError("do_reduce_labels needs an ignore_index in the config, such as 255.")
         ignore = _NO_CLASS if self.ignore_index is None else self.ignore_index
@@ -105,7 +107,7 @@ class _SamProcessor(_Sam2Processor):
     def input_ops(self, channels_last: bool) -> list[ops.Op]:
         steps = [ops.SizeOf("image", "reshaped_input_sizes", "int64"), self.normalize_op()]
         if self.do_pad:
-            steps.append(ops.PadTo(height_and_width("pad_size", self.pad_size), exact=True))
+            steps.append(ops.PadTo(read_size_setting("pad_size", self.pad_size), exact=True))
         return [*steps, *common.layout_ops(channels_last)]
 
 
