@@ -156,7 +156,12 @@ def predict_objects():
     loader = tfext.torch.DataLoader({"id": np.arange(7)}, preprocess=pipeline, batch_size=3)
     processed.clear()  # The step was tried on made-up examples.
     args = transformers.TrainingArguments("objects", eval_do_concat_batches=False)
-    output = tfext.transformers.Trainer(Echo(), args).predict(loader)
+    trainer = tfext.transformers.Trainer(Echo(), args)
+    output = trainer.predict(loader)
+    args.eval_do_concat_batches = True
+    assert "Set eval_do_concat_batches=False" in error_of(lambda: trainer.predict(loader))
+    args.batch_eval_metrics = True
+    assert "batch_eval_metrics would never" in error_of(lambda: trainer.predict(loader))
     return {
         "ids": np.concatenate(output.predictions).tolist(),
         "boxes": [len(labels["boxes"]) for batch in output.label_ids for labels in batch],

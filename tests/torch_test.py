@@ -89,6 +89,11 @@ class TensorsTest(support.TestCase):
                         field.zero_()
             self.assertEqual(epochs, [epochs[0]] * 3)
 
+    def test_writing_to_a_field_leaves_its_copy_alone(self):
+        batch = first_batch("copy('id', 'labels')")
+        batch["labels"][0] = -100
+        self.assertEqual(batch["id"].tolist(), [0, 1, 2])
+
     def test_strings_ragged_fields_and_nested_dicts(self):
         def make_fields(example):
             rows = tf.range(example["id"])
@@ -180,6 +185,12 @@ class EpochsTest(support.TestCase):
         other.load_state_dict(states[-1])
         self.assertEqual((ids(other), other.epoch), ([], 1))
 
+    def test_a_loader_of_held_out_images_can_be_pickled(self):
+        root = support.tree({f"{name}/{n}.png": None for name in "ab" for n in range(4)})
+        loader = tfext.torch.DataLoader(tfext.Folder(root).train_test_split(0.5)[1], batch_size=4)
+        (ours,), (copied,) = loader, pickle.loads(pickle.dumps(loader))
+        self.assertEqual(copied["file_name"], ours["file_name"])
+
     def test_a_pickled_loader_keeps_its_position(self):
         loader = numbers(shuffle=True, batch_size=2)
         batches = iter(loader)
@@ -221,6 +232,15 @@ class ShardsTest(support.TestCase):
         epochs = [self.count_records(loaders) for _ in range(4)]
         self.assertEqual([(len(each), each.total()) for each in epochs], [(12, 12)] * 4)
         self.assertLen(set().union(*epochs), 14)
+
+    def test_one_shard_cannot_run_ahead_by_looking_at_a_batch(self):
+        loaders = self.shards({"id": np.arange(12)}, batch_size=3, shuffle=True)
+        next(iter(loaders[0]))
+        with self.assertRaisesRegex(RuntimeError, "left early.*set_epoch"):
+            ids(loaders[0])
+        loaders[0].set_epoch(0)
+        for _ in range(2):
+            self.assertEqual(self.count_records(loaders), dict.fromkeys(range(12), 1))
 
     def test_skipping_keeps_the_shards_in_step(self):
         root = support.tree({f"{n}/a.png": b"damaged" if n < 3 else None for n in range(7)})
@@ -276,6 +296,27 @@ class ShardsTest(support.TestCase):
         child.start()
         child.join(100)
         self.assertEqual(child.exitcode, 0)
+
+
+@support.needs_frameworks("accelerate", "torch", "transformers")
+class TrainerTest(support.TestCase):
+    def train(self, folder, checkpoint=None):
+        import transformers
+
+        transformers.set_seed(0)
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 16}
+        config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+        model = transformers.ViTForImageClassification(config)
+        rows = {"pixel_values": np.float32(support.noise(6, 3, 16, 16)), "label": np.arange(6) % 2}
+        loader = tfext.torch.DataLoader(rows, preprocess=None, shuffle=True, batch_size=2)
+        args = transformers.TrainingArguments(str(folder), max_steps=4, save_steps=2, use_cpu=True)
+        tfext.transformers.Trainer(model, args, train_dataset=loader).train(checkpoint)
+        return {name: weights.numpy() for name, weights in model.state_dict().items()}
+
+    def test_a_resumed_run_ends_with_the_same_weights(self):
+        folder = support.folder()
+        unbroken = self.train(folder)
+        self.assertSame(self.train(support.folder(), str(folder / "checkpoint-2")), unbroken)
 
 
 @support.needs_frameworks("torch")

@@ -123,23 +123,27 @@ def _check_caller(num_shards: int) -> None:
 
 
 def _convert_batch(batch: Tensors) -> Any:
+    addresses: set[int] = set()
     if isinstance(batch, Mapping):  # Unlike a nested dict, it stays one even with a ragged field.
-        return {key: _convert(field) for key, field in batch.items()}
-    return _convert(batch)
+        return {key: _convert(field, addresses) for key, field in batch.items()}
+    return _convert(batch, addresses)
 
 
-def _convert(field: Tensors) -> Any:
-    """Returns the PyTorch form of a tensor, a ragged tensor, or a dict or tuple of them."""
+def _convert(field: Tensors, addresses: set[int]) -> Any:
+    """Returns the PyTorch form of a tensor, a ragged tensor, or a dict or tuple of them.
+
+    `addresses` collects where the batch's tensors lie in memory.
+    """
     if isinstance(field, Mapping):
         if any(isinstance(leaf, tf.RaggedTensor) for leaf in tf.nest.flatten(field)):
-            columns = [_convert(leaf) for leaf in tf.nest.flatten(field)]
+            columns = [_convert(leaf, addresses) for leaf in tf.nest.flatten(field)]
             return [tf.nest.pack_sequence_as(field, row) for row in zip(*columns, strict=True)]
-        return {key: _convert(value) for key, value in field.items()}
+        return {key: _convert(value, addresses) for key, value in field.items()}
     if isinstance(field, tuple):
-        items = [_convert(item) for item in field]
+        items = [_convert(item, addresses) for item in field]
         return type(field)(*items) if hasattr(field, "_fields") else tuple(items)
     if isinstance(field, tf.RaggedTensor):
-        values, splits = _convert(field.values), field.row_splits.numpy().tolist()
+        values, splits = _convert(field.values, addresses), field.row_splits.numpy().tolist()
         return [values[start:end] for start, end in itertools.pairwise(splits)]
     if field.dtype == tf.string:
         return _decode(field.numpy())
@@ -148,7 +152,11 @@ def _convert(field: Tensors) -> Any:
             f"A {type(field).__name__} of {field.dtype.name} cannot go to PyTorch. Convert that "
             "field in preprocess, or drop it."
         )
-    return torch.from_dlpack(field)
+    tensor = torch.from_dlpack(field)
+    if tensor.data_ptr() in addresses:  # As after `copy`. Writing to one must not change the other.
+        return tensor.clone()
+    addresses.add(tensor.data_ptr())
+    return tensor
 
 
 def _decode(strings: np.ndarray | bytes) -> list[object] | str | bytes:

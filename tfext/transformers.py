@@ -2,7 +2,7 @@
 
 The stock `Trainer` builds a loader around whatever it is given, and divides that among the
 processes. The subclass here uses the batches as they are, and does for them what that loader would:
-it selects the model's arguments, skips to a checkpoint's step, and leaves padding out of metrics.
+it selects the model's arguments, skips to a checkpoint's step, and leaves padding out of results.
 """
 
 import functools
@@ -19,7 +19,7 @@ from tfext.torch import DataLoader
 __all__ = ["Trainer"]
 
 
-class _Rows(list):
+class _PerExampleList(list):
     """A field with an item for each example, such as DETR's labels. `Trainer` keeps its type."""
 
 
@@ -53,11 +53,11 @@ class _ModelInputs:
             if not isinstance(batch, dict):
                 raise TypeError("Trainer needs batches that are dicts, so leave out as_supervised.")
             self.valid = batch.pop(VALID, None)
-            label = batch.pop("label", None)  # transformers' own collator renames this too.
-            if isinstance(label, torch.Tensor):
+            if isinstance(batch.get("label"), torch.Tensor):  # As transformers' collator does.
+                label = batch.pop("label")
                 batch.setdefault("labels", label if label.is_floating_point() else label.long())
             yield {
-                key: _Rows(field) if isinstance(field, list) else field
+                key: _PerExampleList(field) if isinstance(field, list) else field
                 for key, field in batch.items()
                 if self.keys is None or key in self.keys
             }
@@ -141,6 +141,11 @@ class Trainer(transformers.Trainer):
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if not isinstance(test_dataset, DataLoader):
             return super().get_test_dataloader(test_dataset)
+        if self.args.batch_eval_metrics:
+            raise ValueError(
+                "batch_eval_metrics would never learn of this loader's last batch. Leave it out, "
+                "and to save memory give preprocess_logits_for_metrics."
+            )
         self.args.per_device_eval_batch_size = test_dataset.batch_size
         return self._make_model_inputs(test_dataset)
 
@@ -152,6 +157,22 @@ class Trainer(transformers.Trainer):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
             self.gather_function = gather_function
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """Saves the weights under the model's own names, the only ones that resuming can load.
+
+        transformers 5 would give many models' weights their older names, and on resuming leave
+        those untrained, with only a warning.
+        """
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        if not isinstance(model, transformers.PreTrainedModel):
+            super()._save_checkpoint(*args, **kwargs)
+            return
+        model.save_pretrained = functools.partial(model.save_pretrained, save_original_format=False)
+        try:
+            super()._save_checkpoint(*args, **kwargs)
+        finally:
+            del model.save_pretrained
 
     def _make_model_inputs(self, loader: DataLoader) -> _ModelInputs:
         processes_per_model = self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
@@ -169,19 +190,22 @@ class Trainer(transformers.Trainer):
         """Joins all processes' losses, predictions or labels of one step, without the padding."""
         if inputs.valid is None:
             raise ValueError(
-                "Evaluation must count each record once, so its loader needs "
+                "To join the processes' results with each record once, evaluation's loader needs "
                 'remainder="pad". That is the default without shuffle.'
             )
-        valid = self.accelerator.gather(inputs.valid.to(self.args.device))
-        # The shards take turns at the records, so this puts the rows back in the loader's order.
-        rows = torch.arange(len(valid), device=valid.device).view(-1, len(inputs.valid)).T.flatten()
-        rows = rows[valid[rows]]
-        row_counts = len(inputs.valid), self.args.eval_batch_size  # The second is that of losses.
+        rows = self._find_valid_rows(inputs.loader, inputs.valid)
+        # Only its length tells that a tensor has a row for each example. Losses have the second.
+        row_counts = len(inputs.valid), self.args.eval_batch_size
 
         def gather(value: Any) -> Any:
-            if isinstance(value, _Rows):
+            if isinstance(value, _PerExampleList):
+                if self.args.eval_do_concat_batches:
+                    raise ValueError(
+                        "Trainer would merge the labels of different images, since they are a "
+                        "list. Set eval_do_concat_batches=False."
+                    )
                 items = gather_object(list(send_to_device(value, "cpu")))
-                return [items[row] for row in rows.tolist()]
+                return [items[row] for row in rows]
             if isinstance(value, Mapping):
                 return {key: gather(item) for key, item in value.items()}
             if isinstance(value, list | tuple):
@@ -192,3 +216,15 @@ class Trainer(transformers.Trainer):
             return gathered[rows] if value.ndim and len(value) in row_counts else gathered
 
         return gather(outputs)
+
+    def _find_valid_rows(self, loader: DataLoader, valid: torch.Tensor) -> list[int]:
+        """Returns where each record lies in all processes' joined batches, in the loader's order.
+
+        The shards take turns at the records, so two full batches of 3 give [0, 3, 1, 4, 2, 5].
+        """
+        gather, device, size = self.accelerator.gather, self.args.device, len(valid)
+        all_valid = gather(valid.to(device)).tolist()
+        shard_ids = gather(torch.tensor([loader.shard_id], device=device)).tolist()
+        # Processes that share one copy of the model read the same shard, and the first counts.
+        starts = [shard_ids.index(shard_id) * size for shard_id in range(loader.num_shards)]
+        return [start + row for row in range(size) for start in starts if all_valid[start + row]]

@@ -44,7 +44,15 @@ class _Start(NamedTuple):
 
 
 class EpochLoader:
-    """Gives a new epoch of `load` in each loop, with the same number of steps for every shard."""
+    """Gives a new epoch of `load` in each loop, with the same number of steps for every shard.
+
+    What the next loop gives depends on what happened last:
+
+        a loop took its last batch    the next epoch
+        a loop was left early         the next epoch, or an error if shuffled shards could disagree
+        `set_epoch(n)`                epoch n, whole unless a state within it has just been loaded
+        `load_state_dict`             the rest of the state's epoch, which may be no batch at all
+    """
 
     def __init__(
         self,
@@ -72,6 +80,7 @@ class EpochLoader:
         self._given_shard = shard if selection.is_sharded else None
         skips = load_arguments.get("on_error") == "skip"
         self._remainder = _choose_remainder(remainder, selection, skips)
+        self._shuffles = _shuffles(selection)
         self._lengths: dict[int, int] = {}  # By the number of shards.
 
         self._epoch, self._step = 0, 0
@@ -99,6 +108,11 @@ class EpochLoader:
         return self._shard.num_shards
 
     @property
+    def shard_id(self) -> int:
+        """Which of the shards this process reads."""
+        return self._shard.shard_id
+
+    @property
     def epoch(self) -> int:
         """The epoch that is under way, or the next one once a loop has run to its end."""
         return self._epoch
@@ -113,7 +127,13 @@ class EpochLoader:
     def __iter__(self) -> Iterator[Tensors]:
         # This body first runs when a batch is taken. Lightning sets the epoch only after `iter`.
         forking.require_not_forked_after_first_op()
-        if self._has_begun:  # The last loop was left early.
+        if self._has_begun:  # The last loop did not return here after its last batch.
+            if self._shuffles and self.num_shards > 1 and self._step < len(self):
+                raise RuntimeError(
+                    "The last loop over this loader was left early. If only some processes did "
+                    "that, they would now be in different epochs, and repeat or lose records. Call "
+                    "set_epoch, or load_state_dict, on every process first."
+                )
             self.set_epoch(self._epoch + 1)
         self._has_begun = True
         start, length = _Start(self._shard, self._epoch, self._step), len(self)
@@ -253,8 +273,12 @@ def _choose_remainder(given: _Remainder | None, selection: Selection, skips: boo
         return given
     if skips:
         return "pad"
+    if not _shuffles(selection):
+        return "pad"
+    # A batch sampler gives all shards as many steps, and "drop" would always lose a small bucket.
+    return "keep" if isinstance(selection.sampler, BatchSampler) else "drop"
+
+
+def _shuffles(selection: Selection) -> bool:
     sampler = selection.sampler
-    if isinstance(sampler, BatchSampler):
-        # These give all shards as many steps, and "drop" would lose a small bucket in every epoch.
-        return "keep" if sampler.shuffle else "pad"
-    return "drop" if sampler.shuffles else "pad"
+    return sampler.shuffle if isinstance(sampler, BatchSampler) else sampler.shuffles

@@ -221,7 +221,7 @@ class IndexMap(Source):
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.roles = source.roles
+        self.roles = dict(source.roles)  # A read-only mapping could not be pickled.
         self.class_names = source.class_names
         self.facts = source.facts.renumbered()
         if may_throw(source):  # A wrapper cannot promise more than the source that it calls.
