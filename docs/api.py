@@ -4,9 +4,11 @@ import dataclasses
 import importlib
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 MODULES = (
     "",
@@ -14,6 +16,8 @@ MODULES = (
     ".roles",
     ".samplers",
     ".keras",
+    ".torch",
+    ".transformers",
     ".step",
     ".preprocess",
     ".vision",
@@ -37,11 +41,13 @@ _ENGINE_MEMBERS = {
     "Tokenize": ["vocab_size"],
     "View": ["crop", "pad", "resize", "flip", "transpose", "points"],
 }
-_NOT_MADE_BY_USERS = ("Context", "Pipeline", "View")
+# Users do not make the first three, and the last has the arguments of its base in transformers.
+_WITHOUT_SIGNATURE = ("Context", "Pipeline", "View", "Trainer")
 
 
 def reference() -> str:
     """Each public name once, under the first module that has it."""
+    _import_pytorch_adapters()
     parts = ["# API reference", "Made from the docstrings by `make api`."]
     seen: set[int] = set()
     for module in (importlib.import_module(f"tfext{name}") for name in MODULES):
@@ -54,9 +60,20 @@ def reference() -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def _import_pytorch_adapters() -> None:
+    """Imports them over stand-ins for their frameworks, which need not be installed."""
+    importlib.import_module("tfext.loader.epochs")  # Its libraries must not see the stand-ins.
+    frameworks = ("accelerate", "accelerate.utils", "torch", "transformers")
+    stand_in = mock.MagicMock(Trainer=object, TrainerCallback=object)
+    sys.modules.update(dict.fromkeys(frameworks, stand_in))
+    importlib.import_module("tfext.transformers")
+    for name in frameworks:
+        del sys.modules[name]
+
+
 def _entry(name: str, member: Any) -> Iterator[str]:
     yield f"### {name}"
-    if name not in _NOT_MADE_BY_USERS:
+    if name not in _WITHOUT_SIGNATURE:
         bases = "".join(f", a kind of `{base}`" for base in _bases(member))
         yield f"`{name}{_signature(member)}`{bases}"
     # A dataclass without a docstring gets its signature for one.

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import json
 import re
-import runpy
 import shlex
 from pathlib import Path
 
@@ -106,8 +105,8 @@ class DocsTest(support.ManualTestCase):
         self.assertTrue(Path(built.data_dir).is_relative_to(support.folder().parent))
 
     def test_the_reference_is_current(self):
-        reference = runpy.run_path(str(support.ROOT / "docs/api.py"))["reference"]()
-        self.assertEqual(reference + "\n", text("docs/api.md"), "Run `make api`.")
+        reference, _ = support.python(str(support.ROOT / "docs/api.py"))
+        self.assertEqual(reference, text("docs/api.md"), "Run `make api`.")
         for name in ("### Flowers102Dataset", "### BertTokenizer", "- `shard_by(", "`start_epoch`"):
             self.assertIn(name, reference)
 

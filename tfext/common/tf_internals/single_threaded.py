@@ -24,6 +24,7 @@ def trace_single_threaded(
         function, autograph=False, experimental_attributes={"_noinline": True}
     ).get_concrete_function(spec)
     # This executor would block its thread while a branch or a loop waits for one of the same pool.
+    # Such a function is still a call of its own, since `_noinline` has to be set before tracing.
     has_nested_functions = bool(traced.graph.as_graph_def().library.function)
     if has_nested_functions:
         return traced

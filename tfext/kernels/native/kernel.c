@@ -13,7 +13,7 @@ Bytes string_at(const Tensor *strings, int64_t index) {
   return (Bytes){(const uint8_t *)TF_StringGetDataPointer(string), TF_StringGetSize(string)};
 }
 
-// The string takes over the buffer. Its last byte is for the NUL that TensorFlow expects.
+// The string takes over the buffer. Its last byte is for a NUL, and no part of the capacity.
 static uint8_t *set_string(TF_TString *string, size_t size, Buffer buffer) {
   char *data = buffer.data;
   if (!data) return NULL;
@@ -31,7 +31,7 @@ uint8_t *pooled_string_room(TF_TString *string, size_t size) {
   return set_string(string, size, pool_acquire(size + 1));
 }
 
-// TensorFlow never changes a tensor whose memory it does not own, so the strings are still ours.
+// A string that TensorFlow has moved elsewhere is empty here, and its new owner frees its buffer.
 static void release_strings(void *data, size_t bytes, void *unused) {
   (void)unused;
   TF_TString *strings = data;
