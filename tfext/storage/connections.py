@@ -2,8 +2,8 @@
 
 import functools
 import os
+import queue
 import resource
-import threading
 
 from tfext.storage.threads import MAX_IN_FLIGHT
 
@@ -19,12 +19,18 @@ def limit() -> int:
     return max(min(max_descriptors // _DESCRIPTORS_PER_SLOT, MAX_IN_FLIGHT), 1)
 
 
-def slots() -> threading.Semaphore:
-    """Returns the semaphore that each request holds while it is under way."""
+def free_slots() -> queue.SimpleQueue[None]:
+    """Returns a queue from which each request takes an item, for as long as it is under way.
+
+    It does what a semaphore does, in a fraction of the CPU time.
+    """
     return _create_slots(os.getpid(), limit())
 
 
 @functools.cache
-def _create_slots(process_id: int, count: int) -> threading.Semaphore:
+def _create_slots(process_id: int, count: int) -> queue.SimpleQueue[None]:
     """A forked child gets its own, since the threads that hold its parent's are gone."""
-    return threading.Semaphore(count)
+    slots: queue.SimpleQueue[None] = queue.SimpleQueue()
+    for _ in range(count):
+        slots.put(None)
+    return slots

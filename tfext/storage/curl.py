@@ -5,7 +5,7 @@ Python take two to four times the CPU time for each request.
 """
 
 import collections
-import contextlib
+import dataclasses
 import errno
 import functools
 import math
@@ -13,7 +13,7 @@ import os
 import string
 import threading
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,26 +59,43 @@ def get(path: str, url: str, headers: Mapping[str, str], max_bytes: int = 0) -> 
     origin, target = split_url(url)
     header_lines: list[bytes] = []
     pieces: list[bytes] = []
-    with _pool(os.getpid()).borrow(origin) as (handle, is_plainly_proxied):
-        handle.setopt(pycurl.URL, os.fsencode(_escape(origin, keep_letters=True) + target))
-        if not is_plainly_proxied:  # Otherwise libcurl would change the case of escapes.
-            handle.setopt(pycurl.REQUEST_TARGET, target)
+    pool = _pool(os.getpid())
+    connection = pool.take(origin)
+    handle = connection.handle
+    try:
+        if connection.url != url:
+            handle.setopt(pycurl.URL, os.fsencode(_escape(origin, keep_letters=True) + target))
+            if not connection.is_plainly_proxied:  # Or libcurl would change the case of escapes.
+                handle.setopt(pycurl.REQUEST_TARGET, target)
+            connection.url = url
         handle.setopt(pycurl.HTTPHEADER, [f"{name}: {value}" for name, value in headers.items()])
         handle.setopt(pycurl.MAXFILESIZE_LARGE, max_bytes)
         handle.setopt(pycurl.HEADERFUNCTION, header_lines.append)
         handle.setopt(pycurl.WRITEFUNCTION, pieces.append)
-        try:
-            handle.perform()
-            code = pycurl.E_OK
-        except pycurl.error as error:
-            code = error.args[0]  # Its text is left out, as it may hold a proxy's password.
-        body = None if code else b"".join(pieces)
-        pieces.clear()  # The handle keeps the list.
-        if code not in (pycurl.E_OK, pycurl.E_FILESIZE_EXCEEDED):
-            raise _explain_failure(path, code, handle)
-        return Reply(handle.getinfo(pycurl.RESPONSE_CODE), _parse_headers(header_lines), body)
+        body = b"".join(pieces) if _perform(path, handle) else None
+    except BaseException:
+        pool.discard(connection)  # The next one will see a proxy or certificate that was set since.
+        raise
+    pieces.clear()  # The handle keeps the list.
+    status = handle.getinfo(pycurl.RESPONSE_CODE)
+    pool.put_back(origin, connection)
+    return Reply(status, _parse_headers(header_lines), body)
 
 
+def _perform(path: str, handle: "Curl") -> bool:
+    """Sends a handle's request. Returns False if the body was too long to be downloaded."""
+    pycurl = _import_pycurl()
+    try:
+        handle.perform()
+        return True
+    except pycurl.error as error:
+        code = error.args[0]  # Its text is left out, as it may hold a proxy's password.
+    if code != pycurl.E_FILESIZE_EXCEEDED:
+        raise _explain_failure(path, code, handle)
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
 def split_url(url: str) -> tuple[str, str]:
     """Returns a URL's scheme and host, and the path and query to ask that host for."""
     url = url.partition("#")[0]
@@ -123,86 +140,86 @@ def _explain_failure(path: str, code: int, handle: "Curl") -> Exception:
     return retrying.UnreachableError(reason)
 
 
-class _Settings(NamedTuple):
-    """All that a handle is created from. When any of it changes, a new one is needed."""
+@dataclasses.dataclass
+class _Connection:
+    """A handle of libcurl's, which keeps one connection open.
 
-    origin: str
-    stall_seconds: int
-    ca_file: str | None = None
-    ca_folder: str | None = None
-    plain_proxy: str | None = None
+    Attributes:
+      is_plainly_proxied: Whether a proxy is set for its plain HTTP, and so gets whole URLs.
+      url: What it was last pointed at.
+    """
 
-    @classmethod
-    def current(cls, origin: str) -> "_Settings":
-        stall_seconds = math.ceil(retrying.POLICY.stall)
-        if origin.startswith("http:"):
-            return cls(origin, stall_seconds, plain_proxy=_first_variable(*_PLAIN_PROXY_VARIABLES))
-        ca_file, ca_folder = _first_variable(*_CA_FILE_VARIABLES), _first_variable("SSL_CERT_DIR")
-        return cls(origin, stall_seconds, ca_file, ca_folder)
+    handle: "Curl"
+    is_plainly_proxied: bool
+    url: str = dataclasses.field(default="", repr=False)
 
 
 def _first_variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
 
 
-def _create_handle(settings: _Settings) -> "Curl":
+def _create_connection(origin: str) -> _Connection:
     pycurl = _import_pycurl()
+    stall_seconds = math.ceil(retrying.POLICY.stall)
+    ca_file, ca_folder = _first_variable(*_CA_FILE_VARIABLES), _first_variable("SSL_CERT_DIR")
+    plain_proxy = _first_variable(*_PLAIN_PROXY_VARIABLES) if origin.startswith("http:") else None
     handle = pycurl.Curl()
     options = {
         pycurl.BUFFERSIZE: _BUFFER_BYTES,
-        pycurl.CAINFO: settings.ca_file and os.fsencode(settings.ca_file),
-        pycurl.CAPATH: settings.ca_folder and os.fsencode(settings.ca_folder),
-        pycurl.CONNECTTIMEOUT: settings.stall_seconds,
+        pycurl.CAINFO: ca_file and os.fsencode(ca_file),
+        pycurl.CAPATH: ca_folder and os.fsencode(ca_folder),
+        pycurl.CONNECTTIMEOUT: stall_seconds,
         pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
         pycurl.LOW_SPEED_LIMIT: 1,  # Bytes a second.
-        pycurl.LOW_SPEED_TIME: settings.stall_seconds,
+        pycurl.LOW_SPEED_TIME: stall_seconds,
         pycurl.MAXCONNECTS: 1,
         pycurl.NOSIGNAL: True,
         pycurl.PATH_AS_IS: True,
-        pycurl.PROXY: settings.plain_proxy,  # libcurl itself reads NO_PROXY and HTTPS_PROXY.
+        pycurl.PROXY: plain_proxy,  # libcurl itself reads NO_PROXY and HTTPS_PROXY.
         pycurl.USERAGENT: "tfext",
     }
     for option, value in options.items():
         if value is not None:
             handle.setopt(option, value)
-    return handle
+    return _Connection(handle, is_plainly_proxied=plain_proxy is not None)
 
 
 class _Pool:
-    """libcurl's handles, each with one connection to one host. They stay within the budget."""
+    """The connections to all hosts. To stay within the budget, it closes idle ones."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._size = 0
-        # The host that was used longest ago comes first.
-        self._idle = collections.OrderedDict[_Settings, list["Curl"]]()
+        # By origin. The one that was used longest ago comes first.
+        self._idle = collections.OrderedDict[str, list[_Connection]]()
 
-    @contextlib.contextmanager
-    def borrow(self, origin: str) -> Iterator[tuple["Curl", bool]]:
-        """Yields a handle for the host, and whether it talks plain HTTP to a proxy."""
-        settings = _Settings.current(origin)
+    def take(self, origin: str) -> _Connection:
+        """Returns a connection, which the caller must put back or discard."""
         with self._lock:
-            handle = self._pop_idle(settings) if settings in self._idle else self._add(settings)
-        try:
-            yield handle, settings.plain_proxy is not None
-        finally:
-            with self._lock:
-                self._idle.setdefault(settings, []).append(handle)
-                self._idle.move_to_end(settings)
+            if origin in self._idle:
+                return self._pop_idle(origin)
+            while self._idle and self._size >= connections.limit():
+                self._pop_idle(next(iter(self._idle))).handle.close()
+                self._size -= 1
+            connection = _create_connection(origin)
+            self._size += 1
+            return connection
 
-    def _add(self, settings: _Settings) -> "Curl":
-        while self._idle and self._size >= connections.limit():
-            self._pop_idle(next(iter(self._idle))).close()
+    def put_back(self, origin: str, connection: _Connection) -> None:
+        with self._lock:
+            self._idle.setdefault(origin, []).append(connection)
+            self._idle.move_to_end(origin)
+
+    def discard(self, connection: _Connection) -> None:
+        connection.handle.close()
+        with self._lock:
             self._size -= 1
-        handle = _create_handle(settings)
-        self._size += 1
-        return handle
 
-    def _pop_idle(self, settings: _Settings) -> "Curl":
-        handle = self._idle[settings].pop()
-        if not self._idle[settings]:
-            del self._idle[settings]
-        return handle
+    def _pop_idle(self, origin: str) -> _Connection:
+        connection = self._idle[origin].pop()
+        if not self._idle[origin]:
+            del self._idle[origin]
+        return connection
 
 
 @functools.cache

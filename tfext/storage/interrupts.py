@@ -9,13 +9,11 @@ While requests keep finishing, none is given up. So a program can catch `Keyboar
 on with the same iterator.
 """
 
-import contextlib
 import math
 import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
 
 _SILENCE_SECONDS = 1.5  # With no reply for so long, the stores count as stalled.
 _GRACE_SECONDS = 5  # Reading ahead goes on, so requests that start a little later count too.
@@ -28,18 +26,19 @@ _has_sent_a_request = False
 _signal_pipe: int | None = None  # The end that Python writes to.
 
 
-@contextlib.contextmanager
-def awaiting_reply() -> Iterator[None]:
-    """Marks a block that sends one request, with all its retries."""
-    global _has_sent_a_request, _last_reply_at
-    _has_sent_a_request = True
-    request = object()
-    _open_requests.add(request)
-    try:
-        yield
-        _last_reply_at = time.monotonic()
-    finally:
-        _open_requests.discard(request)
+class OpenRequest:
+    """Marks a `with` block that sends one request, with all its retries."""
+
+    def __enter__(self) -> None:
+        global _has_sent_a_request
+        _has_sent_a_request = True
+        _open_requests.add(self)
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        global _last_reply_at
+        _open_requests.discard(self)
+        if error_type is None:
+            _last_reply_at = time.monotonic()
 
 
 def should_give_up(waiting_since: float) -> bool:

@@ -110,7 +110,7 @@ def _send_until_answered(path: str, attempt: Callable[[], Result]) -> Result:
     first_failed_at = None
     longest_pause = POLICY.first_pause
     tries = 0
-    with interrupts.awaiting_reply():
+    with interrupts.OpenRequest():
         while True:
             tries += 1
             try:
@@ -135,14 +135,18 @@ def _send_until_answered(path: str, attempt: Callable[[], Result]) -> Result:
 
 def _try_once(host: str, attempt: Callable[[], Result]) -> Result:
     """Sends the request when a connection is free, and notes what that shows of its host."""
-    with connections.slots():
+    free_slots = connections.free_slots()
+    slot = free_slots.get()
+    try:
         threads.raise_if_cancelled()
-        try:
-            result = attempt()
-        except Exception as error:
-            if not isinstance(error, UnreachableError):
-                _hosts_that_answered.add(host)
-            raise
+        result = attempt()
+    except UnreachableError:
+        raise
+    except Exception:
+        _hosts_that_answered.add(host)
+        raise
+    finally:
+        free_slots.put(slot)
     _hosts_that_answered.add(host)
     _given_up_at.pop(host, None)
     return result

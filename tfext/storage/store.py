@@ -1,6 +1,7 @@
 """The operations that every kind of storage provides, and the values that they return."""
 
 import abc
+import functools
 import hashlib
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Stamp(NamedTuple):
     version: int
 
     @classmethod
+    @functools.lru_cache(maxsize=4096)  # Each range of a file comes with the same.
     def from_tag(cls, size: int, tag: str | None) -> "Stamp":
         """Returns the stamp of a remote file. `tag` is its ETag or date, if it has either."""
         if not tag:
