@@ -43,7 +43,8 @@ SPECS = [
     "decode|resize_to_patches(12, 4)|pixel_mask|patches(4, 12, grid_key='g', positions_key='at')",
     "decode|pad_to_square(9, 'both')|resize_closer_side(30, 4)|pad_to_multiple(9, where='both')"
     "|reverse_channels|cast('float32')|pixel_values(outkey='image')",
-    "decode|rename('panoptic', 'mask')|mask_fill(7)|antialias_blur(20)|resize_long(25, style='sam')"
+    # Ops that are called one by one share no roles, so this fill is the default one.
+    "decode|rename('panoptic', 'mask')|mask_fill(0)|antialias_blur(20)|resize_long(25, style='sam')"
     "|resize_to_fit(30, truncate=True, multiple=4)|pad_to(40)|segmentation_labels(True)",
     "majority(inkey='text', outkey='a')|copy('text', 'b')|strjoin(' ', key='b')|setdefault('at', 1)"
     "|getidx('text', 'at')|tok(MODEL, key='a', bos='yes')|tok(MODEL, 5, key='b')"

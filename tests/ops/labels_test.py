@@ -195,5 +195,12 @@ class PretrainedLabelsTest(support.TestCase):
             tfext.pretrained(processor_folder(name, **settings), labels=labels)
 
 
+class MaskFillTest(support.TestCase):
+    def test_later_ops_pad_with_it(self):
+        example = {"image": np.zeros((1, 1, 3), np.uint8), "mask": np.ones((1, 1), np.uint8)}
+        padded = tfext.pipeline("mask_fill(7)|pad_to((1, 2))")(example)
+        self.assertEqual(padded["mask"].numpy().tolist(), [[1, 7]])
+
+
 if __name__ == "__main__":
     support.main()

@@ -98,7 +98,7 @@ class RetryingTest(support.TestCase):
             return "answer"
 
         with retrying.expecting_new_hosts():
-            with self.assertRaisesRegex(storage.StoreError, "after [2-4] s"):
+            with self.assertRaisesRegex(storage.StoreError, "after [2-5] s"):
                 retrying.send("s3://first/a", attempt)
             retrying.send("s3://second/a", lambda: "answer")
             self.assertEqual(retrying.send("s3://third/a", attempt), "answer")

@@ -50,10 +50,11 @@ def _blur_axis(image: tf.Tensor, axis: int, new_length: int) -> tf.Tensor:
     length = tf.shape(image)[axis]
 
     def blur() -> tf.Tensor:
-        sigma = (tf.cast(length, tf.float32) / new_length - 1) / 2
+        # In float64, the weights do not depend on how a graph's optimizer reorders this.
+        sigma = (tf.cast(length, tf.float64) / new_length - 1) / 2
         radius = tf.cast(tf.math.ceil(_RADIUS_IN_SIGMAS * sigma), tf.int32)
-        offsets = tf.cast(tf.range(-radius, radius + 1), tf.float32)
-        weights = tf.nn.softmax(-tf.square(offsets / sigma) / 2)
+        offsets = tf.cast(tf.range(-radius, radius + 1), tf.float64)
+        weights = tf.cast(tf.nn.softmax(-tf.square(offsets / sigma) / 2), tf.float32)
         # The edges are reflected. `tf.pad` would raise where the radius exceeds the image.
         last = length - 1
         positions = last - tf.abs(tf.range(-radius, length + radius) % (2 * last) - last)
