@@ -258,6 +258,9 @@ class FailuresTest(SignedTestCase):
     def test_ctrl_c_ends_the_wait_for_a_stalled_bucket(self):
         released = threading.Event()
         self.addCleanup(released.set)
+        # A process that a shell has started in the background ignores the signal.
+        previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.addCleanup(signal.signal, signal.SIGINT, previous_handler)
 
         def stall(request):
             os.kill(os.getpid(), signal.SIGINT)
