@@ -26,6 +26,7 @@ def text(page):
 
 class DocsTest(support.ManualTestCase):
     @parameterized.parameters(p for p in PAGES if "```python" in text(p) and p not in APART)
+    @support.slow
     def test_examples(self, page):
         self.run_examples(text(page), page)
         for line in re.findall(
@@ -63,6 +64,7 @@ class DocsTest(support.ManualTestCase):
         training, evaluation = (names[name](grey) for name in ("tuning", "pretrained"))
         self.assertSame(training, evaluation)
 
+    @support.slow
     def test_the_step_pages_scores_hold_on_real_frames(self):
         root = self.real("kitti_step")
         (code,) = re.findall(r"(?s)```python\n(stq, pq = .*?)```", text("docs/step.md"))

@@ -139,6 +139,7 @@ class FlowersTest(support.TestCase):
         )
         self.assertGreater(np.mean(derived[..., 0] == mask), 0.98)
 
+    @support.slow
     def test_the_real_photos(self):
         spec = "decode|inception_crop(224)|flip_lr|value_range(-1, 1)"
         folders = {"data_dir": support.folder(), "manual_dir": self.real("flowers102")}

@@ -47,6 +47,7 @@ class Circles(tfext.roles.Role):
 
 
 class ImagesTest(round_trip.TestCase):
+    @support.slow
     def test_only_files_that_tfds_would_misread_are_encoded_again(self):
         rgba, deep = support.noise(6, 8, 4), support.noise(6, 8).astype(np.uint16) * 251
         kept = {
@@ -275,6 +276,7 @@ class FieldsTest(round_trip.TestCase):
 
 
 class SplitsTest(round_trip.TestCase):
+    @support.slow
     def test_a_split_without_labels_and_names_that_tfds_refuses(self):
         labelled = tfext.Folder(support.tree({"cat/a.png": None, "dog/b.png": None}))
         unlabelled = tfext.Folder(support.tree({"c.png": None}))
@@ -297,6 +299,7 @@ class SplitsTest(round_trip.TestCase):
         others = {"tags": ["a"], "ok": True, "objects": {"id": [1]}}
         self.assertBuilds({"train": [{"x": 0.1, **arrays, **others}], "test": [{"x": 2}]})
 
+    @support.slow
     def test_what_cannot_be_built(self):
         cats, dogs = (
             tfext.Folder(support.tree({f"{name}/a.png": None})) for name in ("cat", "dog")

@@ -69,6 +69,7 @@ def torchvisions_outcomes(image, strength):
 
 
 class RandaugTest(support.TestCase):
+    @support.slow
     def test_each_outcome_is_one_of_torchvisions_at_its_rate(self):
         expected = np.int32(list(torchvisions_outcomes(Image.fromarray(RGB), 13 / 30)))
         images = draws("randaug(1, 13, 'torchvision')", 1400, image=RGB)["image"]

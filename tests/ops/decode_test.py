@@ -55,6 +55,7 @@ class DecodeTest(support.TestCase):
             expected = ops.InceptionCrop()({"image": plain, "_seed": [seed, 0]})["image"]
             self.assertWithin(CROPPED(data, seed), expected, 0, name)
 
+    @support.slow
     def test_real_images_equal_pillow(self):
         paths = [path for path in self.real("images").glob("*/*") if path.name != "LICENSE"]
         self.assertGreater(len(paths), 190)
@@ -99,6 +100,7 @@ class DecodeTest(support.TestCase):
         for data in (JPEG, cmyk, support.encode(rgba, "PNG"), support.encode(PHOTO, "GIF")):
             self.assertWithin(decode(data), np.atleast_3d(upright(data, mode)), 1)
 
+    @support.slow
     def test_every_orientation(self):
         spec = "resize_small(40, 'bilinear', True)|random_crop(30)|flip_lr"
         fused = [graph(f"decode|{spec}", native=native) for native in (True, False)]

@@ -368,6 +368,7 @@ class FactsTest(TestCase):
         with unreadable, self.assertRaisesRegex(ValueError, "tfext.json: .* no permission"):
             tfext.Records(output, output / "schema.json")
 
+    @support.slow
     def test_a_users_role(self):
         source, output = with_role(Points((np.float32(0.5), 2))), support.folder()
         export.export(source, output, 1, 0)
@@ -444,6 +445,7 @@ class FactsTest(TestCase):
         self.assertLoadsAs(output, source, "resize(8)", "flip_lr(1)", seed=4)
         self.assertEqual(tfext.source(output).class_names, source.class_names)
 
+    @support.slow
     def test_ragged_fields_in_batches(self):
         def add_ragged(example):
             return example | {"words": tf.RaggedTensor.from_row_lengths([1, 2, 3], example["n"])}

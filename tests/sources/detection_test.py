@@ -349,6 +349,7 @@ class AcrossFormatsTest(support.TestCase):
         category_ids = np.concatenate(with_ids.column("labels"))
         self.assertSame(np.take(contiguous.category_ids, labels), category_ids)
 
+    @support.slow
     def test_check_and_show_take_a_yolo_folder(self):
         files = {
             "images/a.png": None,
