@@ -232,6 +232,8 @@ def _pool(process_id: int) -> _Pool:
 def _import_pycurl() -> ModuleType:
     try:
         import pycurl
-    except ImportError:
-        raise ImportError("A URL needs the library pycurl: pip install 'tfext[cloud]'.") from None
+    except ImportError as error:
+        raise ImportError(
+            f"A URL needs pycurl and TensorFlow 2.22: pip install 'tfext[cloud]'. ({error})"
+        ) from None
     return pycurl

@@ -141,7 +141,8 @@ void register_kernel(const Signature *signature, void (*compute)(void *, TF_OpKe
     TF_OpDefinitionBuilderAddInput(op, *input);
   for (const char *const *output = signature->outputs; *output; output++)
     TF_OpDefinitionBuilderAddOutput(op, *output);
-  TF_OpDefinitionBuilderSetIsStateful(op, signature->is_stateful);
+  // TensorFlow 2.21 ignores the flag, and makes the op stateful at any call.
+  if (signature->is_stateful) TF_OpDefinitionBuilderSetIsStateful(op, true);
   // The Python wrappers know the shapes, and set them.
   TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
   TF_RegisterOpDefinition(op, status);
