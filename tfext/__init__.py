@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from tfext.sources.tfrecord.schema import Schema
     from tfext.sources.video.videos import Videos
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Clips",
