@@ -6,14 +6,13 @@ import numpy as np
 from PIL import Image
 
 import tfext
-from tests import support
+from tests import manual, support
 
 
 @support.needs_frameworks("datasets", "jax", "webdataset")
-class FrameworksTest(support.ManualTestCase):
+class FrameworksTest(manual.SamplesTestCase):
     def test_the_manuals_loop_copies_nothing(self):
-        page = (support.ROOT / "docs/frameworks.md").read_text(encoding="utf-8")
-        names = self.run_examples(page, "frameworks")
+        names = manual.find_block("docs/jax.md", "as_numpy_iterator").run()
         self.assertFalse(names["batch"]["image"].flags.owndata)
 
     def test_a_hugging_face_dataset_and_its_parquet(self):

@@ -10,7 +10,6 @@ import gc
 import importlib.util
 import io
 import os
-import re
 import shutil
 import struct
 import subprocess
@@ -99,26 +98,6 @@ class TestCase(parameterized.TestCase):
     def assertFails(self, pattern):
         """Like `assertRaisesRegex`, for an error from a graph or from an eager op."""
         return self.assertRaisesRegex(tf.errors.OpError, pattern)
-
-
-class ManualTestCase(TestCase):
-    """Runs in a folder with the files that the manual's examples name."""
-
-    def setUp(self):
-        from tests import manual_files  # It imports this module.
-
-        super().setUp()
-        self.enter_context(contextlib.chdir(manual_files.folder()))
-
-    def run_examples(self, markdown, page):
-        """Runs a page's Python blocks, which assert what they show, and returns their globals."""
-        names = {"__name__": page}
-        # AutoGraph cannot find the source of a function that `exec` has defined.
-        lenient_autograph = mock.patch.dict(os.environ, AUTOGRAPH_STRICT_CONVERSION="0")
-        with own_registry(), lenient_autograph:
-            for example in re.findall(r"```python\n(.*?)```", markdown, re.DOTALL):
-                exec(compile(example, page, "exec"), names)
-        return names
 
 
 def own_registry():

@@ -12,7 +12,7 @@ from absl.testing import parameterized
 from PIL import Image, ImageOps
 
 import tfext
-from tests import support
+from tests import manual, support
 from tests.compat.pretrained_test import processor_folder
 
 SMALL = {"shortest_edge": 96, "longest_edge": 128}
@@ -185,7 +185,7 @@ class BoxLabelsTest(support.TestCase):
 
 
 @support.needs_frameworks("transformers")
-class ManualTest(support.ManualTestCase):
+class ManualTest(manual.SamplesTestCase):
     def test_the_training_loop_runs(self):
         import transformers
 

@@ -17,7 +17,7 @@ import tqdm
 from absl.testing import parameterized
 
 import tfext
-from tests import kills, servers, support, videos
+from tests import kills, manual, servers, support, videos
 from tfext.scripts.support import export, synthetic
 from tfext.sources.description import Description
 
@@ -484,7 +484,7 @@ class FactsTest(TestCase):
 
 
 @support.slow
-class ManualTest(support.ManualTestCase):
+class ManualTest(manual.SamplesTestCase):
     def test_the_commands_run(self):
         page = (support.ROOT / "docs/scaling.md").read_text()
         for line in re.findall(r"^tfext (preprocess .*)", page, re.MULTILINE):

@@ -7,6 +7,7 @@ import tfext
 
 COMMANDS = {
     "demo": "Build, load and draw small synthetic datasets. Needs no download.",
+    "samples": "Write the small synthetic datasets that the manual's examples read.",
     "show": "Draw a contact sheet of a dataset, after a pipeline.",
     "check": "Report every problem in records, images, a STEP tree or a built dataset.",
     "stats": "Count examples, classes, image sizes, channel statistics and duplicates.",

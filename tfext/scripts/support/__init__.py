@@ -10,4 +10,5 @@ The others do the work:
     export.py        writes the records for `tfext preprocess`
     destination.py   where that writes each split, and what it may replace there
     synthetic.py     draws the small datasets of `tfext demo` and the tests
+    sample_*.py      write the datasets of `tfext samples`; sample_data.py calls the others
 """

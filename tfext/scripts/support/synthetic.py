@@ -1,4 +1,4 @@
-"""Draws small synthetic datasets in the real ones' layouts, for the demo and the tests."""
+"""Draws small synthetic datasets in the real ones' layouts, for the demo, samples and tests."""
 
 import colorsys
 import math
@@ -14,6 +14,7 @@ from tfext.step.benchmarks import KITTI, Benchmark
 from tfext.step.maps import write_panoptic_png
 
 _NUM_FLOWER_CLASSES = 102
+_MAT_TEXT_BYTES = 116
 _LEAF_GREEN = (50, 110, 45)
 _POLLEN_YELLOW = (250, 200, 40)
 
@@ -39,8 +40,16 @@ def write_flowers(root: Path, counts: Sequence[int] = (6, 2, 3), side: int = 96)
 
     # In the MATLAB files, ids and labels count from 1.
     train, validation, test = np.split(np.arange(1, len(labels) + 1), np.cumsum(counts)[:-1])
-    scipy.io.savemat(root / "imagelabels.mat", {"labels": labels + 1})
-    scipy.io.savemat(root / "setid.mat", {"trnid": train, "valid": validation, "tstid": test})
+    _write_mat(root / "imagelabels.mat", {"labels": labels + 1})
+    _write_mat(root / "setid.mat", {"trnid": train, "valid": validation, "tstid": test})
+
+
+def _write_mat(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes a MATLAB file, without the time that SciPy puts into its header's text."""
+    with path.open("wb") as file:
+        scipy.io.savemat(file, arrays)
+        file.seek(0)
+        file.write(b"MATLAB 5.0 MAT-file".ljust(_MAT_TEXT_BYTES))
 
 
 def draw_flower(
