@@ -53,6 +53,15 @@ _FENCED_BLOCK = re.compile(
     r"(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^(?P=indent)```$",
     re.MULTILINE | re.DOTALL,
 )
+# Importing `support` keeps the command off the network. It also moves TFDS's folder, so undo that.
+_TFDS_COMMAND = """
+import os
+data_dir = os.environ["TFDS_DATA_DIR"]
+from tests import support
+os.environ["TFDS_DATA_DIR"] = support.tfds.core.constants.DATA_DIR = data_dir
+from tensorflow_datasets.scripts.cli.main import launch_cli
+launch_cli()
+"""
 _NUMBER = re.compile(r"-?\d+(?:,\d{3})*\.?\d*(?:e[-+]?\d+)?")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
@@ -133,7 +142,7 @@ class Block:
             exec(compile(script.read_bytes(), script, "exec"), names)
         for program, *arguments in self.commands:
             if program == "tfds":
-                output, _ = support.python("-m", "tensorflow_datasets.scripts.cli.main", *arguments)
+                output, _ = support.python("-c", _TFDS_COMMAND, *arguments)
                 print(output, end="")
             else:
                 with mock.patch.object(sys, "argv", [program, *arguments]):
