@@ -318,6 +318,26 @@ class TrainerTest(support.TestCase):
         unbroken = self.train(folder)
         self.assertSame(self.train(support.folder(), str(folder / "checkpoint-2")), unbroken)
 
+    def test_the_evaluation_loss_leaves_out_the_padding(self):
+        import torch
+        import transformers
+
+        transformers.set_seed(0)
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "initializer_range": 1.0}
+        sizes |= {"num_hidden_layers": 1, "num_attention_heads": 1}
+        vit = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=16, **sizes))
+        images = {"pixel_values": np.float32(support.noise(6, 3, 16, 16)) / 255}
+        images["labels"] = np.array([0, 1, 1, 1, 0, 0])
+        llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=256, **sizes))
+        tokens = dict.fromkeys(["input_ids", "labels"], np.int64(support.noise(6, 5)))
+
+        args = transformers.TrainingArguments(str(support.folder()), use_cpu=True)
+        for model, rows in [(vit, images), (llama, tokens)]:
+            loader = tfext.torch.DataLoader(rows, preprocess=None, batch_size=5)
+            loss = tfext.transformers.Trainer(model, args).evaluate(loader)["eval_loss"]
+            whole = model(**{key: torch.tensor(value) for key, value in rows.items()})
+            self.assertAlmostEqual(loss, whole.loss.item(), places=4)
+
 
 @support.needs_frameworks("torch")
 class ImportTest(support.TestCase):

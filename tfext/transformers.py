@@ -6,6 +6,7 @@ it selects the model's arguments, skips to a checkpoint's step, and leaves paddi
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from tfext.engine.context import VALID
 from tfext.torch import DataLoader
 
 __all__ = ["Trainer"]
+
+_IGNORED_TOKEN = -100  # The label that a language model's loss leaves out.
 
 
 class _PerExampleList(list):
@@ -91,14 +94,16 @@ class Trainer(transformers.Trainer):
         trainer.train(resume_from_checkpoint=True)
 
     Each process reads its own shard, and a resumed run gets the batches of an unbroken one. The
-    predictions of `evaluate` and `predict` hold each record once, in the loader's order. The model
-    gets the fields that its `forward` names, with `label` as `labels`, and never `valid`.
+    predictions of `evaluate` and `predict` hold each record once, in the loader's order, and
+    `eval_loss` leaves out the rows that pad a batch. The model gets the fields that its `forward`
+    names, with `label` as `labels`, and never `valid`.
 
     The loader sets the batch size, and the `dataloader_*` arguments have no effect on it. To use
     another subclass of `Trainer`, inherit from this class and then from that one.
     """
 
     gather_function: Callable[[Any], Any]  # The base class joins all processes' results with it.
+    _evaluated: _ModelInputs | None = None  # The batches of the evaluation that is under way.
 
     def get_train_dataloader(self) -> Any:
         loader = self.train_dataset
@@ -152,11 +157,26 @@ class Trainer(transformers.Trainer):
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         gather_function = self.gather_function
         if isinstance(dataloader, _ModelInputs):
+            self._evaluated = dataloader
             self.gather_function = functools.partial(self._gather_valid_rows, dataloader)
         try:
             return super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
+            self._evaluated = None
             self.gather_function = gather_function
+
+    def prediction_step(
+        self, model: torch.nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        loss, *results = super().prediction_step(model, inputs, *args, **kwargs)
+        valid = None if self._evaluated is None else self._evaluated.valid
+        if loss is None or valid is None:
+            return loss, *results
+        # A model gives one loss for all rows, so a padded batch takes a second pass. All processes
+        # take it together, since a model may wait for the others.
+        if not self.accelerator.gather(valid.to(self.args.device)).all():
+            loss, _, _ = super().prediction_step(model, _drop_padding(inputs, valid), True)
+        return loss, *results
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """Saves the weights under the model's own names, the only ones that resuming can load.
@@ -228,3 +248,30 @@ class Trainer(transformers.Trainer):
         # Processes that share one copy of the model read the same shard, and the first counts.
         starts = [shard_ids.index(shard_id) * size for shard_id in range(loader.num_shards)]
         return [start + row for row in range(size) for start in starts if all_valid[start + row]]
+
+
+def _drop_padding(inputs: dict[str, Any], valid: torch.Tensor) -> dict[str, Any]:
+    """Returns inputs whose loss is that of the valid rows alone.
+
+    They stay as they are if no row is valid, since that loss is never used, or if some field does
+    not have one row for each example.
+    """
+    if not valid.any():
+        return inputs
+    labels, input_ids = inputs.get("labels"), inputs.get("input_ids")
+    if (
+        isinstance(labels, torch.Tensor)
+        and input_ids is not None
+        and labels.shape == input_ids.shape
+    ):
+        # A chat has any number of images, so its row cannot simply be cut out.
+        return inputs | {"labels": labels.masked_fill(~valid[:, None], _IGNORED_TOKEN)}
+    fields = inputs.values()
+    if not all(
+        isinstance(each, list | torch.Tensor) and len(each) == len(valid) for each in fields
+    ):
+        return inputs
+    return {
+        key: list(itertools.compress(field, valid)) if isinstance(field, list) else field[valid]
+        for key, field in inputs.items()
+    }
