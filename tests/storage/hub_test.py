@@ -153,6 +153,42 @@ class HubTest(support.TestCase):
         on_disk = tfext.load(root, "train", shuffle="buffer", epochs=1)
         self.assertSame(support.rows(dataset), support.rows(on_disk))
 
+    def commit_shards(self, num_records, image_bytes):
+        """Puts 16 tar shards on the hub, and returns a folder that has them too."""
+        root = support.folder()
+        for shard in range(16):
+            members = []
+            for n in range(shard * num_records, (shard + 1) * num_records):
+                members += [
+                    (f"{n}.bin", support.noise(image_bytes + n, seed=n).tobytes()),
+                    (f"{n}.cls", b"%d" % n),
+                    (f"{n}.json", json.dumps({"id": n}).encode()),
+                    (f"{n}.txt", b"a caption"),
+                ]
+            support.write_tar(root / f"train-{shard:04d}.tar", members)
+        self.hub.commit("me/pets", {path.name: path.read_bytes() for path in root.iterdir()})
+        return root
+
+    def test_many_tar_shards_open_without_a_download_of_their_images(self):
+        root = self.commit_shards(num_records=5, image_bytes=120_000)
+        dataset = tfext.load(URL, "train", shuffle="buffer", epochs=1)
+        total_bytes = sum(path.stat().st_size for path in root.iterdir())
+        self.assertLess(self.bytes_from_cdn(), total_bytes / 10)
+        on_disk = tfext.load(root, "train", shuffle="buffer", epochs=1)
+        self.assertSame(support.rows(dataset), support.rows(on_disk))
+
+    def test_many_tar_shards_of_small_records_open_with_few_requests(self):
+        self.commit_shards(num_records=50, image_bytes=9_000)
+        self.assertEqual(labels_of(tfext.source(URL, "train")), list(range(16 * 50)))
+        self.assertLess(len(self.hub.cdn.requests), 16 * 10)
+
+    def test_a_truncated_shard_among_many_is_an_error(self):
+        root = self.commit_shards(num_records=2, image_bytes=120_000)
+        files = {path.name: path.read_bytes() for path in root.iterdir()}
+        files["train-0007.tar"] = files["train-0007.tar"][:200_000]
+        self.hub.commit("me/pets", files)
+        self.assertRegex(self.failure_of(URL), "train-0007.tar: not a tar file, or a truncated")
+
     def test_revisions(self):
         name = "default/train/0000.parquet"
         old = self.hub.commit("me/pets", {name: parquet([0])})

@@ -13,6 +13,7 @@ built on those operations:
     listing.py    finds out what exists: stat, children, walk, and patterns
     reading.py    reads one file, or a range of it
     ranges.py     reads many ranges at once; `unpacking.py` and `parquet.py` serve its special cases
+    skimming.py   reads the headers in a file, and skips what lies between them
     writing.py    writes files completely or not at all
     threads.py    overlaps calls that wait for a store
 
@@ -48,6 +49,7 @@ from tfext.storage.paths import (
     as_path,
     beside,
     file_name,
+    is_hub,
     is_stray,
     is_url,
     is_web,
@@ -58,6 +60,7 @@ from tfext.storage.paths import (
 )
 from tfext.storage.ranges import Request, is_own_fault, read_ranges
 from tfext.storage.reading import as_text, open_file, read, read_text, start_of
+from tfext.storage.skimming import open_for_skimming
 from tfext.storage.store import Stamp, Stat, StoreError
 from tfext.storage.threads import cores, map_in_order, overlapped
 from tfext.storage.unpacking import open_unpacked, packing_of
@@ -81,6 +84,7 @@ __all__ = [
     "file_name",
     "holds",
     "is_folder",
+    "is_hub",
     "is_own_fault",
     "is_stray",
     "is_url",
@@ -89,6 +93,7 @@ __all__ = [
     "listing_once",
     "map_in_order",
     "open_file",
+    "open_for_skimming",
     "open_unpacked",
     "overlapped",
     "packing_of",

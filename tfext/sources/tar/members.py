@@ -1,11 +1,13 @@
 """Scans a tar file to build its index, and checks a stored index against the file's end."""
 
 import array
+import dataclasses
+import functools
 import json
 import os
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Self
 
 import numpy as np
@@ -25,6 +27,10 @@ NOT_AN_INTEGER = np.iinfo(np.int64).min
 SAMPLES_PER_FILE = 32
 _ENOUGH_SAMPLE_BYTES = 2**18
 _MAX_JSON_SAMPLE_BYTES = 2**22
+
+# From so many shards on, fetching only their headers side by side is faster than a download.
+MIN_SKIMMED_SHARDS = 16
+_SKIMS_IN_FLIGHT = 256
 
 _INTEGER = re.compile(rb"\s*(-?\d{1,18})\s*")
 _OCTAL_FIELD = re.compile(rb" *([0-7]*) *(\0.*)?", re.DOTALL)
@@ -46,10 +52,23 @@ _EXTENDED_HEADER_TYPES = (
 )
 
 
-def scan(path: str, stamp: storage.Stamp) -> Arrays:
+def find_indexes(paths: Sequence[str]) -> list[Index]:
+    """Returns the index of each shard, and scans those that have none.
+
+    Nobody can add an index to another's repository on the hub, which may hold terabytes. So many
+    shards there are skimmed: each record costs a small request, and its image is not downloaded.
+    """
+    if len(paths) < MIN_SKIMMED_SHARDS or not all(map(storage.is_hub, paths)):
+        return TAR.indexes(paths)
+    skimmed = dataclasses.replace(TAR, scan=functools.partial(scan, skim=True))
+    return storage.overlapped(skimmed.index, paths, _SKIMS_IN_FLIGHT)
+
+
+def scan(path: str, stamp: storage.Stamp, skim: bool = False) -> Arrays:
     """Reads the headers of a tar file, and returns the arrays of its index.
 
-    Only regular files and links count as members. A link gets the entries of its target.
+    Only regular files and links count as members. A link gets the entries of its target. With
+    `skim`, a file that is not compressed is read in small requests, which skip large members.
 
     Returns:
       packing: The compression, or "" for none.
@@ -65,7 +84,10 @@ def scan(path: str, stamp: storage.Stamp) -> Arrays:
     first_block = storage.open_file(path, stamp, tarfile.BLOCKSIZE).read(tarfile.BLOCKSIZE)
     is_plain = first_block[_MAGIC_FIELD] == b"ustar"
     packing = "" if is_plain else storage.packing_of(first_block)
-    stream = storage.open_unpacked(path, stamp, packing)
+    if skim and not packing:
+        stream = storage.open_for_skimming(path, stamp)
+    else:
+        stream = storage.open_unpacked(path, stamp, packing)
 
     builder = _IndexBuilder(path, stream)
     for member in _walk(path, stream, is_compressed=bool(packing)):

@@ -70,7 +70,7 @@ class Tar(Source):
     ) -> None:
         # Other files are passed over, since img2dataset keeps tables beside its shards.
         self._paths = shards.expand(arguments.paths("files", files), is_tar)
-        indexes = members.TAR.indexes(self._paths)
+        indexes = members.find_indexes(self._paths)
         user_fields = _fields_by_extension(fields or {})
         shard_records, self._content_types = group_members(indexes, user_fields)
         for extension, field in user_fields.items():
