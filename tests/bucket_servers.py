@@ -7,17 +7,15 @@ import base64
 import contextlib
 import hashlib
 import hmac
-import http.server
 import json
 import os
 import re
-import threading
 import urllib.parse
 from typing import NamedTuple
 from unittest import mock
 from xml.sax.saxutils import escape
 
-from tests import support
+from tests import loopback, support
 
 AZURE_ACCOUNT = "photos"
 AZURE_KEY = base64.b64encode(b"a made-up key").decode()
@@ -98,7 +96,7 @@ def as_json(**fields):
     return Reply(200, json.dumps(fields).encode(), (("Content-Type", "application/json"),))
 
 
-class Store(http.server.ThreadingHTTPServer):
+class Store(loopback.Server):
     """Serves buckets until its `with` block ends. Azure's are below `/AZURE_ACCOUNT`.
 
     Attributes:
@@ -112,11 +110,8 @@ class Store(http.server.ThreadingHTTPServer):
       connections: The open connections.
     """
 
-    request_queue_size = 1024
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.objects = {}
         self.signers = None
         self.mishap = lambda request: None
@@ -124,24 +119,9 @@ class Store(http.server.ThreadingHTTPServer):
         self.requests = []
         self.page_size = 1000
         self.connections = set()
-        options = {"poll_interval": 0.01}
-        threading.Thread(target=self.serve_forever, kwargs=options, daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_):
-        pass  # Clients hang up in mid-request.
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(loopback.Handler):
     def handle(self):
         self.server.connections.add(self)
         try:

@@ -1,7 +1,6 @@
 """Servers on loopback: a web server that can misbehave, and a real S3 server."""
 
 import contextlib
-import http.server
 import json
 import re
 import shutil
@@ -12,10 +11,10 @@ import time
 import urllib.parse
 from pathlib import Path
 
-from tests import bucket_servers, support
+from tests import bucket_servers, loopback, support
 
 
-class Web(http.server.ThreadingHTTPServer):
+class Web(loopback.Server):
     """Serves a folder, with ranges, until its `with` block ends.
 
     Attributes:
@@ -28,13 +27,10 @@ class Web(http.server.ThreadingHTTPServer):
       busiest: The most requests that have been waiting at once.
     """
 
-    request_queue_size = 1024
-
     def __init__(self, folder, etags=True):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.folder = Path(folder)
         self.etags = etags
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.mishap = lambda name: None
         self.query = ""
         self.wait = 0
@@ -42,15 +38,6 @@ class Web(http.server.ThreadingHTTPServer):
         self.busiest = 0
         self._waiting = 0
         self._lock = threading.Lock()
-        options = {"poll_interval": 0.02}
-        threading.Thread(target=self.serve_forever, kwargs=options, daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_):
-        pass  # Clients hang up in mid-request.
 
     def delay_request(self):
         with self._lock:
@@ -61,13 +48,7 @@ class Web(http.server.ThreadingHTTPServer):
             self._waiting -= 1
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(loopback.Handler):
     def do_HEAD(self):
         self.do_GET()
 

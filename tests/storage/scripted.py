@@ -1,15 +1,14 @@
 """A web server on loopback whose replies a test writes, and a retry policy that takes no time."""
 
 import contextlib
-import http.server
 import math
 import re
 import ssl
-import threading
 from email.message import Message
 from typing import NamedTuple
 from unittest import mock
 
+from tests import loopback
 from tfext.storage import retrying
 
 
@@ -54,7 +53,7 @@ def short_policy(**changes):
         yield
 
 
-class Server(http.server.ThreadingHTTPServer):
+class Server(loopback.Server):
     """Answers each GET with `respond(request)`, and HEAD with 405, until its `with` block ends.
 
     Attributes:
@@ -63,40 +62,22 @@ class Server(http.server.ThreadingHTTPServer):
       num_connections: How many it has accepted.
     """
 
-    request_queue_size = 1024
-
     def __init__(self, respond, certificate=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        context = None
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
-            self.socket = context.wrap_socket(self.socket, server_side=True)
+        super().__init__(_Handler, context)
         self.respond = respond
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
         self.requests = []
         self.num_connections = 0
-        options = {"poll_interval": 0.02}
-        threading.Thread(target=self.serve_forever, kwargs=options, daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def process_request(self, *arguments):
         self.num_connections += 1
         super().process_request(*arguments)
 
-    def handle_error(self, *_):
-        pass  # Clients hang up in mid-request.
 
-
-class _Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(loopback.Handler):
     def do_HEAD(self):
         self.send_error(405)
 
