@@ -18,10 +18,13 @@ _RADIUS_IN_SIGMAS = 3
 @built_in
 @dataclasses.dataclass(frozen=True)
 class AntialiasBlur(FieldOp):
-    """Blurs each image as much as shrinking it to `size` needs, and makes it float32.
+    """Blurs the image as scikit-image does before it shrinks one. The result is float32.
 
     An axis that is `factor` times too long is blurred with a sigma of (factor - 1) / 2. A bilinear
     `resize` after it gives the pixels of scikit-image's `resize`, on which OWLv2 was trained.
+
+    Args:
+      size: The size that the image is going to be resized to.
     """
 
     size: Size

@@ -33,11 +33,23 @@ _CROWD_NAMES = ("is_crowd", "iscrowd")
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ConvertBoxes(RoleOp):
-    """Converts boxes to another format. Later steps know the new one.
+    """Converts bounding boxes to another format.
 
-    Attributes:
+    Later ops know the new format, so geometric ops can still follow.
+
+    Args:
       format: "xyxy", "xywh", "yxyx" or "cxcywh".
-      normalized: True for fractions of the image's present size, and False for pixels.
+      normalized: False gives pixels. True gives fractions of the size that the image has at this
+        point of the pipeline.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> roles = {"boxes": tfext.roles.Boxes("xyxy")}
+      >>> pp = tfext.pipeline("convert_boxes('cxcywh', normalized=True)", roles=roles)
+      >>> image = np.zeros((64, 128, 3), np.uint8)
+      >>> pp({"image": image, "boxes": [[0.0, 0.0, 64.0, 64.0]]})["boxes"].numpy().tolist()
+      [[0.25, 0.5, 0.5, 1.0]]
     """
 
     format: Literal["xyxy", "xywh", "yxyx", "cxcywh"]
@@ -78,7 +90,11 @@ class ConvertBoxes(RoleOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class FitBoxes(RoleOp):
-    """Fits each box to its object's mask, as is needed after a rotation. An empty mask drops it."""
+    """Replaces each bounding box with the tight box around its object's mask.
+
+    Use it after a rotation or another warp, which leaves boxes too large. An object whose mask is
+    empty is dropped.
+    """
 
     def apply(self, example: Example, context: Context) -> Example:
         require_boxes(self, example, context)
@@ -88,10 +104,12 @@ class FitBoxes(RoleOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class DropObjects(Op):
-    """Drops the objects for which a linked field, such as "difficult", is true or above 0.
+    """Drops the objects that a field marks, by default the crowds.
 
-    Without a key it drops crowds, which a field `is_crowd` or `iscrowd` marks, also within a dict.
-    Data that has no such field loses nothing.
+    Args:
+      key: A field that is linked to the boxes, such as "difficult". An object is dropped if its
+        value there is true or above 0. By default the field is `is_crowd` or `iscrowd`, also inside
+        a nested dict, and nothing is dropped if there is no such field.
     """
 
     key: InKey | None = None
@@ -115,9 +133,13 @@ class DropObjects(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class MinVisible(RoleOp):
-    """Makes the ops after it drop an object once less than this fraction of its box is in view.
+    """Makes later geometric ops drop an object when too little of its box is left in view.
 
-    It adds the field `visible_share`, which those ops keep up to date.
+    Put it before the crops and warps that it should apply to. It adds the field `visible_share`,
+    which those ops keep up to date.
+
+    Args:
+      share: The fraction of a box's area that must stay in view, from 0 to 1.
     """
 
     share: Probability
@@ -146,15 +168,24 @@ class MinVisible(RoleOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadObjects(RoleOp):
-    """Pads boxes and their linked fields to `count` rows, and adds the bools `objects_valid`.
+    """Pads the boxes and their linked fields to a fixed number of rows, for batching.
 
-    Without boxes it pads instance masks and keypoints. Later geometric ops keep the padding.
+    It adds `objects_valid`, a bool for each row that is false for padding. If the example has no
+    boxes, it pads the instance masks and keypoints. Later geometric ops keep the padding.
 
-    Attributes:
+    Args:
       count: The number of rows.
-      cut: Whether to leave out the objects beyond `count`, which are otherwise an error.
-      fill: What pads the labels, which are all linked vectors of signed integers. Or a dict that
-        gives the fill of each field by its key. Other fields are padded with zeros.
+      cut: Whether to leave out the objects beyond `count`. By default more objects are an error.
+      fill: The value that pads the labels, meaning every linked vector of signed integers. Or a
+        dict with a value for each field by its key. All other fields are padded with zeros.
+
+    Example:
+      >>> import tfext
+      >>> coco = tfext.Coco("samples/coco/instances.json", "samples/coco/images")
+      >>> spec = "decode|letterbox(64)|pad_objects(20, fill=-1)"
+      >>> batch = next(iter(tfext.load(coco, preprocess=spec, batch_size=4)))
+      >>> batch["boxes"].shape, batch["objects_valid"].shape
+      (TensorShape([4, 20, 4]), TensorShape([4, 20]))
     """
 
     count: Annotated[int, Range(1, 2**20)]

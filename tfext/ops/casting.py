@@ -33,11 +33,21 @@ _EXACT_INTEGERS = {tf.bfloat16: 2**8, tf.float16: 2**11, tf.float32: 2**24, tf.f
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Cast(FusingOp, FieldOp):
-    """Converts every image, or the field that `key` names, to another dtype. It does not scale.
+    """Converts the image, or another field, to a new dtype without scaling it.
 
-    Floats and images are rounded to the nearest value of the new type, and `bool` gives whether a
-    value is not 0. Any other change is an error: a value out of range, a fraction in a field that
-    is no image, or an id that a float would round.
+    It converts every image, unless `key` names one field. Floats and images are rounded to the
+    nearest value of the new dtype, and "bool" gives whether a value is not 0. Any other change to a
+    value is an error: a value that is out of range, a fraction in a field that is not an image, or
+    an integer id that a float would round.
+
+    Args:
+      dtype: The new dtype, such as "float16" or "int32".
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> tfext.pipeline("normalize|cast('float16')")(np.zeros((8, 8, 3), np.uint8)).dtype
+      tf.float16
     """
 
     dtype: DTypeName

@@ -19,14 +19,16 @@ Keys = Text | tuple[Text, ...] | None
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Choice(Op):
-    """Draws rows of a field at random. With several keys, it takes the same rows of each.
+    """Picks random rows of a field, such as one of an image's captions.
 
-    Attributes:
-      n: "single" gives one row without its axis. A number gives that many, in their stored order,
-        and a pair gives a number from that range.
-      key: The fields to change in place.
-      fewer_ok: Whether a field with too few rows is kept whole, and not an error.
-      inkey, outkey: In place of `key`. "{key}" in an outkey stands for its inkey.
+    Args:
+      n: "single" picks one row and removes the first axis. A number picks that many rows, in their
+        stored order. A pair is a range to draw the number from.
+      key: The field to change in place. With a list of fields, it picks the same rows of each.
+      fewer_ok: Whether to keep all rows of a field that has fewer than `n`. By default that is an
+        error.
+      inkey, outkey: The fields to read and to write, instead of `key`. In an `outkey`, "{key}"
+        stands for its `inkey`.
     """
 
     n: Annotated[IntOrRange, Interval(0, 2**30)] | Literal["single"] = "single"
@@ -90,7 +92,13 @@ class Choice(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ChoiceNoReplacement(Op):
-    """Like `choice`, but over `load`'s epochs a record shows every row before it repeats one."""
+    """Picks one row of a field, and goes through all rows over the epochs before any repeats.
+
+    That needs the epochs of `tfext.load`. Anywhere else, this op is the same as `choice`.
+
+    Args:
+      key, inkey, outkey: The fields, as in `choice`.
+    """
 
     key: Keys = None
     inkey: Keys = None
@@ -125,7 +133,13 @@ class ChoiceNoReplacement(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Getidx(Op):
-    """Takes the row of `inkey` that the field `index_key` numbers, into `outkey` or in place."""
+    """Picks the row of one field whose index is in another field.
+
+    Args:
+      inkey: The field with the rows.
+      index_key: The field with the index, which is one integer.
+      outkey: The field to write. By default the row replaces `inkey`.
+    """
 
     inkey: InKey
     index_key: InKey

@@ -64,7 +64,11 @@ def _sometimes(instruction: np.ndarray, p: float) -> RandomChoice:
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Brightness(ColourOp):
-    """Scales the brightness. The factor 0 gives black, and 1 the image as it is."""
+    """Makes the image darker or brighter.
+
+    Args:
+      factor: A number, or a range to draw from. 0 gives black, and 1 leaves the image as it is.
+    """
 
     factor: Factor
     p: Probability = 1
@@ -76,7 +80,12 @@ class Brightness(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Contrast(ColourOp):
-    """Scales the contrast. The factor 0 gives the image's mean grey, and 1 the image as it is."""
+    """Lowers or raises the contrast.
+
+    Args:
+      factor: A number, or a range to draw from. 0 gives the image's mean grey everywhere, and 1
+        leaves the image as it is.
+    """
 
     factor: Factor
     p: Probability = 1
@@ -88,7 +97,12 @@ class Contrast(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Saturation(ColourOp):
-    """Scales the saturation. The factor 0 gives each pixel's grey, and 1 the image as it is."""
+    """Lowers or raises the saturation of the colours.
+
+    Args:
+      factor: A number, or a range to draw from. 0 gives a grey image, and 1 leaves the image as it
+        is.
+    """
 
     factor: Factor
     p: Probability = 1
@@ -100,7 +114,12 @@ class Saturation(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Sharpness(ColourOp):
-    """Scales the sharpness. The factor 0 gives a smoothed image, and 1 the image as it is."""
+    """Smooths or sharpens the image.
+
+    Args:
+      factor: A number, or a range to draw from. 0 gives a smoothed image, 1 leaves the image as it
+        is, and larger factors sharpen it.
+    """
 
     factor: Factor
     p: Probability = 1
@@ -112,7 +131,11 @@ class Sharpness(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Hue(ColourOp):
-    """Rotates the colour wheel by `shift`, a fraction of a full turn."""
+    """Shifts the hue around the colour wheel.
+
+    Args:
+      shift: The fraction of a full turn, from -1 to 1: a number, or a range to draw from.
+    """
 
     shift: Annotated[FloatOrRange, Interval(-1, 1)]
     p: Probability = 1
@@ -124,7 +147,11 @@ class Hue(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Solarize(ColourOp):
-    """Inverts the pixel values from `threshold` up."""
+    """Inverts the pixel values at or above a threshold.
+
+    Args:
+      threshold: A pixel value on the scale of 0 to 255, or a range to draw from.
+    """
 
     threshold: Annotated[FloatOrRange, Interval(0, 256)] = 128
     p: Probability = 1
@@ -142,7 +169,11 @@ class Solarize(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Posterize(ColourOp):
-    """Keeps only the highest `bits` bits of each pixel value."""
+    """Keeps only the highest bits of each pixel value.
+
+    Args:
+      bits: How many bits to keep, from 0 to 8: a number, or a range that includes both of its ends.
+    """
 
     bits: Annotated[IntOrRange, Interval(0, 8)]
     p: Probability = 1
@@ -156,7 +187,7 @@ class Posterize(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Autocontrast(ColourOp):
-    """Stretches each channel so that it spans 0 to 255."""
+    """Stretches the values of each channel so that they span 0 to 255."""
 
     p: Probability = 1
 
@@ -167,7 +198,7 @@ class Autocontrast(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Equalize(ColourOp):
-    """Flattens each channel's histogram."""
+    """Equalizes the histogram of each channel."""
 
     p: Probability = 1
 
@@ -178,7 +209,7 @@ class Equalize(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Invert(ColourOp):
-    """Gives the negative."""
+    """Inverts the image, so that each pixel value v becomes 255 - v."""
 
     p: Probability = 1
 
@@ -189,7 +220,7 @@ class Invert(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Grayscale(ColourOp):
-    """Removes the colour, and keeps the number of channels."""
+    """Converts the image to grey, and keeps its number of channels."""
 
     p: Probability = 1
 
@@ -200,7 +231,13 @@ class Grayscale(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class GaussianBlur(ColourOp):
-    """Blurs by a Gaussian whose `sigma` is in pixels. The image is reflected beyond its edges."""
+    """Blurs the image with a Gaussian filter.
+
+    The image is reflected beyond its edges.
+
+    Args:
+      sigma: The standard deviation in pixels: a number, or a range to draw from.
+    """
 
     sigma: Annotated[FloatOrRange, Interval(0, MAX_SIGMA)]
     p: Probability = 1
@@ -212,10 +249,23 @@ class GaussianBlur(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ColorJitter(ColourOp):
-    """torchvision's ColorJitter: four random adjustments, in a random order.
+    """Changes the brightness, contrast, saturation and hue at random, as torchvision does.
 
-    A number is the spread to either side, so `brightness=0.4` draws a factor from 0.6 to 1.4. A
-    pair is the range itself.
+    The four changes come in a random order. For each argument, one number is the spread to either
+    side, so `brightness=0.4` draws a factor from 0.6 to 1.4. A pair is the range itself.
+
+    Args:
+      brightness, contrast, saturation: The spread of the factor around 1, or its range.
+      hue: The spread of the shift around 0, or its range, as a fraction of a full turn. The spread
+        can be up to 0.5.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> grey = np.full((32, 32, 3), 100, np.uint8)
+      >>> jittered = tfext.pipeline("color_jitter(brightness=0.4)")(grey)
+      >>> 60 <= int(jittered[0, 0, 0]) <= 140
+      True
     """
 
     brightness: FactorJitter = 0
@@ -244,9 +294,13 @@ class ColorJitter(ColourOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class HsvJitter(ColourOp):
-    """Ultralytics' HSV jitter: shifts the hue by a fraction of a turn, and scales the other two.
+    """Changes the hue, saturation and value of HSV at random, as Ultralytics does.
 
-    A number is the spread to either side, and a pair is the range of the shift or the factor.
+    For each argument, one number is the spread to either side, and a pair is the range itself.
+
+    Args:
+      hue: The spread of the shift around 0, or its range, as a fraction of a full turn.
+      saturation, value: The spread of the factor around 1, or its range.
     """
 
     hue: HsvHueJitter = 0.015

@@ -19,9 +19,22 @@ from tfext.kernels.view import View
 @built_in
 @dataclasses.dataclass(frozen=True)
 class CentralCrop(GeometricOp):
-    """Crops the centre; without a size, the largest square. It never pads.
+    """Crops the centre of the image.
 
-    Where the margin is odd, the offset is rounded down, or in the style "torchvision" to even.
+    It never pads. An image that is smaller than the crop is an error, so put `resize_small` or
+    `pad_to` before it.
+
+    Args:
+      crop_size: One int for a square, or (height, width). None crops the largest square.
+      style: How to round the offset if the margin is odd. "big_vision" rounds it down, and
+        "torchvision" rounds it to even.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> image = np.zeros((300, 400, 3), np.uint8)
+      >>> tfext.pipeline("resize_small(256)|central_crop(224)")(image).shape
+      TensorShape([224, 224, 3])
     """
 
     crop_size: Size | None = None
@@ -45,7 +58,25 @@ class CentralCrop(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomCrop(GeometricOp):
-    """Crops at an offset that is drawn uniformly."""
+    """Crops a part of a fixed size at a random position.
+
+    Every position is equally likely. An image that is smaller than the crop is an error, so put
+    `resize_small` or `pad_to` before it.
+
+    Args:
+      crop_size: One int for a square, or (height, width).
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> example = {
+      ...     "image": np.zeros((32, 32, 3), np.uint8),
+      ...     "mask": np.zeros((32, 32), np.uint8),
+      ... }
+      >>> result = tfext.pipeline("pad_to(40, where='both')|random_crop(24)")(example)
+      >>> result["image"].shape, result["mask"].shape
+      (TensorShape([24, 24, 3]), TensorShape([24, 24]))
+    """
 
     crop_size: Size
     follows_warps: ClassVar[bool] = True
@@ -60,7 +91,14 @@ class RandomCrop(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomSizeCrop(GeometricOp):
-    """DETR's crop: draws each side from `min_size` to `max_size`, at most the image's own."""
+    """Crops a part of a random size at a random position, as DETR does.
+
+    The height and the width are drawn independently. Neither is ever larger than the image's.
+
+    Args:
+      min_size: The smallest length of a side.
+      max_size: The largest length of a side.
+    """
 
     min_size: Side
     max_size: Side
@@ -78,14 +116,22 @@ class RandomSizeCrop(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadTo(GeometricOp):
-    """Pads each axis that is shorter than `size`.
+    """Pads the image to at least a given size.
 
-    Attributes:
-      size: The least size of the result.
-      pad_value: For images; a mask has its own fill. A value that the image's dtype cannot hold
-        makes it float32.
-      where: "after", "before", on "both" sides, or at "random".
-      exact: Makes a longer axis an error, so that the result has a static shape.
+    Args:
+      size: One int for a square, or (height, width). A side that is longer stays as it is.
+      pad_value: The value that pads an image: one number, or one for each channel. If the image's
+        dtype cannot hold it, the image becomes float32. A mask is padded with its own fill.
+      where: "after" pads at the bottom and right, "before" at the top and left, and "both" evenly
+        on both sides. "random" puts the image at a random position.
+      exact: Whether a side that is longer than `size` is an error. The result then has a static
+        shape.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> tfext.pipeline("pad_to(64)")(np.zeros((48, 80, 3), np.uint8)).shape
+      TensorShape([64, 80, 3])
     """
 
     size: Size
@@ -118,7 +164,13 @@ class PadTo(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadToMultiple(GeometricOp):
-    """Pads until `multiple` divides each side: at the bottom and right, or on "both" sides."""
+    """Pads the image until its height and width are multiples of a number.
+
+    Args:
+      multiple: One int for both sides, or one for the height and one for the width.
+      pad_value: The value that pads an image, as in `pad_to`.
+      where: "after" pads at the bottom and right, and "both" evenly on both sides.
+    """
 
     multiple: Size
     pad_value: PerChannel = 0
@@ -134,7 +186,12 @@ class PadToMultiple(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadToSquare(GeometricOp):
-    """Pads the shorter side to the longer: at the bottom or right, or on "both" sides."""
+    """Pads the shorter side of the image to the length of the longer side.
+
+    Args:
+      pad_value: The value that pads an image, as in `pad_to`.
+      where: "after" pads at the bottom or right, and "both" evenly on both sides.
+    """
 
     pad_value: PerChannel = 0
     where: Literal["after", "both"] = "after"

@@ -25,13 +25,24 @@ _FILL_REPEATS = 256  # The kernel copies longer runs of values faster.
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomErasing(FusingOp, FieldOp):
-    """Fills a random rectangle of each image. The arguments are torchvision's.
+    """Fills a random rectangle of the image, as torchvision's `RandomErasing` does.
 
-    Attributes:
-      p: The probability that it does.
-      scale: The range of the rectangle's area, as a fraction of the image's.
-      ratio: The range of its height over its width.
-      value: One number, one for each channel, or "random" for noise: normal, or for uint8 uniform.
+    It can come before or after `value_range` or `normalize`.
+
+    Args:
+      p: The probability that a rectangle is erased.
+      scale: The range of the rectangle's area, as a fraction of the image's area.
+      ratio: The range of the rectangle's height divided by its width.
+      value: What to fill it with: one number, one for each channel, or "random" for noise. The
+        noise is standard normal in a float image, and uniform in a uint8 image.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> white = np.full((100, 100, 3), 255, np.uint8)
+      >>> erased = tfext.pipeline("random_erasing(p=1, scale=0.25, ratio=1)")(white)
+      >>> float(np.mean(erased.numpy() == 0))
+      0.25
     """
 
     p: Probability = 0.5

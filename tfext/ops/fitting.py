@@ -28,10 +28,17 @@ from tfext.ops.resizes import Antialias, ResizeOp, round_up
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeToFit(ResizeOp):
-    """Just fits the image into `size`, or with `cover` just covers it, keeping the aspect ratio.
+    """Resizes the image so that it just fits into a size, or just covers it.
 
-    The sides are rounded, or with `truncate` cut as transformers does for `max_height` and
-    `max_width`. Then they are rounded up to a `multiple`.
+    It keeps the aspect ratio, and it neither pads nor crops.
+
+    Args:
+      size: One int for a square, or (height, width).
+      cover: False makes the image fit into `size`. True makes it cover `size`.
+      truncate: Whether to round the sides down, as transformers does for `max_height` and
+        `max_width`. By default they are rounded to the nearest pixel. It cannot be combined with
+        `cover`.
+      multiple: As the last step, both sides are rounded up to a multiple of this number.
     """
 
     size: Size
@@ -55,9 +62,26 @@ class ResizeToFit(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Letterbox(ResizeOp):
-    """Just fits the image into `size`, and centres it there on `pad_value`, as Ultralytics does.
+    """Fits the image into a size and pads it evenly on both sides, as Ultralytics does.
 
-    With `enlarge=False`, a smaller image is only padded.
+    It keeps the aspect ratio.
+
+    Args:
+      size: The size of the result.
+      pad_value: The value of the padding: one number, or one for each channel.
+      enlarge: Whether to enlarge an image that is smaller than `size`. With False it is only
+        padded.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("letterbox(100)", roles={"boxes": tfext.roles.Boxes("xyxy")})
+      >>> image = np.zeros((100, 200, 3), np.uint8)
+      >>> result = pp({"image": image, "boxes": [[0.0, 0.0, 200.0, 100.0]]})
+      >>> result["image"].shape
+      TensorShape([100, 100, 3])
+      >>> result["boxes"].numpy().tolist()
+      [[0.0, 25.0, 100.0, 75.0]]
     """
 
     size: Size
@@ -81,10 +105,13 @@ class Letterbox(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeCloserSide(ResizeOp):
-    """Gives the image the height or the width of `size`, whichever needs a scale closer to 1.
+    """Resizes to a given height or a given width, whichever changes the image less.
 
-    It keeps the aspect ratio, and then rounds each side to a `multiple`, as MiDaS and Depth
-    Anything do.
+    It keeps the aspect ratio. This is the resize of MiDaS and Depth Anything.
+
+    Args:
+      size: The (height, width) to choose from. The side whose scale factor is closer to 1 wins.
+      multiple: Each side of the result is rounded to the nearest multiple of this number.
     """
 
     size: Size
@@ -105,7 +132,14 @@ class ResizeCloserSide(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeToPatches(ResizeOp):
-    """Resizes to as many whole patches as `max_patches` allows, as SigLIP 2's NaFlex does."""
+    """Resizes to the largest grid of whole patches within a limit, as SigLIP 2's NaFlex does.
+
+    It keeps the aspect ratio as closely as whole patches allow.
+
+    Args:
+      max_patches: The largest number of patches that the image may have.
+      patch_size: The side of a patch, in pixels.
+    """
 
     max_patches: Annotated[int, Range(1, 2**16)]
     patch_size: Annotated[int, Range(1, 1024)] = 16
@@ -129,7 +163,15 @@ class ResizeToPatches(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeToPixels(ResizeOp):
-    """Rounds each side to a `multiple`, and scales into that range of areas, as Qwen2-VL does."""
+    """Resizes the image so that its area is within a range, as Qwen2-VL does.
+
+    It keeps the aspect ratio as closely as `multiple` allows.
+
+    Args:
+      min_pixels: An image with fewer pixels is enlarged.
+      max_pixels: An image with more pixels is shrunk.
+      multiple: Each side of the result is a multiple of this number.
+    """
 
     min_pixels: Annotated[int, Range(1, MAX_OUTPUT_PIXELS)]
     max_pixels: Annotated[int, Range(1, 2**53)]
@@ -160,7 +202,14 @@ class ResizeToPixels(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeToBucket(ResizeOp):
-    """Covers the one of `shapes` that is nearest in aspect ratio, and crops the centre."""
+    """Resizes and crops the image to the one of several shapes that is closest in aspect ratio.
+
+    The image is scaled until it just covers that shape, and then its centre is cropped. To batch
+    images of the same shape together, use `tfext.samplers.BucketSampler`.
+
+    Args:
+      shapes: The (height, width) of each bucket.
+    """
 
     shapes: Sizes
     method: Text = "bilinear"
@@ -180,7 +229,14 @@ class ResizeToBucket(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeToCanvas(ResizeOp):
-    """Centres the image on the smallest of `shapes` that keeps most pixels, as LLaVA-NeXT does."""
+    """Fits the image into the best of several shapes and pads it, as LLaVA-NeXT does.
+
+    The best shape is the smallest of those that keep the most of the image's pixels. The image
+    keeps its aspect ratio, and is centred on zeros.
+
+    Args:
+      shapes: The (height, width) of each canvas.
+    """
 
     shapes: Sizes
     method: Text = "bilinear"

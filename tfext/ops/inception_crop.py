@@ -27,12 +27,25 @@ _TRIES = 10
 @built_in
 @dataclasses.dataclass(frozen=True)
 class InceptionCrop(ResizeOp):
-    """Crops a random part of the image, and resizes it if `size` is given.
+    """Crops a part of random area and aspect ratio, and resizes it (a random resized crop).
 
-    Attributes:
-      area_min, area_max: The range of the crop's area, in percent of the image's.
-      ratio_min, ratio_max: The range of its width over its height.
-      style: "big_vision" draws as TensorFlow does, and "torchvision" as its RandomResizedCrop.
+    This is the usual crop for training a classifier. To match torchvision's `RandomResizedCrop`,
+    give `area_min=8` and `style="torchvision"`.
+
+    Args:
+      size: The size of the result: one int for a square, or (height, width). None does not resize.
+      area_min, area_max: The range of the crop's area, in percent of the image's area. Fractions of
+        1, such as 0.08, are an error.
+      ratio_min, ratio_max: The range of the crop's width divided by its height.
+      style: "big_vision" draws the crop as `tf.image.sample_distorted_bounding_box` does, and
+        "torchvision" as `RandomResizedCrop` does.
+
+    Example:
+      >>> import tfext
+      >>> spec = "decode|inception_crop(64, area_min=30)|flip_lr"
+      >>> batches = tfext.load("samples/photos", preprocess=spec, batch_size=8)
+      >>> next(iter(batches))["image"].shape
+      TensorShape([8, 64, 64, 3])
     """
 
     size: Size | None = None
@@ -107,7 +120,14 @@ class InceptionCrop(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class DecodeJpegAndInceptionCrop(FieldOp, CompositeOp):
-    """big_vision's name for `decode|inception_crop`. Those two are fused just as well."""
+    """Runs `decode` and then `inception_crop`. It exists for specs from big_vision.
+
+    Writing the two ops separately is just as fast, because they are fused.
+
+    Args:
+      size, area_min, area_max, ratio_min, ratio_max: As in `inception_crop`.
+      method, antialias: As in `resize`.
+    """
 
     size: Size | None = None
     area_min: Percentage = 5

@@ -23,10 +23,13 @@ from tfext.ops.mixup import draw_beta
 @built_in
 @dataclasses.dataclass(frozen=True)
 class CopyPaste(JoiningOp, RoleOp):
-    """Pastes some of a partner's objects by their masks, each where it lies (Ghiasi et al., 2021).
+    """Pastes objects from another example onto the image, using their masks.
 
-    It takes from one to all of them, but no crowd. An object that is partly covered gets the box of
-    what is left, and one that is hidden is dropped. Both images must be of one size.
+    This is the Copy-Paste of Ghiasi et al. (2021). It takes from one to all of the partner's
+    objects, but never a crowd, and each keeps its position. Both images must have the same size.
+
+    An object that gets partly covered has its mask and box reduced to what is left. An object that
+    is fully covered is dropped, and a covered keypoint is marked as not visible.
     """
 
     p: Probability = 0.5
@@ -62,11 +65,12 @@ class CopyPaste(JoiningOp, RoleOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class MixupObjects(JoiningOp, RoleOp):
-    """Blends the image with a partner's of the same size, and keeps the objects of both.
+    """Blends the image with another example's, and keeps the objects of both.
 
-    Attributes:
+    Both images must have the same size. To mix class labels instead, use `mixup`.
+
+    Args:
       alpha: The weight of the blend is drawn from Beta(alpha, alpha).
-      p: The probability that it applies.
     """
 
     alpha: Annotated[float, Range(low=0.01)] = 32

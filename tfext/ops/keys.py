@@ -22,7 +22,18 @@ from tfext.kernels.channels import join_channels
 
 @built_in
 class Keep(SelectingOp):
-    """Keeps only the named fields. An absent one is a warning, or an error if all are absent."""
+    """Keeps only the given fields, and removes all others.
+
+    Args:
+      *keys: The fields to keep. A missing field gets a warning, and it is an error if all of them
+        are missing.
+
+    Example:
+      >>> import tfext
+      >>> examples = tfext.load("samples/photos", preprocess="decode|keep('image', 'label')")
+      >>> sorted(next(iter(examples)))
+      ['image', 'label']
+    """
 
     takes_batches: ClassVar[bool] = True
 
@@ -42,7 +53,11 @@ class Keep(SelectingOp):
 
 @built_in
 class Drop(SelectingOp):
-    """Removes the named fields. One that is absent is an error."""
+    """Removes the given fields.
+
+    Args:
+      *keys: The fields to remove. A missing field is an error.
+    """
 
     takes_batches: ClassVar[bool] = True
 
@@ -58,7 +73,14 @@ class Drop(SelectingOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Copy(Op):
-    """Puts a field under a second key as well. The copy does not get its role."""
+    """Copies a field to another key.
+
+    The copy does not get the field's role, so later geometric ops leave it as it is.
+
+    Args:
+      inkey: The field to copy.
+      outkey: The key of the copy.
+    """
 
     inkey: InKey
     outkey: OutKey
@@ -84,7 +106,15 @@ class Copy(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Rename(Op):
-    """Moves a field to another key. Its role goes with it, unless that key has one."""
+    """Gives a field another key.
+
+    Its role, its value range and its padding go with it. If the new key already has a role, the
+    field takes that role instead.
+
+    Args:
+      inkey: The field's present key.
+      outkey: Its new key.
+    """
 
     inkey: InKey
     outkey: OutKey
@@ -132,7 +162,13 @@ class PixelValues(Rename):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Concat(Op):
-    """Joins fields along an axis, into `outkey` or else into the first of them."""
+    """Concatenates several fields along an axis.
+
+    Args:
+      inkeys: The fields to concatenate. They must have the same dtype and rank.
+      outkey: The field to write. By default the result replaces the first of `inkeys`.
+      axis: The axis of one example, not counting the batch axis.
+    """
 
     inkeys: InKeys
     outkey: OutKey | None = None
@@ -173,7 +209,13 @@ class Concat(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class SizeOf(Op):
-    """Records the (height, width) that a decoded image, mask or clip has at this point."""
+    """Records the (height, width) that an image, mask or clip has at this point.
+
+    Args:
+      inkey: The field to measure. It must be decoded.
+      outkey: The field to write.
+      dtype: "int32" or "int64".
+    """
 
     inkey: InKey
     outkey: OutKey
@@ -206,7 +248,11 @@ class SizeOf(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Flatten(RoleOp):
-    """Replaces nested dicts, or only those under `keys`, by keys such as "objects/bbox"."""
+    """Replaces nested dicts with flat keys, such as "objects/bbox".
+
+    Args:
+      keys: The dicts to flatten. By default all of them are.
+    """
 
     keys: tuple[Text, ...] | None = None
     takes_batches: ClassVar[bool] = True
@@ -226,7 +272,12 @@ class Flatten(RoleOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Setdefault(Op):
-    """Gives a field `value` where it is absent or empty."""
+    """Gives a field a default value if it is missing or empty.
+
+    Args:
+      key: The field.
+      value: The default: a number, a string, or a list of them.
+    """
 
     key: InOutKey
     value: object
@@ -250,7 +301,11 @@ class Setdefault(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class CocoCaptions(Op):
-    """Copies the texts of TFDS's `coco_captions` dataset to `outkey`."""
+    """Copies the caption texts of TFDS's `coco_captions` dataset to a field of their own.
+
+    Args:
+      outkey: The field to write.
+    """
 
     outkey: OutKey = "captions"
 

@@ -52,10 +52,14 @@ class _LabelsOp(CollatingOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PrepareDetrLabels(FusingOp):
-    """Records what `detr_labels` needs to know of the original image. It goes right after `decode`.
+    """Records what `detr_labels` needs to know about the original image.
 
-    It adds `orig_size`, and `area_fraction` if the objects have an `area`. It drops crowds and
-    empty boxes, and has later geometry keep boxes that are smaller than a pixel, as DETR does.
+    Put it right after `decode`, so that the labels get `orig_size` and `area`. It adds the field
+    `orig_size`, and `area_fraction` if the objects have an `area`. It drops crowds and empty boxes.
+    It also makes later geometric ops keep boxes that are smaller than a pixel, as DETR does.
+
+    Args:
+      image_key: The image that the boxes belong to.
     """
 
     image_key: InKey = "image"
@@ -92,16 +96,29 @@ class PrepareDetrLabels(FusingOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class DetrLabels(_LabelsOp):
-    """Replaces the objects by `labels`, the dict that DETR and its kin take. It ends a pipeline.
+    """Replaces the objects with `labels`, the dict that DETR and similar detectors take.
 
-    The dict has `class_labels`, `iscrowd` and `boxes`, which are cxcywh in fractions of `size`.
-    Crowds, empty boxes and rows of padding are left out. It also has `image_id` and `masks` if the
-    example does, and `orig_size` and `area` after `prepare_detr_labels`. Under `load` with a batch
-    size, the fields that have a row for each object are ragged.
+    Crowds, empty boxes and rows of padding are left out. The classes come from the linked field
+    `labels`, `label` or `category`. The dict has these fields:
 
-    Attributes:
-      image_key: The image that the boxes lie on.
-      padded: Whether `size` includes the padding that `pad_batch` gives that image.
+    - `class_labels` and `iscrowd`: an int64 for each object.
+    - `boxes`: each object's centre x, centre y, width and height, as fractions of `size`.
+    - `size`: the (height, width) of the resized image.
+    - `orig_size`: the original (height, width). It needs `prepare_detr_labels`.
+    - `area`: each object's area in pixels of the resized image, if the source has areas. It needs
+      `prepare_detr_labels`.
+    - `masks`: a bool mask for each object, if the source has `masks=True`.
+    - `image_id`: the source's, if that is a number.
+
+    In a batch from `tfext.load`, the fields that have a row for each object are ragged.
+    `tfext.torch.DataLoader` gives a list with one dict for each image.
+
+    Only `keep` and `drop` may follow this op.
+
+    Args:
+      image_key: The image that the boxes belong to.
+      padded: Whether `size` includes the padding that `pad_batch` gives that image. The boxes are
+        then fractions of the padded size.
     """
 
     image_key: InKey = "image"
@@ -169,7 +186,14 @@ class DetrLabels(_LabelsOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class MaskFill(Op):
-    """Has the ops after it pad a mask with `fill`, as `masks=` does for a whole pipeline."""
+    """Sets the value with which later ops pad a mask.
+
+    The argument `masks` of `tfext.pipeline` does the same for a whole pipeline.
+
+    Args:
+      fill: The value, such as the label 255 that a loss ignores.
+      key: The field with the mask.
+    """
 
     fill: Number
     key: InKey = "mask"
@@ -186,11 +210,12 @@ class MaskFill(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class SegmentationLabels(FieldOp):
-    """Replaces `mask` by `labels`, the int64 HxW map of classes that SegFormer and its kin take.
+    """Replaces `mask` with `labels`, the int64 HxW class map that SegFormer and others take.
 
-    Attributes:
-      reduce_labels: Turns the background, 0, into `ignore`, and counts the other classes from 0.
-      ignore: The number that the loss leaves out. It stays as it is.
+    Args:
+      reduce_labels: Whether to turn the background, 0, into `ignore`, and subtract 1 from the other
+        classes.
+      ignore: The label that the loss ignores. It stays as it is.
     """
 
     reduce_labels: Flag = False
@@ -218,11 +243,17 @@ class SegmentationLabels(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ClassMasks(_LabelsOp):
-    """Replaces an HxW map of classes by the labels that Mask2Former takes. It ends a pipeline.
+    """Replaces a class map with one mask for each class, as Mask2Former takes them.
 
-    `class_labels` lists the map's classes in ascending order, except for `ignore`. `mask_labels`
-    has a float32 map of zeros and ones for each. Under `load` with a batch size both are ragged,
-    and the maps are padded with zeros to the largest in the batch.
+    It adds `class_labels`, the map's classes in ascending order, and `mask_labels`, a float32 mask
+    of zeros and ones for each of them. In a batch from `tfext.load` both are ragged, and the masks
+    are padded with zeros to the largest in the batch.
+
+    Only `keep` and `drop` may follow this op.
+
+    Args:
+      ignore: A label that gets no mask.
+      key: The field with the int64 HxW map, which `segmentation_labels` makes.
     """
 
     ignore: Int32 = IGNORE

@@ -29,11 +29,20 @@ _OldId = Annotated[int, Range(-(2**22), 2**22)]  # The lookup table has a row fo
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Remap(FieldOp):
-    """Replaces the ids of `mask` by others.
+    """Replaces the class ids of a mask with other ids.
 
-    Attributes:
-      table: A dict from old id to new, or a list whose item i is the new id for i.
-      default: What the ids that it does not list become. By default they stay as they are.
+    It changes `mask`, unless `key` names another field of integers, such as "label".
+
+    Args:
+      table: A dict from old id to new id, so `{7: 0, 8: 1}` turns 7 into 0. Or a list in which item
+        i is the new id for i, so `[7, 8, 11]` turns 0 into 7.
+      default: The new id for every id that is not in the table. By default those stay as they are.
+
+    Example:
+      >>> import tfext
+      >>> pp = tfext.pipeline("remap({7: 0, 8: 1}, default=255)")
+      >>> pp({"mask": [[7, 8, 9]]})["mask"].numpy().tolist()
+      [[0, 1, 255]]
     """
 
     table: Annotated[tuple[Int32 | tuple[_OldId, Int32], ...], NotEmpty()]
@@ -66,9 +75,13 @@ class Remap(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ColorsToIds(FieldOp):
-    """Turns an RGB `mask` into int32 HxWx1 ids: each colour's index in `colors`.
+    """Turns an RGB mask into a mask of class ids.
 
-    Any other colour becomes `default`, or without one is an error.
+    It changes `mask`, unless `key` names another field. The result is int32, with the shape HxWx1.
+
+    Args:
+      colors: The (red, green, blue) of each class. A colour's id is its index in this list.
+      default: The id for every other colour. By default another colour is an error.
     """
 
     colors: Annotated[tuple[tuple[PixelValue, PixelValue, PixelValue], ...], NotEmpty()]
@@ -113,9 +126,15 @@ class ColorsToIds(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ClassBalancedCrop(GeometricOp):
-    """Takes the first of ten random crops in which no class of the mask fills over `max_ratio`.
+    """Crops at a random position where no single class fills too much of the mask.
 
-    If there is none, it takes the most balanced. Padding and the label `ignore` do not count.
+    It tries ten random crops, and takes the first that is within `max_ratio`. If there is none, it
+    takes the most balanced one.
+
+    Args:
+      size: One int for a square, or (height, width).
+      max_ratio: The largest fraction of the crop that one class may fill.
+      ignore: A label whose pixels are not counted. Padding is not counted either.
     """
 
     size: Size

@@ -22,15 +22,24 @@ from tfext.kernels.normalization import Normalization
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Mixup(FusingOp, BatchOp):
-    """Mixes each image of a batch, and its one-hot labels, with those half a batch away.
+    """Mixes the images of a batch and their one-hot labels in pairs, with mixup or CutMix.
 
-    One draw serves the whole batch. Padding is never a partner. The images come out as float32.
+    It needs a batch, so give `tfext.load` a `batch_size`, or map it over a batched dataset. Each
+    example is mixed with the one half a batch away, and never with padding. The whole batch shares
+    one random draw. The images come out as float32.
 
-    Attributes:
-      alpha: The weight of the blend is drawn from Beta(alpha, alpha). 0 turns blending off.
-      cutmix_alpha: Likewise for the area of a pasted rectangle. With both, each gets half of the
-        batches.
-      key: The one-hot labels.
+    Args:
+      alpha: The weight of mixup's blend is drawn from Beta(alpha, alpha). 0 turns mixup off.
+      cutmix_alpha: The area of CutMix's rectangle is drawn in the same way. 0 turns CutMix off. If
+        both are on, each is used for half of the batches.
+      key: The field with the one-hot labels, which `onehot` makes.
+
+    Example:
+      >>> import tfext
+      >>> spec = "decode|resize(64)|normalize|onehot(3, key='label')|mixup(0.2, key='label')"
+      >>> batches = tfext.load("samples/photos", preprocess=spec, shuffle=True, batch_size=8)
+      >>> next(iter(batches))["label"].shape
+      TensorShape([8, 3])
     """
 
     alpha: Annotated[float, Range(low=0)] = 0.2

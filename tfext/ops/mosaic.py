@@ -37,10 +37,25 @@ _QUADRANTS = [[1, 1], [1, 0], [0, 1], [0, 0]]
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Mosaic(CompositeOp):
-    """Lays four examples of a batch, not resized, around a point of a canvas of `size`.
+    """Combines four examples into one image, as YOLO's mosaic does.
 
-    The point is drawn from the middle half of each axis. Boxes, masks, keypoints and linked fields
-    are joined, and all other fields are the top left example's. It needs `load` with a batch size.
+    The four images meet at a random point in the middle half of each axis of a canvas. They are not
+    resized, so resize them first. The example's own image is at the top left.
+
+    If a crop comes next, also after `affine`, only the part of the mosaic that the crop shows is
+    drawn.
+
+    Args:
+      size: The size of the canvas.
+      pad_value: The value where no image covers the canvas: one number, or one for each channel.
+
+    Example:
+      >>> import tfext
+      >>> coco = tfext.Coco("samples/coco/instances.json", "samples/coco/images")
+      >>> spec = "decode|resize_long(64)|mosaic(128, pad_value=114)|pad_objects(80)"
+      >>> batch = next(iter(tfext.load(coco, preprocess=spec, batch_size=4)))
+      >>> batch["image"].shape, batch["boxes"].shape
+      (TensorShape([4, 128, 128, 3]), TensorShape([4, 80, 4]))
     """
 
     size: Size

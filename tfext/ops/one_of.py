@@ -41,10 +41,20 @@ class _Outcome(NamedTuple):
 @built_in
 @dataclasses.dataclass(frozen=True, init=False)
 class OneOf(CompositeOp):
-    """Runs one of the specs, each as often as another. An empty spec does nothing.
+    """Runs one of several specs, chosen at random for each example.
 
-    Later steps cannot tell which has run. So all must give the same fields, with the same dtypes,
-    roles and unit of values.
+    Later steps cannot tell which spec has run. So all of them must produce the same fields, with
+    the same dtypes, roles and value ranges.
+
+    Args:
+      *specs: The specs, which are all equally likely. An empty spec does nothing.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("one_of('gaussian_blur((0.1, 2))', 'grayscale|solarize', '')")
+      >>> pp(np.zeros((32, 32, 3), np.uint8)).shape
+      TensorShape([32, 32, 3])
     """
 
     specs: Annotated[tuple[str, ...], NotEmpty()]

@@ -45,16 +45,35 @@ _TARGETS = {
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PanopticTargets(Op):
-    """Adds the targets and loss weights for `panoptic`, and for `prev_panoptic` if there is one.
+    """Adds the training targets and loss weights of Panoptic-DeepLab and Motion-DeepLab.
 
-    Attributes:
+    It reads the map `panoptic`, and must come after all geometric ops. An instance is an id whose
+    class is not void and whose instance part is not 0. Its centre is the rounded mean of its
+    pixels. An instance of a class that is not in `things` is an error. The op adds these fields:
+
+    - `semantic_gt` and `panoptic_gt` (HxW int32): the class and the id of each pixel.
+    - `is_crowd_gt` (HxW bool): whether the pixel has a class in `things` and the instance 0.
+    - `instance_center_gt` (HxW float32): a Gaussian at each instance's centre.
+    - `instance_regression_gt` (HxWx2 float32): the (y, x) offset to the instance's centre.
+    - `semantic_loss_weight` (HxW float32): `small_weight` on small instances, and 1 elsewhere.
+    - `center_loss_weight` (HxW float32): 1 where the pixel is neither a crowd nor void.
+    - `regression_loss_weight` (HxW float32): 1 on things that are not crowds.
+
+    If the example has `prev_panoptic`, it also adds these:
+
+    - `prev_center` (HxWx1 float32): a Gaussian at each centre of the previous frame.
+    - `frame_offset_gt` (HxWx2 float32): the offset to the instance's centre in the previous frame.
+    - `frame_regression_loss_weight` (HxW float32): 1 where that offset is not 0.
+
+    Args:
       things: The classes that have instances.
-      sigma: Of the Gaussian at each instance's centre, in pixels.
-      small_area: An instance with fewer pixels is small.
+      sigma: The standard deviation of the Gaussians, in pixels.
+      small_area: An instance with fewer pixels than this is small.
       small_weight: The weight of a small instance in the semantic loss.
       void_label: The class of unlabelled pixels.
-      divisor: An id is its class times this, plus its instance.
-      noise: Whether the previous frame's centres are displaced, and some false ones added.
+      divisor: An id is its class times this number, plus its instance.
+      noise: Whether to disturb the previous frame's centres. Each one is moved by normal noise of
+        5% of the instance's extent, and one in five gets a false second centre.
     """
 
     things: tuple[Integer, ...]

@@ -37,10 +37,31 @@ _MakeWarp = Callable[..., np.ndarray]  # `_warp`, with a style's own fill and fi
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Randaug(ColourOp):
-    """RandAugment: applies `num_layers` ops, each drawn from the style's list.
+    """Applies RandAugment, in the style of big_vision, timm or torchvision.
 
-    Its rotations, shears and shifts move masks and boxes too. `p` is the probability that it
-    applies at all.
+    Its rotations, shears and shifts also move masks, boxes and keypoints. Like the colour ops, it
+    takes pixel values from 0 to 255. The styles differ as the libraries do:
+
+    - "big_vision" has 16 ops, and always applies the one that it draws. A magnitude of 10 rotates
+      by 30 degrees, or shifts by 100 pixels. The shifts and the cutout shrink along a side that is
+      shorter than 224 pixels.
+    - "timm" has the 15 ops of `rand-m9-mstd0.5-inc1`, and applies the one that it draws half of the
+      time. The magnitude is out of 10, and is jittered among 16 values. Its warps are bilinear.
+    - "torchvision" has 14 ops, and always applies the one that it draws. The magnitude is a whole
+      number that picks one of 31 bins.
+
+    Args:
+      num_layers: How many ops to draw for each image.
+      magnitude: The strength of the ops, from 0 to 30.
+      style: "big_vision", "timm" or "torchvision".
+      p: The probability that the image is augmented at all.
+
+    Example:
+      >>> import tfext
+      >>> spec = "decode|inception_crop(64)|randaug(2, 9, style='timm')|normalize"
+      >>> batches = tfext.load("samples/photos", preprocess=spec, batch_size=8)
+      >>> next(iter(batches))["image"].shape
+      TensorShape([8, 64, 64, 3])
     """
 
     num_layers: Annotated[int, Range(0, 100)] = 2

@@ -41,6 +41,11 @@ class ResizeOp(GeometricOp):
 
     It also declares the arguments `method` and `antialias` itself, because their positions and
     defaults are those of the library that the op comes from.
+
+    Args:
+      method: The interpolation method, as in `resize`.
+      antialias: Whether and how to antialias, as in `resize`.
+      align_corners: Whether to align the corner pixels, as in `resize`.
     """
 
     align_corners: Flag = dataclasses.field(default=False, kw_only=True)
@@ -76,7 +81,32 @@ class ResizeOp(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Resize(ResizeOp):
-    """Resizes to a square, or to (height, width)."""
+    """Resizes the image to an exact size, which may change its aspect ratio.
+
+    An image of integers keeps its dtype, and its values are rounded. A mask is always resized by
+    nearest neighbour, so it gets no new values.
+
+    Args:
+      size: One int for a square, or (height, width).
+      method: Any method of `tf.image.resize`. "bilinear", "bicubic", "area" and "nearest" run in C,
+        on uint8 and float32 images.
+      antialias: True antialiases as `tf.image.resize` does. "pillow" gives the pixels of Pillow 13
+        instead, for the methods "nearest", "box", "bilinear", "hamming", "bicubic" and "lanczos3".
+        "torchvision" gives the pixels of torchvision's uint8 resize, for "bilinear", "bicubic" and
+        "lanczos3". Those are also the pixels of older versions of Pillow, which always resize
+        horizontally first.
+      align_corners: Whether the centres of the corner pixels of the input and the output line up.
+        It needs "bilinear" or "nearest", without antialiasing.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> image = np.zeros((300, 400, 3), np.uint8)
+      >>> tfext.pipeline("resize(224)")(image).shape
+      TensorShape([224, 224, 3])
+      >>> tfext.pipeline("resize((96, 128), 'bicubic', antialias='pillow')")(image).shape
+      TensorShape([96, 128, 3])
+    """
 
     size: Size
     method: Text = "bilinear"
@@ -89,11 +119,24 @@ class Resize(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeSmall(ResizeOp):
-    """Resizes the shorter side to `smaller_size`, keeping the aspect ratio.
+    """Resizes the shorter side to a given length, and keeps the aspect ratio.
 
-    `max_size` limits the longer side. The style "big_vision" rounds that side. "torchvision" and
-    "transformers" truncate it, and differ in how they keep to `max_size`. "yolos" then rounds both
-    sides down to a multiple of 16. At last the sides are rounded up to a `multiple`.
+    Args:
+      smaller_size: The new length of the shorter side.
+      max_size: A limit on the longer side. An image that would exceed it is made smaller.
+      style: Which library's rounding to follow. "big_vision" rounds the longer side. "torchvision"
+        and "transformers" round it down, and each applies `max_size` as that library does. "yolos"
+        is like "transformers", and then rounds both sides down to a multiple of 16.
+      multiple: As the last step, both sides are rounded up to a multiple of this number.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> image = np.zeros((300, 600, 3), np.uint8)
+      >>> tfext.pipeline("resize_small(256)")(image).shape
+      TensorShape([256, 512, 3])
+      >>> tfext.pipeline("resize_small(256, max_size=400)")(image).shape
+      TensorShape([200, 400, 3])
     """
 
     smaller_size: Side
@@ -119,9 +162,18 @@ class ResizeSmall(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ResizeLong(ResizeOp):
-    """Resizes the longer side to `longer_size`, keeping the aspect ratio.
+    """Resizes the longer side to a given length, and keeps the aspect ratio.
 
-    The style "big_vision" rounds half a pixel of the other side to even, and "sam" rounds it up.
+    Args:
+      longer_size: The new length of the longer side.
+      style: How to round a shorter side that ends in half a pixel. "big_vision" rounds it to even,
+        and "sam" rounds it up, as Segment Anything does.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> tfext.pipeline("resize_long(512)")(np.zeros((300, 600, 3), np.uint8)).shape
+      TensorShape([256, 512, 3])
     """
 
     longer_size: Side
@@ -138,7 +190,12 @@ class ResizeLong(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomShortSide(ResizeOp):
-    """DETR's resize: the shorter side becomes one of `sizes`, and the longer `max_size` at most."""
+    """Resizes the shorter side to a random one of several lengths, as DETR does.
+
+    Args:
+      sizes: The lengths to choose from.
+      max_size: A limit on the longer side. An image that would exceed it is made smaller.
+    """
 
     sizes: Annotated[tuple[Side, ...], NotEmpty()]
     max_size: Side | None = None
@@ -154,9 +211,15 @@ class RandomShortSide(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RandomScale(ResizeOp):
-    """Scales by a random factor: any in the range, or with a `step`, one of evenly spaced values.
+    """Scales the image by a random factor, and keeps the aspect ratio.
 
-    Those include both ends of the range, and are at least `step` apart. The sides are truncated.
+    The new height and width are rounded down.
+
+    Args:
+      min_scale: The smallest factor.
+      max_scale: The largest factor.
+      step: With 0, any factor in the range can be drawn. Otherwise the factor is one of evenly
+        spaced values, which include both ends of the range and are at least `step` apart.
     """
 
     min_scale: Scale = 0.5
@@ -186,7 +249,14 @@ class RandomScale(ResizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ScaleJitter(ResizeOp):
-    """Large-scale jitter: fits the image into `size` times a factor that is drawn from `scale`."""
+    """Fits the image into a size that is scaled by a random factor (large-scale jitter).
+
+    It keeps the aspect ratio. Follow it with `pad_to` and `random_crop` to get images of one size.
+
+    Args:
+      size: The size that the image just fits into when the factor is 1.
+      scale: The range of the factor, or one exact factor.
+    """
 
     size: Size
     scale: Annotated[FloatOrRange, Interval(0.001, 100)] = (0.1, 2.0)

@@ -20,7 +20,10 @@ from tfext.ops import vocabularies
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Lower(FieldOp):
-    """Lowercases `text`, in any script."""
+    """Converts text to lowercase, in any script.
+
+    It changes `text`, unless `key` names another field.
+    """
 
     default_inkey: ClassVar[str] = "text"
     default_outkey: ClassVar[None] = None
@@ -34,9 +37,10 @@ class Lower(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class StripPunctuation(FieldOp):
-    """Deletes the punctuation and ASCII symbols of `text`, and leaves one space between words.
+    """Removes punctuation from text, and leaves one space between words.
 
-    An underscore counts as a space.
+    It changes `text`, unless `key` names another field. It also removes ASCII symbols, and an
+    underscore counts as a space.
     """
 
     default_inkey: ClassVar[str] = "text"
@@ -54,7 +58,13 @@ class StripPunctuation(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Strfmt(Op):
-    """Makes a string from `template`, in which each {key} stands for that field."""
+    """Makes a string from a template and the example's fields.
+
+    Args:
+      template: A text in which `{key}` stands for the field of that key, as in "a photo of a
+        {name}".
+      outkey: The field to write.
+    """
 
     template: Text
     outkey: OutKey = "text"

@@ -23,10 +23,17 @@ from tfext.kernels.view import View
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Tiles(TilingOp):
-    """Gives each field that has a role a leading axis of tiles, in reading order.
+    """Cuts the image into tiles, which it stacks along a new first axis.
 
-    They start `stride` apart, by default their own size. The last of each axis ends at the edge.
-    Boxes and their linked fields become ragged, unless they are padded.
+    Every field that has a role gets that axis. The tiles are in reading order, and cover the whole
+    image: the last one of each row and column ends at the image's edge. Boxes and their linked
+    fields become ragged, unless `pad_objects` has padded them. `tfext.to_original` stitches the
+    predictions for the tiles together again.
+
+    Args:
+      size: The size of a tile. An image that is smaller is an error, so put `pad_to` before it.
+      stride: The distance from one tile to the next. The default is `size`, and a smaller stride
+        makes the tiles overlap.
     """
 
     size: Size

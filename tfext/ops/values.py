@@ -78,9 +78,23 @@ class NormalizeOp(FusingOp, FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ValueRange(NormalizeOp):
-    """Maps `in_min` to `vmin` and `in_max` to `vmax`, linearly, as float32.
+    """Scales the pixel values linearly to a new range, by default from -1 to 1.
 
-    The input bounds may have a value for each channel. `clip_values` clips to the new range.
+    The result is float32. An image whose values are not in the input range's unit is an error, such
+    as a uint16 image or one from 0 to 1 with the default `in_max`.
+
+    Args:
+      vmin, vmax: The new range.
+      in_min, in_max: The values that become `vmin` and `vmax`. Each is one number, or one for each
+        channel.
+      clip_values: Whether to clip the result to the new range.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pixel = np.array([[[0, 0, 255]]], np.uint8)
+      >>> tfext.pipeline("value_range(-1, 1)")(pixel).numpy().tolist()
+      [[[-1.0, -1.0, 1.0]]]
     """
 
     vmin: Number = -1
@@ -110,7 +124,14 @@ class ValueRange(NormalizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class VggValueRange(NormalizeOp):
-    """Subtracts `mean` and divides by `std`; by default ImageNet's, on a scale of 0 to 255."""
+    """Subtracts a mean and divides by a standard deviation, both on the scale of 0 to 255.
+
+    The defaults are ImageNet's values, and the result is float32.
+
+    Args:
+      mean: One number, or one for each channel.
+      std: One number, or one for each channel.
+    """
 
     mean: PerChannel = (0.485 * 255, 0.456 * 255, 0.406 * 255)
     std: PerChannel = (0.229 * 255, 0.224 * 255, 0.225 * 255)
@@ -133,12 +154,27 @@ class VggValueRange(NormalizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Normalize(VggValueRange):
-    """Scales an image to 0..1, subtracts `mean` and divides by `std`; by default ImageNet's.
+    """Scales the image to 0..1, subtracts a mean and divides by a standard deviation.
 
-    This is torchvision's `ToTensor` and `Normalize` in one, with the channels left last. The scale
-    follows from the image: 255 for uint8, 65,535 for uint16, and for floats whatever an earlier op
-    such as `value_range(0, 1)` has made it. Other floats must run from 0 to 255. An image that is
-    normalized already is an error.
+    This is torchvision's `ToTensor` and `Normalize` in one op, except that the channels stay last.
+    The defaults are ImageNet's values, and the result is float32.
+
+    The scale follows from the image. It is 255 for uint8 and 65,535 for uint16. For floats it is
+    the range that an earlier op such as `value_range(0, 1)` has given them, or else 255. An image
+    that is already normalized is an error.
+
+    Args:
+      mean: One number, or one for each channel, on the scale of 0 to 1.
+      std: One number, or one for each channel, on the scale of 0 to 1.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> white = np.full((1, 1, 3), 255, np.uint8)
+      >>> print(tfext.pipeline("normalize")(white).numpy().round(2))
+      [[[2.25 2.43 2.64]]]
+      >>> print(tfext.pipeline("normalize(0.5, 0.5)")(white).numpy())
+      [[[1. 1. 1.]]]
     """
 
     mean: PerChannel = (0.485, 0.456, 0.406)
@@ -166,7 +202,10 @@ class Normalize(VggValueRange):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ClipValueRange(NormalizeOp):
-    """Normalizes with the mean and standard deviation of OpenAI's CLIP."""
+    """Normalizes the image with the mean and standard deviation of OpenAI's CLIP.
+
+    It takes pixel values from 0 to 255, and the result is float32.
+    """
 
     def normalization(self) -> Normalization:
         mean, std = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -176,16 +215,25 @@ class ClipValueRange(NormalizeOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Onehot(Op):
-    """Turns class numbers into one-hot vectors of float32.
+    """Turns class labels into one-hot vectors of float32.
 
-    The label -1, which TFDS gives to unlabelled examples, becomes all `off`.
+    The label -1, which TFDS gives to unlabelled examples, becomes a vector of `off` values.
 
-    Attributes:
+    Args:
       depth: The number of classes.
-      key: The labels.
-      key_result: Where to put the result; by default in their place.
-      multi: Whether a vector of labels becomes one multi-hot vector.
-      on, off: The two values, which label smoothing changes.
+      key: The field with the labels. Most sources call it "label", so you often need `key="label"`.
+      key_result: The field to write. By default the result replaces the labels.
+      multi: Whether a vector of labels becomes one multi-hot vector. With False, each label gets
+        its own one-hot vector.
+      on, off: The values for the label's class and for the other classes. Change them for label
+        smoothing.
+
+    Example:
+      >>> import tfext
+      >>> tfext.pipeline("onehot(4, key='label')")({"label": 2})["label"].numpy().tolist()
+      [0.0, 0.0, 1.0, 0.0]
+      >>> tfext.pipeline("onehot(4)")({"labels": [0, 3]})["labels"].numpy().tolist()
+      [1.0, 0.0, 0.0, 1.0]
     """
 
     depth: Annotated[int, Range(1, 2**24)]

@@ -29,10 +29,25 @@ _MAX_COUNT = 1000
 @built_in
 @dataclasses.dataclass(frozen=True, init=False)
 class Views(CompositeOp):
-    """Replaces `image` by a field for each `name=(count, spec)`: `count` stacked results of it.
+    """Makes several augmented views of the image, as SimCLR and DINO need.
 
-    The image is decoded once, and each view has its own random draws. Any other field that a spec
-    makes is stacked too, under the key `name_field`.
+    It decodes `image` once, and replaces it with one field for each argument. That field holds the
+    views stacked along a new first axis, and each view has its own random draws. If a spec makes
+    another field, it is stacked too, under the key `NAME_FIELD`.
+
+    Masks and boxes cannot follow several views, so it is an error if the example has any. Remove
+    them with `keep` or `drop`.
+
+    Args:
+      **views: Each is `name=(count, spec)`: the new field's key, the number of views, and the spec
+        that makes one view. The spec must give images of one size.
+
+    Example:
+      >>> import tfext
+      >>> spec = "views(large=(2, 'inception_crop(64)'), small=(4, 'inception_crop(32)'))"
+      >>> batch = next(iter(tfext.load("samples/photos", preprocess=spec, batch_size=8)))
+      >>> batch["large"].shape, batch["small"].shape
+      (TensorShape([8, 2, 64, 64, 3]), TensorShape([8, 4, 32, 32, 3]))
     """
 
     views: tuple[tuple[str, tuple[int, str]], ...]

@@ -35,7 +35,19 @@ _FLIPS_OF_TURNS = [[0, 0], [1, 0], [1, 1], [0, 1]]
 @built_in
 @dataclasses.dataclass(frozen=True)
 class FlipLr(GeometricOp):
-    """Flips left and right."""
+    """Flips the image left to right, by default half of the time.
+
+    Args:
+      p: The probability of a flip. `flip_lr(1)` always flips.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("flip_lr(1)", roles={"boxes": tfext.roles.Boxes("xyxy")})
+      >>> image = np.zeros((50, 100, 3), np.uint8)
+      >>> pp({"image": image, "boxes": [[0.0, 10.0, 30.0, 40.0]]})["boxes"].numpy().tolist()
+      [[70.0, 10.0, 100.0, 40.0]]
+    """
 
     p: Probability = 0.5
     follows_warps: ClassVar[bool] = True
@@ -48,7 +60,11 @@ class FlipLr(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class FlipUd(GeometricOp):
-    """Flips top and bottom."""
+    """Flips the image upside down, by default half of the time.
+
+    Args:
+      p: The probability of a flip. `flip_ud(1)` always flips.
+    """
 
     p: Probability = 0.5
     follows_warps: ClassVar[bool] = True
@@ -61,7 +77,12 @@ class FlipUd(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Rot90(GeometricOp):
-    """Rotates counter-clockwise by quarter turns. A range of `turns` includes both its ends."""
+    """Rotates the image counter-clockwise by a multiple of 90 degrees.
+
+    Args:
+      turns: The number of quarter turns, or a range that includes both of its ends. `rot90((0, 3))`
+        draws one of the four orientations.
+    """
 
     turns: Annotated[IntOrRange, Interval(-1000, 1000)]
     p: Probability = 1
@@ -79,9 +100,10 @@ class Rot90(GeometricOp):
 class WarpOp(GeometricOp):
     """An op that warps, and keeps the size.
 
-    Attributes:
-      fill: What comes in from outside an image. A mask has its own fill.
-      method: "bilinear" or "nearest", for images.
+    Args:
+      fill: The value of the pixels that come from outside the image: one number, or one for each
+        channel. A mask gets its own fill.
+      method: The interpolation method for images: "bilinear" or "nearest".
     """
 
     fill: PerChannel = 0
@@ -105,7 +127,20 @@ class WarpOp(GeometricOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Rotate(WarpOp):
-    """Rotates counter-clockwise about the centre, keeping the size."""
+    """Rotates the image counter-clockwise about its centre, and keeps its size.
+
+    Args:
+      degrees: One exact angle, or a range to draw it from. Unlike in torchvision, `rotate(15)`
+        always rotates by 15 degrees. For a random angle, write `rotate((-15, 15))`.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> white = np.full((64, 64, 3), 255, np.uint8)
+      >>> rotated = tfext.pipeline("rotate((30, 60), fill=128)")(white).numpy()
+      >>> rotated[0, 0].tolist(), rotated[32, 32].tolist()  # A corner, and the centre.
+      ([128, 128, 128], [255, 255, 255])
+    """
 
     degrees: Degrees
     p: Probability = 1
@@ -119,13 +154,24 @@ class Rotate(WarpOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Affine(WarpOp):
-    """Shears, rotates and scales about the centre, and then shifts. It keeps the size.
+    """Shears, rotates, scales and shifts the image, and keeps its size.
 
-    Attributes:
-      degrees: The rotation, counter-clockwise.
-      translate: The shift, as a fraction of each side. A range is drawn anew for each axis.
-      scale: The factor by which things grow.
-      shear: In degrees, along x.
+    The first three happen about the image's centre, and the shift comes last. Each argument is one
+    exact number, or a range to draw from.
+
+    Args:
+      degrees: The angle of the rotation, counter-clockwise.
+      translate: The shift, as a fraction of the height and of the width. 0.1 always shifts by a
+        tenth of each. With (-0.1, 0.1), each axis draws its own shift.
+      scale: The zoom factor. Above 1, objects get larger.
+      shear: The angle of the shear along the x axis, in degrees.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("affine((-10, 10), translate=(-0.1, 0.1), scale=(0.8, 1.2))")
+      >>> pp(np.zeros((48, 64, 3), np.uint8)).shape
+      TensorShape([48, 64, 3])
     """
 
     degrees: Degrees = 0
@@ -157,9 +203,14 @@ class Affine(WarpOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Perspective(WarpOp):
-    """torchvision's RandomPerspective: each corner moves inwards by a random amount.
+    """Warps the image by a random perspective, as torchvision's `RandomPerspective` does.
 
-    That is at most `distortion` times half of each side. Over 0.66, the image could fold.
+    Each corner moves inwards by a random amount, and the image keeps its size. A field with the
+    role `tfext.roles.Flow` cannot follow this op.
+
+    Args:
+      distortion: How far a corner can move, as a fraction of half the height and half the width.
+        The limit is 0.66, above which the image could fold over.
     """
 
     distortion: Annotated[float, Range(0, 0.66)] = 0.5
