@@ -64,8 +64,11 @@ py_library(
         size = "medium",
         timeout = "long",
         srcs = glob(["tests/**/*.py"]),  # Some tests import others.
-        data = ["CHANGELOG.md", "README.md", "docs/api.py"] + glob([
-            "docs/*.md",
+        data = ["CHANGELOG.md", "README.md"] + glob([
+            "benchmarks/*.md",
+            "docs/**/*.md",
+            "docs/**/*.png",
+            "docs/tools/*.py",
             "examples/*.py",
         ]),
         legacy_create_init = False,

@@ -14,16 +14,22 @@ KERNEL_TESTS ?= $(SANITIZED) tests.kernels.codecs_test tests.kernels.jpeg_test \
 # Hundreds of processes import tfext, and none should compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: api demo test test-slow test-frameworks lint asan asan-avx2 asan-portable fuzz-jpeg tsan \
-  clang cross wheel installs bazel bench
+.PHONY: api docs demo test test-slow test-frameworks lint asan asan-avx2 asan-portable fuzz-jpeg \
+  tsan clang cross wheel installs bazel bench
 
 # Runs tfext on made-up data, with no download.
 demo: .venv/installed
 	$(BIN)/tfext demo
 
-# Regenerates the API reference from the docstrings.
+# Rewrites docs/reference/ from the docstrings.
 api: .venv/installed
-	$(BIN)/python docs/api.py >docs/api.md
+	$(BIN)/python -m docs.tools.reference
+
+# Builds the manual as a site, and fails on a broken link. Open .build/site/index.html.
+docs: .venv-docs/installed
+	rm -rf .build/site
+	.venv-docs/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/tools \
+	  --doctree-dir .build/doctrees . .build/site
 
 # The tests without `@support.slow`. One file also runs alone: python -m tests.storage.index_test
 # With oneDNN, TensorFlow takes up to twice as long to start each of their datasets. CI turns it on.
@@ -43,6 +49,7 @@ test-frameworks: .venv-frameworks/installed
 	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
 	  tests/torch_test.py tests/torch_trainers_test.py \
 	  tests/compat/dense_processors_test.py tests/compat/model_labels_test.py \
+	  tests/reference_test.py::ExamplesTest::test_examples_with_frameworks \
 	  tests/builders/source_builder_test.py::BuilderTest::test_a_hugging_face_dataset_keeps_its_files
 
 lint: .venv/installed
@@ -140,6 +147,12 @@ bench: .venv/installed .venv-peers/installed
 	  albumentations datasets jax sentencepiece timm 'keras<3.16' keras-hub torch==2.14.1 \
 	  torchvision==0.29.1 transformers ultralytics-opencv-headless webdataset accelerate lightning \
 	  open_clip_torch
+	touch $@
+
+# The site is built from the Markdown files alone, so it needs neither tfext nor TensorFlow.
+.venv-docs/installed:
+	$(PYTHON) -m venv .venv-docs
+	.venv-docs/bin/pip install --quiet --no-compile 'furo>=2025.12.19' 'myst-parser>=5.2' 'sphinx>=9'
 	touch $@
 
 # A peer that has no wheel here is reported by the benchmark, and does not stop it. FFCV
