@@ -2,8 +2,8 @@ package(default_visibility = ["//visibility:public"])
 
 # CI runs only these under Bazel: one needs the builders' data, and one the kernels.
 PACKAGING_TESTS = [
-    "tests/docs_test.py",
     "tests/kernels/render_test.py",
+    "tests/scripts/samples_test.py",
 ]
 
 # The kernels. They look up TensorFlow's functions when they are loaded, so they link none.
@@ -65,9 +65,11 @@ py_library(
         timeout = "long",
         srcs = glob(["tests/**/*.py"]),  # Some tests import others.
         data = ["CHANGELOG.md", "README.md"] + glob([
-            "benchmarks/*.md",
+            "benchmarks/**/*.md",
+            "benchmarks/**/*.py",
             "docs/**/*.md",
             "docs/**/*.png",
+            "docs/*.svg",
             "docs/tools/*.py",
             "examples/*.py",
         ]),

@@ -1,4 +1,4 @@
-"""The API reference is current and complete, and the examples in the docstrings run."""
+"""The reference is current and complete, the docstrings' examples run, and all links work."""
 
 import ast
 import doctest
@@ -11,10 +11,10 @@ from absl.testing import parameterized
 
 import tfext
 from docs.tools import docstrings
-from tests import support
+from tests import manual, support
+from tfext.engine.registry import BUILT_IN
 
 PAGES = support.ROOT / "docs/reference"
-FRAMEWORKS = ("albumentations", "jax", "torch", "transformers")
 # Classes of other libraries, and ordinary words, that are also the names of private classes.
 NOT_OURS = ("Dataset", "Example")
 
@@ -39,13 +39,28 @@ def doctests():
         text = ast.get_docstring(node) or ""
         if ">>> " in text:
             code = "".join(example.source for example in doctest.DocTestParser().get_examples(text))
-            needs = [name for name in FRAMEWORKS if re.search(rf"\b{name}\b", code)]
+            needs = manual.Block(str(path), 0, "python", code).frameworks
             found.append((f"{path}:{getattr(node, 'name', '')}", text, needs))
     return found
 
 
 def read_pages(folder):
     return {path.name: path.read_text(encoding="utf-8") for path in folder.glob("*.md")}
+
+
+def without_code(markdown):
+    return re.sub(r"(?s)```.*?```", "", markdown)
+
+
+def anchors(markdown):
+    """Returns the anchors that GitHub gives the headings."""
+    titles = re.findall(r"(?m)^#+ (.*)", without_code(markdown).lower())
+    return [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+@functools.cache
+def anchors_in(path):
+    return anchors(path.read_text(encoding="utf-8"))
 
 
 @support.slow
@@ -78,11 +93,11 @@ class PagesTest(support.TestCase):
             self.assertIn(member, text)
 
     def test_every_op_is_in_the_table_and_has_an_entry(self):
-        from tfext.engine.registry import BUILT_IN
-
         text = read_pages(PAGES)["ops.md"]
-        self.assertCountEqual(re.findall(r"(?m)^\| \[`(\w+)`\]\(#\1\) \| \w", text), BUILT_IN)
-        self.assertCountEqual(re.findall(r"(?m)^### (\w+)\n\n```python\n\1\(", text), BUILT_IN)
+        rows = re.findall(r"(?m)^\| \[`(\w+)`\]\(#\1\) \| \S", text)
+        entries = re.findall(r"(?m)^### (\w+)\n\n```python\n\1\(", text)
+        self.assertCountEqual(rows, list(BUILT_IN))
+        self.assertCountEqual(entries, list(BUILT_IN))
 
     def test_no_private_class_is_named(self):
         pages = read_pages(PAGES)
@@ -96,8 +111,20 @@ class PagesTest(support.TestCase):
 
     def test_no_two_headings_of_a_page_share_an_anchor(self):
         for page, text in read_pages(PAGES).items():
-            titles = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", text).lower())
-            self.assertEqual(sorted(titles), sorted(set(titles)), page)
+            self.assertCountEqual(anchors(text), set(anchors(text)), page)
+
+
+class LinksTest(support.TestCase):
+    def test_links_work_on_github(self):
+        others = [*PAGES.glob("*.md"), "CHANGELOG.md", "benchmarks/README.md"]
+        broken = []
+        for page in (support.ROOT / name for name in [*manual.pages(), *others]):
+            text = without_code(page.read_text(encoding="utf-8"))
+            for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+                path = page.parent / (target or page.name)
+                if not path.exists() or (anchor and anchor not in anchors_in(path)):
+                    broken.append(f"{page.relative_to(support.ROOT)}: {target}#{anchor}")
+        self.assertEmpty(broken, "\n".join(broken))
 
 
 class DocstringsTest(support.TestCase):
@@ -125,13 +152,12 @@ class DocstringsTest(support.TestCase):
         )
 
 
-class ExamplesTest(support.ManualTestCase):
+class ExamplesTest(manual.SamplesTestCase):
     def run_doctest(self, name, text):
         test = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, name, name, 0)
         runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
         report = io.StringIO()
-        with support.own_registry():
-            results = runner.run(test, out=report.write)
+        results = runner.run(test, out=report.write)
         self.assertEqual(results.failed, 0, report.getvalue())
 
     @parameterized.named_parameters((n, n, text) for n, text, needs in doctests() if not needs)
@@ -139,11 +165,11 @@ class ExamplesTest(support.ManualTestCase):
     def test_example(self, name, text):
         self.run_doctest(name, text)
 
-    @support.needs_frameworks(*FRAMEWORKS)
+    @support.needs_frameworks("albumentations", "torch", "transformers")
     def test_examples_with_frameworks(self):
         for name, text, needs in doctests():
             if needs:
-                with self.subTest(name):
+                with self.subTest(name), manual.samples_folder():
                     self.run_doctest(name, text)
 
 

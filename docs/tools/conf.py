@@ -40,7 +40,7 @@ NAVIGATION = {
         "reference/builders",
         "reference/commands",
     ],
-    "Project": ["architecture", "../CHANGELOG"],
+    "Project": ["architecture", "../benchmarks/README", "../CHANGELOG"],
 }
 
 project = "tfext"

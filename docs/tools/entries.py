@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping
 
@@ -88,11 +89,13 @@ class Entry:
         """Yields the documented methods and properties that no public base class has."""
         if not inspect.isclass(self.value):
             return
+        # A class may explain an argument once for all of its methods.
+        shared = [*self.shared_arguments, *re.findall(r"`(\w+)`", self.docstring.description)]
         for name in self._member_names(self.value):
             member = getattr(self.value, name)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             if is_method or isinstance(member, property):
-                yield Entry(f"{self.value.__name__}.{name}", member, self.public_names)
+                yield Entry(f"{self.value.__name__}.{name}", member, self.public_names, shared)
 
     def _paragraphs(self) -> Iterator[str]:
         docstring = self.docstring

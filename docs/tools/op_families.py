@@ -123,7 +123,15 @@ itself. Any op may follow a join. If you use `pad_objects`, it must come after t
 
 OWN_OPS = """\
 `tfext.pipeline` returns a `Pipeline`. The other names below are for writing an op of your own,
-which [Architecture](../architecture.md) walks through."""
+which [Architecture](../architecture.md) walks through. Their methods share these arguments:"""
+
+METHOD_ARGUMENTS = {
+    "example, examples, batch": "A dict from keys to fields, a list of those, or a batch of them.",
+    "image": "One decoded image, as a tensor.",
+    "context": "A `tfext.ops.Context`, with which an op draws seeds and reports problems.",
+    "seed": "A seed for TensorFlow's stateless random ops.",
+    "view": "A `tfext.ops.View`, with the geometric steps so far.",
+}
 
 ARGUMENT_TYPES = {
     "Flag": "A bool.",

@@ -94,7 +94,7 @@ class Reference:
             main_rank = _MAIN_NAMES.index(name) if name in _MAIN_NAMES else len(_MAIN_NAMES)
             return main_rank, name[0].isupper(), name.lower()
 
-        shared = ", ".join(op_families.SHARED_ARGUMENTS).split(", ")
+        shared = ", ".join(op_families.SHARED_ARGUMENTS | op_families.METHOD_ARGUMENTS).split(", ")
         for name in sorted(module.__all__, key=rank):
             value = getattr(module, name)
             is_definition = inspect.isclass(value) or inspect.isfunction(value)
@@ -150,6 +150,7 @@ class Reference:
             yield from (self._format(op, f"### {op.name}", module) for op in ops)
         yield "## Pipelines and your own ops"
         yield add_links(op_families.OWN_OPS)
+        yield add_links(docstrings.format_items(op_families.METHOD_ARGUMENTS))
         for entry in entries.values():
             yield self._format(entry, f"### {_title(entry, [])}", module)
         yield "### Types of arguments"
