@@ -60,7 +60,7 @@ html_css_files = ["style.css"]
 html_show_copyright = False
 html_show_sourcelink = False
 html_use_index = False
-html_theme_options = {"top_of_page_buttons": []}
+html_theme_options: dict[str, list[str]] = {"top_of_page_buttons": []}
 
 
 def add_navigation(app: Sphinx, page: str, text: list[str]) -> None:
