@@ -1,7 +1,10 @@
-"""Samplers say which records `tfext.load` reads, and in what order.
+"""Samplers decide which records `tfext.load` reads, and in what order.
 
-Pass one as `load(..., sampler=...)`. Most take the arguments of MindSpore's sampler of the same
-name. To write your own, subclass `Sampler`.
+Pass one as `load(..., sampler=...)`. Most take the same arguments as MindSpore's sampler of the
+same name. To write your own, subclass `Sampler`.
+
+A sampler's `num_samples` can only shorten an epoch, unless the sampler draws with replacement. If a
+record comes twice in an epoch, each copy gets its own random augmentation.
 """
 
 from tfext.loader.batch_samplers import BucketSampler, BudgetSampler

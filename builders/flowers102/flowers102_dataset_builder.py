@@ -22,11 +22,36 @@ _KeyedExamples = Iterator[tuple[str, photos.FlowerExample]]
 
 
 class Flowers102(tfds_builder.Builder):
-    """Builds Oxford Flowers102: photos of 102 kinds of flower.
+    """Builds `flowers102`, the Oxford dataset of photos of 102 kinds of flower.
 
-    The config `classification` has `image`, `label` and `file_name`. The config `segmentation` adds
-    the published `segmentation` image, and a `mask` of the flower that is derived from it.
-    Files that `manual_dir` lacks are downloaded.
+    The splits are `train`, `validation` and `test`. The official test split is six times as large
+    as the training split. The examples are stored shuffled.
+
+    Example:
+      >>> import tfext.builders
+      >>> [config.name for config in tfext.builders.Flowers102.BUILDER_CONFIGS]
+      ['classification', 'segmentation']
+
+    Args:
+      data_dir: The folder where TFDS keeps datasets.
+      config: "classification", the default, has `image` with the original bytes, `label` from 0 to
+        101 with names, and `file_name`. "segmentation" adds the published `segmentation` image, and
+        a `mask` of 0 and 1 with the shape HxWx1.
+
+    **Input files.** They are 102flowers.tgz, 102segmentations.tgz, imagelabels.mat and setid.mat.
+    `manual_dir` may hold them at any depth, packed or unpacked, and the builder downloads those
+    that it lacks. Archives are read in place. Stray files such as .DS_Store, `._*`, Thumbs.db and
+    notes are ignored. Files that are not the official set also build, with a warning.
+
+    **The mask.** A published segmentation is not a mask. It is the photo as a lossy JPEG, with its
+    background painted (0, 0, 254). `mask` is 1 where that image is at least as close to the photo
+    as to that blue, by RGB distance, so blue flowers are kept. This rule is tested only on
+    synthetic flowers, and not yet on the real segmim files.
+
+    **Stale builds.** A build records its input. Loading it by name is an error if
+    `--max_examples_per_split` cut it short, or if you pass a `manual_dir` whose files have other
+    names or sizes. Builders from outside tfext record nothing, so give their shortened builds a
+    separate `--data_dir`.
     """
 
     VERSION = tfds.core.Version("1.0.0")

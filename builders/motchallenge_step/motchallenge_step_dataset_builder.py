@@ -6,10 +6,22 @@ from tfext.step import benchmarks, builder
 
 
 class MotchallengeStep(builder.Builder):
-    """Builds MOTChallenge-STEP: street videos with 7 classes, of which people are tracked.
+    """Builds `motchallenge_step`: street videos with 7 classes, of which people are tracked.
 
-    The configs are `frames` and `two_frames`. There is no official validation split, but the
-    configs whose names add `_deeplab2` or `_halves` hold one out of the training split.
+    The builder downloads MOTS.zip and motchallenge-step.tar.gz, unless they are in `manual_dir`.
+    You may put step_images.zip there in place of MOTS.zip. The features and all other rules are the
+    same as for `KittiStep`.
+
+    Args:
+      data_dir: The folder where TFDS keeps datasets.
+      config: "frames", the default, or "two_frames". Either may have one of the suffixes below.
+
+    **Validation.** The dataset has no official validation split. A suffix on the config, as in
+    "frames_halves", holds one out of the training split:
+
+    - `_deeplab2` holds out the sequence 0002, as DeepLab2 does. Neither of the two sequences has
+      every class.
+    - `_halves` holds out the second half of each sequence.
     """
 
     BENCHMARK = benchmarks.MOTCHALLENGE

@@ -26,26 +26,56 @@ _DATASET_NAME = re.compile("[a-z][a-z0-9_]*")
 
 
 class SourceBuilder(tfds_builder.BaseBuilder, skip_registration=True):
-    """A TFDS builder for anything that `tfext.load` reads, except `Mix` and `Videos`.
+    """A TFDS builder for any data that `tfext.load` reads, except `Mix` and `Videos`.
 
-    A subclass defines `sources`. Then `tfds build` builds it, and so do `download_and_prepare`,
-    `tfds.load` and `tfext.load`:
+    Subclass it and define `sources`. Then `tfds build`, `download_and_prepare`, `tfds.load` and
+    `tfext.load` can all build the dataset. The result has standard TFDS features, so TFDS reads it
+    without tfext. `tfext.load` gives back the sources' examples, roles and class names.
 
-        class Pets(tfext.SourceBuilder):
-            VERSION = tfds.core.Version("1.0.0")
-
-            def sources(self, dl_manager):
-                train, test = tfext.Folder("pets").train_test_split(0.2)
-                return {"train": train, "test": test}
-
-    The features are inferred, and are TFDS's own, so the build can be read without tfext. An image
-    keeps its file's bytes, unless TFDS would decode them to other pixels. It is then stored as a
-    PNG. `tfext.load` gives back the sources' examples, roles and class names.
+    Example:
+      >>> import tfext
+      >>> class MyCaptions(tfext.SourceBuilder):
+      ...     def sources(self, dl_manager):
+      ...         train, test = tfext.Folder("samples/captions").train_test_split(0.25)
+      ...         return {"train": train, "test": test}
+      >>> MyCaptions(data_dir="samples/tfds").info.full_name
+      'my_captions/1.0.0'
 
     Attributes:
-      VERSION: The dataset's version. One that is built is reused, so raise it when the data change.
-      SHUFFLE: Whether to store the examples in a fixed random order, and not in the source's. Set
-        it for training with plain TFDS, which shuffles only within a buffer.
+      VERSION: The dataset's version. A version that has been built is reused, so raise it when the
+        data changes.
+      SHUFFLE: Whether to store the examples in a fixed random order, instead of the source's order.
+        Set it if you train with plain TFDS, which shuffles only within a buffer.
+
+    **Features.** They are inferred from the sources:
+
+    - An image becomes an `Image`, upright and in RGB.
+    - A mask file becomes an `Image` of its ids, as uint8, or as uint16 if an id needs that.
+    - An image or mask that is an array of uint8 or uint16 becomes an `Image`, stored as a PNG.
+    - A label with class names becomes a `ClassLabel`, and text becomes `Text`. A list of either
+      becomes a `Sequence`.
+    - Boxes become a `Sequence(BBoxFeature)` with the source's own numbers. For COCO, YOLO, VOC and
+      LabelMe, those are xyxy in pixels, and not TFDS's usual fractions. The feature's `bbox_format`
+      says so.
+    - Anything else, such as keypoints, object masks and panoptic maps, becomes a `Tensor`. Maps and
+      large tensors are compressed.
+
+    **Images.** A JPEG or PNG file keeps its bytes, unless TFDS would decode it differently from
+    tfext. That applies to a photo with an EXIF rotation, a CMYK JPEG, a palette or JPEG mask, and
+    any other format. These are stored as a PNG of the right pixels, with any alpha channel and all
+    16 bits, so such a photo takes several times the space. TFDS decodes JPEGs with a fast, inexact
+    DCT. On photos, its pixel values differ from tfext's by less than 2 on average.
+
+    **Adjustments for TFDS.** TFDS has rules that sources do not have. Plain TFDS sees these
+    adjustments, and `tfext.load` undoes the first three:
+
+    - All splits have the same features. Where a split lacks a field, such as the labels of a test
+      split, the value is -1, an empty list or string, or an image of one pixel.
+    - Class names are distinct. A class without a name, such as an unused COCO id, is named by its
+      number. A repeated name gets its number appended.
+    - A `ClassLabel` is one of its classes, or -1. A field with other values is a plain integer.
+    - A split's name has only letters, digits, `_` and `-`. Other characters become `_`, and "all"
+      becomes "all_examples". An empty split is left out.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -54,11 +84,14 @@ class SourceBuilder(tfds_builder.BaseBuilder, skip_registration=True):
 
     @abc.abstractmethod
     def sources(self, dl_manager: tfds.download.DownloadManager) -> SplitSources:
-        """Returns a dict with a source for each split, or one dataset with or without splits.
+        """Returns the data to build. A dataset that is already built loads without this call.
 
-        Each may be anything that `tfext.source` takes. Data with no splits becomes "train". It is
-        called only to build, so a built dataset loads without its sources. `dl_manager` is TFDS's:
-        it has `manual_dir`, and can download and extract.
+        Args:
+          dl_manager: TFDS's download manager. It has `manual_dir`, and can download and extract.
+
+        Returns:
+          Anything that `tfext.source` takes, or a dict with one such value for each split. Data
+          without splits becomes the split "train".
         """
 
     def is_input(self, path: str) -> bool:

@@ -44,23 +44,30 @@ class _WrappedDataset(tf.data.Dataset):
 
 
 class Flowers102Dataset(_WrappedDataset):
-    """Reads an unpacked Flowers102 folder, like MindSpore's class of this name.
+    """Reads an unpacked Flowers102 folder, with the arguments of MindSpore's class of this name.
 
-    Each element has `image` and a uint32 `label`.
+    It is a `tf.data.Dataset`. Each element has `image` and a uint32 `label`.
+
+    Example:
+      >>> import tfext
+      >>> dataset = tfext.Flowers102Dataset("samples/flowers102", usage="train", decode=True)
+      >>> sorted(next(iter(dataset)))
+      ['image', 'label']
 
     Args:
       dataset_dir: The folder with jpg/, imagelabels.mat and setid.mat.
-      task: "Classification", or "Segmentation" to add the published image from segmim/ as
-        `segmentation`.
-      usage: "train", "valid", "test" or "all".
-      num_samples: The most examples to give.
-      num_parallel_workers: Passed on to `tfext.load`.
-      shuffle: Whether to shuffle. None shuffles unless there is a sampler.
-      decode: Whether to decode the images, or give their bytes.
-      sampler: Which examples to give, in which order. It cannot be combined with `shuffle`,
-        `num_samples`, `num_shards` or `shard_id`.
-      num_shards: The number of shards. They are made equal in size by wrapping round.
-      shard_id: Which shard to give.
+      task: "Classification", or "Segmentation" to add the field `segmentation`, which is the
+        published image in segmim/.
+      usage: The split to read: "train", "valid", "test" or "all".
+      num_samples: The most examples to give. The default is all of them.
+      num_parallel_workers: The number of threads to aim for, as in `tfext.load`.
+      shuffle: Whether to shuffle. The default is to shuffle, unless you pass a sampler.
+      decode: Whether to decode the images. If not, you get the files' bytes.
+      sampler: One of `tfext.samplers`, or a list of record numbers. It cannot be combined with
+        `shuffle`, `num_samples`, `num_shards` or `shard_id`.
+      num_shards: The number of shards. Short shards repeat examples from the start of the order, so
+        that all have the same size.
+      shard_id: The shard to read, from 0.
       seed: The seed of the shuffle.
     """
 
@@ -114,21 +121,29 @@ class Flowers102Dataset(_WrappedDataset):
 
 
 class TFRecordDataset(_WrappedDataset):
-    """Reads TFRecord files of `tf.train.Example`s, like MindSpore's class of this name.
+    """Reads TFRecord files, with the arguments of MindSpore's class of this name.
+
+    It is a `tf.data.Dataset`. Each element is a dict with the features of one `tf.train.Example`.
+
+    Example:
+      >>> import tfext
+      >>> dataset = tfext.TFRecordDataset("samples/records/*.tfrecord", num_samples=3)
+      >>> len(dataset), sorted(next(iter(dataset)))
+      (3, ['image', 'label'])
 
     Args:
-      dataset_files: A path or a pattern, or a list of them.
-      schema: The columns' types and shapes: a `Schema`, its JSON file or its dict. By default they
-        are inferred.
-      columns_list: The columns to give. By default all.
-      num_samples: The most records to give. It overrides a row limit in the schema.
-      num_parallel_workers: Passed on to `tfext.load`.
-      shuffle: False, True or "buffer", as for `tfext.load`.
+      dataset_files: A path, a pattern, or a list of them.
+      schema: The types and shapes of the columns: a `Schema`, its JSON file or its dict. By default
+        they are inferred, as for `Records`.
+      columns_list: The columns to read. The default is all of them.
+      num_samples: The most records to give. It overrides `numRows` in the schema.
+      num_parallel_workers: The number of threads to aim for, as in `tfext.load`.
+      shuffle: False, True or "buffer", as in `tfext.load`.
       num_shards: The number of shards. They divide the records, not the files.
-      shard_id: Which shard to give.
-      shard_equal_rows: Whether to make the shards equal in size by wrapping round. Otherwise they
-        are disjoint.
-      compression_type: "", "GZIP" or "ZLIB". It has no effect, since compression is detected.
+      shard_id: The shard to read, from 0.
+      shard_equal_rows: Whether short shards repeat records from the start of the order, so that all
+        have the same size. If not, no record is in two shards.
+      compression_type: "", "GZIP" or "ZLIB". It has no effect, because compression is detected.
       seed: The seed of the shuffle.
     """
 

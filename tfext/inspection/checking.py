@@ -35,24 +35,28 @@ def check(
     data_dir: OptionalPath = None,
     manual_dir: OptionalPath = None,
 ) -> list[Problem]:
-    """Reads and decodes all of a dataset, and returns every problem that it finds.
+    """Reads and decodes a whole dataset, and returns every problem that it finds.
 
-        for problem in tfext.check("photos"):
-            print(problem.name, problem.reason)
+    It reports everything that `load` would refuse, such as a damaged image, a corrupt record, or an
+    image without its mask or label file. It also reports boxes outside their image, annotation
+    files that are not read, and damage in any frame of a video.
 
-    It finds what `load` would refuse, such as a damaged image, a corrupt record or a mask without
-    its image, and also annotations that lie outside their image. It goes on past each one.
+    Example:
+      >>> import tfext
+      >>> tfext.check("samples/captions")
+      []
 
     Args:
       source: Anything that `tfext.load` takes, or a dict of sources by split. A path may also be
-        one image, videos, or the downloads that a TFDS dataset of tfext's is built from.
-      split: The split or splits to check. By default all are.
-      data_dir, manual_dir: As in `tfext.load`.
+        one image, videos, or the downloaded files of Flowers102 or a STEP dataset.
+      split: The split or splits to check. The default is all of them.
+      data_dir: For a TFDS dataset, the same as in `tfext.load`.
+      manual_dir: For a TFDS dataset, the same as in `tfext.load`.
 
     Returns:
-      The problems, in the order of the data. Each has the `name` of its file or record and a
-      `reason`, and prints as one line. The list is empty if all is well. A path or name that cannot
-      be opened is a problem too.
+      A list of problems in the order of the data, which is empty if there are none. Each has the
+      `name` of its file or record and a `reason`, and prints as one line. A path or name that
+      cannot be opened is returned as a problem too.
     """
     problems: list[Problem] = []
     checker = DataChecker(problems.append, lambda message: warnings.warn(message, stacklevel=1))

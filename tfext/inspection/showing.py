@@ -51,27 +51,41 @@ def show(
     data_dir: OptionalPath = None,
     manual_dir: OptionalPath = None,
 ) -> PIL.Image.Image:
-    """Draws examples after a pipeline, with their labels, masks, boxes and keypoints.
+    """Draws examples after preprocessing, with their labels, masks, boxes and keypoints.
 
-        tfext.show("photos", preprocess="decode|inception_crop(224)|randaug(2, 10)|value_range")
+    Pass the pipeline that you train with. `show` undoes its normalization and `channels_first`, so
+    you see the true colours. A clip is drawn as a row of frames.
 
-    Give it the pipeline that you train with. Images that it has normalized, or whose channels it
-    has put first, are drawn in their true colours. A bad example does not stop it: its place shows
-    its name and the reason, which are also a warning.
+    Example:
+      >>> import tfext
+      >>> spec = "decode|inception_crop(64)|randaug(2, 10)|value_range(-1, 1)"
+      >>> sheet = tfext.show("samples/photos", preprocess=spec, num_examples=4, shuffle=True)
+      >>> sheet.save("sheet.png")
 
     Args:
       source: Anything that `tfext.load` takes, a dict of sources by split, or a path of videos.
-      split: By default "train", or else the first.
-      preprocess: A spec, a pipeline, or a function from example dict to example dict.
-      num_examples: How many to draw.
-      shuffle: Whether to draw random ones, and not the first.
-      seed: It fixes the shuffle and the random ops, as in `tfext.load`.
+      split: The split to draw. The default is "train", or else the first split.
+      preprocess: A spec, a pipeline, or a function that takes and returns an example dict.
+      num_examples: The number of examples to draw.
+      shuffle: Whether to draw random examples instead of the first ones.
+      seed: The seed of the shuffle and of the random ops, as in `tfext.load`.
       width: The width of the result, in pixels.
-      columns: How many images a row has. By default their shape decides.
-      data_dir, manual_dir: As in `tfext.load`.
+      columns: The number of images in a row. By default it depends on their shape.
+      data_dir: For a TFDS dataset, the same as in `tfext.load`.
+      manual_dir: For a TFDS dataset, the same as in `tfext.load`.
 
     Returns:
       A PIL image. A notebook displays it, and its `save` method writes a file.
+
+    **Bad examples.** A bad example is drawn as a red tile with its name and the reason, and gives a
+    warning. The `tfext show` command fails only if all the examples to draw are bad.
+
+    **Unknown value ranges.** If your own function normalizes the images, or the source holds
+    floats, `show` guesses the range from the values. It tries 0 to 1, -1 to 1, ImageNet's
+    normalization and 0 to 255, and otherwise uses their minimum and maximum.
+
+    **Patches.** For a pipeline with the op `patches`, the images are drawn as they are just before
+    that op.
     """
     num_examples = arguments.integer("num_examples", num_examples, 1, 2000)
     width = arguments.integer("width", width, 100, 8000)

@@ -55,34 +55,56 @@ def stats(
 ) -> dict[str, SplitStats | list[DuplicateGroup]]:
     """Returns a dataset's counts, class balance, image sizes, channel statistics and duplicates.
 
-        result = tfext.stats("pets")
-        mean, std = result["train"]["mean"], result["train"]["std"]
-        leaks = [group for group in result["duplicates"] if len(group) > 1]
+    It reads the data once, on all cores. It needs 24 bytes of memory for each image, plus the names
+    of the duplicates and the bad records.
 
-    It reads the data once, on all cores, and keeps 24 bytes for each image.
+    Example:
+      >>> import tfext
+      >>> result = tfext.stats("samples/photos")
+      >>> result["all"]["classes"], result["duplicates"]
+      ({'daisy': 40, 'rose': 40, 'tulip': 40}, [])
 
     Args:
       source: Anything that `tfext.load` takes, or a dict of sources by split.
-      split: The split or splits to read. By default all are.
-      data_dir, manual_dir: As in `tfext.load`.
+      split: The split or splits to read. The default is all of them.
+      data_dir: For a TFDS dataset, the same as in `tfext.load`.
+      manual_dir: For a TFDS dataset, the same as in `tfext.load`.
 
     Returns:
-      A dict with an entry for each split, or the one entry "all" for data without splits. Each is
-      a dict of:
+      A dict with an entry for each split, and the entry "duplicates". Data without splits has the
+      entry "all" in their place.
 
-      count: The number of records.
-      classes: For each class, by name if it has one, the number of its examples or objects.
-        Integer labels may be one-hot or multi-hot.
-      unlabelled: The number of examples with no label or object.
-      sizes: The "min", "median" and "max" of the images' "height" and "width".
-      mean, std: For each channel, over all pixels, with white as 1. Like `sizes`, they are None
-        without images.
-      problems: The records that cannot be read, or whose main image cannot be measured. Only
-        `count` includes them. `tfext.check` also checks the other images, masks and annotations.
+    **A split's entry** is a dict with these keys:
 
-      The entry "duplicates" is a list with a dict for each image that is stored more than once,
-      byte for byte. That has the names of its records, by split. A split that is itself named
-      "duplicates" becomes "duplicates_".
+    - `count`: the number of records.
+    - `classes`: the number of examples of each class by name, with 0 for a class that never occurs.
+      For data with boxes, it counts objects.
+    - `unlabelled`: the number of examples with no label, the label -1, or no object.
+    - `sizes`: the "min", "median" and "max" of the upright images' "height" and "width".
+    - `mean` and `std`: a value for each channel, on a scale from 0 to 1. They are computed over all
+      pixels, so a large image counts for more than a small one. Without images they are None, and
+      so is `sizes`.
+    - `problems`: the records that cannot be read, or whose main image cannot. They give a warning,
+      and only `count` includes them. Use `tfext.check` to find other problems.
+
+    **Duplicates.** The entry "duplicates" is a list with a dict for each image that is stored more
+    than once, such as {"train": ["pets/train/a.jpg"], "test": ["pets/test/b.jpg"]}. Images are
+    compared by a 127-bit hash of their bytes, so a photo that was resized or saved again is not a
+    duplicate. A split that is itself named "duplicates" becomes "duplicates_".
+
+    **Pixel values.** Image files are measured as RGB, so a greyscale file gives three equal
+    channels. A 16-bit file keeps all its bits. Arrays keep their own channels. uint8 is divided by
+    255, and uint16 by 65,535. Other types are divided by 255 if their values clearly run from 0 to
+    255, and otherwise floats keep their unit.
+
+    **Clips.** A clip counts with the pixels of all its frames, and with its label once. A video is
+    represented by its middle clip, which has 8 frames if `source` is a path.
+
+    **Labels.** One-hot and multi-hot labels count for each class that is set. Integer labels are
+    treated as such if all are vectors of 0 and 1 with the same length. If the classes have names,
+    that length must be their number. Float labels and the classes in masks are not counted. A label
+    without a name stays a number, and classes with the same name get their label appended, as in
+    "crane (134)".
     """
     hints = Hints(default_clip=DEFAULT_CLIP_LENGTH)
     splits, duplicates = measure_splits(open_splits(source, split, data_dir, manual_dir, hints))

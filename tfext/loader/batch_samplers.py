@@ -56,14 +56,23 @@ class BatchSampler(abc.ABC):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class BucketSampler(BatchSampler):
-    """Makes batches whose records are all of one bucket, such as images of one shape.
+    """Makes batches whose records are all in the same bucket, such as images of one shape.
 
-    At each step, all shards have the same bucket. `load`'s `remainder` applies to the last records
-    of each bucket.
+    Each record comes once in an epoch, and `start_step` resumes exactly. All shards take the same
+    number of steps, and have the same bucket at each step. `remainder` in `load` applies to the
+    last records of each bucket. With "keep", a bucket that is too small to give every shard a
+    record is an error.
+
+    Example:
+      >>> import tfext
+      >>> sampler = tfext.samplers.BucketSampler([0, 1, 0, 1], shuffle=False)
+      >>> batches = tfext.load({"x": [0, 1, 2, 3]}, sampler=sampler, batch_size=2)
+      >>> [batch["x"].numpy().tolist() for batch in batches]
+      [[0, 2], [1, 3]]
 
     Attributes:
-      buckets: An int for each record, which names its bucket.
-      shuffle: Whether the records and the steps come in a new random order each epoch.
+      buckets: The bucket of each record, as an int.
+      shuffle: Whether the records and the batches come in a new random order in each epoch.
     """
 
     buckets: Sequence[int] | np.ndarray = dataclasses.field(repr=False)
@@ -77,9 +86,12 @@ class BucketSampler(BatchSampler):
     def by_aspect(
         cls, sizes: npt.ArrayLike, shapes: Sequence[Size], shuffle: bool = True
     ) -> "BucketSampler":
-        """Returns a sampler with a bucket for each shape that `resize_to_bucket(shapes)` gives.
+        """Returns a sampler that groups images by the shape that `resize_to_bucket` gives them.
 
-        `sizes` has the (height, width) of each record's image, as `source.sizes()` returns them.
+        Args:
+          sizes: The (height, width) of each record's image, as `source.sizes()` returns them.
+          shapes: The same shapes that you pass to `resize_to_bucket`.
+          shuffle: Whether the records and the batches come in a new random order in each epoch.
         """
         if np.shape(sizes)[1:] != (2,):
             raise ValueError(f"sizes must be rows of (height, width), not {np.shape(sizes)}.")
@@ -125,15 +137,29 @@ def _step_sizes(count: int, batch_size: int, num_shards: int, remainder: str) ->
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class BudgetSampler(BatchSampler):
-    """Fills each batch up to a total cost, with `load`'s `batch_size` records at most.
+    """Fills each batch up to a total cost, such as a number of tokens.
 
-    Each record comes once an epoch, and all shards take the same number of steps.
+    `batch_size` in `load` is the most records that a batch may have. Each record comes once in an
+    epoch, all shards take the same number of steps, and `start_step` resumes exactly. On average,
+    batches use over 85% of the budget, unless `batch_size` or the costs themselves prevent that. A
+    record that costs more than the budget is an error that names it.
+
+    Every batch takes as many reads as the largest batch, or with `remainder="pad"` as many as
+    `batch_size`. So do not set `batch_size` far above the number of records that fit.
+
+    Example:
+      >>> import tfext
+      >>> costs = [6, 4, 5, 5]
+      >>> sampler = tfext.samplers.BudgetSampler(costs, budget=10, shuffle=False)
+      >>> batches = tfext.load({"cost": costs}, sampler=sampler, batch_size=4)
+      >>> [batch["cost"].numpy().tolist() for batch in batches]
+      [[6, 4], [5, 5]]
 
     Attributes:
-      costs: A number for each record, such as its count of patches or tokens.
-      budget: The most that the records of one shard's batch may cost together.
-      shuffle: Whether records of about equal cost swap batches, and the steps come in a new random
-        order, each epoch.
+      costs: The cost of each record, such as its number of patches or tokens.
+      budget: The highest total cost of one shard's batch.
+      shuffle: Whether to shuffle in each epoch. Records of about equal cost then swap batches, and
+        the batches come in a new order.
     """
 
     costs: Sequence[float] | np.ndarray = dataclasses.field(repr=False)

@@ -57,38 +57,125 @@ def load(
     start_epoch: int = 0,
     num_parallel_reads: int | None = None,
 ) -> tf.data.Dataset | dict[str, tf.data.Dataset]:
-    """Reads, preprocesses and batches a dataset, with an exact shuffle, shards and resume.
+    """Reads, preprocesses and batches a dataset, and returns it as a `tf.data.Dataset`.
+
+    Example:
+      >>> import tfext
+      >>> spec = "decode|inception_crop(64)|flip_lr|value_range(-1, 1)"
+      >>> dataset = tfext.load("samples/photos", preprocess=spec, shuffle=True, batch_size=8)
+      >>> len(dataset), dataset.class_names
+      (15, ['daisy', 'rose', 'tulip'])
+      >>> next(iter(dataset))["image"].shape
+      TensorShape([8, 64, 64, 3])
 
     Args:
-      source: A `tfext.Source`, a TFDS name or builder, a path or URL, or a sequence of dicts.
-      split: Such as "train", or for TFDS "train[:90%]". None gives a dict, if there are splits.
-      data_dir: Where TFDS keeps datasets. One that is not there yet is built.
-      manual_dir: Where that build finds files that were downloaded by hand.
-      preprocess: A spec, a pipeline, any function, or None for the stored values.
-      batch_size: None gives single examples.
-      remainder: What becomes of each epoch's last rows: "keep", "drop", or "pad", which adds a
-        bool `valid`. The last two give every shard the same number of steps.
-      shuffle: False, True for an exact permutation, or "buffer" to read in blocks.
-      seed: With the other arguments, it fixes the order and every random op.
-      epochs: A number of them, -1 for no end, or None for a new epoch on each iteration.
-      start_step: How many elements to leave out at the start. It needs `epochs`.
-      sampler: One of `tfext.samplers`, or a list of record numbers.
-      num_samples: A limit on each shard's rows in an epoch.
-      num_shards: How many workers share the records.
-      shard_id: Which of them this is.
-      num_parallel_workers: How many threads to aim for; by default one for each core.
-      as_supervised: Gives (input, target) for Keras, with sample weights if it pads. True takes
-        the source's keys; a tuple names them.
-      input_context: Takes `num_shards` and `shard_id` from `distribute_datasets_from_function`.
-      on_error: "raise", or "skip" to log a bad example and go on.
-      native: Whether to read with tfext's kernel; by default, unless `preprocess` is a pipeline
-        with `native=False`. False keeps all kernels out of the graph.
-      start_epoch: The epoch of the first pass. `epochs` and `start_step` count from there.
-      num_parallel_reads: How many reads may be in flight; by default, what the store needs.
+      source: The data: a path or URL, a `tfext.Source`, a TFDS name or builder, or Python data such
+        as a list of dicts. See `tfext.source` for the rules.
+      split: The split to read, such as "train". A TFDS dataset also takes "train[:90%]".
+      data_dir: The folder or URL where TFDS keeps datasets. A missing dataset is built there.
+      manual_dir: The folder with the files that you downloaded by hand for that build.
+      preprocess: A spec, a pipeline, a function, or a list of steps. None gives the stored values,
+        with no image decoded.
+      batch_size: The number of examples in a batch. None gives single examples.
+      remainder: What to do with the last examples of an epoch, if they do not fill a batch. "keep"
+        makes a shorter batch, and "drop" leaves them out. "pad" fills the batch with repeated
+        examples, and adds a bool `valid` to every batch. The last two give every shard the same
+        number of steps.
+      shuffle: False reads in the stored order. True reads a new permutation of all records in each
+        epoch. "buffer" uses the block shuffle, which is described below.
+      seed: The seed of the shuffle and of every random op.
+      epochs: The number of epochs, or -1 for no end. With None, the dataset is one epoch long, and
+        each iteration over it is a new epoch.
+      start_step: The number of steps to leave out at the start, to resume a run. A step is a batch,
+        or an example if there are no batches. It requires `epochs`.
+      sampler: One of `tfext.samplers`, or a list of record numbers. It replaces `shuffle`.
+      num_samples: The most examples that each shard gives in an epoch. None or 0 means all.
+      num_shards: The number of workers that divide the records among them.
+      shard_id: The number of this worker, from 0.
+      num_parallel_workers: The number of threads to aim for. The default is one for each core.
+      as_supervised: Whether to give (input, target) tuples, as Keras takes them. True uses the
+        source's own keys, and a tuple names the keys. Padding adds sample weights to the tuple.
+      input_context: The context from `distribute_datasets_from_function`. It sets `num_shards` and
+        `shard_id`.
+      on_error: "raise" stops at a bad example. "skip" logs it to stderr and continues.
+      native: Whether to read with tfext's C kernel. By default it does, unless `preprocess` is a
+        pipeline with `native=False`. False keeps all of tfext's kernels out of the graph.
+      start_epoch: The number of the first epoch. `epochs` and `start_step` count from there.
+      num_parallel_reads: The number of reads in flight at once, up to 1,024. By default it is what
+        the storage needs, up to 256. It never changes the batches.
 
     Returns:
-      A `tf.data.Dataset`, or a dict of them by split. Its attribute `class_names` lists the name
-      of each label that it gives, and is empty if the names are not known.
+      A `tf.data.Dataset` of known length. If the data has splits and you name none, a dict with a
+      dataset for each split. Each dataset has an attribute `class_names`.
+
+    Raises:
+      RuntimeError: If eager execution is off. It is on by default in TensorFlow 2.
+
+    **Class names.** `dataset.class_names` lists the name of each label, and is empty if the names
+    are not known. It follows an op that renumbers the labels, such as `remap`. Merged classes get a
+    name such as "cat or dog", and an unused number gets "". tfext assumes that a function of your
+    own keeps the numbers.
+
+    **Reproducibility.** An example's random augmentation depends on the seed, the epoch and the
+    record. It does not depend on the batch size, the shards or the threads, and it stays the same
+    within a release of tfext. The order of `shuffle=True` for a seed is the same in every release.
+
+    **Epochs.** No batch spans two epochs. With `epochs=None`, each new iterator and each `repeat`
+    starts the next epoch. A checkpoint of the iterator stores its epoch, and a new process starts
+    at `start_epoch`. With a number of epochs, the dataset depends only on the arguments, so
+    `start_step` resumes it bit for bit. The two modes give different orders for the same seed.
+    `epochs=-1` is an error if an epoch has no batch. With `start_step`, it is an error to use a
+    stateful random op in `preprocess`, or to call `with_seeds` on the result.
+
+    **Shards.** With a number of epochs, the records are divided among the shards again in each
+    epoch. With `epochs=None`, each shard keeps its records, so no data is lost if one worker
+    iterates more often than the others. If an epoch reads only some of a shard's records, as with
+    `num_samples`, the shard chooses them again each time. A sharded dataset turns off TensorFlow's
+    automatic sharding. Otherwise TensorFlow may shard by data, and then every worker computes every
+    batch.
+
+    **Several replicas on one worker.** With `input_context`, no replica loses an example.
+    `remainder="pad"` adds batches of pure padding at the end, until all replicas have equally many.
+    `remainder="keep"` leaves the static batch size unknown.
+
+    **The block shuffle.** `shuffle="buffer"` shuffles runs of neighbouring records, and then
+    shuffles the records within a window of many runs, of 64 to 128 MB. Each record comes once in an
+    epoch, shards do not overlap, and the order is the same on every kind of storage. A window of
+    very large records is read 128 MB or one batch at a time, unless the files are compressed.
+
+    - In TFRecord and tar files, a run is at most 1/128 of the window.
+    - In Parquet files, which this shuffle reads in place, a run is a row group or a part of one.
+    - In compressed TFRecord and tar files, a run is a file, and eight files are read at once. These
+      files cannot seek, so `start_step` has to read them up to that step, and `shuffle=True` uses
+      the block shuffle with a warning. They take only `SequentialSampler`, `DistributedSampler`,
+      and `RandomSampler` without replacement.
+
+    **Errors.** The error for a bad record names its file and its number, counted from 0. An error
+    in your own function is raised unchanged, after a line on stderr that names the record. Your
+    function may be called twice for an example. Set `TFEXT_TRACEBACK=1` for full tracebacks.
+
+    **Skipping bad examples.** With `on_error="skip"`, an example that fails before batching does
+    not affect the others. The first 100 failures are logged, and after that one at each power of
+    two. What takes the example's place depends on `remainder`:
+
+    - "pad" puts a good example there, with `valid` false. The length stays known and equal among
+      shards, and `start_step` stays exact.
+    - "keep" makes the batch shorter, and the length unknown. `start_step` computes the earlier
+      steps again, so it is an error beyond the first 2,000 examples or 128 MB.
+    - "drop" moves later examples up, even from the next epoch. The length is unknown, and you
+      cannot use shards or `start_step`.
+
+    **Errors that are never skipped.** Even with `on_error="skip"`, it is an error if:
+
+    - the storage fails, or a file of many records changes while it is read;
+    - such a file is truncated or has a damaged length header, which hides the records after it;
+    - every record fails, which tfext decides by trying up to 10,000 of them;
+    - an endless dataset gives no good example for two epochs and 1,000 examples.
+
+    **Snapshots.** With a number of epochs, a later run reuses `load(...).snapshot(path)`. Call
+    `snapshot` directly on the result. After any other transformation, TensorFlow uses its own hash,
+    which varies between runs. Neither hash covers the contents of files or Python objects, so
+    delete the snapshot when your data changes.
     """
     forking.check_before_load()
     if tf_internals.in_session_graph():

@@ -22,13 +22,13 @@ _MAX_REPEATS = 2**20
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pool:
-    """What a sampler draws from without replacement. `Sampler.pool` returns it.
+    """The records that a sampler draws from without replacement. `Sampler.pool` returns it.
 
     Attributes:
-      length: How many positions an epoch would have if it drew everything. `Sampler.records` must
-        accept all of them, even where `Sampler.length` is less.
-      repeats: How many positions in a row hold the same record. They are drawn together.
-      weights: For each record of the source, how likely it is to be drawn. None if all are alike.
+      length: The length of an epoch that draws everything. `Sampler.records` must accept all these
+        positions, even if `Sampler.length` is less.
+      repeats: The number of consecutive positions with the same record. They are drawn together.
+      weights: How likely each record of the source is to be drawn. None means equally likely.
     """
 
     length: int
@@ -37,17 +37,20 @@ class Pool:
 
 
 class Sampler(abc.ABC):
-    """Says which record comes at each position of an epoch. With n shards, each takes every n-th.
+    """The base class of samplers, which map each position in an epoch to a record.
 
-    A subclass defines `length` and `records`, and the other members are optional. In every method,
-    `size` is the number of records in the source.
+    Define `length` and `records`. In every method, `size` is the number of records in the source.
+    With n shards, each shard takes every n-th position.
 
-        class Backwards(tfext.samplers.Sampler):
-            def length(self, size):
-                return size
-
-            def records(self, size, key, positions):
-                return size - 1 - positions
+    Example:
+      >>> import tfext
+      >>> class Backwards(tfext.samplers.Sampler):
+      ...     def length(self, size):
+      ...         return size
+      ...     def records(self, size, key, positions):
+      ...         return size - 1 - positions
+      >>> [int(row["x"]) for row in tfext.load({"x": [0, 1, 2]}, sampler=Backwards())]
+      [2, 1, 0]
     """
 
     # The limit on an epoch's length that the user asked for, if any. `length` has to apply it.
@@ -57,30 +60,32 @@ class Sampler(abc.ABC):
 
     @abc.abstractmethod
     def length(self, size: int) -> int:
-        """Returns an epoch's number of positions. Raises if the sampler does not fit the source."""
+        """Returns an epoch's length for `size` records. Raises if the sampler does not fit them."""
 
     @abc.abstractmethod
     def records(self, size: int, key: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """Returns the int64 record at each of a vector of positions, as a pure function.
+        """Returns the int64 record at each position. It must depend only on its arguments.
 
-        `key` is the epoch's random int64, or what `plan` returned for it.
+        Args:
+          size: The number of records in the source.
+          key: The epoch's random int64, or what `plan` returned for it.
+          positions: An int64 vector of positions in the epoch.
         """
 
     def plan(self, size: int, key: tf.Tensor) -> tf.Tensor | None:
-        """Returns an int64 vector to compute once an epoch, such as a sorted table, or None.
+        """Returns an int64 vector that is computed once an epoch from `size` and `key`, or None.
 
-        `records` is called for every few batches, and gets this vector in the place of `key`.
+        `records` is called every few batches, and gets this vector in place of `key`.
         """
         return None
 
     def pool(self, size: int) -> Pool | None:
-        """Returns what the sampler draws from, if it draws at random and without replacement.
+        """Returns a `Pool` if the sampler draws at random from `size` records without replacement.
 
-        With shards and `epochs=None`, workers may be in different epochs, and two random orders
-        would give them the same records. So `load` divides the pool among the shards once, and each
-        shard draws its epochs from its own part. With None, the default, the order is left alone.
-
-        On compressed files, the block shuffle replaces an even draw from all the records.
+        With shards and `epochs=None`, workers may be in different epochs, and their random orders
+        would overlap. So `load` divides the pool among the shards once, and each draws from its own
+        part. The default, None, leaves the order unchanged. For compressed files, the block shuffle
+        replaces a uniform draw from all the records.
         """
         return None
 
@@ -97,10 +102,10 @@ class Sampler(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class SequentialSampler(Sampler):
-    """Gives the records in their stored order.
+    """Reads the records in their stored order.
 
     Attributes:
-      start_index: The first record. By default 0.
+      start_index: The first record to read. The default is 0.
       num_samples: The most records in an epoch. None or 0 means all.
     """
 
@@ -131,11 +136,11 @@ class SequentialSampler(Sampler):
 
 @dataclasses.dataclass(frozen=True)
 class RandomSampler(Sampler):
-    """Gives the records in a new random order each epoch.
+    """Reads the records in a new random order in each epoch.
 
     Attributes:
-      replacement: Whether each record is drawn independently, so that some repeat.
-      num_samples: How many records an epoch has. None or 0 means as many as the source has, which
+      replacement: Whether to draw each record independently, so that some repeat.
+      num_samples: The number of records in an epoch. None or 0 means the size of the source, which
         is also the limit without replacement.
     """
 
@@ -167,12 +172,12 @@ class RandomSampler(Sampler):
 
 @dataclasses.dataclass(frozen=True)
 class RepeatedSampler(Sampler):
-    """Repeated augmentation: a random order in which each record comes several times in a row.
+    """Reads each record several times in a row, in a random order, for repeated augmentation.
 
-    Each copy gets its own random draws. Neighbouring copies go to different shards.
+    Each copy gets its own random augmentation. Consecutive copies go to different shards.
 
     Attributes:
-      repeats: How many copies of each record there are.
+      repeats: The number of copies of each record.
       num_samples: The most copies in an epoch. None or 0 means all.
     """
 
@@ -196,14 +201,14 @@ class RepeatedSampler(Sampler):
 
 @dataclasses.dataclass(frozen=True)
 class DistributedSampler:
-    """Gives one shard: every `num_shards`-th record of an order that all shards have in common.
+    """Reads one shard: every `num_shards`-th record of an order that is the same for all shards.
 
-    Unlike with `load`'s own `num_shards`, all shards are equally long: a short one wraps round to
-    the start of the order, as in MindSpore.
+    Unlike with `num_shards` in `load`, all shards have the same length. A short shard repeats
+    records from the start of the order, as in MindSpore.
 
     Attributes:
-      num_shards: How many workers read the records.
-      shard_id: Which of them this is, from 0.
+      num_shards: The number of workers that divide the records among them.
+      shard_id: The number of this worker, from 0.
       shuffle: Whether the order is random.
       num_samples: The most records in an epoch of each shard. None or 0 means all.
     """
@@ -222,10 +227,10 @@ class DistributedSampler:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SubsetSampler(Sampler):
-    """Gives the listed records in the listed order.
+    """Reads the listed records in the listed order. Passing a list as `sampler` does the same.
 
     Attributes:
-      indices: The numbers of the records. They may repeat.
+      indices: The record numbers. They may repeat.
       num_samples: The most records in an epoch. None or 0 means all.
     """
 
@@ -260,7 +265,12 @@ class SubsetSampler(Sampler):
 
 
 class SubsetRandomSampler(SubsetSampler):
-    """Gives the listed records in a new random order each epoch."""
+    """Reads the listed records in a new random order in each epoch.
+
+    Attributes:
+      indices: The record numbers. They may repeat.
+      num_samples: The most records in an epoch. None or 0 means all.
+    """
 
     never_throws: ClassVar[bool] = True
 
@@ -280,9 +290,9 @@ class WeightedRandomSampler(Sampler):
     """Draws each record with a probability that is proportional to its weight.
 
     Attributes:
-      weights: One for each record of the source. A record of weight 0 never comes.
-      num_samples: How many records an epoch has. None or 0 means as many as the source has. Without
-        replacement, the limit is the number of positive weights.
+      weights: A weight for every record of the source. A record of weight 0 is never drawn.
+      num_samples: The number of records in an epoch. None or 0 means the size of the source.
+        Without replacement, the limit is the number of positive weights.
       replacement: Whether a record may be drawn again within an epoch.
     """
 

@@ -71,27 +71,109 @@ def source(
 def source(
     what: SourceLike, split: Split = None, *, data_dir: _Folder = None, manual_dir: _Folder = None
 ) -> Sources:
-    """Opens anything that `tfext.load` takes as a `Source`, to slice, filter or inspect it.
+    """Opens a dataset as a `Source`, so that you can split, slice, filter or inspect it.
 
-        train = tfext.source("pets", "train")
-        cats = train.filter(lambda example: example["label"] == 0)
+    It takes the same data as `tfext.load`, and recognises the format from the files. To pass
+    options or to choose the format yourself, use its class, such as `Folder`, `Coco` or `Table`.
 
-    For a path, the kind of dataset is recognised from the files. To give options, or to overrule
-    that, use the kind's own class, such as `Folder`, `Coco` or `Table`.
+    Example:
+      >>> import tfext
+      >>> photos = tfext.source("samples/photos")
+      >>> len(photos), photos.class_names
+      (120, ['daisy', 'rose', 'tulip'])
+      >>> len(tfext.source("samples/yolo", "val"))
+      40
 
     Args:
       what: A path, pattern or URL; a TFDS name or builder; a dict of columns; a sequence of
-        examples; a Hugging Face `Dataset` or `DatasetDict`; or a `Source`, which is returned as
-        it is.
-      split: The name of a split, or a list or tuple of names. A TFDS dataset takes all that TFDS
-        does, such as "train[:10%]".
-      data_dir: The folder or URL where TFDS keeps its datasets. One that is not there is built.
-      manual_dir: The folder of the files that TFDS needs to build the dataset.
+        examples; a Hugging Face `Dataset` or `DatasetDict`; or a `Source`, which is returned
+        unchanged.
+      split: The name of a split, or a list or tuple of names. A TFDS dataset takes everything that
+        TFDS does, such as "train[:10%]".
+      data_dir: The folder or URL where TFDS keeps datasets. A missing dataset is built there.
+      manual_dir: The folder with the files that TFDS needs for that build.
 
     Returns:
-      A `Source` for each name in `split`, in the same structure. Without `split`, a dict of
-      sources by split if the dataset has several splits, and otherwise the one `Source`. A TFDS
-      or STEP dataset then gives a dict even if it has only one.
+      A `Source` for each name in `split`, in the same structure. Without `split`, a dict of sources
+      by split if the dataset has several splits, and otherwise one `Source`. A TFDS or STEP dataset
+      gives a dict even if it has only one split.
+
+    **Names and folders.** A word that is both a TFDS name and a folder means the TFDS dataset.
+    Write "./name" for the folder. If you have built a folder into a dataset of the same name, the
+    bare word is an error, and "name:1.0.0" means the build. A TFDS dataset may be stored as
+    TFRecord, ArrayRecord or Parquet files.
+
+    **Recognised folders.** Besides the formats that have a class, tfext recognises Flowers102's raw
+    files, built TFDS datasets, and the output of `tfext preprocess`. A VOC root gives its boxes. If
+    it has no XML files, it gives its masks, in the splits of ImageSets/Segmentation. The root of a
+    Hugging Face repository gives the Parquet or tar shards in its data/ folder. For other content,
+    such as labels without their images, the error says what tfext found.
+
+    **Several formats in one folder.** Three rules apply, in this order:
+
+    - Files that belong to another format are read with it. Examples are the images of a YOLO
+      export, a folder's metadata.csv, and the Parquet file that img2dataset writes beside each tar.
+    - Stray files are left out with a warning. These are a single image or video beside data of
+      another format, and CSV files beside data that has its own labels, captions or boxes.
+    - Any other mixture is an error that names each format and its class. Use that class, or pass
+      only the files or the subfolder that you want. The commands take a flag such as `--kind=yolo`.
+
+    **Unread annotations.** A folder with one COCO file and its images is read as COCO. If it has
+    several COCO files, or has other images too, it is read as plain images. A warning then names
+    the unread files, and `tfext check` reports them. The same applies to tables beside the folders
+    of splits.
+
+    **Splits.** Files such as train-* and val-* are splits. So are folders whose names differ only
+    in the split, such as seg_train and seg_test. "val", "valid" and "validation" mean the same. If
+    some of the data belongs to no split, you must pass `split`. A class such as `Folder` or `Tar`
+    refuses a folder with several splits, so give it the files of one. A pattern or a list reads
+    every file that it matches, once. A single folder such as train/ beside bus/ and car/ is a
+    class, and asking for it as a split is an error.
+
+    **Sharded files.** Notes, settings and scripts among shards, such as label_map.pbtxt, are
+    ignored. A .json file of rows counts as a shard unless the folder has data in another format. If
+    files are numbered like -00000-of-00010, a folder or a wildcard must find every shard that it
+    could match, and only one such set for each name. To read only some shards, pass a list or a
+    range such as {000..009}. Text files must be UTF-8, or UTF-16 with a byte order mark.
+
+    **Python sequences.** Any object with `__len__` and `__getitem__` works, such as a list or an
+    ArrayRecord source. Its items are dicts of arrays, numbers, strings and Pillow images, or are
+    serialised `tf.train.Example`s. tfext infers each field's type and rank from a few items across
+    the sequence, by the rules given for `Table`, and keeps nested dicts nested. A later value that
+    does not fit, such as 2.5 among integers, is an error that names its record.
+
+    **A `data_dir` at a URL.** A name selects the same config and version as on a disk. So
+    "my_cars:1.*.*" opens the highest matching build, even if the imported builder is newer, and
+    "my_cars" means that builder's own version. A missing dataset is built in the temporary folder
+    and uploaded. An unfinished upload is ignored. A failed listing or read is an error, and never
+    starts a build. To rule out a build, pass the build's own URL, such as
+    s3://bucket/tfds/my_cars/1.0.0. Nothing is built for a web server, and it cannot list folders.
+    There, a version with * is an error, and a dataset or config that no imported builder defines
+    needs its exact version.
+
+    **Bucket keys.** A key may contain any character, including "?". Listings leave out keys that
+    contain "//", or have "." or ".." as a part, because no path can name them. It is an error,
+    though, if what follows "//" is an image or a video, or looks like the files or folders beside
+    it.
+
+    **Web URLs.** A URL is sent as you give it, with its escapes and its query. tfext escapes only
+    spaces, control characters and non-ASCII characters. "user:password@" is sent as basic
+    authentication, to that host only. Neither it nor the query appears in messages, logs or the
+    cache. A redirect is followed once for all ranges of a file, and again when its target expires.
+    A response that is chunked or has a Content-Encoding is downloaded whole and decoded, up to 1
+    GiB, which suits images and tables but not shards.
+
+    **Hugging Face URLs.** In hf://datasets/OWNER/NAME@REVISION, the revision is a branch, a tag, a
+    commit, refs/pr/N or refs/convert/parquet. The default is main. Write a "/" in a branch's name
+    as %2F. A process keeps the commit that it first found, whatever is pushed later. Configs and
+    splits come from the names of folders and files, not from the README.
+
+    **Files that change.** tfext notices a change by a file's size and its time or ETag. For a web
+    server without ETags it uses the dates. If a server sends neither, only a new size is noticed,
+    and nothing is cached. A file that is one record, such as an image in a `Folder`, is read as it
+    is at that moment, with the labels from when you opened the source. tfext notices such a change
+    only if the image's size no longer matches its annotations, so open the source again after you
+    change those files.
     """
     return find(what, split, data_dir, manual_dir, Hints())
 

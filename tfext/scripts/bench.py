@@ -1,4 +1,4 @@
-"""Times a pipeline stage by stage, and names its bottleneck.
+"""Times each stage of a pipeline, and tells you which one is the bottleneck.
 
 Example:
   tfext bench photos/ --preprocess="decode|inception_crop(224)|flip_lr|value_range(-1, 1)"

@@ -1,6 +1,9 @@
-"""Turns a dataset, with all its splits, into a standard, versioned TFDS dataset.
+"""Builds a standard, versioned TFDS dataset from your data, with all its splits.
 
-`tfds.load` reads the result without tfext. A version that exists is never overwritten.
+`tfds.load` reads the result without tfext. Data without splits becomes the split "train". An
+existing version is never overwritten. A build that fails or is killed leaves nothing that loads, so
+you can run it again. If --data_dir is a bucket, the dataset is built in the temporary folder and
+then uploaded.
 
 Example:
   tfext build photos --name=pets
@@ -22,9 +25,9 @@ if TYPE_CHECKING:
 
 COMMAND = Command("build", __doc__ + DATASET_HELP, "DATASET")
 _NAME = flags.DEFINE_string("name", None, "The new dataset's name.", COMMAND.flags, required=True)
-_VERSION = flags.DEFINE_string("version", "1.0.0", "Its version.", COMMAND.flags)
+_VERSION = flags.DEFINE_string("version", "1.0.0", "The new dataset's version.", COMMAND.flags)
 _DATA_DIR = flags.DEFINE_string(
-    "data_dir", None, "Where TFDS keeps datasets; by default its own folder.", COMMAND.flags
+    "data_dir", None, "The folder or bucket to build in. The default is TFDS's own.", COMMAND.flags
 )
 _SHUFFLE = flags.DEFINE_bool(
     "shuffle",

@@ -13,7 +13,9 @@ COMMAND = Command("build_step_data", __doc__)
 _ROOT = flags.DEFINE_string(
     "step_root", None, "A STEP tree, or the official downloads.", COMMAND.flags, required=True
 )
-_OUTPUT = flags.DEFINE_string("output_dir", None, "Where to write.", COMMAND.flags, required=True)
+_OUTPUT = flags.DEFINE_string(
+    "output_dir", None, "The folder to write to.", COMMAND.flags, required=True
+)
 _TWO_FRAMES = flags.DEFINE_bool(
     "use_two_frames", False, "Also store the previous frame in each record.", COMMAND.flags
 )

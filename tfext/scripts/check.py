@@ -1,7 +1,7 @@
-"""Reports every problem in the data at each path, and exits with 1 if there is one.
+"""Reads and decodes all the data at each path, and prints every problem as it is found.
 
-PATH is a STEP tree, a Flowers102 folder, a TFDS name or built folder, or any other source at a
-path.
+The exit status is 1 if there is a problem. PATH is any dataset that tfext reads, a single image, or
+the downloaded files of Flowers102 or a STEP dataset.
 
 Example:
   tfext check photos/ coco/

@@ -1,6 +1,16 @@
-"""Stores the index of each TFRecord or tar file beside it, so that no reader has to scan the file.
+"""Stores an index beside each TFRecord or tar file, so that readers do not have to scan the file.
 
-PATH is a file, a pattern or a folder, on a disk or in a bucket. A folder is searched to any depth.
+PATH is a file, a pattern or a folder, on a disk or in a bucket. Subfolders are searched too. `tfext
+preprocess`, `tfext build_step_data` and tfext's builders write their own indexes.
+
+Each index is a hidden file, `.tfext-<hash of the file's name>.index`, so a pattern such as
+`train-*` does not match it. Copy or upload it together with the data. It is an .npz file that holds
+its format's name and version. For a TFRecord file it takes 12 bytes for each record.
+
+An outdated index never gives wrong data. If the file has another size, or a tar file has another
+last member, tfext ignores the index and scans the file. It also checks each record that it reads
+against the index, by its checksum or tar header. `column` and `filter` check the members whose keys
+or labels they use. If one of these checks fails, run this command again.
 
 Example:
   tfext index 's3://bucket/train-*'

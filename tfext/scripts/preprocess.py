@@ -1,9 +1,43 @@
-"""Runs a pipeline over a dataset once, and writes TFRecords with a schema for `tfext.load`.
+"""Runs a pipeline over a dataset once, and stores the result as TFRecords for `tfext.load`.
 
-Without --split it writes every split. Other output is replaced only with --overwrite.
+The result loads with the same shapes, types, roles and class names. Without --preprocess, the
+command copies the records, which makes compressed ones seekable.
+
+Splits: By default every split is written, each to its own subfolder. --split writes one and keeps
+the others, so each can have its own pipeline. The files go directly into --output_dir for data
+without splits, for a slice such as `train[:10%]`, and if the folder is named after the split.
+
+Videos: They need --clip, which stores one clip from each video, at a position that depends on
+--seed. For a source of frames, such as a STEP tree, --clip stores consecutive clips.
+
+Running again: You can always repeat the same command. To replace output that has another spec,
+seed, source or records, pass --overwrite. Without --split, that also removes the splits which the
+new dataset lacks. A folder that holds other data is refused.
+
+Interruptions: If a run is killed, on a disk or in a bucket, the folder holds the output of one run,
+or `tfext.load` refuses it until you run the command again. The old output stays until the new
+output is complete, so you need room for both. For a bucket, the new files wait in the temporary
+folder.
+
+Several machines: Run the command once for each --shard_id, with the same --num_shards. The runs may
+be simultaneous, and give the same records as a single run. The folder loads once all have finished,
+and only a failed shard has to run again. With --overwrite, the first shard to start removes the
+output of another spec, seed or source. If only the records have changed, a shard notices that when
+it finishes. It then computes the other stored shards, and removes those that differ. Delete the
+folder first to save that time.
+
+What is stored: Nested keys are flattened, so `example["objects"]["bbox"]` loads as
+`example["objects/bbox"]`. The file tfext.json keeps the roles, class names, supervised keys and
+COCO's `category_ids`. The class names are those after the pipeline. So they follow a `remap` of the
+labels, which drops `category_ids`. A `remap` of `panoptic` drops the class names and the format of
+the ids.
+
+Your own roles: A role is stored as its class's name and its fields, which must be numbers, strings
+or tuples of those. Import the class before you load the output. Otherwise the data still loads, but
+an op that would move that field is an error.
 
 Example:
-    tfext preprocess flowers102 --preprocess="decode|resize_small(256)" --output_dir=small
+  tfext preprocess photos --preprocess="decode|resize_small(256)" --output_dir=small
 """
 
 from __future__ import annotations
@@ -20,8 +54,12 @@ if TYPE_CHECKING:
 
 COMMAND = Command("preprocess", __doc__ + DATASET_HELP, "DATASET")
 _DATASET = SourceFlags(COMMAND.flags, __name__)
-_PREPROCESS = flags.DEFINE_string("preprocess", None, "The pipeline's spec.", COMMAND.flags)
-_OUTPUT = flags.DEFINE_string("output_dir", None, "Where to write.", COMMAND.flags, required=True)
+_PREPROCESS = flags.DEFINE_string(
+    "preprocess", None, "The ops to run, as a spec such as decode|resize(224).", COMMAND.flags
+)
+_OUTPUT = flags.DEFINE_string(
+    "output_dir", None, "The folder to write to.", COMMAND.flags, required=True
+)
 _OVERWRITE = flags.DEFINE_bool(
     "overwrite", False, "Replace the output of another run.", COMMAND.flags
 )
@@ -29,10 +67,14 @@ _CLIP = flags.DEFINE_integer(
     "clip", None, "Store clips of this many frames.", lower_bound=1, flag_values=COMMAND.flags
 )
 _NUM_SHARDS = flags.DEFINE_integer(
-    "num_shards", 1, "How many runs share the work.", lower_bound=1, flag_values=COMMAND.flags
+    "num_shards",
+    1,
+    "The number of runs that divide the work.",
+    lower_bound=1,
+    flag_values=COMMAND.flags,
 )
 _SHARD_ID = flags.DEFINE_integer(
-    "shard_id", None, "Which of those runs this is.", lower_bound=0, flag_values=COMMAND.flags
+    "shard_id", None, "The number of this run, from 0.", lower_bound=0, flag_values=COMMAND.flags
 )
 _SEED = flags.DEFINE_integer("seed", 0, "The seed of random ops.", flag_values=COMMAND.flags)
 _ON_ERROR = flags.DEFINE_enum(

@@ -1,5 +1,7 @@
 """Draws examples with their labels, masks, boxes, keypoints, tracks and training targets.
 
+A bad example is drawn as a red tile. The command fails only if all the examples are bad.
+
 Example:
   tfext show photos/ --preprocess="decode|inception_crop(224)|randaug(2, 10)" --output=sheet.png
 """
@@ -30,16 +32,23 @@ _OUTPUT = flags.DEFINE_string(
 _NUM_EXAMPLES = flags.DEFINE_integer(
     "num_examples", 12, "How many examples to draw.", 1, 2000, COMMAND.flags
 )
-_SHUFFLE = flags.DEFINE_bool("shuffle", False, "Draw random ones, not the first.", COMMAND.flags)
+_SHUFFLE = flags.DEFINE_bool(
+    "shuffle", False, "Draw random examples instead of the first ones.", COMMAND.flags
+)
 _SEED = flags.DEFINE_integer(
     "seed", 0, "The seed of the shuffle and of random ops.", flag_values=COMMAND.flags
 )
-_WIDTH = flags.DEFINE_integer("width", 1200, "The width of the output.", 100, 8000, COMMAND.flags)
+_WIDTH = flags.DEFINE_integer(
+    "width", 1200, "The output's width in pixels.", 100, 8000, COMMAND.flags
+)
 _COLUMNS = flags.DEFINE_integer("columns", None, "How many tiles a row has.", 1, 100, COMMAND.flags)
 _SEQUENCE = flags.DEFINE_string("sequence", None, "Draw only this sequence_id.", COMMAND.flags)
 _CLIP = flags.DEFINE_integer("clip", None, "Draw clips of this many frames.", 1, 100, COMMAND.flags)
 _PREDICTIONS = flags.DEFINE_string(
-    "predictions", None, "<sequence>/<frame>.png maps to put beside the truth.", COMMAND.flags
+    "predictions",
+    None,
+    "A folder of predicted <sequence>/<frame>.png maps, to draw beside the ground truth.",
+    COMMAND.flags,
 )
 
 

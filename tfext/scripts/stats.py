@@ -1,4 +1,4 @@
-"""Counts each split's examples, classes, image sizes and channel statistics, and finds duplicates.
+"""Prints each split's size, class counts, image sizes, mean and std, and finds duplicate images.
 
 Example:
   tfext stats photos/ --json=stats.json

@@ -1,4 +1,6 @@
-"""Scores predicted panoptic PNGs against the true ones. Both are <sequence>/<frame>.png.
+"""Scores predicted panoptic maps against the ground truth, with the STQ metric.
+
+Both folders hold PNG files at `<sequence>/<frame>.png`.
 
 Example:
   tfext stq --truth=kitti/panoptic_maps/val --predictions=predictions --pq
@@ -24,9 +26,11 @@ if TYPE_CHECKING:
     from tfext.step.stq import STQResult
 
 COMMAND = Command("stq", __doc__)
-_TRUTH = flags.DEFINE_string("truth", None, "The true maps.", COMMAND.flags, required=True)
+_TRUTH = flags.DEFINE_string(
+    "truth", None, "The folder of the ground-truth maps.", COMMAND.flags, required=True
+)
 _PREDICTIONS = flags.DEFINE_string(
-    "predictions", None, "The predicted maps.", COMMAND.flags, required=True
+    "predictions", None, "The folder of the predicted maps.", COMMAND.flags, required=True
 )
 _BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", BENCHMARK_HELP, COMMAND.flags)
 _PQ = flags.DEFINE_bool("pq", False, "Score PQ, SQ and RQ too.", COMMAND.flags)

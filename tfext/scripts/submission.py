@@ -1,6 +1,6 @@
-"""Checks predicted panoptic PNGs against a split's frames, and packs them for its benchmark.
+"""Checks that predicted panoptic maps match a split's frames, and packs them for the benchmark.
 
-Both the predictions and the archive's members are <sequence>/<frame>.png.
+The predictions are PNG files at `<sequence>/<frame>.png`, and have the same paths in the archive.
 
 Example:
   tfext submission --root=kitti --predictions=predictions --output=submission.zip
@@ -23,7 +23,7 @@ _ROOT = flags.DEFINE_string(
     required=True,
 )
 _PREDICTIONS = flags.DEFINE_string(
-    "predictions", None, "The predicted maps.", COMMAND.flags, required=True
+    "predictions", None, "The folder of the predicted maps.", COMMAND.flags, required=True
 )
 _SPLIT = flags.DEFINE_string("split", "test", "The split that was predicted.", COMMAND.flags)
 _BENCHMARK = flags.DEFINE_string("benchmark", "kitti_step", BENCHMARK_HELP, COMMAND.flags)

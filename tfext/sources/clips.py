@@ -21,20 +21,29 @@ _MAX_LENGTH = 10_000
 
 
 class Clips(IndexMap):
-    """Clips of consecutive frames, from a source that has one frame in each record.
+    """Groups the frames of videos into clips. For video files, use `Videos` instead.
 
-        clips = tfext.Clips("frames", length=8, stride=2)
+    Every field gains a leading time axis. A field whose length varies between frames, such as
+    `boxes`, becomes ragged. No clip crosses the end of a sequence or a missing frame.
 
-    Every field of the source gains a leading time axis. A field whose length varies from frame to
-    frame, such as boxes, becomes ragged. No clip crosses the end of a sequence or a missing frame.
+    Example:
+      >>> import tfext
+      >>> clips = tfext.Clips(tfext.source("samples/kitti", "train"), length=2)
+      >>> next(iter(tfext.load(clips, preprocess="decode|resize(32)")))["image"].shape
+      TensorShape([2, 32, 32, 3])
 
     Args:
-      source: A source whose records have a `sequence_id`, and a `frame_id` that is the frame's
-        number. Or a folder with a subfolder of numbered frames for each video, and perhaps a
-        folder for each class above those.
+      source: A source with one frame in each record, and the fields `sequence_id` and `frame_id`.
+        It may also be a folder with a subfolder of frames for each video.
       length: The number of frames in a clip.
-      stride: The step from one frame of a clip to the next.
-      shift: The step from one clip's first frame to the next clip's.
+      stride: The distance from one frame of a clip to the next.
+      shift: The distance from the first frame of one clip to the first frame of the next.
+
+    **Folders of frames.** A frame's number is the last number in its file name. If the frames are
+    in class/video/ folders, the examples also have `label`.
+
+    **Data that already has clips.** A TFDS `Video` feature and a record with a list of encoded
+    frames are read as clips without this class.
     """
 
     never_throws = True

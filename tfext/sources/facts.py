@@ -41,45 +41,49 @@ class _LazyBytes:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Facts:
-    """What is known of a source beyond its records. Every field is optional.
+    """Optional information about a source, which the loader and the commands use.
 
-    A source keeps them as its `facts`:
+    You need it only when you write your own `Source`. Store it as the source's `facts`. A source
+    that wraps another, record for record, should pass on that source's facts.
 
-        facts = tfext.Facts(supervised_keys=("image", "mask"), record_bytes=2_000_000)
-
-    A source that wraps another, record for record, should pass that one's facts on.
+    Example:
+      >>> import tfext
+      >>> facts = tfext.Facts(supervised_keys=("image", "mask"))
+      >>> facts.replace(record_bytes=2_000_000).supervised_keys
+      ('image', 'mask')
 
     Attributes:
-      supervised_keys: The keys of the tuple that `as_supervised=True` gives, or None for none.
+      supervised_keys: The keys of the tuple that `as_supervised=True` gives, or None.
       labels: The keys of the fields whose values are indices into the source's `class_names`.
-      record_bytes: The mean size of a record as `read` gives it. It sets how many records are
-        read at once and ahead. It may be given as a function, which is called when the number is
-        first needed.
-      encoded_images: The fields that hold image files, each with the spec that it decodes to.
-        None means that this is not known.
-      panoptic: How panoptic ids are built, where that is known: "things", "void_label" and
-        "divisor".
+      record_bytes: The mean size of a record as `read` returns it. It decides how many records are
+        read at once and ahead. You may pass a function, which is called when the size is first
+        needed.
+      encoded_images: The fields that hold image files, each with the `tf.TensorSpec` of its decoded
+        image. None means that this is not known.
+      panoptic: How panoptic ids are composed: a dict with "things", "void_label" and "divisor", as
+        far as they are known.
       columns: The fields that are in memory, each with a row for every record. `filter` and
-        `column` use them without reading anything.
-      files: The files that hold many records each, such as shards. `tfext check` inspects them,
-        and `tfext preprocess` refuses to overwrite them.
-      paths: For a source whose records have files of their own: a function from a key and a
-        vector of records to those files' paths, or to None if that field is not a file.
-      problems: Messages for `tfext check` about faults that reading a record does not show.
-      runs: The bounds of the runs of records that are stored together, such as Parquet's row
+        `column` use them without reading any file.
+      files: The files that hold many records each, such as shards. `tfext check` inspects them, and
+        `tfext preprocess` refuses to overwrite them.
+      paths: For a source with a file for each record: a function that takes a key and a vector of
+        records, and returns the files' paths. It returns None if that field is not a file.
+      problems: Messages for `tfext check` about problems that reading a record does not show.
+      runs: The boundaries of the runs of records that are stored together, such as Parquet's row
         groups. They start with 0 and end with the number of records.
-      seeks: False if a run can only be read from its start, as a compressed file can.
-      records_in: For a source whose rows depend on the epoch, as a `Mix`'s do: a function from
-        (epoch, rows, seed) to the records in those rows. The seed is None without a shuffle.
+      seeks: False if a run can only be read from its start, as in a compressed file.
+      records_in: For a source whose rows depend on the epoch, such as a `Mix`: a function that
+        takes (epoch, rows, seed), and returns the records in those rows. Without a shuffle, the
+        seed is None.
       uncapped: If a schema limits the number of rows, a function that returns the source without
         that limit.
-      block_record_bytes: The record size from which `shuffle="buffer"` lays out its windows, and
-        which therefore decides its order. By default it is `record_bytes`. Set it where that is
-        only an estimate, so that the order does not change with the estimate.
-      check_columns: If `columns` may be out of date: a function that takes the keys of those that
-        `filter` or `column` is about to use, and raises if the files no longer hold their values.
+      block_record_bytes: The record size that `shuffle="buffer"` uses to lay out its windows, and
+        which therefore decides the order. The default is `record_bytes`. Set it if that is only an
+        estimate, so that the order does not change with the estimate.
+      check_columns: For `columns` that may go out of date: a function that takes the keys which
+        `filter` or `column` is about to use, and raises if the files now hold other values.
       options: The source's arguments that decide what it reads from its files, as text. It is part
-        of the key of what is cached about the records, such as their images' sizes.
+        of the cache key of information about the records, such as their image sizes.
     """
 
     supervised_keys: SupervisedKeys | None = ("image", "label")
@@ -100,9 +104,11 @@ class Facts:
     options: str = ""
 
     def replace(self, **changes: Any) -> Self:
-        """Returns a copy with the given fields changed.
+        """Returns a copy with some fields changed.
 
-        A new `record_bytes` also clears `block_record_bytes`, unless that is given too.
+        Args:
+          **changes: The new values. A new `record_bytes` also clears `block_record_bytes`, unless
+            you pass that too.
         """
         if "record_bytes" in changes:
             changes.setdefault("block_record_bytes", None)
@@ -113,6 +119,6 @@ class Facts:
     def renumbered(self) -> Self:
         """Returns a copy without the facts that refer to record numbers.
 
-        It is the start for a source that wraps this one and numbers its records differently.
+        Use it in a source that wraps another and numbers the records differently.
         """
         return self.replace(columns={}, paths=None, runs=None, uncapped=None)

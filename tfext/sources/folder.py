@@ -30,29 +30,47 @@ _METADATA_FILE = re.compile(r"(?i)(.*/)?metadata\.(csv|tsv|jsonl|parquet)")
 
 
 class Folder(Listed):
-    """A source of the images in a folder, at any depth, in the sorted order of their paths.
+    """Reads the images in a folder and its subfolders, in the sorted order of their paths.
 
-    Each example has `image` and `file_name`. It has `label` if the images are in a subfolder for
-    each class, and `text` if they have a .txt file of the same name beside them:
+    Each example has `image` and `file_name`. It also has `label` if there is a subfolder for each
+    class, and `text` if each image has a .txt file of the same name.
 
-        photos = tfext.Folder("pets")  # pets/cat/1.jpg, pets/dog/2.jpg, ...
-        photos.class_names  # ["cat", "dog"]
-
-    An image in a format that cannot be decoded is an error, unless it has the name of one that
-    can, as a camera's raw file does. In a folder with no other images, the .npy files are the
-    images, and `image` is their array.
+    Example:
+      >>> import tfext
+      >>> photos = tfext.Folder("samples/photos")
+      >>> len(photos), photos.class_names
+      (120, ['daisy', 'rose', 'tulip'])
+      >>> sorted(next(iter(tfext.load(photos))))
+      ['file_name', 'image', 'label']
 
     Args:
-      path: The folder.
-      class_names: The subfolders, in the order of their labels. By default they are those that
-        hold images or are empty, sorted. If the folder is one of several splits, the training
-        split's classes come first and then the others', so that all splits have the same labels.
-      metadata: A table, in any form that `Table` takes, whose columns are added to the examples.
-        Its column `file_name` says which row is whose. By default it is the folder's own
-        metadata.csv, .tsv, .jsonl or .parquet. False reads no table.
-      unpaired: What to do with an image without its caption or row, or the reverse:
-        "error" or "drop". "keep" gives an image without a caption an empty one.
+      path: The folder, on a disk or at a URL.
+      class_names: The subfolders, in the order of their labels. The default is the sorted names of
+        those that hold images or are empty.
+      metadata: A table whose columns are added to the examples, in any form that `Table` takes. Its
+        column `file_name` names each row's image. The default is the folder's own metadata.csv,
+        .tsv, .jsonl or .parquet. False reads no table. The whole table is held in memory, including
+        any columns of bytes.
+      unpaired: What to do with an image that has no caption or row, and with a caption or row that
+        has no image. "error" raises, and "drop" leaves them out. "keep" gives an image without a
+        caption an empty one.
       ignore: The extensions of files to leave out, such as ".heic" or ".txt".
+
+    **Labels across splits.** If the folder is one of several splits, the classes of the training
+    split come first, and then those that only the other splits have. So a class has the same label
+    in every split. A split that shares no class with the others gets its own labels.
+
+    **Image formats.** An image with an unusual extension, or with none, is recognised by its
+    content. An image that tfext cannot decode, such as a HEIC file, is an error unless you `ignore`
+    it. A camera's raw file beside a JPEG of the same name is left out.
+
+    **NumPy files.** In a folder with no other images, the .npy files are the images, and `image` is
+    their array, of rank 2 or 3. If the arrays that are not named like an image outnumber the
+    images, you must leave out one kind with `ignore`.
+
+    **Patterns.** To read only some of the images, pass `tfext.load` or `tfext.source` a pattern
+    such as "photos/*/*.jpg". They keep the labels and captions that they have in the whole folder.
+    `**` in the pattern matches any number of folders.
     """
 
     never_throws = True

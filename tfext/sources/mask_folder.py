@@ -43,20 +43,26 @@ _DEFAULT_NAMING = _MaskNaming(
 
 
 class MaskFolder(Listed):
-    """A source of images with their segmentation masks, which are paired by file name.
+    """Reads images with their segmentation masks, and pairs them by file name.
 
-    Each example has `image`, `mask` and `file_name`. Either folder may have subfolders, and the
-    two may be the same folder:
+    Each example has `image`, `mask` and `file_name`. Both folders may have subfolders, and they may
+    be the same folder.
 
-        tfext.MaskFolder("leftImg8bit/train", "gtFine/train")
-        tfext.MaskFolder("tiles", "tiles", suffixes=("_sat", "_mask"))
+    Example:
+      >>> import tfext
+      >>> pairs = tfext.MaskFolder("samples/voc/JPEGImages", "samples/voc/SegmentationClass")
+      >>> sorted(next(iter(tfext.load(pairs))))
+      ['file_name', 'image', 'mask']
 
     Args:
       images: The folder of the images.
-      masks: The folder of their masks.
-      suffixes: How an image's name and its mask's name end, before the extension. By default the
-        names are the same, as in VOC, or end as in ADE20K or Cityscapes, or the mask's in "_mask".
-      unpaired: What to do with an image without its mask, or the reverse: "error" or "drop".
+      masks: The folder of the masks.
+      suffixes: The last part of an image's name and of its mask's name, before the extension. For
+        1_sat.jpg and 1_mask.png, pass ("_sat", "_mask"). By default the names are the same, or have
+        the suffixes of ADE20K or Cityscapes, or the mask's name ends in "_mask".
+      unpaired: What to do with an image that has no mask, and with a mask that has no image.
+        "error" raises, and `tfext check` lists each such file. "drop" leaves them out, which the
+        official VOC dataset needs.
     """
 
     never_throws = True

@@ -30,24 +30,34 @@ _SOURCE_ID = "source_id"
 
 
 class Mix(Source):
-    """Several sources as one, each with a fixed fraction of every epoch.
+    """Combines several sources into one, with a fixed fraction of each in every epoch.
 
-        mix = tfext.Mix([photos, drawings], weights=[3, 1])
+    A mix is as long as its sources together. Each source fills exactly its fraction of an epoch,
+    and gives all its records before it repeats one. The field `source_id` tells which source an
+    example came from, as an index into `sources`.
 
-    A mix is as long as its sources together. Each source fills exactly its fraction of an epoch's
-    rows, and gives all its records before it repeats one. The field `source_id` holds the position
-    in `sources` of the source that an example came from.
-
-    Labels are joined by class name. The first source keeps its labels, and the new classes of the
-    others follow. `class_names` lists them all. If only some sources name their classes, say what
-    the labels of the others mean, as in `table.class_names = ["dog", "cat"]`.
-
-    The rows depend on the epoch, so slice, filter or sample the sources, and not the mix.
+    Example:
+      >>> import tfext
+      >>> photos, captions = tfext.Folder("samples/photos"), tfext.Folder("samples/captions")
+      >>> mix = tfext.Mix([photos, captions], weights=[3, 1], keys=["image"])
+      >>> len(mix), sum(int(example["source_id"]) for example in tfext.load(mix))
+      (136, 34)
 
     Args:
-      sources: The sources to mix. They must have the same fields.
-      weights: A weight for each source. By default, their lengths.
+      sources: The sources to mix. They must have the same fields, unless you pass `keys`.
+      weights: A weight for each source. The default is their lengths.
       keys: The fields to keep, if the sources also have fields that differ.
+
+    **Labels.** Labels are matched by class name. The first source keeps its labels, and the new
+    classes of the others follow. `class_names` lists them all. If only some sources have class
+    names, set them on the others, as in `table.class_names = ["dog", "cat"]`.
+
+    **Subsets.** The records of a mix depend on the epoch, so you cannot slice, filter, split or
+    sample it. Do that to its sources instead.
+
+    **Speed.** Folders with the same fields are read as one source, so hundreds of them cost no more
+    than a few. Each other source adds to the time that `load` takes to start, and is read only when
+    its records are needed.
     """
 
     never_throws = True

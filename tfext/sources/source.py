@@ -21,28 +21,29 @@ from tfext.sources.sizes import sizes
 
 
 class Source(abc.ABC):
-    """A dataset as numbered records that can be read in any order.
+    """The base class of all sources: a dataset of numbered records that can be read in any order.
 
-    A subclass defines `__len__` and `read`. Everything else is optional. `tfext.load` adds
-    shuffling, shards, batches, resuming and error handling, as it does for the built-in sources.
+    Every source can be sliced, filtered and split with the methods below. The result keeps its
+    known length, exact shuffle, shards and resuming. To write your own source, define `__len__` and
+    `read`. A source that wraps another must also pass on `example` and `facts`.
 
-        class Squares(tfext.Source):
-            def __len__(self):
-                return 100
-
-            def read(self, records, context):
-                return {"x": records, "y": records * records}
-
-    A source that wraps another must pass on `example` and `facts`, as well as `read`.
+    Example:
+      >>> import tfext
+      >>> class Squares(tfext.Source):
+      ...     def __len__(self):
+      ...         return 100
+      ...     def read(self, records, context):
+      ...         return {"x": records, "y": records * records}
+      >>> Squares()[2:5].column("y").tolist()
+      [4, 9, 16]
 
     Attributes:
-      roles: The role of each field that should not have the default role of its key.
+      roles: The role of each field, where it differs from the default role of the field's key.
       class_names: The name of each label, in the order of the labels.
-      facts: A `tfext.Facts` with everything else that is known of the source.
-      never_throws: Set it to True to promise that `read` and `example` report every problem
-        through `context.require`, and never raise inside the graph. The loader then leaves out
-        the guard with which it finds the record that caused an error, which saves time. The
-        promise is not inherited: each subclass makes it again.
+      facts: A `tfext.Facts` with everything else that is known about the source.
+      never_throws: Set it to True if `read` and `example` report every problem through
+        `context.require`, and never raise inside the graph. The loader is then faster, because it
+        needs no guard to find the record that failed. Each subclass must set it again.
     """
 
     roles: Mapping[str, Role] = types.MappingProxyType({})
@@ -56,34 +57,36 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
-        """Reads several records. It is traced into a graph, and runs on threads that may wait.
+        """Reads several records. It is traced into a graph, and runs on the I/O threads.
 
         Args:
-          records: An int64 vector of record numbers, in any order and perhaps with repeats.
-          context: Takes the problems. To refuse some records, call
-            `context.require(ok, message)` with a bool for each record.
+          records: An int64 vector of record numbers, in any order. They may repeat.
+          context: Collects errors. To reject some records, call `context.require(ok, message)` with
+            a bool for each record.
 
         Returns:
-          A dict of tensors, each with a row for every one of `records`. A field whose length
-          varies is a ragged tensor.
+          A dict of tensors, each with one row for each of `records`. A field whose length varies is
+          a ragged tensor.
         """
 
     def example(self, row: Example, context: Checks) -> Example:
-        """Turns one row of what `read` gave into an example. By default the row is the example.
+        """Turns one record into an example. It runs on the CPU threads, so parse and decode here.
 
-        It runs on the threads that compute, so it is the place for parsing and decoding. To
-        refuse the record, call `context.require(ok, message)` with one bool.
+        Args:
+          row: One row of what `read` returned. By default it is returned unchanged.
+          context: Collects errors. To reject the record, call `context.require(ok, message)`.
         """
         return row
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
-        """Returns a string for each of a vector of records, by which messages name it."""
+        """Returns the name that error messages use for each of `records`, an int64 vector."""
         return join(f"{type(self).__name__}, record ", records, axes=1)
 
     def __getitem__(self, records: slice | Sequence[int] | np.ndarray) -> "Source":
-        """Returns a source of some of the records. Nothing is read.
+        """Returns a source with some of the records, as in `source[:100]`. It reads no data.
 
-        `records` is a slice, a list of record numbers, or a list with a bool for each record.
+        Args:
+          records: A slice, a list of record numbers, or a list with a bool for each record.
         """
         _require_fixed_rows(self)
         if not isinstance(records, slice):
@@ -96,21 +99,27 @@ class Source(abc.ABC):
         return Subset(self, np.arange(len(self))[records])
 
     def filter(self, predicate: filtering.Predicate) -> "Source":
-        """Returns a source of the records for which `predicate` is true.
+        """Returns a source with the records for which `predicate` returns true.
 
-            dogs = photos.filter(lambda example: example["label"] in (1, 2))
-            jpegs = photos.filter(lambda example: example["file_name"].decode().endswith(".jpg"))
+        The predicate runs at once, so the result has a known length. Files are read only if it uses
+        a field that is not in memory.
 
-        The predicate gets each example as it is stored, with no image decoded, and returns a bool.
-        It may be written in plain Python, NumPy or TensorFlow ops, or be a `tfext.numpy_step`. The
-        fields are NumPy values, and text is bytes that also equal the same `str`.
+        Example:
+          >>> import tfext
+          >>> photos = tfext.Folder("samples/photos")
+          >>> len(photos.filter(lambda example: example["label"] in (1, 2)))
+          80
 
-        Python cannot report that a number is looked up among strings, or that plain bytes, such as
-        a match of `re`, are compared with a `str`, so decode text first and give labels as numbers.
-        A predicate in TensorFlow's ops may be traced, so draw its random numbers with `tf.random`.
+        Args:
+          predicate: A function from a stored example, with no image decoded, to a bool. It may use
+            Python, NumPy or TensorFlow ops, or be a `tfext.numpy_step`.
 
-        It runs now, so the result has a known length. The records are read only if it uses a field
-        that is not in memory.
+        **Labels and text.** The fields are NumPy values. A label is a number, so compare it with
+        `source.class_names.index("rose")`. Text is a kind of bytes that also equals the same `str`.
+        Call `.decode()` on it before you pass it to a library such as `re`, because the plain bytes
+        that come back never equal a `str`.
+
+        **Random numbers.** A predicate with TensorFlow ops may be traced, so use `tf.random` in it.
         """
         _require_fixed_rows(self)
         records = filtering.FieldReader(
@@ -126,25 +135,32 @@ class Source(abc.ABC):
         stratify: bool | str | ArrayLike = True,
         groups: str | ArrayLike | None = None,
     ) -> tuple["Source", "Source"]:
-        """Splits the records at random into two sources, each in the stored order.
+        """Splits the records at random into two sources. It works on any source but a `Mix`.
 
-            train, validation = tfext.source("photos").train_test_split(0.2)
+        The same records and arguments give the same split on every machine.
 
-        The same records and arguments give the same split, on every machine.
+        Example:
+          >>> import tfext
+          >>> train, test = tfext.Folder("samples/photos").train_test_split(0.2)
+          >>> len(train), len(test)
+          (96, 24)
 
         Args:
-          test_size: The fraction of the records for the second part, rounded up; or as an int,
-            their number. Whole groups come as near to it as they can.
-          seed: Chooses the split.
-          stratify: Whether both parts get the classes in the same proportions, if the source has a
-            `label`. Each class gets its share to within one record, except that a class with a name
-            keeps a record in the first part, which the others make up for. It may also be the key
-            of another field, or a value for each record.
+          test_size: The size of the second part: a fraction, which is rounded up, or an int.
+          seed: The seed of the split.
+          stratify: Whether both parts get the same class proportions, if there is a `label`. It may
+            also be the key of another field, or a value for each record.
           groups: The key of a field, such as "patient_id", or a value for each record. Records with
-            equal values all go to the same part.
+            equal values stay together. Sizes and proportions are then as close as possible.
 
         Returns:
-          (train, test). Each record is in exactly one of them, and neither is empty.
+          (train, test), each in the stored order. Every record is in exactly one, and neither is
+          empty.
+
+        **Stratification.** Each class is split in proportion, to within one record. As an
+        exception, a named class always keeps a record for training, and the other classes make up
+        for that in proportion. Multi-hot labels are stratified by their combination, and
+        whole-number targets by their value.
         """
         _require_fixed_rows(self)
         test_count = holdout.count_test_records(test_size, len(self))
@@ -167,7 +183,11 @@ class Source(abc.ABC):
         return self[~is_test], self[is_test]
 
     def column(self, key: str) -> np.ndarray:
-        """Returns one stored field of every record, as an array of arrays if its shape varies."""
+        """Returns one stored field of all records as a NumPy array. It decodes no image.
+
+        Args:
+          key: The field's key, such as "label". If its shape varies, you get an array of arrays.
+        """
 
         @tf.autograph.experimental.do_not_convert
         def get_field(example: Example) -> Field:
@@ -184,10 +204,14 @@ class Source(abc.ABC):
         return numpy_values.gather_elements(stored_examples(self).map(get_field))
 
     def sizes(self, key: str = "image") -> np.ndarray:
-        """Returns the upright (height, width) of each record's image, with no pixel decoded.
+        """Returns the upright (height, width) of each record's image. It decodes no pixels.
 
-        The sizes come from the annotations or from the images' headers. For images in files they
-        are cached until a file changes.
+        The sizes come from the annotations if those state them, as COCO's do. Otherwise each record
+        is read once, and only its header is parsed. For folders, tables of paths, tar files and
+        TFRecord files, the result is cached until a file changes.
+
+        Args:
+          key: The key of the image.
         """
         _require_fixed_rows(self)
         layers = [self]
@@ -196,10 +220,13 @@ class Source(abc.ABC):
         return sizes(layers, arguments.text("key", key), lambda: stored_examples(self))
 
     def shard_by(self, key: str, num_shards: int, shard_id: int) -> "Source":
-        """Returns one of `num_shards` parts of about equal size.
+        """Returns one of several parts of about equal size, and keeps related records together.
 
-        Records with the same value of the field `key`, such as the frames of one video, are all
-        in the same part.
+        Args:
+          key: The key of a field, such as "sequence_id". Records with equal values are in the same
+            part, in their stored order.
+          num_shards: The number of parts.
+          shard_id: The part to return, from 0.
         """
         arguments.integer("num_shards", num_shards, 1)
         arguments.integer("shard_id", shard_id, 0, num_shards - 1)

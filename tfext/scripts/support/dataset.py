@@ -13,23 +13,23 @@ if TYPE_CHECKING:
     from tfext.sources.source import Source
 
 DATASET_HELP = """
-DATASET is a TFDS name or built folder; a TFRecord file, pattern or folder; a folder of images,
-which may have --masks or --metadata; tar files; a table; a STEP tree; a COCO file with --images;
-or YOLO, VOC or LabelMe files. Any path may be an s3://, gs://, az:// or http(s):// URL.
+DATASET is a TFDS name, or a path, pattern or URL. The format is recognised from the files: a folder
+of images, COCO, YOLO, VOC, LabelMe, a table, tar files, TFRecords, a STEP tree, or a built TFDS
+dataset. A URL starts with s3://, gs://, az://, hf://, http:// or https://.
 """
 BENCHMARK_HELP = "The classes of STEP maps: kitti_step, motchallenge_step, or a JSON file."
 
 
 _HINT_HELP = {
-    "kind": "Which kind to read, such as yolo or tar, from a path that holds several.",
+    "kind": "The format to read, such as yolo or tar, if the path holds several.",
     "schema": "The JSON schema of TFRecord files.",
     "images": "The folder of a COCO file's images.",
-    "masks": "The folder of the images' masks. For a detection dataset, true adds object masks.",
-    "metadata": "A table to join to the images by its column file_name.",
+    "masks": "The folder of the images' masks. For COCO, YOLO or LabelMe, true adds object masks.",
+    "metadata": "A table of extra fields, whose column file_name names each row's image.",
     "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",
-    "span": "A video table's columns of seconds, such as time_start,time_end; or false for none.",
+    "span": "A video table's start and end columns, such as time_start,time_end; or false.",
     "benchmark": BENCHMARK_HELP,
-    "unpaired": "For an image without its mask, caption or row: error, drop or keep.",
+    "unpaired": "What to do with an image without its mask, caption or row: error, drop or keep.",
 }
 
 
@@ -74,14 +74,17 @@ class SourceFlags:
     """
 
     def __init__(
-        self, values: flags.FlagValues, module: str, split_help: str = "A split; by default all."
+        self,
+        values: flags.FlagValues,
+        module: str,
+        split_help: str = "The split to read. The default is all of them.",
     ) -> None:
         def define(name: str, help_text: str) -> flags.FlagHolder:
             return flags.DEFINE_string(name, None, help_text, values, module_name=module)
 
         self._split = define("split", split_help)
-        self._data_dir = define("data_dir", "Where TFDS keeps datasets.")
-        self._manual_dir = define("manual_dir", "Files for building a TFDS dataset.")
+        self._data_dir = define("data_dir", "The folder where TFDS keeps datasets.")
+        self._manual_dir = define("manual_dir", "The downloaded files for building a TFDS dataset.")
         self.hints = HintFlags(values, module)
 
     def arguments(
@@ -129,9 +132,15 @@ class DatasetFlags(SourceFlags):
     def __init__(
         self, values: flags.FlagValues, module: str, preprocess: str | None = "decode"
     ) -> None:
-        super().__init__(values, module, "A split; by default train, or else the first.")
+        super().__init__(
+            values, module, "The split to read. The default is train, or else the first."
+        )
         self.preprocess: flags.FlagHolder = flags.DEFINE_string(
-            "preprocess", preprocess, "The pipeline's spec.", values, module_name=module
+            "preprocess",
+            preprocess,
+            "The ops to run, as a spec such as decode|resize(224).",
+            values,
+            module_name=module,
         )
 
     def open(

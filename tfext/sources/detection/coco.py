@@ -30,28 +30,51 @@ _RGB_TO_SEGMENT_ID = [1, 2**8, 2**16]  # A panoptic PNG holds each id as R + 256
 
 
 class Coco(Annotated):
-    """A source of the images that a COCO annotation file lists, with their annotations.
+    """Reads a COCO annotation file and its images: instances, keypoints, captions or panoptic maps.
 
-        coco = tfext.Coco("annotations/instances_val2017.json", "val2017", masks=True)
-
-    Each example has `image`, `image_id` and `file_name`, and those of these that the file has:
-
-    - `boxes` (xyxy, in pixels), `labels`, `is_crowd`, `area`, `keypoints`, `masks`, `text` (the
-      captions) and any other number of the objects, each with a row for every object. A label is
-      the file's category id, and `class_names[label]` is its name.
-    - `panoptic`, a map of label x 1000 + instance. It is read from the folder that has the
-      annotation file's name without ".json".
+    Example:
+      >>> import tfext
+      >>> coco = tfext.Coco("samples/coco/instances.json", "samples/coco/images", contiguous=True)
+      >>> len(coco), coco.class_names, coco.category_ids
+      (24, ['circle', 'square', 'triangle'], [1, 2, 3])
 
     Args:
       annotations: The JSON file.
       images: The folder of the images.
-      masks: Whether to draw each object's mask. That needs pycocotools, and Python in the graph.
+      masks: Whether to draw a mask for each object. It requires `pip install 'tfext[coco]'`, and
+        calls Python for each example.
       flip_pairs: The pairs of keypoint indices that a flip swaps, or a dict of such pairs by
         category name. By default they are inferred from the keypoints' names.
-      contiguous: Whether labels count the categories from 0, in the order of their ids.
+      contiguous: Whether to number the labels from 0, in the order of the category ids. By default
+        a label is the category id itself, which may be at most 1,048,575.
 
     Attributes:
+      class_names: The name of each label.
       category_ids: The file's category id for each label.
+
+    **Fields.** Each example has `image`, `image_id` and `file_name`. It also has these fields, if
+    the file has the data for them. N is the number of objects in the image.
+
+    - `boxes`: Nx4, as (xmin, ymin, xmax, ymax) in pixels. An object without a box gets the box
+      around its mask or keypoints. A box that CVAT rotated becomes the upright box around it.
+    - `labels` and `is_crowd`: one value for each object.
+    - `area`: as stored, or else the area of the box.
+    - Any other number of the objects, such as `track_id`. It is -1 or NaN where an object lacks it.
+    - `keypoints`: NxKx3. Skeletons with fewer than K points are padded.
+    - `masks`: NxHxW, with `masks=True`.
+    - `text`: the image's captions.
+    - `panoptic`: a map of label x 1000 + instance. The PNGs are read from the folder that has the
+      annotation file's name without ".json".
+
+    **Flipping keypoints.** A flip swaps left and right keypoints. tfext finds the pairs from names
+    such as "Left_Eye", "LShoulder" and "paw.l". If the names are missing, are only numbers, or lack
+    a counterpart, a flip is an error until you pass `flip_pairs`. If the categories have different
+    pairs, the examples get an extra field `keypoint_partners`.
+
+    **Rotated photos.** The `height` and `width` in the file tell whether a JPEG was annotated
+    upright or as it is stored, and it is decoded the same way. Any other size is an error. If both
+    fit, as with a rotation by 180 degrees, tfext assumes upright, and `decode(exif=False)`
+    overrides that. A TFDS dataset with boxes is decoded as it is stored.
     """
 
     never_throws = True

@@ -56,28 +56,38 @@ _Annotations = Mapping[str, Sidecar[_LabelMeObject]]  # By path.
 
 
 class LabelMe(Annotated):
-    """A source of images that were annotated with LabelMe, which writes a JSON file for each.
+    """Reads images that were annotated with LabelMe, which writes a JSON file for each image.
 
-        shapes = tfext.LabelMe("annotated/train", masks=True)
+    Each example has the fields that `Coco` gives for boxes, masks and keypoints.
 
-    Each example has the fields that `Coco` gives for boxes, masks and keypoints. Every rectangle,
-    polygon, circle and mask is an object, except that shapes with the same label and `group_id`
-    are one object together. A point with an object's `group_id` is one of its keypoints. An object
-    labelled `__ignore__` is a crowd. An image that is embedded in its JSON file is read from there.
+    Example:
+      >>> import tfext
+      >>> shapes = tfext.LabelMe("samples/labelme")
+      >>> len(shapes), shapes.class_names
+      (4, ['circle', 'square', 'triangle'])
 
     Args:
-      folder: The folder that holds the JSON files, at any depth.
-      masks: Whether to draw each object's mask. That needs pycocotools, and Python in the graph.
-      class_names: The classes, in the order of their labels. By default they are those of a file
-        such as labels.txt, as for `Voc`, or else those in use in all splits, sorted.
-      unpaired: What to do with a JSON file without its image, or the reverse: "error" or "drop".
-        "keep" gives such an image no objects.
-      ignore: Kinds of shape to leave out, such as "point" or "line", which are otherwise an error.
-      flip_pairs: The pairs of keypoint indices that a flip swaps. By default they are inferred
-        from the keypoints' names.
+      folder: The folder with the JSON files, which may be in subfolders.
+      masks: Whether to draw a mask for each object. It requires `pip install 'tfext[coco]'`, and
+        calls Python for each example.
+      class_names: The classes, in the order of their labels. The default is the same as for `Voc`.
+      unpaired: What to do with an image that has no JSON file, and with a JSON file that has no
+        image: "error", "drop" or "keep". The rules are the same as for `Voc`.
+      ignore: The kinds of shape to leave out, such as "line" or "point".
+      flip_pairs: The pairs of keypoint indices that a flip swaps. By default they are inferred from
+        the keypoints' names.
 
     Attributes:
-      keypoint_names: The name of each keypoint: the labels of the points of all splits, sorted.
+      keypoint_names: The name of each keypoint. These are the sorted labels of the points in all
+        splits.
+
+    **Shapes.** Each rectangle, polygon, circle and mask is an object. Shapes with the same label
+    and `group_id` form one object, and a point with that `group_id` is one of its `keypoints`. An
+    object with the label `__ignore__` is a crowd. Any other shape is an error unless you `ignore`
+    its kind.
+
+    **Embedded images.** If a JSON file contains its image, that copy is read, and not the image
+    file that it names.
     """
 
     never_throws = True

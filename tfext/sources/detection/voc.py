@@ -41,23 +41,37 @@ class _VocObject(NamedObject):
 
 
 class Voc(Annotated):
-    """A source of images with boxes in PASCAL VOC's format, which has an XML file for each image.
-
-        train = tfext.Voc("VOCdevkit/VOC2012", "train")
+    """Reads images with bounding boxes in PASCAL VOC's format: an XML file for each image.
 
     Each example has the fields that `Coco` gives for boxes, and the bools `difficult` and
-    `truncated` for each object. Boxes keep the numbers that the files have, so those of the
-    official dataset count pixels from 1. A box that CVAT rotated becomes the upright one around it.
+    `truncated` for each object.
+
+    Example:
+      >>> import tfext
+      >>> voc = tfext.Voc("samples/voc")
+      >>> len(voc), voc.class_names
+      (8, ['circle', 'square', 'triangle'])
 
     Args:
-      root: The official tree with Annotations/, or a folder with XML files beside their images.
-      split: The name of a list, such as one in ImageSets/Main, or of a split's subfolder. It is
-        needed if there are several.
-      class_names: The classes, in the order of their labels. By default they are those of the
-        root's labelmap.txt, class_names.txt, classes.txt, labels.txt or label_list.txt, or else
-        those in use in all splits, sorted.
-      unpaired: What to do with an XML file without its image, or the reverse: "error" or "drop".
-        "keep" gives such an image no objects, which is the default in a test split.
+      root: The official tree, or a folder whose XML files are beside their images or in one
+        subfolder of any name.
+      split: The split to read. It is required if there are several. Splits are the lists in
+        ImageSets/Main, VoTT's lists for each class, Paddle's lists of path pairs, or subfolders.
+      class_names: The classes, in the order of their labels. By default they come from the root's
+        labelmap.txt, class_names.txt, classes.txt, labels.txt or label_list.txt. Without such a
+        file, they are the sorted names that occur in any split.
+      unpaired: What to do with files that have no partner: "error", "drop" or "keep". See below.
+
+    **Boxes.** Boxes keep the numbers in the files, as in torchvision, so the official dataset's
+    boxes count pixels from 1. A box that CVAT rotated becomes the upright box around it. The parts
+    of a person, such as the head, are left out.
+
+    **Unpaired files.** An image without an XML file is an error, except in a test split, where it
+    has no objects. "keep" gives it no objects in any split. "drop" leaves it out, unless it is in a
+    test split in which no image has a file. An XML file that has no image, or that is in no split's
+    folder, is an error unless you pass "drop".
+
+    **XML.** A file may declare its own encoding. XML entities and CVAT's own XML format are errors.
     """
 
     never_throws = True

@@ -20,22 +20,49 @@ from tfext.sources.unpaired import allow
 
 
 class Yolo(Annotated):
-    """A source of images with YOLO labels, as Ultralytics, Darknet, Roboflow and CVAT store them.
+    """Reads images with YOLO labels, as Ultralytics, Darknet, Roboflow and CVAT export them.
 
-        train = tfext.Yolo("yolo/data.yaml", "train")
+    The labels may be boxes, polygons, or boxes with keypoints. Each example has the same fields as
+    with `Coco`. Coordinates are converted to pixels of the upright image.
 
-    The labels may be boxes, polygons, or boxes with keypoints. Each example has the fields that
-    `Coco` gives for these, in pixels, and `track_id` if a whole number follows the boxes. An image
-    without a label file has no objects.
+    Example:
+      >>> import tfext
+      >>> train = tfext.Yolo("samples/yolo/data.yaml", "train")
+      >>> len(train), train.class_names
+      (160, ['circle', 'square', 'triangle'])
 
     Args:
-      path: A data.yaml, or a folder with images/ and labels/, or with labels beside the images.
-      split: The split's name, such as "train". It is needed if there are several.
-      masks: Whether to draw each object's mask. That needs pycocotools, and Python in the graph.
-      flip_pairs: The pairs of keypoint indices that a flip swaps. By default they come from the
+      path: A data.yaml, or a folder with images/ and labels/, or a folder with the labels beside
+        the images.
+      split: The split to read, such as "train". It is required if there are several.
+      masks: Whether to draw each box or polygon as a mask. It requires `pip install 'tfext[coco]'`,
+        and calls Python for each example.
+      flip_pairs: The pairs of keypoint indices that a flip swaps. By default they come from
         `flip_idx` in data.yaml.
-      unpaired: What to do with a label file without its image: "error" or "drop". A whole folder
-        of images without labels gets a warning, unless this is "keep".
+      unpaired: "error" raises for a label file that has no image, and "drop" leaves it out. "keep"
+        says that a folder of images without any labels holds backgrounds, and turns off the warning
+        about it.
+
+    **Splits.** data.yaml or obj.data names the splits, as folders, list files or lists of images. A
+    split may have any name, such as "night". Without either file, tfext looks for images/train,
+    train/images or train.txt. If a path in the file does not exist, tfext looks for it inside the
+    dataset, without its leading folders. If that fails too, it is an error.
+
+    **Label files.** An image's label file is beside it, or at its path with the last images/
+    replaced by labels/. An image without a label file has no objects. Only a test split may have no
+    labels at all.
+
+    **Lines.** Each line is a box or a polygon, and a repeated line is a second object. A whole
+    number after a box is its `track_id`. If data.yaml has `kpt_shape`, each line is a box followed
+    by keypoints.
+
+    **Class names.** They come from `names` in the settings, or from the file that it names.
+    Otherwise they come from a classes.txt, labels.txt, `*.names` or `_darknet.labels` file, in the
+    dataset's folder or among the labels. A `download:` script is never run.
+
+    **Errors.** A malformed line, an unknown class, and a box that is more than 0.01 outside the
+    range 0 to 1 are errors that name the file and the line. A polygon that reaches outside the
+    image is clipped.
     """
 
     never_throws = True

@@ -41,21 +41,44 @@ def is_tar(name: str) -> bool:
 
 
 class Tar(Source):
-    """A source for WebDataset shards: tar files, which are read in place.
+    """Reads tar files in WebDataset's format, without unpacking them.
 
-    Files whose names agree up to the first dot are one record, and each extension is a field. So
-    `001.jpg`, `001.txt` and `001.cls` give a record with `image`, `text`, the integer `label`, and
-    the `key` "001". Any other file is a field that is named after its extension, such as `seg.png`.
-    A .npy file gives its array, and a .json file gives its bytes and a field for each of its keys.
+    Files with the same name up to the first dot form one record. So 001.jpg, 001.txt and 001.cls
+    give an example with `image`, `text`, `label`, and the `key` "001".
+
+    Example:
+      >>> import tfext
+      >>> shards = tfext.Tar("samples/shards/{000..001}.tar")
+      >>> sorted(next(iter(tfext.load(shards))))
+      ['image', 'key', 'label', 'text']
 
     Args:
-      files: A tar file, a pattern, a folder or a list of them. "{000..012}" is a range.
-      fields: Maps fields to extensions where that is ambiguous, as in
-        {"image": "webp", "mask": "png"}. With a list of extensions, each record has one of them.
-      unpaired: What to do with a record that lacks a file that others have. "error" raises, "drop"
-        leaves the record out, and "keep" leaves the field empty, or -1 for a label.
-      parse: Whether to parse .json and .npy files, which calls Python. False gives only their
-        bytes.
+      files: A tar file, a folder, a pattern, a range such as "{000..012}.tar", or a list of them.
+      fields: The extension of each field, where that is ambiguous, as in {"image": "webp", "mask":
+        "png"}. With a list of extensions, each record has one of them.
+      unpaired: What to do with a record that lacks a file which other records have. "error" raises,
+        and "drop" leaves the record out. "keep" leaves the field empty, or -1 for a label.
+      parse: Whether to parse .json and .npy files, which calls Python. False gives their bytes.
+
+    **Fields.** The last part of a file's extension decides what it gives:
+
+    - An image gives `image`. If two files could be that, choose one with `fields`. Other images are
+      fields named after their extension, and one with a name such as `seg.png` is a mask.
+    - .txt gives `text`, and .cls gives the integer `label`.
+    - .json gives its bytes, and a field for each key that has one type in the shards' first 32
+      files. The types are inferred by the rules given for `Table`. A null among the integers in
+      those files makes the field float64, with NaN. A later value that does not fit is an error
+      that names its record.
+    - .npy gives its array.
+    - Any other file gives its bytes, in a field named after its extension.
+
+    **Records.** Names are split at the last dot instead if only that gives complete records, as
+    with cat.1.jpg and cat.1.txt. In an uncompressed shard, a record's files may be in any order.
+    Compressed shards cannot seek, so `tfext.load` reads them with its block shuffle.
+
+    **Limits.** A file in a shard may have up to 2 GiB, and its name up to 64 KiB. Only padding may
+    follow a shard's end marker. So tfext reports shards that were joined with `cat`, a header that
+    was overwritten with zeros, and an unfinished download that ends in zeros.
     """
 
     never_throws = True

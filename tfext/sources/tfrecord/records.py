@@ -28,21 +28,38 @@ Path = str | os.PathLike[str]
 
 
 class Records(Source):
-    """TFRecord files of `tf.train.Example`s, with a field for each feature.
-
-        records = tfext.Records("data/train-*.tfrecord", columns=["image", "label"])
+    """Reads TFRecord files of `tf.train.Example`s, and gives a field for each feature.
 
     Each file is indexed once, so that its records can be read in any order. GZIP and ZLIB are
-    detected, but a compressed file can only be read from its start.
+    detected, but a compressed file can only be read from its start. A record may have up to 2 GiB.
+
+    Example:
+      >>> import tensorflow as tf
+      >>> import tfext
+      >>> schema = {"label": tf.io.FixedLenFeature([], tf.int64)}
+      >>> records = tfext.Records("samples/records/*.tfrecord", schema)
+      >>> tfext.load(records).element_spec
+      {'label': TensorSpec(shape=(), dtype=tf.int64, name=None)}
 
     Args:
       files: A file, a pattern, a folder, or a list of them. They are read in sorted order.
-      schema: A `Schema`, the path of its JSON file, or a dict. Without one, a folder's schema.json
-        is used. Failing that, DeepLab2's records get the keys of the STEP builders, and any other
-        columns are inferred from the first records of each file.
-      columns: The only columns to read, by their stored names. An empty list reads them all under
-        those names, even from DeepLab2's records.
+      schema: The types and shapes of the features: a `Schema`, or anything that `Schema` takes. The
+        default is a folder's schema.json. Without either, the schema is inferred.
+      columns: The features to read, by their stored names. The default is all of them. An empty
+        list also reads all, and keeps the stored names even for DeepLab2's records.
       capped: Whether the schema's `numRows` limits the number of records.
+
+    **Without a schema.** tfext infers the features from the first few hundred records. Each becomes
+    a vector, which may be empty, of int64, of float32, or of uint8 for bytes. A later record with
+    more features is an error. The feature lists of a `SequenceExample` are read too, if all their
+    steps have the same length. Bytes under `object/`, as the Object Detection API writes them, are
+    always a vector of strings.
+
+    **DeepLab2's records.** Without a schema, they get the same keys as the STEP builders give, and
+    keep their other features.
+
+    **Errors.** A missing feature, a wrong shape, and a value that does not fit its type are errors
+    that name the feature.
     """
 
     never_throws = True

@@ -62,21 +62,39 @@ class SchemaColumn:
 
 
 class Schema:
-    """The names, types and shapes of the columns of TFRecord files.
+    """The names, types and shapes of the features in TFRecord files, for `Records`.
 
-        schema = tfext.Schema({"columns": {"label": {"type": "int32", "shape": []}}})
-        schema.add_column("points", "float32", [-1, 2])
-
-    A -1 in a shape stands for a length that varies. A schema that is not valid is refused at once,
-    with the name of the column.
+    Example:
+      >>> import tfext
+      >>> schema = tfext.Schema({"columns": {"label": {"type": "int32", "shape": []}}})
+      >>> schema.add_column("points", "float32", [-1, 2])
+      >>> list(schema.columns)
+      ['label', 'points']
 
     Args:
-      schema_file: The path of a JSON file in MindSpore's format, a dict of the same form, or a
-        dict of features as `tf.io.parse_example` takes them. None gives an empty schema.
+      schema_file: The path of a JSON file in MindSpore's format, a dict of the same form, or a dict
+        of features as `tf.io.parse_example` takes them. None gives an empty schema.
 
     Attributes:
       columns: The columns by name.
       num_rows: The most records to read, or 0 for all.
+
+    **The format.** `columns` is an object with an entry for each column, or a list of entries that
+    each have a `name`. The optional `numRows` limits the number of records, where 0 means all, and
+    `num_samples` in `tfext.load` overrides it. A column has these keys:
+
+    - `type`: bool, int8 to int64, uint8 to uint64, float16, bfloat16, float32, float64 or string.
+      Bytes that are read as uint8 become a vector.
+    - `rank`: 0 for a scalar, or 1 for a vector, which is the default.
+    - `shape`: a list of lengths, which overrides `rank`. One of them may be -1, for a length that
+      varies.
+    - `encoding`: "raw" if the values are stored as one string of little-endian bytes. The shape may
+      then have several -1, and the feature `<name>/shape` holds each record's shape.
+    - `default`: the value for a record that lacks the feature.
+
+    **Errors and limits.** Keys and types may be in upper or lower case. An unknown key or an
+    invalid column is an error at once. A schema may have up to 1 MiB and 1,024 columns, and a
+    column up to 8 axes.
     """
 
     def __init__(
@@ -99,11 +117,17 @@ class Schema:
         de_type: str | tf.DType | np.dtype | type,
         shape: Sequence[int] | None = None,
     ) -> None:
-        """Adds a column. `de_type` is a dtype or its name. Without a shape, it is a vector."""
+        """Adds a column.
+
+        Args:
+          name: The name of the feature.
+          de_type: Its dtype, or the dtype's name.
+          shape: Its shape, with -1 for a length that varies. The default is a vector.
+        """
         self._add(name, {"type": de_type, "shape": shape})
 
     def to_json(self) -> str:
-        """Returns the text of a schema file."""
+        """Returns the schema as the text of a JSON file."""
         columns = {name: _column_to_json(column) for name, column in self.columns.items()}
         return json.dumps(
             {"datasetType": "TF", "numRows": self.num_rows, "columns": columns}, indent=2

@@ -38,35 +38,73 @@ _CONTENT_KEY = unfinished(catalogue.CONTENT_KEY)
 
 
 class Videos(IndexMap):
-    """A source of clips from video files. It needs `pip install 'tfext[video]'`.
+    """Reads clips from video files. It requires `pip install 'tfext[video]'`.
 
-    For example, `Videos("videos", 16, stride=4)` gives 16 frames of each video, four apart, from a
-    start that is drawn anew in each epoch.
+    Each example has `image` (TxHxWx3, uint8), `file_name`, and `frame_id` with the number of each
+    frame, counted from 0 in display order. By default each video gives one clip, which starts at a
+    new random frame in each epoch.
 
-    A record has `image` (TxHxWx3 uint8), `frame_id` (T), `file_name`, and the other fields that
-    `Folder`, `Table` or `Tar` gives. `frame_id` counts from 0, in the order in which frames are
-    shown. The frames equal those of a plain decode from the start of the file.
+    Example:
+      >>> import tfext
+      >>> videos = tfext.Videos("samples/videos", length=4, stride=2)
+      >>> videos.class_names
+      ['run', 'walk']
+      >>> next(iter(tfext.load(videos, preprocess="resize(32)")))["image"].shape
+      TensorShape([4, 32, 32, 3])
 
     Args:
-      path: A video file, a pattern or a list of them; a folder, which is read as `Folder` reads
-        one of images; tar files; a `Table` with a column of paths, or its file or columns; or a
-        list of paths and labels without a header.
+      path: The videos, in one of the forms that are listed below.
       length: The number of frames in a clip.
-      sampling: "dense" takes frames that are `stride` apart. "segments" splits the video into
-        `length` equal parts, and takes one frame from each, as Temporal Segment Networks do.
-      stride: The distance between a clip's frames: 1 takes every frame, and 2 every other one.
-      fps: Samples the video at this frame rate, by taking the frame that is shown at each moment.
-        `stride` then counts those moments. By default the video's own frames are counted.
-      clips: The number of records for each video, evenly spaced within it or within its segments;
-        1 gives the middle. None gives one record, whose place is random.
+      sampling: "dense" takes frames that are `stride` apart. "segments" divides the video into
+        `length` equal parts, and takes a random frame from each, as Temporal Segment Networks do.
+        It cannot be combined with `stride` or `fps`.
+      stride: The distance between the frames of a clip. 1 takes every frame, and 2 every other one.
+      fps: Resamples the video to this frame rate, by taking the frame that is on display at each
+        moment. `stride` then counts the resampled frames.
+      clips: The number of fixed clips for each video, for evaluation. They are evenly spaced within
+        the video, or within each of its segments, so 1 gives the middle. None gives one random
+        clip.
       repeat_last: Whether a video that is too short repeats its last frame. If not, it is an error.
-      span: The two columns with the start and the end of the part of each video to use, in
-        seconds. By default they are `start`, and `end`, `stop` or `duration`, if there are such
+      span: The two columns with the start and the end, in seconds, of the part of each video to
+        use. The default is `start`, with `end`, `stop` or `duration`, if the data has those
         columns. False uses whole videos.
-      class_names: For a folder, as in `Folder`.
-      metadata: For a folder, as in `Folder`.
-      unpaired: For a folder or tar files, as in `Folder` and `Tar`.
-      ignore: For a folder, as in `Folder`.
+      class_names: For a folder, the same as in `Folder`.
+      metadata: For a folder, the same as in `Folder`.
+      unpaired: For a folder or tar files, the same as in `Folder` and `Tar`.
+      ignore: For a folder, the same as in `Folder`.
+
+    **Forms of `path`.**
+
+    - A video file, a pattern or a list. A folder in a list gives the videos at any depth.
+    - A folder. As with `Folder`, it also gives `label`, `text` and the columns of a metadata.csv.
+    - A table with a column of paths, which are relative to the table. That column becomes
+      `file_name`, and the others become fields. To pass options, use a `Table`, where
+      `files={"video": column}` names the column.
+    - A list file without a header, with lines such as `path`, `path 3` or `path,label`. It gives
+      `label`.
+    - Parquet files with the videos' bytes in the column `video`. The other columns become fields.
+    - Tar files. They give the same other fields as with `Tar`.
+
+    **Kinetics.** Its tables need a column of paths. Its videos are often trimmed already, so you
+    must also choose: pass `span=("time_start", "time_end")` or `span=False`.
+
+    **Frames.** They equal the frames of a plain decode from the start, of the stream that FFmpeg
+    considers the best. Colours follow the file's matrix and range, with no tone mapping. The file's
+    crop and rotation are applied, but non-square pixels are not corrected. All frames get the size
+    of the first. TS files that were joined with `cat` are one video.
+
+    **Bad videos.** A video that is too short or damaged is an error that names it, and
+    `on_error="skip"` skips it. Most codecs have no checksums, so tfext detects only a truncated
+    file and damage that FFmpeg notices. `tfext check` decodes every frame.
+
+    **Speed.** Opening the source reads no video, except the first bytes of a file in a folder that
+    has an unusual extension or none. Each video is read through once at its first use, and its
+    frame times are cached. That needs no decoding for H.264, H.265, VP9 and AV1 in MP4, Matroska,
+    TS or FLV. Other files are decoded once. A video without usable frame times is decoded from its
+    start for every clip.
+
+    **Limits.** FFmpeg may open no other file, so a playlist is an error. A frame has the same size
+    limit as an image, and a clip may have up to 8 GiB.
     """
 
     # `tfext check` sets this, to find damage outside the clips too.
