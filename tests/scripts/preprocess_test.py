@@ -489,9 +489,11 @@ class ManualTest(manual.SamplesTestCase):
         page = (support.ROOT / "docs/scaling.md").read_text()
         for line in re.findall(r"^tfext (preprocess .*)", page, re.MULTILINE):
             self.assertIsNone(support.run_command(*shlex.split(line))[1], line)
-        self.assertCountEqual(tfext.source("small"), ["train", "validation", "test"])
-        self.assertEqual(tfext.load("sized", "test").element_spec["image"].shape, (224, 224, 3))
-        self.assertLen(tfext.source("tiny"), len(tfext.source("photos")))
+        self.assertCountEqual(tfext.source("sized"), ["train", "val"])
+        self.assertEqual(tfext.load("sized", "train").element_spec["image"].shape, (64, 64, 3))
+        self.assertEqual(tfext.load("sized", "val").element_spec["image"].shape, (48, 48, 3))
+        for output in ("small", "pixels"):
+            self.assertLen(tfext.source(output), len(tfext.source("samples/photos")))
 
 
 if __name__ == "__main__":
