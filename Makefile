@@ -45,7 +45,7 @@ test-slow: .venv/installed
 test-frameworks: export OMP_WAIT_POLICY := passive
 test-frameworks: .venv-frameworks/installed
 	.venv-frameworks/bin/$(PYTEST) --maxprocesses=4 tests/frameworks_test.py \
-	  tests/compat/processors_test.py \
+	  tests/compat/processors_test.py tests/compat/chat_processors_test.py \
 	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
 	  tests/torch_test.py tests/torch_trainers_test.py \
 	  tests/compat/dense_processors_test.py tests/compat/model_labels_test.py \

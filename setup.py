@@ -19,7 +19,7 @@ CURL = ["pycurl>=7.49", "tensorflow>=2.22"]
 EXTRAS = {
     "cloud": [*CURL, "azure-identity>=1.27.1", "boto3>=1.34", "google-auth>=2.50", "obstore>=0.12"],
     "coco": ["pycocotools>=2.0.8"],
-    "hf": [*CURL, "huggingface_hub>=0.34", "tokenizers>=0.21,<1"],
+    "hf": [*CURL, "huggingface_hub>=0.34", "jinja2>=3.1.6", "tokenizers>=0.21,<1"],
     "video": ["av>=18.1"],
 }
 # It links only with libjpeg-turbo, since the original libjpeg cannot skip rows.

@@ -10,6 +10,7 @@ import re
 from absl.testing import parameterized
 
 import tfext
+import tfext.ops
 from docs.tools import docstrings
 from tests import manual, support
 from tfext.engine.registry import BUILT_IN
@@ -125,6 +126,15 @@ class LinksTest(support.TestCase):
                 if not path.exists() or (anchor and anchor not in anchors_in(path)):
                     broken.append(f"{page.relative_to(support.ROOT)}: {target}#{anchor}")
         self.assertEmpty(broken, "\n".join(broken))
+
+
+class OpsGuideTest(support.TestCase):
+    def test_the_specs_in_its_tables_are_valid(self):
+        cells = re.findall(r"(?m)^\| \w.* \| (`.*`) \|$", manual.read("docs/ops.md"))
+        specs = re.findall(r"`(.*?)`", " ".join(cells).replace(r"\|", "|"))
+        self.assertGreater(len(specs), 20)
+        for spec in set(specs) - {"normalize(mean, std)"}:
+            self.assertNotEmpty(tfext.pipeline(spec).steps)
 
 
 class DocstringsTest(support.TestCase):

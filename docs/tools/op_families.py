@@ -34,7 +34,8 @@ op enlarges an image beyond 268 million pixels.
 
 In colour ops, rotations and warps, **one number is exact, and a pair is a range** from which each
 example draws uniformly. `rotate(15)` always rotates by 15 degrees, and `rotate((-15, 15))` draws
-an angle. `color_jitter` and `hsv_jitter` are the exceptions: there one number is a spread."""
+an angle. The exceptions are `color_jitter`, `hsv_jitter` and `perspective`, where one number limits
+a random amount."""
 
 FAMILIES = (
     Family("Decoding", "decode decode_jpeg_and_inception_crop"),
