@@ -3,6 +3,8 @@
 tests/manual.py has the conventions. To check one page: pytest tests/docs_test.py -k sources
 """
 
+import re
+
 from absl.testing import parameterized
 
 from tests import manual, support
@@ -55,6 +57,19 @@ class FrameworkPagesTest(PageTestCase):
     @named([page for page in manual.pages() if sessions_of(page, with_frameworks=True)])
     def test_page(self, page):
         self.check_page(page, with_frameworks=True)
+
+
+class ReadmeTest(support.TestCase):
+    def test_its_speeds_are_those_of_the_performance_page(self):
+        row = r"(?m)^\|[^|]+\| (\S+)[^|]*\| ([\d.]+x) \|"
+        ours = re.findall(rf"{row} ([\d.]+x) \|$", manual.read("README.md"))
+        measured = re.findall(rf"{row}[^|]+\| ([\d.]+x) \|", manual.read("docs/performance.md"))
+        self.assertNotEmpty(ours)
+        self.assertContainsSubset(ours, measured)
+
+    def test_it_lists_every_page(self):
+        for page in manual.pages()[1:]:
+            self.assertIn(f"]({page})", manual.read("README.md"))
 
 
 if __name__ == "__main__":
