@@ -115,7 +115,7 @@ CASES = [
     (
         'would leave "depth" behind',
         lambda: tfext.pipeline("flip_lr")({"image": IMAGE, "depth": IMAGE[..., 0]}),
-        lambda: tfext.pipeline("flip_lr", masks=["depth"])(
+        lambda: tfext.pipeline("flip_lr", masks={"depth": 0})(
             {"image": IMAGE, "depth": IMAGE[..., 0]}
         ),
     ),

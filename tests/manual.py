@@ -113,6 +113,11 @@ class Block:
         assert old in self.code, f"{self}: the block has no {old!r}."
         return dataclasses.replace(self, code=self.code.replace(old, new), output=None)
 
+    def up_to(self, part):
+        """Returns the start of the block, such as its definitions without their use."""
+        assert part in self.code, f"{self}: the block has no {part!r}."
+        return dataclasses.replace(self, code=self.code.partition(part)[0], output=None)
+
     def run(self, names=None):
         """Runs the block in the current folder, checks its output, and returns its globals."""
         names = {} if names is None else names

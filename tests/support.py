@@ -23,6 +23,7 @@ from unittest import mock
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # On import, it would ask PyPI for its version.
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Users would get a warning of several lines.
 _SCRATCH = tempfile.mkdtemp(prefix="tfext-tests-")
 atexit.register(shutil.rmtree, _SCRATCH, ignore_errors=True)
