@@ -67,6 +67,12 @@ class ReadmeTest(support.TestCase):
         self.assertNotEmpty(ours)
         self.assertContainsSubset(ours, measured)
 
+    @support.slow
+    def test_its_model_learns_the_sample_photos(self):
+        with manual.samples_folder():
+            names = manual.find_block("README.md", "model.fit(").run()
+        self.assertGreater(names["history"].history["accuracy"][-1], 0.8)
+
     def test_it_lists_every_page(self):
         for page in manual.pages()[1:]:
             self.assertIn(f"]({page})", manual.read("README.md"))
