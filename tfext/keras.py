@@ -30,21 +30,60 @@ _REPLACEABLE_ROLES = {"Image": Image, "Mask": Mask}
 
 @keras.saving.register_keras_serializable(package="tfext")
 class Preprocess(keras.layers.Layer):
-    """A Keras layer that applies steps to a batch: a tensor, or a tuple or dict of tensors.
+    """A Keras layer that applies tfext's steps to a batch: a tensor, or a tuple or dict of tensors.
 
-        layer = tfext.keras.Preprocess("resize_small(256)|central_crop(224)|value_range")
-        model = keras.Sequential([keras.Input((None, None, 3), dtype="uint8"), layer, backbone])
+    **In a model**, the layer consists of stock TensorFlow ops, so the exported model runs without
+    tfext. Random steps raise an error there. **In `Dataset.map`**, it uses tfext's C kernels, and
+    each example gets its own random values, as with `tfext.pipeline(steps, batched=True)`.
 
-    In a model it is made of stock TensorFlow ops, so the exported model runs without tfext. Random
-    steps are an error there. In `Dataset.map` it uses tfext's C kernels, and each example gets its
-    own random draws. On the JAX and PyTorch back ends it runs in `Dataset.map` and eagerly.
+    On the JAX and PyTorch back ends, the layer works in `Dataset.map` and in eager calls. It raises
+    an error if they trace it, as JAX's `fit` does, or need a gradient through it.
 
-    The steps alone decide the dtypes. The layer casts nothing, under any dtype policy.
+    **Input.** Images are uint8, or float32 from 0 to 255, or JPEG and PNG files of any size if the
+    steps start with `decode`. Only uint8 images are rounded after a resize, as they are in
+    `tfext.load`. A pixel may then differ from `load`'s by 1, or by 2 with Pillow's resize methods.
+    The layer never casts, even under a mixed precision policy. With float input, gradients flow
+    through resizes, crops, padding and value ranges.
+
+    **Saving.** A `.keras` file stores the steps as specs, with their roles and `keys`, and loading
+    it evaluates no code. Import `tfext.keras` before you load it. A plain function cannot be saved,
+    so write it as an op with `tfext.ops.register`, and import that before loading too. Files that
+    a step names, such as a vocabulary, are not copied into the model.
+
+    **XLA and TensorFlow Lite.** Lite needs only its builtin ops. Support depends on the steps:
+
+    - `resize`, `resize_small`, `resize_long`, `central_crop`, `pad_to`, the value ranges,
+      `normalize`, `cast` and `channels_first` work in both.
+    - `letterbox`, `resize_to_fit`, and Pillow's methods "nearest" and "box" work in both, but Lite
+      needs an `Input` with a fixed height and width.
+    - Decoding files, colour ops, and the methods "gaussian", "lanczos5" and "mitchellcubic" work in
+      neither.
+
+    **Checks.** An `Input` that is too small for the steps raises an error when you build the model.
+    When it runs, the model checks that float input is from 0 to 255, and that an image of unknown
+    size suits the steps. XLA and Lite leave those two checks out. There, a crop that does not fit
+    still fails, but floats from 0 to 1 are treated as a very dark image. Keras casts its input to
+    the `Input`'s dtype before any layer sees it, so never pass normalized floats to a uint8
+    `Input`.
 
     Args:
-      steps: A spec, an op, a pipeline, or a list of those and of functions. For `keys=` or roles,
-        give a `tfext.pipeline` that has them. Only built-in and registered ops can be saved.
-      **kwargs: The arguments of any layer, such as `name`.
+      steps: A spec, an op, a pipeline, or a list of those and of functions. To transform masks or
+        boxes too, pass a pipeline that names them: `tfext.pipeline(spec, keys=("image", "mask"))`.
+      **kwargs: The arguments of any Keras layer, such as `name`.
+
+    Example:
+      >>> import keras
+      >>> import numpy as np
+      >>> import tfext
+      >>> layer = tfext.keras.Preprocess("resize_small(36)|central_crop(32)|value_range(-1, 1)")
+      >>> model = keras.Sequential([keras.Input((None, None, 3), dtype="uint8"), layer])
+      >>> model(np.zeros((2, 60, 80, 3), np.uint8)).shape
+      TensorShape([2, 32, 32, 3])
+      >>> batches = keras.utils.image_dataset_from_directory("samples/photos", verbose=False)
+      >>> augmented = batches.map(tfext.keras.Preprocess("random_crop(224)|flip_lr"))
+      >>> images, labels = next(iter(augmented))
+      >>> images.shape
+      TensorShape([32, 224, 224, 3])
     """
 
     def __init__(self, steps: Steps, **kwargs: object) -> None:
@@ -63,11 +102,22 @@ class Preprocess(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Input, *more_items: object, **kwargs: object) -> Output:
-        """Also takes a tuple's items one by one, as `Dataset.map` passes them."""
+        """Applies the steps to a batch.
+
+        Args:
+          inputs: A tensor, or a tuple or dict of tensors.
+          *more_items: A tuple's other items, since `Dataset.map` passes them as separate arguments.
+          **kwargs: The keyword arguments of any layer's call, such as `training`.
+        """
         return super().__call__((inputs, *more_items) if more_items else inputs, **kwargs)
 
     def call(self, inputs: Input, training: bool | None = None) -> Output:
-        """Applies the steps. With `training=False`, a random step is an error."""
+        """Applies the steps.
+
+        Args:
+          inputs: A batch, as a tensor, or a tuple or dict of tensors.
+          training: If it is False, a random step raises an error.
+        """
         inputs = _as_tuple(inputs)
         if tf_internals.in_dataset_function():
             return (self._model_pipeline if training is False else self._pipeline)(inputs)
@@ -101,12 +151,12 @@ class Preprocess(keras.layers.Layer):
         return tf.nest.map_structure(lambda x: tuple(x.shape), self._trace_pipeline(specs))
 
     def get_config(self) -> _Config:
-        """Returns the steps as text. Raises TypeError for a step that has no such form."""
+        """Returns the steps as specs. Raises a TypeError for a step that cannot be one."""
         return {**super().get_config(), "steps": _to_config(self._pipeline)}
 
     @classmethod
     def from_config(cls, config: _Config) -> Self:
-        """Makes the layer again. Its specs are parsed, and never evaluated."""
+        """Creates the layer from its config. The specs are parsed, and never evaluated."""
         return cls(**{**config, "steps": _from_config(config["steps"])})
 
     def _trace_pipeline(self, specs: object) -> Output:

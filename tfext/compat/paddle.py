@@ -31,11 +31,16 @@ def _first_argument_alias(alias: str) -> Callable[[_TensorFunction], _TensorFunc
 
 @_first_argument_alias("filename")
 def read_file(path: str | os.PathLike[str] | tf.Tensor, name: str | None = None) -> tf.Tensor:
-    """Returns a file's bytes as a uint8 vector.
+    """Reads a file, and returns its bytes as a uint8 vector.
 
     Args:
-      path: The file. Paddle's name for this argument, `filename`, works too.
+      path: The file to read. You can also pass it as `filename`, which is Paddle's name for it.
       name: A name scope for the ops.
+
+    Example:
+      >>> import tfext
+      >>> tfext.vision.read_file("samples/photos/rose/000.jpg").dtype
+      tf.uint8
     """
     if isinstance(path, os.PathLike):
         path = os.fspath(path)
@@ -54,11 +59,18 @@ def decode_jpeg(
     """Decodes a JPEG file to uint8 pixels. Like Paddle, it ignores the EXIF orientation.
 
     Args:
-      data: The file's bytes, as a uint8 vector or a string. Paddle's name for this argument, `x`,
-        works too.
-      mode: "unchanged" for the file's own channels, "gray" or "rgb".
+      data: The file's bytes, as a uint8 vector or a string. You can also pass them as `x`, which is
+        Paddle's name for them.
+      mode: "unchanged" keeps the file's channels, "gray" gives one channel, and "rgb" three.
       name: A name scope for the ops.
       data_format: "channels_first" for CxHxW, or "channels_last" for HxWxC.
+
+    Example:
+      >>> import tfext
+      >>> data = tfext.vision.read_file("samples/photos/rose/000.jpg")
+      >>> channels, height, width = tfext.vision.decode_jpeg(data, mode="gray").shape
+      >>> channels
+      1
     """
     channels = _CHANNELS_BY_MODE[arguments.one_of("mode", mode, _CHANNELS_BY_MODE)]
     arguments.one_of("data_format", data_format, ("channels_first", "channels_last"))

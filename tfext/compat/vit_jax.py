@@ -20,12 +20,18 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class BertTokenizer:
-    """Turns a text into `max_len` ids: [CLS], then its word pieces, then zeros.
+    """Tokenizes a text into `max_len` ids: [CLS], then the text's word pieces, then zeros.
 
     Attributes:
-      vocab_path: The vocabulary file, with a token on each line.
-      max_len: The number of ids for each text. A longer text is cut.
-      cls_token: The id of [CLS].
+      vocab_path: The vocabulary file, with one token on each line.
+      max_len: The number of ids for each text. A longer text is truncated.
+      cls_token: The id of [CLS]. It is read from the vocabulary.
+
+    Example:
+      >>> import tfext
+      >>> tokenizer = tfext.preprocess.BertTokenizer("samples/tokenizers/vocab.txt", max_len=8)
+      >>> tokenizer(["a rose", "a red tulip"]).shape
+      (2, 8)
     """
 
     vocab_path: str
@@ -44,22 +50,30 @@ class BertTokenizer:
         return self._op.vocab_size
 
     def preprocess_tf(self, text: tf.Tensor) -> tf.Tensor:
-        """Returns the int32 ids of a string tensor. It works in a graph."""
+        """Returns the int32 ids of a text. It works eagerly and in a graph.
+
+        Args:
+          text: A string tensor.
+        """
         return self._op({"text": text})["text"]
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """Returns an array with a row of ids for each text."""
+        """Returns a NumPy array with a row of ids for each text.
+
+        Args:
+          texts: A list of strings.
+        """
         return self.preprocess_tf(tf.convert_to_tensor(texts, tf.string)).numpy()
 
 
 @dataclasses.dataclass(frozen=True)
 class SentencepieceTokenizer:
-    """Turns a text into `max_len` ids: its pieces, then the end token as often as needed.
+    """Tokenizes a text into `max_len` ids: the text's pieces, padded with the end token.
 
     Attributes:
       vocab_path: The SentencePiece model file.
-      max_len: The number of ids for each text. A longer text is cut, and still has an end token.
-      eos_token: The id of the end token.
+      max_len: The number of ids for each text. A longer text is truncated, and keeps its end token.
+      eos_token: The id of the end token. It is read from the model.
     """
 
     vocab_path: str
@@ -86,31 +100,50 @@ class SentencepieceTokenizer:
         return int(self._tokenizer.vocab_size())
 
     def preprocess_tf(self, text: tf.Tensor) -> tf.Tensor:
-        """Returns the int32 ids of a string tensor. It works in a graph."""
+        """Returns the int32 ids of a text. It works eagerly and in a graph.
+
+        Args:
+          text: A string tensor.
+        """
         ids = tf.cast(self._tokenizer.tokenize(text), tf.int32)
         row, _ = TokenLayout(self.max_len, [], [self.eos_token], self.eos_token).row(ids)
         return row
 
     def __call__(self, texts: Iterable[str]) -> np.ndarray:
-        """Returns an array with a row of ids for each text."""
+        """Returns a NumPy array with a row of ids for each text.
+
+        Args:
+          texts: A list of strings.
+        """
         rows = [self.preprocess_tf(text).numpy() for text in texts]
         return np.array(rows, np.int32).reshape(-1, self.max_len)
 
 
 @dataclasses.dataclass(frozen=True)
 class PreprocessImages:
-    """Turns uint8 images into float32 squares with values from -1 to 1.
+    """Resizes uint8 images to a square, and scales them to float32 from -1 to 1.
 
     Attributes:
       size: The side of the square.
       crop: Whether to keep the aspect ratio and crop the centre, instead of stretching the image.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> images = [np.zeros((60, 80, 3), np.uint8), np.zeros((90, 40, 3), np.uint8)]
+      >>> tfext.preprocess.PreprocessImages(32, crop=True)(images).shape
+      (2, 32, 32, 3)
     """
 
     size: int
     crop: bool = False
 
     def preprocess_tf(self, image: tf.Tensor) -> tf.Tensor:
-        """Preprocesses an image tensor. It works in a graph."""
+        """Returns one preprocessed image as a tensor. It works eagerly and in a graph.
+
+        Args:
+          image: An HxWxC uint8 tensor.
+        """
         image = tf.convert_to_tensor(image)
         if image.dtype != tf.uint8:
             raise TypeError(f"PreprocessImages takes uint8 images, not {image.dtype.name}.")
@@ -122,12 +155,20 @@ class PreprocessImages:
         return pipeline([*geometry, ops.ValueRange(-1, 1)])({"image": image})["image"]
 
     def __call__(self, images: Iterable[np.ndarray]) -> np.ndarray:
-        """Preprocesses images of any sizes, and returns them as one array."""
+        """Preprocesses several images, and returns them as one NumPy array.
+
+        Args:
+          images: HxWxC uint8 arrays, which may differ in size.
+        """
         return np.stack([self.preprocess_tf(np.asarray(image)) for image in images])
 
 
 def get_tokenizer(tokenizer_name: str) -> type[BertTokenizer | SentencepieceTokenizer]:
-    """Returns the tokenizer class for "bert" or "sentencepiece"."""
+    """Returns the class `BertTokenizer` or `SentencepieceTokenizer`.
+
+    Args:
+      tokenizer_name: "bert" or "sentencepiece".
+    """
     if tokenizer_name not in ("bert", "sentencepiece"):
         raise MissingKeyError(
             f'tokenizer_name must be "bert" or "sentencepiece", not {tokenizer_name!r}.'
@@ -140,7 +181,8 @@ def get_pp(
 ) -> Callable[[Mapping[str, tf.Tensor]], dict[str, tf.Tensor]]:
     """Returns a function for `tf.data.Dataset.map` that preprocesses images and texts.
 
-    It replaces `image` if an example has one, and adds `tokens` if the example has `text`.
+    If an example has `image`, the function replaces it as `PreprocessImages` does. If the example
+    has `text`, the function adds `tokens`.
 
     Args:
       tokenizer_name: "bert" or "sentencepiece".
@@ -148,6 +190,15 @@ def get_pp(
       max_len: The length of `tokens`.
       size: The side of the square image.
       crop: Whether to crop the image's centre, instead of stretching it.
+
+    Example:
+      >>> import tfext
+      >>> pp = tfext.preprocess.get_pp(
+      ...     tokenizer_name="bert", vocab_path="samples/tokenizers/vocab.txt", max_len=8, size=32
+      ... )
+      >>> example = next(iter(tfext.load("samples/captions").map(pp)))
+      >>> example["image"].shape, example["tokens"].shape
+      (TensorShape([32, 32, 3]), TensorShape([8]))
     """
     tokenizer = get_tokenizer(tokenizer_name)(vocab_path=vocab_path, max_len=max_len)
     images = PreprocessImages(size, crop)

@@ -44,20 +44,28 @@ COLOURS = {
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
-    """The classes of a STEP dataset, and how its ids are formed: class x `divisor` + instance.
+    """Describes a STEP dataset: its classes, which of them are tracked, and how ids are formed.
 
-    The readers, pipelines, tracker and metrics all take a benchmark, so that they agree.
-
-        yard = Benchmark("yard", ["ground", "sky", "robot"], things=["robot"], crop_size=(257, 513))
-        kitti = Benchmark.of("kitti_step")
+    A panoptic id is class x `divisor` + instance. The readers, pipelines, tracker and metrics all
+    take a benchmark, so that they agree on this. Wherever they do, you can also pass "kitti_step",
+    "motchallenge_step", or the path of a JSON file with these arguments.
 
     Attributes:
       name: A name for the dataset.
       class_names: The names of classes 0, 1, 2 and so on. There can be up to 256.
-      things: The classes whose instances are tracked. Give numbers or names; it holds numbers.
-      crop_size: The (height, width) that `train_pipeline` and `eval_pipeline` output by default.
+      things: The classes that have instances, by name or by number. They are stored as numbers.
+      crop_size: The default (height, width) of the output of `train_pipeline` and `eval_pipeline`.
       void_label: The class of unlabelled pixels.
-      divisor: What the class is multiplied by in an id. Labelled instances must be below it.
+      divisor: The number that an id's class is multiplied by. The instance numbers in the ground
+        truth must be below it.
+
+    Example:
+      >>> from tfext.step import Benchmark
+      >>> Benchmark.of("kitti_step").things
+      (11, 13)
+      >>> yard = Benchmark("yard", ["ground", "robot"], things=["robot"], crop_size=(257, 513))
+      >>> yard.split([0, 1007])
+      (array([0, 1]), array([0, 7]))
     """
 
     name: str
@@ -89,9 +97,11 @@ class Benchmark:
 
     @staticmethod
     def of(benchmark: "BenchmarkLike") -> "Benchmark":
-        """Returns "kitti_step" or "motchallenge_step" by name, or reads a benchmark from a file.
+        """Returns an official benchmark by its name, or reads a benchmark from a JSON file.
 
-        The file holds a JSON object of this class's arguments. A `Benchmark` is returned as it is.
+        Args:
+          benchmark: "kitti_step", "motchallenge_step", or the path of a file that holds a JSON
+            object of this class's arguments. A `Benchmark` is returned unchanged.
         """
         if isinstance(benchmark, Benchmark):
             return benchmark
@@ -107,7 +117,11 @@ class Benchmark:
             raise ValueError(f"{path}: not a JSON object of {keys}. {error}") from None
 
     def split(self, panoptic: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the class and the instance of each id, including a tracker's long ids."""
+        """Splits panoptic ids, and returns an array of classes and an array of instance numbers.
+
+        Args:
+          panoptic: Ids of any shape. They may include the long ids of `Tracker.of`.
+        """
         return split_ids(panoptic, self.divisor)
 
     @property

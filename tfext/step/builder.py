@@ -60,14 +60,24 @@ def make_configs(validation: str | None = None, note: str = "") -> list[StepConf
 
 
 class Builder(tfds_builder.Builder, skip_registration=True):
-    """A TFDS builder for data in STEP's layout. A subclass only has to set `BENCHMARK`.
+    """The base class of TFDS builders for data in STEP's layout.
 
-        class Yard(tfext.step.Builder):
-            BENCHMARK = tfext.step.Benchmark.of("yard.json")
+    Subclass it, set `BENCHMARK`, and run `tfds build yard.py --manual_dir=FOLDER`. That folder
+    holds `images/<split>/<sequence>/` and `panoptic_maps/<split>/<sequence>/`.
 
     Examples are stored in sequence and frame order, with the keys `image`, `panoptic`,
     `has_panoptic`, `sequence_id` and `frame_id`. The config `two_frames` adds `prev_image` and
-    `prev_panoptic`.
+    `prev_panoptic`. The constructor takes the arguments of any TFDS builder.
+
+    Attributes:
+      BENCHMARK: The `Benchmark` that describes the dataset's classes.
+
+    Example:
+      >>> import tfext
+      >>> class Yard(tfext.step.Builder):
+      ...     BENCHMARK = tfext.step.Benchmark("yard", ["ground", "robot"], ["robot"], (257, 513))
+      >>> [config.name for config in Yard.BUILDER_CONFIGS]
+      ['frames', 'two_frames']
     """
 
     BENCHMARK: ClassVar[Benchmark]

@@ -35,21 +35,43 @@ def convert_dataset(
     validation: str | None = None,
     benchmark: BenchmarkLike | None = None,
 ) -> list[str]:
-    """Writes one split as TFRecord files, with DeepLab2's file names, record order and features.
+    """Converts one split to DeepLab2's TFRecord files.
+
+    The file names, the division into files, the order of records and all features are the same as
+    DeepLab2's. `tfext.Records` reads the files, with the same keys as the TFDS builders give. It
+    also reads DeepLab2's other records with raw maps. Records without the `video/*` features give
+    `file_name`, and some give `next_image`, `next_panoptic` and `depth`.
+
+    Existing files of the split are replaced only after all the new ones are complete, so the disk
+    needs room for both. If the conversion is killed, the folder either holds the files of one run,
+    or `tfext.load` refuses it until you convert again.
+
+    The command `tfext build_step_data` converts all splits, and replaces them together. It refuses
+    to leave an earlier run's `val` beside a new `train`, because they could share frames.
 
     Args:
-      step_root: A STEP tree, or a folder with the official archives, packed or unpacked.
+      step_root: A folder with images/ and panoptic_maps/, or with the official archives, packed or
+        unpacked.
       dataset_split: "train", "val" or "test".
-      output_dir: Where to write. Earlier files of the split are replaced only once all the new
-        ones are complete, and a kill never leaves a mixture of both.
+      output_dir: The folder to write to.
       use_two_frames: Whether each record also holds the previous frame.
-      validation: How to make a val split for MOTChallenge, which has none: "deeplab2" holds out
+      validation: How to make a val split for MOTChallenge, which has none. "deeplab2" holds out
         the sequence 0002, and "halves" the second half of each sequence.
       benchmark: The classes and divisor of the maps. By default every class is accepted, and the
         divisor is 1000.
 
     Returns:
       The paths of the files. The list is empty if the data has no such split.
+
+    Raises:
+      ValueError: A frame or a map is missing, a frame is truncated, an instance number is not below
+        the divisor, or `step_root` has no frames. The message names the file or folder.
+
+    Example:
+      >>> import tfext
+      >>> files = tfext.step.convert_dataset("samples/kitti", "val", "converted")
+      >>> len(tfext.Records(files)) == len(tfext.step.Tree("samples/kitti", "val"))
+      True
     """
     split = arguments.text("dataset_split", dataset_split)
     paths = convert_splits(step_root, [split], output_dir, use_two_frames, validation, benchmark)

@@ -35,13 +35,15 @@ Warn = Callable[[str], None]
 def read_panoptic_png(
     path: str | os.PathLike[str], benchmark: BenchmarkLike | None = None
 ) -> np.ndarray:
-    """Reads a panoptic PNG, and returns HxW int32 ids: class x divisor + instance.
+    """Reads a panoptic PNG file, and returns its ids (class x divisor + instance) as HxW int32.
+
+    In the file, red is the class, and 256 x green + blue is the instance number.
 
     Args:
       path: The PNG file.
-      benchmark: The valid classes and the divisor. An instance that is not below the divisor gets
-        a long id, as from `Tracker.of(benchmark)`. Without a benchmark every class is accepted,
-        the divisor is 1000, and such an instance is an error.
+      benchmark: The valid classes and the divisor. An instance number that is not below the divisor
+        gets a long id, as described in `Tracker.of`. Without a benchmark, every class is accepted,
+        the divisor is 1000, and such an instance number is an error.
     """
     entry = Entry(arguments.path("path", path))
     return read_map(entry, benchmarks.resolve(benchmark), allow_long_ids=benchmark is not None)
@@ -50,12 +52,18 @@ def read_panoptic_png(
 def write_panoptic_png(
     path: str | os.PathLike[str], panoptic: ArrayLike, benchmark: BenchmarkLike | None = None
 ) -> None:
-    """Writes a panoptic map as the RGB PNG that STEP's benchmarks expect.
+    """Writes a panoptic map as the RGB PNG file that STEP's benchmarks expect.
 
     Args:
       path: The file to write. Missing folders are created.
-      panoptic: HxW or HxWx1 integer ids, which may include a tracker's long ids.
-      benchmark: The benchmark whose divisor the ids have. By default the divisor is 1000.
+      panoptic: HxW or HxWx1 integer ids. They may include the long ids of `Tracker.of`.
+      benchmark: The benchmark whose divisor the ids use. By default the divisor is 1000.
+
+    Example:
+      >>> import tfext
+      >>> tfext.step.write_panoptic_png("predictions/0002/000000.png", [[0, 13001]])
+      >>> tfext.step.read_panoptic_png("predictions/0002/000000.png").tolist()
+      [[0, 13001]]
     """
     path = arguments.path("path", path)
     ids = np.asarray(panoptic)

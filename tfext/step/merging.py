@@ -28,11 +28,11 @@ def merge_panoptic(
     void_label: int = VOID_CLASS,
     divisor: int = DIVISOR,
 ) -> tf.Tensor:
-    """Turns a model's outputs for one frame into HxW int32 panoptic ids, as DeepLab2 does.
+    """Turns a model's outputs for one frame into a panoptic map, as DeepLab2 does.
 
     Each pixel of a thing joins the centre that is nearest to where its offset points. Each instance
     then takes the class that most of its pixels have. If there is no centre at all, things become
-    void. It works eagerly and in a graph, and the defaults are DeepLab2's for KITTI-STEP.
+    void. The function works eagerly and in a graph. Its defaults are DeepLab2's for KITTI-STEP.
 
     Args:
       semantic: HxW integer classes, or HxWxC logits.
@@ -41,11 +41,24 @@ def merge_panoptic(
       things: The classes that have instances.
       center_threshold: The heatmap value that a centre must exceed.
       nms_kernel: The side of the square in which a centre must have the highest value.
-      keep_k_centers: If there are more centres than this k, only those that score above the k-th
-        best are kept. 0 keeps all.
+      keep_k_centers: If there are more than k centres, only those that score above the k-th best
+        are kept. 0 keeps all.
       stuff_area_limit: A stuff class with fewer pixels than this becomes void.
       void_label: The class of void pixels.
-      divisor: Ids are class x `divisor` + instance.
+      divisor: The number that an id's class is multiplied by.
+
+    Returns:
+      HxW int32 ids: class x `divisor` + instance.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> classes = [[13, 13, 0, 13]]  # A frame of one row, with two cars on a road.
+      >>> centres = [[0.9, 0.0, 0.0, 0.8]]
+      >>> offsets = np.zeros((1, 4, 2))
+      >>> ids = tfext.step.merge_panoptic(classes, centres, offsets, things=[13], nms_kernel=3)
+      >>> ids.numpy().tolist()
+      [[13001, 13001, 0, 13002]]
     """
     thing_classes = np.array(
         [arguments.integer("each of things", thing, 0) for thing in things], np.int32

@@ -61,7 +61,11 @@ class Metric:
 
     @classmethod
     def of(cls, benchmark: BenchmarkLike) -> Self:
-        """Returns the metric for a `Benchmark`, its name or its JSON file."""
+        """Returns the metric for a benchmark's classes.
+
+        Args:
+          benchmark: A `Benchmark`, its name or its JSON file.
+        """
         benchmark = Benchmark.of(benchmark)
         num_classes = len(benchmark.class_names)
         return cls(num_classes, benchmark.things, benchmark.void_label, benchmark.divisor)
@@ -77,14 +81,18 @@ class Metric:
         sequence_id: ArrayLike = 0,
         weights: ArrayLike | None = None,
     ) -> None:
-        """Adds one frame, HxW or HxWx1, or a batch of frames, from arrays or eager tensors.
+        """Adds one frame (HxW or HxWx1) or a batch of frames, given as arrays or eager tensors.
 
         Args:
           y_true: The true ids.
-          y_pred: The predicted ids, which may include a tracker's long ids.
-          sequence_id: The video that the frames are from, or one for each frame of a batch.
-          weights: How much each pixel counts, or one weight for each frame. A frame whose weights
-            are all 0 is left out.
+          y_pred: The predicted ids. They may include the long ids of `Tracker.of`.
+          sequence_id: The video that the frames are from. For a batch, you can also pass one for
+            each frame.
+          weights: A weight for each pixel, or one for each frame. A frame whose weights are all 0
+            is left out.
+
+        Raises:
+          ValueError: The class of an id is neither known nor void.
         """
         frames = _flatten_frames(y_true, y_pred, sequence_id, weights)
         # Count every frame first, so that an invalid id leaves the state unchanged.
@@ -94,7 +102,13 @@ class Metric:
                 self._add(frame.sequence, overlaps)
 
     def merge_state(self, metrics: Self | Iterable[Self]) -> None:
-        """Adds the frames of other metrics. The scores do not depend on how frames were divided."""
+        """Adds the frames that other metrics have seen, such as those of other workers.
+
+        The scores are exactly the same, however the frames were divided among the metrics.
+
+        Args:
+          metrics: One or several metrics of the same kind, created with the same arguments.
+        """
         others = list(metrics) if isinstance(metrics, Iterable) else [metrics]
         if any(other._settings() != self._settings() for other in others):
             raise ValueError("Only metrics that were made with the same arguments can be merged.")

@@ -31,15 +31,24 @@ class PQResult(TypedDict):
 class PQ(Metric):
     """Panoptic Quality, which scores how well the segments of single frames are predicted.
 
-    A true and a predicted segment of one class match if their IoU is above 0.5. A class's PQ is the
-    mean IoU of its matches (SQ) times the F1 score of the matching (RQ). Frames are scored
-    independently, and a crowd counts as an ordinary segment. The metric can be pickled.
+    A true and a predicted segment of the same class match if their IoU is above 0.5. A class's PQ
+    is the mean IoU of its matches (SQ) times the F1 score of the matching (RQ). Each frame is
+    scored on its own. As in DeepLab2, a crowd counts as an ordinary segment.
+
+    The metric can be pickled. Its memory grows by one number for each matched segment.
 
     Args:
       num_classes: The number of classes, which are numbered from 0.
       things: The classes that have instances.
       ignore_label: The class of unlabelled (void) pixels.
-      divisor: Ids are class x `divisor` + instance.
+      divisor: The number that an id's class is multiplied by.
+
+    Example:
+      >>> import tfext
+      >>> pq = tfext.step.PQ.of("kitti_step")
+      >>> pq.update_state([[13001, 13001, 13001, 13001]], [[13001, 13001, 13001, 0]])
+      >>> pq.result()["PQ_things"]
+      0.75
     """
 
     def reset_state(self) -> None:

@@ -24,23 +24,34 @@ def train_pipeline(
     native: bool = True,
     noise: bool = True,
 ) -> Pipeline:
-    """Returns DeepLab2's training pipeline: a random scale, pad, crop and flip, then the targets.
+    """Returns DeepLab2's preprocessing for training.
 
-    The output `image` is float32 from 0 to 255. Print the pipeline to get a spec that you can edit.
+    It scales each frame by a random factor with aligned corners, pads it at a random position,
+    takes a random crop, and flips it at random. Then it adds the targets of `panoptic_targets`.
+    The output `image` is float32 from 0 to 255, padded with 127.5. Print the pipeline to get a spec
+    that you can edit.
 
     Args:
       name: A `Benchmark`, its name or its JSON file.
-      two_frames: Whether `image` has 7 channels: this frame, the previous frame, and the heatmap of
-        the previous frame's centres.
-      crop_size: The output's (height, width). The default is the benchmark's.
+      two_frames: Whether `image` has 7 channels: this frame, the previous frame, and `prev_center`,
+        the heatmap of the previous frame's centres.
+      crop_size: The output's (height, width). The default is the benchmark's: 385 x 1249 for
+        "kitti_step", and 1089 x 1921 for "motchallenge_step".
       min_scale: The smallest factor to scale by.
       max_scale: The largest factor to scale by.
       scale_step: The spacing of the factors between those two.
       sigma: The standard deviation of the Gaussian at each centre, in pixels.
-      small_area: An instance with fewer pixels than this is small.
+      small_area: An instance with fewer pixels than this counts as small.
       small_weight: The semantic loss weight of small instances.
-      native: Whether to use tfext's C kernels, or only stock TensorFlow ops.
+      native: Whether to use tfext's C kernels. False uses only stock TensorFlow ops.
       noise: Whether to move the previous frame's centres at random, and add false ones.
+
+    Example:
+      >>> import tfext
+      >>> frames = tfext.step.Tree("samples/kitti", "train", two_frames=True)
+      >>> steps = tfext.step.train_pipeline("kitti_step", two_frames=True, crop_size=(65, 129))
+      >>> next(iter(tfext.load(frames, preprocess=steps, batch_size=2)))["image"].shape
+      TensorShape([2, 65, 129, 7])
     """
     benchmark = Benchmark.of(name)
     size = benchmark.crop_size if crop_size is None else crop_size
@@ -68,13 +79,32 @@ def eval_pipeline(
     native: bool = True,
     noise: bool = True,
 ) -> Pipeline:
-    """Returns DeepLab2's evaluation pipeline: padding at the bottom and right, then the targets.
+    """Returns DeepLab2's preprocessing for evaluation.
 
-    A frame that is larger than `crop_size` is an error. The output also has `panoptic_raw`, the
-    unpadded map, and `size_raw`, its size. In a batch, those maps are padded to the largest.
+    It pads each frame at the bottom and right, and adds the targets of `panoptic_targets`. A frame
+    that is larger than `crop_size` is an error. The output `image` is float32 from 0 to 255, padded
+    with 127.5.
 
-    The arguments are those of `train_pipeline`, except that with `two_frames` the `image` has 6
-    channels: this frame and the previous one.
+    The output also has `panoptic_raw`, the original HxWx1 map, and `size_raw`, its size. In a batch
+    with several sizes, those maps are padded with void to the largest.
+
+    Args:
+      name: A `Benchmark`, its name or its JSON file.
+      two_frames: Whether `image` has 6 channels: this frame and the previous frame.
+      crop_size: The output's (height, width). The default is the benchmark's: 385 x 1249 for
+        "kitti_step", and 1089 x 1921 for "motchallenge_step".
+      sigma: The standard deviation of the Gaussian at each centre, in pixels.
+      small_area: An instance with fewer pixels than this counts as small.
+      small_weight: The semantic loss weight of small instances.
+      native: Whether to use tfext's C kernels. False uses only stock TensorFlow ops.
+      noise: Whether to move the previous frame's centres at random, and add false ones.
+
+    Example:
+      >>> import tfext
+      >>> frames = tfext.step.Tree("samples/kitti", "val")
+      >>> steps = tfext.step.eval_pipeline("kitti_step")
+      >>> next(iter(tfext.load(frames, preprocess=steps)))["image"].shape
+      TensorShape([385, 1249, 3])
     """
     benchmark = Benchmark.of(name)
     size = benchmark.crop_size if crop_size is None else crop_size

@@ -31,18 +31,25 @@ class _Scores(NamedTuple):
 class STQ(Metric):
     """Segmentation and Tracking Quality, the metric of the STEP benchmarks.
 
-    It is the geometric mean of the association quality (AQ), which scores how well predicted tracks
-    follow the true ones, and the mean IoU of the classes. The metric can be pickled.
+    STQ is the geometric mean of two scores. The association quality (AQ) measures how well the
+    predicted tracks follow the true ones. The mean IoU of the classes measures the segmentation.
 
-        stq = STQ.of("kitti_step")
-        stq.update_state(true_ids, predicted_ids, sequence_id="0002")
-        print(stq.result()["STQ"])
+    The metric can be pickled. Its memory grows with the number of tracks.
 
     Args:
       num_classes: The number of classes, which are numbered from 0.
       things: The classes that have instances.
       ignore_label: The class of unlabelled (void) pixels.
-      divisor: Ids are class x `divisor` + instance.
+      divisor: The number that an id's class is multiplied by.
+
+    Example:
+      >>> import tfext
+      >>> stq = tfext.step.STQ.of("kitti_step")
+      >>> stq.update_state([[0, 13001]], [[0, 13001]], sequence_id="0002")
+      >>> stq.update_state([[0, 13001]], [[0, 13002]], sequence_id="0002")  # The car's id switches.
+      >>> scores = stq.result()
+      >>> scores["AQ"], scores["IoU"], round(scores["STQ"], 3)
+      (0.5, 1.0, 0.707)
     """
 
     def reset_state(self) -> None:

@@ -73,24 +73,36 @@ class _TrackerOptions(TypedDict, total=False):
 class Tracker:
     """Gives each object the same id in all frames of a video.
 
-    If `update` is given motion, it matches instances to tracks as Motion-DeepLab does. Otherwise it
-    matches them by overlap. Tracks are numbered from 1 in each sequence.
+    Tracks are numbered from 1 in each sequence. `update` matches the instances of a frame to the
+    existing tracks of their class in one of two ways:
 
-        tracker = Tracker.of("kitti_step")
-        for sequence_id, ids, motion in predictions:
-            tracker.follow(sequence_id)
-            tracked_ids = tracker.update(ids, motion)
+    - **By motion**, if you pass it, as Motion-DeepLab does. An instance continues the free track
+      that is nearest to where it came from, if the squared distance is below the area of that
+      track's bounding box.
+    - **By overlap** otherwise. Instances and tracks are paired so that the sum of their IoUs is
+      largest, and a pair counts if its IoU is above `min_iou`.
+
+    An instance without a match starts a new track.
 
     Args:
-      things: The classes to track. Crowds and other classes are left as they are.
+      things: The classes to track. Crowds and other classes are left unchanged.
       min_iou: The IoU that a match by overlap must exceed.
-      divisor: Ids are class x `divisor` + instance. A track number that reaches it is an error;
-        `Tracker.of` allows more.
+      divisor: The number that an id's class is multiplied by. A track number that reaches it raises
+        an error. `Tracker.of` allows more tracks.
       patience: For how many frames a track may be missing. The default is DeepLab2's: 5 by motion,
         and 10 by overlap.
       sigma: The standard deviation of the Gaussians in `prev_center`.
       nearest_first: When matching by motion, whether the instance that is nearest to a track
-        chooses first. If False they choose from the top of the frame down, as in DeepLab2.
+        chooses first. If False, instances choose from the top of the frame down, as in
+        Motion-DeepLab, where a new object can take the track of an old one.
+
+    Example:
+      >>> import tfext
+      >>> tracker = tfext.step.Tracker.of("kitti_step")
+      >>> tracker.update([[13001, 13001, 0, 13002]]).tolist()
+      [[13001, 13001, 0, 13002]]
+      >>> tracker.update([[13002, 13002, 0, 13001]]).tolist()  # The model has swapped the two cars.
+      [[13001, 13001, 0, 13002]]
     """
 
     def __init__(
@@ -118,11 +130,15 @@ class Tracker:
 
     @classmethod
     def of(cls, benchmark: BenchmarkLike, **options: Unpack[_TrackerOptions]) -> Self:
-        """Returns a tracker for a `Benchmark`, its name or its JSON file.
+        """Returns a tracker for a benchmark's classes.
 
-        It allows up to 65,535 tracks in a sequence. Those that are not below the divisor get long
-        ids, which the metrics, `write_panoptic_png` and `Benchmark.split` understand. `options`
-        are passed on to the constructor.
+        It allows up to 65,535 tracks in a sequence, which is what a PNG file can hold. A track
+        number that is not below the divisor gets a long id: 2**24 + class x 65,536 + track. The
+        metrics, `write_panoptic_png` and `Benchmark.split` understand long ids.
+
+        Args:
+          benchmark: A `Benchmark`, its name or its JSON file.
+          **options: `min_iou`, `patience`, `sigma` and `nearest_first`, as for the constructor.
         """
         benchmark = Benchmark.of(benchmark)
         tracker = cls(benchmark.things, divisor=benchmark.divisor, **options)
@@ -135,7 +151,11 @@ class Tracker:
         self._count = 0  # The number of tracks started so far.
 
     def follow(self, sequence_id: ArrayLike) -> None:
-        """Resets the tracker if the last call named another sequence. Call it before each frame."""
+        """Resets the tracker whenever a new sequence starts. Call it before each frame.
+
+        Args:
+          sequence_id: The name or number of the video that the next frame is from.
+        """
         key = sequence_key(sequence_id)
         if key != self._sequence:
             self._sequence = key
@@ -144,9 +164,11 @@ class Tracker:
     def prev_center(self, size: Sequence[int] | np.ndarray | tf.Tensor | None = None) -> np.ndarray:
         """Returns an HxWx1 float32 heatmap with a Gaussian at each instance of the last frame.
 
-        A two-frame model takes this as an input for the next frame. `size` starts with the
-        (height, width), and by default is the last frame's. Give it to get zeros of the right size
-        before the first frame.
+        A two-frame model takes this as an input for the next frame.
+
+        Args:
+          size: A shape that starts with the (height, width). The default is the last frame's. Pass
+            it to get zeros of the right size before the first frame.
         """
         height_and_width = np.ravel(self._size if size is None else size)[:2].tolist()
         # `heatmap` draws a batch of frames, and takes each centre as (frame, y, x).
@@ -156,7 +178,7 @@ class Tracker:
         return heatmaps.numpy()[0, ..., None]
 
     def update(self, panoptic: ArrayLike, motion: ArrayLike | None = None) -> np.ndarray:
-        """Takes the next frame's ids, and returns them with track numbers as their instances.
+        """Takes the next frame's ids, and returns them with track numbers as instance numbers.
 
         If it raises an error, the tracker is unchanged.
 

@@ -32,10 +32,10 @@ _MAP_PIXEL_FORMATS = [
 
 
 class Tree(Listed):
-    """One split of a STEP tree, read in place.
+    """A source that reads one split of a folder in STEP's layout, without building a dataset.
 
-    The frames are images/<split>/<sequence>/<frame>.png or .jpg, and their maps are
-    panoptic_maps/<split>/<sequence>/<frame>.png. Examples come in sequence and frame order, with
+    The frames are `images/<split>/<sequence>/<frame>.png` or `.jpg`, and their maps are
+    `panoptic_maps/<split>/<sequence>/<frame>.png`. Examples come in sequence and frame order, with
     the same keys as the TFDS builders give: `image`, `panoptic`, `has_panoptic`, `sequence_id` and
     `frame_id`. A test split has no labels, so its maps are all void.
 
@@ -46,6 +46,12 @@ class Tree(Listed):
         divisor is 1000.
       two_frames: Whether to add the previous frame and its map, as `prev_image` and
         `prev_panoptic`.
+
+    Example:
+      >>> import tfext
+      >>> frames = tfext.step.Tree("samples/kitti", "val", "kitti_step")
+      >>> sorted(next(iter(tfext.load(frames))))
+      ['frame_id', 'has_panoptic', 'image', 'panoptic', 'sequence_id']
     """
 
     never_throws = True
