@@ -55,7 +55,7 @@ SPECS = [
 BATCH_SPECS = ["mixup(9)", "mixup(0, cutmix_alpha=9)"]
 
 # Matches the code in recipes.md that defines the detection specs.
-RECIPE_CODE = r"(?ms)^(def yolo.*?^early.*?$|resize = .*?^detr.*?$|jitter = .*?$)"
+RECIPE_CODE = r"(?ms)^(def yolo.*?^late.*?$|resize = .*?^detr.*?$|jitter = .*?$)"
 # A caption for each of the variables that this code defines.
 RECIPE_TITLES = {
     "early": "YOLO",

@@ -15,7 +15,7 @@ class RecipesTest(manual.SamplesTestCase):
     @parameterized.parameters(("vit", "image"), ("evaluation", "image"), ("simclr", "pair"))
     @support.slow
     def test_recipes(self, name, key):
-        spec = manual.find_block(RECIPES, f"{name} = ").run()[name]
+        spec = manual.find_block(RECIPES, f"{name} = ").up_to("train = ").run()[name]
         batches = tfext.load("samples/photos", preprocess=spec, batch_size=2)
         self.assertEqual(next(iter(batches))[key].shape[-3:], (224, 224, 3))
 
@@ -24,7 +24,7 @@ class RecipesTest(manual.SamplesTestCase):
         from pycocotools import coco, cocoeval
 
         file = self.real("coco50/instances.json")
-        names = manual.find_block(RECIPES, "def coco_results").run()
+        names = manual.find_block(RECIPES, "def coco_results").up_to("source = ").run()
         source, truth = tfext.Coco(file, file.with_name("images"), contiguous=True), coco.COCO(file)
         results = truth.loadRes(list(names["coco_results"](source, names["perfect"])))
         scores = cocoeval.COCOeval(truth, results, "bbox")
@@ -36,16 +36,32 @@ class RecipesTest(manual.SamplesTestCase):
     def test_the_fine_tuning_recipe_keeps_the_normalization(self, processor):
         config = json.dumps({"image_processor_type": processor}).encode()
         model = support.tree({"preprocessor_config.json": config})
-        block = manual.find_block(RECIPES, "tuning = ")
+        block = manual.find_block("docs/models.md", "training = ").up_to("train = ")
         names = block.replace("samples/models/clip", str(model)).run()
         grey = {"image": np.full((300, 400, 3), 99, np.uint8)}
-        training, evaluation = (names[name](grey) for name in ("tuning", "pretrained"))
-        self.assertSame(training, evaluation)
+        self.assertSame(names["training"](grey), names["evaluation"](grey))
+
+    @support.slow
+    def test_an_image_without_objects_gets_empty_labels(self):
+        files = {"images/train/0.png": None, "images/train/1.png": None}
+        files["labels/train/0.txt"] = b"0 0.4 0.4 0.5 0.3"
+        files["data.yaml"] = b"train: images/train\nnames: [car]"
+        cars = tfext.Yolo(support.tree(files) / "data.yaml", "train")
+        steps = tfext.pretrained("samples/models/detr", labels=True, augment="flip_lr")
+        (batch,) = tfext.load(cars, preprocess=steps, batch_size=2)
+        self.assertEqual(batch["labels"]["class_labels"].to_list(), [[0], []])
+
+    @support.slow
+    def test_a_step_after_a_processor_reduces_the_labels(self):
+        voc = tfext.MaskFolder("samples/voc/JPEGImages", "samples/voc/SegmentationClass")
+        processor = tfext.pretrained("samples/models/segformer")
+        steps = [processor, "segmentation_labels(reduce_labels=True)"]
+        self.assertIn(255, next(iter(tfext.load(voc, preprocess=steps)))["labels"].numpy())
 
     @support.slow
     def test_the_step_pages_scores_hold_on_real_frames(self):
         root = self.real("kitti_step")
-        block = manual.find_block("docs/step.md", 'tfext.step.STQ.of("kitti_step")')
+        block = manual.find_block("docs/step.md", "merge_panoptic(")
         names = block.replace('"samples/kitti", "val"', f'{str(root)!r}, "train"').run()
         self.assertGreater(min(names["stq"].result()["STQ_per_seq"]), 0.9)
 

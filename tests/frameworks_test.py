@@ -12,8 +12,9 @@ from tests import manual, support
 @support.needs_frameworks("datasets", "jax", "webdataset")
 class FrameworksTest(manual.SamplesTestCase):
     def test_the_manuals_loop_copies_nothing(self):
-        names = manual.find_block("docs/jax.md", "as_numpy_iterator").run()
-        self.assertFalse(names["batch"]["image"].flags.owndata)
+        names = manual.find_block("docs/jax.md", "as_numpy_iterator").up_to("@jax.jit").run()
+        batch = next(names["batches"].as_numpy_iterator())
+        self.assertFalse(batch["image"].flags.owndata)
 
     def test_a_hugging_face_dataset_and_its_parquet(self):
         import datasets

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import re
 import signal
 
 import keras
@@ -13,7 +12,7 @@ from absl.testing import parameterized
 from PIL import Image
 
 import tfext
-from tests import support
+from tests import manual, support
 from tfext.keras import Preprocess
 
 PIXELS = support.noise(3, 40, 29, 3)
@@ -346,10 +345,11 @@ class ExportTest(support.TestCase):
 @support.slow
 class ResumingTest(support.TestCase):
     def test_the_guides_recipe_ends_as_an_unbroken_run_does(self):
-        guide = (support.ROOT / "docs/keras.md").read_text()
-        setup, recipe, *_ = re.findall(r"(?s)```python\n(.*?)```", guide)
-        program = setup[: setup.index("model.fit(")] + recipe
-        images = {f"photos/{n % 3}/{n}.png": support.noise(40, 50, 3, seed=n) for n in range(18)}
+        recipe = manual.find_block("docs/keras.md", "BackupAndRestore").code
+        program = "import keras\nkeras.utils.set_random_seed(0)\n" + recipe
+        images = {
+            f"samples/photos/{n % 3}/{n}.png": support.noise(40, 50, 3, seed=n) for n in range(18)
+        }
         root = support.tree({name: support.encode(x, "PNG") for name, x in images.items()})
         self.enter_context(contextlib.chdir(root))
         exec(program, unbroken := {})

@@ -1,12 +1,11 @@
 """One of the two processes of `torch_trainers_test.py`. It writes what it saw to a JSON file.
 
-Starting a process is slow, so it runs all scenarios. They share the manual's model and loaders.
+Starting a process is slow, so it runs all scenarios. Each starts with a sample of the manual.
 """
 
 import contextlib
 import io
 import json
-import re
 import runpy
 import sys
 from unittest import mock
@@ -19,38 +18,40 @@ import torch
 import transformers
 
 import tfext.torch
-from tests import support
+from tests import manual, support
 
-
-def run_section(title, names):
-    """Runs the samples under one heading of the manual."""
-    page = (support.ROOT / "docs/pytorch.md").read_text(encoding="utf-8")
-    (section,) = (part for part in re.split(r"(?m)^##? ", page) if part.startswith(title))
-    for sample in re.findall(r"(?s)```python\n(.*?)```", section):
-        exec(compile(sample, title, "exec"), names)
+PAGE = "docs/pytorch.md"
 
 
 @contextlib.contextmanager
-def recording(loader):
-    """Gives a list that gets the file names and a sum of the pixels of each batch taken."""
+def recording():
+    """Gives a list that gets the file names and a sum of the pixels of each training batch."""
     batches, iterate = [], tfext.torch.DataLoader.__iter__
 
     def iterate_and_record(self):
         for batch in iterate(self):
-            if self is loader:
-                batches.append([batch["file_name"], batch["pixel_values"].sum().item()])
+            if "valid" not in batch:  # Only the loaders for evaluation pad.
+                pixels = batch["image"] if "image" in batch else batch["pixel_values"]
+                batches.append([batch["file_name"], pixels.sum().item()])
             yield batch
 
     with mock.patch.object(tfext.torch.DataLoader, "__iter__", iterate_and_record):
         yield batches
+    torch.distributed.barrier()
+
+
+def run_sample(block):
+    """Runs a block of the manual, and returns its globals and the batches that it trained on."""
+    with recording() as batches:
+        names = block.run()
+    return names, batches
 
 
 def record(loader, function, *arguments, **options):
     """Returns the batches that a call takes from a loader that is at its start, as a new one is."""
     loader.load_state_dict(loader.state_dict() | {"epoch": 0, "step": 0})
-    with recording(loader) as batches:
+    with recording() as batches:
         function(*arguments, **options)
-    torch.distributed.barrier()
     return batches
 
 
@@ -62,11 +63,12 @@ def error_of(function):
     return "no error"
 
 
-def run_lightning(names):
+def run_lightning():
     """It comes first, so that it starts the process group after the loaders were made."""
-    train = names["train"]
-    result = {"unbroken": record(train, run_section, "Lightning", names), "resumed": {}}
-    module = names["Classifier"](names["model"])
+    block = manual.find_block(PAGE, "lightning.Trainer(")
+    names, unbroken = run_sample(block.replace("max_epochs=2", "max_epochs=2, devices=2"))
+    result = {"unbroken": unbroken, "resumed": {}}
+    train, module = names["train"], names["Classifier"]()
 
     def count_evaluated():
         result["evaluated"] = module.all_gather(module.accuracy.weight).sum().item()
@@ -91,10 +93,9 @@ def run_lightning(names):
     return result
 
 
-def run_accelerate(names):
-    train = names["train"]
-    result = {"unbroken": record(train, run_section, "Accelerate", names)}
-    accelerator = names["accelerator"]
+def run_accelerate():
+    names, unbroken = run_sample(manual.find_block(PAGE, "accelerate.Accelerator("))
+    train, accelerator = names["train"], names["accelerator"]
     assert accelerator.num_processes == 2 and accelerator.prepare(train) is train
     train.set_epoch(1)
     next(iter(train))
@@ -107,12 +108,13 @@ def run_accelerate(names):
             list(train)
 
     resumed = {"middle": (4, record(train, resume))}
-    return result | {"resumed": resumed, "evaluated": len(names["hits"])}
+    return {"unbroken": unbroken, "resumed": resumed, "evaluated": len(names["hits"])}
 
 
-def run_trainer(names):
+def run_trainer(names, unbroken):
+    """Takes the results of `run_sample`, which `find_errors` needs too."""
     train, model = names["train"], names["model"]
-    result = {"unbroken": record(train, run_section, "Trainer", names), "resumed": {}}
+    result = {"unbroken": unbroken, "resumed": {}}
     result["evaluated"] = len(names["trainer"].predict(names["test"]).predictions)
 
     options = {"gradient_accumulation_steps": 2, "dataloader_num_workers": 1, "save_steps": 1}
@@ -125,8 +127,8 @@ def run_trainer(names):
     return result
 
 
-def run_own_loop(names):
-    unbroken = record(names["train"], run_section, "Your own loop", names)
+def run_own_loop():
+    names, unbroken = run_sample(manual.find_block(PAGE, "torch.save("))
     evaluated = sum(accelerate.utils.gather_object([len(names["hits"])]))
     return {"unbroken": unbroken, "resumed": {}, "evaluated": evaluated}
 
@@ -201,7 +203,8 @@ def find_errors(names):
 def run_example():
     """Returns what the example prints, when it trains the tiny model."""
     path = str(support.ROOT / "examples/finetune_trainer.py")
-    arguments = [path, "photos", "--model=microsoft/resnet-50", "--epochs=1", "--batch_size=4"]
+    flags = ["--model=microsoft/resnet-50", "--epochs=1", "--batch_size=4"]
+    arguments = [path, "samples/photos", *flags]
     output = io.StringIO()
     exiting = contextlib.suppress(SystemExit)  # absl's `app.run` always ends in one.
     with mock.patch.object(sys, "argv", arguments), contextlib.redirect_stdout(output), exiting:
@@ -210,15 +213,13 @@ def run_example():
 
 
 def main():
-    names = {}
-    run_section("PyTorch", names)
-    run_section("Albumentations", names)
     runs = {
-        "lightning": run_lightning(names),
-        "accelerate": run_accelerate(names),
-        "own loop": run_own_loop(names),
-        "trainer": run_trainer(names),
+        "lightning": run_lightning(),
+        "accelerate": run_accelerate(),
+        "own loop": run_own_loop(),
     }
+    names, unbroken = run_sample(manual.find_block(PAGE, "tfext.transformers.Trainer("))
+    runs["trainer"] = run_trainer(names, unbroken)
     result = {"runs": runs, "objects": predict_objects(), "errors": find_errors(names)}
     result["example"] = run_example()
     with open(sys.argv[1], "w", encoding="utf-8") as file:

@@ -18,7 +18,7 @@ def write_files():
     import transformers
 
     files = {
-        f"photos/{'cat' if n < 20 else 'dog'}/{n}.png": support.encode(
+        f"samples/photos/{'cat' if n < 20 else 'dog'}/{n}.png": support.encode(
             support.noise(20, 30, 3, seed=n), "PNG"
         )
         for n in range(35)
@@ -65,7 +65,7 @@ class TwoProcessesTest(support.TestCase):
         cls.ranks = run_two_ranks(cls.root)
 
     def test_the_ranks_share_each_epoch_and_drop_other_rows_in_the_next(self):
-        photos, _ = tfext.source(self.root / "photos").train_test_split(0.2)
+        photos, _ = tfext.source(self.root / "samples/photos").train_test_split(0.2)
         order = tfext.load(photos, preprocess=None, shuffle=True, epochs=2)
         names = [row["file_name"].decode() for row in support.rows(order)]
         self.assertNotEqual(set(names[24:28]), set(names[52:]))

@@ -2,18 +2,16 @@
 
 import os
 import random
-import re
 from unittest import mock
 
 import numpy as np
 from absl.testing import parameterized
 
 import tfext
-from tests import support
+from tests import manual, support
 from tfext.roles import Boxes, Keypoints
 
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(support.folder())}
-RECIPES = support.ROOT / "docs/recipes.md"
 RGB = support.noise(45, 70, 3)
 
 
@@ -137,8 +135,7 @@ class DetectorsTest(support.TestCase):
     def test_detr_takes_its_recipes_batches(self):
         import transformers
 
-        (code,) = re.findall(r"(?s)```python\n(resize = .*?)batch = ", RECIPES.read_text())
-        exec(code, names := {})
+        names = manual.find_block("docs/recipes.md", "detr = ").up_to("source = ").run()
         spec = names["detr"] + names["layout"]
         batch = next(iter(tfext.torch.DataLoader(self.coco(), preprocess=spec, batch_size=2)))
         backbone = transformers.ResNetConfig(

@@ -4,7 +4,6 @@
 """
 
 import json
-import re
 from unittest import mock
 
 import numpy as np
@@ -189,13 +188,13 @@ class ManualTest(manual.SamplesTestCase):
     def test_the_training_loop_runs(self):
         import transformers
 
-        page = (support.ROOT / "docs/detectors.md").read_text()
-        (code,) = re.findall(r"(?s)```py\n(.*?)```", page)
-        model = tiny_model("Detr", 2)
+        block = manual.find_block("docs/detectors.md", "AutoModelForObjectDetection")
+        block = block.replace("facebook/detr-resnet-50", "samples/models/detr")
+        model = tiny_model("Detr", 3)
         before = model.class_labels_classifier.bias.clone()
         auto_class = transformers.AutoModelForObjectDetection
         with mock.patch.object(auto_class, "from_pretrained", return_value=model):
-            exec(code.replace("facebook/detr-resnet-50", "detr"), {})
+            block.replace("DataLoader(coco,", "DataLoader(coco[:2],").run()
         self.assertFalse(model.class_labels_classifier.bias.equal(before))
 
 

@@ -1,22 +1,18 @@
 """The manual's Albumentations recipe, as one step of a pipeline."""
 
 import os
-import re
 
 import numpy as np
 
 import tfext
-from tests import support
+from tests import manual, support
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks PyPI for its version.
 
 
 def recipe():
-    """Runs the manual's code, and returns its globals."""
-    page = (support.ROOT / "docs/numpy.md").read_text()
-    (code,) = re.findall(r"(?s)```py\n(.*?)```", page)
-    exec(code, names := {})
-    return names
+    """Returns the globals of the manual's sample, without loading its data."""
+    return manual.find_block("docs/numpy.md", "import albumentations").up_to("batches = ").run()
 
 
 def scenes(count=24):
