@@ -1,13 +1,9 @@
 """The manual's Albumentations recipe, as one step of a pipeline."""
 
-import os
-
 import numpy as np
 
 import tfext
 from tests import manual, support
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Otherwise importing it asks PyPI for its version.
 
 
 def recipe():
