@@ -49,7 +49,7 @@ test-frameworks: .venv-frameworks/installed
 	  tests/compat/detectors_test.py tests/keras_backends_test.py tests/engine/albumentations_test.py \
 	  tests/torch_test.py tests/torch_trainers_test.py \
 	  tests/compat/dense_processors_test.py tests/compat/model_labels_test.py \
-	  tests/docs_test.py::FrameworkPagesTest tests/docs_migrating_test.py \
+	  tests/docs_test.py::FrameworkPagesTest tests/docs_migrating_test.py::FrameworksTest \
 	  tests/reference_test.py::ExamplesTest::test_examples_with_frameworks \
 	  tests/builders/source_builder_test.py::BuilderTest::test_a_hugging_face_dataset_keeps_its_files
 

@@ -155,10 +155,11 @@ class DocstringsTest(support.TestCase):
         )
 
     def test_code_is_fenced_and_text_is_escaped(self):
-        text = "A <pad> in `a/*.jpg`.\n\n    x = 2 * 3\n\n>>> x  # doctest: +SKIP\n6"
+        text = "**B.** A <pad> in `a/*.jpg`.\n\n    x = 2 * 3\n\n>>> x  # doctest: +SKIP\n6"
         self.assertEqual(
             docstrings.to_markdown(text),
-            "A \\<pad> in `a/*.jpg`.\n\n```python\nx = 2 * 3\n```\n\n```pycon\n>>> x\n6\n```",
+            "**B.** A \\<pad> in `a/*.jpg`.\n\n"
+            "```python\nx = 2 * 3\n```\n\n```pycon\n>>> x\n6\n```",
         )
 
 

@@ -12,7 +12,8 @@ _SECTION = re.compile(
 )
 # The start of an item, such as "seed: ", "**kwargs: " or "mean, std: ".
 _ITEM = re.compile(r"^([*\w.]+(?:, [*\w.]+)*):\s", re.MULTILINE)
-_CODE_SPAN = re.compile(r"(`[^`]+`)")
+# The markup that a docstring may have: a span of code, or bold words.
+_MARKUP = re.compile(r"(`[^`]+`|(?<!\S)\*\*\w[^*\n]*\S\*\*)")
 _DOCTEST_MARKS = re.compile(r" *# doctest:.*|<BLANKLINE>")
 
 
@@ -86,7 +87,7 @@ def fence(code: str, language: str) -> str:
 
 def escape(prose: str) -> str:
     """Keeps text such as <pad> or *.jpg from being read as markup."""
-    parts = _CODE_SPAN.split(prose)
+    parts = _MARKUP.split(prose)
     parts[::2] = [re.sub(r"[<*~$]", r"\\\g<0>", part) for part in parts[::2]]
     return "".join(parts)
 
