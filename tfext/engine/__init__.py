@@ -29,6 +29,7 @@ The others are each needed for one thing:
     colour.py, program.py, value_ranges.py  Colour ops, and the range of an image's values.
     deferring.py                            Under `load`, renders images only into their batch.
     joining.py                              Ops that make one example from several, as mosaic does.
+    image_lists.py, list_loop.py            Runs the image ops on each image of a list.
     collation.py                            How each field of some examples becomes a batch.
     panoptic_ids.py                         The keys and default ids of panoptic maps.
     numpy_steps.py                          `numpy_step`, with numpy_results.py and stand_ins.py.

@@ -47,7 +47,7 @@ def draw_error(error: RefusedDrawError) -> ValueError:
 
 def _run_watched(pipeline: StepList, example: Example, context: Context) -> Example:
     outer_later_steps = context.later_steps
-    with inside(pipeline, example, context):
+    with inside(pipeline, example, context) as example:
         fused = fuse(pipeline.steps)
         for index, step in enumerate(fused):
             # The first images decide. They may be named only by a step, or be made by one.

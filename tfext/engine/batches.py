@@ -25,7 +25,7 @@ from tfext.engine.roles import Image, Mask
 from tfext.engine.running import StepList, inside, run_steps
 from tfext.engine.standalone import first_length, make_context
 from tfext.engine.state import TraceState
-from tfext.engine.steps import Step, expand, fuse, split_for_batching, takes_batches
+from tfext.engine.steps import Step, expand, fuse, split_for_batching, takes_batches, unfuse
 
 
 def check_is_batch(pipeline: StepList, batch: Example, state: TraceState) -> None:
@@ -71,7 +71,7 @@ def count_rows(batch: Example) -> tf.Tensor:
 def run_on_batch(pipeline: StepList, batch: Example, context: Context) -> Example:
     """Applies the pipeline under the context of a batch. If it `needs_rows`, only in a graph."""
     on_examples, either, on_batches = split_for_batching(expand(pipeline.steps))
-    with inside(pipeline, batch, context):
+    with inside(pipeline, batch, context) as batch:
         waiting = fuse(on_examples)
         while waiting and _is_dense(batch):
             context.later_steps = (*waiting[1:], *either, *on_batches)
@@ -80,7 +80,7 @@ def run_on_batch(pipeline: StepList, batch: Example, context: Context) -> Exampl
                 break
             batch, waiting = result, waiting[1:]
         if waiting or (either and not _is_dense(batch)):
-            batch, either = _run_on_rows(_unfuse(waiting), either, on_batches, batch, context)
+            batch, either = _run_on_rows(unfuse(waiting), either, on_batches, batch, context)
         context.later_steps = ()
         batch = run_steps((*either, *on_batches), batch, context)
         return _finish(batch, context)
@@ -204,7 +204,3 @@ def _finish(batch: Example, context: Context) -> Example:
 
 def _is_dense(batch: Example) -> bool:
     return not any(isinstance(leaf, tf.RaggedTensor) for leaf in tf.nest.flatten(batch))
-
-
-def _unfuse(steps: Sequence[Step]) -> list[Step]:
-    return [op for step in steps for op in (step.ops if isinstance(step, Pass) else (step,))]

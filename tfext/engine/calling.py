@@ -17,7 +17,7 @@ from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
 from tfext.engine.images import could_be_batch, find_images, image_ops
 from tfext.engine.passes import FusingOp, GeometricOp, Phase
-from tfext.engine.roles import Mask
+from tfext.engine.roles import ImageList, Mask
 from tfext.engine.running import StepList, run
 from tfext.engine.seeds import SEED
 from tfext.engine.state import TraceState
@@ -70,6 +70,15 @@ def _resolve_batched(pipeline: StepList, example: Example, state: TraceState) ->
     batch_ops = split_for_batching(pipeline.steps).on_batches
     if batch_ops and pipeline.batched is False:
         raise ValueError(f"{batch_ops[0]} needs a batch, but the pipeline has batched=False.")
+    lists = [key for key, role in state.roles.items() if isinstance(role, ImageList)]
+    if lists and (batch_ops or pipeline.batched):
+        cause = batch_ops[0] if batch_ops else "batched=True"
+        raise ValueError(
+            f'"{lists[0]}" is a list of images, which cannot be used with {cause}. Map the '
+            "pipeline over single examples, or give it to tfext.load."
+        )
+    if lists:
+        return False
     if batch_ops or pipeline.batched is not None:
         return bool(batch_ops) or pipeline.batched
     # Within a user's function that is a step, the input is what that function was given.

@@ -8,6 +8,8 @@ Each field has one rule, which is `Stack` unless an op such as `pad_batch` sets 
     Concat      No new axis: the examples' rows follow one another.
     Pack        As Concat, but padded to a fixed length, with segment ids and positions.
 
+A field with an item for each image of a list has the rule `ConcatImages`, around one of those.
+
 A rule works in two steps. `collate` always keeps one row for each example, so that the loader can
 still drop or replace a failed one; `Concat` and `Pack` are ragged at that point. `finish` runs once
 that is done, and gives the field its last form.
@@ -130,6 +132,32 @@ class Concat(Ragged):
 
     def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
         return {key: field.values}
+
+
+@dataclasses.dataclass(frozen=True)
+class ConcatImages(Ragged):
+    """Lays the lists of all examples end to end, as if each image were an example of the batch.
+
+    Attributes:
+      item_rule: The rule for those images. Under `Stack`, images of varying size stay ragged.
+    """
+
+    item_rule: Collate
+
+    def finish(self, key: str, field: Field, valid: tf.Tensor, names: RecordNames) -> Example:
+        images = field.values
+        if isinstance(self.item_rule, Concat):
+            images = join_rows(images)
+        elif isinstance(self.item_rule, Pad) and isinstance(images, tf.RaggedTensor):
+            images = images.to_tensor(self.item_rule.padding_value(key, images.dtype))
+        return {key: images}
+
+
+def join_rows(items: Field) -> Field:
+    """Merges the first two axes, without a copy."""
+    if isinstance(items, tf.RaggedTensor):
+        return items.values
+    return tf.reshape(items, [-1, *items.shape[2:]])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,14 +14,13 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfext.engine import fields
+from tfext.engine import fields, image_lists
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
 from tfext.engine.fields import Example, Field
 from tfext.engine.lazy_image import ImageFile, LazyImage
 from tfext.engine.op import Op
 from tfext.engine.passes import Pass, Phase
-from tfext.engine.registry import BUILT_IN
 from tfext.engine.roles import Image
 from tfext.engine.running import run_steps
 from tfext.engine.steps import Step, fuse
@@ -33,12 +32,18 @@ from tfext.kernels.view import View
 def run_deferring(steps: Sequence[Step], example: Example, context: Context) -> Example:
     """Like `run_steps`, but the example may have a `DeferredImage` for any image, and get one."""
     outer_later_steps = context.later_steps
-    fused = fuse(steps)
-    for index, step in enumerate(fused):
-        later = tuple(fused[index + 1 :])
-        for key, image in deferred_images(example).items():
+    waiting = fuse(steps)
+    while waiting:
+        for_each_image, waiting = image_lists.split_steps(waiting, example, context.state)
+        if for_each_image:
+            context.later_steps = (*waiting, *outer_later_steps)
+            example = image_lists.run_on_each_image(run_deferring, for_each_image, example, context)
+            continue
+        step, *waiting = waiting
+        later = tuple(waiting)
+        for key in deferred_images(example):
             if not _can_take(step, key, example, context):
-                example = fields.put(example, key, LazyImage(image).render(context))
+                example = _render_now(key, example, context)
         # A user's op might describe what the kernel refuses, and only a guard names that record.
         if isinstance(step, Pass) and not any(map(may_throw, step.ops)):
             step = _DeferringPass(step.ops, later)
@@ -54,8 +59,27 @@ def deferred_images(example: object) -> dict[str, DeferredImage]:
     return {key: field for key, field in flat if isinstance(field, DeferredImage)}
 
 
+def render_uneven_lists(example: Example, context: Context) -> Example:
+    """Renders the lists that the batch's kernel cannot: whole images whose sizes differ."""
+    for key, images in deferred_images(example).items():
+        is_even = images.recipe.output_shape.is_fully_defined() or images.recipe.has_patches
+        if context.state[key].is_per_image and not is_even:
+            example = _render_now(key, example, context)
+    return example
+
+
+def _render_now(key: str, example: Example, context: Context) -> Example:
+    def render_one(example: Example, context: Context) -> Example:
+        return fields.put(example, key, LazyImage(fields.get(example, key)).render(context))
+
+    if context.state[key].is_per_image:
+        return image_lists.map_images(render_one, {key: key}, example, context)
+    return render_one(example, context)
+
+
 def _needs_pixels(step: Step, key: str) -> bool:
-    if isinstance(step, Op) and (isinstance(step, Pass) or type(step) in BUILT_IN.values()):
+    is_own = type(step).__module__.startswith("tfext.") and not may_throw(step)
+    if isinstance(step, Op) and is_own:
         return step.needs_pixels(key)
     return True  # `DeferredImage` is private, so a user's step cannot be expected to pass one on.
 

@@ -93,6 +93,42 @@ class Image(Role):
 
 
 @dataclasses.dataclass(frozen=True)
+class ImageList(Role):
+    """Zero or more images of any sizes: a vector of encoded files, or their pixels.
+
+    Decoding, geometry, colour ops, value ranges, layouts and `size_of` work on each image alone,
+    and give the pixels that they would give for that single image. A random op draws anew for each
+    image. If the example has no `image`, ops such as `patches` that default to it take the list.
+    Your own functions get the whole list.
+
+    The result has a first axis that counts the images, and so has each field that is made from
+    them, such as the grid of `patches`. It is a ragged tensor unless the ops give one size. In a
+    batch of `tfext.load`, the images of all rows follow one another along that axis, and the field
+    `num_images` says how many each row has. `concat_batch` also joins the patches of all images,
+    and `pad_batch` pads the images to the largest.
+
+    A single image counts as a list of one. An empty string, or a declared field that is absent,
+    counts as an empty list. If one image is damaged, its example fails, and the error says which
+    image it was. Masks, boxes, other images beside the list, `mosaic`, `mixup` and `batched=True`
+    raise a ValueError. Without this role, a vector of files is a clip.
+
+    Example:
+      >>> import pathlib
+      >>> import tfext
+      >>> paths = sorted(pathlib.Path("samples/captions").glob("*.jpg"))[:2]
+      >>> pp = tfext.pipeline("decode|resize(32)", roles={"images": tfext.roles.ImageList()})
+      >>> pp({"images": [path.read_bytes() for path in paths]})["images"].shape
+      TensorShape([2, 32, 32, 3])
+    """
+
+    never_throws: ClassVar[bool] = True
+
+    def size(self, field: Field) -> tf.Tensor:
+        """Only an op that cannot run on each image alone gets to ask this."""
+        raise ValueError("is a list of images, but this op needs one image in each example.")
+
+
+@dataclasses.dataclass(frozen=True)
 class Mask(Role):
     """A map of ids or other values: HxW, HxWxC, or a clip of them.
 

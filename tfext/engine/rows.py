@@ -60,7 +60,7 @@ def map_rows(
         row = {key: _take_row(field, index) for key, field in given.items()}
         for key in image_keys:
             if isinstance(row.get(key), tf.RaggedTensor):
-                row[key] = _make_dense(key, row[key], inner)
+                row[key] = make_dense(key, row[key], inner)
         _size_empty_masks(row, image_keys, inner)
         output.update(work(fields.updated(batch, row), inner))
 
@@ -73,7 +73,7 @@ def map_rows(
             elif isinstance(field, tf.SparseTensor):
                 raise ValueError(f'"{key}" is sparse, so its rows cannot be put into a batch.')
             elif has_plain_rule and _is_to_be_ragged(key, field, given, output, inner):
-                stacked[key] = _make_ragged(field)
+                stacked[key] = make_ragged(field)
             elif is_final(field, inner.state[key].collate):
                 stacked[key] = field
             else:
@@ -129,7 +129,7 @@ def _take_row(field: Field, index: tf.Tensor) -> Field:
     return field[index] if tf.is_tensor(field) else field
 
 
-def _make_dense(key: str, row: tf.RaggedTensor, context: Context) -> tf.Tensor:
+def make_dense(key: str, row: tf.RaggedTensor, context: Context) -> tf.Tensor:
     """Returns a ragged row as the image or mask that it is, without a copy."""
     shape = row.bounding_shape()
     is_full = tf.equal(tf.size(row.flat_values, shape.dtype), tf.reduce_prod(shape))
@@ -170,7 +170,7 @@ def _is_to_be_ragged(
     return any(isinstance(source, tf.RaggedTensor) for source in sources)
 
 
-def _make_ragged(row: Field) -> Field:
+def make_ragged(row: Field) -> Field:
     """Makes each axis ragged up to the last of unknown length, as `Dataset.ragged_batch` does."""
     if isinstance(row, tf.RaggedTensor):
         return row

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from tfext.engine import fields
+from tfext.engine import fields, image_lists
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example, MissingKeyError, keys_present
@@ -36,22 +36,22 @@ class StepList:
 
 def run(pipeline: StepList, example: Example, context: Context) -> Example:
     """Applies a whole pipeline to one example."""
-    with inside(pipeline, example, context):
+    with inside(pipeline, example, context) as example:
         return run_steps(pipeline.steps, example, context)
 
 
 @contextlib.contextmanager
-def inside(pipeline: StepList, example: Example, context: Context) -> Iterator[None]:
-    """Lets the pipeline's roles and its `native` hold, until the block ends."""
+def inside(pipeline: StepList, example: Example, context: Context) -> Iterator[Example]:
+    """Like `enter`, but the pipeline's roles and its `native` hold only until the block ends."""
     outer_roles, outer_native = context.state.roles, context.native
-    enter(pipeline, example, context)
-    yield
+    yield enter(pipeline, example, context)
     context.state = context.state.with_declared_roles(outer_roles)
     context.native = outer_native
 
 
-def enter(pipeline: StepList, example: Example, context: Context) -> None:
-    """Puts the pipeline's roles and its `native` into the context, for its steps to run under."""
+def enter(pipeline: StepList, example: Example, context: Context) -> Example:
+    """Puts the pipeline's roles and its `native` into the context, and returns its steps' input."""
+    example = image_lists.with_absent_lists(example, pipeline.declaration, pipeline.steps)
     for declared_key, role in pipeline.declaration.roles:
         for key in (declared_key, *role.linked_keys):
             if not fields.has(example, key) and not may_be_written(key, pipeline.steps):
@@ -68,14 +68,21 @@ def enter(pipeline: StepList, example: Example, context: Context) -> None:
             "tfext.load gives a pipeline single examples, and these are clips. Leave out "
             "batched=True, or map the pipeline over the dataset that load returns."
         )
+    return image_lists.with_lists(example, context)
 
 
 def run_steps(steps: Sequence[Step], example: Example, context: Context) -> Example:
     """Fuses the steps and applies them. Failures are left in the context."""
     outer_later_steps = context.later_steps
-    fused = fuse(steps)
-    for index, step in enumerate(fused):
-        context.later_steps = (*fused[index + 1 :], *outer_later_steps)
+    waiting = fuse(steps)
+    while waiting:
+        for_each_image, waiting = image_lists.split_steps(waiting, example, context.state)
+        if for_each_image:
+            context.later_steps = (*waiting, *outer_later_steps)
+            example = image_lists.run_on_each_image(run_steps, for_each_image, example, context)
+            continue
+        step, *waiting = waiting
+        context.later_steps = (*waiting, *outer_later_steps)
         try:
             result = _run_step(step, example, context)
         except RefusedDrawError as error:
@@ -83,7 +90,7 @@ def run_steps(steps: Sequence[Step], example: Example, context: Context) -> Exam
             raise
         if not isinstance(step, Pass | CompositeOp | StepList):  # These keep the state true.
             context.state = context.state.forget_values(_replaced_keys(example, result))
-        example = result
+        example = image_lists.with_lists(result, context)
     context.later_steps = outer_later_steps
     return example
 

@@ -23,6 +23,7 @@ SEED = "_seed"  # The key under which an example carries its seed outside the lo
 # What each draw, and each word within a draw, adds to a seed before it is hashed. Both are huge and
 # odd, so that no number of draws takes one example's seed to another's.
 _PER_DRAW, _PER_WORD = 0x9E3779B97F4A7C15, 0x632BE59BD9B4E019
+_PER_IMAGE = 0x2545F4914F6CDD1D  # Likewise for each image of a list.
 
 
 def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
@@ -85,6 +86,11 @@ def fold(*values: Integers) -> tf.Tensor:
 def for_rows(seed: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """Returns a seed for each row of a batch that has only one."""
     return fold(*tf.unstack(seed), tf.range(tf.cast(count, tf.int64)))
+
+
+def for_image(seed: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """Returns the seed for one image of a list. The first draws what a single image would."""
+    return seed + tf.cast(index, tf.int64) * _PER_IMAGE
 
 
 def advanced(seed: tf.Tensor, draws: int) -> tf.Tensor:

@@ -12,9 +12,9 @@ from typing import Any, Literal, Self
 import tensorflow as tf
 
 from tfext.engine import fields
-from tfext.engine.collation import Collate, Stack
+from tfext.engine.collation import Collate, ConcatImages, Stack
 from tfext.engine.fields import Example
-from tfext.engine.roles import Declaration, Role
+from tfext.engine.roles import Declaration, ImageList, Role
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,8 @@ class FieldInfo:
       min_visible: For boxes, the fraction of each that must stay in view.
       encodes: For one-hot labels, the key of the class numbers that they were made from.
       is_mixed: After an op that mixes the rows of a batch, whether it has mixed this field.
-      collate: How it is batched.
+      is_in_list: Whether a loop over a list of images has made it, with an item for each image.
+      collate: How it is batched; for a per-image field, how the items of all its lists are.
     """
 
     role: Role | None = None
@@ -54,7 +55,18 @@ class FieldInfo:
     min_visible: float = 0
     encodes: str | None = None
     is_mixed: bool | None = None
+    is_in_list: bool = False
     collate: Collate = dataclasses.field(default_factory=Stack)
+
+    @property
+    def is_per_image(self) -> bool:
+        """Whether its first axis counts the images of a list."""
+        return self.is_in_list or isinstance(self.role, ImageList)
+
+    @property
+    def batch_rule(self) -> Collate:
+        """The rule by which the loader batches the whole field."""
+        return ConcatImages(self.collate) if self.is_per_image else self.collate
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

@@ -36,6 +36,11 @@ def fuse(steps: Iterable[Step]) -> list[Step]:
     return fused
 
 
+def unfuse(steps: Iterable[Step]) -> list[Step]:
+    """Returns the same steps, with the ops of each `Pass` in its place."""
+    return [op for step in steps for op in (step.ops if isinstance(step, Pass) else (step,))]
+
+
 class BatchSplit(NamedTuple):
     """A list of steps, cut into three parts by whether they take examples or batches.
 

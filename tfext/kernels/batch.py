@@ -10,6 +10,7 @@ There is no form in stock ops. Without the C kernels, images are not deferred.
 """
 
 import dataclasses
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -66,12 +67,16 @@ class Recipe:
         return self.shape[-1] if self.shape.rank > 2 else 1
 
     @property
+    def has_patches(self) -> bool:
+        return bool(self.layout and self.layout.patch_size)
+
+    @property
     def output_shape(self) -> tf.TensorShape:
         return tf.TensorShape(self.layout.arrange(list(self.shape))) if self.layout else self.shape
 
 
 class DeferredImage(NamedTuple):
-    """An image that is yet to be rendered, or with a leading axis on each tensor, a batch of them.
+    """An image that is yet to be rendered, or with a leading axis on each tensor, a batch or list.
 
     It is a tuple, so that its tensors pass through `tf.cond` and a dataset like any others.
 
@@ -121,6 +126,10 @@ class DeferredImage(NamedTuple):
         recipe = Recipe(self.recipe.shape[self.recipe.size_axes], tf.int64, fill=1)
         data = tf.constant(np.int64(1).tobytes())
         return DeferredImage(recipe, data, tf.constant([1, 0, 1, 1, 1]), pack_view(view))
+
+    def map_tensors(self, function: Callable[[tf.Tensor], tf.Tensor]) -> "DeferredImage":
+        """Returns a copy with `function` applied to each tensor, as to add or index an axis."""
+        return DeferredImage(self.recipe, *tf.nest.map_structure(function, self[1:]))
 
     def with_recipe(self, **changes: Any) -> Self:
         return self._replace(recipe=self.recipe.replace(is_plain=False, **changes))
@@ -199,14 +208,13 @@ def render_ragged_batch(patches: DeferredImage, ok: tf.Tensor) -> RenderedBatch:
 
 def render_one(image: DeferredImage) -> RenderedBatch:
     """Renders a single image, as a batch of one. The result has no batch axis."""
-    tensors = tf.nest.map_structure(lambda tensor: tensor[None], image[1:])
-    rendered = render_batch(DeferredImage(image.recipe, *tensors), tf.constant([True]))
+    rendered = render_batch(image.map_tensors(lambda tensor: tensor[None]), tf.constant([True]))
     return RenderedBatch(*(tf.squeeze(tensor, 0) for tensor in rendered))
 
 
 def _padded_size(recipe: Recipe, shape: tf.Tensor) -> tf.Tensor | list[int]:
     """Returns the height and width within an output's shape, or zeros for patches."""
-    if recipe.layout and recipe.layout.patch_size:
+    if recipe.has_patches:
         return [0, 0]
     return shape[-2:] if recipe.layout and recipe.layout.planar else shape[recipe.size_axes]
 

@@ -30,8 +30,9 @@ from tfext.engine import fields
 from tfext.engine.checks import Status, may_throw
 from tfext.engine.collation import Collate
 from tfext.engine.context import Context, Partners
-from tfext.engine.deferring import run_deferring
+from tfext.engine.deferring import render_uneven_lists, run_deferring
 from tfext.engine.fields import Example
+from tfext.engine.image_lists import refuse_lists
 from tfext.engine.joining import JoiningOp
 from tfext.engine.op import Op
 from tfext.engine.pipeline import Pipeline, Steps, pipeline
@@ -94,7 +95,7 @@ class Plan:
     @property
     def output_rules(self) -> dict[str, Collate]:
         """`collate` by the keys of the output, which the batch stage may have renamed."""
-        return {key: info.collate for key, info in self.fields.items()}
+        return {key: info.batch_rule for key, info in self.fields.items()}
 
 
 def as_preprocess(preprocess: Steps | None) -> Preprocess:
@@ -145,7 +146,7 @@ def make_plan(
         stages.append(stage)
 
     example_spec, row_spec = stage.output_spec
-    collate = {key: info.collate for key, info in _infos_of(example_spec, findings.state).items()}
+    collate = {key: i.batch_rule for key, i in _infos_of(example_spec, findings.state).items()}
     batch_stage = None
     if findings.batch_steps or findings.recipes or findings.needs_collating:
         batch_spec = tf_internals.batched_spec((example_spec, row_spec))
@@ -206,7 +207,7 @@ class _Tracer:
         output: Tensors = example
         batch_steps: tuple[Step, ...] = ()
         if isinstance(self.preprocess, Pipeline):
-            enter(self.preprocess, example, context)
+            example = enter(self.preprocess, example, context)
             output, batch_steps = self._run_segment(segment, example, context)
         elif self.preprocess is not None:
             output = _run_function(self.preprocess, example, context)
@@ -291,6 +292,7 @@ class _Tracer:
             example = run_steps(segment.steps, example, context)
             next_join = segment.later_steps[0]
             assert isinstance(next_join, JoiningOp)
+            refuse_lists(next_join, example, context.state)
             return next_join.check_partner(example, context), ()
 
         on_examples, either, on_batches = split_for_batching(segment.steps)
@@ -303,7 +305,9 @@ class _Tracer:
             return example, either + on_batches
         # These may yet drop or reshape the fields that could not be stacked as they are.
         context.later_steps = on_batches
-        example = run(either, example, context)
+        example = render_uneven_lists(run(either, example, context), context)
+        if on_batches:
+            refuse_lists(on_batches[0], example, context.state)
         if on_batches and _is_reshaped_by_collation(example, context.state):
             raise ValueError(f"{on_batches[0]} needs a dense row for each example, in every field.")
         return example, on_batches
@@ -372,7 +376,7 @@ def _infos_of(output: Specs | Tensors, state: TraceState) -> dict[str, FieldInfo
 
 
 def _is_reshaped_by_collation(example: Tensors, state: TraceState) -> bool:
-    return any(info.collate.changes_fixed_shapes for info in _infos_of(example, state).values())
+    return any(info.batch_rule.changes_fixed_shapes for info in _infos_of(example, state).values())
 
 
 def _as_arguments(specs: Specs) -> Specs:

@@ -14,6 +14,7 @@ from tfext.engine.collation import Collate, Ragged, Stack
 from tfext.engine.deferring import deferred_images
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import report_damage
+from tfext.engine.list_loop import worst_in_each_list
 from tfext.kernels.batch import DeferredImage, Recipe, render_batch, render_ragged_batch
 
 
@@ -22,7 +23,7 @@ def take_recipes(example: Tensors) -> tuple[Tensors, dict[str, Recipe]]:
     images = deferred_images(example)
     if not isinstance(example, dict) or not images:
         return example, {}
-    tensors = {key: tuple(image[1:]) for key, image in images.items()}
+    tensors = {key: tuple(_as_one_row(image)[1:]) for key, image in images.items()}
     return fields.updated(example, tensors), {key: image.recipe for key, image in images.items()}
 
 
@@ -45,8 +46,11 @@ def render_images(
     """
     was_ok, true_shapes = checks.ok, {}
     for key, images in deferred_images(batch).items():
-        rule, layout = rules.get(key, Stack()), images.recipe.layout
-        if type(rule).collate is Ragged.collate and layout and layout.patch_size:
+        if isinstance(images.data, tf.RaggedTensor):
+            batch = fields.put(batch, key, _render_lists(images, was_ok, checks))
+            continue
+        rule = rules.get(key, Stack())
+        if type(rule).collate is Ragged.collate and images.recipe.has_patches:
             rendered = render_ragged_batch(images, was_ok)
         else:
             varies = not images.recipe.output_shape.is_fully_defined()
@@ -58,3 +62,30 @@ def render_images(
         report_damage(rendered, images.recipe, checks)
         batch = fields.put(batch, key, rendered.values)
     return batch, true_shapes
+
+
+def _as_one_row(image: DeferredImage) -> DeferredImage:
+    """Makes the tensors of a list ragged, so that a dataset batches them with no padding."""
+    if not image.data.shape.rank:
+        return image
+    # In an example that has failed, their lengths may differ.
+    count = tf.reduce_min([tf.shape(t, tf.int64)[0] for t in tf.nest.flatten(image[1:])])
+    row_splits = tf.stack([0, count])
+    return image.map_tensors(
+        lambda tensor: tf.RaggedTensor.from_row_splits(tensor[:count], row_splits, validate=False)
+    )
+
+
+def _render_lists(lists: DeferredImage, ok: tf.Tensor, checks: Checks) -> tf.RaggedTensor:
+    """Renders the images of all rows as one batch, and returns that with a list for each row."""
+    rows = lists.data.values  # This takes off the axis that `_as_one_row` has added.
+    images = lists.map_tensors(lambda tensor: tensor.flat_values)
+    images_ok = tf.gather(ok, rows.value_rowids())
+    is_even = images.recipe.output_shape.is_fully_defined()
+    rendered = (render_batch if is_even else render_ragged_batch)(images, images_ok)
+
+    image_checks = checks.fork()
+    report_damage(rendered, images.recipe, image_checks)
+    if not image_checks.is_empty:
+        checks.adopt(worst_in_each_list(image_checks.status(), rows.row_splits))
+    return tf.RaggedTensor.from_row_splits(rendered.values, rows.row_splits, validate=False)

@@ -10,11 +10,12 @@ from tfext.common.argument_types import InKey, InKeys, Number, Range
 from tfext.engine import collation, fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
+from tfext.engine.image_lists import refuse_lists
 from tfext.engine.lazy_image import shape_of
 from tfext.engine.objects import OBJECTS_VALID
 from tfext.engine.op import CollatingOp, Op, RoleOp
 from tfext.engine.registry import built_in
-from tfext.engine.roles import Mask
+from tfext.engine.roles import Mask, Role
 from tfext.kernels.batch import DeferredImage
 from tfext.ops.boxes import require_object_rows
 
@@ -76,9 +77,19 @@ class ConcatBatch(CollatingOp):
     def apply(self, example: Example, context: Context) -> Example:
         keys = tf.nest.flatten(self.keys)
         given = [self.read(example, key) for key in keys]
+        lists = [key for key in keys if context.state[key].is_per_image]
+        for key in lists:
+            if self.read(example, key).shape.rank < 2:
+                raise ValueError(f'{self}: each image of "{key}" must have rows of numbers.')
         if context.will_be_batched:
-            _require_equal_rows(self, given, context)
+            _require_equal_rows(
+                self, [f for key, f in zip(keys, given) if key not in lists], context
+            )
             self.set_rule(keys, collation.Concat(), context)
+            return example
+        for key in lists:
+            context.state = context.state.with_role(key, Role()).update(key, is_in_list=False)
+            example = fields.put(example, key, collation.join_rows(self.read(example, key)))
         return example
 
 
@@ -118,6 +129,7 @@ class Pack(CollatingOp):
             if key in example:
                 raise ValueError(f'{self} would overwrite "{key}". Rename that.')
         rows = {key: self.read(example, key) for key in tf.nest.flatten(self.keys)}
+        refuse_lists(self, rows, context.state)
         self.set_rule(rows, collation.Pack(self.length, str(self)), context)
         if not self.mask_key:
             _require_equal_rows(self, list(rows.values()), context)
@@ -146,6 +158,8 @@ def _require_equal_rows(op: Op, given: list[tf.Tensor], context: Context) -> Non
         is_dense = isinstance(field, tf.Tensor | DeferredImage)
         if not is_dense or not field.shape.rank or field.dtype == tf.string:
             raise ValueError(f"{op}: each field must have rows of numbers.")
+    if not given:
+        return
     lengths = tf.stack([shape_of(field)[0] for field in given])
     context.require(
         tf.reduce_all(tf.equal(lengths, lengths[0])), f"{op}: their rows are ", lengths, "."
