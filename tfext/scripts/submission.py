@@ -11,7 +11,7 @@ import warnings
 
 from absl import flags
 
-from tfext.scripts.support.command import Command
+from tfext.scripts.support.command import Command, format_count
 from tfext.scripts.support.dataset import BENCHMARK_HELP
 
 COMMAND = Command("submission", __doc__)
@@ -54,7 +54,8 @@ def main() -> None:
         if expected is not None and expected != len(frames):
             warnings.warn(f"the official {split} split has {expected:,} frames.", stacklevel=1)
     sequences = {frame.sequence for frame in frames}
-    print(f"{output}: {len(frames):,} frames of {len(sequences):,} sequences")
+    counts = format_count(len(frames), "frames"), format_count(len(sequences), "sequences")
+    print(f"{output}: {' of '.join(counts)}")
 
 
 if __name__ == "__main__":
