@@ -15,13 +15,8 @@ ROOT = Path(__file__).parents[2]
 
 # The sidebar. Sphinx fails on a page that is missing here.
 NAVIGATION = {
-    "Getting started": [
-        "concepts",
-        "tutorials/classifier",
-        "tutorials/detection",
-        "tutorials/step",
-    ],
-    "Data": ["sources", "inspecting", "datasets", "storage", "loading"],
+    "Tutorials": ["tutorials/classifier", "tutorials/detection", "tutorials/step"],
+    "Loading data": ["concepts", "sources", "inspecting", "datasets", "storage", "loading"],
     "Preprocessing": ["ops", "maps", "numpy", "recipes"],
     "Models and frameworks": ["keras", "pytorch", "jax", "models", "detectors", "chat", "step"],
     "Going further": ["scaling", "performance", "migrating", "troubleshooting"],
