@@ -67,6 +67,7 @@ py_library(
         data = ["CHANGELOG.md", "README.md"] + glob([
             "benchmarks/**/*.md",
             "benchmarks/**/*.py",
+            "docs/**/*.jpg",
             "docs/**/*.md",
             "docs/**/*.png",
             "docs/*.svg",
