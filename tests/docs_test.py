@@ -61,9 +61,12 @@ class FrameworkPagesTest(PageTestCase):
 
 class ReadmeTest(support.TestCase):
     def test_its_speeds_are_those_of_the_performance_page(self):
-        row = r"(?m)^\|[^|]+\| (\S+)[^|]*\| ([\d.]+x) \|"
-        ours = re.findall(rf"{row} ([\d.]+x) \|$", manual.read("README.md"))
-        measured = re.findall(rf"{row}[^|]+\| ([\d.]+x) \|", manual.read("docs/performance.md"))
+        def speeds(page):
+            """Returns the first word of each row's peer, first epoch and later epochs."""
+            row = r"(?m)^\|[^|]+\| (\S+)[^|]*\| ([\d.]+x)[^|]*\| (\S+)[^|]*\|$"
+            return re.findall(row, manual.read(page))
+
+        ours, measured = speeds("README.md"), speeds("docs/performance.md")
         self.assertNotEmpty(ours)
         self.assertContainsSubset(ours, measured)
 
