@@ -11,7 +11,7 @@ from tfext.common.datasets import Dataset
 from tfext.engine import fields
 from tfext.engine.fields import Example
 from tfext.engine.pipeline import Steps
-from tfext.engine.roles import DEFAULTS, Image, Mask, Masks, Role
+from tfext.engine.roles import DEFAULTS, Image, ImageList, Mask, Masks, Role
 from tfext.loader.load import load
 from tfext.ops.decode import Decode
 from tfext.sources.source import Source
@@ -31,6 +31,12 @@ class ImageFormat(NamedTuple):
 def describe_fields(source: Source) -> dict[str, FieldSpec]:
     """Returns each field of a source by its key, such as "objects/bbox"."""
     roles = {**DEFAULTS, **source.roles}
+    for key, role in roles.items():
+        if isinstance(role, ImageList):
+            raise ValueError(
+                f'{source!r}: "{key}" is a list of images, which cannot be built into a TFDS '
+                "dataset. Load the source as it is, or copy it with `tfext preprocess`."
+            )
     stored = _load(source, None).element_spec
     decoded = dict(fields.flatten(_load(source, "decode").element_spec))
     specs = {}

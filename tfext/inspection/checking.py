@@ -15,7 +15,8 @@ from tfext.common import arguments, progress
 from tfext.engine import fields
 from tfext.engine.fields import Example
 from tfext.engine.pipeline import pipeline
-from tfext.engine.roles import Image, Mask
+from tfext.engine.roles import Image, ImageList, Mask
+from tfext.engine.running import run_steps
 from tfext.inspection.problems import Problem, one_line
 from tfext.inspection.reading import Data, OptionalPath, Reading, open_splits, touch_every_field
 from tfext.opening import recognise
@@ -197,12 +198,12 @@ class _DecodeAndCheckFields(ops.Op):
     def apply(self, example: Example, context: ops.Context) -> Example:
         keys = {
             "image/encoded",
-            *context.roles_in(example, Image | Mask),
+            *context.roles_in(example, Image | ImageList | Mask),
             *(context.state.encoded_images or ()),
         }
         for key in sorted(keys):
             if fields.has(example, key):
-                example = ops.Decode(key=key).apply(example, context)
+                example = run_steps([ops.Decode(key=key)], example, context)
         for key, role in context.roles_in(example).items():
             role.check(fields.get(example, key), f'"{key}"', context)
         return touch_every_field(example)

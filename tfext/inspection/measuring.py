@@ -9,7 +9,7 @@ from tfext.engine import fields
 from tfext.engine.checks import Status
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
-from tfext.engine.roles import Image, Mask
+from tfext.engine.roles import Image, ImageList, Mask
 from tfext.inspection.true_colours import looks_channels_first
 
 # The keys of TensorFlow's usual records, such as ImageNet's.
@@ -51,6 +51,11 @@ class Measure(ops.Op):
     never_throws = True
 
     def apply(self, example: Example, context: ops.Context) -> Example:
+        if lists := list(context.roles_in(example, ImageList)):
+            raise ValueError(
+                f'stats measures one image for each record, but "{lists[0]}" is a list of images. '
+                "tfext.check and tfext.show take such a source."
+            )
         result = {"record": context.record}  # A dataset's element cannot be empty.
         result |= self._read_labels(example, context)
         if key := _find_image_key(example, context):

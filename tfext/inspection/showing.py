@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import PIL.Image
@@ -15,7 +15,7 @@ from tfext.engine.field_op import FieldOp
 from tfext.engine.fields import Example
 from tfext.engine.op import CollatingOp
 from tfext.engine.pipeline import Pipeline, Steps, pipeline
-from tfext.engine.roles import DEFAULTS, Image, Role
+from tfext.engine.roles import DEFAULTS, Image, ImageList, Role
 from tfext.engine.state import FieldInfo
 from tfext.engine.steps import expand
 from tfext.inspection import sheet, true_colours
@@ -54,7 +54,8 @@ def show(
     """Draws examples after preprocessing, with their labels, masks, boxes and keypoints.
 
     Pass the pipeline that you train with. `show` undoes its normalization and `channels_first`, so
-    you see the true colours. A clip is drawn as a row of frames.
+    you see the true colours. A clip is drawn as a row of frames. Each image of a list gets a tile
+    of its own.
 
     Example:
       >>> import tfext
@@ -144,13 +145,18 @@ def take_sample(
         seed=seed,
         num_samples=num_examples,
     )
-    examples = [_example_or_problem(outcome) for outcome in reading.examples()]
+    infos = dict(reading.fields)
+    if list_key := _find_list_key(infos):
+        examples = [one for outcome in reading.examples() for one in _split_list(outcome, list_key)]
+        infos = {"image": infos[list_key]}
+    else:
+        examples = [_example_or_problem(outcome) for outcome in reading.examples()]
     good_examples = [example for example in examples if not isinstance(example, Problem)]
     if good_examples:
         input_roles = drawable.declaration.over(source.roles)
-        input_keys = [key for key, role in input_roles.items() if isinstance(role, Image)]
+        input_keys = [key for key, role in input_roles.items() if isinstance(role, Image | ImageList)]
         levels = true_colours.find_levels(drawable.steps, input_keys)
-        _restore_images(good_examples, reading.fields, levels)
+        _restore_images(good_examples, infos, levels)
 
     roles: dict[str, Role] = {key: info.role for key, info in reading.fields.items() if info.role}
     class_names = () if _renumbers_labels(drawable, source) else source.class_names
@@ -167,6 +173,27 @@ def _without_undrawable_steps(given: Pipeline) -> Pipeline:
 
 def _example_or_problem(outcome: Outcome) -> Example | Problem:
     return outcome.problem or dict(fields.flatten(outcome.example))
+
+
+def _find_list_key(infos: Mapping[str, FieldInfo]) -> str | None:
+    """Returns the key of a list of images, if the steps have worked on one."""
+    lists = (key for key, info in infos.items() if info.is_in_list)
+    return next((k for k in lists if infos[k].role == ImageList() or infos[k].layout), None)
+
+
+def _split_list(outcome: Outcome, key: str) -> Iterator[Example | Problem]:
+    """Yields an example for each image of a record's list, with a caption that says which it is."""
+
+    def to_dense(rows: np.ndarray) -> np.ndarray:
+        return np.stack(list(map(to_dense, rows))) if rows.dtype == object else rows
+
+    if outcome.problem:
+        yield outcome.problem
+        return
+    images = fields.get(outcome.example, key)
+    for number, image in enumerate(images, 1):
+        caption = f"record {outcome.record}, {number} of {len(images)}"
+        yield {"image": to_dense(image), "text": caption.encode()}
 
 
 def _renumbers_labels(steps: Pipeline, source: Source) -> bool:

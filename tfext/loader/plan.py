@@ -32,7 +32,7 @@ from tfext.engine.collation import Collate
 from tfext.engine.context import Context, Partners
 from tfext.engine.deferring import render_uneven_lists, run_deferring
 from tfext.engine.fields import Example
-from tfext.engine.image_lists import refuse_lists
+from tfext.engine.image_lists import refuse_lists, with_lists
 from tfext.engine.joining import JoiningOp
 from tfext.engine.op import Op
 from tfext.engine.pipeline import Pipeline, Steps, pipeline
@@ -211,6 +211,8 @@ class _Tracer:
             output, batch_steps = self._run_segment(segment, example, context)
         elif self.preprocess is not None:
             output = _run_function(self.preprocess, example, context)
+        else:
+            output = with_lists(example, context)
 
         has_work = context.hazards or context.num_conditions > inherited_conditions
         needs_shapes = self.batched and not batching.has_static_shapes(output)

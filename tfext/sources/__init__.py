@@ -34,6 +34,8 @@ The other files each do one job that several kinds share. The main ones:
     classes.py, class_files.py    class names, from subfolders and from files
     index.py                      the index of a file of records, and when it is out of date
     description.py                what a stored copy keeps of a source, with stored_roles.py
+    chats.py, sequence_chats.py   chats and their lists of images, in tables and sequences
+    sizes.py, list_sizes.py       the sizes of each record's images, from their headers
     transcoded.py                 .npy and JSON files as tensors
 
 Which kind lies at a given path is decided in `tfext.opening`.

@@ -1,11 +1,15 @@
 """Recognises Hugging Face's datasets, and finds the images, masks and classes in `features`."""
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
-from typing import NamedTuple, TypeGuard
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
+from tfext.sources.chats import has_nested_turns
 from tfext.sources.facts import Facts
 from tfext.sources.image_formats import is_label_map_key
+
+# A `datasets.Dataset`, or any other sequence. That library is never imported.
+Dataset: TypeAlias = Any
 
 NO_LABEL = -1  # What a ClassLabel of None is read as, by Hugging Face's convention.
 
@@ -41,6 +45,55 @@ def is_dataset_dict(value: object) -> TypeGuard[Mapping[str, Sequence[object]]]:
     if not isinstance(value, Mapping) or not value:
         return False
     return all(hasattr(item, "features") and isinstance(item, Sized) for item in value.values())
+
+
+def features_of(items: Dataset) -> Mapping[str, object]:
+    """Returns a dataset's features in their JSON form, and none for any other object."""
+    features: object = getattr(items, "features", None)
+    return features.to_dict() if hasattr(features, "to_dict") else {}
+
+
+def keys_with_nested_turns(items: Dataset) -> list[str]:
+    """Returns a dataset's columns that are lists of dicts with lists, dicts or JSON in them."""
+    if not _gives_stored_values(items):
+        return []
+    return [field.name for field in items.data.schema if has_nested_turns(field.type)]
+
+
+def keys_with_nulls(items: Dataset, keys: Collection[str]) -> list[str]:
+    """Returns those of these columns that are None in some row of a dataset's table."""
+    if not _gives_stored_values(items):
+        return []
+    return [key for key in keys if key in items.features and items.data.column(key).null_count]
+
+
+def without_decoding(items: Dataset, keys: Collection[str]) -> Dataset:
+    """Returns the same items, but a dataset gives the images in these columns as {bytes, path}."""
+    if not keys or not _gives_stored_values(items):
+        return items
+    return _UndecodedDataset(items, list(keys))
+
+
+class _UndecodedDataset:
+    """`cast_column` would rewrite a column of lists, so those are read through Arrow instead."""
+
+    def __init__(self, dataset: Dataset, keys: list[str]) -> None:
+        self._images = dataset.select_columns(keys).with_format("arrow")
+        has_others = len(dataset.column_names) > len(keys)
+        self._others = dataset.remove_columns(keys) if has_others else None
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> dict[str, object]:
+        others = {} if self._others is None else self._others[index]
+        return {**others, **self._images[index].to_pylist()[0]}
+
+
+def _gives_stored_values(items: Dataset) -> bool:
+    """Whether it is a Hugging Face dataset, with no transform or format of the user's."""
+    is_dataset = hasattr(items, "select_columns") and isinstance(getattr(items, "format", 0), dict)
+    return is_dataset and items.format["type"] is None
 
 
 def summarize_features(features: Mapping[str, object]) -> FeatureSummary:

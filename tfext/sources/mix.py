@@ -69,38 +69,38 @@ class Mix(Source):
         *,
         keys: Sequence[str] | None = None,
     ) -> None:
-        self._sources = _check_sources(sources)
+        self.sources = _check_sources(sources)
         self._keys = keys
-        self._order = MixOrder(self._sources, weights)
-        self._ends = np.cumsum([len(source) for source in self._sources])
+        self._order = MixOrder(self.sources, weights)
+        self._ends = np.cumsum([len(source) for source in self.sources])
         self.roles = {}
-        for source in self._sources:
+        for source in self.sources:
             self.roles |= self._kept_roles(source)
         self.class_names, tables = classes.merge_names(
-            [source.class_names for source in self._sources]
+            [source.class_names for source in self.sources]
         )
         self._labels = _LabelTables(tables)
 
-        groups = group_sources(self._sources)
+        groups = group_sources(self.sources)
         self._check_fields(groups)
         self._reader = MultiReader([group.source for group in groups])
         # For each source: its group, and what turns a record of the mix into one of that group.
-        self._group_of_source = np.zeros(len(self._sources), np.int32)
-        self._record_shifts = np.zeros(len(self._sources), np.int64)
+        self._group_of_source = np.zeros(len(self.sources), np.int32)
+        self._record_shifts = np.zeros(len(self.sources), np.int64)
         for number, (_, members) in enumerate(groups):
-            ends_in_group = np.cumsum([len(self._sources[member]) for member in members])
+            ends_in_group = np.cumsum([len(self.sources[member]) for member in members])
             self._group_of_source[members] = number
             self._record_shifts[members] = ends_in_group - self._ends[members]
 
         self.facts = self._joined_facts()
-        if any(map(may_throw, self._sources)):
+        if any(map(may_throw, self.sources)):
             self.never_throws = False
 
     def __len__(self) -> int:
         return int(self._ends[-1])
 
     def __repr__(self) -> str:
-        return f"<tfext.Mix of {', '.join(map(repr, self._sources))}>"
+        return f"<tfext.Mix of {', '.join(map(repr, self.sources))}>"
 
     def name(self, records: tf.Tensor) -> tf.Tensor:
         _, groups, records_in_group = self._locate(records)
@@ -153,7 +153,7 @@ class Mix(Source):
         return roles
 
     def _joined_facts(self) -> Facts:
-        all_facts = [source.facts for source in self._sources]
+        all_facts = [source.facts for source in self.sources]
         first = all_facts[0]
         declared_images = (facts.encoded_images for facts in all_facts if facts.encoded_images)
         return first.renumbered().replace(
@@ -168,7 +168,7 @@ class Mix(Source):
 
     def _largest_record_bytes(self) -> float:
         """A chunk may hold the records of any one source alone, so the mean would not bound it."""
-        return max(source.facts.record_bytes for source in self._sources)
+        return max(source.facts.record_bytes for source in self.sources)
 
     def _check_fields(self, groups: Sequence[SourceGroup]) -> None:
         """Raises ValueError unless the kept fields of every source are like those of the first."""
@@ -177,13 +177,13 @@ class Mix(Source):
         for group in groups:
             specs = self._kept_fields(stored_examples(group.source, chunk_size=1).element_spec)
             for member in group.members:
-                roles = self._kept_roles(self._sources[member])
+                roles = self._kept_roles(self.sources[member])
                 descriptions[member] = _describe_fields(specs, roles)
-                label_keys[member] = _integer_labels(specs, self._sources[member])
+                label_keys[member] = _integer_labels(specs, self.sources[member])
 
-        first, expected = self._sources[0], descriptions[0]
+        first, expected = self.sources[0], descriptions[0]
         has_panoptic_maps = any("panoptic" in key for key in expected)
-        for source_id, other in enumerate(self._sources):
+        for source_id, other in enumerate(self.sources):
             found = descriptions[source_id]
             for key in sorted({*expected, *found}):
                 if expected.get(key) != found.get(key):
@@ -197,7 +197,7 @@ class Mix(Source):
                     f"The maps of {first!r} and {other!r} number their classes otherwise. Leave "
                     "them out with keys=."
                 )
-        _require_class_names(self._sources, label_keys)
+        _require_class_names(self.sources, label_keys)
 
 
 class _LabelTables:

@@ -3,6 +3,7 @@
 Examples are a list of dicts, a Hugging Face dataset and an ArrayRecord data source.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Protocol, TypeGuard
 
@@ -11,16 +12,16 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from tfext import storage
 from tfext.common import arguments, python_values
 from tfext.common.python_calls import call_python
 from tfext.engine import fields
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
 from tfext.engine.roles import DEFAULTS, Mask, Role
-from tfext.sources import hugging_face
+from tfext.sources import chats, hugging_face
 from tfext.sources.facts import Facts
 from tfext.sources.reading import ReadContext, unfinished
+from tfext.sources.sequence_chats import ChatForm, Item, read_local_file
 from tfext.sources.source import Source
 
 _NUM_SAMPLES = 32  # How many items are read to infer the fields' types.
@@ -56,8 +57,14 @@ class PythonSequence(Source):
     def __init__(self, items: ItemSequence) -> None:
         self._items = items
         self._length = len(items)
-        features = hugging_face.summarize_features(_hugging_face_features(items))
-        self.roles = features.roles
+        features = hugging_face.summarize_features(hugging_face.features_of(items))
+        self._chat_form = ChatForm.of(
+            self._items_to_survey(),
+            hugging_face.keys_with_nested_turns(items),
+            hugging_face.keys_with_nulls(items, chats.IMAGE_KEYS),
+        )
+        self._reader: ItemSequence = hugging_face.without_decoding(items, self._chat_form.list_keys)
+        self.roles = {**features.roles, **self._chat_form.roles}
         self.class_names = features.class_names
         self._class_keys = set(features.names_by_key)
         self._float32_keys = features.float32_keys
@@ -123,12 +130,25 @@ class PythonSequence(Source):
             parent[name] = value
         return example
 
+    def _sample_indices(self) -> list[int]:
+        count = min(_NUM_SAMPLES, self._length)
+        return np.unique(np.linspace(0, self._length - 1, count, dtype=int)).tolist()
+
+    def _items_to_survey(self) -> list[Item]:
+        """Returns all items of a list. Of anything else, which may be slow, it takes a sample."""
+        if isinstance(self._items, list | tuple):
+            return [item for item in self._items if isinstance(item, Mapping)]
+        items = []
+        for index in self._sample_indices():
+            with contextlib.suppress(Exception):  # It is named, or skipped, when `load` reaches it.
+                items.append(self._items[index])
+        return [item for item in items if isinstance(item, Mapping)]
+
     def _sample_fields(self) -> dict[str, list[np.ndarray]]:
         """Returns each field's values in a few items, leaving out those that are None."""
-        count = min(_NUM_SAMPLES, self._length)
         samples: dict[str, list[np.ndarray]] = {}
         first_error = ""
-        for index in np.unique(np.linspace(0, self._length - 1, count, dtype=int)).tolist():
+        for index in self._sample_indices():
             try:
                 item = self._read_item(index)
             except Exception as error:  # It is named, or skipped, when `load` reaches it.
@@ -152,15 +172,16 @@ class PythonSequence(Source):
 
     def _read_item(self, index: int) -> dict[str, np.ndarray | None]:
         """Returns one item as a flat dict of arrays."""
-        item = self._items[index]
+        item = self._reader[index]
         if isinstance(item, bytes):
             item = _parse_tf_example(item)
         if not isinstance(item, Mapping):
             raise TypeError(f"it is {arguments.short_repr(item)}, and not a dict")
 
         roles = {**DEFAULTS, **self.roles}
-        arrays = {}
-        contents = {key: _read_if_file(value) for key, value in item.items()}
+        arrays: dict[str, np.ndarray | None] = {}
+        converted = self._chat_form.convert(item)
+        contents = {key: _read_if_file(v) for key, v in item.items() if key not in converted}
         for key, value in python_values.flatten(contents):
             if value is None and key in self._class_keys:
                 value = hugging_face.NO_LABEL
@@ -172,7 +193,7 @@ class PythonSequence(Source):
                 array = array.astype(np.float32)
             arrays[key] = array
         self._nested_keys.update(arrays.keys() - item.keys())
-        return arrays
+        return arrays | converted
 
     def _read_chunk(self, records: np.ndarray) -> list[np.ndarray]:
         """Returns each record's error or "", and then each field's flat values and its shapes."""
@@ -210,11 +231,6 @@ class PythonSequence(Source):
         return arrays
 
 
-def _hugging_face_features(items: ItemSequence) -> Mapping[str, object]:
-    features: object = getattr(items, "features", None)
-    return features.to_dict() if hasattr(features, "to_dict") else {}
-
-
 def _parse_tf_example(record: bytes) -> Mapping[str, object] | bytes:
     """Returns a serialized `tf.train.Example` as a dict, and any other bytes unchanged.
 
@@ -239,14 +255,8 @@ def _parse_tf_example(record: bytes) -> Mapping[str, object] | bytes:
 def _read_if_file(value: object) -> object:
     """Turns Hugging Face's {bytes, path} into the file's bytes."""
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
-        return value["bytes"] or _read_local_file(value["path"])
+        return value["bytes"] or read_local_file(value["path"])
     return value
-
-
-def _read_local_file(path: str) -> bytes:
-    if storage.is_url(path):
-        raise ValueError("its file is at a URL, which only a Table's files= would fetch")
-    return storage.read(path)
 
 
 def _to_pixels(image: Image.Image, role: Role | None) -> np.ndarray:

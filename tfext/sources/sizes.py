@@ -14,6 +14,7 @@ from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example
 from tfext.engine.lazy_image import LazyImage
+from tfext.engine.roles import ImageList
 from tfext.ops.decode import Decode
 from tfext.sources.reading import STATED_SIZE
 
@@ -32,28 +33,51 @@ def sizes(layers: Sequence["Source"], key: str, examples: Callable[[], Dataset])
     if stated is not None and np.all(stated.numpy() > 0):
         return stated.numpy().astype(np.int64)
 
+    if isinstance(source.roles.get(key), ImageList):
+        raise ValueError(f'"{key}" is a list of images, so a record has no single size.')
+
     def measure() -> cache.Arrays:
         return {"sizes": _read_headers(source, key, examples())}
 
+    # The stated sizes may override a rotation.
+    setting = b"" if stated is None else stated.numpy().tobytes()
+    return cached(layers, key, "sizes", measure, setting)["sizes"]
+
+
+def cached(
+    layers: Sequence["Source"],
+    key: str,
+    kind: str,
+    measure: Callable[[], cache.Arrays],
+    setting: bytes = b"",
+) -> cache.Arrays:
+    """Returns `measure()`, from the cache unless a file of the field `key` may have changed.
+
+    `layers` is the source, and then each that it wraps. `kind` names what is measured, and
+    `setting` is whatever else that depends on.
+    """
+    source = layers[0]
     if not all(type(layer).__module__.startswith("tfext.") for layer in layers):
-        return measure()["sizes"]  # Nothing tells what a user's own class does to the images.
+        return measure()  # Nothing tells what a user's own class does to the images.
     records = tf.range(len(source), dtype=tf.int64)
     paths = source.facts.paths(key, records) if source.facts.paths else None
+    if isinstance(paths, tf.RaggedTensor):
+        paths, setting = paths.values, setting + paths.row_splits.numpy().tobytes()
     files = source.facts.files if paths is None else list(map(os.fsdecode, paths.numpy()))
     try:
         stats = list(storage.overlapped(storage.stat, files))
     except OSError:  # Reading will name the record whose file that is.
         stats = []
     if not stats or not all(stat.stamp.version for stat in stats):
-        return measure()["sizes"]  # A change to these files could not be noticed.
+        return measure()  # A change to these files could not be noticed.
     settings = [
         repr([(type(layer).__name__, layer.facts.options) for layer in layers]),
         repr((sorted(source.roles.items()), source.facts.encoded_images)),
-        b"" if stated is None else stated.numpy().tobytes(),  # They may override a rotation.
+        setting,
     ]
     names = source.name(records).numpy()
-    kind = f"sizes of {key} {cache.digest([*settings, *files, *names])}"
-    return cache.arrays(kind, files[0], stats[0], measure, others=stats)["sizes"]
+    kind = f"{kind} of {key} {cache.digest([*settings, *files, *names])}"
+    return cache.arrays(kind, files[0], stats[0], measure, others=stats)
 
 
 def _read_headers(source: "Source", key: str, examples: Dataset) -> np.ndarray:

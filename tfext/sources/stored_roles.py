@@ -20,7 +20,7 @@ import tensorflow as tf
 
 from tfext.engine.fields import Field
 from tfext.engine.objects import Boxes, Keypoints
-from tfext.engine.roles import DEFAULTS, Flow, Image, Mask, Masks, Role
+from tfext.engine.roles import DEFAULTS, Flow, Image, ImageList, Mask, Masks, Role
 
 StoredRole: TypeAlias = tuple[str, dict[str, object]]
 
@@ -51,7 +51,7 @@ class UndefinedRole(Role):
 
 # By the names under which they are stored, which must not change.
 _BUILT_IN: dict[str, type[Role]] = {
-    cls.__name__: cls for cls in (Role, Image, Mask, Masks, Flow, Boxes, Keypoints, LaidOut)
+    cls.__name__: cls for cls in (Role, Image, ImageList, Mask, Masks, Flow, Boxes, Keypoints, LaidOut)
 }
 _BUILT_IN["_Target"] = type(DEFAULTS["instance_center_gt"])
 

@@ -18,7 +18,7 @@ class TableKind(ShardsKind):
 
     name = "table"
     description = "tables, for tfext.Table or the metadata= of tfext.Folder"
-    flags = ("files",)
+    flags = ("files", "images")
 
     def find_files(self) -> list[str]:
         if self.place.is_json_table:
@@ -36,6 +36,9 @@ class TableKind(ShardsKind):
     def has_labels(self) -> bool:
         return False  # Another claim to its CSV files is no clutter.
 
+    def is_requested(self) -> bool:
+        return bool(self.hints.files)  # --images may as well be meant for a COCO file beside it.
+
     def is_shard(self, name: str) -> bool:
         return is_shard_file(name) or (name.lower().endswith(".json") and name in self.files)
 
@@ -45,7 +48,7 @@ class TableKind(ShardsKind):
             if assignment:
                 key, _, column = assignment.rpartition("=")
                 path_columns[key or "image"] = column
-        return Table(files, files=path_columns)
+        return Table(files, files=path_columns or None, root=self.hints.images)
 
     def _find_json_tables(self) -> list[str]:
         """Returns a folder's .json files of rows. Beside data of other formats, they are notes."""

@@ -23,7 +23,7 @@ BENCHMARK_HELP = "The classes of STEP maps: kitti_step, motchallenge_step, or a 
 _HINT_HELP = {
     "kind": "The format to read, such as yolo or tar, if the path holds several.",
     "schema": "The JSON schema of TFRecord files.",
-    "images": "The folder of a COCO file's images.",
+    "images": "The folder of a COCO file's images, or of those that a table names.",
     "masks": "The folder of the images' masks. For COCO, YOLO or LabelMe, true adds object masks.",
     "metadata": "A table of extra fields, whose column file_name names each row's image.",
     "files": "A table's columns of paths, such as image=file_name,mask=mask_file.",

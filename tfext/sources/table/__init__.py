@@ -11,6 +11,11 @@ images, which stay on disk.
     cells.py      defines those chunks, and converts an Arrow column to a tensor.
     blobs.py      reads Parquet's columns of file contents on demand.
 
+Two more are for chats and their images:
+
+    chat_columns.py  gives one type to a column whose rows differ in form.
+    path_lists.py    finds the columns of images, and reads those with several paths in a row.
+
 Where a file can be read in two ways, the result is an error that names the line and the argument
 of `Table` that settles it.
 """

@@ -15,9 +15,10 @@ import tensorflow as tf
 from tfext import storage
 from tfext.common import arguments
 from tfext.engine import fields
-from tfext.sources import hugging_face, shards
-from tfext.sources.table import delimited, json_rows
-from tfext.sources.table.blobs import BlobColumns, is_blob_type
+from tfext.engine.roles import Role
+from tfext.sources import chats, hugging_face, shards
+from tfext.sources.table import chat_columns, delimited, json_rows
+from tfext.sources.table.blobs import BlobColumns, is_blob_list, is_blob_type
 from tfext.sources.table.cells import (
     ArrowColumn,
     ColumnConverter,
@@ -26,7 +27,6 @@ from tfext.sources.table.cells import (
     TensorColumn,
     explain_arrow_errors,
     flatten_structs,
-    from_python,
 )
 from tfext.storage import parquet
 
@@ -48,6 +48,8 @@ class TableOptions:
     columns: Mapping[str, str | None] | None = None
     fill: FillValue | Mapping[str, FillValue] | None = None
     dialect: delimited.Dialect = dataclasses.field(default_factory=delimited.Dialect)
+    allows_path_lists: bool = False
+    needs_one_folder: bool = True  # False if relative paths do not start at the table's folder.
 
     def wants(self, key: str) -> bool:
         """Returns whether a column was asked for, or contains or lies within one that was."""
@@ -75,6 +77,8 @@ class LoadedTable:
       features: What Hugging Face's metadata says of the columns, if the files have any.
       paths: Its files. There are none for a dict.
       blobs: The columns that stay on disk, if there are any.
+      root: The folder of the files that its cells name, if that is not its own.
+      list_roles: The roles of the columns that were found to be lists of images.
     """
 
     name: str
@@ -82,6 +86,8 @@ class LoadedTable:
     features: hugging_face.FeatureSummary
     paths: Sequence[str] = ()
     blobs: BlobColumns | None = None
+    root: str | None = None
+    list_roles: dict[str, Role] = dataclasses.field(default_factory=dict)
 
     @property
     def class_names(self) -> list[str]:
@@ -90,6 +96,8 @@ class LoadedTable:
     @property
     def folder(self) -> str:
         """The folder from which relative paths in the cells start."""
+        if self.root is not None:
+            return self.root
         return os.path.dirname(self.paths[0]) if self.paths else ""
 
 
@@ -101,6 +109,7 @@ class _TableFile(NamedTuple):
     chunks: list[TableChunk]
     blob_keys: Sequence[str] = ()
     features: Mapping[str, object] | None = None
+    blob_list_keys: Sequence[str] = ()  # Those of `blob_keys` that have a list in each row.
 
 
 def read(
@@ -124,20 +133,20 @@ def read(
     else:
         table = _read_files(arguments.paths("rows", rows), path_columns, options)
     for name in path_columns:
-        normalize_path_column(table, name)
+        normalize_path_column(table, name, options.allows_path_lists)
     _require_named_columns(table, options)
     pa.default_memory_pool().release_unused()  # Arrow would keep what the parsers have freed.
     return table
 
 
-def normalize_path_column(table: LoadedTable, name: str) -> None:
+def normalize_path_column(table: LoadedTable, name: str, allows_lists: bool = False) -> None:
     """Gives a column of paths exactly this name, and replaces Windows' backslashes in it."""
     columns = table.columns
     actual_name = name
     if name not in columns:
         actual_name = next((key for key in columns if key.lower() == name.lower()), name)
     paths = columns.get(actual_name)
-    if paths is None or paths.dtype != tf.string or paths.shape.rank != 1:
+    if paths is None or paths.dtype != tf.string or not 1 <= paths.shape.rank <= 1 + allows_lists:
         raise ValueError(
             f'{table.name}: it has no column "{name}" of paths. Its columns: {", ".join(columns)}.'
         )
@@ -145,6 +154,15 @@ def normalize_path_column(table: LoadedTable, name: str) -> None:
         paths = tf.strings.regex_replace(paths, r"\\", "/")
     del columns[actual_name]
     columns[name] = paths
+
+
+def require_one_folder(paths: Sequence[str]) -> None:
+    """Raises if a table's files are in several folders, from each of which its paths may start."""
+    if len(set(map(os.path.dirname, paths))) > 1:
+        raise ValueError(
+            "With files=, a table's files must share a folder. So must those of a table that "
+            "names images. Or give tfext.Table the folder of the images as root=."
+        )
 
 
 def _require_named_columns(table: LoadedTable, options: TableOptions) -> None:
@@ -171,7 +189,8 @@ def _read_dict(columns: Mapping[str, ColumnValues], options: TableOptions) -> Lo
             table.columns[key] = tf.constant(values)
         else:
             with explain_arrow_errors(table.name, key):
-                array = from_python(key, [_to_plain_python(value) for value in values])
+                cells = [_to_plain_python(value) for value in values]
+                array = chat_columns.from_python(key, cells, chats.has_chat(columns))
             chunk = TableChunk({key: array}, lambda row: f"{table.name}, row {row}", len(array))
             table.columns |= _convert_chunks([chunk], table, (), options)
 
@@ -194,8 +213,8 @@ def _read_files(
     names: Sequence[str], path_columns: Collection[str], options: TableOptions
 ) -> LoadedTable:
     paths = shards.expand(names)
-    if path_columns and len(set(map(os.path.dirname, paths))) > 1:
-        raise ValueError("With files=, a table's files must share a folder.")
+    if path_columns and options.needs_one_folder:
+        require_one_folder(paths)
     files = storage.overlapped(lambda path: _parse_file(path, path_columns, options), paths)
 
     _require_same_columns(files, options)
@@ -205,7 +224,8 @@ def _read_files(
     features = _shared_features(files)
     table = LoadedTable(names[0], {}, features, paths)
     if files[0].blob_keys:
-        table.blobs = BlobColumns(paths, [file.stat for file in files], files[0].blob_keys)
+        stats = [file.stat for file in files]
+        table.blobs = BlobColumns(paths, stats, files[0].blob_keys, files[0].blob_list_keys)
     chunks = [chunk for file in files for chunk in file.chunks]
     table.columns = _convert_chunks(chunks, table, path_columns, options)
     return table
@@ -236,7 +256,9 @@ def _parse_parquet(path: str, stat: storage.Stat, options: TableOptions) -> _Tab
     features = {key: feature for key, feature in all_features.items() if options.wants(key)}
 
     wanted = [field for field in schema if options.wants(field.name)]
-    blob_keys = [field.name for field in wanted if is_blob_type(field.type)]
+    image_keys = chats.IMAGE_KEYS if chats.has_chat(schema.names) else ["images"]
+    list_keys = [f.name for f in wanted if f.name in image_keys and is_blob_list(f.type)]
+    blob_keys = [field.name for field in wanted if is_blob_type(field.type)] + list_keys
     table = file.read([field.name for field in wanted if field.name not in blob_keys])
     chunk = TableChunk(
         columns=dict(zip(table.column_names, table.columns)),
@@ -244,7 +266,7 @@ def _parse_parquet(path: str, stat: storage.Stat, options: TableOptions) -> _Tab
         num_rows=file.metadata.num_rows,
         has_schema=True,
     )
-    return _TableFile(path, stat, [chunk], blob_keys, features)
+    return _TableFile(path, stat, [chunk], blob_keys, features, list_keys)
 
 
 def _column_names(file: _TableFile, options: TableOptions) -> set[str]:
@@ -258,6 +280,7 @@ def _require_same_columns(files: Sequence[_TableFile], options: TableOptions) ->
     for file in files[1:]:
         names = _column_names(file, options)
         unshared = set(file.blob_keys) ^ set(first.blob_keys)
+        unshared |= set(file.blob_list_keys) ^ set(first.blob_list_keys)
         if names and first_names:  # An empty JSONL file has no columns, and agrees with any file.
             unshared |= names ^ first_names
         if unshared:
@@ -315,10 +338,11 @@ def _convert_chunks(
     is_text = all(chunk.is_text for chunk in chunks)
     has_decimal_commas = any(chunk.has_decimal_commas for chunk in chunks)
     names = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
+    has_chat = chats.has_chat(names)
     tensors = {}
     for name in filter(options.wants, names):
         with explain_arrow_errors(table.name, name):
-            for key, values in flatten_structs(name, _pop_column(chunks, name)):
+            for key, values in flatten_structs(name, _pop_column(chunks, name, has_chat)):
                 if not options.wants(key):
                     continue
                 converter = make_converter(key)
@@ -328,9 +352,10 @@ def _convert_chunks(
     return tensors
 
 
-def _pop_column(chunks: list[TableChunk], name: str) -> ArrowColumn:
+def _pop_column(chunks: list[TableChunk], name: str, has_chat: bool) -> ArrowColumn:
     """Takes a column out of every chunk and joins the pieces. A missing piece is empty cells."""
     pieces = [chunk.columns.pop(name, pa.nulls(chunk.num_rows)) for chunk in chunks]
+    pieces = chat_columns.unify(name, pieces, has_chat)
     # Arrow finds a common type for tables, but not for bare arrays.
     tables = [pa.table({"": piece}) for piece in pieces]
     return pa.concat_tables(tables, promote_options="permissive")[0]

@@ -15,6 +15,7 @@ from tfext.kernels.ranges import UNSKIPPABLE, Framing
 from tfext.kernels.reader import StampedFiles
 from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
+from tfext.sources.table.cells import TensorColumn, is_list
 from tfext.sources.tfrecord import framing
 from tfext.storage import parquet
 
@@ -26,6 +27,11 @@ def is_blob_type(arrow_type: pa.DataType) -> bool:
     if pa.types.is_struct(arrow_type):
         return {field.name for field in arrow_type} == {"bytes", "path"}
     return pa.types.is_binary(arrow_type) or pa.types.is_large_binary(arrow_type)
+
+
+def is_blob_list(arrow_type: pa.DataType) -> bool:
+    """Returns whether a column holds a list of file contents in each row."""
+    return is_list(arrow_type) and is_blob_type(arrow_type.value_type)
 
 
 class _CachedColumn(NamedTuple):
@@ -49,15 +55,21 @@ class BlobColumns:
 
     Attributes:
       keys: The names of the columns.
+      list_keys: Those of them that have a list of files in each row.
       num_rows: The number of rows in all the files.
       row_group_bounds: The first row of each row group, and then `num_rows`.
       record_bytes: The mean size of a row, uncompressed.
     """
 
     def __init__(
-        self, paths: Sequence[str], stats: Sequence[storage.Stat], keys: Sequence[str]
+        self,
+        paths: Sequence[str],
+        stats: Sequence[storage.Stat],
+        keys: Sequence[str],
+        list_keys: Sequence[str],
     ) -> None:
         self.keys = keys
+        self.list_keys = list_keys
         self._files = list(zip(paths, stats))
         bounds_by_file = [parquet.group_bounds(path, stat.stamp) for path, stat in self._files]
         self._first_rows = np.cumsum([0, *(bounds[-1] for bounds in bounds_by_file)])
@@ -72,15 +84,28 @@ class BlobColumns:
         """Returns the values of these records for every column."""
         file_ids = tf.searchsorted(self._first_rows[1:], records, side="right", out_type=tf.int64)
         read_column = self._read_in_place if context.in_runs else self._read_copy
-        return {key: read_column(key, file_ids, records, context) for key in self.keys}
+        return self._unpack(
+            {key: read_column(key, file_ids, records, context) for key in self.keys}
+        )
 
-    def read_all(self) -> dict[str, tf.Tensor]:
+    def read_all(self) -> dict[str, TensorColumn]:
         """Reads every column into memory."""
         columns = {}
         for key in self.keys:
             by_file = (parquet.values(path, stat.stamp, key) for path, stat in self._files)
             columns[key] = tf.constant([value for values in by_file for value in values], tf.string)
-        return columns
+        return self._unpack(columns)
+
+    def _unpack(self, columns: dict[str, tf.Tensor]) -> dict[str, TensorColumn]:
+        """Makes each list of files, which is read as one value, a row of a ragged tensor."""
+        features = {
+            parquet.FILES_FEATURE: tf.io.RaggedFeature(tf.string, row_splits_dtype=tf.int64)
+        }
+        lists = {
+            key: tf.io.parse_example(columns[key], features)[parquet.FILES_FEATURE]
+            for key in self.list_keys
+        }
+        return columns | lists
 
     def _read_in_place(
         self, key: str, file_ids: tf.Tensor, records: tf.Tensor, context: ReadContext

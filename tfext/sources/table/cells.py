@@ -104,7 +104,7 @@ class ColumnConverter:
           values: A column without structs. See `flatten_structs`.
           try_float32: Whether floats become float32 if that loses no digit.
         """
-        if _is_list(values.type):
+        if is_list(values.type):
             return self._lists_to_tensor(values, try_float32)
         if pa.types.is_dictionary(values.type):
             return self.to_tensor(values.cast(values.type.value_type), try_float32)
@@ -261,7 +261,7 @@ def flatten_structs(name: str, values: ArrowColumn) -> Iterator[tuple[str, Arrow
     elif pa.types.is_struct(arrow_type):
         for field, field_values in zip(arrow_type, values.flatten()):
             yield from flatten_structs(f"{name}/{field.name}", field_values)
-    elif _is_list(arrow_type):
+    elif is_list(arrow_type):
         offsets = np.concatenate([[0], np.cumsum(_list_lengths(values))])
         for key, items in flatten_structs(name, pc.list_flatten(values)):
             yield key, pa.LargeListArray.from_arrays(offsets, items)
@@ -273,7 +273,7 @@ def _full_match(pattern: str, values: ArrowColumn) -> ArrowColumn:
     return pc.match_substring_regex(values, f"^({pattern})$")
 
 
-def _is_list(arrow_type: pa.DataType) -> bool:
+def is_list(arrow_type: pa.DataType) -> bool:
     return (
         pa.types.is_list(arrow_type)
         or pa.types.is_large_list(arrow_type)

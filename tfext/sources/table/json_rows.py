@@ -10,7 +10,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from tfext import storage
-from tfext.sources.table.cells import TableChunk, explain_arrow_errors, from_python
+from tfext.sources import chats
+from tfext.sources.table.cells import TableChunk, explain_arrow_errors
+from tfext.sources.table.chat_columns import from_python
 
 _ROWS_PER_CHUNK = 2**16  # As Python objects, all the rows of a large file would take gigabytes.
 _NON_SPACE = re.compile(r"\S")
@@ -33,7 +35,9 @@ def read(path: str, is_wanted: Callable[[str], bool]) -> Iterator[TableChunk]:
         columns = {}
         for key in filter(is_wanted, keys):
             with explain_arrow_errors(path, key):
-                columns[key] = from_python(key, [row.get(key) for row in rows])
+                columns[key] = from_python(
+                    key, [row.get(key) for row in rows], chats.has_chat(keys)
+                )
         yield TableChunk(columns, locate_row, len(rows))
 
 

@@ -1,5 +1,6 @@
 """`Table`, the source for CSV, TSV, JSON, JSONL and Parquet files, and for a dict of columns."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
@@ -10,12 +11,14 @@ from tfext import storage
 from tfext.common import arguments
 from tfext.engine.checks import Checks, join
 from tfext.engine.fields import Example
-from tfext.sources import file_sizes, image_formats
+from tfext.engine.roles import ImageList
+from tfext.sources import chats, file_sizes, image_formats
 from tfext.sources.array_files import ArrayFiles
+from tfext.sources.facts import DEFAULT_RECORD_BYTES
 from tfext.sources.listed import ABSOLUTE, Listed
 from tfext.sources.reading import ReadContext
-from tfext.sources.table import arrow
-from tfext.sources.table.cells import FillValue
+from tfext.sources.table import arrow, path_lists
+from tfext.sources.table.cells import FillValue, TensorColumn
 from tfext.sources.table.delimited import Dialect
 
 _COLUMN_TYPES = (None, "string", "bool", "int32", "int64", "float32", "float64")
@@ -58,6 +61,7 @@ class Table(Listed):
         rows: arrow.TableInput,
         *,
         files: Mapping[str, str] | None = None,
+        root: str | os.PathLike[str] | None = None,
         columns: Sequence[str] | Mapping[str, str | None] | None = None,
         header: bool | int | Sequence[str] | None = None,
         delimiter: str | None = None,
@@ -69,8 +73,20 @@ class Table(Listed):
         if header is False and column_types:
             header = list(column_types)
         dialect = Dialect(header, delimiter, quoting)
-        options = arrow.TableOptions(column_types, _check_fill(fill), dialect)
-        self._set_table(arrow.read(rows, set(path_columns.values()), options), path_columns)
+        root = None if root is None else arguments.path("root", root)
+        options = arrow.TableOptions(
+            column_types,
+            _check_fill(fill),
+            dialect,
+            allows_path_lists=True,
+            needs_one_folder=root is None,
+        )
+        table = dataclasses.replace(
+            arrow.read(rows, set(path_columns.values()), options), root=root
+        )
+        if files is None:
+            path_columns = _adopt_images(table)
+        self._set_table(table, path_columns)
 
     def _set_table(self, table: arrow.LoadedTable, path_columns: Mapping[str, str]) -> None:
         """Makes the records from a table that has been read. `path_columns` is `files`."""
@@ -79,14 +95,21 @@ class Table(Listed):
         self._path_columns = path_columns
         self._table_name = table.name
         self._blobs = table.blobs
-        self.roles = table.features.roles
         self.class_names = table.features.class_names
         paths = {
             key: _escape_relative_paths(table.columns[column], table.folder)
             for key, column in path_columns.items()
         }
+        self._lists = {
+            key: path_lists.PathLists(path_lists.to_lists(paths.pop(key)), table.folder)
+            for key in list(paths)
+            if paths[key].shape.rank == 2
+        }
+        self.roles = {**table.features.roles, **table.list_roles}
+        if "images" in self._lists:
+            self.roles["images"] = ImageList()
         super().__init__(
-            table.columns,
+            {key: column for key, column in table.columns.items() if key not in self._lists},
             paths,
             table.folder,
             encoded_images=None,
@@ -97,13 +120,21 @@ class Table(Listed):
         self._arrays = [field for field in arrays if field is not None]
         if self._blobs:
             self.facts = self.facts.replace(
-                runs=self._blobs.row_group_bounds, record_bytes=self._blobs.record_bytes
+                runs=self._blobs.row_group_bounds,
+                record_bytes=self._blobs.record_bytes,
+                files=table.paths,
+            )
+        elif self._lists:
+            self.facts = self.facts.replace(
+                record_bytes=self._list_bytes, block_record_bytes=DEFAULT_RECORD_BYTES
             )
         elif not paths:
             self.facts = self.facts.replace(record_bytes=_ESTIMATED_CELL_BYTES * len(table.columns))
 
     def __len__(self) -> int:
-        return self._blobs.num_rows if self._blobs else super().__len__()
+        if self._blobs:
+            return self._blobs.num_rows
+        return next(iter(self._table.columns.values())).shape[0]
 
     def __repr__(self) -> str:
         return f"<tfext.Table {self._table_name}>"
@@ -117,6 +148,7 @@ class Table(Listed):
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         blobs = self._blobs.read(records, context) if self._blobs else {}
         rows = super().read(records, context) | blobs
+        rows |= {key: lists.read(records, context) for key, lists in self._lists.items()}
         for field in self._arrays:
             rows = field.parse(rows, context)
         return rows
@@ -126,6 +158,15 @@ class Table(Listed):
             row = field.finish(row)
         return row
 
+    def _paths_of(self, key: str, records: tf.Tensor) -> TensorColumn | None:
+        if key in self._lists:
+            return tf.gather(self._lists[key].paths, records)
+        return super()._paths_of(key, records)
+
+    def _list_bytes(self) -> float:
+        cell_bytes = _ESTIMATED_CELL_BYTES * len(self._table.columns)
+        return cell_bytes + sum(lists.record_bytes() for lists in self._lists.values())
+
     def _open_arrays(self, key: str) -> ArrayFiles | None:
         """Returns the parser for a field of .npy files, or None if a sample has any other file."""
         sample = self._addresses(key, file_sizes.sample_records(len(self))).numpy()
@@ -133,6 +174,32 @@ class Table(Listed):
         paths = [storage.as_path(path) if storage.is_url(path) else path for path in paths]
         are_arrays = bool(paths) and all(map(image_formats.is_array, paths))
         return ArrayFiles(key, paths) if are_arrays else None
+
+
+def _adopt_images(table: arrow.LoadedTable) -> dict[str, str]:
+    """Gives the table's lists of images their form and role, and returns the default `files`."""
+    path_columns = {}
+    has_chat = chats.has_chat(table.columns)
+    for key in path_lists.find_image_keys(table):
+        column = table.columns.get(key)
+        if column is None:  # It stays in a Parquet file, so its lengths are not known.
+            table.list_roles |= {key: ImageList()} if key == "images" else {}
+            continue
+        lists = path_lists.to_lists(column)
+        if len(lists.values) and path_lists.holds_text(lists):
+            if not path_lists.holds_paths(lists, has_chat):
+                continue
+            if table.root is None:
+                arrow.require_one_folder(table.paths)
+            path_columns[key] = key
+        fewest = int(tf.reduce_min(lists.row_lengths()))
+        if key == "images" or column.shape.rank == 2 or not fewest:
+            table.list_roles |= chats.list_roles(key, fewest)
+            if key in table.list_roles:
+                table.columns[key] = lists
+    for key in path_columns:
+        arrow.normalize_path_column(table, key, allows_lists=True)
+    return path_columns
 
 
 def _check_files(files: object) -> dict[str, str]:
@@ -179,7 +246,7 @@ def _check_fill_value(name: str, value: object) -> FillValue:
     return value
 
 
-def _escape_relative_paths(paths: tf.Tensor, folder: str) -> tf.Tensor:
+def _escape_relative_paths(paths: TensorColumn, folder: str) -> TensorColumn:
     """For a folder on a web server, escapes the characters that have a meaning in a URL."""
     escaped = paths
     for character in "%?#":  # "%" goes first, because the other two are escaped with it.
