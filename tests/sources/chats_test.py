@@ -138,7 +138,7 @@ class ImagesTest(support.TestCase):
         self.assertEqual(found[1][:5], [FILES["a.jpg"]] * 5)
         self.assertSame(support.pillow(found[1][5]), support.pillow(FILES["a.jpg"]))
         self.assertEqual(found[:1] + found[2:], [[]] * 99)
-        with self.assertFails('item 1: .*image 2 of 2 in .*images.*gone.jpg'):
+        with self.assertFails("item 1: .*image 2 of 2 in .*images.*gone.jpg"):
             stored([{"images": []}, {"images": [folder / "a.jpg", folder / "gone.jpg"]}], "images")
 
     @support.needs_frameworks("datasets")

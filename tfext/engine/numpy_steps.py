@@ -37,28 +37,49 @@ _MAX_MESSAGE_LENGTH = 500
 
 @tf.autograph.experimental.do_not_convert
 def numpy_step(function: NumpyFunction, *, outputs: Outputs | None = None) -> "NumpyStep":
-    """Makes a step of a pipeline from a function on NumPy values, such as Albumentations.
+    """Turns a Python function on NumPy values into a step of a pipeline.
 
-        def add_noise(example, rng):
-            noise = rng.normal(0, 8, example["image"].shape)
-            example["image"] = np.clip(example["image"] + noise, 0, 255).astype(np.uint8)
-            return example
+    The generator is seeded from the example's seed. If the function takes all its random numbers
+    from it and keeps no state, its results are the same with any number of threads, and after
+    resuming with `start_step` or an iterator's checkpoint. In a plain `Dataset.map`, the seed comes
+    from `tfext.with_seeds`. An exception fails the example: the error names the record, the
+    function and the exception, and `on_error="skip"` skips it. The step cannot be saved in a
+    SavedModel.
 
-        steps = ["decode|resize(224)", tfext.numpy_step(add_noise), "normalize"]
+    The function gets each tensor as an array that it may modify, or as a NumPy scalar. A string is
+    `bytes` that also compare equal to the same `str`, and `.decode()` gives that `str`. A ragged
+    tensor is a list of arrays, and a nested dict stays a dict.
 
-    The generator is seeded from the example's seed. So a function that draws only from it, and
-    keeps no state, gives the same results with any number of threads and after resuming. An
-    exception fails the example, which `load` names or skips.
+    The function may add, drop and reshape fields, and change the number of boxes. A field keeps the
+    role of its key, so later ops still move masks and boxes. The value range of a float image is no
+    longer known: `normalize` then assumes 0 to 255, and refuses values far from that range.
 
-    The function may add, drop and reshape fields. To learn their dtypes and shapes, it is first
-    called on a few made-up examples.
+    A returned array keeps its dtype. A list or a Python number gets the dtype of the field that it
+    replaces if that can hold it, and otherwise float32 or int64. A `str` is encoded as UTF-8. A
+    field that came as a list of arrays stays ragged.
+
+    A graph must know its fields before it runs. So the function is first called on about 20 made-up
+    examples of several sizes, and any size that all their results share becomes static. If it
+    raises on all of them, it is assumed to return the fields that it gets. A real result that does
+    not match is an error that cannot be skipped. Use `outputs` to declare such fields.
 
     Args:
-      function: Takes an example and a `np.random.Generator`, and returns an example. It gets arrays
-        that it may write to, bytes for strings, and lists of arrays for ragged fields. It may also
-        return lists, Python numbers and strings. Several threads call it at once.
-      outputs: A `tf.TensorSpec` for each field that the made-up examples do not show rightly, or
-        None for one that the function drops.
+      function: Takes an example and a `np.random.Generator`, and returns an example. Several
+        threads call it at once.
+      outputs: A `tf.TensorSpec` for each field that the made-up examples do not predict correctly,
+        or None for a field that the function drops.
+
+    Example:
+      >>> import tensorflow as tf
+      >>> import tfext
+      >>> weights = {name: 2.0 for name in tfext.source("samples/photos").column("file_name")}
+      >>> def add_weight(example, rng):  # It raises on a made-up file name.
+      ...     example["weight"] = weights[bytes(example.pop("file_name"))]
+      ...     return example
+      >>> outputs = {"weight": tf.TensorSpec([], tf.float32), "file_name": None}
+      >>> step = tfext.numpy_step(add_weight, outputs=outputs)
+      >>> float(next(iter(tfext.load("samples/photos", preprocess=step)))["weight"])
+      2.0
     """
     if not callable(function):
         raise TypeError(f"numpy_step takes a function, not {arguments.short_repr(function)}.")

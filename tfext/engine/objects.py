@@ -27,16 +27,26 @@ _MAX_NORMALIZED = 4  # A normalized box may stick out of its image, but not this
 
 @dataclasses.dataclass(frozen=True)
 class Boxes(Role):
-    """Bounding boxes, Nx4. They come out as float32.
+    """Bounding boxes, of shape (objects, 4). They come out as float32.
 
-    A box is clipped to the image, and dropped once a side is shorter than `min_size` pixels.
+    Each box is clipped to the image. After a warp, it is the box around its four corners. A box
+    that is out of view, or has a side shorter than `min_size`, is dropped. Pixel (0, 0) covers the
+    coordinates from 0 to 1 along each axis.
 
-    Attributes:
+    Args:
       format: "xyxy", "xywh", "yxyx" or "cxcywh".
       normalized: Whether the coordinates are fractions of the image's sides, and not pixels.
       linked: The keys of fields, such as labels, with a row for each box. A dropped box takes its
-        rows with it.
-      min_size: In pixels.
+        rows with it. The links that the source declares are kept.
+      min_size: The shortest side that a box may have, in pixels.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("resize(20)", roles={"boxes": tfext.roles.Boxes("xyxy")})
+      >>> example = {"image": np.zeros((10, 10, 3), np.uint8), "boxes": [[1.0, 2.0, 5.0, 6.0]]}
+      >>> pp(example)["boxes"].numpy().tolist()
+      [[2.0, 4.0, 10.0, 12.0]]
     """
 
     format: str
@@ -113,15 +123,15 @@ class Boxes(Role):
 
 @dataclasses.dataclass(frozen=True)
 class Keypoints(Role):
-    """Keypoints: ...xKx2 of (x, y), or ...xKx3 of (x, y, visibility). They come out as float32.
+    """Keypoints, of shape (..., points, 2) for (x, y), or (..., points, 3) with a visibility.
 
-    A point that leaves the image gets the visibility 0.
+    They come out as float32. A point that leaves the image gets the visibility 0.
 
-    Attributes:
-      flip_pairs: The pairs of points, such as the two eyes, that a flip swaps. None if they are
-        not known, in which case a flip is an error.
-      partners: For objects with different skeletons: the key of a field ...xK that holds the point
-        which each one swaps with, or -1 where that is not known.
+    Args:
+      flip_pairs: The pairs of points, such as the two eyes, that a flip swaps. None if they are not
+        known, in which case a flip is an error.
+      partners: For objects with different skeletons, the key of a field of shape (..., points). It
+        holds the index of the point that each one swaps with, or -1 where that is not known.
     """
 
     flip_pairs: Sequence[tuple[int, int]] | None = ()

@@ -38,11 +38,16 @@ def pipeline(
 ) -> "Pipeline":
     """Composes steps into one function, for eager calls, `Dataset.map` or `tfext.load`.
 
-    It takes a dict, a tuple or one image, and gives back the same form. An image may be a tensor,
-    an array, a PIL image or a file's bytes, and comes back as a tensor.
+    The function takes a dict, a tuple or one image, and returns the same form. An image may be a
+    tensor, an array, a PIL image or a file's bytes, and comes back as a tensor.
 
-        pp = tfext.pipeline("random_crop(224)|flip_lr", batched=True)
-        batches = batches.map(pp)  # Of (images, labels). Each image gets its own crop.
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> augment = tfext.pipeline("random_crop(24)|flip_lr", batched=True)
+      >>> images, labels = augment(np.zeros((8, 32, 32, 3), np.uint8), np.arange(8))
+      >>> images.shape  # Each image gets its own crop.
+      TensorShape([8, 24, 24, 3])
 
     Args:
       steps: A spec such as "decode|resize(224)", or a list of ops, specs, pipelines and functions.
@@ -55,6 +60,32 @@ def pipeline(
       masks: Likewise the keys of the mask fields, each with the value that pads it.
       native: False keeps to stock TensorFlow ops, so the graph runs where tfext is not installed.
       roles: One of `tfext.roles` for each field that has no role, or needs another.
+
+    The steps always see a dict of fields. The items of a tuple are named by `keys`. An item may
+    itself be a dict, whose fields are then called `label/boxes` and so on. Without `keys`, the
+    fields of a first item that is a dict keep their own names. If the steps rename one item, as
+    `tfext.pretrained` does, it keeps its position. To return a field that the steps add, name it in
+    `keys` too, and it becomes a further item.
+
+    A PIL image is rotated upright by its EXIF data. If the first step is `decode`, it gets the
+    channels that its file would get. Otherwise it keeps its own channels, and a palette image
+    becomes RGB. A PIL image that is a mask gives its stored values.
+
+    With `batched=True`, each row gets exactly the result that it would get alone. The images may be
+    dense, ragged, encoded files or video clips. A function among the steps is called on single
+    examples, unless it comes after `mixup`. An error names the row, and its `file_name` if it has
+    one. Boxes and their linked fields are ragged after a geometric op, unless `pad_objects` pads
+    them. A field that was ragged stays ragged, unless the steps give it one size. Any other field
+    is dense, so rows of different shapes are an error, unless `pad_batch` pads them. `mosaic` and
+    the other ops that join examples work only in `tfext.load`.
+
+    A 4-D image, or a vector of files, can be a batch or a video clip. The frames of a clip share
+    their random values, and `onehot` turns its vector of labels into one multi-hot vector. So
+    without `batched`, such input is an error if a step is random or reads a vector as one value.
+    `mixup` settles the question, because it only takes batches. A function among the steps gets the
+    input as it is, and is not checked. If the input has no image, a vector of labels or strings
+    belongs to one example, unless `batched=True`. Grayscale images need a channel axis: a geometric
+    op refuses a shape such as (32, 28, 28), unless `batched=False` says that it is one image.
     """
     declaration = Declaration.from_arguments(images, masks, roles)
     native = arguments.boolean("native", native)

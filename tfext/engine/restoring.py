@@ -34,15 +34,27 @@ def to_original(
 ) -> Field:
     """Maps one prediction, which lines up with a pipeline's output, back onto the original image.
 
-    After `tiles` the prediction has a leading axis of tiles. Maps and logits are then stitched, and
-    boxes and keypoints keep that axis.
+    It takes one prediction at a time. It raises a ValueError for steps that it cannot undo: random
+    geometry, `one_of`, your own functions, and for a map `pad_batch`.
+
+    After `tiles`, the prediction has a leading axis of tiles. Where tiles overlap, logits are
+    averaged, and a map takes its values from the tile whose centre is nearest. Boxes and keypoints
+    keep the axis of tiles, and you merge them yourself.
 
     Args:
       prediction: By default a map of any resolution, with any channels last. Parts of the image
         that were cropped away get the role's fill.
       steps: The pipeline or its spec. Only geometric ops that are not random may move the image.
       size: The original (height, width), as `size_of` records it.
-      role: What the prediction is, such as `Boxes("xyxy")`, or `Image()` for logits.
+      role: What the prediction is, such as `Boxes("xyxy")`, or `Image()` for logits. The default is
+        a mask.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> predicted_mask = np.ones((64, 64), np.int32)
+      >>> tfext.to_original(predicted_mask, "decode|resize(64)", size=(300, 400)).shape
+      TensorShape([300, 400])
     """
     role, context = role or Mask(), Context(native=True)
     if not isinstance(prediction, tf.RaggedTensor):

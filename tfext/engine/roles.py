@@ -74,9 +74,11 @@ class Role:
 
 @dataclasses.dataclass(frozen=True)
 class Image(Role):
-    """An image, HxWxC, or a clip, TxHxWxC.
+    """An image of shape (height, width, channels), or a video clip with an axis of frames first.
 
-    It is resized with the op's filter, padded with the op's value, and changed by colour ops.
+    It is resized with the op's filter, padded with the op's `pad_value`, and changed by colour ops
+    and value ranges. The fields `image` and `prev_image` have this role by default. A random op
+    draws once for all the images, masks and frames of an example, which must have the same size.
     """
 
     never_throws: ClassVar[bool] = True
@@ -130,9 +132,22 @@ class ImageList(Role):
 
 @dataclasses.dataclass(frozen=True)
 class Mask(Role):
-    """A map of ids or other values: HxW, HxWxC, or a clip of them.
+    """A map of ids or other values, of shape (height, width), with optional channels or frames.
 
-    It is resized by nearest neighbour, so that no new value appears, and padded with `fill`.
+    It is resized by nearest neighbour, so that no new value appears. The fields `mask` and
+    `segmentation` have this role by default, and so have `panoptic` and `prev_panoptic`, with the
+    fill 255000.
+
+    Args:
+      fill: The value that pads the mask, such as the id of the class to ignore.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("pad_to(4)", roles={"depth": tfext.roles.Mask(fill=-1)})
+      >>> result = pp({"image": np.zeros((2, 2, 3), np.uint8), "depth": np.ones((2, 2), np.int32)})
+      >>> int(result["depth"][-1, -1])
+      -1
     """
 
     fill: float = 0
@@ -175,7 +190,14 @@ class Mask(Role):
 
 @dataclasses.dataclass(frozen=True)
 class Masks(Mask):
-    """One mask for each object: NxHxW."""
+    """One mask for each object, of shape (objects, height, width).
+
+    Each is resized and padded like a `Mask`. Name the field in the `linked` of the boxes, so that a
+    dropped box takes its mask with it.
+
+    Args:
+      fill: The value that pads the masks.
+    """
 
     never_throws: ClassVar[bool] = True
     has_row_per_object: ClassVar[bool] = True
@@ -186,9 +208,13 @@ class Masks(Mask):
 
 @dataclasses.dataclass(frozen=True)
 class Flow(Mask):
-    """Optical flow: HxWx2, or a clip of that, of (x, y) vectors in pixels.
+    """Optical flow of shape (height, width, 2), or a clip of that, with (x, y) vectors in pixels.
 
-    It is sampled like a mask, and its vectors are rotated and scaled with the image.
+    It is sampled like a mask, and its vectors are rotated and scaled with the image. It comes out
+    as float32.
+
+    Args:
+      fill: The value that pads the flow.
     """
 
     never_throws: ClassVar[bool] = True

@@ -27,15 +27,34 @@ _PER_IMAGE = 0x2545F4914F6CDD1D  # Likewise for each image of a list.
 
 
 def with_seeds(dataset: tf.data.Dataset, seed: int) -> tf.data.Dataset:
-    """Gives each example a `_seed`, so that random ops in a later `map` are reproducible.
+    """Gives each element a seed, so that the random ops in a later `map` are reproducible.
 
-    It depends on `seed` and on the element's position. So call this after `repeat()`, to get other
-    draws in each epoch. A batch gets one seed, from which a pipeline derives one for each row.
+    Without it, random ops give new results for every example, epoch and run, and ignore
+    TensorFlow's global seed. Under `tf.config.experimental.enable_op_determinism()` they require
+    it.
 
-    A tuple or a bare tensor gets one more item, `{"_seed": ...}`. The next pipeline uses that up,
-    and gives the form that the elements had before:
+    The seed depends on `seed` and on the element's position. So call this after `repeat()`, or
+    every epoch gets the same results. It works before or after `batch()`: a batch gets one seed,
+    from which a pipeline derives a seed for each row. In a graph, two calls of a pipeline on the
+    same example give different results, so you can make two views of an image.
 
-        pairs = tfext.with_seeds(pairs, seed=0).map(tfext.pipeline("flip_lr"))
+    A dict gets the field `_seed`, which each pipeline passes on to the next. A tuple or a single
+    tensor gets a last item that holds the seed. The next pipeline removes that item, so that its
+    result can go to Keras's `fit`. For tuples, put all random steps into one pipeline, or call
+    `with_seeds` again with another seed.
+
+    Args:
+      dataset: A dataset of dicts, tuples or tensors.
+      seed: An integer.
+
+    Example:
+      >>> import numpy as np
+      >>> import tensorflow as tf
+      >>> import tfext
+      >>> images = tf.data.Dataset.from_tensors(tf.random.uniform((64, 64, 3), maxval=255))
+      >>> crops = tfext.with_seeds(images.repeat(4), seed=0).map(tfext.pipeline("random_crop(8)"))
+      >>> np.array_equal(list(crops), list(crops))
+      True
     """
     seed = checked(seed)
     if tf_internals.is_resumed(dataset):

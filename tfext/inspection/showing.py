@@ -154,8 +154,12 @@ def take_sample(
     good_examples = [example for example in examples if not isinstance(example, Problem)]
     if good_examples:
         input_roles = drawable.declaration.over(source.roles)
-        input_keys = [key for key, role in input_roles.items() if isinstance(role, Image | ImageList)]
+        input_keys = [
+            key for key, role in input_roles.items() if isinstance(role, Image | ImageList)
+        ]
         levels = true_colours.find_levels(drawable.steps, input_keys)
+        if list_key in levels:
+            levels["image"] = levels[list_key]
         _restore_images(good_examples, infos, levels)
 
     roles: dict[str, Role] = {key: info.role for key, info in reading.fields.items() if info.role}

@@ -25,9 +25,21 @@ from tfext.ops.boxes import require_object_rows
 class PadBatch(CollatingOp):
     """Lets `load` batch a field whose shape varies, by padding it to the largest in each batch.
 
-    The padding is added at batching, wherever this op stands, so `fill` is in the output's unit. By
-    default it is a mask's own fill, or else 0. If `key` names a dict, all its fields are padded.
-    Strings are padded with "", and bools with False unless `fill` is 1.
+    The padding is added during batching, after any value range, wherever this op stands in the
+    pipeline. Strings are padded with "", and bools with False unless `fill` is 1. The images of a
+    list are padded to the largest of the batch.
+
+    Args:
+      key: The field to pad. If it is a dict, all its fields are padded.
+      fill: The value to pad with, in the unit of the output. The default is a mask's own fill, or
+        else 0.
+
+    Example:
+      >>> import tfext
+      >>> rows = [{"tokens": [1, 2, 3]}, {"tokens": [4]}]
+      >>> (batch,) = tfext.load(rows, preprocess="pad_batch('tokens', -1)", batch_size=2)
+      >>> batch["tokens"].numpy().tolist()
+      [[1, 2, 3], [4, -1, -1]]
     """
 
     key: InKey
@@ -52,7 +64,11 @@ class PadBatch(CollatingOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class RaggedObjects(CollatingOp, RoleOp):
-    """Lets `load` batch boxes and their linked fields as ragged tensors. It ends a pipeline."""
+    """Lets `load` batch boxes and their linked fields as ragged tensors.
+
+    It needs `tfext.load` with a batch size. It ends a pipeline: only other ops that set how a field
+    is batched may follow it.
+    """
 
     def apply(self, example: Example, context: Context) -> Example:
         _require_batching(self, context)
@@ -67,7 +83,15 @@ class RaggedObjects(CollatingOp, RoleOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ConcatBatch(CollatingOp):
-    """Lets `load` batch these fields by joining their rows, with no new axis. It comes last."""
+    """Lets `load` batch fields by joining their rows, with no new axis.
+
+    It ends a pipeline: only other ops that set how a field is batched may follow it. For a list of
+    images, it joins the rows of all the images, such as their patches, and does so also without a
+    batch.
+
+    Args:
+      keys: One key, or the keys of several fields with equal numbers of rows.
+    """
 
     keys: InKey | InKeys
 
@@ -96,14 +120,18 @@ class ConcatBatch(CollatingOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Pack(CollatingOp):
-    """Joins the rows of these fields over a whole batch, and pads them with zeros to `length`.
+    """Joins the rows of some fields over a whole batch, and pads them with zeros to `length`.
 
-    It adds `segment_ids`, which is 1 for the batch's first example and 0 for padding, and
-    `positions`, which starts at 0 in each example. More rows than `length` are an error. It ends a
-    pipeline.
+    Each of `keys` gets the shape (`length`, ...), with the examples' rows one after another.
+    `segment_ids` counts the batch's examples from 1. Any other field is batched as usual, with a
+    row for each example. The op never truncates: more rows than `length` are an error that names
+    the record.
 
-    Attributes:
-      keys: Fields with equal numbers of rows.
+    It adds `segment_ids`, which is 0 for padding, and `positions`, which starts at 0 in each
+    example. It needs `tfext.load` with a batch size, and ends a pipeline.
+
+    Args:
+      keys: One key, or the keys of several fields with equal numbers of rows.
       length: The number of rows in the result.
       mask_key: A field that is 0 for each row to leave out, such as a tokenizer's padding.
     """

@@ -33,17 +33,56 @@ _LUMA_WEIGHTS = [19595, 38470, 7471]  # Pillow's, in units of 2**-16.
 class Decode(FusingOp, FieldOp):
     """Decodes images to upright pixels, and masks to their stored values.
 
-    A field that is decoded already passes through. The arguments apply to images, not to masks.
+    It takes a file's bytes as a string or a uint8 vector, and passes a decoded image through.
+    Whatever the file's name, it gives Pillow's pixels. JPEG is decoded exactly as libjpeg-turbo
+    does, PNG through libdeflate, and Pillow's other formats through Pillow, except those that start
+    another program. An animation gives its first frame. A vector of files is a video clip, unless
+    it has the role `ImageList`.
 
-    Attributes:
+    Args:
       channels: 1, 3, 4, or 0 for as many as the file has.
-      precise: False lets a JPEG be resized before its colours are converted, which is faster.
-      exif: Whether to apply the EXIF orientation.
-      downscale: Lets the JPEG decoder shrink by 2, 4 or 8 ahead of a resize, which is faster.
-      max_pixels: A file whose header declares more is refused.
+      precise: False lets a baseline JPEG be resized before its colours are converted, on processors
+        with AVX2. That is faster, and changes the pixels a little.
+      exif: Whether to rotate the image upright by its EXIF orientation, or else by that in its XMP.
+      downscale: True lets the JPEG decoder shrink the image by 2, 4 or 8 ahead of a resize, but
+        never below the size that the resize needs. That is faster. It changes the pixels, and moves
+        the image against its masks by at most half an output pixel.
+      max_pixels: A file whose header declares more pixels is an error.
       background: A grey value or (red, green, blue), from 0 to 255, to show through transparency.
-      dtype: "uint8", or "uint16" for all the bits of a 16-bit file.
-      strict: False accepts a JPEG that is damaged inside but still gives an image.
+        By default the alpha channel is dropped.
+      dtype: "uint8" scales a 16-bit file down to 8 bits. "uint16" keeps all its bits, and scales an
+        8-bit file up.
+      strict: False accepts a JPEG that has data missing inside, but still gives an image.
+
+    Example:
+      >>> import pathlib
+      >>> import tfext
+      >>> data = pathlib.Path("samples/photos/rose/000.jpg").read_bytes()
+      >>> tfext.pipeline("decode(channels=1)|resize(64)")(data).shape
+      TensorShape([64, 64, 1])
+
+    **Masks.** The arguments apply to images, and not to masks. A mask gives its stored values: a
+    palette image its indices, and a 16-bit PNG all its bits. It is int32 with the file's channels,
+    unless the dataset declares a type and channels, as TFDS does. A mask is assumed to be drawn on
+    the upright image.
+
+    **Errors.** These files fail their example, with an error that names it:
+
+    - A truncated file, or a JPEG with data missing inside, wherever a later crop falls. A
+      progressive JPEG that only lacks its later scans is read.
+    - A file whose header declares more than `max_pixels`, or more pixels than the file could hold.
+      That is checked before any memory is allocated.
+    - A TIFF that would lose pages, bands or floats, or with `dtype="uint16"` bits.
+    - A JPEG with more than 100 scans.
+
+    **TensorFlow's decoder** is used with `native=False`, or if `Pipeline.explain` names a missing
+    codec. It reads JPEG and PNG, and raises an error that names any other format. It does not
+    notice damage inside a JPEG, and in a plain `Dataset.map` its errors do not name the file.
+
+    **Later epochs are faster,** because the decoder remembers where the rows of each JPEG start, in
+    the memory of the process. The environment variable `TFEXT_JPEG_CACHE_MB` limits that memory.
+    The default is 512, and 0 turns it off. Set it before the first pipeline runs. A larger dataset
+    gains for the part that fits, and the results never depend on it.
     """
 
     channels: Channels = 3

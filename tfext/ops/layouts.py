@@ -25,7 +25,7 @@ _MAX_RANK = 6  # A batch of views of clips.
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ReverseChannels(FieldOp):
-    """Reverses the order of each image's channels: from RGB to BGR, or back."""
+    """Reverses the order of each image's channels, from RGB to BGR or back."""
 
     takes_batches: ClassVar[bool] = True
 
@@ -40,7 +40,17 @@ class ReverseChannels(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class ChannelsFirst(FusingOp, FieldOp):
-    """Puts the channels before the height and width. It comes after all other work on the image."""
+    """Puts the channels before the height and width, as PyTorch's models take them.
+
+    Put it after all other work on the image. A geometric or colour op after it is an error.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> image = np.zeros((48, 64, 3), np.uint8)
+      >>> tfext.pipeline("value_range(0, 1)|channels_first")(image).shape
+      TensorShape([3, 48, 64])
+    """
 
     phase: ClassVar[Phase] = Phase.LAYOUT
     takes_batches: ClassVar[bool] = True
@@ -60,15 +70,28 @@ class ChannelsFirst(FusingOp, FieldOp):
 class Patches(FusingOp, FieldOp):
     """Replaces `image` by a row of values for each square patch, in reading order.
 
-    Attributes:
+    The image's height and width must be multiples of `size` times `merge`, so resize or pad it
+    first.
+
+    Args:
       size: The side of a patch, in pixels.
-      max_patches: Pads with zeros to this many rows. More patches are an error.
+      max_patches: Pads the result with zeros to this many rows. More patches are an error.
       merge: Keeps the patches of each `merge` x `merge` square together, as Qwen2-VL needs.
-      channels_first: The order of the values within a patch.
+      channels_first: Whether the values within a patch come channel by channel, and not pixel by
+        pixel.
       frames: Repeats each channel this often, for a model whose patches also span time.
-      mask_key: Where to put an int32 1 for each patch, and 0 for padding.
-      positions_key: Where to put each patch's int32 (row, column).
-      grid_key: Where to put the int64 (rows, columns), after a 1 for time if `frames` is given.
+      mask_key: The key of a new int32 field with a 1 for each patch, and a 0 for padding.
+      positions_key: The key of a new int32 field with each patch's (row, column).
+      grid_key: The key of a new int64 field with the (rows, columns) of patches. If `frames` is
+        given, it starts with a 1 for time.
+
+    Example:
+      >>> import numpy as np
+      >>> import tfext
+      >>> pp = tfext.pipeline("patches(16, grid_key='grid')")
+      >>> result = pp({"image": np.zeros((32, 48, 3), np.uint8)})
+      >>> result["image"].shape, result["grid"].numpy().tolist()
+      (TensorShape([6, 768]), [2, 3])
     """
 
     size: Annotated[int, Range(1, 1024)]
@@ -139,7 +162,10 @@ class Patches(FusingOp, FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PixelMask(FieldOp):
-    """Adds `pixel_mask`, an int64 map of ones of the image's size. Later padding adds zeros."""
+    """Adds `pixel_mask`, an int64 map of ones with the image's height and width.
+
+    Later padding fills it with zeros, so that a model can tell the image from its padding.
+    """
 
     default_inkey: ClassVar[str] = "image"
     default_outkey: ClassVar[str] = "pixel_mask"

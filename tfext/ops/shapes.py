@@ -44,7 +44,11 @@ class OneFieldOp(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Reshape(OneFieldOp):
-    """Reshapes a field. One length may be -1, for whatever is left."""
+    """Reshapes the field that `key` names, by default `image`.
+
+    Args:
+      new_shape: The length of each axis. One of them may be -1, for whatever is left.
+    """
 
     new_shape: tuple[Annotated[int, Range(-1, _MAX_LENGTH)], ...]
 
@@ -64,7 +68,7 @@ class Reshape(OneFieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class SqueezeLastDim(OneFieldOp):
-    """Removes a field's last axis, which must have the length 1."""
+    """Removes the last axis of a field, by default `image`. That axis must have the length 1."""
 
     def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
         shape = tf.shape(field)
@@ -79,7 +83,16 @@ class SqueezeLastDim(OneFieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class PadToShape(OneFieldOp):
-    """Pads each axis of a field to its length in `shape`, except those that are None there."""
+    """Pads the axes of a field, by default `image`, to the given lengths.
+
+    A field that is already larger is an error. No other field moves with it, so use `pad_to` for an
+    image with masks or boxes.
+
+    Args:
+      shape: The length of each axis, or None for an axis that is not to be padded.
+      pad_value: The number or string to pad with.
+      where: Whether the padding goes "after" the values, "before" them, or on "both" sides.
+    """
 
     shape: tuple[Annotated[int, Range(0, _MAX_LENGTH)] | None, ...]
     pad_value: float | str = 0
@@ -107,11 +120,12 @@ class PadToShape(OneFieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Lookup(OneFieldOp):
-    """Turns strings into numbers, and one that is not listed into -1.
+    """Turns the strings of a field into their line numbers in a file, or -1 if they are not in it.
 
-    Attributes:
-      mapping: A text file with a name on each line, which gets that line's number. Or an .npz file.
-      npzkey: The array of names in an .npz file.
+    Args:
+      mapping: A text file with a name on each line, counted from 0, or an .npz file with an array
+        of names.
+      npzkey: The key of that array in an .npz file.
       sep: If it is given, each line has a name, this separator and the name's number.
     """
 
@@ -158,7 +172,11 @@ class Lookup(OneFieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Strjoin(OneFieldOp):
-    """Joins a field's strings into one, with `glue` between them."""
+    """Joins all the strings of a field into one.
+
+    Args:
+      glue: The text to put between them.
+    """
 
     glue: Text
 
@@ -173,7 +191,11 @@ class Strjoin(OneFieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Majority(OneFieldOp):
-    """Replaces a field by its most frequent value; of several, the one that comes first."""
+    """Replaces a field by its most frequent value.
+
+    If several values are equally frequent, it takes the one that comes first. An empty field is an
+    error.
+    """
 
     def check_field(self, field: tf.Tensor, subject: str, context: Context) -> None:
         context.require(tf.size(field) > 0, f"{subject} is empty.")

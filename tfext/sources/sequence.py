@@ -48,6 +48,8 @@ class PythonSequence(Source):
     Each field's type and rank are inferred from a few items, spread evenly over the sequence. An
     item that raises or does not fit them is a failed record, which `load` names or skips.
 
+    Chats and lists of images get the forms that a `Table` gives them; see sequence_chats.py.
+
     Python is called once for each chunk of records. Since shapes may vary within a chunk, `read`
     returns each array flattened, beside its shape, and `example` restores it.
     """

@@ -51,7 +51,8 @@ class UndefinedRole(Role):
 
 # By the names under which they are stored, which must not change.
 _BUILT_IN: dict[str, type[Role]] = {
-    cls.__name__: cls for cls in (Role, Image, ImageList, Mask, Masks, Flow, Boxes, Keypoints, LaidOut)
+    cls.__name__: cls
+    for cls in (Role, Image, ImageList, Mask, Masks, Flow, Boxes, Keypoints, LaidOut)
 }
 _BUILT_IN["_Target"] = type(DEFAULTS["instance_center_gt"])
 

@@ -26,32 +26,83 @@ _ESTIMATED_CELL_BYTES = 64
 
 
 class Table(Listed):
-    """A source with a record for each row of a table, and a field for each column.
+    """Reads a CSV, TSV, JSON, JSONL or Parquet table, or a dict of columns.
 
-    It reads CSV, TSV, JSON, JSONL and Parquet files. For example,
-    `Table("photos.csv", files={"image": "path"})` gives the columns of that file, and as `image`
-    the bytes of the file that the column `path` names.
+    Each row is a record, and each column is a field. A nested column gets a key such as
+    `objects/bbox`.
 
-    The columns are held in memory, except for Parquet's columns of file contents. Nested objects
-    get keys such as `objects/bbox`. Where a file can be read in two ways, the result is an error
-    that names the line and the argument that settles it.
+    Example:
+      >>> import tfext
+      >>> table = tfext.Table("samples/photos.csv", files={"image": "path"})
+      >>> len(table), sorted(next(iter(tfext.load(table))))
+      (120, ['caption', 'image', 'label', 'path'])
 
     Args:
-      rows: A file, a pattern, a folder or a list of them; or a dict of columns of one length.
-      files: Maps each field that should hold a file's bytes to the column with the paths or URLs,
-        as in {"image": "file_name"}. Relative paths start at the table's folder. A column of .npy
-        files gives their arrays.
-      columns: The columns to read, by default all. It is a list of names, or a dict from names to
-        types: "string", "bool", "int32", "int64", "float32", "float64", or None to infer one.
-      header: For a CSV or TSV, the line number of its header, or True for the first row. For a
-        file without a header, the columns' names; or False, which takes the names in `columns`,
-        or else f0, f1 and so on. By default the header is detected.
-      delimiter: The character between cells. By default it is whichever of tab, semicolon, comma
-        and | splits the first rows most evenly.
+      rows: A file, a pattern, a folder or a list of them; or a dict of columns of equal length.
+      files: The fields to read from files, each with the column that holds the paths or URLs, as in
+        {"image": "path"}. Relative paths start at the table's folder. A column of .npy files gives
+        their arrays. A column with a list of paths gives a vector of files. By default the images
+        of chats are read, as described below; `{}` reads no files.
+      root: The folder from which relative paths start. The default is the table's folder.
+      columns: The columns to read. The default is all of them. Pass a list of names, or a dict from
+        names to types: "string", "bool", "int32", "int64", "float32", "float64", or None to infer
+        the type.
+      header: The line number of a CSV's or TSV's header, or True for the first row. For a file
+        without a header, pass the columns' names. False takes the names from `columns`, or else
+        uses f0, f1 and so on. By default the header is detected, even below a title.
+      delimiter: The character between cells. The default is whichever of tab, semicolon, comma and
+        | splits the first rows most evenly.
       quoting: Whether quotes enclose cells, or are part of the text. By default they enclose cells
-        in a CSV, and in a TSV if every quote is where a program would have put it.
-      fill: The value for empty cells, and for words in a column of numbers. It is one value, or a
-        dict with a value for each of some columns.
+        in a CSV. In a TSV they do so only if every quote is where a program would have put it.
+      fill: The value for empty cells, and for words in a column of numbers. Pass one value, or a
+        dict of values by column.
+
+    **Types in CSV and TSV files.** Whole numbers become int64. Other numbers become float32 if that
+    loses no digit, and otherwise float64. A column with leading zeros stays text. Empty rows are
+    ignored. An empty cell becomes "", NaN or an empty list, and `N/A` among numbers counts as
+    empty.
+
+    **Types of JSON and Python values.** These rules lose no digit. They also apply to Python
+    sequences, and to the JSON files in a `Tar`.
+
+    - Integers become int64, even with booleans among them, or uint64 if only that holds them.
+    - Floats become float64, even with integers among them. A table sees all its values, so it uses
+      float32 if that loses no digit.
+    - An array, and a Hugging Face feature of float32, keeps its own type.
+    - A dict, or a list of dicts, gives a field for each key.
+    - None, or a missing key, becomes "", NaN or an empty list. Among integers it is an error,
+      unless you pass `fill`.
+
+    **Ambiguous files.** If a file can be read in two ways, tfext raises an error that names the
+    line and the argument to pass:
+
+    - `header`, if the first row may be data, or the last row may be totals.
+    - `delimiter`, if the rows have different widths.
+    - `quoting`, if a quote is never closed.
+    - `fill`, for an empty cell among integers, or a word among numbers.
+    - `columns`, for a number such as 1.200 in a file with semicolons, or a column that cannot be a
+      tensor.
+
+    **Lists of images.** A column `images` with a list of paths, files or `{bytes, path}` in each
+    row becomes a vector of encoded files with the role `tfext.roles.ImageList()`. A null or missing
+    value is an empty list. This needs no `files`, unless the table also has `image`, or no path is
+    a URL or has the extension of an image.
+
+    **Chats.** Beside a column `messages` or `conversations`, both `images` and `image` are read.
+    `image` is one file if each row has one, and a video clip if each row has a list of several.
+    Otherwise it is a list of images too. Plain turns become fields such as `messages/role` and
+    `messages/content`. If any turn in the table has a nested value, such as a list of typed parts,
+    each row's turns are one JSON string instead, without the keys of turns and parts that are null.
+    An `id` that mixes numbers and strings becomes text.
+
+    **Hugging Face files.** Their metadata says which columns are images, and names the classes. It
+    is an error if the shards have different classes.
+
+    **Memory and disk.** The columns are held in memory, except for Parquet's columns of bytes and
+    Hugging Face's `{bytes, path}` columns. Parquet cannot read one value without its whole page, so
+    tfext copies those columns to its cache once, which takes as much disk space as they do. With
+    `shuffle="buffer"`, they are read in place instead. Each read of the copy verifies a checksum,
+    so you get an error if the copy has since been rebuilt from a newer file.
     """
 
     never_throws = True
