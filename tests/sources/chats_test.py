@@ -86,7 +86,7 @@ class ImagesTest(support.TestCase):
         self.assertEqual(stored(source, "images"), [*CONTENTS, []])
         self.assertEqual(list(map(json.loads, stored(source, "messages"))), [PARTS] * 5)
 
-    def test_parquet_is_read_in_place(self):
+    def test_parquet_in_the_order_of_its_blocks(self):
         rows = [{**row, "id": i} for i, row in enumerate(chat_rows(as_struct))]
         dataset = tfext.load(write(rows, "a.parquet"), preprocess=None, shuffle="buffer")
         found = {row["id"]: row["images"].tolist() for row in support.rows(dataset)}

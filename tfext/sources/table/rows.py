@@ -101,8 +101,9 @@ class Table(Listed):
     **Memory and disk.** The columns are held in memory, except for Parquet's columns of bytes and
     Hugging Face's `{bytes, path}` columns. Parquet cannot read one value without its whole page, so
     tfext copies those columns to its cache once, which takes as much disk space as they do. With
-    `shuffle="buffer"`, they are read in place instead. Each read of the copy verifies a checksum,
-    so you get an error if the copy has since been rebuilt from a newer file.
+    `shuffle="buffer"`, they are read in place instead, unless they hold lists. Each read of the
+    copy verifies a checksum, so you get an error if the copy has since been rebuilt from a newer
+    file.
     """
 
     never_throws = True
