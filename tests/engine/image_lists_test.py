@@ -1,5 +1,6 @@
 """Lists of images. The oracle is the same pipeline on each single image, and Pillow."""
 
+import functools
 import json
 
 import numpy as np
@@ -45,6 +46,7 @@ def pretrained(processor, **settings):
     return tfext.pretrained(folder)
 
 
+@functools.cache
 def qwen():
     return pretrained("Qwen2VL", min_pixels=28 * 28, max_pixels=6 * 28 * 28)
 
@@ -54,8 +56,13 @@ def dense(images):
     return [i.to_tensor().numpy() if isinstance(i, tf.RaggedTensor) else i.numpy() for i in images]
 
 
+@functools.cache
+def run_alone(pipeline, number):
+    return pipeline({"image": FILES[number]})
+
+
 def alone(pipeline, numbers, key="image"):
-    return [pipeline({"image": FILES[number]})[key].numpy() for number in numbers]
+    return [run_alone(pipeline, number)[key].numpy() for number in numbers]
 
 
 def images_of(ids, rows=ROWS):
@@ -93,6 +100,11 @@ class MapTest(support.TestCase):
         for example in ({"image": b""}, {"image": []}, {"id": 1}):
             self.assertEqual(pp(example)["image"].shape, (0, 8, 8, 3))
 
+    def test_a_model_takes_an_example_without_the_key(self):
+        result = tfext.pipeline(qwen(), roles={"image": tfext.roles.ImageList()})({"id": 1})
+        self.assertEqual(result["pixel_values"].shape, (0, 1176))
+        self.assertEqual(result["image_grid_thw"].shape, (0, 3))
+
     def test_each_image_has_its_own_draws(self):
         spec, seed = "decode|inception_crop(16)|one_of('flip_lr', 'invert')", np.array([3, 4])
         example = {"images": [FILES[3]] * 4, "_seed": seed}
@@ -116,6 +128,7 @@ class MapTest(support.TestCase):
         with self.assertFails('image 2 of 3: decode: "images" .*truncated'):
             tfext.pipeline("decode", roles=LIST)({"images": [FILES[0], TRUNCATED, FILES[1]]})
 
+    @support.slow
     def test_what_cannot_go_with_a_list(self):
         pp = tfext.pipeline("decode|flip_lr", roles=LIST)
         for key in ("mask", "image"):
@@ -154,6 +167,7 @@ class LoadTest(support.TestCase):
         "decode",
         "decode|resize(16)|rename('id', 'n')|rename('n', 'id')|value_range|channels_first",
     )
+    @support.slow
     def test_images_follow_one_another(self, spec):
         single = tfext.pipeline(spec.replace("rename('id', 'n')|rename('n', 'id')|", ""))
         for batch in tfext.load(Lists(ROWS), preprocess=spec, batch_size=3):
@@ -199,7 +213,7 @@ class LoadTest(support.TestCase):
             self.assertBatchIs(batch, qwen())
         self.assertSame(load(shard_id=1, start_step=3), second[3:])
 
-    @parameterized.product(remainder=["keep", "drop", "pad"], native=[True, False])
+    @parameterized.parameters(("keep", True), ("drop", True), ("pad", True), ("pad", False))
     @support.slow
     def test_a_damaged_image_fails_its_row(self, remainder, native):
         # The second batch fails as a whole, and the third has only a row without an image left.

@@ -71,9 +71,10 @@ def with_lists(example: Example, context: Context) -> Example:
 
 def with_absent_lists(example: Example, declaration: Declaration, steps: Sequence[Step]) -> Example:
     """Adds an empty list for each declared one that is absent, and that no op is going to add."""
-    written = [key for step in steps if isinstance(step, Op) for key in step.writes() or ()]
+    ops = [step for step in steps if isinstance(step, Op)]
+    added = [key for op in ops for key in op.writes() or () if not touches(op.reads(), key)]
     for key, role in declaration.roles:
-        if isinstance(role, ImageList) and not (fields.has(example, key) or touches(written, key)):
+        if isinstance(role, ImageList) and not (fields.has(example, key) or touches(added, key)):
             example = fields.put(example, key, as_list(None))
     return example
 

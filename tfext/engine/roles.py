@@ -114,6 +114,9 @@ class ImageList(Role):
     image it was. Masks, boxes, other images beside the list, `mosaic`, `mixup` and `batched=True`
     raise a ValueError. Without this role, a vector of files is a clip.
 
+    With `native=False`, a file on which TensorFlow's decoder raises is named only by its record.
+    An eager call traces the ops anew each time, so use `tfext.load` or `Dataset.map` for many.
+
     Example:
       >>> import pathlib
       >>> import tfext

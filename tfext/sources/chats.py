@@ -35,9 +35,11 @@ def needs_json(column: Iterable[object]) -> bool:
     has_turns = has_others = False
     for chat in column:
         for turn in chat if isinstance(chat, list | tuple) else [chat]:
-            is_turn = isinstance(turn, Mapping) and turn is not chat
-            has_turns = has_turns or is_turn
-            has_others = has_others or not (turn is None or (is_turn and _is_plain(turn)))
+            if isinstance(turn, Mapping) and turn is not chat:
+                has_turns = True
+                has_others = has_others or not _is_plain(turn)
+            elif turn is not None:
+                has_others = True
         if has_turns and has_others:
             return True
     return False

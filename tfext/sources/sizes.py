@@ -70,7 +70,7 @@ def cached(
         stats = []
     if not stats or not all(stat.stamp.version for stat in stats):
         return measure()  # A change to these files could not be noticed.
-    settings = [
+    settings: list[str | bytes] = [
         repr([(type(layer).__name__, layer.facts.options) for layer in layers]),
         repr((sorted(source.roles.items()), source.facts.encoded_images)),
         setting,
