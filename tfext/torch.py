@@ -39,30 +39,65 @@ _SHARED_DTYPES = {
     *(tf.bfloat16, tf.float16, tf.float32, tf.float64),
     *(tf.int8, tf.int16, tf.int32, tf.int64, tf.uint8, tf.uint16, tf.uint32, tf.uint64),
 }
+# Hugging Face's models raise if these are empty, so its processors leave them out of such a batch.
+_IMAGE_INPUTS = ("pixel_values", "image_grid_thw")
 
 
 class DataLoader(EpochLoader):
-    """Gives the batches of `tfext.load` as PyTorch tensors, with no copy.
+    """Yields the batches of `tfext.load` as PyTorch tensors, without copying them.
 
-        train = tfext.torch.DataLoader("photos", preprocess=spec, shuffle=True, batch_size=64)
-        for epoch in range(10):
-            for batch in train:
-                loss = model(batch["image"], batch["label"])
+    Every loop over the loader is a new epoch, even one that you leave early. Each process of
+    `torch.distributed` reads only its own shard, and all take `len(loader)` steps. Give all of them
+    the whole source and the same `seed`.
 
-    Each loop over it is a new epoch. Each process of `torch.distributed` reads only its own shard,
-    and all take the same number of steps. Give all of them the same source and `seed`.
+    Example:
+      >>> import tfext.torch
+      >>> loader = tfext.torch.DataLoader(
+      ...     "samples/photos", preprocess="decode|resize(32)", shuffle=True, batch_size=8
+      ... )
+      >>> len(loader), next(iter(loader))["image"].shape
+      (15, torch.Size([8, 32, 32, 3]))
 
-    Strings come as lists of `str`, and ragged fields as lists of tensors. A nested dict that holds
-    a ragged field comes as a list of dicts, one for each example.
+    **Types.** Numbers and bools become tensors of the same dtype, which you may keep and modify.
+    Strings become lists of `str`, but stay `bytes` if they are not UTF-8. A ragged field becomes a
+    list with a tensor for each example. A nested dict that holds a ragged field becomes a list with
+    a dict for each example, which is how detectors take their labels. Images have their channels
+    last, unless the steps have `channels_first`, as those of `tfext.pretrained` do. A batch without
+    any image has no `pixel_values` and no `image_grid_thw`. With `as_supervised`, a loader that pads
+    adds `valid` to each tuple, as a third item of weights.
+
+    **Several processes.** The loader looks up its rank when it is used, so you may create it before
+    `init_process_group`. Until then, its length is that for a single process. A shuffled loader
+    that was left early raises until you call `set_epoch` on all processes, so that they stay in the
+    same epoch. These would shard the data twice or hang, and raise errors:
+
+    - Passing a `DistributedSampler`.
+    - Using the loader as the dataset of PyTorch's `DataLoader`, or of transformers' own `Trainer`.
+    - Using it inside an `IterableDataset` that Accelerate or `Trainer` divides among processes.
+    - Using it in a worker of another loader, or in a process forked after TensorFlow started.
+    - Passing `remainder="keep"`, if one process would get more steps than another.
+
+    **Accelerate and Lightning.** With Accelerate, gradients accumulate across the end of an epoch.
+    With Lightning's `strategy="ddp_spawn"`, create the loaders in hooks such as `train_dataloader`,
+    because not every source can be pickled. With Lightning's `max_steps`, save checkpoints by
+    `every_n_train_steps`: Lightning miscounts the epochs when it resumes such a run from the end of
+    an epoch, and any loader then gives another order.
+
+    **Reading ahead.** The loader reads a few batches ahead, also between epochs, until you delete
+    it. If a batch waits for a long time, TensorFlow may log "SEVERE STARVATION", which is harmless.
+    There is no `pin_memory` argument, so call that method on the tensors that you send to a GPU.
 
     Args:
       source, split, data_dir, manual_dir: As in `tfext.load`. They must name one split.
       batch_size: The size of one process's batch.
-      remainder: By default a shuffled loader drops each epoch's last rows, and an unshuffled one
-        pads them and adds a bool `valid`. With `on_error="skip"` both pad. A shuffled
-        `BucketSampler` or `BudgetSampler` keeps its short batches.
+      remainder: What to do with an incomplete last batch. By default a shuffled loader drops it, so
+        other examples are left out in each epoch. An unshuffled loader fills it with repeated
+        examples, and adds the bool field `valid`. With `on_error="skip"` both pad, so that the
+        processes stay in step: a good example replaces a damaged one, and is not `valid`. A
+        shuffled `BucketSampler` or `BudgetSampler` drops nothing, and keeps its short batches.
       seed: With the epoch, it fixes the order and every random op.
-      num_shards, shard_id: By default the world size and the rank, when the loader is used.
+      num_shards, shard_id: By default the world size and the rank. Pass them if several processes
+        share one copy of a model, or pass 1 and 0 to evaluate on one process alone.
       **load_arguments: Any others of `tfext.load`, such as `preprocess` and `shuffle`, except
         `epochs`, `start_epoch`, `start_step` and `input_context`.
 
@@ -125,7 +160,11 @@ def _check_caller(num_shards: int) -> None:
 def _convert_batch(batch: Tensors) -> Any:
     addresses: set[int] = set()
     if isinstance(batch, Mapping):  # Unlike a nested dict, it stays one even with a ragged field.
-        return {key: _convert(field, addresses) for key, field in batch.items()}
+        return {
+            key: _convert(field, addresses)
+            for key, field in batch.items()
+            if not (key in _IMAGE_INPUTS and tf.is_tensor(field) and field.shape[0] == 0)
+        }
     return _convert(batch, addresses)
 
 

@@ -98,8 +98,14 @@ class Trainer(transformers.Trainer):
     `eval_loss` leaves out the rows that pad a batch. The model gets the fields that its `forward`
     names, with `label` as `labels`, and never `valid`.
 
-    The loader sets the batch size, and the `dataloader_*` arguments have no effect on it. To use
-    another subclass of `Trainer`, inherit from this class and then from that one.
+    The loader sets the batch size. The `dataloader_*` arguments have no effect, and a
+    `data_collator` or `batch_eval_metrics` is an error. To resume within an epoch, you need the
+    same loader and number of processes, or `ignore_data_skip=True`.
+
+    The loader for evaluation must pad its last batch, as an unshuffled one does. A detector's
+    labels are lists, so its `compute_metrics` needs `eval_do_concat_batches=False`.
+
+    To use another subclass of `Trainer`, inherit from this class first, and then from that one.
     """
 
     gather_function: Callable[[Any], Any]  # The base class joins all processes' results with it.

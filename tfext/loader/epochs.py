@@ -148,17 +148,19 @@ class EpochLoader:
         self.set_epoch(start.epoch + 1)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop give this epoch. A state just loaded within it keeps its step."""
+        """Makes the next loop give `epoch`. If a state within it was just loaded, its step holds."""
         epoch = arguments.integer("epoch", epoch, 0)
         if self._has_begun or epoch != self._epoch:
             self._epoch, self._step, self._has_begun = epoch, 0, False
 
     def state_dict(self) -> dict[str, int]:
-        """Returns the position after the last batch that was taken. It is the same on all ranks."""
+        """Returns the position after the last batch taken: a few integers, equal on all ranks."""
         return {"epoch": self._epoch, "step": self._step, **self._describe_order()}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Makes the next loop go on from a `state_dict`, without reading the batches before it.
+        """Makes the next loop continue from `state`, which `state_dict` returned.
+
+        The batches before that position are not read.
 
         Raises:
           ValueError: The state is from the middle of an epoch, and the seed, the batch size, or the
