@@ -63,8 +63,8 @@ class DataLoader(EpochLoader):
     list with a tensor for each example. A nested dict that holds a ragged field becomes a list with
     a dict for each example, which is how detectors take their labels. Images have their channels
     last, unless the steps have `channels_first`, as those of `tfext.pretrained` do. A batch without
-    any image has no `pixel_values` and no `image_grid_thw`. With `as_supervised`, a loader that pads
-    adds `valid` to each tuple, as a third item of weights.
+    any image has no `pixel_values` and no `image_grid_thw`. With `as_supervised`, a loader that
+    pads adds `valid` to each tuple, as a third item of weights.
 
     **Several processes.** The loader looks up its rank when it is used, so you may create it before
     `init_process_group`. Until then, its length is that for a single process. A shuffled loader

@@ -153,6 +153,17 @@ class HubTest(support.TestCase):
         on_disk = tfext.load(root, "train", shuffle="buffer", epochs=1)
         self.assertSame(support.rows(dataset), support.rows(on_disk))
 
+    def test_lists_of_images_in_parquet_are_read_in_place(self):
+        lists = [[bytes([n]) * 99] * (n % 3) for n in range(30)]
+        file = io.BytesIO()
+        pa.parquet.write_table(pa.table({"images": lists}), file, row_group_size=10)
+        self.hub.commit("me/pets", {"data/train-00000-of-00001.parquet": file.getvalue()})
+        cache = support.folder()
+        self.enter_context(mock.patch.dict(os.environ, TFEXT_CACHE_DIR=str(cache)))
+        rows = support.rows(tfext.load(URL, "train", preprocess=None, shuffle="buffer"))
+        self.assertCountEqual([list(row["images"]) for row in rows], lists)
+        self.assertEmpty(os.listdir(cache))
+
     def commit_shards(self, num_records, image_bytes):
         """Puts 16 tar shards on the hub, and returns a folder that has them too."""
         root = support.folder()

@@ -148,7 +148,7 @@ class EpochLoader:
         self.set_epoch(start.epoch + 1)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop give `epoch`. If a state within it was just loaded, its step holds."""
+        """Makes the next loop give `epoch`. A state just loaded within it keeps its step."""
         epoch = arguments.integer("epoch", epoch, 0)
         if self._has_begun or epoch != self._epoch:
             self._epoch, self._step, self._has_begun = epoch, 0, False

@@ -1,5 +1,8 @@
 """Reads a Parquet column whose cells are files: bytes, or Hugging Face's {bytes, path}.
 
+A cell may also be a list of those. Its content is then a tf.train.Example, whose
+feature `FILES` has the files.
+
 Parquet can be read only from the start of a row group, so the rows of a group are read together.
 """
 
@@ -7,14 +10,17 @@ import bisect
 import functools
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tensorflow as tf
 
 from tfext.storage import paths, reading
 from tfext.storage.store import Stamp
 
 PACKING = "parquet:"  # A `Request`'s packing is this, followed by the column's name.
+FILES = "files"
 _ROWS_PER_BATCH = 64
 
 
@@ -92,12 +98,22 @@ def _read_cells(
 
 
 def _read_content(path: str, cell: pa.Scalar) -> bytes:
-    """Returns a cell's bytes, or else those of the file that it names beside the table."""
-    value = cell.as_py()
+    if not isinstance(cell, pa.ListScalar):
+        return _read_file(path, cell.as_py())
+    packed = tf.train.Example()
+    files = packed.features.feature[FILES].bytes_list.value
+    files.extend(_read_file(path, item) for item in cell.as_py() or [] if item)
+    return packed.SerializeToString()
+
+
+def _read_file(table_path: str, value: bytes | dict[str, Any] | None) -> bytes:
+    """Returns a value's bytes, or else those of the file that it names beside the table."""
     if not isinstance(value, dict):
         return value or b""
     if value["bytes"] or not value["path"]:
         return value["bytes"] or b""
     if paths.is_url(value["path"]):
-        raise ValueError(f"{path}: a cell holds a URL. Only a column named in files= is fetched.")
-    return reading.read(paths.beside(path, value["path"]))
+        raise ValueError(
+            f"{table_path}: a cell holds a URL. Only a column named in files= is fetched."
+        )
+    return reading.read(paths.beside(table_path, value["path"]))

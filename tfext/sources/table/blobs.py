@@ -1,7 +1,7 @@
 """Reads Parquet's columns of file contents, such as images, which are too large for memory."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -13,17 +13,13 @@ from tfext.common import cache
 from tfext.engine.fields import Example
 from tfext.kernels.ranges import UNSKIPPABLE, Framing
 from tfext.kernels.reader import StampedFiles
-from tfext.sources import chats
 from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.table.cells import TensorColumn, is_list
 from tfext.sources.tfrecord import framing
 from tfext.storage import parquet
-from tfext.storage.paths import beside
 
 _PARALLEL_COPIES = 8
-_ROWS_AT_ONCE = 64
-_FILES = "files"  # A list of files is kept as a tf.train.Example with this one feature.
 
 
 def is_blob_type(arrow_type: pa.DataType) -> bool:
@@ -55,8 +51,7 @@ class BlobColumns:
 
     Parquet cannot return one value without decoding its whole page. So the files are read in place
     only when the loader asks for runs of neighbouring records. For any other order, the columns
-    are first copied to the cache, where each value is a plain range of bytes. A column of
-    lists is always copied.
+    are first copied to the cache, where each value is a plain range of bytes.
 
     Attributes:
       keys: The names of the columns.
@@ -88,26 +83,25 @@ class BlobColumns:
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         """Returns the values of these records for every column."""
         file_ids = tf.searchsorted(self._first_rows[1:], records, side="right", out_type=tf.int64)
-        columns = {}
-        for key in self.keys:
-            is_in_place = context.in_runs and key not in self.list_keys
-            read_column = self._read_in_place if is_in_place else self._read_copy
-            columns[key] = read_column(key, file_ids, records, context)
+        read_column = self._read_in_place if context.in_runs else self._read_copy
+        columns = {key: read_column(key, file_ids, records, context) for key in self.keys}
         return self._unpack(columns)
 
     def read_all(self) -> dict[str, TensorColumn]:
         """Reads every column into memory."""
         columns = {}
         for key in self.keys:
-            by_file = (self._values(key, path, stat) for path, stat in self._files)
+            by_file = (parquet.values(path, stat.stamp, key) for path, stat in self._files)
             columns[key] = tf.constant([value for values in by_file for value in values], tf.string)
         return self._unpack(columns)
 
     def _unpack(self, columns: dict[str, tf.Tensor]) -> dict[str, TensorColumn]:
         """Makes each list of files, which is read as one value, a row of a ragged tensor."""
-        features = {_FILES: tf.io.RaggedFeature(tf.string, row_splits_dtype=tf.int64)}
-        lists = {key: tf.io.parse_example(columns[key], features)[_FILES] for key in self.list_keys}
-        return columns | lists
+        features = {parquet.FILES: tf.io.RaggedFeature(tf.string, row_splits_dtype=tf.int64)}
+        return columns | {
+            key: tf.io.parse_example(columns[key], features)[parquet.FILES]
+            for key in self.list_keys
+        }
 
     def _read_in_place(
         self, key: str, file_ids: tf.Tensor, records: tf.Tensor, context: ReadContext
@@ -148,7 +142,7 @@ class BlobColumns:
         return {key: self._cache_column(key) for key in self.keys}
 
     def _cache_column(self, key: str) -> _CachedColumn:
-        copy_file = functools.partial(self._copy_to_cache, key)
+        copy_file = functools.partial(_copy_to_cache, key)
         paths, indexes = zip(*storage.overlapped(copy_file, self._files, _PARALLEL_COPIES))
         # Another process may replace a copy with an equal one, so only its size is checked.
         stamps = [storage.stat(path).stamp._replace(version=0) for path in paths]
@@ -160,39 +154,18 @@ class BlobColumns:
                 tf.constant(np.concatenate([index["checks"] for index in indexes])),
             )
 
-    def _copy_to_cache(self, key: str, file: tuple[str, storage.Stat]) -> tuple[str, cache.Arrays]:
-        """Returns the path of the copy of one file's column, and its offsets and checksums."""
-        path, stat = file
 
-        def write(output: IO[bytes], offset: int) -> cache.Arrays:
-            return framing.write(self._values(key, path, stat), output, offset)
+def _copy_to_cache(key: str, file: tuple[str, storage.Stat]) -> tuple[str, cache.Arrays]:
+    """Returns the path of the copy of one file's column, and its offsets and checksums."""
+    path, stat = file
 
-        try:
-            return cache.copied(f"column {key}", path, stat, write)
-        except (OSError, pa.ArrowException) as error:
-            advice = "" if key in self.list_keys else ' shuffle="buffer" reads it in place.'
-            raise ValueError(
-                f'{path}: its column "{key}" cannot be copied to the cache ({error}).{advice}'
-            ) from None
+    def write(output: IO[bytes], offset: int) -> cache.Arrays:
+        return framing.write(parquet.values(path, stat.stamp, key), output, offset)
 
-    def _values(self, key: str, path: str, stat: storage.Stat) -> Iterator[bytes]:
-        """Yields one value for each row of a file."""
-        if key not in self.list_keys:
-            yield from parquet.values(path, stat.stamp, key)
-            return
-        file = parquet.opened(path, stat.stamp)
-        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[key], use_threads=False):
-            yield from (_pack(cell, path) for cell in batch[key].to_pylist())
-
-
-def _pack(cell: list[object] | None, table_path: str) -> bytes:
-    """Returns a list of files as one value. A bare path is read from beside the table."""
-    packed = tf.train.Example()
-    for file in map(chats.to_bytes_or_path, chats.as_items(cell)):
-        if isinstance(file, str) and storage.is_url(file):
-            raise ValueError(
-                f"{table_path}: a cell holds a URL. Only a column of paths is fetched."
-            )
-        content = file if isinstance(file, bytes) else storage.read(beside(table_path, file))
-        packed.features.feature[_FILES].bytes_list.value.append(content)
-    return packed.SerializeToString()
+    try:
+        return cache.copied(f"column {key}", path, stat, write)
+    except (OSError, pa.ArrowException) as error:
+        raise ValueError(
+            f'{path}: its column "{key}" cannot be copied to the cache ({error}). '
+            'shuffle="buffer" reads it in place.'
+        ) from None
