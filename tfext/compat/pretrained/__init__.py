@@ -3,7 +3,8 @@
 None of timm, transformers and OpenCLIP is imported. A setting that tfext does not know is an error,
 since ignoring it could silently give the model other pixels than it was trained on.
 
-    configs.py        `pretrained`: finds and reads the config, in a folder or on the hub
+    configs.py        `pretrained`: finds out which kind of config a model has
+    files.py          finds and reads a model's files, in a folder or on the hub
     preprocessing.py  what a config is translated into, and how `train` and `augment` change it
     timm.py           translates timm's settings into ops
     open_clip.py      translates OpenCLIP's settings into ops

@@ -4,15 +4,12 @@ The files are only read as JSON. No code from a model's repository is ever run.
 """
 
 import os
-import re
 from typing import Literal
 
-from tfext import storage
-from tfext.common import arguments, json_files
+from tfext.common import arguments
 from tfext.compat.pretrained import open_clip, timm, transformers
+from tfext.compat.pretrained.files import ModelFiles
 from tfext.engine.pipeline import Pipeline, Steps, pipeline
-
-_HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 
 
 def pretrained(
@@ -26,68 +23,89 @@ def pretrained(
     """Returns the preprocessing of a Hugging Face, timm or OpenCLIP model, as a pipeline.
 
     The pipeline decodes `image`, and replaces it with the inputs that the model takes, such as
-    `pixel_values`. Whatever `train` and `augment` are, it normalizes and lays out in the same way.
-    A processor or a setting that tfext does not know is a ValueError.
+    `pixel_values`. The source's other fields stay in the batch, and masks and boxes follow the
+    image. The config is only read as JSON, so no code from the model's repository runs. If it names
+    no processor class, the `model_type` in config.json decides.
 
-        training = tfext.pretrained("timm/resnet18.a1_in1k", train=True, augment="randaug(2, 9)")
-        tfext.load("photos/", preprocess=training, shuffle=True, batch_size=32)
+    Shapes and integers equal those of transformers 5 on its default back end, and those of timm and
+    OpenCLIP on Pillow 13. Pixels differ by at most 2 pixel values, and by 0.25 on average. Gemma
+    3's `num_crops` and GOT-OCR 2's `num_patches` are left out, because the models do not take them.
+    Depth Anything keeps each image's aspect ratio, so it needs a batch size of 1, or images of one
+    size. VideoMAE takes the clips of `tfext.Videos`.
+
+    With `labels=True`, a detector needs a source with one field of boxes. Its classes are the
+    linked field `labels`, `label` or `category`. Crowds and empty boxes are dropped. Objects that
+    are marked `difficult` stay, unless `augment` has `drop_objects('difficult')`. Grounding DINO
+    keeps the source's other fields, so you can tokenize its prompt in an earlier step. MaskFormer
+    and Mask2Former get the classes that occur in `mask`, and a float mask for each. Both are ragged
+    in `tfext.load`, and lists of tensors in `tfext.torch.DataLoader`.
+
+    The labels equal those of transformers 5, except where those would train on wrong targets:
+
+    - The boxes for DETR and its variants are fractions of each image's own size, which is what the
+      checkpoints predict. transformers' processor gives that for a single image, but divides by the
+      padded size when it gets a whole batch. YOLOS and RT-DETR cannot tell from `pixel_mask` where
+      an image ends, so their boxes are always fractions of the padded size. So are those of any
+      model whose config has a `pad_size`.
+    - In a map of classes, padding and the empty corners of a warp get the ignored label, and never
+      class 0. In `mask_labels` they are 0.
+    - Maps are resized by nearest neighbour, also for BEiT and DPT.
+    - `do_reduce_labels` does not change Mask2Former's `ignore_index`.
 
     Args:
-      model: The model's name on the Hugging Face hub, or a folder with its
+      model: The model's name on the Hugging Face hub, which needs `tfext[hf]`. Or a folder with its
         preprocessor_config.json, timm's config.json or open_clip_config.json.
-      channels_last: Whether to leave the channels last, as Keras and Flax expect.
-      train: Whether a random resized crop and a flip replace the resize and the central crop. This
-        is a ValueError for detectors, segmenters, depth models, and others with no fixed size.
-      augment: A spec, or any steps that `tfext.pipeline` takes, for pixel values from 0 to 255.
-        With `train` they follow the crop and flip. Without it they come before the processor's own
-        resize, and only `mixup` after that. Masks and boxes follow them.
+      channels_last: Whether to leave the channels last, as Keras and Flax expect. It has no effect
+        on patches.
+      train: Whether to replace the resize and the central crop with a flip and torchvision's random
+        resized crop, of 8% to 100% of the area. The normalization and the layout stay the same.
+      augment: A spec, or any steps that `tfext.pipeline` takes. They get pixel values from 0 to
+        255, and must not normalize them. With `train` they run after the crop and the flip. Without
+        it they run before the model's own resize, except for `mixup` and the steps after it, which
+        need images of one size.
       labels: Whether to make a detector's or segmenter's labels from the source's boxes or `mask`,
         and drop all fields that the model does not take. With "padded", DETR's boxes are fractions
-        of the batch's padded size, and not of each image's own.
+        of the batch's padded size, as transformers' processor gives them for a batch.
+
+    Raises:
+      ValueError: tfext does not know the processor or one of its settings, or the processor is
+        defined in the model's own code. Or `train` is set for a detector, a segmenter, a depth or
+        OCR model, or a processor that gives patches, tiles or no fixed size. Or `labels` is set for
+        a model that has no loss for boxes or maps. Or `labels` is set and the config has the old
+        `reduce_labels: true`, which transformers 4 obeys and 5 ignores. In that case, leave out
+        `labels` and add the step `segmentation_labels(reduce_labels=True)` after this pipeline.
+
+    Example:
+      >>> import tfext
+      >>> steps = tfext.pretrained("samples/models/clip", train=True, augment="randaug(2, 9)")
+      >>> batches = tfext.load("samples/photos", preprocess=steps, shuffle=True, batch_size=2)
+      >>> next(iter(batches))["pixel_values"].shape
+      TensorShape([2, 3, 224, 224])
     """
-    name = arguments.path("model", model)
     arguments.boolean("channels_last", channels_last)
     arguments.boolean("train", train)
     arguments.one_of("labels", labels, [False, True, "padded"])
     augmentation = pipeline(() if augment is None else augment)
-    is_on_hub = (
-        isinstance(model, str) and re.fullmatch(_HUB_NAME, name) and not storage.exists(name)
-    )
-    if not is_on_hub:
-        storage.require_folder(name, to_list=False)
-    last_missing_file: FileNotFoundError | None = None
 
-    def read_if_present(file: str) -> dict[str, object]:
-        nonlocal last_missing_file
-        try:
-            path = _download(name, file) if is_on_hub else storage.join(name, file)
-            return json_files.read_config(path)
-        except FileNotFoundError as error:
-            last_missing_file = error
-            return {}
-
-    processor_config = read_if_present("processor_config.json").get("image_processor")
-    if not processor_config:
-        processor_config = read_if_present("preprocessor_config.json")
+    files = ModelFiles(model)
+    processor_config = files.read_image_processor()
     model_config: dict[str, object] = {}
     if not transformers.processor_class(processor_config):
-        model_config = read_if_present("config.json")
+        model_config = files.read_config("config.json")
     is_timm = "architecture" in model_config
     open_clip_config = {}
     if not (processor_config or is_timm):
-        open_clip_config = read_if_present("open_clip_config.json")
+        open_clip_config = files.read_config("open_clip_config.json")
         if not open_clip_config:
-            message = (
-                f"{name} has no preprocessor_config.json, no open_clip_config.json, and no "
-                "config.json of timm's."
+            raise files.make_missing_error(
+                "no preprocessor_config.json, no open_clip_config.json, and no config.json of "
+                "timm's"
             )
-            if is_on_hub:
-                message += " It is no folder here, so it was taken for a hub name."
-            raise FileNotFoundError(message) from last_missing_file
 
     try:
         if processor_config:
-            parts = transformers.translate(processor_config, model_config, channels_last, labels)
+            processor = transformers.read_processor(processor_config, model_config)
+            parts = transformers.translate(processor, channels_last, labels)
         elif is_timm:
             parts = timm.translate(model_config, channels_last)
         else:
@@ -99,18 +117,4 @@ def pretrained(
             )
         return parts.to_pipeline(train, augmentation)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name}: {error}") from None
-
-
-def _download(name: str, file: str) -> str:
-    """Returns the local path of a hub model's file, or raises FileNotFoundError."""
-    try:
-        import huggingface_hub
-    except ImportError:
-        raise ImportError(
-            f"{name} is no folder, and a hub name needs huggingface_hub: pip install 'tfext[hf]'."
-        ) from None
-    try:
-        return huggingface_hub.hf_hub_download(name, file)
-    except huggingface_hub.errors.EntryNotFoundError as error:
-        raise FileNotFoundError(error) from None
+        raise ValueError(f"{files.name}: {error}") from None

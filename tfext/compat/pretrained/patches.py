@@ -39,7 +39,7 @@ class _Siglip2Processor(ImageProcessor):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Qwen2VLProcessor(ImageProcessor):
+class Qwen2VLProcessor(ImageProcessor):
     """Resizes to a range of pixel counts, and concatenates the patches of a whole batch."""
 
     patch_size: int = 14
@@ -123,7 +123,7 @@ class _LlavaNextProcessor(ImageProcessor):
 # The defaults of each processor, by its class name without the suffix.
 PROCESSORS: dict[str, ImageProcessor] = {
     "Siglip2": _Siglip2Processor(size={}, resample=BILINEAR),
-    "Qwen2VL": _Qwen2VLProcessor(
+    "Qwen2VL": Qwen2VLProcessor(
         do_convert_rgb=True,
         size={"shortest_edge": 56**2, "longest_edge": 1280 * 28**2},
         image_mean=CLIP_MEAN,

@@ -11,6 +11,7 @@ from tfext import ops
 from tfext.common import arguments
 from tfext.compat.pretrained import classifiers, common, detectors, patches, segmenters
 from tfext.compat.pretrained.preprocessing import Preprocessing, random_crop_op
+from tfext.compat.pretrained.processor import ImageProcessor
 
 _FAMILIES = (classifiers, detectors, patches, segmenters)
 _PROCESSORS = {
@@ -48,10 +49,8 @@ def processor_class(config: object) -> str | None:
     return None
 
 
-def translate(
-    config: object, model_config: Mapping[str, object], channels_last: bool, labels: bool | str
-) -> Preprocessing:
-    """Returns the ops for an image processor's config.
+def read_processor(config: object, model_config: Mapping[str, object]) -> ImageProcessor:
+    """Returns the image processor that a config describes, with its settings.
 
     `model_config` is the model's config.json, and matters only if `config` states no class.
     """
@@ -63,6 +62,11 @@ def translate(
     defaults = _PROCESSORS[name]
     processor = common.override_defaults(defaults, config, _IGNORED_KEYS, name)
     processor.check(defaults)
+    return processor
+
+
+def translate(processor: ImageProcessor, channels_last: bool, labels: bool | str) -> Preprocessing:
+    """Returns the ops that do what an image processor does."""
     # `do_convert_rgb` puts transparent pixels on white.
     decode = ops.Decode(background=255 if processor.do_convert_rgb else None)
     geometry = processor.geometry_ops()
