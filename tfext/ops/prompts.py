@@ -5,32 +5,33 @@ import functools
 from collections.abc import Collection
 from typing import Annotated, ClassVar
 
+import numpy as np
 import tensorflow as tf
 
 from tfext.common.argument_types import Flag, InKey, InKeys, Number, OutKey, Range, Text
+from tfext.common.python_calls import call_python
 from tfext.engine import fields
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp
 from tfext.engine.fields import Example
 from tfext.engine.op import Op, as_source
 from tfext.engine.registry import built_in
-from tfext.ops import vocabularies
+from tfext.ops import turns, vocabularies
 from tfext.ops.tokenizing import MAX_LEN, open_sentencepiece
-
-_PROMPT_ROLES = ("user", "human", "system")
-_ANSWER_ROLES = ("assistant", "gpt", "model")
 
 
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Tolen(FieldOp):
-    """Cuts or pads a vector, by default `text`, to `length`.
+    """Cuts or pads a vector of numbers, by default `text`, to a fixed length.
 
-    Attributes:
-      length: None leaves it as it is.
-      sticky_end: Whether a vector that is cut keeps its last value.
-      pad_value: What pads it.
-      pad_key: In place of that, a field whose first value pads it.
+    As in big_vision, a longer vector is cut without an error. `pack` never cuts.
+
+    Args:
+      length: The length of the result. None or 0 leaves the vector as it is.
+      sticky_end: Whether a vector that is cut keeps its last value, such as an EOS token.
+      pad_value: The value to pad with. Give either this or `pad_key`.
+      pad_key: A field whose first value is the value to pad with.
     """
 
     length: Annotated[int, Range(0, MAX_LEN)] | None
@@ -66,9 +67,16 @@ class Tolen(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True, init=False)
 class MaskedConcat(Op):
-    """Joins vectors of tokens into `outkey`.
+    """Joins vectors of tokens, and adds masks that tell the pieces apart.
 
-    Each `name=values` adds a mask of the same length, with one of `values` for each of `keys`.
+    For example, `masked_concat(["prefix", "suffix"], mask_loss=[0, 1])` joins two fields into
+    `text`, and adds `mask_loss`, which is 1 on the tokens of the suffix.
+
+    Args:
+      keys: The fields to join, in order.
+      outkey: Where to put the result.
+      **masks: Each `name=values` adds a mask that is as long as the result. `values` has one value
+        for each of `keys`.
     """
 
     keys: InKeys
@@ -107,16 +115,23 @@ class MaskedConcat(Op):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Conversation(Op):
-    """Replaces a list of turns by the tokens `text`, and the masks `mask_ar` and `mask_loss`.
+    """Tokenizes the turns of a chat into `text`, `mask_ar` and `mask_loss`, with SentencePiece.
 
-    A turn has `role` and `content`, or `from` and `value`. The row starts with BOS, and each answer
-    ends in EOS. `mask_loss` is 1 on the answers, and `mask_ar` from the first answer on.
+    A turn has `role` and `content`, or `from` and `value`. The roles "user", "human" and "system"
+    ask, and "assistant", "gpt" and "model" answer. Any other role is an error. The content is a
+    string, or a list of typed parts, of which the texts are joined and the images left out. Such
+    lists are parsed in Python.
 
-    Attributes:
-      model: As for `tok`.
-      key: The list of turns.
-      prompt: The template for a turn of the user or the system, in which {} stands for its text.
-      answer: The same for the assistant.
+    Each turn is put into `prompt` or `answer`, and tokenized on its own. The row starts with BOS,
+    and each answer ends in EOS. `mask_loss` is 1 on the answers and their EOS tokens, and `mask_ar`
+    is 1 from the first answer on. The list of turns is removed. For a Hugging Face model with a
+    chat template, use `tfext.chat`.
+
+    Args:
+      model: A SentencePiece model, in any form that `tok` takes.
+      key: The field with the list of turns.
+      prompt: The format of a turn of the user or the system, in which {} stands for its text.
+      answer: The format of a turn of the assistant.
     """
 
     model: Text
@@ -135,19 +150,16 @@ class Conversation(Op):
         return ["text", "mask_ar", "mask_loss"]
 
     def apply(self, example: Example, context: Context) -> Example:
-        is_sharegpt = fields.has(example, f"{self.key}/from")
-        names = ("from", "value") if is_sharegpt else ("role", "content")
-        roles, texts = (self.read(example, f"{self.key}/{name}") for name in names)
-        if any(part.dtype != tf.string or part.shape.rank != 1 for part in (roles, texts)):
-            raise ValueError(f"{self}: each turn's {' and '.join(names)} must be strings.")
+        roles, texts = self._read_turns(example, context)
         lowercase = tf.strings.lower(roles)[:, None]
-        is_answer = tf.reduce_any(tf.equal(lowercase, _ANSWER_ROLES), axis=1)
-        is_known = is_answer | tf.reduce_any(tf.equal(lowercase, _PROMPT_ROLES), axis=1)
+        answering = [name for name, role in turns.ROLES.items() if role == turns.ASSISTANT]
+        is_answer = tf.reduce_any(tf.equal(lowercase, answering), axis=1)
+        is_known = tf.reduce_any(tf.equal(lowercase, list(turns.ROLES)), axis=1)
         context.require(
             tf.reduce_all(is_known),
             f'{self}: the role "',
             tf.strings.reduce_join(roles[~is_known][:1]),
-            f'" is none of {", ".join(_PROMPT_ROLES + _ANSWER_ROLES)}.',
+            f'" is none of {", ".join(turns.ROLES)}.',
         )
         context.require(tf.equal(tf.size(roles), tf.size(texts)), f"{self}: a turn has no text.")
         others = {key: field for key, field in example.items() if not fields.within(key, self.key)}
@@ -157,14 +169,25 @@ class Conversation(Op):
     def _model(self) -> vocabularies.SentencePieceModel:
         return open_sentencepiece(self.model)
 
+    def _read_turns(self, example: Example, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the role and the text of each turn. Only lists of parts need Python."""
+        keys = turns.find_fields(example, self.key, str(self))
+        stored = [self.read(example, key) for key in keys.values()]
+        if turns.JSON not in keys:
+            return stored[0], stored[1]
+        roles, texts, problem = call_python(_parse_json, [stored[0][None]], [tf.string] * 3)
+        problem = tf.ensure_shape(problem, [])
+        context.require(tf.equal(problem, ""), f"{self}: ", problem)
+        return tf.ensure_shape(roles, [None]), tf.ensure_shape(texts, [None])
+
     def _tokenize(self, texts: tf.Tensor, is_answer: tf.Tensor) -> Example:
         def fill(template: str) -> tf.Tensor:
             before, after = template.split("{}")
             return tf.strings.join([before, texts, after])
 
         model = self._model
-        turns = tf.where(is_answer, fill(self.answer), fill(self.prompt))
-        ids, row_splits = model.tokenize(vocabularies.repair_utf8(turns))
+        filled = tf.where(is_answer, fill(self.answer), fill(self.prompt))
+        ids, row_splits = model.tokenize(vocabularies.repair_utf8(filled))
 
         # The row starts as all EOS, with one spare position after each answer. Each id then goes
         # to its own position, moved up by the number of answers that have ended before it.
@@ -183,3 +206,14 @@ class Conversation(Op):
             "mask_ar": tf.minimum(tf.cumsum(mask_loss), 1),
             "mask_loss": mask_loss,
         }
+
+
+def _parse_json(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes]:
+    """Returns the roles and texts of a chat in its JSON form, and what is wrong with it."""
+    try:
+        chat, problem = turns.parse({turns.JSON: stored.tolist()}, has_marks=False), ""
+    except turns.ChatError as error:
+        chat, problem = [], str(error)
+    roles = np.array([turn.role.encode() for turn in chat], object)
+    texts = np.array([turn.text.encode() for turn in chat], object)
+    return roles, texts, problem.encode()

@@ -34,15 +34,17 @@ _TOKEN_SETS = {"loc": ("<loc{:04d}>", 1024), "seg": ("<seg{:03d}>", 128)}
 
 @dataclasses.dataclass(frozen=True)
 class Tokenizer(FieldOp):
-    """An op that turns `text` into int32 `labels`. A subclass defines `_layout` and `_encode`.
+    """The base of the ops that turn `text` into int32 token ids, by default under `labels`.
 
-    It also declares the argument `sample_if_multi` itself, where big_vision has it. With that, one
-    of an example's several strings is drawn; without it, each is tokenized.
+    A vector of strings belongs to one example. To tokenize a batch, give the pipeline
+    `batched=True`. Invalid UTF-8 becomes U+FFFD. A vocabulary file may have up to 64 MiB.
 
-    Attributes:
+    Args:
       mask_key: Where to put an attention mask, which is 1 for each token and 0 for padding.
     """
 
+    # A subclass defines `_layout` and `_encode`. It also declares the argument `sample_if_multi`
+    # itself, at the position that it has in big_vision.
     mask_key: OutKey | None = dataclasses.field(default=None, kw_only=True)
     default_inkey: ClassVar[str] = "text"
     default_outkey: ClassVar[str] = "labels"
@@ -91,12 +93,22 @@ class Tokenizer(FieldOp):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Tokenize(Tokenizer):
-    """Tokenizes with a SentencePiece model, into rows of `max_len`.
+    """Tokenizes `text` with a SentencePiece model, into int32 `labels` of a fixed length.
 
-    Attributes:
-      eos: "none", "yes" (it may be cut off) or "sticky" (always kept).
+    It needs the package tensorflow-text, which is installed with tfext wherever it has a wheel.
+    Invalid UTF-8 becomes U+FFFD. To tokenize a batch, give the pipeline `batched=True`.
+
+    Args:
+      max_len: The length to which the ids are cut or padded.
+      eos: Whether an EOS token ends the ids: "none", "yes" (it may be cut off) or "sticky" (it is
+        always kept).
       model: The model's file.
-      pad_value: A token or an id.
+      lower: Whether to lowercase the text first.
+      sample_if_multi: If an example has several strings, whether one of them is drawn. Otherwise
+        each is tokenized.
+      pad_value: The token to pad with, or its id.
+      add_bos: Whether a BOS token starts the ids.
+      mask_key: Where to put an attention mask, which is 1 for each token and 0 for padding.
     """
 
     max_len: MaxLen
@@ -128,14 +140,26 @@ class Tokenize(Tokenizer):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class Tok(Tokenizer):
-    """PaliGemma's form of `tokenize`: for one string, in place, and by default of any length.
+    """Replaces one string by its SentencePiece ids, as big_vision's PaliGemma specs do.
 
-    Attributes:
-      model: A model file, or as in big_vision `gemma(model=FILE, tokensets=("loc", "seg"))`.
-      length: Cuts or pads the ids to this length.
-      bos: "no" or "yes".
-      eos: "no", "yes" (it may be cut off) or "sticky" (always kept).
+    It reads and writes `text`, unless `key`, `inkey` or `outkey` names another field. It needs the
+    package tensorflow-text.
+
+    Args:
+      model: A model file, or as in big_vision `gemma(model=FILE, tokensets=("loc", "seg"))`, which
+        adds PaliGemma's location and segmentation tokens.
+      length: The length to which the ids are cut or padded. By default they keep their own.
+      bos: Whether a BOS token starts the ids: "no" or "yes".
+      eos: Whether an EOS token ends them: "no", "yes" (it may be cut off) or "sticky" (it is always
+        kept).
       text: A fixed string to tokenize, in place of a field.
+      mask_key: Where to put an attention mask, which is 1 for each token and 0 for padding.
+
+    Example:
+      >>> import tfext
+      >>> op = tfext.ops.Tok("samples/tokenizers/tokenizer.model", bos="yes", eos="yes")
+      >>> op({"text": ""})["text"].shape
+      TensorShape([2])
     """
 
     model: Text
@@ -177,11 +201,29 @@ class Tok(Tokenizer):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class BertTokenize(Tokenizer):
-    """Tokenizes with a WordPiece vocabulary, into rows of `max_len` that start with [CLS].
+    """Tokenizes `text` with BERT's WordPiece, into int32 `labels` that start with [CLS].
 
-    Attributes:
-      style: "big_vision" pads with zeros. "huggingface" gives that library's ids, with [SEP] last.
-      lower: Whether to lowercase; by default, unless the vocabulary is cased.
+    It needs the package tensorflow-text, which is installed with tfext wherever it has a wheel.
+    Invalid UTF-8 becomes U+FFFD. To tokenize a batch, give the pipeline `batched=True`.
+
+    Args:
+      vocab_path: The vocabulary, with one token on each line and 64 MiB at most. It may have a byte
+        order mark, CRLF line ends, and blank lines at its end. If it has no [UNK], an unknown word
+        gets the id after the last.
+      max_len: The length to which the ids are cut or padded.
+      sample_if_multi: If an example has several strings, whether one of them is drawn. Otherwise
+        each is tokenized.
+      style: "big_vision" gives [CLS], the pieces and zeros. "huggingface" gives the ids of Hugging
+        Face's BERT: it normalizes in the same way, ends in [SEP], and keeps special tokens whole.
+      lower: Whether to lowercase the text. By default it does, unless the vocabulary is cased.
+      mask_key: Where to put an attention mask, which is 1 for each token and 0 for padding.
+
+    Example:
+      >>> import tfext
+      >>> vocabulary = "samples/tokenizers/vocab.txt"
+      >>> op = tfext.ops.BertTokenize(vocabulary, 6, style="huggingface", mask_key="mask")
+      >>> op({"text": "A"})["mask"].numpy().tolist()
+      [1, 1, 1, 0, 0, 0]
     """
 
     vocab_path: Text
@@ -225,14 +267,29 @@ class BertTokenize(Tokenizer):
 @built_in
 @dataclasses.dataclass(frozen=True)
 class HfTokenize(Tokenizer):
-    """Tokenizes with any Hugging Face tokenizer.json, into rows of `max_len`.
+    """Tokenizes `text` with any Hugging Face tokenizer.json, into int32 `labels`.
 
-    It runs in Python, through the library `tokenizers`. It pads and cuts as transformers does: on
-    the sides that tokenizer_config.json beside the file names, or else the file itself.
+    It runs in Python, through the library tokenizers, which `pip install 'tfext[hf]'` installs. As
+    transformers does, it pads and cuts on the sides that tokenizer_config.json beside the file
+    names, or else the file itself. Invalid UTF-8 becomes U+FFFD. To tokenize a batch, give the
+    pipeline `batched=True`.
 
-    Attributes:
-      pad_value: A token or an id; by default the `pad_token` in tokenizer_config.json, or else
-        the file's own, or its <pad> or [PAD], or 0.
+    Args:
+      path: The tokenizer.json, of 64 MiB at most.
+      max_len: The length to which the ids are cut or padded.
+      sample_if_multi: If an example has several strings, whether one of them is drawn. Otherwise
+        each is tokenized.
+      pad_value: The token to pad with, or its id. By default it is the `pad_token` in
+        tokenizer_config.json, or else the file's own, or else <pad>, [PAD] or 0.
+      add_special_tokens: Whether to add the tokenizer's first and last tokens, such as BOS and EOS.
+      mask_key: Where to put an attention mask, which is 1 for each token and 0 for padding.
+
+    Example:
+      >>> import tfext
+      >>> op = tfext.ops.HfTokenize("samples/tokenizers/tokenizer.json", 16, mask_key="mask")
+      >>> tokens = op({"text": "a photo of a rose"})
+      >>> tokens["labels"].shape, tokens["mask"].shape
+      (TensorShape([16]), TensorShape([16]))
     """
 
     path: Text

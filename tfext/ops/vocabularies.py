@@ -85,8 +85,8 @@ def sentencepiece(path: str, extra_tokens: Sequence[str] = ()) -> "SentencePiece
     return _parse(SentencePieceModel, path, content + b"".join(pieces))
 
 
-def huggingface(path: str, max_len: int) -> HuggingFaceFile:
-    """Opens a tokenizer.json, and sets it to cut each text to `max_len`.
+def huggingface(path: str, max_len: int | None) -> HuggingFaceFile:
+    """Opens a tokenizer.json, and sets it to cut each text to `max_len`, or with None not at all.
 
     As in transformers, the settings in the files beside it come before its own.
     """
@@ -97,7 +97,7 @@ def huggingface(path: str, max_len: int) -> HuggingFaceFile:
             raise ImportError
     except ImportError:
         raise ImportError(
-            "hf_tokenize needs the library tokenizers<1: pip install 'tfext[hf]'."
+            "A tokenizer.json needs the library tokenizers<1: pip install 'tfext[hf]'."
         ) from None
     text = storage.as_text(_read(path), path)
     try:
@@ -120,7 +120,9 @@ def huggingface(path: str, max_len: int) -> HuggingFaceFile:
     pad_side = config.get("padding_side") or padding.get("direction")
     cut_side = config.get("truncation_side") or truncation.get("direction")
     tokenizer.no_padding()
-    tokenizer.enable_truncation(max_len, direction="left" if cut_side == "left" else "right")
+    tokenizer.no_truncation()
+    if max_len:
+        tokenizer.enable_truncation(max_len, direction="left" if cut_side == "left" else "right")
     return HuggingFaceFile(tokenizer, str(pad) if pad else own_pad_id, pads_left=pad_side == "left")
 
 
