@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tfext import torch as torch
     from tfext import transformers as transformers
     from tfext.building.builder import SourceBuilder
+    from tfext.compat.chat.pipeline import chat
     from tfext.compat.mindspore import Flowers102Dataset, TFRecordDataset
     from tfext.compat.pretrained.configs import pretrained
     from tfext.engine.numpy_steps import numpy_step
@@ -63,6 +64,7 @@ __all__ = [
     "Videos",
     "Voc",
     "Yolo",
+    "chat",
     "check",
     "load",
     "numpy_step",
@@ -100,6 +102,7 @@ _HOMES = {
     "Videos": "sources.video.videos",
     "Voc": "sources.detection.voc",
     "Yolo": "sources.detection.yolo",
+    "chat": "compat.chat.pipeline",
     "check": "inspection.checking",
     "load": "loader.load",
     "numpy_step": "engine.numpy_steps",

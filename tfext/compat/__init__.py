@@ -7,4 +7,5 @@ and loader:
     paddle.py      `read_file` and `decode_jpeg`, which are public as `tfext.vision`
     vit_jax.py     its tokenizers and `get_pp`, which are public as `tfext.preprocess`
     pretrained/    `tfext.pretrained`, which reads the configs of Hugging Face and timm models
+    chat/          `tfext.chat`, which reads a Hugging Face model's chat template and tokenizer too
 """

@@ -34,8 +34,8 @@ _TEMPLATE = """\
 """
 
 
-def write(root: str | os.PathLike[str]) -> None:
-    """Writes chats.jsonl and models/chat/ into `root`. The chats refer to the files in photos/."""
+def write(root: str | os.PathLike[str]) -> str:
+    """Writes chats.jsonl and models/chat/ into `root`, which has photos/, and describes them."""
     chats = [_make_chat(number) for number in range(_NUM_CHATS)]
     folder = Path(root, "models", "chat")
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,6 +56,7 @@ def write(root: str | os.PathLike[str]) -> None:
     for name, config in configs.items():
         (folder / name).write_text(json.dumps(config, indent=1))
     (folder / "chat_template.jinja").write_text(_TEMPLATE)
+    return f"{len(chats)} chats with 0 to 2 of the photos, for tfext.chat and models/chat"
 
 
 def _make_chat(number: int) -> dict[str, list]:

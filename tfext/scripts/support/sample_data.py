@@ -10,7 +10,13 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfext.scripts.support import sample_drawing, sample_models, sample_shapes, synthetic
+from tfext.scripts.support import (
+    sample_chats,
+    sample_drawing,
+    sample_models,
+    sample_shapes,
+    synthetic,
+)
 from tfext.scripts.support.sample_drawing import FLOWERS, Photo
 
 _PHOTOS_PER_CLASS = 40
@@ -41,6 +47,7 @@ def write(root: Path) -> dict[str, str]:
         "kitti/": _write_kitti(root / "kitti"),
         "tokenizers/": sample_models.write_tokenizers(root / "tokenizers"),
         "models/": sample_models.write_processors(root / "models"),
+        "chats.jsonl": sample_chats.write(root),
     }
 
 
