@@ -1,6 +1,7 @@
 """Makes what the rows read, from the real data."""
 
 import io
+import itertools
 import json
 import os
 import tarfile
@@ -12,6 +13,7 @@ from PIL import Image
 
 import tfext
 from tfext import storage
+from tfext.scripts.support import sample_chats
 from tfext.scripts.support.export import export
 from tfext.sources.tfrecord.writing import write_records
 
@@ -50,6 +52,9 @@ def prepare(files: work.Files, rows: Sequence[work.Row]) -> None:
         if row.processor:
             config = files.config(row) / "preprocessor_config.json"
             storage.write(str(config), json.dumps(row.processor).encode())
+        if row.kind == "chat":
+            _write_chat_model(files)
+            _write_chats(files, files.paths(row))
         if row.kind == "yolo":
             _write_yolo(files)
         if row.kind == "tiny_records":
@@ -75,6 +80,39 @@ def _mosaics(jpegs: list[bytes]) -> Iterator[bytes]:
 def _encoded(photo: Image.Image, **options: int) -> bytes:
     photo.save(buffer := io.BytesIO(), "JPEG", **options)
     return buffer.getvalue()
+
+
+def _write_chat_model(files: work.Files) -> None:
+    """The sample model, with Qwen2-VL's own range of sizes and a vocabulary from the captions."""
+    import tokenizers
+
+    sample_chats.write(files.made)
+    config = {
+        "processor_class": "Qwen2VLProcessor",
+        "image_processor_type": "Qwen2VLImageProcessor",
+    }
+    (files.chat_model / "preprocessor_config.json").write_text(json.dumps(config))
+    path = str(files.chat_model / "tokenizer.json")
+    specials = tokenizers.Tokenizer.from_file(path).get_added_tokens_decoder().values()
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(
+        files.captions(), show_progress=False, special_tokens=list(specials)
+    )
+    tokenizer.save(path)
+
+
+def _write_chats(files: work.Files, paths: Sequence[str]) -> None:
+    """Each chat has 1, 2 or 3 photos, each with a question of one caption and an answer of four."""
+    captions, photos = itertools.cycle(files.captions()), itertools.cycle(paths)
+    with files.chats.open("w") as file:
+        for number in range(len(paths) // 2):
+            images, messages = list(itertools.islice(photos, number % 3 + 1)), []
+            for _ in images:
+                question = [{"type": "image"}, {"type": "text", "text": next(captions)}]
+                answer = [{"type": "text", "text": " ".join(itertools.islice(captions, 4))}]
+                messages.append({"role": "user", "content": question})
+                messages.append({"role": "assistant", "content": answer})
+            print(json.dumps({"messages": messages, "images": images}), file=file)
 
 
 def _write_yolo(files: work.Files) -> None:

@@ -97,7 +97,7 @@ def disagreement(row: work.Row, ours: np.ndarray, theirs: np.ndarray) -> str | N
         return f"gives {theirs.dtype} {theirs.shape}, not {ours.dtype} {ours.shape}"
     if row.kind in ("tiny_records", "vit"):  # big_vision's RandAugment brightens, and no other.
         return None
-    if row.kind == "processor":  # A deviation is 57 levels at least.
+    if row.kind in ("processor", "chat"):  # A deviation is 57 levels at least.
         return None if np.allclose(ours, theirs, 0, 2.05 / 57) else "differs by over 2 levels"
     if row.kind != "photos" and not row.training:
         same = (

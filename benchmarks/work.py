@@ -14,6 +14,10 @@ BATCH, CLASSES = 64, 102
 STEP_BATCH = 4
 CLIP_FRAMES, CLIP_STRIDE = 16, 4
 FFCV_LONG_SIDE = 341  # Of the photos that FFCV shrinks beforehand: a short side of 256, at 4:3.
+_KINDS_ON_JPEGS = (
+    *("photos", "vit", "deit", "dino", "detection", "segmentation"),
+    *("processor", "chat", "yolo"),
+)
 
 # Endlessly: how many examples were just made, and for the first at least, an array of them.
 Steps = Iterator[tuple[int, Any]]
@@ -46,8 +50,7 @@ class Row:
     @property
     def ours(self) -> tuple[str, ...]:
         """tfext remembers places in JPEGs, so on those it runs as in a first epoch too."""
-        kinds = "photos", "vit", "deit", "dino", "detection", "segmentation", "processor", "yolo"
-        remembers = self.kind in kinds and self.form != "pixels"
+        remembers = self.kind in _KINDS_ON_JPEGS and self.form != "pixels"
         return ("ours", "first") if remembers else ("ours",)
 
 
@@ -128,6 +131,7 @@ ROWS = {
     "hf_qwen": _processor("Qwen2-VL", "Qwen2VL", 4),
     "hf_llava": _processor("LLaVA-NeXT", "LlavaNext", 4, size=336, crop_size=336),
     "hf_detr": _processor("DETR", "Detr", 4),
+    "chat": Row("Chats with 1 to 3 photos, for Qwen2-VL", "chat", ("transformers",), batch=4),
     "detection": Row("COCO large-scale jitter", "detection", _FAST[:2], True, batch=16),
     "yolo": Row(
         "YOLO: mosaic, warp and HSV at 640", "yolo", ("ultralytics",), **_TRAINING, batch=16
@@ -171,6 +175,14 @@ class Files:
 
     def config(self, row: Row) -> Path:
         return self.made / row.processor["image_processor_type"]
+
+    @property
+    def chats(self) -> Path:
+        return self.made / "chats.jsonl"
+
+    @property
+    def chat_model(self) -> Path:
+        return self.made / "models/chat"
 
     @property
     def tiny(self) -> str:

@@ -69,6 +69,11 @@ def processor(row: work.Row, files: work.Files) -> work.Steps:
     return ((row.batch, batch["pixel_values"]) for batch in made)
 
 
+def chat(row: work.Row, files: work.Files) -> work.Steps:
+    made = batches(row, files.chats, tfext.chat(files.chat_model))
+    return ((row.batch, batch["pixel_values"]) for batch in made)
+
+
 def detection(row: work.Row, files: work.Files) -> work.Steps:
     spec = "decode|scale_jitter(640)|pad_to(640)|random_crop(640)|flip_lr|pad_objects(100)"
     photos = tfext.Coco(*files.coco)[list(range(6)) * 160]
