@@ -41,8 +41,8 @@ _HIDDEN_MEMBERS = (
     "make_slot_table",
     "paths",
 )
-# Users do not make the first three, and the last has the arguments of its base in transformers.
-_WITHOUT_SIGNATURE = ("Context", "Pipeline", "View", "Trainer")
+# Users do not make the first four, and the last has the arguments of its base in transformers.
+_WITHOUT_SIGNATURE = ("ChatPipeline", "Context", "Pipeline", "View", "Trainer")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,17 +180,15 @@ class Entry:
     def _member_names(self, kind: type) -> list[str]:
         if kind.__module__.startswith(_ENGINE_PACKAGES):
             return _ENGINE_MEMBERS.get(kind.__name__, [])
-        names: list[str] = []
-        for owner in kind.__mro__:
-            is_public_base = owner is not kind and owner in self.public_names
-            if is_public_base or not owner.__module__.startswith("tfext"):
-                break
-            names = [name for name, member in vars(owner).items() if member.__doc__] + names
-        return [
+        public_bases = [base for base in kind.__mro__[1:] if base in self.public_names]
+        hidden = set(_HIDDEN_MEMBERS).union(*map(dir, public_bases))
+        names = [
             name
-            for name in dict.fromkeys(names)
-            if (not name.startswith("_") or name in _OPERATORS) and name not in _HIDDEN_MEMBERS
+            for owner in reversed(kind.__mro__)
+            for name, member in vars(owner).items()
+            if owner.__module__.startswith("tfext") and member.__doc__ and name not in hidden
         ]
+        return [name for name in dict.fromkeys(names) if name[0] != "_" or name in _OPERATORS]
 
 
 class _Default(str):

@@ -22,6 +22,7 @@ from absl import flags
 from docs.tools import docstrings, op_families
 from docs.tools.docstrings import Docstring
 from docs.tools.entries import Entry
+from tfext.compat.chat.pipeline import ChatPipeline
 from tfext.engine.op import spec_name
 from tfext.engine.registry import BUILT_IN
 from tfext.scripts.main import COMMANDS
@@ -41,6 +42,8 @@ MODULES = (
 )
 # These lead their pages. The other functions follow in alphabetical order, and then the classes.
 _MAIN_NAMES = ("load", "pipeline", "source", "Pipeline", "register", "Op")
+# Classes that a module does not export, but that one of its functions returns.
+_RETURNED_CLASSES = {"tfext": [ChatPipeline]}
 _NOTICE = "<!-- `make api` writes this page from the docstrings. Edit those instead. -->"
 _COMMANDS_SUMMARY = "The `tfext` command. `tfext COMMAND --help` prints the same text."
 # A block of code, an existing link or an item's label, all of which stay; or else a name in `...`.
@@ -103,6 +106,9 @@ class Reference:
                 is_op = module.__name__ == "tfext.ops"
                 written_as = spec_name(value) if value in BUILT_IN.values() else full_name
                 yield Entry(written_as, value, self.public_names, shared if is_op else ())
+        for kind in _RETURNED_CLASSES.get(module.__name__, ()):
+            self.public_names[kind] = kind.__name__
+            yield Entry(kind.__name__, kind, self.public_names)
 
     def _index_page(self) -> Iterator[str]:
         yield "# API reference"

@@ -36,7 +36,12 @@ class Constraint:
 
 @dataclasses.dataclass(frozen=True)
 class Range(Constraint):
-    """For `Annotated[int, Range(1, 8)]`: the value lies from `low` to `high`, both included."""
+    """Limits an argument of an op to a range, as in `Annotated[int, Range(1, 8)]`.
+
+    Args:
+      low: The smallest value that is allowed.
+      high: The largest value that is allowed.
+    """
 
     low: float = -math.inf
     high: float = math.inf

@@ -69,7 +69,7 @@ class Checks:
     def require(self, condition: tf.Tensor | bool, *message: MessagePart) -> None:
         """Fails the example unless `condition` holds. In eager mode, that raises at once.
 
-        The message is the parts joined: strings, and tensors that print as their values.
+        The parts of `message` are joined. They are strings, or tensors that print as their values.
         """
         if _is_known_true(condition):
             return

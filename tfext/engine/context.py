@@ -86,7 +86,7 @@ class Context(Checks):
     @overload
     def roles_in(self, example: Example, kind: UnionType = ...) -> dict[str, Role]: ...
     def roles_in(self, example: Example, kind: type | UnionType = Role) -> dict:
-        """Returns the key and role of each field in `example` whose role is of this kind."""
+        """Returns the key and role of each field in `example` whose role is of the class `kind`."""
         return {
             key: role
             for key, role in self.state.roles.items()

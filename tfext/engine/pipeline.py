@@ -161,7 +161,11 @@ class Pipeline(StepList):
     @short_traceback
     @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Input, *more_items: object) -> Output:
-        """Applies the steps to a dict, to a tuple or its items, or to one image."""
+        """Applies the steps to `example`: a dict, a tuple or one image.
+
+        A tuple's items may also come one by one, as `Dataset.map` passes them. Those after the
+        first are then `more_items`.
+        """
         return calling.call(self, (example, *more_items), self._traces)
 
     def explain(self, batched: bool | None = None) -> str:

@@ -11,9 +11,25 @@ REGISTERED: dict[str, type[Op]] = {}  # The user's ops, which shadow built-in on
 
 
 def register(op_class: OpClass) -> OpClass:
-    """A class decorator that lets specs name an op: the class `MyOp` becomes `my_op`.
+    """Lets specs name an op of your own: the class `MyOp` becomes `my_op`.
 
-    It shadows a built-in op of that name.
+    Use it as a class decorator. A registered op shadows a built-in op of the same name.
+
+    Args:
+      op_class: A subclass of `tfext.ops.Op`.
+
+    Example:
+      >>> import dataclasses
+      >>> import tfext
+      >>> @tfext.ops.register
+      ... @dataclasses.dataclass(frozen=True)
+      ... class Increment(tfext.ops.Op):
+      ...     key: tfext.ops.InKey
+      ...     outkey: tfext.ops.OutKey
+      ...     def apply(self, example, context):
+      ...         return {**example, self.outkey: self.read(example, self.key) + 1}
+      >>> int(tfext.pipeline("increment('label', 'next')")({"label": 4})["next"])
+      5
     """
     if not (isinstance(op_class, type) and issubclass(op_class, Op)):
         raise TypeError(f"Only a subclass of tfext.ops.Op can be registered, not {op_class!r}.")

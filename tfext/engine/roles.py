@@ -31,6 +31,10 @@ class Role:
     `check`, `prepare`, `move`, `settle`. A ValueError from any of them is shown after the op's name
     and the field's key.
 
+    In these methods, `field` is the tensor that has the role, `key` is its key, and `example` is
+    the dict of all fields. `view` is the `tfext.ops.View` that the op has made, and `context` is a
+    `tfext.ops.Context`.
+
     Attributes:
       never_throws: As for an op: set it to promise that no method raises in the graph.
       has_row_per_object: Whether such a field has a row for each box.

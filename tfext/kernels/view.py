@@ -172,7 +172,10 @@ class View:
         return self._reframe(offset, size).replace(placements=(*self.placements, placement))
 
     def pad(self, offset: Pair, size: Pair, fill: Channelwise = 0) -> Self:
-        """Puts the view at `offset` on a canvas of that `size`, which must hold it. Only once."""
+        """Puts the view at `offset` on a canvas of that `size`, which must hold it.
+
+        The rest of the canvas gets the value `fill`. A view can pad only once.
+        """
         if self.unpadded is not None:
             raise ValueError("A view pads once. Give the op `pads = True`, to start a new one.")
         offset, size = _to_pair(offset), self._to_size(size)
@@ -188,7 +191,10 @@ class View:
         antialias: bool | str = False,
         align_corners: bool = False,
     ) -> Self:
-        """Resizes to `size`, as the op `resize` does. A view can resize once, before it pads."""
+        """Resizes to `size`. A view can resize only once, and before it pads.
+
+        `method`, `antialias` and `align_corners` are as in the op `resize`.
+        """
         if self.scaled is not None:
             raise ValueError(
                 "A view resizes once, before it pads. Give the op `resizes = True`, to start a new "
@@ -230,7 +236,7 @@ class View:
         )
 
     def points(self, points: tf.Tensor) -> tf.Tensor:
-        """Returns where float32 (y, x) points of the original image end up in the output.
+        """Returns where `points` of the original image end up in the output, as float32 (y, x).
 
         Pixel (0, 0) covers [0, 1) along each axis. A point may end up outside the output.
         """
