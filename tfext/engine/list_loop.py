@@ -4,6 +4,7 @@ A list may be empty, and its images may differ in size. So the work is traced on
 shape of each result decides what the list of them is: dense if that is known, and otherwise ragged.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -47,8 +48,10 @@ def loop(work: Callable[[Example, Context], Example], lists: Example, context: C
     for key, field in output.items():
         if isinstance(field, tf.RaggedTensor | tf.SparseTensor):
             raise ValueError(f'"{key}" is ragged or sparse for one image, so it cannot be listed.')
-    stack_results = tf.function(_stack_results) if tf.executing_eagerly() else _stack_results
-    results = iter(stack_results(traced, count))
+    stack_results: Callable[[], list[Field]] = functools.partial(_stack_results, traced, count)
+    if tf.executing_eagerly():  # Calling the tf.function itself would warn of retracing.
+        stack_results = tf.function(stack_results, autograph=False).get_concrete_function()
+    results = iter(stack_results())
     leaves = [
         next(results) if is_computed(leaf) else whole_lists.get(id(leaf), leaf)
         for leaf in tf.nest.flatten(output)
