@@ -137,14 +137,20 @@ def convert_pil_image(image: Image.Image, is_mask: bool, will_decode: bool) -> t
     if is_mask:
         return tf.convert_to_tensor(np.asarray(image))
     if will_decode and image.mode in _PNG_MODES:
-        file = io.BytesIO()
-        image.save(file, "PNG", compress_level=0, exif=image.getexif())
-        return tf.constant(file.getvalue())
+        return tf.constant(encode_pil_image(image))
     image = ImageOps.exif_transpose(image)
     if image.mode in ("1", "P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
         image = image.convert("L" if image.mode == "1" else "RGB")
     pixels = np.atleast_3d(np.asarray(image))
     return tf.convert_to_tensor(pixels.astype(pixels.dtype.newbyteorder("=")))
+
+
+def encode_pil_image(image: Image.Image) -> bytes:
+    """Returns an uncompressed PNG file that keeps the image's transparency and orientation."""
+    file = io.BytesIO()
+    writable = image if image.mode in _PNG_MODES else image.convert("RGB")
+    writable.save(file, "PNG", compress_level=0, exif=image.getexif())
+    return file.getvalue()
 
 
 def _check_first_item(items: Sequence[object]) -> None:

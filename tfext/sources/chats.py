@@ -5,7 +5,6 @@ fields such as `messages/role` and `messages/content`, like any list of dicts. T
 values, such as typed parts, have no such form. Each row's chat is then one JSON string.
 """
 
-import io
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,7 @@ import pyarrow as pa
 from PIL import Image
 
 from tfext.engine import fields
+from tfext.engine.forms import encode_pil_image
 from tfext.engine.roles import ImageList, Role
 
 CHAT_KEYS = ("messages", "conversations")
@@ -94,9 +94,7 @@ def to_bytes_or_path(item: object) -> bytes | str:
     if isinstance(item, Mapping):
         return item.get("bytes") or item["path"] or b""
     if isinstance(item, Image.Image):
-        file = io.BytesIO()
-        item.convert("RGB").save(file, "PNG", compress_level=0)
-        return file.getvalue()
+        return encode_pil_image(item)
     assert isinstance(item, bytes | str | os.PathLike)
     return os.fspath(item)
 
