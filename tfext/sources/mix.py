@@ -2,7 +2,8 @@
 
 mix_order.py says which record is in each row of an epoch. mix_groups.py joins the sources that
 can be read as one, and mix_reading.py reads a chunk from the groups that remain. This file checks
-that the sources agree, and gives their labels one numbering.
+that the sources agree, and gives their labels one numbering. mix_chats.py gives their chats one
+form.
 """
 
 import dataclasses
@@ -17,8 +18,8 @@ from tfext.engine import fields
 from tfext.engine.checks import Checks, may_throw
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
-from tfext.engine.roles import Role
-from tfext.sources import classes
+from tfext.engine.roles import ImageList, Role
+from tfext.sources import classes, mix_chats
 from tfext.sources.facts import NO_SEEKING, Facts
 from tfext.sources.mix_groups import SourceGroup, group_sources
 from tfext.sources.mix_order import MixOrder
@@ -52,6 +53,10 @@ class Mix(Source):
     classes of the others follow. `class_names` lists them all. If only some sources have class
     names, set them on the others, as in `table.class_names = ["dog", "cat"]`.
 
+    **Chats.** If the sources store their chats or images in different forms, or `keys` names
+    "messages" or "images" and a source has no field of that name, all get one form. `messages` is
+    then a JSON string with the texts of each turn, and `images` a list of files.
+
     **Subsets.** The records of a mix depend on the epoch, so you cannot slice, filter, split or
     sample it. Do that to its sources instead.
 
@@ -73,6 +78,9 @@ class Mix(Source):
         self._keys = keys
         self._order = MixOrder(self.sources, weights)
         self._ends = np.cumsum([len(source) for source in self.sources])
+        groups = group_sources(self.sources)
+        specs = [stored_examples(group.source, chunk_size=1).element_spec for group in groups]
+        self._unifies_chats = self._needs_one_form_of_chats(groups, specs)
         self.roles = {}
         for source in self.sources:
             self.roles |= self._kept_roles(source)
@@ -81,8 +89,7 @@ class Mix(Source):
         )
         self._labels = _LabelTables(tables)
 
-        groups = group_sources(self.sources)
-        self._check_fields(groups)
+        self._check_fields(groups, specs)
         self._reader = MultiReader([group.source for group in groups])
         # For each source: its group, and what turns a record of the mix into one of that group.
         self._group_of_source = np.zeros(len(self.sources), np.int32)
@@ -127,8 +134,26 @@ class Mix(Source):
     def _finish(
         self, source_id: tf.Tensor, source: Source, row: Example, context: Checks
     ) -> Example:
-        example = self._kept_fields(source.example(row, context))
+        example = source.example(row, context)
+        if self._unifies_chats:
+            example = mix_chats.unify(example, context)
+        example = self._kept_fields(example)
         return self._labels.renumber(example, source.facts.labels, source_id, context)
+
+    def _needs_one_form_of_chats(
+        self, groups: Sequence[SourceGroup], specs: Sequence[Example]
+    ) -> bool:
+        """Sources that can be mixed as they are keep their form."""
+        if not all(map(mix_chats.can_unify, specs)):
+            return False
+        named_keys = set(self._keys or ()) & set(mix_chats.KEYS)
+        if not all(named_keys <= each.keys() for each in specs):
+            return True
+        first, *others = (
+            _describe_fields(self._kept_fields(each), dict(group.source.roles))
+            for group, each in zip(groups, specs)
+        )
+        return any(other != first for other in others)
 
     def _kept_fields(self, example: Example) -> Example:
         return {
@@ -140,6 +165,9 @@ class Mix(Source):
     def _kept_roles(self, source: Source) -> dict[str, Role]:
         """Returns a source's roles, with its boxes linked only to the fields that are kept."""
         roles = dict(source.roles)
+        if self._unifies_chats:
+            roles.pop("image", None)
+            roles["images"] = ImageList()
         if self._keys is None:
             return roles
         for key, role in roles.items():
@@ -170,12 +198,14 @@ class Mix(Source):
         """A chunk may hold the records of any one source alone, so the mean would not bound it."""
         return max(source.facts.record_bytes for source in self.sources)
 
-    def _check_fields(self, groups: Sequence[SourceGroup]) -> None:
+    def _check_fields(self, groups: Sequence[SourceGroup], group_specs: Sequence[Example]) -> None:
         """Raises ValueError unless the kept fields of every source are like those of the first."""
         descriptions = {}
         label_keys = {}
-        for group in groups:
-            specs = self._kept_fields(stored_examples(group.source, chunk_size=1).element_spec)
+        for group, stored in zip(groups, group_specs):
+            specs = self._kept_fields(
+                mix_chats.unify_spec(stored) if self._unifies_chats else stored
+            )
             for member in group.members:
                 roles = self._kept_roles(self.sources[member])
                 descriptions[member] = _describe_fields(specs, roles)
