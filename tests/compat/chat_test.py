@@ -197,8 +197,7 @@ class LoaderTest(support.TestCase):
         batch = load_batch(path, pipeline, on_error="skip")
         self.assertSame(batch, {key: tf.concat([each, each], 0) for key, each in first.items()})
         lengths = pipeline.lengths(path, on_error="skip")
-        self.assertEqual(np.flatnonzero(lengths).tolist(), [0, 3, len(bad) + 1])
-        self.assertGreater(lengths[3], 60)
+        self.assertEqual(np.flatnonzero(lengths).tolist(), [0, len(bad) + 1])
         with self.assertRaisesRegex(ValueError, "chats.jsonl, record 1.*have 0 <image> marks"):
             pipeline.lengths(path)
 
@@ -206,6 +205,32 @@ class LoaderTest(support.TestCase):
         path, length = write_rows([as_row(CHATS[0])]), whole_batch()["attention_mask"][0].sum()
         batch = load_batch(path, tfext.chat(qwen(), max_length=length))
         self.assertEqual(batch["input_ids"].shape, (1, length))
+
+    def test_the_columns_system_and_tools_are_not_lost(self):
+        turns = exchange("a")["messages"]
+        with_turn = [{"role": "system", "content": "Be brief."}, *turns]
+        path = write_rows(
+            [
+                {"messages": with_turn},
+                {"messages": turns, "system": "Be brief.", "tools": "[]"},
+                {"messages": with_turn, "system": "Be brief."},
+                {"messages": with_turn, "system": "Be kind."},
+                {"messages": turns, "tools": '[{"name": "search"}]'},
+            ]
+        )
+        pipeline = tfext.chat(qwen())
+        first, *others = load_batch(path, pipeline, on_error="skip")["input_ids"].tolist()
+        self.assertEqual(others, [first] * 2)
+        self.assertSame(pipeline.lengths(path, on_error="skip"), [len(first)] * 3 + [0, 0])
+        with self.assertRaisesRegex(ValueError, "give different system prompts"):
+            pipeline.lengths(path)
+
+    def test_a_budget_does_not_refuse_a_row_that_is_skipped_as_too_long(self):
+        path = write_rows([exchange("a"), exchange("a" * 99)])
+        pipeline = tfext.chat(qwen(), max_length=60)
+        self.assertGreater(pipeline.lengths(path)[1], 60)
+        sampler = tfext.samplers.BudgetSampler(pipeline.lengths(path, on_error="skip"), 60)
+        self.assertLen(load_batch(path, pipeline, sampler=sampler, on_error="skip")["labels"], 1)
 
     @support.slow
     def test_lengths_are_cached_until_anything_that_they_depend_on_changes(self):

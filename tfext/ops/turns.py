@@ -28,6 +28,7 @@ ROLES = {
 }
 IMAGE_MARK = "<image>"
 JSON = "json"  # What `find_fields` calls the field that holds a whole chat.
+SYSTEM, TOOLS = "system", "tools"  # The keys of two optional columns beside a chat.
 
 _NAMES = (("from", "value"), ("role", "content"))  # Of a turn's role and content.
 # These keys hold a part of what was said, which would otherwise be lost without a word.
@@ -82,10 +83,15 @@ def parse(stored: Mapping[str, Sequence[bytes]], has_marks: bool) -> list[Turn]:
     """Returns the turns of one chat, or raises a ChatError. What is not UTF-8 becomes U+FFFD.
 
     Args:
-      stored: The value of each field that `find_fields` has found, as a vector.
+      stored: The value of each field that `find_fields` has found, as a vector. It may also have
+        `SYSTEM`, which becomes the first turn, and `TOOLS`, which must be empty.
       has_marks: Whether "<image>" stands for an image in a content that is a plain string. In a
         list of parts it never does.
     """
+    stored = dict(stored)
+    system, tools = (stored.pop(key, [b""])[0].decode(errors="replace") for key in (SYSTEM, TOOLS))
+    if tools.strip() not in ("", "[]"):
+        raise ChatError(f'"{TOOLS}" is not supported. Write it into the text, or remove it.')
     if JSON in stored:
         turns = _load_json(stored[JSON][0])
     elif len(set(map(len, stored.values()))) > 1:
@@ -99,12 +105,20 @@ def parse(stored: Mapping[str, Sequence[bytes]], has_marks: bool) -> list[Turn]:
             parsed.append(_parse_turn(turn, has_marks, count_images(parsed)))
         except ChatError as error:
             raise ChatError(f"in turn {number}, {error}") from None
-    return parsed
+    return _add_system_prompt(system, parsed) if system else parsed
 
 
 def count_images(turns: Sequence[Turn]) -> int:
     """Returns how many images the turns have places for."""
     return sum(turn.parts.count(None) for turn in turns)
+
+
+def _add_system_prompt(prompt: str, turns: list[Turn]) -> list[Turn]:
+    if not turns or turns[0].role != SYSTEM:
+        return [Turn(SYSTEM, [prompt]), *turns]
+    if turns[0].text != prompt:
+        raise ChatError(f'its first turn and its column "{SYSTEM}" give different system prompts.')
+    return turns
 
 
 def _decode(value: object) -> object:

@@ -28,9 +28,10 @@ def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "Ch
     """Returns a pipeline from chats with images to the inputs and labels of a Hugging Face model.
 
     Each row has its turns under `messages` or `conversations`, and any number of images under
-    `images` or `image`. The pipeline renders the model's own chat template, gives each image its
-    placeholder tokens, and drops all other fields. It knows Qwen2-VL, Qwen2.5-VL, Qwen3-VL, LLaVA,
-    Gemma 3 and text-only models. Any other family is a ValueError.
+    `images` or `image`. A column `system` is a system prompt. The pipeline renders the model's own
+    chat template, gives each image its placeholder tokens, and drops all other fields. It knows
+    Qwen2-VL, Qwen2.5-VL, Qwen3-VL, LLaVA, Gemma 3 and text-only models. Any other family is a
+    ValueError.
 
     A batch has int64 `input_ids`, `attention_mask` and `labels`, padded to its longest row on the
     side that the tokenizer's files name. Without a `pad_token`, the EOS token pads. `labels` is
@@ -55,8 +56,8 @@ def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "Ch
     Returns:
       A pipeline with one more method. `lengths(source, split=None, *, on_error="raise")` returns
       each record's number of tokens, from its text and its images' headers, and caches them until a
-      chat, an image's file or the model's files change. A row over `max_length` gets its true
-      length. An invalid row raises a ValueError, or with `on_error="skip"` gets 0.
+      chat, an image's file or the model's files change. An invalid row raises a ValueError. With
+      `on_error="skip"` it gets 0, as does a row over `max_length`, since `load` would skip both.
 
     Example:
       >>> import tfext
@@ -107,14 +108,14 @@ class ChatPipeline(Pipeline):
         """Returns each record's number of tokens, including those of its images.
 
         No image is decoded: the lengths come from the text and from the images' headers. They are
-        cached until a chat, an image's file or the model's files change. A row that is over
-        `max_length` gets its true length, so that you can filter it out.
+        cached until a chat, an image's file or the model's files change.
 
         Args:
           source: Anything that `tfext.load` takes.
           split: The split, if the source has several.
           on_error: What becomes of a row with an invalid chat or an unreadable image. "raise"
-            raises a ValueError that names it, and "skip" gives it the length 0.
+            raises a ValueError that names it. "skip" gives it the length 0, and does the same for
+            a row over `max_length`, which otherwise gets its true length.
 
         Example:
           >>> import tfext
@@ -130,5 +131,9 @@ class ChatPipeline(Pipeline):
         records = find.source(source, split)
         if not isinstance(records, Source):
             raise ValueError(f"lengths measures one split. Give split= one of {list(records)}.")
-        (model,) = (step.model for step in self.steps if isinstance(step, TokenizeChat))
-        return measure_lengths(model, records, skips=on_error == "skip")
+        (tokenize,) = (step for step in self.steps if isinstance(step, TokenizeChat))
+        skips = on_error == "skip"
+        lengths = measure_lengths(tokenize.model, records, skips)
+        if skips and tokenize.max_length:
+            lengths[lengths > tokenize.max_length] = 0  # A budget must not refuse a skipped row.
+        return lengths

@@ -17,7 +17,7 @@ from tfext.compat.pretrained.common import PIXEL_VALUES
 from tfext.engine import collation, fields
 from tfext.engine.context import Context
 from tfext.engine.fields import Example, Field, MissingKeyError, keys_present
-from tfext.engine.image_lists import as_list
+from tfext.engine.image_lists import NUM_IMAGES, as_list
 from tfext.engine.list_loop import count_images
 from tfext.engine.op import Op, as_source
 from tfext.engine.roles import ImageList
@@ -25,11 +25,13 @@ from tfext.ops import turns
 from tfext.sources.chats import CHAT_KEYS, IMAGE_KEYS
 
 _GRID = "image_grid_thw"
-_NUM_IMAGES = "num_images"
 
 
 def find_chat_fields(example: Example) -> dict[str, str]:
-    """Returns the keys of the fields that hold an example's chat, as `turns.find_fields` does."""
+    """Returns the keys of the fields that hold an example's chat, as `turns.find_fields` does.
+
+    They include the columns in which ShareGPT's format keeps a system prompt and tools.
+    """
     keys = [key for key, _ in fields.flatten(example)]
     found = [each for each in CHAT_KEYS if any(fields.within(key, each) for key in keys)]
     if not found:
@@ -38,7 +40,12 @@ def find_chat_fields(example: Example) -> dict[str, str]:
         )
     if len(found) > 1:
         raise _make_ambiguity_error(found)
-    return turns.find_fields(example, found[0], "chat")
+    chat_fields = turns.find_fields(example, found[0], "chat")
+    for key in (turns.SYSTEM, turns.TOOLS):
+        field = example.get(key)
+        if getattr(field, "dtype", None) == tf.string and field.shape.rank == 0:
+            chat_fields[key] = key
+    return chat_fields
 
 
 def _make_ambiguity_error(keys: Sequence[str]) -> ValueError:
@@ -69,7 +76,7 @@ class SelectChat(Op):
             has_both = (tf.size(lists[0]) > 0) & (tf.size(lists[1]) > 0)
             context.require(~has_both, 'chat: it has both "images" and "image".')
             images = tf.concat(lists, axis=0)
-        selected[_NUM_IMAGES] = count_images(images)
+        selected[NUM_IMAGES] = count_images(images)
         if not self.keeps_images:
             return selected
         context.state = context.state.with_role("image", ImageList())
@@ -85,7 +92,7 @@ class TokenizeChat(Op):
     never_throws: ClassVar[bool] = True
 
     def reads(self) -> Collection[str]:
-        return [*CHAT_KEYS, _GRID, _NUM_IMAGES]
+        return [*CHAT_KEYS, turns.SYSTEM, turns.TOOLS, _GRID, NUM_IMAGES]
 
     def writes(self) -> Collection[str]:
         return list(self._get_fills())
@@ -133,7 +140,7 @@ class TokenizeChat(Op):
         if family and family.tokens_per_image is None:
             return family.count_tokens_in_grids(example[_GRID])
         count = tf.constant(family.tokens_per_image if family else 0, tf.int64)
-        return tf.fill([example[_NUM_IMAGES]], count)
+        return tf.fill([example[NUM_IMAGES]], count)
 
     def _tokenize(
         self, names: Sequence[str], image_tokens: np.ndarray, *stored: np.ndarray
