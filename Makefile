@@ -50,6 +50,7 @@ test-frameworks: .venv-frameworks/installed
 	  tests/torch_test.py tests/torch_trainers_test.py \
 	  tests/compat/dense_processors_test.py tests/compat/model_labels_test.py \
 	  tests/docs_test.py::FrameworkPagesTest tests/docs_migrating_test.py::FrameworksTest \
+	  tests/sources/chats_test.py::ImagesTest::test_hugging_face \
 	  tests/reference_test.py::ExamplesTest::test_examples_with_frameworks \
 	  tests/builders/source_builder_test.py::BuilderTest::test_a_hugging_face_dataset_keeps_its_files
 

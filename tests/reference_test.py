@@ -163,12 +163,15 @@ class DocstringsTest(support.TestCase):
         )
 
 
-class ExamplesTest(manual.SamplesTestCase):
+class ExamplesTest(support.TestCase):
     def run_doctest(self, name, text):
         test = doctest.DocTestParser().get_doctest(text, {"__name__": "example"}, name, name, 0)
         runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
         report = io.StringIO()
-        results = runner.run(test, out=report.write)
+        # Many examples read no file, and need no copy of the sample data.
+        reads_samples = "samples" in text
+        with manual.samples_folder() if reads_samples else support.own_registry():
+            results = runner.run(test, out=report.write)
         self.assertEqual(results.failed, 0, report.getvalue())
 
     @parameterized.named_parameters((n, n, text) for n, text, needs in doctests() if not needs)
@@ -180,7 +183,7 @@ class ExamplesTest(manual.SamplesTestCase):
     def test_examples_with_frameworks(self):
         for name, text, needs in doctests():
             if needs:
-                with self.subTest(name), manual.samples_folder():
+                with self.subTest(name):
                     self.run_doctest(name, text)
 
 
