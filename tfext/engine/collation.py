@@ -99,11 +99,18 @@ class Stack(Collate):
 
         def message() -> tf.Tensor:
             other, names = tf.argmax(differs), field.names()
+            differs_in_rows_only = tf.reduce_all(field.shapes[other, 1:] == shape[1:])
+            for_objects = (
+                "If it has a row for each object, end the spec with pad_objects(100) or "
+                "ragged_objects. Otherwise resize it, "
+            )
+            for_images = "Give it a fixed size with a resize or a crop, "
+            otherwise = f'pad it with pad_batch("{field.key}"), or leave it out with keep or drop.'
             return join(
                 join(f'"{field.key}" is ', shape, " in ", names[first]),
                 join(", but ", field.shapes[other], " in ", names[other]),
-                ", so it cannot be batched. Resize it, leave it out with keep or drop, or pad it "
-                f'with pad_batch("{field.key}"). Objects take pad_objects or ragged_objects.',
+                ", so it cannot be batched. ",
+                tf.where(differs_in_rows_only, for_objects + otherwise, for_images + otherwise),
             )
 
         with tf.control_dependencies([raise_unless(~tf.reduce_any(differs), message)]):

@@ -109,5 +109,6 @@ def no_image_error(op: Op, example: Example, context: Context) -> MissingKeyErro
     wanted = [key for key, role in context.state.roles.items() if isinstance(role, Image)]
     return MissingKeyError(
         f"{op}: there is no {' or '.join(wanted) or 'image'}. {keys_present(example)} "
-        "Name yours with key=, images=, masks= or roles=."
+        "Name yours with key=, images=, masks= or roles=. If a table's column has the images' "
+        'paths, open it with tfext.Table(path, files={"image": "column"}).'
     )

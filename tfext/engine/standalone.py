@@ -61,9 +61,25 @@ def call_function(
         return tf.function(call)(example)  # This gives the user's code AutoGraph, as `map` would.
     except Exception as error:
         original = tf_internals.with_original_type(error)
+        _add_advice(original, function)
         if original is error:
             raise
     raise original
+
+
+def _add_advice(error: BaseException, function: object) -> None:
+    """Explains the two usual reasons why a user's function cannot be traced as a step."""
+    library = str(getattr(function, "__module__", "")).partition(".")[0]
+    if library in ("keras", "tensorflow"):
+        error.add_note(
+            "A step gets the whole example, as a dict. To apply a function f to its image, write "
+            'lambda example: {**example, "image": f(example["image"])}.'
+        )
+    elif "symbolic" in str(error).lower():
+        error.add_note(
+            "A step is traced into a TensorFlow graph, where tensors have no values yet. To use "
+            "NumPy, Pillow or OpenCV, wrap a function(example, rng) in tfext.numpy_step."
+        )
 
 
 def outer_context() -> Context | None:

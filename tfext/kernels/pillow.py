@@ -14,6 +14,7 @@ from tfext.common import python_calls
 
 # These start another program, open other files, or are only recognised and never read.
 _EXCLUDED_FORMATS = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+_MAX_PATH_BYTES = 4096
 _MESSAGE_BYTES = 256
 _TIFF_ALPHA_SAMPLES = ((1,), (2,))  # The values of ExtraSamples that mean one alpha channel.
 _TIFF_THUMBNAIL_OR_MASK = 0b101  # Bits of NewSubfileType.
@@ -66,6 +67,8 @@ def _handle_request(address: int) -> None:
         problem = ""
     except Image.UnidentifiedImageError:
         problem = "is not a JPEG, a PNG or any other image that Pillow reads"
+        if _is_file_name(request):
+            problem = "is a file's name, and not its bytes. Read it first, with tf.io.read_file"
     except _DataLossError as error:
         problem = str(error)
     except MemoryError:  # That is no fault of the file, and so must not be skipped.
@@ -73,6 +76,14 @@ def _handle_request(address: int) -> None:
     except Exception as error:  # Pillow's plugins raise a dozen kinds on a damaged file.
         problem = f"is truncated or damaged, or more than Pillow reads ({error})"
     request.problem = problem.encode("ascii", "replace")[: _MESSAGE_BYTES - 1]
+
+
+def _is_file_name(request: _PillowRequest) -> bool:
+    """Whether the data is a short line of text that ends in an image's extension."""
+    if request.size > _MAX_PATH_BYTES:
+        return False
+    text = ctypes.string_at(request.data, request.size).decode(errors="replace")
+    return text.isprintable() and text.lower().endswith(tuple(Image.registered_extensions()))
 
 
 def _read(request: _PillowRequest) -> None:
