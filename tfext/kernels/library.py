@@ -50,7 +50,8 @@ def _load() -> tuple[ModuleType | None, str]:
             raise OSError("its kernels cannot find the C API of this TensorFlow.")
     except (OSError, tf.errors.OpError) as error:
         warnings.warn(
-            f"tfext runs on stock TensorFlow ops, with the same results but more slowly: {error}",
+            "tfext runs on stock TensorFlow ops, which are slower, read only JPEG and PNG images, "
+            f"and may give pixel values that differ by 1: {error}",
             RuntimeWarning,
             stacklevel=2,
         )
