@@ -67,9 +67,10 @@ class DataLoader(EpochLoader):
     pads adds `valid` to each tuple, as a third item of weights.
 
     **Several processes.** The loader looks up its rank when it is used, so you may create it before
-    `init_process_group`. Until then, its length is that for a single process. A shuffled loader
-    that was left early raises until you call `set_epoch` on all processes, so that they stay in the
-    same epoch. These would shard the data twice or hang, and raise errors:
+    `init_process_group`. Until then, its length is that for a single process. If you leave a loop
+    over a shuffled loader early, call `set_epoch` on all processes before the next loop, or it
+    raises an error. This keeps them in the same epoch. The following raise errors, because they
+    would shard the data twice or hang:
 
     - Passing a `DistributedSampler`.
     - Using the loader as the dataset of PyTorch's `DataLoader`, or of transformers' own `Trainer`.
@@ -84,8 +85,9 @@ class DataLoader(EpochLoader):
     an epoch, and any loader then gives another order.
 
     **Reading ahead.** The loader reads a few batches ahead, also between epochs, until you delete
-    it. If a batch waits for a long time, TensorFlow may log "SEVERE STARVATION", which is harmless.
-    There is no `pin_memory` argument, so call that method on the tensors that you send to a GPU.
+    it. If a batch waits for a long time, TensorFlow may log "SEVERE STARVATION". That is harmless,
+    and only means that the batch was ready early. There is no `pin_memory` argument, so call that
+    method on the tensors that you send to a GPU.
 
     Args:
       source, split, data_dir, manual_dir: As in `tfext.load`. They must name one split.

@@ -52,9 +52,10 @@ def pipeline(
     Args:
       steps: A spec such as "decode|resize(224)", or a list of ops, specs, pipelines and functions.
       batched: True if the first axis counts examples. Each then gets what it would get alone. False
-        for one example, in which a 4-D image or a vector of files is a clip. With None, such images
-        are an error if a step draws or reads a vector, unless an op such as `mixup` needs a batch.
-        `tfext.load` needs no such argument.
+        for one example, in which a 4-D image or a vector of files is a clip. With None, such input
+        is an error if a step is random or reads a vector, because the result would depend on which
+        it is. A pipeline with an op such as `mixup` always takes a batch. `tfext.load` needs no
+        such argument.
       keys: The names of a tuple's items; by default ("image", "label", "sample_weight").
       images: The keys of the image fields, in place of the defaults and the source's.
       masks: Likewise the keys of the mask fields, each with the value that pads it.
@@ -172,9 +173,9 @@ class Pipeline(StepList):
         """Returns a text that shows which steps are fused, and whether they run in C.
 
         Args:
-          batched: Shows how it runs on batches, as under `tfext.load` with a batch size; by default
-            if the pipeline has `batched=True`. If a field's shape still varies, the steps that take
-            either run on single examples.
+          batched: Whether to show how the pipeline runs on batches, as in `tfext.load` with a batch
+            size. The default is the pipeline's own `batched`. If a field's shape varies, steps that
+            can take either a batch or an example run on single examples instead.
         """
         if batched is None:
             batched = self.batched

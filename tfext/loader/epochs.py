@@ -148,7 +148,10 @@ class EpochLoader:
         self.set_epoch(start.epoch + 1)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop give `epoch`. A state just loaded within it keeps its step."""
+        """Makes the next loop give `epoch`.
+
+        If you have just loaded a state from that epoch, the loop still resumes at its step.
+        """
         epoch = arguments.integer("epoch", epoch, 0)
         if self._has_begun or epoch != self._epoch:
             self._epoch, self._step, self._has_begun = epoch, 0, False

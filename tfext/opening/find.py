@@ -163,10 +163,11 @@ def source(
     A response that is chunked or has a Content-Encoding is downloaded whole and decoded, up to 1
     GiB, which suits images and tables but not shards.
 
-    **Hugging Face URLs.** In hf://datasets/OWNER/NAME@REVISION, the revision is a branch, a tag, a
-    commit, refs/pr/N or refs/convert/parquet. The default is main. Write a "/" in a branch's name
-    as %2F. A process keeps the commit that it first found, whatever is pushed later. Configs and
-    splits come from the names of folders and files, not from the README.
+    **Hugging Face URLs.** In hf://datasets/OWNER/NAME@REVISION/PATH, the path is optional, and may
+    be a file, a pattern or a folder. The revision is a branch, a tag, a commit, refs/pr/N or
+    refs/convert/parquet. The default is main. Write a "/" in a branch's name as %2F. A process
+    keeps the commit that it first found, whatever is pushed later. Configs and splits come from the
+    names of folders and files, not from the README.
 
     **Files that change.** tfext notices a change by a file's size and its time or ETag. For a web
     server without ETags it uses the dates. If a server sends neither, only a new size is noticed,

@@ -21,7 +21,7 @@ class AntialiasBlur(FieldOp):
     """Blurs the image as scikit-image does before it shrinks one. The result is float32.
 
     An axis that is `factor` times too long is blurred with a sigma of (factor - 1) / 2. A bilinear
-    `resize` after it gives the pixels of scikit-image's `resize`, on which OWLv2 was trained.
+    `resize` after it gives the pixels of `skimage.transform.resize`, on which OWLv2 was trained.
 
     Args:
       size: The size that the image is going to be resized to.

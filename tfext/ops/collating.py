@@ -122,13 +122,12 @@ class ConcatBatch(CollatingOp):
 class Pack(CollatingOp):
     """Joins the rows of some fields over a whole batch, and pads them with zeros to `length`.
 
-    Each of `keys` gets the shape (`length`, ...), with the examples' rows one after another.
-    `segment_ids` counts the batch's examples from 1. Any other field is batched as usual, with a
-    row for each example. The op never truncates: more rows than `length` are an error that names
-    the record.
+    Each of `keys` gets the shape (`length`, ...), with the examples' rows one after another. Any
+    other field is batched as usual, with a row for each example. The op never truncates: more rows
+    than `length` are an error that names the record.
 
-    It adds `segment_ids`, which is 0 for padding, and `positions`, which starts at 0 in each
-    example. It needs `tfext.load` with a batch size, and ends a pipeline.
+    It adds `segment_ids`, which numbers the examples from 1 and is 0 for padding, and `positions`,
+    which starts at 0 in each example. It needs `tfext.load` with a batch size, and ends a pipeline.
 
     Args:
       keys: One key, or the keys of several fields with equal numbers of rows.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DATASET_HELP = """
 DATASET is a TFDS name, or a path, pattern or URL. The format is recognised from the files: a folder
 of images, COCO, YOLO, VOC, LabelMe, a table, tar files, TFRecords, a STEP tree, or a built TFDS
-dataset. A URL starts with s3://, gs://, az://, hf://, http:// or https://.
+dataset. A URL starts with s3://, s3a://, gs://, az://, abfss://, hf://, http:// or https://.
 """
 BENCHMARK_HELP = "The classes of STEP maps: kitti_step, motchallenge_step, or a JSON file."
 

@@ -85,8 +85,8 @@ class Table(Listed):
 
     **Lists of images.** A column `images` with a list of paths, files or `{bytes, path}` in each
     row becomes a vector of encoded files with the role `tfext.roles.ImageList()`. A null or missing
-    value is an empty list. This needs no `files`, unless the table also has `image`, or no path is
-    a URL or has the extension of an image.
+    value is an empty list. You need `files` only if the table also has `image` and is not a chat,
+    or if no path is a URL or has the extension of an image.
 
     **Chats.** Beside a column `messages` or `conversations`, both `images` and `image` are read.
     `image` is one file if each row has one, and a video clip if each row has a list of several.
