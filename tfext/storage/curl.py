@@ -23,7 +23,7 @@ from tfext.storage.store import StoreError
 if TYPE_CHECKING:
     from pycurl import Curl
 
-_BUFFER_BYTES = 2**18  # Each piece of a body takes the GIL, so the pieces are large.
+_BUFFER_BYTES = 2**18  # The most that one system call receives.
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _PLAIN_PROXY_VARIABLES = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
 
@@ -57,8 +57,6 @@ def get(path: str, url: str, headers: Mapping[str, str], max_bytes: int = 0) -> 
     """
     pycurl = _import_pycurl()
     origin, target = split_url(url)
-    header_lines: list[bytes] = []
-    pieces: list[bytes] = []
     pool = _pool(os.getpid())
     connection = pool.take(origin)
     handle = connection.handle
@@ -70,16 +68,13 @@ def get(path: str, url: str, headers: Mapping[str, str], max_bytes: int = 0) -> 
             connection.url = url
         handle.setopt(pycurl.HTTPHEADER, [f"{name}: {value}" for name, value in headers.items()])
         handle.setopt(pycurl.MAXFILESIZE_LARGE, max_bytes)
-        handle.setopt(pycurl.HEADERFUNCTION, header_lines.append)
-        handle.setopt(pycurl.WRITEFUNCTION, pieces.append)
-        body = b"".join(pieces) if _perform(path, handle) else None
+        is_whole = _perform(path, handle)
+        reply = connection.take_reply(handle.getinfo(pycurl.RESPONSE_CODE), is_whole)
     except BaseException:
         pool.discard(connection)  # The next one will see a proxy or certificate that was set since.
         raise
-    pieces.clear()  # The handle keeps the list.
-    status = handle.getinfo(pycurl.RESPONSE_CODE)
     pool.put_back(origin, connection)
-    return Reply(status, _parse_headers(header_lines), body)
+    return reply
 
 
 def _perform(path: str, handle: "Curl") -> bool:
@@ -111,11 +106,11 @@ def _escape(text: str, keep_letters: bool = False) -> str:
     return urllib.parse.quote(os.fsencode(text), safe=string.punctuation)
 
 
-def _parse_headers(lines: list[bytes]) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for line in b"".join(lines).decode(errors="surrogateescape").split("\n"):
-        if line.startswith("HTTP/"):
-            headers.clear()  # Those so far were a proxy's, or of an interim reply.
+def _parse_headers(text: str) -> dict[str, str]:
+    # Any headers before the last status line were a proxy's, or of an interim reply.
+    lines = text.rpartition("\nHTTP/")[2].split("\n")[1:]
+    headers = {}
+    for line in lines:
         name, _, value = line.partition(":")
         headers[name.lower()] = value.strip()
     return headers
@@ -147,11 +142,22 @@ class _Connection:
     Attributes:
       is_plainly_proxied: Whether a proxy is set for its plain HTTP, and so gets whole URLs.
       url: What it was last pointed at.
+      header_lines, pieces: libcurl appends a reply's headers and the pieces of its body to these.
     """
 
     handle: "Curl"
     is_plainly_proxied: bool
     url: str = dataclasses.field(default="", repr=False)
+    header_lines: list[bytes] = dataclasses.field(default_factory=list, repr=False)
+    pieces: list[bytes] = dataclasses.field(default_factory=list, repr=False)
+
+    def take_reply(self, status: int, is_whole: bool) -> Reply:
+        """Returns what has arrived, and makes room for the next reply."""
+        headers = _parse_headers(b"".join(self.header_lines).decode(errors="surrogateescape"))
+        body = b"".join(self.pieces) if is_whole else None
+        self.header_lines.clear()
+        self.pieces.clear()
+        return Reply(status, headers, body)
 
 
 def _first_variable(*names: str) -> str | None:
@@ -163,12 +169,13 @@ def _create_connection(origin: str) -> _Connection:
     stall_seconds = math.ceil(retrying.POLICY.stall)
     ca_file, ca_folder = _first_variable(*_CA_FILE_VARIABLES), _first_variable("SSL_CERT_DIR")
     plain_proxy = _first_variable(*_PLAIN_PROXY_VARIABLES) if origin.startswith("http:") else None
-    handle = pycurl.Curl()
+    connection = _Connection(pycurl.Curl(), is_plainly_proxied=plain_proxy is not None)
     options = {
         pycurl.BUFFERSIZE: _BUFFER_BYTES,
         pycurl.CAINFO: ca_file and os.fsencode(ca_file),
         pycurl.CAPATH: ca_folder and os.fsencode(ca_folder),
         pycurl.CONNECTTIMEOUT: stall_seconds,
+        pycurl.HEADERFUNCTION: connection.header_lines.append,
         pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
         pycurl.LOW_SPEED_LIMIT: 1,  # Bytes a second.
         pycurl.LOW_SPEED_TIME: stall_seconds,
@@ -177,11 +184,12 @@ def _create_connection(origin: str) -> _Connection:
         pycurl.PATH_AS_IS: True,
         pycurl.PROXY: plain_proxy,  # libcurl itself reads NO_PROXY and HTTPS_PROXY.
         pycurl.USERAGENT: "tfext",
+        pycurl.WRITEFUNCTION: connection.pieces.append,
     }
     for option, value in options.items():
         if value is not None:
-            handle.setopt(option, value)
-    return _Connection(handle, is_plainly_proxied=plain_proxy is not None)
+            connection.handle.setopt(option, value)
+    return connection
 
 
 class _Pool:

@@ -88,7 +88,7 @@ def send(path: str, attempt: Callable[[], Result]) -> Result:
     Raises:
       StoreError: The failures have outlasted `POLICY`. Any other error of `attempt` passes through.
     """
-    return threads.call_interruptibly(lambda: _send_until_answered(path, attempt))
+    return threads.call_interruptibly(_send_until_answered, path, attempt)
 
 
 @contextlib.contextmanager

@@ -17,13 +17,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from tfext.storage import interrupts
 from tfext.storage.store import StoreError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Task = tuple[contextvars.Context, Callable[[], None]]
 
 MAX_IN_FLIGHT = 1024  # The size of the one pool that all calls of `overlapped` share.
 _MAX_COMPUTING_THREADS = 32
@@ -63,50 +64,99 @@ def overlapped(
 
     Once a call has raised, no more start, and the error of the earliest item is raised.
     """
-    waiting = collections.deque(enumerate(items))
-    count = len(waiting)
-    results: dict[int, Result] = {}
-    errors: dict[int, Exception] = {}
+    calls = _Calls(function, items)
+    with _cancellable() as cancelled:
+        pool = _shared_pool(os.getpid())
+        try:
+            for _ in range(min(in_flight, calls.count) - 1):
+                pool.submit(calls.work)
+            # The caller works too, so a nested call goes on even if the pool has no thread left.
+            calls.work(caught=Exception)
+            calls.drop_waiting()
+            _wait_for(calls.ended, cancelled)
+            raise_if_cancelled()
+        except BaseException:
+            cancelled.set()
+            calls.drop_waiting()
+            concurrent.futures.wait([calls.ended], _WIND_DOWN_SECONDS)
+            raise
+    return calls.collect_results()
 
-    def work_through_items() -> None:
-        while not errors and not cancelled.is_set():
+
+class _Calls(Generic[Item, Result]):
+    """The calls of one `overlapped`, which any number of threads take in turn.
+
+    They share one future, since one for each would add a tenth to a small request's CPU time.
+
+    Attributes:
+      count: The number of items.
+      ended: It is done once every call has returned, raised, or been dropped.
+    """
+
+    def __init__(self, function: Callable[[Item], Result], items: Iterable[Item]) -> None:
+        self._function = function
+        self._waiting = collections.deque(enumerate(items))
+        self._results: dict[int, Result] = {}
+        self._errors: dict[int, BaseException] = {}
+        self._endings = itertools.count(1)  # Unlike `+=`, its `next` is atomic.
+        self.count = len(self._waiting)
+        self.ended: Future[None] = Future()
+        if not self.count:
+            self.ended.set_result(None)
+
+    def work(self, caught: type[BaseException] = BaseException) -> None:
+        """Makes calls until none is left, one has raised, or the work is cancelled."""
+        while not self._errors and not _is_cancelled() and (taken := self._take()):
+            index, item = taken
             try:
-                index, item = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                results[index] = function(item)
-            except Exception as error:
-                errors[index] = error
+                self._results[index] = self._function(item)
+            except caught as error:
+                self._errors[index] = error
+            finally:
+                self._note_ending()
 
-    with _cancellable() as (cancelled, helpers):
-        helpers.extend(start(work_through_items) for _ in range(min(in_flight, count) - 1))
-        # The caller works too, so a nested call makes progress even if the pool has no thread left.
-        work_through_items()
-        for helper in helpers:
-            has_started = not helper.cancel()
-            if has_started:
-                _wait_for(helper, cancelled)
-                helper.result()
-        raise_if_cancelled()
-    if errors:
-        raise errors[min(errors)]
-    return [results[index] for index in range(count)]
+    def drop_waiting(self) -> None:
+        while self._take():
+            self._note_ending()
+
+    def collect_results(self) -> list[Result]:
+        if self._errors:
+            raise self._errors[min(self._errors)]
+        return [self._results[index] for index in range(self.count)]
+
+    def _take(self) -> tuple[int, Item] | None:
+        try:
+            return self._waiting.popleft() if self._waiting else None
+        except IndexError:  # Another thread has just taken the last one.
+            return None
+
+    def _note_ending(self) -> None:
+        if next(self._endings) == self.count:
+            self.ended.set_result(None)
 
 
-def call_interruptibly(function: Callable[[], Result]) -> Result:
+def call_interruptibly(function: Callable[..., Result], *arguments: object) -> Result:
     """Returns the result of a call that may block, unless Ctrl-C ends the wait for it."""
     if isinstance(threading.current_thread(), _PoolThread):
-        return function()  # Whoever waits for this thread can be interrupted.
-    with _cancellable() as (cancelled, _):
-        call = start(function)
+        return function(*arguments)  # Whoever waits for this thread can be interrupted.
+    with _cancellable() as cancelled:
+        call = start(functools.partial(function, *arguments))
         _wait_for(call, cancelled)
     return call.result()
 
 
 def start(function: Callable[[], Result]) -> Future[Result]:
     """Calls a function on a thread of the shared pool, with the caller's context variables."""
-    return _shared_pool(os.getpid()).submit(function)
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    _shared_pool(os.getpid()).submit(run)
+    return future
 
 
 def pause(seconds: float) -> None:
@@ -117,27 +167,29 @@ def pause(seconds: float) -> None:
 
 def raise_if_cancelled() -> None:
     """Raises `StoreError` if nobody waits any longer for the work that this thread is doing."""
-    cancelled = _CANCELLED.get()
-    if cancelled and cancelled.is_set():
+    if _is_cancelled():
         raise StoreError("Ctrl-C ended the wait for a store. To go on, make a new iterator")
 
 
+def _is_cancelled() -> bool:
+    cancelled = _CANCELLED.get()
+    return cancelled is not None and cancelled.is_set()
+
+
 @contextlib.contextmanager
-def _cancellable() -> Iterator[tuple[threading.Event, list[Future[None]]]]:
-    """Yields the event that an error in the block sets, and a list for the helpers to wind down."""
+def _cancellable() -> Iterator[threading.Event]:
+    """Yields the event that cancels the work of the block. An error in the block sets it."""
     cancelled = _CANCELLED.get()
     if cancelled is None:
         cancelled = threading.Event()
         if interrupts.should_not_start():
             cancelled.set()
-    helpers: list[Future[None]] = []
     token = _CANCELLED.set(cancelled)
     try:
         raise_if_cancelled()
-        yield cancelled, helpers
+        yield cancelled
     except BaseException:
         cancelled.set()
-        concurrent.futures.wait(helpers, _WIND_DOWN_SECONDS)
         raise
     finally:
         _CANCELLED.reset(token)
@@ -162,31 +214,23 @@ class _DaemonPool:
     """Like `ThreadPoolExecutor`, whose threads would hold up the exit while a store stalls."""
 
     def __init__(self) -> None:
-        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._idle_threads = threading.Semaphore(0)
+        self._tasks: queue.SimpleQueue[_Task] = queue.SimpleQueue()
+        self._idle_threads: list[None] = []  # An item for each. It is cheaper than a semaphore.
         self._thread_numbers = itertools.count()
 
-    def submit(self, function: Callable[[], Result]) -> Future[Result]:
-        future: Future[Result] = Future()
-        context = contextvars.copy_context()
-
-        def run_task() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(context.run(function))
-                except BaseException as error:
-                    future.set_exception(error)
-
-        self._tasks.put(run_task)
-        has_idle_thread = self._idle_threads.acquire(blocking=False)
-        if not has_idle_thread and next(self._thread_numbers) < MAX_IN_FLIGHT:
-            _PoolThread(target=self._run_tasks, name="tfext-storage", daemon=True).start()
-        return future
+    def submit(self, function: Callable[[], None]) -> None:
+        """Has a thread call `function`, which must not raise, with the caller's context."""
+        self._tasks.put((contextvars.copy_context(), function))
+        try:
+            self._idle_threads.pop()
+        except IndexError:
+            if next(self._thread_numbers) < MAX_IN_FLIGHT:
+                _PoolThread(target=self._run_tasks, name="tfext-storage", daemon=True).start()
 
     def _run_tasks(self) -> None:
         while True:
-            self._tasks.get()()
-            self._idle_threads.release()
+            contextvars.Context.run(*self._tasks.get())
+            self._idle_threads.append(None)
 
 
 @functools.cache

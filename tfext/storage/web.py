@@ -7,7 +7,6 @@ size, has no ranges to ask for, and is downloaded whole.
 No message shows a URL's query or password, where it redirects to, or a reply's body.
 """
 
-import dataclasses
 import email.utils
 import errno
 import functools
@@ -16,7 +15,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
 
@@ -69,8 +68,7 @@ class Web(Store):
         raise StoreError(f"{path}: nothing can be removed from a web server")
 
 
-@dataclasses.dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     """One file on a web server.
 
     Attributes:
@@ -81,9 +79,12 @@ class File:
     """
 
     path: str
-    address: str = dataclasses.field(repr=False)
+    address: str
     credentials: Callable[[], Mapping[str, str]] = dict
     access_advice: str = "Check the credentials or signature"
+
+    def __repr__(self) -> str:
+        return f"File({self.path!r})"  # It leaves out the secrets.
 
     def find_stamp(self) -> Stamp:
         """Asks the server for the file's size and version."""
@@ -189,14 +190,7 @@ class File:
         request = redirects.GetRequest(
             self.path, self.address, self.credentials, headers, max_bytes
         )
-
-        def attempt() -> Reply:
-            reply = get(request)
-            if error := find_transient_error(reply.status, reply.headers):
-                raise error
-            return reply
-
-        reply = retrying.send(self.path, attempt)
+        reply = retrying.send(self.path, functools.partial(_attempt, get, request))
         status = reply.status
         if status in (200, 203) or (length > 0 and status in (206, 416)):
             return reply
@@ -222,6 +216,13 @@ class File:
         """Returns Arrow's name for the compression that the server has added, if there is one."""
         codec = _CODEC_BY_ENCODING.get(reply.headers.get("content-encoding", "").lower())
         return None if codec and self.path.lower().endswith(_COMPRESSED_EXTENSIONS) else codec
+
+
+def _attempt(get: Callable[[redirects.GetRequest], Reply], request: redirects.GetRequest) -> Reply:
+    reply = get(request)
+    if error := find_transient_error(reply.status, reply.headers):
+        raise error
+    return reply
 
 
 def find_transient_error(status: int, headers: Mapping[str, str]) -> retrying.TransientError | None:
