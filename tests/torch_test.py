@@ -233,6 +233,13 @@ class ShardsTest(support.TestCase):
         self.assertEqual([(len(each), each.total()) for each in epochs], [(12, 12)] * 4)
         self.assertLen(set().union(*epochs), 14)
 
+    @parameterized.parameters(True, False)
+    def test_no_padding_exceeds_a_budget(self, shuffle):
+        sampler = tfext.samplers.BudgetSampler(range(10), 12, shuffle)
+        self.assertLessEqual(max(map(sum, ids(numbers(sampler=sampler, batch_size=8)))), 12)
+        with self.assertRaisesRegex(ValueError, "exceed the BudgetSampler's budget"):
+            numbers(sampler=sampler, batch_size=8, on_error="skip")
+
     def test_one_shard_cannot_run_ahead_by_looking_at_a_batch(self):
         loaders = self.shards({"id": np.arange(12)}, batch_size=3, shuffle=True)
         next(iter(loaders[0]))

@@ -96,7 +96,8 @@ class DataLoader(EpochLoader):
         other examples are left out in each epoch. An unshuffled loader fills it with repeated
         examples, and adds the bool field `valid`. With `on_error="skip"` both pad, so that the
         processes stay in step: a good example replaces a damaged one, and is not `valid`. A
-        shuffled `BucketSampler` or `BudgetSampler` drops nothing, and keeps its short batches.
+        shuffled `BucketSampler` keeps its short batches. So does any `BudgetSampler`, since padding
+        would exceed its budget; to skip errors with one, you must pass "pad" yourself.
       seed: With the epoch, it fixes the order and every random op.
       num_shards, shard_id: By default the world size and the rank. Pass them if several processes
         share one copy of a model, or pass 1 and 0 to evaluate on one process alone.

@@ -216,8 +216,8 @@ class Trainer(transformers.Trainer):
         """Joins all processes' losses, predictions or labels of one step, without the padding."""
         if inputs.valid is None:
             raise ValueError(
-                "To join the processes' results with each record once, evaluation's loader needs "
-                'remainder="pad". That is the default without shuffle.'
+                "To give one result for each record, the loader for evaluation needs "
+                'remainder="pad". That is the default without shuffle and without a BudgetSampler.'
             )
         rows = self._find_valid_rows(inputs.loader, inputs.valid)
         # Only its length tells that a tensor has a row for each example. Losses have the second.

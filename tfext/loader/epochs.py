@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfext.common import arguments, forking
 from tfext.common.datasets import Tensors
 from tfext.engine import seeds
-from tfext.loader.batch_samplers import BatchSampler
+from tfext.loader.batch_samplers import BatchSampler, BudgetSampler
 from tfext.loader.layouts import Shard
 from tfext.loader.load import count_batches, load
 from tfext.loader.samplers import DistributedSampler
@@ -276,9 +276,15 @@ def _choose_remainder(given: _Remainder | None, selection: Selection, skips: boo
                 'unequal among processes. Use remainder="pad".'
             )
         return given
-    if skips:
-        return "pad"
-    if not _shuffles(selection):
+    if isinstance(selection.sampler, BudgetSampler):
+        if skips:
+            raise ValueError(
+                'on_error="skip" would pad each batch to batch_size, and so exceed the '
+                "BudgetSampler's budget. Leave the bad records out first, as in "
+                'source[good_records], or give remainder="pad" if such batches fit.'
+            )
+        return "keep"
+    if skips or not _shuffles(selection):
         return "pad"
     # A batch sampler gives all shards as many steps, and "drop" would always lose a small bucket.
     return "keep" if isinstance(selection.sampler, BatchSampler) else "drop"
