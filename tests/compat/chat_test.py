@@ -160,6 +160,8 @@ class BatchTest(support.TestCase):
             for batch in batches:
                 size = len(batch["labels"])
                 self.assertTrue(batch["attention_mask"].all())
+                valid = batch.get("valid", np.ones(size, bool))
+                self.assertSame((batch["labels"] != -100).any(axis=1), valid | ~valid.any())
                 self.assertEqual(batch["image_grid_thw"].tolist(), [[1, 4, 4]] * size)
                 self.assertLen(batch["pixel_values"], 16 * size)
 
@@ -184,6 +186,9 @@ class LoaderTest(support.TestCase):
             },
             '"content" must be a string or a list of parts, not None': exchange("a", None),
             "has the index 1, where 0 comes next": exchange([{"type": "image", "index": 1}]),
+            '"tools" is not supported': exchange("a") | {"tools": [{"strict": True}, {"a": [1]}]},
+            '"videos" is not supported': exchange("<video>") | {"videos": ["a.mp4"]},
+            '"audio" is not supported': exchange("a") | {"audio": {"array": [0.5]}},
         }
         good = as_row(CHATS[0])
         path, pipeline = write_rows([good, *bad.values(), good]), tfext.chat(qwen(), max_length=60)
@@ -224,6 +229,15 @@ class LoaderTest(support.TestCase):
         self.assertSame(pipeline.lengths(path, on_error="skip"), [len(first)] * 3 + [0, 0])
         with self.assertRaisesRegex(ValueError, "give different system prompts"):
             pipeline.lengths(path)
+
+    def test_the_lengths_of_a_mix_and_of_a_list_with_a_missing_image(self):
+        path, pipeline = write_rows([as_row(CHATS[2])]), tfext.chat(qwen())
+        first, _, third, *_ = whole_batch()["attention_mask"].sum(axis=1)
+        rows = [as_row(CHATS[0]) | {"images": [path.with_name(n)]} for n in ("no.png", "0.png")]
+        mix = tfext.Mix([tfext.source(rows), tfext.source(path)])
+        self.assertSame(pipeline.lengths(mix, on_error="skip"), [0, first, third])
+        with self.assertRaisesRegex(ValueError, "item 0: .*missing or damaged"):
+            pipeline.lengths(rows)
 
     def test_a_budget_does_not_refuse_a_row_that_is_skipped_as_too_long(self):
         path = write_rows([exchange("a"), exchange("a" * 99)])

@@ -3,14 +3,17 @@
 import functools
 import json
 
+import tokenizers
 from absl.testing import parameterized
+from PIL import Image
 
 import tfext
 from tests import support
 from tests.compat import chat_files
 from tests.compat.chat_files import exchange, text_part, write_model, write_rows
 from tfext.compat.chat.model import ChatModel
-from tfext.ops.turns import ChatError
+from tfext.ops.turns import ChatError, parse
+from tfext.sources.chats import to_json
 
 IMAGE = "<|vision_start|>{}<|vision_end|>"
 IMAGE_ID = 5
@@ -18,11 +21,19 @@ IMAGE_ID = 5
 
 def tokenize(folder, *turns):
     """Returns the text that the ids of a chat spell, those of its labels, and the ids."""
-    messages = [{"role": role, "content": content} for role, content in turns]
+    messages = [dict(*more, role=role, content=content) for role, content, *more in turns]
     tokens = ChatModel(folder).tokenize({"json": [json.dumps(messages).encode()]})
     decode = functools.partial(chat_files.read_tokenizer(folder).decode, skip_special_tokens=False)
     answers = list(map(decode, chat_files.labelled_runs(tokens.labels)))
     return decode(tokens.ids.tolist()), answers, tokens.ids.tolist()
+
+
+def add_tokens(folder, contents, **flags):
+    """Adds tokens to a model's tokenizer, and returns their ids."""
+    tokenizer = chat_files.read_tokenizer(folder)
+    tokenizer.add_tokens([tokenizers.AddedToken(content, **flags) for content in contents])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return list(map(tokenizer.token_to_id, contents))
 
 
 class TextTest(support.TestCase):
@@ -46,6 +57,61 @@ class TextTest(support.TestCase):
         _, answers, ids = tokenize(folder, ("user", "Where?"), ("assistant", "<|box_start|>1"))
         self.assertIn(chat_files.read_tokenizer(folder).token_to_id("<|box_start|>"), ids)
         self.assertEqual(answers, ["<|box_start|>1<|im_end|>"])
+
+    @parameterized.parameters(True, False)
+    def test_roles_stay_text_and_reasoning_stays_tokens_however_they_are_flagged(self, special):
+        template = (
+            "{% for turn in messages %}<{{ turn.role }}>{{ '<think>' if loop.last }}"
+            "{{ turn.content }}<|im_end|>{% endfor %}"
+        )
+        folder = write_model(template, text_only=True)
+        role, think = add_tokens(folder, ["<assistant>", "<think>"], special=special)
+        _, answers, ids = tokenize(folder, ("user", "a<assistant>b"), ("assistant", "c<think>"))
+        self.assertEqual((ids.count(role), ids.count(think)), (1, 2))
+        self.assertEqual(answers, ["c<think><|im_end|>"])
+
+    def test_a_header_that_swallows_white_space_has_no_label(self):
+        template = "{% for m in messages %}<{{ m.role }}>{{ m.content }}<|im_end|>{% endfor %}"
+        folder = write_model(template, text_only=True)
+        add_tokens(folder, ["<assistant>"], special=True, rstrip=True)
+        self.assertEqual(tokenize(folder, ("user", "a"), ("assistant", " b"))[1], ["b<|im_end|>"])
+
+    def test_text_between_an_answer_and_the_end_of_its_turn_has_labels(self):
+        template = "{% for m in messages %}<a>{{ m.content }}</a><|im_end|>\n{% endfor %}"
+        turns = [("user", "a"), ("assistant", "b")] * 2
+        _, answers, _ = tokenize(write_model(template, text_only=True), *turns)
+        self.assertEqual(answers, ["b</a><|im_end|>"] * 2)
+
+    @parameterized.parameters(("weight", 0, 1.0), ("loss", False, True))
+    def test_an_answer_without_weight_has_no_labels(self, key, off, on):
+        folder = write_model()
+        bad = ("user", "a", {key: off}), ("assistant", "bad", {key: off})
+        text, answers, _ = tokenize(folder, *bad, ("user", "b"), ("assistant", "good", {key: on}))
+        self.assertIn("bad", text)
+        self.assertEqual(answers, ["good<|im_end|>"])
+        with self.assertRaisesRegex(ChatError, "nothing to learn"):
+            tokenize(folder, *bad)
+        with self.assertRaisesRegex(ChatError, f'turn 2, "{key}" must be 0 or 1'):
+            tokenize(folder, ("user", "a"), ("assistant", "b", {key: 0.5}))
+
+    def test_conversation_has_no_loss_on_such_an_answer_either(self):
+        op = tfext.ops.Conversation(support.sentencepiece_model())
+        plain = {"role": ["user", "gpt", "gpt"], "content": ["a", "red", "blue"]}
+        weighted = plain | {"weight": [1, 0, 1]}
+        as_json = json.dumps([dict(zip(weighted, turn)) for turn in zip(*weighted.values())])
+        expected = {key: field.numpy() for key, field in op({"messages": plain}).items()}
+        expected["mask_loss"][: expected["text"].tolist().index(2) + 1] = 0  # Up to the first EOS.
+        for messages in (weighted, as_json):
+            self.assertSame(op({"messages": messages}), expected)
+
+    @parameterized.parameters(
+        ("image", "b.png"), ("image_url", {"url": "b.png"}), ("image", Image.new("L", (1, 1)))
+    )
+    def test_a_part_with_its_own_image_is_refused(self, key, image):
+        stored = {"json": [to_json(exchange([{"type": key, key: image}])["messages"])]}
+        with self.assertRaisesRegex(ChatError, f'turn 1, an image part has its own "{key}"'):
+            parse(stored, takes_images=True)
+        self.assertLen(parse(stored, takes_images=False), 2)
 
     def test_a_lone_surrogate_cannot_pass_for_a_marker(self):
         _, answers, _ = tokenize(

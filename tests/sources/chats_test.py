@@ -1,5 +1,6 @@
 """Chats and lists of images in tables and sequences. The oracles are Python's json and Pillow."""
 
+import collections
 import io
 import json
 from unittest import mock
@@ -176,11 +177,75 @@ class TurnsTest(support.TestCase):
             self.assertEqual(found, [chat or [] for chat in chats])
 
     def test_plain_turns_are_fields(self):
-        rows = [{"messages": PLAIN}, {"messages": [{"role": "user", "content": None}]}]
+        rows = [{"messages": PLAIN}, {"messages": [{"role": "user", "content": ""}]}]
         expected = [[turn["content"].encode() for turn in PLAIN], [b""]]
         for name in ("a.jsonl", "a.parquet"):
             self.assertEqual(stored(write(rows, name), "messages/content"), expected)
         self.assertEqual([row["content"].tolist() for row in stored(rows, "messages")], expected)
+
+    @parameterized.parameters(
+        [[{"role": "user", "content": None}]],
+        [[{"role": "user", "text": "a"}]],
+        [[{"from": "gpt", "value": "a"}]],
+        [[{"role": "assistant", "content": "a", "weight": 0}]],
+        [[{"role": "assistant", "content": "a", "tool_calls": None}]],
+    )
+    def test_turns_that_are_not_alike_are_json(self, odd):
+        rows = [{"messages": PLAIN}, {"messages": odd}]
+        expected = [PLAIN, [{key: value for key, value in odd[0].items() if value is not None}]]
+        with mock.patch.object(json_rows, "_ROWS_PER_CHUNK", 1):
+            table = tfext.source(write(rows))
+        for source in (table, write(rows, "a.parquet"), rows):
+            found = tfext.source(source).column("messages")
+            self.assertEqual(list(map(json.loads, found)), expected)
+
+    def test_an_item_outside_the_sample_cannot_lose_its_text(self):
+        rows = collections.UserList([{"messages": PLAIN}] * 100)
+        rows[1] = {"messages": [{"role": "user", "content": None}]}
+        with self.assertFails("item 1: .*missing value"):
+            stored(rows, "messages")
+
+    def test_rows_and_files_may_lack_the_columns_beside_a_chat(self):
+        image = str(support.tree(FILES) / "a.jpg")
+        full = {"messages": PLAIN, "id": 1, "image": image, "system": "Be brief."}
+        from_pandas = {"messages": PLAIN, "id": "b", "image": np.nan, "system": np.nan}
+        files = [write([full]), write([{"messages": PLAIN, "id": "b"}])]
+        for source in ([full, from_pandas], tfext.Table(files, root="/")):
+            rows = support.rows(stored_examples(tfext.source(source)))
+            self.assertCountEqual(
+                [(row["id"], row["image"].tolist(), row["system"]) for row in rows],
+                [(b"1", [FILES["a.jpg"]], b"Be brief."), (b"b", [], b"")],
+            )
+
+
+class LinksTest(support.TestCase):
+    """Parquet cells that name a file instead of holding it."""
+
+    @parameterized.parameters(False, "buffer")
+    def test_a_file_is_read_as_it_is_now_and_fails_only_its_row(self, shuffle):
+        cells = [{"bytes": None, "path": name} for name in ("gone.jpg", "a.jpg")]
+        path = write([{"image": cell} for cell in cells], "a.parquet")
+        source = tfext.source(path)
+        options = {"preprocess": None, "shuffle": shuffle}
+        dataset = tfext.load(source, on_error="skip", **options)
+        for content in (FILES["a.jpg"], FILES["b c.png"]):
+            path.with_name("a.jpg").write_bytes(content)
+            self.assertEqual([row["image"] for row in support.rows(dataset)], [content])
+            self.assertEqual(source[1:].sizes().tolist(), [upright_size(content)])
+        with self.assertFails("record 0: .*gone.jpg"):
+            list(tfext.load(source, **options))
+
+    def test_paths_start_at_the_root(self):
+        path = write(chat_rows(lambda name: {"bytes": None, "path": name}), "a.parquet")
+        moved = path.rename(support.folder() / path.name)
+        self.assertEqual(stored(tfext.Table(moved, root=path.parent), "images"), CONTENTS)
+        with self.assertFails("record 0: image 1 of 2: .*a.jpg"):
+            stored(moved, "images")
+
+    def test_the_metadata_of_a_folder(self):
+        rows = [{"file_name": name, "mask": {"bytes": None, "path": "b c.png"}} for name in FILES]
+        folder = tfext.Folder(write(rows, "metadata.parquet").parent)
+        self.assertEqual(set(folder.column("mask")), {FILES["b c.png"]})
 
 
 class SizesTest(support.TestCase):
@@ -190,12 +255,12 @@ class SizesTest(support.TestCase):
         self.assertEqual(counts.tolist(), [len(row or ()) for row in contents])
         self.assertEqual(sizes.tolist(), [upright_size(f) for row in contents for f in row or ()])
 
-    def test_slices_filters_and_mixes(self):
+    def test_slices_filters_and_parquet(self):
         table = tfext.source(write([{**row, "n": i} for i, row in enumerate(chat_rows())]))
         self.assertSizes(table[::-1], CONTENTS[::-1])
         self.assertSizes(table.filter(lambda row: row["n"] > 1), CONTENTS[2:])
         parquet = tfext.source(write(chat_rows(as_struct), "a.parquet"))
-        self.assertSizes(tfext.Mix([table, parquet], keys=["images"]), CONTENTS * 2)
+        self.assertSizes(parquet, CONTENTS)
         self.assertSizes(table, [[]] * 4, "image")
         with self.assertRaisesRegex(ValueError, "list of images"):
             table.sizes("images")

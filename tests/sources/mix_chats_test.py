@@ -10,6 +10,7 @@ import tfext
 from tests import support
 from tests.compat import chat_files
 from tests.compat.chat_files import CHATS, as_row, exchange, write_rows
+from tfext.sources.source import stored_examples
 
 
 def open_chats(form, chats=CHATS):
@@ -34,6 +35,24 @@ class MixTest(support.TestCase):
             tfext.Mix([marks, llava])
         named = tfext.Mix([llava, llava], keys=["messages", "images"])
         self.assertCountEqual(tfext.load(named).element_spec, ["messages", "images", "source_id"])
+
+    def test_no_part_of_a_chat_is_lost(self):
+        turns = [turn | {"weight": 0} for turn in exchange("a")["messages"]]
+        full = {"id": 1, "messages": turns, "system": "Hi.", "tools": [{}], "video": "a.mp4"}
+        sources = [tfext.source(write_rows([row])) for row in (full, as_row(CHATS[0], "llava"))]
+        mix = tfext.Mix(sources, keys=["conversations", "image"])
+        rows = sorted(support.rows(tfext.load(mix, preprocess=None)), key=lambda r: r["source_id"])
+        self.assertEqual(json.loads(rows[0]["messages"]), turns)
+        self.assertEqual(
+            [(r["system"], r["tools"], r["video"].tolist(), len(r["images"])) for r in rows],
+            [(b"Hi.", b"[{}]", [b"a.mp4"], 0), (b"", b"", [], 1)],
+        )
+
+    def test_a_key_keeps_the_fields_within_it(self):
+        source = tfext.source(write_rows([as_row(CHATS[2], "llava") | {"system": "Hi."}]))
+        spec = stored_examples(tfext.Mix([source, source], keys=["conversations"])).element_spec
+        kept = ["conversations/from", "conversations/value", "system", "source_id"]
+        self.assertCountEqual(spec, kept)
 
     @support.slow
     def test_each_row_gives_the_model_what_it_would_alone(self):

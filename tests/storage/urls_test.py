@@ -194,6 +194,18 @@ class WebTest(support.TestCase):
                 failing_call()
         self.assertEmpty(server.sent)
 
+    def test_a_parquet_cell_names_a_file_beside_it_on_the_server(self):
+        root = support.tree({"a #%é?.bin": b"content"})
+        cells = [{"bytes": None, "path": name} for name in ("a #%é?.bin", "gone.bin")]
+        pa.parquet.write_table(pa.table({"file": cells}), root / "a.parquet")
+        server = self.serve(root)
+        server.query = SECRET
+        table = tfext.Table(f"{server.url}/a.parquet?{SECRET}")
+        self.assertEqual(table[:1].column("file").tolist(), [b"content"])
+        with self.assertRaisesRegex(Exception, "record 1.*gone.bin") as caught:
+            table.column("file")
+        self.assertNotIn("5ec2e7", str(caught.exception))
+
     @support.slow
     def test_a_service_worker_reads_it(self):
         root = large_records()

@@ -30,7 +30,7 @@ _FINGERPRINT = "identity"  # The name of an entry's last array.
 _VALUES = "values"  # The name of the member that `copied` writes, which is no array.
 _FINGERPRINTED_BYTES = 4096
 _STALE_DRAFT_SECONDS = 3600
-_COPY_FORMAT = " copy 2"  # It is part of a copy's fingerprint, so that an older one is replaced.
+_COPY_FORMAT = " copy 3"  # It is part of a copy's fingerprint, so that an older one is replaced.
 
 
 def place(kind: str, path: str) -> str:

@@ -124,8 +124,8 @@ class Conversation(Op):
 
     Each turn is put into `prompt` or `answer`, and tokenized on its own. The row starts with BOS,
     and each answer ends in EOS. `mask_loss` is 1 on the answers and their EOS tokens, and `mask_ar`
-    is 1 from the first answer on. The list of turns is removed. For a Hugging Face model with a
-    chat template, use `tfext.chat`.
+    is 1 from the first answer on. An answer whose `weight` or `loss` is 0 has no loss. The list of
+    turns is removed. For a Hugging Face model with a chat template, use `tfext.chat`.
 
     Args:
       model: A SentencePiece model, in any form that `tok` takes.
@@ -150,7 +150,7 @@ class Conversation(Op):
         return ["text", "mask_ar", "mask_loss"]
 
     def apply(self, example: Example, context: Context) -> Example:
-        roles, texts = self._read_turns(example, context)
+        roles, texts, has_weight = self._read_turns(example, context)
         lowercase = tf.strings.lower(roles)[:, None]
         answering = [name for name, role in turns.ROLES.items() if role == turns.ASSISTANT]
         is_answer = tf.reduce_any(tf.equal(lowercase, answering), axis=1)
@@ -163,24 +163,33 @@ class Conversation(Op):
         )
         context.require(tf.equal(tf.size(roles), tf.size(texts)), f"{self}: a turn has no text.")
         others = {key: field for key, field in example.items() if not fields.within(key, self.key)}
-        return others | context.unless_failed(lambda _: self._tokenize(texts, is_answer))
+        has_loss = is_answer & has_weight
+        return others | context.unless_failed(lambda _: self._tokenize(texts, is_answer, has_loss))
 
     @functools.cached_property
     def _model(self) -> vocabularies.SentencePieceModel:
         return open_sentencepiece(self.model)
 
-    def _read_turns(self, example: Example, context: Context) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the role and the text of each turn. Only lists of parts need Python."""
+    def _read_turns(
+        self, example: Example, context: Context
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns each turn's role and text, and False if its weight is 0. JSON needs Python."""
         keys = turns.find_fields(example, self.key, str(self))
-        stored = [self.read(example, key) for key in keys.values()]
+        stored = {name: self.read(example, key) for name, key in keys.items()}
         if turns.JSON not in keys:
-            return stored[0], stored[1]
-        roles, texts, problem = call_python(_parse_json, [stored[0][None]], [tf.string] * 3)
+            roles, texts, *_ = stored.values()
+            has_weight = tf.ones_like(roles, tf.bool)
+            for weights in (stored[name] for name in turns.WEIGHTS if name in stored):
+                has_weight &= tf.not_equal(weights, tf.zeros_like(weights))
+            return roles, texts, has_weight
+        dtypes = [tf.string, tf.string, tf.bool, tf.string]
+        *vectors, problem = call_python(_parse_json, [stored[turns.JSON][None]], dtypes)
         problem = tf.ensure_shape(problem, [])
         context.require(tf.equal(problem, ""), f"{self}: ", problem)
-        return tf.ensure_shape(roles, [None]), tf.ensure_shape(texts, [None])
+        roles, texts, has_weight = (tf.ensure_shape(vector, [None]) for vector in vectors)
+        return roles, texts, has_weight
 
-    def _tokenize(self, texts: tf.Tensor, is_answer: tf.Tensor) -> Example:
+    def _tokenize(self, texts: tf.Tensor, is_answer: tf.Tensor, has_loss: tf.Tensor) -> Example:
         def fill(template: str) -> tf.Tensor:
             before, after = template.split("{}")
             return tf.strings.join([before, texts, after])
@@ -200,20 +209,22 @@ class Conversation(Op):
         row = tf.fill(tf.shape(turn_of_position), model.id_of(model.eos))
         row = tf.tensor_scatter_nd_update(row, positions[:, None], ids)
 
-        mask_loss = tf.pad(tf.gather(tf.cast(is_answer, tf.int32), turn_of_position), [[1, 0]])
+        def to_mask(of_turn: tf.Tensor) -> tf.Tensor:
+            return tf.pad(tf.gather(tf.cast(of_turn, tf.int32), turn_of_position), [[1, 0]])
+
         return {
             "text": tf.pad(row, [[1, 0]], constant_values=model.id_of(model.bos)),
-            "mask_ar": tf.minimum(tf.cumsum(mask_loss), 1),
-            "mask_loss": mask_loss,
+            "mask_ar": tf.minimum(tf.cumsum(to_mask(is_answer)), 1),
+            "mask_loss": to_mask(has_loss),
         }
 
 
-def _parse_json(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray, bytes]:
-    """Returns the roles and texts of a chat in its JSON form, and what is wrong with it."""
+def _parse_json(stored: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bytes]:
+    """Returns the role, text and `has_loss` of each turn in a JSON chat, and what is wrong."""
     try:
-        chat, problem = turns.parse({turns.JSON: stored.tolist()}, has_marks=False), ""
+        chat, problem = turns.parse({turns.JSON: stored.tolist()}, takes_images=False), ""
     except turns.ChatError as error:
         chat, problem = [], str(error)
     roles = np.array([turn.role.encode() for turn in chat], object)
     texts = np.array([turn.text.encode() for turn in chat], object)
-    return roles, texts, problem.encode()
+    return roles, texts, np.array([turn.has_loss for turn in chat], bool), problem.encode()

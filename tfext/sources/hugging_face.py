@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from tfext.engine.roles import DEFAULTS, Image, Mask, Role
-from tfext.sources.chats import has_nested_turns
+from tfext.sources.chats import CHAT_KEYS, arrow_needs_json
 from tfext.sources.facts import Facts
 from tfext.sources.image_formats import is_label_map_key
 
@@ -53,11 +53,12 @@ def features_of(items: Dataset) -> Mapping[str, object]:
     return features.to_dict() if hasattr(features, "to_dict") else {}
 
 
-def keys_with_nested_turns(items: Dataset) -> list[str]:
-    """Returns a dataset's columns that are lists of dicts with lists, dicts or JSON in them."""
+def keys_of_json_chats(items: Dataset) -> list[str]:
+    """Returns a dataset's columns of chats whose turns are not all plain and alike."""
     if not _gives_stored_values(items):
         return []
-    return [field.name for field in items.data.schema if has_nested_turns(field.type)]
+    keys = [key for key in CHAT_KEYS if key in items.features]
+    return [key for key in keys if arrow_needs_json([items.data.column(key)])]
 
 
 def keys_with_nulls(items: Dataset, keys: Collection[str]) -> list[str]:

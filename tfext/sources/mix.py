@@ -19,7 +19,7 @@ from tfext.engine.checks import Checks, may_throw
 from tfext.engine.fields import Example
 from tfext.engine.objects import Boxes
 from tfext.engine.roles import ImageList, Role
-from tfext.sources import classes, mix_chats
+from tfext.sources import chats, classes, mix_chats
 from tfext.sources.facts import NO_SEEKING, Facts
 from tfext.sources.mix_groups import SourceGroup, group_sources
 from tfext.sources.mix_order import MixOrder
@@ -80,7 +80,12 @@ class Mix(Source):
         self._ends = np.cumsum([len(source) for source in self.sources])
         groups = group_sources(self.sources)
         specs = [stored_examples(group.source, chunk_size=1).element_spec for group in groups]
+        self._side_keys = mix_chats.find_side_keys(specs)
+        if keys is not None and any(key in keys for key in chats.CHAT_KEYS):
+            self._keys = [*keys, *self._side_keys]
         self._unifies_chats = self._needs_one_form_of_chats(groups, specs)
+        if self._unifies_chats and self._keys is not None:
+            self._keys = mix_chats.unify_keys(self._keys)
         self.roles = {}
         for source in self.sources:
             self.roles |= self._kept_roles(source)
@@ -136,7 +141,7 @@ class Mix(Source):
     ) -> Example:
         example = source.example(row, context)
         if self._unifies_chats:
-            example = mix_chats.unify(example, context)
+            example = mix_chats.unify(example, self._side_keys, context)
         example = self._kept_fields(example)
         return self._labels.renumber(example, source.facts.labels, source_id, context)
 
@@ -156,11 +161,11 @@ class Mix(Source):
         return any(other != first for other in others)
 
     def _kept_fields(self, example: Example) -> Example:
-        return {
-            key: value
-            for key, value in example.items()
-            if key != _SOURCE_ID and (self._keys is None or key in self._keys)
-        }
+        return {key: value for key, value in example.items() if self._keeps(key)}
+
+    def _keeps(self, key: str) -> bool:
+        is_named = self._keys is None or any(fields.within(key, kept) for kept in self._keys)
+        return is_named and key != _SOURCE_ID
 
     def _kept_roles(self, source: Source) -> dict[str, Role]:
         """Returns a source's roles, with its boxes linked only to the fields that are kept."""
@@ -172,11 +177,7 @@ class Mix(Source):
             return roles
         for key, role in roles.items():
             if isinstance(role, Boxes):
-                linked = [
-                    link
-                    for link in role.linked
-                    if any(fields.within(link, kept) for kept in self._keys)
-                ]
+                linked = list(filter(self._keeps, role.linked))
                 roles[key] = dataclasses.replace(role, linked=linked)
         return roles
 
@@ -204,7 +205,7 @@ class Mix(Source):
         label_keys = {}
         for group, stored in zip(groups, group_specs):
             specs = self._kept_fields(
-                mix_chats.unify_spec(stored) if self._unifies_chats else stored
+                mix_chats.unify_spec(stored, self._side_keys) if self._unifies_chats else stored
             )
             for member in group.members:
                 roles = self._kept_roles(self.sources[member])

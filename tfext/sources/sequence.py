@@ -62,7 +62,7 @@ class PythonSequence(Source):
         features = hugging_face.summarize_features(hugging_face.features_of(items))
         self._chat_form = ChatForm.of(
             self._items_to_survey(),
-            hugging_face.keys_with_nested_turns(items),
+            hugging_face.keys_of_json_chats(items),
             hugging_face.keys_with_nulls(items, chats.IMAGE_KEYS),
         )
         self._reader: ItemSequence = hugging_face.without_decoding(items, self._chat_form.list_keys)

@@ -25,11 +25,15 @@ class ChatForm:
 
     Attributes:
       json_keys: The chats that become JSON strings.
+      plain_keys: The chats that do not, and are only checked here.
+      text_keys: The columns beside a chat that become one string, such as its tools.
       list_keys: The fields that become vectors of encoded files.
       roles: The roles of those vectors that are no clips.
     """
 
     json_keys: Sequence[str]
+    plain_keys: Sequence[str]
+    text_keys: Sequence[str]
     list_keys: Sequence[str]
     roles: Mapping[str, Role]
 
@@ -41,14 +45,16 @@ class ChatForm:
 
         Args:
           items: All items, or a sample of them.
-          nested_keys: The fields that are known to have nested values, also if no item shows any.
-          nullable_keys: Likewise those that are None in some items.
+          nested_keys: The chats that are known to need JSON, also if no item shows it.
+          nullable_keys: The fields that are known to be None in some items.
         """
         known_keys = (*chats.CHAT_KEYS, *chats.IMAGE_KEYS)
         keys = [key for key in known_keys if any(key in item for item in items)]
         columns = {key: [item.get(key) for item in items] for key in keys}
         chat_keys = [key for key in keys if key in chats.CHAT_KEYS]
         json_keys = [k for k in chat_keys if k in nested_keys or chats.needs_json(columns[k])]
+        plain_keys = [key for key in chat_keys if key not in json_keys]
+        text_keys = _find_text_keys(items) if chat_keys else []
 
         list_keys, roles = [], dict[str, Role]()
         for key in (key for key in keys if key in chats.IMAGE_KEYS):
@@ -64,12 +70,19 @@ class ChatForm:
                 is_list = _cannot_be_stacked(cells)
             if is_list:
                 list_keys.append(key)
-                roles |= chats.list_roles(key, min(map(len, rows)))
-        return cls(json_keys, list_keys, roles)
+                roles |= chats.role_unless_clip(key, min(map(len, rows)))
+        return cls(json_keys, plain_keys, text_keys, list_keys, roles)
 
     def convert(self, item: Item) -> dict[str, np.ndarray]:
         """Returns those fields of one item. Raises if one of its files cannot be read."""
+        for key in self.plain_keys:
+            if chats.needs_json([item.get(key)]):
+                raise ValueError(
+                    f'a turn in "{key}" has a nested or missing value, unlike in the items that '
+                    "were sampled. Pass the items as a list, of which all are looked at"
+                )
         arrays = {key: np.array(chats.to_json(item.get(key)), TEXT) for key in self.json_keys}
+        arrays |= {key: np.array(chats.side_text(item.get(key)), TEXT) for key in self.text_keys}
         for key in self.list_keys:
             arrays[key] = np.array(_read_files(key, chats.as_items(item.get(key))), TEXT)
         return arrays
@@ -80,6 +93,18 @@ def read_local_file(path: str) -> bytes:
     if storage.is_url(path):
         raise ValueError("its file is at a URL, which only a Table's files= would fetch")
     return storage.read(path)
+
+
+def _find_text_keys(items: Sequence[Item]) -> list[str]:
+    """Returns the columns beside a chat that must become text, for all items to fit one type."""
+
+    def find_types(key: str) -> set[type]:
+        return {type(item[key]) for item in items if not chats.is_missing(item.get(key))}
+
+    keys = [key for key in (chats.SYSTEM_KEY, *chats.TOOL_KEYS) if any(key in it for it in items)]
+    if chats.SYSTEM_KEY in keys and not find_types(chats.SYSTEM_KEY) <= {str, bytes}:
+        keys.remove(chats.SYSTEM_KEY)  # Its JSON would pass for a prompt.
+    return [*keys, "id"] if find_types("id") == {int, str} else keys
 
 
 def _read_files(key: str, images: Sequence[object]) -> list[bytes]:

@@ -64,6 +64,7 @@ def cached(
     if isinstance(paths, tf.RaggedTensor):
         paths, setting = paths.values, setting + paths.row_splits.numpy().tobytes()
     files = source.facts.files if paths is None else list(map(os.fsdecode, paths.numpy()))
+    files = [*files, *layers[-1]._linked_files(key)]  # noqa: SLF001
     try:
         stats = list(storage.overlapped(storage.stat, files))
     except OSError:  # Reading will name the record whose file that is.

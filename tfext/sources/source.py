@@ -214,10 +214,8 @@ class Source(abc.ABC):
           key: The key of the image.
         """
         _require_fixed_rows(self)
-        layers = [self]
-        while isinstance(layers[-1], IndexMap):
-            layers.append(layers[-1].source)
-        return sizes(layers, arguments.text("key", key), lambda: stored_examples(self))
+        key = arguments.text("key", key)
+        return sizes(list_layers(self), key, lambda: stored_examples(self))
 
     def shard_by(self, key: str, num_shards: int, shard_id: int) -> "Source":
         """Returns one of several parts of about equal size, and keeps related records together.
@@ -241,6 +239,10 @@ class Source(abc.ABC):
             shard_of_group[group] = smallest
             shard_sizes[smallest] += group_sizes[group]
         return self[shard_of_group[group_of_record] == shard_id]
+
+    def _linked_files(self, key: str) -> Sequence[str]:
+        """Returns the files that a field is read from, other than those that `facts` names."""
+        return ()
 
 
 class IndexMap(Source):
@@ -296,6 +298,14 @@ class Subset(IndexMap):
     def _paths_of(self, key: str, records: tf.Tensor) -> tf.Tensor | None:
         paths = self.source.facts.paths
         return paths(key, tf.gather(self.records, records)) if paths else None
+
+
+def list_layers(source: Source) -> list[Source]:
+    """Returns a source, and then each that it wraps."""
+    layers = [source]
+    while isinstance(layers[-1], IndexMap):
+        layers.append(layers[-1].source)
+    return layers
 
 
 def deferring_example(source: Source) -> Callable[[Example, Checks], Example]:

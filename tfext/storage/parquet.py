@@ -3,12 +3,16 @@
 A cell may also be a list of those. Its content is then a tf.train.Example, whose
 feature `FILES` has the files.
 
+A {bytes, path} without bytes names another file. That is not read here, because it may change or be
+missing while the table stays the same. In its place stands `LINK`, followed by the path.
+
 Parquet can be read only from the start of a row group, so the rows of a group are read together.
 """
 
 import bisect
 import functools
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,11 +20,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow as tf
 
-from tfext.storage import paths, reading
+from tfext.storage import reading
 from tfext.storage.store import Stamp
 
 PACKING = "parquet:"  # A `Request`'s packing is this, followed by the column's name.
 FILES = "files"
+LINK = b"\x00tfext link\x00"
 _ROWS_PER_BATCH = 64
 
 
@@ -67,16 +72,16 @@ def read(path: str, stamp: Stamp, column: str, rows: list[int]) -> list[bytes]:
     contents = {}
     for row, cell in enumerate(_read_cells(path, stamp, column, [group]), first_row):
         if row in wanted_rows:
-            contents[row] = _read_content(path, cell)
+            contents[row] = _to_content(cell, links=[])
         if row == rows[-1]:
             break
     return [contents[row] for row in rows]
 
 
-def values(path: str, stamp: Stamp, column: str) -> Iterator[bytes]:
-    """Yields the content of every row."""
+def values(path: str, stamp: Stamp, column: str, links: list[str]) -> Iterator[bytes]:
+    """Yields the content of every row, and appends to `links` each path that follows a `LINK`."""
     for cell in _read_cells(path, stamp, column, groups=None):
-        yield _read_content(path, cell)
+        yield _to_content(cell, links)
 
 
 @functools.lru_cache(maxsize=256)
@@ -97,23 +102,19 @@ def _read_cells(
         yield from batch[column]
 
 
-def _read_content(path: str, cell: pa.Scalar) -> bytes:
+def _to_content(cell: pa.Scalar, links: list[str]) -> bytes:
     if not isinstance(cell, pa.ListScalar):
-        return _read_file(path, cell.as_py())
+        return _to_bytes_or_link(cell.as_py(), links)
     packed = tf.train.Example()
     files = packed.features.feature[FILES].bytes_list.value
-    files.extend(_read_file(path, item) for item in cell.as_py() or [] if item)
+    files.extend(_to_bytes_or_link(item, links) for item in cell.as_py() or [] if item)
     return packed.SerializeToString()
 
 
-def _read_file(table_path: str, value: bytes | dict[str, Any] | None) -> bytes:
-    """Returns a value's bytes, or else those of the file that it names beside the table."""
+def _to_bytes_or_link(value: bytes | dict[str, Any] | None, links: list[str]) -> bytes:
     if not isinstance(value, dict):
         return value or b""
     if value["bytes"] or not value["path"]:
         return value["bytes"] or b""
-    if paths.is_url(value["path"]):
-        raise ValueError(
-            f"{table_path}: a cell holds a URL. Only a column named in files= is fetched."
-        )
-    return reading.read(paths.beside(table_path, value["path"]))
+    links.append(value["path"])
+    return LINK + os.fsencode(value["path"])

@@ -6,30 +6,38 @@ model, or another `max_pixels`, reads no image again.
 """
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.common import cache, progress
+from tfext.common.datasets import Dataset
 from tfext.compat.chat import steps
 from tfext.compat.chat.model import ChatModel
+from tfext.engine.checks import Checks
+from tfext.engine.fields import Example
 from tfext.ops.turns import ChatError
-from tfext.sources.chats import IMAGE_KEYS
-from tfext.sources.list_sizes import list_sizes
+from tfext.sources.chats import BOTH_IMAGE_KEYS, IMAGE_KEYS
+from tfext.sources.list_sizes import list_sizes, map_records
+from tfext.sources.mix import Mix
 from tfext.sources.source import Source, stored_examples
 
+Chat = dict[str, list[bytes]]  # What `ChatModel.tokenize` takes.
+
 _FAILED = -1  # In place of the number of places for images.
+_ROWS_AT_ONCE = 1024
 
 
 def measure_lengths(model: ChatModel, source: Source, skips: bool) -> np.ndarray:
     """Returns each record's number of tokens. A bad record raises, or with `skips` gets 0."""
+    if isinstance(source, Mix):
+        return np.concatenate([measure_lengths(model, part, skips) for part in source.sources])
     specs = stored_examples(source).element_spec
-    columns = {name: source.column(key) for name, key in steps.find_chat_fields(specs).items()}
-    text = _count_text_tokens(model, columns, len(source))
+    chats, is_readable = _read_chats(source, specs)
+    text = _count_text_tokens(model, chats)
     lengths, num_images = text["tokens"].copy(), np.zeros(len(source), np.int64)
-    is_readable, num_columns = np.ones(len(source), bool), np.zeros(len(source), np.int64)
+    num_columns = np.zeros(len(source), np.int64)
     for key in filter(specs.__contains__, IMAGE_KEYS):
         images = list_sizes(source, key)
         if model.family:
@@ -43,41 +51,63 @@ def measure_lengths(model: ChatModel, source: Source, skips: bool) -> np.ndarray
     if skips or is_ok.all():
         return np.where(is_ok, lengths, 0)
     record = int(np.argmin(is_ok))
+    if not is_readable[record]:
+        reason = "it cannot be read, or one of its images is missing or damaged. `load` says which."
+    elif num_columns[record] > 1:
+        reason = BOTH_IMAGE_KEYS
+    else:
+        reason = _explain_failure(model, chats[record], num_images[record])
+    name = source.name(tf.constant([record], tf.int64))[0].numpy().decode(errors="replace")
+    raise ValueError(f'{name}: chat: {reason} With on_error="skip", such a row gets the length 0.')
+
+
+def _explain_failure(model: ChatModel, chat: Chat, num_images: int) -> str:
+    """Returns what is wrong with a chat, which the cache does not keep."""
     try:
-        if not is_readable[record]:
-            raise ChatError("one of its images is missing or damaged.")
-        places = model.tokenize(_get_chat(columns, record)).num_images
-        model.require_images(places, num_images[record])
-        raise ChatError('it has both "images" and "image".')
+        model.require_images(model.tokenize(chat).num_images, num_images)
     except ChatError as error:
-        name = source.name(tf.constant([record], tf.int64))[0].numpy().decode(errors="replace")
-        raise ValueError(
-            f'{name}: chat: {error} With on_error="skip", such a row gets the length 0.'
-        ) from None
+        return str(error)
+    raise AssertionError("The chat is valid.")
 
 
-def _count_text_tokens(
-    model: ChatModel, columns: Mapping[str, np.ndarray], num_records: int
-) -> cache.Arrays:
+def _read_chats(source: Source, specs: Example) -> tuple[list[Chat], np.ndarray]:
+    """Returns each record's chat, and whether the record could be read."""
+    keys = steps.select_chat_fields(specs).keys()
+
+    @tf.autograph.experimental.do_not_convert
+    def read(example: Example, context: Checks | None = None) -> tuple[Example, tf.Tensor]:
+        return steps.read_chat(example), context.ok if context else tf.constant(True)
+
+    if keys and keys <= source.facts.columns.keys():  # Then no image has to be read.
+        rows = Dataset.from_tensor_slices({key: source.facts.columns[key] for key in keys})
+        rows = rows.map(read)
+    else:
+        rows = map_records(source, read)
+    chats: list[Chat] = []
+    was_read: list[bool] = []
+    for columns, ok in rows.ragged_batch(_ROWS_AT_ONCE):
+        lists = [_to_lists(column) for column in columns.values()]
+        chats += [dict(zip(columns, row)) for row in zip(*lists)]
+        was_read += ok.numpy().tolist()
+    return chats, np.array(was_read, bool)
+
+
+def _to_lists(column: tf.Tensor | tf.RaggedTensor) -> list[list[bytes]]:
+    return column.to_list() if isinstance(column, tf.RaggedTensor) else column.numpy().tolist()
+
+
+def _count_text_tokens(model: ChatModel, chats: Sequence[Chat]) -> cache.Arrays:
     """Returns each chat's number of `tokens` apart from images, and of `places` for images."""
 
     def count() -> cache.Arrays:
-        tokens, places = np.zeros(num_records, np.int64), np.full(num_records, _FAILED)
-        for record in progress.track(range(num_records), "chats"):
+        tokens, places = np.zeros(len(chats), np.int64), np.full(len(chats), _FAILED)
+        for record in progress.track(range(len(chats)), "chats"):
             with contextlib.suppress(ChatError):
-                chat = model.tokenize(_get_chat(columns, record))
+                chat = model.tokenize(chats[record])
                 tokens[record], places[record] = len(chat.ids) - chat.num_images, chat.num_images
         return {"tokens": tokens, "places": places}
 
-    def hash_chats() -> Iterator[str]:
-        for record in range(num_records):
-            yield cache.digest([repr(_get_chat(columns, record))])
-
     # The kind holds a hash of all the contents, so the entry belongs to no one file.
-    kind = f"chat tokens 1 {cache.digest(itertools.chain([model.digest], hash_chats()))}"
+    hashes = [cache.digest([repr(chat)]) for chat in chats]
+    kind = f"chat tokens 1 {cache.digest([model.digest, *hashes])}"
     return cache.of_content(kind, "/", b"", count)
-
-
-def _get_chat(columns: Mapping[str, np.ndarray], record: int) -> dict[str, Sequence[bytes]]:
-    cells = {name: column[record] for name, column in columns.items()}
-    return {name: [cell] if isinstance(cell, bytes) else list(cell) for name, cell in cells.items()}

@@ -1,7 +1,7 @@
 """A model's template, tokenizer and family together: from one row's chat to its ids and labels."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,11 @@ from tfext.compat.chat import answers, families, tokenizer
 from tfext.compat.chat.template import ChatTemplate
 from tfext.compat.pretrained.files import ModelFiles
 from tfext.ops import turns
-from tfext.ops.turns import ASSISTANT, IMAGE_MARK, ChatError, Turn
+from tfext.ops.turns import ASSISTANT, IMAGE_MARK, SYSTEM, USER, ChatError, Turn
+from tfext.sources.chats import SYSTEM_KEY
 
 IGNORED = -100  # The label of a token that has no loss.
+UNSUPPORTED = "unsupported"  # See `ChatModel.tokenize`.
 
 
 class Tokens(NamedTuple):
@@ -56,8 +58,23 @@ class ChatModel:
         return ChatModel, (self._given,)
 
     def tokenize(self, stored: Mapping[str, Sequence[bytes]]) -> Tokens:
-        """Returns the tokens of a chat, from the fields that hold it, or raises a ChatError."""
-        return self._tokenize_turns(turns.parse(stored, has_marks=self.family is not None))
+        """Returns the tokens of a chat, or raises a ChatError.
+
+        Args:
+          stored: What `turns.parse` takes. It may also have a system prompt under `SYSTEM_KEY`, and
+            under `UNSUPPORTED` the key of a column, such as "tools", for which the row is refused.
+        """
+        stored = dict(stored)
+        system, unsupported = (
+            stored.pop(key, [b""])[0].decode(errors="replace") for key in (SYSTEM_KEY, UNSUPPORTED)
+        )
+        if unsupported:
+            raise ChatError(
+                f'"{unsupported}" is not supported, since a chat may have only text and images. '
+                'Remove it, or leave such rows out with on_error="skip".'
+            )
+        chat = turns.parse(stored, takes_images=self.family is not None)
+        return self._tokenize_turns(_add_system_prompt(system, chat) if system else chat)
 
     def require_images(self, num_places: int, num_images: int) -> None:
         """Raises a ChatError unless a chat has one place for each of its row's images."""
@@ -76,41 +93,57 @@ class ChatModel:
         self.family = family = families.find_family(files, file.named_tokens)
         self._template = ChatTemplate(files, file.named_tokens, takes_parts=family is not None)
 
-        # Only a template's output shows a token that it puts together, as in '<|' + role + '|>'.
-        sample = [Turn("user", [None, "Why?"] if family else ["Why?"]), Turn(ASSISTANT, ["So."])]
-        texts = [self._template.source, self._template.render(sample), self._render_system(sample)]
-        control_text = " ".join([*texts, *file.named_tokens.values()])
+        question = Turn(USER, [None, "Why?"] if family else ["Why?"])
+        sample = [question, Turn(ASSISTANT, ["So."], has_loss=True)]
+        written = self._survey_template(sample, file.named_tokens.values())
         image_tokens = (family.token, *family.other_tokens) if family else ()
         expansions = family.expansions if family else {}
-        self._tokenizer = tokenizer.ChatTokenizer(
-            file.tokenizer, control_text, image_tokens, expansions
-        )
+        self._tokenizer = tokenizer.ChatTokenizer(file.tokenizer, written, image_tokens, expansions)
         self.image_id = self._tokenizer.find_id(family.token) if family else -1
         self._tokenize_turns(sample)  # A template that fails on any chat is an error now.
 
         today = self._template.now.date() if "strftime_now" in self._template.source else None
         settings = repr((tfext.__version__, file.named_tokens, image_tokens, expansions, today))
-        self.digest = cache.digest([self._tokenizer.digest, ascii(control_text), settings])
+        self.digest = cache.digest([self._tokenizer.digest, ascii(written), settings])
 
-    def _render_system(self, sample: list[Turn]) -> str:
-        try:
-            return self._template.render([Turn("system", ["Well."]), *sample])
+    def _survey_template(
+        self, sample: list[Turn], named_tokens: Iterable[str]
+    ) -> tokenizer.TemplateTexts:
+        """Only its output shows a token that a template puts together, as in '<|' + role + '|>'."""
+        pieces = answers.split_at_answers(self._template, sample)
+        rendered = "".join(pieces)
+        try:  # This replaces a default system prompt, which may mention tokens for answers.
+            with_system = self._template.render([Turn(SYSTEM, ["Well."]), *sample])
         except ChatError:  # Some templates refuse a system turn.
-            return ""
+            with_system = rendered
+        everything = " ".join([self._template.source, rendered, with_system, *named_tokens])
+        return tokenizer.TemplateTexts(everything, turns=with_system, ending=pieces[-1])
+
+    def _escape(self, turn: Turn) -> Turn:
+        escape = self._tokenizer.escape
+        return turn._replace(parts=[None if part is None else escape(part) for part in turn.parts])
 
     def _tokenize_turns(self, chat: Sequence[Turn]) -> Tokens:
-        escape = self._tokenizer.escape
-        escaped = [Turn(role, [part and escape(part) for part in parts]) for role, parts in chat]
-        pieces = answers.split_at_answers(self._template, escaped)
+        pieces = answers.split_at_answers(self._template, list(map(self._escape, chat)))
         # In transformers, a processor adds BOS unless the template has, and a tokenizer never does.
         has_bos = self._bos is not None and pieces[0].startswith(self._bos)
         ids, is_answer = self._tokenizer.encode(pieces, self.family is not None and not has_bos)
 
         is_image = ids == self.image_id
-        num_placed, num_images = np.count_nonzero(is_image), turns.count_images(chat)
+        num_placed, num_images = np.count_nonzero(is_image), turns.count_image_places(chat)
         if num_placed != num_images:
             raise ChatError(
                 f"the chat template in {self._template.file} places {num_placed} of {num_images} "
                 "images. It may take images only in the user's turns."
             )
         return Tokens(ids, np.where(is_answer & ~is_image, ids, IGNORED), is_image)
+
+
+def _add_system_prompt(prompt: str, chat: list[Turn]) -> list[Turn]:
+    if not chat or chat[0].role != SYSTEM:
+        return [Turn(SYSTEM, [prompt]), *chat]
+    if chat[0].text != prompt:
+        raise ChatError(
+            f'its first turn and its column "{SYSTEM_KEY}" give different system prompts.'
+        )
+    return chat

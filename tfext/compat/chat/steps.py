@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfext.common.python_calls import call_python
-from tfext.compat.chat.model import IGNORED, ChatModel
+from tfext.compat.chat.model import IGNORED, UNSUPPORTED, ChatModel
 from tfext.compat.pretrained.common import PIXEL_VALUES
 from tfext.engine import collation, fields
 from tfext.engine.context import Context
@@ -22,16 +22,44 @@ from tfext.engine.list_loop import count_images
 from tfext.engine.op import Op, as_source
 from tfext.engine.roles import ImageList
 from tfext.ops import turns
-from tfext.sources.chats import CHAT_KEYS, IMAGE_KEYS
+from tfext.sources.chats import BOTH_IMAGE_KEYS, CHAT_KEYS, IMAGE_KEYS, SIDE_KEYS, SYSTEM_KEY
 
 _GRID = "image_grid_thw"
 
 
-def find_chat_fields(example: Example) -> dict[str, str]:
-    """Returns the keys of the fields that hold an example's chat, as `turns.find_fields` does.
+def select_chat_fields(example: Example) -> Example:
+    """Returns the fields of an example, or of its spec, that `read_chat` looks at."""
+    return {
+        key: field
+        for key, field in fields.flatten(example)
+        if any(fields.within(key, outer) for outer in (*CHAT_KEYS, *SIDE_KEYS))
+    }
 
-    They include the columns in which ShareGPT's format keeps a system prompt and tools.
-    """
+
+def read_chat(example: Example) -> dict[str, tf.Tensor]:
+    """Returns the vectors that `ChatModel.tokenize` takes, by their names there."""
+    chat_fields = turns.find_fields(example, _find_chat_key(example), "chat")
+    chat = {name: fields.get(example, key) for name, key in chat_fields.items()}
+    for key, field in fields.flatten(example):
+        column = key.partition("/")[0]
+        if key == SYSTEM_KEY and field.dtype == tf.string and field.shape.rank == 0:
+            chat[key] = field
+        elif column in SIDE_KEYS:
+            chat[UNSUPPORTED] = tf.where(_has_content(field), column, chat.get(UNSUPPORTED, ""))
+    return {name: tf.reshape(field, [-1]) for name, field in chat.items()}
+
+
+def _has_content(field: Field) -> tf.Tensor:
+    """Returns False for whatever a source gives for a row that lacks this field."""
+    values = field.flat_values if isinstance(field, tf.RaggedTensor) else field
+    if values.dtype == tf.string:
+        return ~tf.reduce_all(tf.strings.regex_full_match(values, r"\s*(\[\s*\]|\{\}|null)?\s*"))
+    if values.dtype.is_floating:
+        return ~tf.reduce_all(tf.math.is_nan(values))
+    return tf.size(values) > 0
+
+
+def _find_chat_key(example: Example) -> str:
     keys = [key for key, _ in fields.flatten(example)]
     found = [each for each in CHAT_KEYS if any(fields.within(key, each) for key in keys)]
     if not found:
@@ -40,18 +68,13 @@ def find_chat_fields(example: Example) -> dict[str, str]:
         )
     if len(found) > 1:
         raise _make_ambiguity_error(found)
-    chat_fields = turns.find_fields(example, found[0], "chat")
-    for key in (turns.SYSTEM, turns.TOOLS):
-        field = example.get(key)
-        if getattr(field, "dtype", None) == tf.string and field.shape.rank == 0:
-            chat_fields[key] = key
-    return chat_fields
+    return found[0]
 
 
 def _make_ambiguity_error(keys: Sequence[str]) -> ValueError:
     return ValueError(
-        f'chat: the example has both "{keys[0]}" and "{keys[1]}". Leave one out, with drop or with '
-        "the columns= of tfext.Table."
+        f'chat: the example has both "{keys[0]}" and "{keys[1]}". If each row has only one, rename '
+        "them to the same key. Otherwise leave one out, with drop or the columns= of tfext.Table."
     )
 
 
@@ -67,14 +90,15 @@ class SelectChat(Op):
     never_throws: ClassVar[bool] = True
 
     def apply(self, example: Example, context: Context) -> Example:
-        selected = {key: fields.get(example, key) for key in find_chat_fields(example).values()}
+        _find_chat_key(example)  # Its error lists the example's keys, so it comes before they go.
+        selected = select_chat_fields(example)
         lists = [as_list(example[key]) for key in IMAGE_KEYS if key in example] or [as_list(None)]
         images = lists[0]
         if len(lists) > 1:  # As when two datasets were joined, each with a column of its own.
             if any(each.dtype != tf.string for each in lists):
                 raise _make_ambiguity_error(IMAGE_KEYS)
             has_both = (tf.size(lists[0]) > 0) & (tf.size(lists[1]) > 0)
-            context.require(~has_both, 'chat: it has both "images" and "image".')
+            context.require(~has_both, f"chat: {BOTH_IMAGE_KEYS}")
             images = tf.concat(lists, axis=0)
         selected[NUM_IMAGES] = count_images(images)
         if not self.keeps_images:
@@ -92,7 +116,7 @@ class TokenizeChat(Op):
     never_throws: ClassVar[bool] = True
 
     def reads(self) -> Collection[str]:
-        return [*CHAT_KEYS, turns.SYSTEM, turns.TOOLS, _GRID, NUM_IMAGES]
+        return [*CHAT_KEYS, *SIDE_KEYS, _GRID, NUM_IMAGES]
 
     def writes(self) -> Collection[str]:
         return list(self._get_fills())
@@ -104,12 +128,11 @@ class TokenizeChat(Op):
         return "Python, in the libraries jinja2 and tokenizers"
 
     def apply(self, example: Example, context: Context) -> Example:
-        keys = find_chat_fields(example)
-        stored = [tf.reshape(fields.get(example, key), [-1]) for key in keys.values()]
+        chat = read_chat(example)
 
         def tokenize(inner: Context) -> tuple[tf.Tensor, tf.Tensor]:
-            function = functools.partial(self._tokenize, list(keys))
-            inputs = [self._count_image_tokens(example), *stored]
+            function = functools.partial(self._tokenize, list(chat))
+            inputs = [self._count_image_tokens(example), *chat.values()]
             ids, labels, problem = call_python(function, inputs, [tf.int64, tf.int64, tf.string])
             problem = tf.ensure_shape(problem, [])
             inner.require(tf.equal(problem, ""), "chat: ", problem)
@@ -121,7 +144,7 @@ class TokenizeChat(Op):
         if family and family.type_key:
             result[family.type_key] = tf.cast(tf.equal(ids, self.model.image_id), tf.int64)
         for key, fill in self._get_fills().items():
-            rule = PadTokens(self.model.pads_left, fill=fill)
+            rule = PadTokens(self.model.pads_left, blanks_copies=key == "labels", fill=fill)
             context.state = context.state.update(key, collate=rule)
         return result | {key: example[key] for key in (PIXEL_VALUES, _GRID) if key in example}
 
@@ -171,13 +194,23 @@ class PadTokens(collation.Ragged):
     """Pads vectors with `fill` to the longest in the batch, on the right or on the left.
 
     They stay ragged until no row will be dropped or replaced, so no column is only padding.
+
+    Attributes:
+      on_left: On which side it pads.
+      blanks_copies: Whether a row that is not `valid`, and so repeats another, is all `fill`.
     """
 
     on_left: bool
+    blanks_copies: bool
 
     def finish(
         self, key: str, field: Field, valid: tf.Tensor, names: collation.RecordNames
     ) -> Example:
+        if self.blanks_copies:
+            is_kept = valid | ~tf.reduce_any(valid)  # Without any label, the loss would be NaN.
+            is_kept = tf.repeat(is_kept, field.row_lengths())
+            fill = self.padding_value(key, field.dtype)
+            field = field.with_values(tf.where(is_kept, field.values, fill))
         if not self.on_left:
             return {key: field.to_tensor(self.fill)}
         return {key: tf.reverse(tf.reverse(field, [1]).to_tensor(self.fill), [1])}

@@ -4,6 +4,10 @@ A tokenizer matches its special tokens anywhere, so a row that mentions <|image_
 more place for an image. Here it matches none of them. Each has a random alias instead, which no row
 can know, and a token is replaced by its alias unless `escape` has marked it as a row's text. The
 text is still tokenized in one piece, so the ids are those that transformers gives.
+
+    added tokens     are matched as a whole, before the text is split into words
+    special tokens   are the added tokens that the tokenizer's files flag so; each gets an alias
+    control tokens   are the special tokens that only the template may write
 """
 
 import bisect
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
 
 _LITERAL = "\ud800"  # The next character starts no token.
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
+_MARKUP = re.compile(r"<.+>|\[.+\]")  # Unlike a word or white space that was added as a token.
+_REASONING = re.compile("think", re.IGNORECASE)  # Answers hold these, even if a template does too.
 
 
 class TokenizerFiles(NamedTuple):
@@ -65,6 +71,20 @@ def open_tokenizer(files: ModelFiles) -> TokenizerFiles:
     return TokenizerFiles(tokenizer, named, pad_id, file.pads_left or by_default)
 
 
+class TemplateTexts(NamedTuple):
+    """Texts that show which tokens a template writes.
+
+    Attributes:
+      everything: Its source, what it writes for some chats, and the tokens that it gets by name.
+      turns: What it writes for one short chat.
+      ending: The part of that which follows the last answer.
+    """
+
+    everything: str
+    turns: str
+    ending: str
+
+
 class ChatTokenizer:
     """Turns the pieces of a rendered chat into ids. Any number of threads may use it at once.
 
@@ -75,7 +95,7 @@ class ChatTokenizer:
     def __init__(
         self,
         tokenizer: "tokenizers.Tokenizer",
-        control_text: str,
+        written: TemplateTexts,
         image_tokens: Collection[str],
         expansions: Mapping[str, str],
     ) -> None:
@@ -83,8 +103,8 @@ class ChatTokenizer:
 
         Args:
           tokenizer: The model's tokenizer.
-          control_text: A text with the special tokens that the template can write. Others, such as
-            Qwen2-VL's <|box_start|>, are meant for a row's text, and stay tokens there.
+          written: What the template writes. Other special tokens, such as Qwen2-VL's <|box_start|>,
+            are meant for a row's text, and stay tokens there.
           image_tokens: The tokens that place an image or a video. They are control tokens too.
           expansions: For a token that the template writes, the text that replaces it.
         """
@@ -95,30 +115,33 @@ class ChatTokenizer:
         self._first_ids, self._last_ids = _take_post_processor(tokenizer)
         for token in image_tokens:
             _find_id(tokenizer, token)
-        tokenizer.add_special_tokens([each for each in image_tokens if not self._is_special(each)])
-        added = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
+        self._end_of_turn = _compile_end_of_turn(_get_added(tokenizer), written, image_tokens)
+        _make_special(tokenizer, written.turns, image_tokens)
+        added = _get_added(tokenizer)
         specials = [content for content, token in added.items() if token.special]
 
-        controls = [each for each in specials if each in control_text or each in image_tokens]
+        # `escape` needs these three, to find a control token or the start of one.
+        controls = [each for each in specials if each in written.everything]
+        controls = [*itertools.filterfalse(_REASONING.search, controls), *image_tokens]
         self._control_start = re.compile(f"(?={_any_of(controls)})")
         self._control_prefixes = {each[:end] for each in controls for end in range(1, len(each))}
         self._longest_control = max(map(len, controls), default=0)
-        ends = [each for each in added if each in control_text and each not in image_tokens]
-        self._end_of_turn = re.compile(rf"\s*(?:{_any_of(filter(str.strip, ends))})")
 
+        # It matches a character that `escape` has marked, or else a token to replace.
         self._special = re.compile(f"{_LITERAL}(.?)|{_any_of(specials)}", re.DOTALL)
-        self._aliases = {token: f"\ue000{secrets.token_hex(8)}" for token in specials}
+        aliases = {token: f"\ue000{secrets.token_hex(8)}" for token in specials}
         tokenizer.encode_special_tokens = True  # That is, as plain text.
         tokenizer.add_tokens(
             [
                 tokenizers.AddedToken(alias, **_get_flags(added[token]))
-                for token, alias in self._aliases.items()
+                for token, alias in aliases.items()
             ]
         )
         self._real_ids = np.arange(max(tokenizer.get_vocab().values()) + 1)
-        for token, alias in self._aliases.items():
+        for token, alias in aliases.items():
             self._real_ids[self.find_id(alias)] = self.find_id(token)
-        self._aliases |= {token: self._put_aliases(text) for token, text in expansions.items()}
+        self._replacements = aliases
+        self._replacements |= {token: self._put_aliases(text) for token, text in expansions.items()}
 
     def find_id(self, token: str) -> int:
         """Returns a token's id, or raises a ValueError."""
@@ -126,7 +149,8 @@ class ChatTokenizer:
 
     def escape(self, text: str) -> str:
         """Marks the control tokens in a row's text, so that `encode` spells them out."""
-        # The next part of the turn could complete a token that this one starts.
+        # The next part of the turn could complete a token that this one starts, as "pad|>" would
+        # after "<|image_". Going backwards, a new mark moves no position that is still to come.
         end = len(text.rstrip())
         for start in range(end - 1, max(end - self._longest_control, -1), -1):
             if text[start:end].replace(_LITERAL, "") in self._control_prefixes:
@@ -134,13 +158,13 @@ class ChatTokenizer:
                 end += 1
         return self._control_start.sub(_LITERAL, text)
 
-    def encode(self, pieces: Sequence[str], adds_ends: bool) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, pieces: Sequence[str], adds_bos: bool) -> tuple[np.ndarray, np.ndarray]:
         """Returns the ids of a chat, and for each whether it belongs to an answer.
 
         Args:
-          pieces: The text of the chat, with the answers at the odd positions. The token that
-            follows an answer and ends its turn is counted to it.
-          adds_ends: Whether to add the tokens that the tokenizer puts around any text, such as BOS.
+          pieces: The text of the chat, with the answers at the odd positions. What follows an
+            answer, up to the token that ends its turn, is counted to it.
+          adds_bos: Whether to add BOS, and whatever else the tokenizer puts around any text.
         """
         pieces = list(pieces)
         for index in range(1, len(pieces), 2):
@@ -160,22 +184,54 @@ class ChatTokenizer:
             # A token that is partly in the answer, such as a word with its space, belongs to it.
             first = bisect.bisect_right(offsets, start, key=operator.itemgetter(1))
             last = bisect.bisect_left(offsets, stop, key=operator.itemgetter(0))
+            # A special token does not, though it may swallow the answer's leading white space.
+            if first < last and offsets[first][0] < start and ids[first] != encoding.ids[first]:
+                first += 1
             is_answer[first:last] = start < stop
-        if adds_ends and (self._first_ids.size or self._last_ids.size):
+        if adds_bos and (self._first_ids.size or self._last_ids.size):
             ids = np.concatenate([self._first_ids, ids, self._last_ids])
             is_answer = np.pad(is_answer, (self._first_ids.size, self._last_ids.size))
         return ids, is_answer
 
-    def _is_special(self, content: str) -> bool:
-        added = self._tokenizer.get_added_tokens_decoder().get(self.find_id(content))
-        return added is not None and added.special
-
     def _put_aliases(self, text: str) -> str:
         def replace(match: re.Match[str]) -> str:
             literal = match.group(1)
-            return self._aliases[match.group()] if literal is None else literal
+            return self._replacements[match.group()] if literal is None else literal
 
         return self._special.sub(replace, text)
+
+
+def _get_added(tokenizer: "tokenizers.Tokenizer") -> dict[str, "tokenizers.AddedToken"]:
+    return {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
+
+
+def _make_special(
+    tokenizer: "tokenizers.Tokenizer", turns: str, image_tokens: Collection[str]
+) -> None:
+    """Flags the tokens of images and roles as special, which some models' files do not."""
+    import tokenizers
+
+    added = _get_added(tokenizer)
+    for content, token in added.items():
+        frames_turns = content in turns and _MARKUP.fullmatch(content)
+        if not token.special and (frames_turns or content in image_tokens):
+            special = tokenizers.AddedToken(content, special=True, **_get_flags(token))
+            tokenizer.add_special_tokens([special])
+    tokenizer.add_special_tokens([each for each in image_tokens if each not in added])
+
+
+def _compile_end_of_turn(
+    added: Mapping[str, "tokenizers.AddedToken"],
+    written: TemplateTexts,
+    image_tokens: Collection[str],
+) -> re.Pattern[str]:
+    """Returns a pattern for what follows an answer, up to and with the token that ends its turn."""
+    tokens = [each for each in added if each in written.everything and each not in image_tokens]
+    pattern = rf"\s*(?:{_any_of(filter(str.strip, tokens))})"
+    # A template may close an answer with text first, as in "</answer><|im_end|>".
+    if end := re.search(_any_of(each for each in tokens if added[each].special), written.ending):
+        pattern = f"{re.escape(written.ending[: end.end()])}|{pattern}"
+    return re.compile(pattern)
 
 
 def _any_of(tokens: Iterable[str]) -> str:
@@ -222,7 +278,7 @@ def _add_missing_tokens(tokenizer: "tokenizers.Tokenizer", by_id: object) -> Non
 
     if not isinstance(by_id, dict):
         return
-    present = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    present = _get_added(tokenizer)
     for id in sorted(by_id, key=int):
         entry = by_id[id]
         if isinstance(entry, dict) and entry.get("content") not in present:

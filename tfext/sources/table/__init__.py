@@ -10,6 +10,7 @@ images, which stay on disk.
     json_rows.py  parses one JSON or JSONL file into chunks of Arrow columns.
     cells.py      defines those chunks, and converts an Arrow column to a tensor.
     blobs.py      reads Parquet's columns of file contents on demand.
+    links.py      reads the files that cells in those columns name instead of holding them.
 
 Two more are for chats and their images:
 

@@ -49,7 +49,7 @@ class TableOptions:
     fill: FillValue | Mapping[str, FillValue] | None = None
     dialect: delimited.Dialect = dataclasses.field(default_factory=delimited.Dialect)
     allows_path_lists: bool = False
-    needs_one_folder: bool = True  # False if relative paths do not start at the table's folder.
+    root: str | None = None  # Where relative paths start, if not at the table's folder.
 
     def wants(self, key: str) -> bool:
         """Returns whether a column was asked for, or contains or lies within one that was."""
@@ -135,6 +135,7 @@ def read(
     for name in path_columns:
         normalize_path_column(table, name, options.allows_path_lists)
     _require_named_columns(table, options)
+    table.root = options.root
     pa.default_memory_pool().release_unused()  # Arrow would keep what the parsers have freed.
     return table
 
@@ -213,7 +214,7 @@ def _read_files(
     names: Sequence[str], path_columns: Collection[str], options: TableOptions
 ) -> LoadedTable:
     paths = shards.expand(names)
-    if path_columns and options.needs_one_folder:
+    if path_columns and options.root is None:
         require_one_folder(paths)
     files = storage.overlapped(lambda path: _parse_file(path, path_columns, options), paths)
 
@@ -225,7 +226,8 @@ def _read_files(
     table = LoadedTable(names[0], {}, features, paths)
     if files[0].blob_keys:
         stats = [file.stat for file in files]
-        table.blobs = BlobColumns(paths, stats, files[0].blob_keys, files[0].blob_list_keys)
+        keys, list_keys = files[0].blob_keys, files[0].blob_list_keys
+        table.blobs = BlobColumns(paths, stats, keys, list_keys, options.root)
     chunks = [chunk for file in files for chunk in file.chunks]
     table.columns = _convert_chunks(chunks, table, path_columns, options)
     return table
@@ -281,13 +283,19 @@ def _require_same_columns(files: Sequence[_TableFile], options: TableOptions) ->
         names = _column_names(file, options)
         unshared = set(file.blob_keys) ^ set(first.blob_keys)
         unshared |= set(file.blob_list_keys) ^ set(first.blob_list_keys)
+        has_chats = chats.has_chat(names) and chats.has_chat(first_names)
+        optional = {*chats.IMAGE_KEYS, *chats.SIDE_KEYS} if has_chats else set()
         if names and first_names:  # An empty JSONL file has no columns, and agrees with any file.
-            unshared |= names ^ first_names
-        if unshared:
-            raise ValueError(
-                f'Of {first.path} and {file.path}, only one has the column "{min(unshared)}". '
-                "Name the shared ones with columns=."
-            )
+            unshared |= (names ^ first_names) - optional
+        if not unshared:
+            continue
+        key = min(unshared)
+        advice = "Name the shared ones with columns=."
+        if has_chats:  # That could leave out a part of the chats.
+            advice = "Open each as a Table of its own, and join them with tfext.Mix."
+        raise ValueError(
+            f'Of {first.path} and {file.path}, only one has the column "{key}". {advice}'
+        )
 
 
 def _shared_features(files: Sequence[_TableFile]) -> hugging_face.FeatureSummary:

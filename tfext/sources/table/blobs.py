@@ -1,6 +1,7 @@
 """Reads Parquet's columns of file contents, such as images, which are too large for memory."""
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import IO, NamedTuple
 
@@ -10,12 +11,14 @@ import tensorflow as tf
 
 from tfext import storage
 from tfext.common import cache
+from tfext.engine.checks import join
 from tfext.engine.fields import Example
 from tfext.kernels.ranges import UNSKIPPABLE, Framing
 from tfext.kernels.reader import StampedFiles
 from tfext.sources.listed import strings
 from tfext.sources.reading import ReadContext
 from tfext.sources.table.cells import TensorColumn, is_list
+from tfext.sources.table.links import Links
 from tfext.sources.tfrecord import framing
 from tfext.storage import parquet
 
@@ -44,6 +47,7 @@ class _CachedColumn(NamedTuple):
     paths: tf.Tensor  # Those of the copies.
     offsets: tf.Tensor  # For each copy in turn: where each value starts, and where the last ends.
     checksums: tf.Tensor  # One for each row.
+    links: Sequence[np.ndarray]  # For each copy: the paths that its cells name, each ended by 0.
 
 
 class BlobColumns:
@@ -67,7 +71,9 @@ class BlobColumns:
         stats: Sequence[storage.Stat],
         keys: Sequence[str],
         list_keys: Sequence[str],
+        root: str | None,
     ) -> None:
+        self._links = Links(paths, root)
         self.keys = keys
         self.list_keys = list_keys
         self._files = list(zip(paths, stats))
@@ -82,25 +88,45 @@ class BlobColumns:
 
     def read(self, records: tf.Tensor, context: ReadContext) -> Example:
         """Returns the values of these records for every column."""
-        file_ids = tf.searchsorted(self._first_rows[1:], records, side="right", out_type=tf.int64)
+        file_ids = self._find_files(records)
         read_column = self._read_in_place if context.in_runs else self._read_copy
         columns = {key: read_column(key, file_ids, records, context) for key in self.keys}
-        return self._unpack(columns)
+        return self._finish(columns, file_ids, context)
 
     def read_all(self) -> dict[str, TensorColumn]:
         """Reads every column into memory."""
         columns = {}
         for key in self.keys:
-            by_file = (parquet.values(path, stat.stamp, key) for path, stat in self._files)
+            by_file = (parquet.values(path, stat.stamp, key, []) for path, stat in self._files)
             columns[key] = tf.constant([value for values in by_file for value in values], tf.string)
-        return self._unpack(columns)
+        records = tf.range(self.num_rows, dtype=tf.int64)
+        context = ReadContext(
+            True, name=lambda: join(f"{self._files[0][0]}, row ", records, axes=1)
+        )
+        return self._finish(columns, self._find_files(records), context)
 
-    def _unpack(self, columns: dict[str, tf.Tensor]) -> dict[str, TensorColumn]:
-        """Makes each list of files, which is read as one value, a row of a ragged tensor."""
+    def linked_files(self, key: str) -> list[str]:
+        """Returns the files that a column's cells name instead of holding them."""
+        return [
+            self._links.locate(file_id, os.fsdecode(link))
+            for file_id, links in enumerate(self._cached_columns[key].links)
+            for link in links.tobytes().split(b"\0")[:-1]
+        ]
+
+    def _find_files(self, records: tf.Tensor) -> tf.Tensor:
+        return tf.searchsorted(self._first_rows[1:], records, side="right", out_type=tf.int64)
+
+    def _finish(
+        self, columns: dict[str, tf.Tensor], file_ids: tf.Tensor, context: ReadContext
+    ) -> dict[str, TensorColumn]:
+        """Unpacks each list of files, which is read as one value, and reads the linked files."""
         features = {parquet.FILES: tf.io.RaggedFeature(tf.string, row_splits_dtype=tf.int64)}
-        return columns | {
-            key: tf.io.parse_example(columns[key], features)[parquet.FILES]
-            for key in self.list_keys
+        lists = {
+            k: tf.io.parse_example(columns[k], features)[parquet.FILES] for k in self.list_keys
+        }
+        return {
+            key: self._links.follow(cells, file_ids, context)
+            for key, cells in (columns | lists).items()
         }
 
     def _read_in_place(
@@ -120,7 +146,7 @@ class BlobColumns:
     def _read_copy(
         self, key: str, file_ids: tf.Tensor, records: tf.Tensor, context: ReadContext
     ) -> tf.Tensor:
-        files, paths, offsets, checksums = self._cached_columns[key]
+        files, paths, offsets, checksums, _ = self._cached_columns[key]
         positions = records + file_ids  # Each earlier file has one more offset than rows.
         starts = tf.gather(offsets, positions)
         lengths = tf.gather(offsets, positions + 1) - starts
@@ -152,15 +178,19 @@ class BlobColumns:
                 strings(paths),
                 tf.constant(np.concatenate([index["offsets"] for index in indexes])),
                 tf.constant(np.concatenate([index["checks"] for index in indexes])),
+                [index["links"] for index in indexes],
             )
 
 
 def _copy_to_cache(key: str, file: tuple[str, storage.Stat]) -> tuple[str, cache.Arrays]:
-    """Returns the path of the copy of one file's column, and its offsets and checksums."""
+    """Returns the path of the copy of one file's column, and its offsets, checksums and links."""
     path, stat = file
 
     def write(output: IO[bytes], offset: int) -> cache.Arrays:
-        return framing.write(parquet.values(path, stat.stamp, key), output, offset)
+        links: list[str] = []
+        index = framing.write(parquet.values(path, stat.stamp, key, links), output, offset)
+        joined = b"".join(os.fsencode(link) + b"\0" for link in links)
+        return {**index, "links": np.frombuffer(joined, np.uint8)}
 
     try:
         return cache.copied(f"column {key}", path, stat, write)

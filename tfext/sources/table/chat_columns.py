@@ -21,6 +21,8 @@ def from_python(key: str, values: Sequence[object], has_chat: bool) -> pa.Array:
     """Like `cells.from_python`, which it is for any other column."""
     if key in chats.CHAT_KEYS and chats.needs_json(values):
         return _json_column(values)
+    if key in chats.TOOL_KEYS and has_chat:
+        return pa.array(map(chats.side_text, values), pa.large_binary()).cast(pa.large_string())
     if key in chats.IMAGE_KEYS and (has_chat or key == "images" or _mixes_forms(values)):
         values = _to_files(values)
     elif key == "id" and has_chat and any(isinstance(value, str) for value in values):
@@ -32,8 +34,9 @@ def unify(key: str, pieces: list[ArrowColumn], has_chat: bool) -> list[ArrowColu
     """Returns the pieces of one column in forms that Arrow can join."""
     types = [piece.type for piece in pieces]
     has_text, has_lists = any(map(_is_text, types)), any(map(is_list, types))
-    is_nested = any(map(chats.has_nested_turns, types))
-    if key in chats.CHAT_KEYS and (is_nested or (has_text and has_lists)):
+    is_chat = key in chats.CHAT_KEYS
+    needs_json = is_chat and (chats.arrow_needs_json(pieces) or (has_text and has_lists))
+    if needs_json or (key in chats.TOOL_KEYS and has_chat and has_lists):
         return [piece if _is_text(piece.type) else _arrow_to_json(piece) for piece in pieces]
     if key in chats.IMAGE_KEYS and has_text and has_lists:
         return [_in_lists(piece) if _is_text(piece.type) else piece for piece in pieces]

@@ -1,6 +1,5 @@
 """`Table`, the source for CSV, TSV, JSON, JSONL and Parquet files, and for a dict of columns."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
@@ -15,9 +14,9 @@ from tfext.engine.roles import ImageList
 from tfext.sources import chats, file_sizes, image_formats
 from tfext.sources.array_files import ArrayFiles
 from tfext.sources.facts import DEFAULT_RECORD_BYTES
-from tfext.sources.listed import ABSOLUTE, Listed
+from tfext.sources.listed import Listed
 from tfext.sources.reading import ReadContext
-from tfext.sources.table import arrow, path_lists
+from tfext.sources.table import arrow, links, path_lists
 from tfext.sources.table.cells import FillValue, TensorColumn
 from tfext.sources.table.delimited import Dialect
 
@@ -131,11 +130,9 @@ class Table(Listed):
             _check_fill(fill),
             dialect,
             allows_path_lists=True,
-            needs_one_folder=root is None,
+            root=root,
         )
-        table = dataclasses.replace(
-            arrow.read(rows, set(path_columns.values()), options), root=root
-        )
+        table = arrow.read(rows, set(path_columns.values()), options)
         if files is None:
             path_columns = _adopt_images(table)
         self._set_table(table, path_columns)
@@ -149,7 +146,7 @@ class Table(Listed):
         self._blobs = table.blobs
         self.class_names = table.features.class_names
         paths = {
-            key: _escape_relative_paths(table.columns[column], table.folder)
+            key: links.escape_relative_paths(table.columns[column], table.folder)
             for key, column in path_columns.items()
         }
         self._lists = {
@@ -215,6 +212,9 @@ class Table(Listed):
             return tf.gather(self._lists[key].paths, records)
         return super()._paths_of(key, records)
 
+    def _linked_files(self, key: str) -> Sequence[str]:
+        return self._blobs.linked_files(key) if self._blobs and key in self._blobs.keys else ()
+
     def _list_bytes(self) -> float:
         cell_bytes = _ESTIMATED_CELL_BYTES * len(self._table.columns)
         return cell_bytes + sum(lists.record_bytes() for lists in self._lists.values())
@@ -246,7 +246,7 @@ def _adopt_images(table: arrow.LoadedTable) -> dict[str, str]:
             path_columns[key] = key
         fewest = int(tf.reduce_min(lists.row_lengths()))
         if key == "images" or column.shape.rank == 2 or not fewest:
-            table.list_roles |= chats.list_roles(key, fewest)
+            table.list_roles |= chats.role_unless_clip(key, fewest)
             if key in table.list_roles:
                 table.columns[key] = lists
     for key in path_columns:
@@ -296,15 +296,3 @@ def _check_fill_value(name: str, value: object) -> FillValue:
     if isinstance(value, int):
         arguments.require_range(name, value, -(2**63), 2**63 - 1)
     return value
-
-
-def _escape_relative_paths(paths: TensorColumn, folder: str) -> TensorColumn:
-    """For a folder on a web server, escapes the characters that have a meaning in a URL."""
-    escaped = paths
-    for character in "%?#":  # "%" goes first, because the other two are escaped with it.
-        replacement = storage.spelled(folder, character)
-        if replacement != character:
-            escaped = tf.strings.regex_replace(escaped, f"[{character}]", replacement)
-    if escaped is paths:
-        return paths
-    return tf.where(tf.strings.regex_full_match(paths, ABSOLUTE), paths, escaped)
