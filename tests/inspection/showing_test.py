@@ -1,6 +1,7 @@
 """Tests `tfext.show` by the pixels of its sheets."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,8 @@ from PIL import Image
 import tfext
 from tests import support
 from tests.support import encode, noise
+from tfext.inspection import sheet as sheets
+from tfext.inspection.tiles import Painter
 
 SIDE = 112
 WIDTH = SIDE + 12  # A tile of one column is then not scaled.
@@ -136,6 +139,34 @@ class ShowTest(support.TestCase):
             tfext.show([{"text": "a"}])
         with self.assertRaisesRegex(ValueError, "num_examples"):
             tfext.show([{"image": PIXELS}], num_examples=0)
+
+
+class TextTest(support.TestCase):
+    def draw_objects(self, boxes, class_names):
+        painter = Painter(class_names, {"boxes": tfext.roles.Boxes("xyxy", linked=["labels"])})
+        example = {"image": PIXELS, "boxes": np.float32(boxes), "labels": np.arange(len(boxes))}
+        return sheets.draw(painter.tiles(example), WIDTH, columns=1).tobytes()
+
+    def draw_text(self, text):
+        tile = sheets.Tile(PIXELS, text, labels=[(np.zeros(2), text)], legend={text: (0, 0, 0)})
+        return sheets.draw([tile], WIDTH, columns=1).tobytes()
+
+    def test_of_labels_that_overlap_the_larger_objects_is_drawn(self):
+        boxes = [[12, 14, 30, 30], [10, 10, 90, 90], [10, 60, 20, 70]]
+        drawn = self.draw_objects(boxes, ["cup", "table", "fork"])
+        self.assertEqual(drawn, self.draw_objects(boxes, ["hat", "table", "fork"]))
+        self.assertNotEqual(drawn, self.draw_objects(boxes, ["cup", "chair", "fork"]))
+        self.assertNotEqual(drawn, self.draw_objects(boxes, ["cup", "table", "pen"]))
+
+    def test_accents_are_drawn_in_a_system_font(self):
+        if not sheets._find_system_font():
+            self.skipTest("The system has none of the fonts.")
+        self.assertLen({self.draw_text(text) for text in ("rose", "rosé", "rosè")}, 3)
+        self.assertEqual(self.draw_text("rose\N{COMBINING ACUTE ACCENT}"), self.draw_text("rosé"))
+
+    def test_without_a_system_font_letters_lose_their_accents(self):
+        with mock.patch.object(sheets, "_find_system_font", return_value=None):
+            self.assertEqual(self.draw_text("rosé"), self.draw_text("rose"))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Lays out tiles as a contact sheet or an animation, with a legend."""
 
+import contextlib
 import dataclasses
+import functools
 import io
 import itertools
 import math
 import os
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,8 +23,11 @@ _DEFAULT_WIDTH = 1200
 _GAP = 6
 _LINE_HEIGHT = 20  # Of a caption, and of a row of the legend.
 _LABEL_HEIGHT = 15
+_LABEL_GAP = 4  # Between labels on one line.
 SWATCH_SIDE = 14
-_FONT = ImageFont.load_default(13)
+_FONT_SIZE = 13
+_FONT = ImageFont.load_default(_FONT_SIZE)  # It has little more than ASCII.
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "LiberationSans-Regular.ttf", "Arial.ttf", "arial.ttf")
 
 _MAX_CAPTION_LENGTH = 200
 _MAX_TILES_IN_OWN_ROW = 10
@@ -43,7 +49,8 @@ class Tile:
       caption: The text below the image.
       boxes: Two opposite corners and a colour, for each box.
       dots: A position and a colour, for each dot.
-      labels: A position and a text, for each label.
+      labels: A position and a text, for each label. One that would cover an earlier one is left
+        out, so the most important come first.
       legend: What the tile adds to the legend: by name, a colour or a square of `SWATCH_SIDE`.
       message: A text to write over the whole image.
     """
@@ -136,14 +143,14 @@ def _draw_grid(tiles: Sequence[Tile], sheet_width: int, columns: int | None) -> 
         y = _GAP + row * row_height
         sheet.paste(_draw_tile(tile, cell_width, cell_height), (x, y))
         caption = _shorten(tile.caption, cell_width)
-        ImageDraw.Draw(sheet).text((x, y + cell_height + 2), caption, fill="black", font=_FONT)
+        _write(sheet, (x, y + cell_height + 2), caption)
     return sheet
 
 
 def _shorten(caption: str, width: int) -> str:
     """Puts the caption on one line, and cuts it to fit the width."""
     caption = " ".join(caption.split())[:_MAX_CAPTION_LENGTH]
-    while len(caption) > 1 and _FONT.getlength(caption) > width:
+    while len(caption) > 1 and _text_width(caption) > width:
         caption = caption[:-2] + "…"
     return caption
 
@@ -161,21 +168,32 @@ def _draw_tile(tile: Tile, max_width: int, max_height: int) -> Image.Image:
         pen.rectangle(ordered_corners.ravel().tolist(), outline=colour, width=2)
     for position, colour in tile.dots:
         pen.circle((position * scale).tolist(), radius=2.5, fill=colour, outline="black")
-    for position, text in tile.labels:
-        # Move the text so that it stays inside the image.
-        max_corner = np.subtract(size, [_FONT.getlength(text), _LABEL_HEIGHT])
-        corner = np.minimum(position * scale, max_corner).clip(0).tolist()
-        pen.text(corner, text, fill="white", font=_FONT, stroke_width=1, stroke_fill="black")
+    _draw_labels(image, tile.labels, scale)
     for number, line in enumerate(_wrap(tile.message, size[0] - 2 * _GAP)):
-        pen.text((_GAP, _GAP + number * _LABEL_HEIGHT), line, fill=_PROBLEM_TEXT, font=_FONT)
+        _write(image, (_GAP, _GAP + number * _LABEL_HEIGHT), line, _PROBLEM_TEXT)
     return image
+
+
+def _draw_labels(
+    image: Image.Image, labels: Sequence[tuple[np.ndarray, str]], scale: float
+) -> None:
+    """Writes each label that does not cover an earlier one."""
+    taken: list[tuple[np.ndarray, np.ndarray]] = []
+    for position, text in labels:
+        extent = np.array([_text_width(text), _LABEL_HEIGHT])
+        # Move the text so that it stays inside the image.
+        start = np.minimum(position * scale, image.size - extent).clip(0)
+        end = start + extent + [_LABEL_GAP, 0]
+        if not any(np.all((start < high) & (low < end)) for low, high in taken):
+            taken.append((start, end))
+            _write(image, tuple(start.tolist()), text, "white", outline=1)
 
 
 def _wrap(text: str, width: int) -> list[str]:
     """Breaks a text into lines that fit the width, as far as lines of one character can."""
     for max_characters in range(min(len(text), _MAX_CAPTION_LENGTH), 0, -1):
         lines = textwrap.wrap(text, max_characters, break_on_hyphens=False)
-        if all(_FONT.getlength(line) <= width for line in lines):
+        if all(_text_width(line) <= width for line in lines):
             return lines
     return list(text)
 
@@ -189,11 +207,46 @@ def _draw_legend(tiles: Sequence[Tile], width: int) -> Image.Image:
     text_offset = SWATCH_SIDE + 4
     x, y = _GAP, 0
     for name, swatch in sorted(swatches.items()):
-        entry_width = text_offset + round(_FONT.getlength(name)) + SWATCH_SIDE
+        entry_width = text_offset + round(_text_width(name)) + SWATCH_SIDE
         if x + entry_width > width and x > _GAP:
             x, y = _GAP, y + _LINE_HEIGHT
         pixels = np.broadcast_to(swatch, (SWATCH_SIDE, SWATCH_SIDE, 3)).astype(np.uint8)
         legend.paste(Image.fromarray(pixels), (x, y))
-        ImageDraw.Draw(legend).text((x + text_offset, y), name, fill="black", font=_FONT)
+        _write(legend, (x + text_offset, y), name)
         x += entry_width
     return legend.crop((0, 0, width, y + _LINE_HEIGHT))
+
+
+def _write(
+    image: Image.Image,
+    corner: tuple[float, float],
+    text: str,
+    colour: Colour | str = "black",
+    outline: int = 0,
+) -> None:
+    text, font = _choose_font(text)
+    pen = ImageDraw.Draw(image)
+    pen.text(corner, text, fill=colour, font=font, stroke_width=outline, stroke_fill="black")
+
+
+def _text_width(text: str) -> float:
+    text, font = _choose_font(text)
+    return font.getlength(text)
+
+
+def _choose_font(text: str) -> tuple[str, ImageFont.FreeTypeFont | ImageFont.ImageFont]:
+    """Returns the text to write and its font. If no font has accents, the text loses them."""
+    if text.removesuffix("…").isascii():
+        return text, _FONT
+    if font := _find_system_font():
+        return unicodedata.normalize("NFC", text), font
+    letters = unicodedata.normalize("NFD", text)
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)), _FONT
+
+
+@functools.cache
+def _find_system_font() -> ImageFont.FreeTypeFont | None:
+    for name in _SYSTEM_FONTS:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, _FONT_SIZE)  # Pillow searches the system's folders.
+    return None

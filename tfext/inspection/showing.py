@@ -81,6 +81,11 @@ def show(
     **Bad examples.** A bad example is drawn as a red tile with its name and the reason, and gives a
     warning. The `tfext show` command fails only if all the examples to draw are bad.
 
+    **Text.** Where two objects' labels would overlap, only the larger object gets one. To see more,
+    use fewer `columns` or a larger `width`. Text that is not ASCII is drawn in the system's DejaVu
+    Sans, Liberation Sans or Arial. Without those fonts, letters lose their accents. A character
+    that the font lacks, such as a Chinese one, is drawn as a box.
+
     **Unknown value ranges.** If your own function normalizes the images, or the source holds
     floats, `show` guesses the range from the values. It tries 0 to 1, -1 to 1, ImageNet's
     normalization and 0 to 255, and otherwise uses their minimum and maximum.

@@ -106,7 +106,8 @@ class Painter:
         overlay = np.zeros((*ids.shape, 3))
         outlines = np.zeros(ids.shape, bool)
 
-        for id in np.unique(ids).tolist():
+        unique_ids, areas = np.unique(ids, return_counts=True)
+        for id in unique_ids[np.argsort(-areas, kind="stable")].tolist():  # Large ones first.
             label, instance = divmod(id, metadata["divisor"])
             name = class_names.get(label, f"class {label}")
             colour = _class_colour(name, label)
@@ -149,7 +150,9 @@ class Painter:
             tile.boxes.append((corners, _distinct_colour(index)))
         label_keys = [key for key in role.linked if "label" in key and key in example]
         if label_keys:
-            for (top_left, _), label in zip(corners_xy, example[label_keys[0]]):
+            areas = np.prod(corners_xy[:, 1] - corners_xy[:, 0], axis=1)
+            objects = zip(areas, corners_xy[:, 0], example[label_keys[0]])
+            for _, top_left, label in sorted(objects, key=lambda each: -each[0]):
                 tile.labels.append((top_left + 3, self._class_name(label)))
 
     def _class_name(self, label: np.ndarray | np.integer) -> str:
@@ -240,13 +243,13 @@ def _target_tiles(example: Example) -> Iterator[Tile]:
     if "instance_center_gt" in example:
         centres = example["instance_center_gt"][..., None]
         yield Tile(_overlay_heatmap(example["image"], centres), "centres")
-        yield Tile(_colour_offsets(example["instance_regression_gt"]), "offsets to the centres")
+        yield Tile(_colour_offsets(example["instance_regression_gt"]), "centre offsets")
     if "frame_offset_gt" in example:
         previous_image = example["prev_image" if "prev_image" in example else "image"]
         weights = example["frame_regression_loss_weight"]
         yield Tile(_overlay_heatmap(previous_image, example["prev_center"]), "previous centres")
-        yield Tile(_colour_offsets(example["frame_offset_gt"]), "offsets to the previous centres")
-        yield Tile(np.dstack([255 * weights] * 3), "their weight")
+        yield Tile(_colour_offsets(example["frame_offset_gt"]), "motion offsets")
+        yield Tile(np.dstack([255 * weights] * 3), "motion loss weight")
 
 
 def _overlay_heatmap(image: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
