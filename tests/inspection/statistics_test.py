@@ -107,6 +107,11 @@ class StatsTest(support.TestCase):
         clips = {"image": noise(1, 3, 8, 8, 3), "label": np.array([[0, 0, 1]])}
         self.assertEqual(tfext.stats(clips)["all"]["classes"], {0: 1, 1: 1})
 
+    def test_a_problem_names_no_option_that_the_user_did_not_give(self):
+        rows = [{"image": b"damaged"}]
+        with self.assertWarns(UserWarning):
+            self.assertEqual(tfext.stats(rows)["all"]["problems"], tfext.check(rows))
+
     def test_only_check_looks_at_masks(self):
         rows = [{"image": png(noise(8, 8, 3)), "mask": b"damaged"}]
         self.assertEmpty(tfext.stats(rows)["all"]["problems"])

@@ -131,7 +131,10 @@ def _measure_image(example: Example, key: str, context: ops.Context) -> Example:
     def decode_and_measure(decode: ops.Decode) -> tuple[Example, Status]:
         inner = context.fork()
         pixels = fields.get(decode.apply(example, inner), key)
-        return _measure_pixels(pixels), inner.status()
+        ok, message = inner.status()
+        # The user did not ask for this dtype, so the message leaves it out.
+        message = tf.strings.regex_replace(message, 'dtype="uint16", ', "")
+        return _measure_pixels(pixels), Status(ok, message)
 
     def measure_file(context: ops.Context) -> Example:
         # 16 bits hold any file exactly. A JPEG has only 8, and decodes to those twice as fast.

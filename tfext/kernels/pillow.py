@@ -14,6 +14,7 @@ from tfext.common import python_calls
 
 # These start another program, open other files, or are only recognised and never read.
 _EXCLUDED_FORMATS = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+_APPLE_DOUBLE_START = b"\x00\x05\x16\x07"
 _MAX_PATH_BYTES = 4096
 _MESSAGE_BYTES = 256
 _TIFF_ALPHA_SAMPLES = ((1,), (2,))  # The values of ExtraSamples that mean one alpha channel.
@@ -69,6 +70,8 @@ def _handle_request(address: int) -> None:
         problem = "is not a JPEG, a PNG or any other image that Pillow reads"
         if _is_file_name(request):
             problem = "is a file's name, and not its bytes. Read it first, with tf.io.read_file"
+        elif ctypes.string_at(request.data, min(request.size, 4)) == _APPLE_DOUBLE_START:
+            problem = 'is macOS metadata, and not an image. Leave out the files named "._*"'
     except _DataLossError as error:
         problem = str(error)
     except MemoryError:  # That is no fault of the file, and so must not be skipped.

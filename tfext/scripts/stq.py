@@ -2,6 +2,9 @@
 
 Both folders hold PNG files at `<sequence>/<frame>.png`.
 
+If you predict void for labelled pixels, the mean IoU counts that as one more class, whose IoU is 0.
+`--per_class` lists it as "void (predicted)".
+
 Example:
   tfext stq --truth=kitti/panoptic_maps/val --predictions=predictions --pq
 """
@@ -130,7 +133,9 @@ def _print_classes(stq: STQResult, pq: PQResult | None, benchmark: Benchmark) ->
         columns |= {"PQ": pq["PQ_per_class"], "SQ": pq["SQ_per_class"], "RQ": pq["RQ_per_class"]}
     class_names = dict(enumerate(benchmark.class_names))
     rows = {
-        class_names.get(label, "void"): [scores.get(label, 0) for scores in columns.values()]
+        class_names.get(label, "void (predicted)"): [
+            scores.get(label, 0) for scores in columns.values()
+        ]
         for label in stq["IoU_per_class"]
     }
     _print_table(list(columns), rows)
