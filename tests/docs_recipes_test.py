@@ -62,7 +62,7 @@ class RecipesTest(manual.SamplesTestCase):
     def test_the_step_pages_scores_hold_on_real_frames(self):
         root = self.real("kitti_step")
         block = manual.find_block("docs/step.md", "merge_panoptic(")
-        names = block.replace('"samples/kitti", "val"', f'{str(root)!r}, "train"').run()
+        names = block.replace('"samples/kitti"', repr(str(root))).run()
         self.assertGreater(min(names["stq"].result()["STQ_per_seq"]), 0.9)
 
 

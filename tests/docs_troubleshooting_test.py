@@ -36,6 +36,12 @@ def damaged():
     return PHOTOS
 
 
+def decode_beside_macos_metadata(pattern):
+    root = support.tree({"a/._0.jpg": b"\0\5\x16\7" + bytes(99), "a/0.jpg": support.encode(IMAGE)})
+    files = tf.data.Dataset.list_files(f"{root}/{pattern}").map(tf.io.read_file)
+    return list(files.map(tfext.pipeline("decode")))
+
+
 def without_a_caption():
     Path("samples/captions/003.txt").unlink(missing_ok=True)
     return "samples/captions"
@@ -84,6 +90,11 @@ CASES = [
         lambda: tfext.load(YOLO, "train").take(1),
     ),
     ("is truncated or damaged", lambda: first(damaged()), lambda: first(PHOTOS, on_error="skip")),
+    (
+        "is macOS metadata",
+        lambda: decode_beside_macos_metadata("*/*.jpg"),
+        lambda: decode_beside_macos_metadata("*/[!.]*.jpg"),
+    ),
     (
         "it has no .txt",
         lambda: first(without_a_caption()),
