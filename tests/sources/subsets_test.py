@@ -104,7 +104,7 @@ class SplitTest(support.TestCase):
         self.assertNoCommonElements(train.column("patient"), test.column("patient"))
         self.assertWithin(len(test), len(source) / 4, 4)
         self.assertWithin(counts(test, 2), np.divide(counts(source, 2), 4), 8)
-        self.assertEqual(ids(source.train_test_split(0.25, groups=patients)[1]), ids(test))
+        self.assertEqual(ids(source.train_test_split(0.25, groups=names)[1]), ids(test))
 
     def test_awkward_groups(self):
         for seed in range(6):
@@ -127,12 +127,13 @@ class SplitTest(support.TestCase):
                 (f"{item['id']:02}.json", b'{"id": %d}' % item["id"]),
             ]
         ]
-        expected = ids(table([15, 5]).train_test_split()[1])
-        for source in (
-            tfext.source(items),
-            tfext.Records(support.write_records(root / "a.tfrecord", records, "GZIP")),
-            tfext.Tar(support.write_tar(root / "a.tar.gz", members, "w:gz")),
+        keys = {"key": [f"{item['id']:02}" for item in items]}
+        for source, columns in (
+            (tfext.source(items), {}),
+            (tfext.Records(support.write_records(root / "a.tfrecord", records, "GZIP")), {}),
+            (tfext.Tar(support.write_tar(root / "a.tar.gz", members, "w:gz")), keys),
         ):
+            expected = ids(table([15, 5], **columns).train_test_split()[1])
             _, test = source.train_test_split()
             rows = support.rows(tfext.load(test, preprocess=None, shuffle=True))
             self.assertCountEqual([row["id"].item() for row in rows], expected)
@@ -174,6 +175,57 @@ class SplitTest(support.TestCase):
             table([1]).train_test_split()
         with self.assertRaisesRegex(TypeError, "depend on the epoch"):
             tfext.Mix([table([3]), table([4])]).train_test_split()
+
+
+class StableSplitTest(support.TestCase):
+    NAMES = tuple(f"{label}/{number:02}.jpg" for label in range(8) for number in range(1, 13))
+
+    def held_out(self, kind, names, seed=0):
+        """Splits a source of these names, which lies in a new folder each time."""
+        names = sorted(names)
+        columns = {"id": np.arange(len(names)), "label": [int(name[0]) for name in names]}
+        if kind == "folder":
+            source = tfext.Folder(support.tree(dict.fromkeys(names, b"unread")))
+            return {
+                name.decode() for name in source.train_test_split(seed=seed)[1].column("file_name")
+            }
+        if kind == "paths":
+            root = support.tree(dict.fromkeys(names, b"unread"))
+            columns["path"] = [str(root / name) for name in names]
+        elif kind == "frames":
+            columns["sequence_id"] = [name[0] for name in names]
+            columns["frame_id"] = [int(name[2:4]) for name in names]
+        else:
+            columns[kind] = names
+        source = tfext.Table(columns, files={"image": "path"} if kind == "paths" else {})
+        _, test = source.train_test_split(seed=seed, groups=kind if kind == "patient" else None)
+        return {names[number] for number in ids(test)}
+
+    @parameterized.parameters("folder", "file_name", "key", "frames", "paths", "patient")
+    def test_one_record_more_or_less_moves_few_others(self, kind):
+        before = self.held_out(kind, self.NAMES)
+        self.assertEqual(self.held_out(kind, self.NAMES), before)
+        self.assertLess(len(self.held_out(kind, self.NAMES, seed=1) & before), 12)
+        for name in ("0/00.jpg", "3/00.jpg", "0/01.jpg", min(before)):
+            after = self.held_out(kind, set(self.NAMES) ^ {name})
+            self.assertLessEqual(len((before ^ after) - {name}), 2, name)
+
+    def test_classes_with_equal_remainders_do_not_trade_places(self):
+        def held_out(sizes):
+            names = [f"{label}/{n}" for label, size in enumerate(sizes) for n in range(size)]
+            return set(table(sizes, key=names).train_test_split()[1].column("key"))
+
+        sizes = [7, 12] * 50
+        self.assertLessEqual(len(held_out(sizes) ^ held_out([*sizes, 3])), 3)
+
+    def test_equal_names_are_shuffled_too(self):
+        source = table([40], file_name=["video.mp4"] * 40)
+        self.assertLen({tuple(ids(source.train_test_split(seed=n)[1])) for n in range(4)}, 4)
+
+    def test_a_seed_gives_one_split_for_ever(self):
+        self.assertEqual(
+            self.held_out("key", self.NAMES[:12]), {"0/01.jpg", "0/06.jpg", "0/09.jpg"}
+        )
 
 
 ROWS = [

@@ -8,19 +8,27 @@ A class gives its last group only if it must. A named class then keeps it for tr
 other classes make up for that in proportion. Values without names may be no classes at all, so they
 keep it only as long as that puts no other more than one record above its share.
 
-The shuffle sorts by a hash of (seed, group), and uses no generator of NumPy's. Users compare models
-on a split that they make again and again, so for a given seed it must never change.
+The shuffle sorts by a hash of the seed and the group's name, such as a file's name. Other groups
+then keep their order when one is added or removed, and only those next to the cut change sides. It
+uses no generator of NumPy's. Users compare models on a split that they make again and again, so for
+a given seed it must never change.
 """
 
 import math
 import numbers
+import os
 
 import numpy as np
+import tensorflow as tf
 
 from tfext.common import arguments
 from tfext.engine import seeds
+from tfext.sources.facts import Facts
+from tfext.storage.paths import SECRETS
 
 _STREAM = 0x53504C4954  # Sets these hashes apart from those of the same seed in a shuffle.
+# The columns that can name a record, in order of preference.
+_NAME_KEYS = [["file_name"], ["key"], ["sequence_id", "frame_id"]]
 
 
 def count_test_records(test_size: object, num_records: int) -> int:
@@ -47,6 +55,7 @@ def choose_test_records(
     classes: np.ndarray | None,
     groups: np.ndarray | None,
     are_named: bool,
+    facts: Facts,
 ) -> np.ndarray:
     """Returns, for each record, whether it is in the test part.
 
@@ -56,6 +65,7 @@ def choose_test_records(
       seed: The user's seed.
       classes, groups: A value of any kind for each record, or None.
       are_named: Whether `classes` are labels of classes that have names.
+      facts: The source's, which may name its records.
     """
     group_ids = np.arange(num_records) if groups is None else _number_values(groups)
     class_ids = np.zeros(num_records, np.int64) if classes is None else _number_values(classes)
@@ -69,7 +79,13 @@ def choose_test_records(
     if len(sizes) < 2:
         raise ValueError("All records have the same value of groups, so they cannot be split.")
     group_classes = _most_common_classes(group_ids, class_ids)
-    order = _order_groups(group_classes, sizes, test_count, seed, are_named)
+    if groups is None:
+        names = _name_records(facts, num_records)
+    else:
+        _, first_records = np.unique(group_ids, return_index=True)
+        names = _to_texts(groups[first_records])
+    hashes = _hash_groups(names, len(sizes), seed)
+    order = _order_groups(group_classes, sizes, hashes, test_count, are_named)
 
     is_test = np.zeros(len(sizes), bool)
     taken = 0
@@ -85,11 +101,54 @@ def choose_test_records(
     return is_test[group_ids]
 
 
+def _name_records(facts: Facts, num_records: int) -> tf.Tensor | None:
+    """Returns a name for each record that does not depend on where the data is, if it has one."""
+    for keys in _NAME_KEYS:
+        if all(key in facts.columns for key in keys):
+            parts = [_to_texts(facts.columns[key].numpy()) for key in keys]
+            return tf.strings.join(parts, "/")
+    paths = facts.paths("image", tf.range(num_records, dtype=tf.int64)) if facts.paths else None
+    if paths is None:
+        return None
+    # A URL's signature changes from day to day.
+    plain_paths: list[bytes] = tf.strings.regex_replace(paths, SECRETS, r"\1\2").numpy().tolist()
+    # `commonpath` would rewrite URLs, and refuse relative paths beside absolute ones.
+    present = [path for path in plain_paths if path]
+    common_start = os.path.commonprefix(present) or b""  # noqa: RUF071
+    folder_length = common_start.rfind(b"/") + 1
+    return tf.constant([path[folder_length:] for path in plain_paths])
+
+
+def _to_texts(values: np.ndarray) -> tf.Tensor:
+    """Returns a string for each value, which may be an array. A `str` and its bytes are alike."""
+
+    def to_text(value: object) -> bytes:
+        if isinstance(value, bytes):
+            return value
+        if isinstance(value, list | np.ndarray):
+            return b",".join(map(to_text, np.ravel(value).tolist()))
+        return str(value).encode(errors="surrogateescape")
+
+    return tf.constant(list(map(to_text, values.tolist())))
+
+
+def _hash_groups(names: tf.Tensor | None, num_groups: int, seed: int) -> np.ndarray:
+    """Returns a hash of each group's name, or without names of its number."""
+    if names is None:
+        return seeds.mix(seed, _STREAM, np.arange(num_groups)).numpy()
+    fingerprints = tf.strings.to_hash_bucket_fast(names, tf.int64.max).numpy()
+    # Names may repeat, as for the spans of one video. Count each name's repeats to tell them apart.
+    order = np.argsort(fingerprints, kind="stable")
+    ordered = fingerprints[order]
+    repeats = np.empty(num_groups, np.int64)
+    repeats[order] = np.arange(num_groups) - np.searchsorted(ordered, ordered)
+    return seeds.mix(seed, _STREAM, fingerprints, repeats).numpy()
+
+
 def _order_groups(
-    classes: np.ndarray, sizes: np.ndarray, test_count: int, seed: int, are_named: bool
+    classes: np.ndarray, sizes: np.ndarray, hashes: np.ndarray, test_count: int, are_named: bool
 ) -> np.ndarray:
     """Returns the groups, which have these classes and sizes, as the test part is to take them."""
-    hashes = seeds.mix(seed, _STREAM, np.arange(len(sizes))).numpy()
     shuffled = np.lexsort((hashes, classes))  # By class, and at random within each.
     classes, sizes, hashes = classes[shuffled], sizes[shuffled], hashes[shuffled]
 
@@ -107,7 +166,8 @@ def _order_groups(
     priorities = (is_beyond_share, is_last) if are_named else (is_last, is_beyond_share)
     # Within a class the hashes ascend, so only a second hash breaks ties between classes fairly.
     tie_breakers = seeds.mix(hashes).numpy()
-    return shuffled[np.lexsort((tie_breakers, is_not_first, ranks, *priorities))]
+    # Of equal remainders the larger class wins, as it does whenever the test size is rounded up.
+    return shuffled[np.lexsort((tie_breakers, -class_size, is_not_first, ranks, *priorities))]
 
 
 def _most_common_classes(group_ids: np.ndarray, class_ids: np.ndarray) -> np.ndarray:

@@ -137,7 +137,8 @@ class Source(abc.ABC):
     ) -> tuple["Source", "Source"]:
         """Splits the records at random into two sources. It works on any source but a `Mix`.
 
-        The same records and arguments give the same split on every machine.
+        The same records and arguments give the same split on every machine. If you add or remove a
+        few files, nearly all the others stay in their part.
 
         Example:
           >>> import tfext
@@ -161,6 +162,17 @@ class Source(abc.ABC):
         exception, a named class always keeps a record for training, and the other classes make up
         for that in proportion. Multi-hot labels are stratified by their combination, and
         whole-number targets by their value.
+
+        **When the data changes.** Records are ranked by a hash of the seed and their name, so it
+        does not matter where the data is stored. The name is the value of `groups`. Without groups
+        it is the `file_name`, the `key`, the `sequence_id` and `frame_id`, or the image's path, if
+        the source keeps one of those in memory. The sizes stay exact, so each record that you add
+        or remove can move one or two others, and more among groups or very small classes. A renamed
+        file counts as a new one. If no record may ever move, store the split.
+
+        The records of other sources, such as TFRecord files and Python lists, are ranked by their
+        number. Appending to those is stable, but inserting or removing a record gives a new split.
+        To avoid that, pass a field with a unique id as `groups`.
         """
         _require_fixed_rows(self)
         test_count = holdout.count_test_records(test_size, len(self))
@@ -178,7 +190,7 @@ class Source(abc.ABC):
             )
         group_values = None if groups is None else _values_for_each_record(self, "groups", groups)
         is_test = holdout.choose_test_records(
-            len(self), test_count, seed, classes, group_values, are_named
+            len(self), test_count, seed, classes, group_values, are_named, self.facts
         )
         return self[~is_test], self[is_test]
 
