@@ -230,6 +230,7 @@ class LoaderTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "give different system prompts"):
             pipeline.lengths(path)
 
+    @support.slow
     def test_the_lengths_of_a_mix_and_of_a_list_with_a_missing_image(self):
         path, pipeline = write_rows([as_row(CHATS[2])]), tfext.chat(qwen())
         first, _, third, *_ = whole_batch()["attention_mask"].sum(axis=1)

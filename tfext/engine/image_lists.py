@@ -107,6 +107,8 @@ def run_on_each_image(
         _refuse_other_roles(by_role, example, context)
         keys = [key for key in all_keys if key in named or state[key].role is not None]
 
+    # `patches` reads "image". If the example has only "images", the loop gives it each of those
+    # under that name, and what it writes to "image" comes back under "images".
     names = {key: key for key in keys}
     alias = _stand_in_for_image(example, state)
     if alias and "image" in named and alias not in named:
@@ -167,7 +169,8 @@ def _count_per_image_steps(steps: Sequence[Step], example: Example, state: Trace
     for count, step in enumerate(steps):
         if alias and "image" in _named_keys([step]) - keys:
             if alias in _named_keys(steps[:count]):
-                return count  # In one loop, the image has one name.
+                # In one loop the image has one name, so "size_of('images')|patches" takes two.
+                return count
             keys = keys - {alias} | {"image"}
         if not isinstance(step, Op) or not _works_on_one_image(step, keys, is_decoded):
             return count
@@ -206,7 +209,8 @@ def _stand_in_for_image(example: Example, state: TraceState) -> str | None:
 def _refuse_other_roles(step: Step, example: Example, context: Context) -> None:
     """Raises if a field that is not of the list would have to move or be decoded with it."""
     state = context.state
-    main_key, *_ = *context.roles_in(example, ImageList), *per_image_keys(example, state)
+    list_keys = list(context.roles_in(example, ImageList)) or per_image_keys(example, state)
+    main_key = list_keys[0]
     for key, role in context.roles_in(example).items():
         is_of_the_list = key == main_key or state[key].is_in_list
         if not (is_of_the_list or stays(role) or is_removed_unread(key, context.later_steps)):

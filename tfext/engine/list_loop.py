@@ -25,8 +25,10 @@ def loop(work: Callable[[Example, Context], Example], lists: Example, context: C
     """
     count = _common_count(lists, context)
     inner = context.fork(will_be_batched=False)
-    output: Example = {}  # These two are filled in by the trace.
-    whole_lists: dict[int, Field] = {}
+    # A traced function can return only tensors, so `run_one` leaves the rest in these three.
+    output: Example = {}  # What `work` returned.
+    whole_lists: dict[int, Field] = {}  # By the id of each item given to `work`: its list.
+    kept: list[Example] = []  # While those items live, no other tensor can get one of their ids.
 
     def run_one(index: tf.Tensor) -> list[tf.Tensor]:
         if context.seed is not None:
@@ -41,7 +43,6 @@ def loop(work: Callable[[Example, Context], Example], lists: Example, context: C
     def is_computed(leaf: object) -> bool:
         return tf.is_tensor(leaf) and id(leaf) not in whole_lists
 
-    kept: list[Example] = []  # While these live, no other tensor can get one of their ids.
     traced = tf.function(run_one, autograph=False).get_concrete_function(
         tf.TensorSpec([], tf.int32)
     )

@@ -47,7 +47,8 @@ class Mix(Source):
     Args:
       sources: The sources to mix. They must have the same fields, unless you pass `keys`.
       weights: A weight for each source. The default is their lengths.
-      keys: The fields to keep, if the sources also have fields that differ.
+      keys: The fields to keep, if the sources also have fields that differ. A key such as "objects"
+        also keeps the fields within it, such as "objects/bbox".
 
     **Labels.** Labels are matched by class name. The first source keeps its labels, and the new
     classes of the others follow. `class_names` lists them all. If only some sources have class
@@ -55,7 +56,8 @@ class Mix(Source):
 
     **Chats.** If the sources store their chats or images in different forms, or `keys` names
     "messages" or "images" and a source has no field of that name, all get one form. `messages` is
-    then a JSON string with the texts of each turn, and `images` a list of files.
+    then a JSON string with the turns, and `images` a list of files. A chat keeps its columns
+    `system`, `tools`, `videos` and the like, even if `keys` does not name them.
 
     **Subsets.** The records of a mix depend on the epoch, so you cannot slice, filter, split or
     sample it. Do that to its sources instead.

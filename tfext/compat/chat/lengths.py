@@ -6,17 +6,16 @@ model, or another `max_pixels`, reads no image again.
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfext.common import cache, progress
-from tfext.common.datasets import Dataset
 from tfext.compat.chat import steps
 from tfext.compat.chat.model import ChatModel
 from tfext.engine.checks import Checks
-from tfext.engine.fields import Example
+from tfext.engine.fields import Example, Field
 from tfext.ops.turns import ChatError
 from tfext.sources.chats import BOTH_IMAGE_KEYS, IMAGE_KEYS
 from tfext.sources.list_sizes import list_sizes, map_records
@@ -72,28 +71,27 @@ def _explain_failure(model: ChatModel, chat: Chat, num_images: int) -> str:
 
 def _read_chats(source: Source, specs: Example) -> tuple[list[Chat], np.ndarray]:
     """Returns each record's chat, and whether the record could be read."""
-    keys = steps.select_chat_fields(specs).keys()
+    keys, columns = steps.select_chat_fields(specs).keys(), source.facts.columns
+    if keys <= columns.keys():  # They are in memory, so no image has to be read.
+        chats = _split_rows(steps.read_chat({key: columns[key] for key in keys}, specs))
+        return chats, np.ones(len(source), bool)
 
-    @tf.autograph.experimental.do_not_convert
-    def read(example: Example, context: Checks | None = None) -> tuple[Example, tf.Tensor]:
-        return steps.read_chat(example), context.ok if context else tf.constant(True)
+    def read(example: Example, context: Checks) -> tuple[Example, tf.Tensor]:
+        return steps.read_chat(example), context.ok
 
-    if keys and keys <= source.facts.columns.keys():  # Then no image has to be read.
-        rows = Dataset.from_tensor_slices({key: source.facts.columns[key] for key in keys})
-        rows = rows.map(read)
-    else:
-        rows = map_records(source, read)
-    chats: list[Chat] = []
-    was_read: list[bool] = []
-    for columns, ok in rows.ragged_batch(_ROWS_AT_ONCE):
-        lists = [_to_lists(column) for column in columns.values()]
-        chats += [dict(zip(columns, row)) for row in zip(*lists)]
+    chats, was_read = [], []
+    for batch, ok in map_records(source, read).ragged_batch(_ROWS_AT_ONCE):
+        chats += _split_rows(batch)
         was_read += ok.numpy().tolist()
     return chats, np.array(was_read, bool)
 
 
-def _to_lists(column: tf.Tensor | tf.RaggedTensor) -> list[list[bytes]]:
-    return column.to_list() if isinstance(column, tf.RaggedTensor) else column.numpy().tolist()
+def _split_rows(columns: Mapping[str, Field]) -> list[Chat]:
+    lists = [
+        column.to_list() if isinstance(column, tf.RaggedTensor) else column.numpy().tolist()
+        for column in columns.values()
+    ]
+    return [dict(zip(columns, row)) for row in zip(*lists)]
 
 
 def _count_text_tokens(model: ChatModel, chats: Sequence[Chat]) -> cache.Arrays:

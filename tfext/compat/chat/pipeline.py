@@ -30,14 +30,17 @@ def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "Ch
     Each row has its turns under `messages` or `conversations`, and any number of images under
     `images` or `image`. A column `system` is a system prompt. The pipeline renders the model's own
     chat template, gives each image its placeholder tokens, and drops all other fields. It knows
-    Qwen2-VL, Qwen2.5-VL, Qwen3-VL, LLaVA, Gemma 3 and text-only models. Any other family is a
-    ValueError.
+    Qwen2-VL, Qwen2.5-VL, Qwen3-VL, Qwen3.5, LLaVA, Gemma 3 and text-only models. Any other family
+    is a ValueError. A row with tools, videos or audio is an error.
 
     A batch has int64 `input_ids`, `attention_mask` and `labels`, padded to its longest row on the
     side that the tokenizer's files name. Without a `pad_token`, the EOS token pads. `labels` is
     -100 except on the assistant's answers and their end-of-turn tokens. `pixel_values` has the
     images of all rows, in order. Qwen's models also get `image_grid_thw` and `mm_token_type_ids`,
     and Gemma 3 gets `token_type_ids`.
+
+    An answer whose `weight` or `loss` is 0 has no labels. Nor has a row that only pads a batch or
+    replaces a skipped row, unless the batch has no other rows.
 
     The template is the first that is found in processor_config.json, chat_template.json,
     chat_template.jinja and tokenizer_config.json; for a text-only model, in the last two. It runs
@@ -54,10 +57,7 @@ def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "Ch
         default there is no limit.
 
     Returns:
-      A pipeline with one more method. `lengths(source, split=None, *, on_error="raise")` returns
-      each record's number of tokens, from its text and its images' headers, and caches them until a
-      chat, an image's file or the model's files change. An invalid row raises a ValueError. With
-      `on_error="skip"` it gets 0, as does a row over `max_length`, since `load` would skip both.
+      A `ChatPipeline`, whose method `lengths` counts each record's tokens.
 
     Example:
       >>> import tfext
@@ -108,10 +108,11 @@ class ChatPipeline(Pipeline):
         """Returns each record's number of tokens, including those of its images.
 
         No image is decoded: the lengths come from the text and from the images' headers. They are
-        cached until a chat, an image's file or the model's files change.
+        cached until a chat, an image's file or the model's files change. They are those of the
+        stored images, so they do not hold if a step before this pipeline resizes or crops.
 
         Args:
-          source: Anything that `tfext.load` takes.
+          source: Anything that `tfext.load` takes. A `Mix` gives those of its sources, in order.
           split: The split, if the source has several.
           on_error: What becomes of a row with an invalid chat or an unreadable image. "raise"
             raises a ValueError that names it. "skip" gives it the length 0, and does the same for

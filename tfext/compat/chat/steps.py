@@ -36,27 +36,31 @@ def select_chat_fields(example: Example) -> Example:
     }
 
 
-def read_chat(example: Example) -> dict[str, tf.Tensor]:
-    """Returns the vectors that `ChatModel.tokenize` takes, by their names there."""
-    chat_fields = turns.find_fields(example, _find_chat_key(example), "chat")
+def read_chat(example: Example, spec: Example | None = None) -> dict[str, Field]:
+    """Returns the vectors that `ChatModel.tokenize` takes, by their names there.
+
+    If `spec` is given, it describes one record, and `example` and the result have a row for each.
+    """
+    one = example if spec is None else spec
+    num_axes = int(spec is not None)
+    chat_fields = turns.find_fields(one, _find_chat_key(one), "chat")
     chat = {name: fields.get(example, key) for name, key in chat_fields.items()}
     for key, field in fields.flatten(example):
         column = key.partition("/")[0]
-        if key == SYSTEM_KEY and field.dtype == tf.string and field.shape.rank == 0:
+        if key == SYSTEM_KEY and field.dtype == tf.string and field.shape.rank == num_axes:
             chat[key] = field
         elif column in SIDE_KEYS:
-            chat[UNSUPPORTED] = tf.where(_has_content(field), column, chat.get(UNSUPPORTED, ""))
-    return {name: tf.reshape(field, [-1]) for name, field in chat.items()}
+            has_content = tf.ragged.map_flat_values(_is_content, field)
+            has_content = tf.reduce_any(has_content, list(range(num_axes, field.shape.rank)))
+            chat[UNSUPPORTED] = tf.where(has_content, column, chat.get(UNSUPPORTED, ""))
+    return {name: f[..., None] if f.shape.rank == num_axes else f for name, f in chat.items()}
 
 
-def _has_content(field: Field) -> tf.Tensor:
-    """Returns False for whatever a source gives for a row that lacks this field."""
-    values = field.flat_values if isinstance(field, tf.RaggedTensor) else field
+def _is_content(values: tf.Tensor) -> tf.Tensor:
+    """Returns False for each value that a source gives for a row that lacks this field."""
     if values.dtype == tf.string:
-        return ~tf.reduce_all(tf.strings.regex_full_match(values, r"\s*(\[\s*\]|\{\}|null)?\s*"))
-    if values.dtype.is_floating:
-        return ~tf.reduce_all(tf.math.is_nan(values))
-    return tf.size(values) > 0
+        return ~tf.strings.regex_full_match(values, r"\s*(\[\s*\]|\{\}|null)?\s*")
+    return ~tf.math.is_nan(values) if values.dtype.is_floating else tf.ones_like(values, tf.bool)
 
 
 def _find_chat_key(example: Example) -> str:

@@ -90,19 +90,20 @@ class Table(Listed):
     **Chats.** Beside a column `messages` or `conversations`, both `images` and `image` are read.
     `image` is one file if each row has one, and a video clip if each row has a list of several.
     Otherwise it is a list of images too. Plain turns become fields such as `messages/role` and
-    `messages/content`. If any turn in the table has a nested value, such as a list of typed parts,
-    each row's turns are one JSON string instead, without the keys of turns and parts that are null.
-    An `id` that mixes numbers and strings becomes text.
+    `messages/content`. If the table's turns differ in their keys, or any has a null or a nested
+    value, such as a list of typed parts, each row's turns are one JSON string instead, without the
+    keys that are null. `tools` and `functions` become JSON too, and an `id` that mixes numbers and
+    strings becomes text. Some files of the table may lack the images, `system` or `tools`.
 
     **Hugging Face files.** Their metadata says which columns are images, and names the classes. It
-    is an error if the shards have different classes.
+    is an error if the shards have different classes. A `{bytes, path}` without bytes is read from
+    its path each time, and a missing file fails only its row.
 
     **Memory and disk.** The columns are held in memory, except for Parquet's columns of bytes and
     Hugging Face's `{bytes, path}` columns. Parquet cannot read one value without its whole page, so
     tfext copies those columns to its cache once, which takes as much disk space as they do. With
-    `shuffle="buffer"`, they are read in place instead, unless they hold lists. Each read of the
-    copy verifies a checksum, so you get an error if the copy has since been rebuilt from a newer
-    file.
+    `shuffle="buffer"`, they are read in place instead. Each read of the copy verifies a checksum,
+    so you get an error if the copy has since been rebuilt from a newer file.
     """
 
     never_throws = True
