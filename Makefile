@@ -32,7 +32,7 @@ docs: .venv-docs/installed
 	  --doctree-dir .build/doctrees . .build/site
 
 # The tests without `@support.slow`. One file also runs alone: python -m tests.storage.index_test
-# With oneDNN, TensorFlow takes up to twice as long to start each of their datasets. CI turns it on.
+# With oneDNN, TensorFlow takes up to twice as long to start each of their datasets.
 test: export TF_ENABLE_ONEDNN_OPTS ?= 0
 test: .venv/installed
 	$(BIN)/$(PYTEST) --maxprocesses=8 -m "not slow"
