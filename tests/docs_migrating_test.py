@@ -122,11 +122,11 @@ class OtherLibrariesTest(manual.SamplesTestCase):
             ours for _, (ours,) in table("MindSpore")
         )
 
-        def run(code, ds=ds):
+        def run(code):
             return eval(code, {"tfext": tfext, "ds": ds, "f": lambda label: label + 1})
 
         self.assertEqual(run(size), 16)
-        self.assertEqual(run(batch_size, ds.batch(2, True)), 2)
+        self.assertEqual(run(batch_size), 2)
         self.assertCountEqual(next(run(iterator)), ["image", "label"])
         self.assertEqual(next(iter(run(mapped)))["label"], 1)
         self.assertEqual(run(decoded).element_spec["image"].shape.as_list(), [None, None, 3])
