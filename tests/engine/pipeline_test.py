@@ -226,6 +226,17 @@ class RolesTest(support.TestCase):
         with self.assertRaisesRegex(ValueError, "uint8, which cannot hold its fill 255000"):
             run("pad_to(30)", panoptic=IMAGE[..., :1])
 
+    def test_an_image_whose_channels_come_first_is_refused(self):
+        planes = IMAGE.transpose(2, 0, 1)
+        for spec in ["resize(8)", "flip_lr", "rotate(10)"]:
+            with self.assertFails("is 3x18x24, so its channels seem to come first"):
+                run(spec, image=planes)
+        for source in [[{"image": planes}, {"image": planes[:, :16]}], {"image": planes[None]}]:
+            with self.assertFails("channels seem to come first"):
+                list(tfext.load(source, preprocess="decode|resize(8)", batch_size=2))
+        spectra = np.zeros((3, 3, 200), np.float32)
+        self.assertEqual(run("resize(8)", image=spectra)["image"].shape, (8, 8, 200))
+
 
 class ValuesTest(support.TestCase):
     def test_ranges(self):

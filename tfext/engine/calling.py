@@ -17,13 +17,11 @@ from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
 from tfext.engine.images import could_be_batch, find_images, image_ops
 from tfext.engine.passes import FusingOp, GeometricOp, Phase
-from tfext.engine.roles import ImageList, Mask
+from tfext.engine.roles import MIN_SIDE, ImageList, Mask
 from tfext.engine.running import StepList, run
 from tfext.engine.seeds import SEED
 from tfext.engine.state import TraceState
 from tfext.engine.steps import expand, split_for_batching
-
-_SMALLEST_SIDE = 8  # A last axis that is shorter can only be channels.
 
 
 def call(pipeline: StepList, inputs: Sequence[object], traces: dict) -> forms.Output:
@@ -95,7 +93,7 @@ def _resolve_batched(pipeline: StepList, example: Example, state: TraceState) ->
 def _refuse_batches_without_channels(images: Example) -> None:
     """Grey images such as MNIST's, when batched, have the three axes of one image."""
     for key, image in images.items():
-        if image.shape.rank != 3 or (image.shape[2] or 0) < _SMALLEST_SIDE:
+        if image.shape.rank != 3 or (image.shape[2] or 0) < MIN_SIDE:
             continue
         first, second, third = image.shape
         if second == third or (first is None and second is not None):
