@@ -147,6 +147,24 @@ class BatchTest(support.TestCase):
         self.assertEqual(batch["mm_token_type_ids"].sum(axis=1).tolist(), [12, 0])
 
     @support.slow
+    @parameterized.parameters(
+        "resize_long(84)|flip_lr|color_jitter(0.4)",
+        "resize_small(112)|rotate((-10, 10))|randaug(2, 9)",
+        "inception_crop((56, 112))",
+    )
+    def test_lengths_follow_augment(self, spec):
+        path, pipeline = write_rows(map(as_row, CHATS)), tfext.chat(qwen(), augment=spec)
+        lengths = load_batch(path, pipeline)["attention_mask"].sum(axis=1)
+        self.assertSame(pipeline.lengths(path), lengths)
+        self.assertNotEqual(lengths.tolist(), whole_batch()["attention_mask"].sum(axis=1).tolist())
+
+    def test_lengths_refuse_an_augment_of_unknown_size(self):
+        path = write_rows([as_row(CHATS[0])])
+        for step in ["rot90((0, 3))", "scale_jitter(84, (0.5, 2))", lambda example: example]:
+            with self.assertRaisesRegex(ValueError, "cannot tell the size of an image after"):
+                tfext.chat(qwen(), augment=step).lengths(path)
+
+    @support.slow
     def test_a_damaged_image_takes_its_row_s_tokens_with_it(self):
         rows = [exchange("<image><image>", images=["0.png", "1.png"]), as_row(CHATS[3])] * 2
         path, pipeline = write_rows(rows), tfext.chat(qwen())

@@ -17,9 +17,10 @@ A chat takes this way, in Python, once for each example:
 
 The images never enter Python. They go through the ops of `tfext.pretrained`.
 
-    steps.py       the ops before and after those, and the padding of a batch
-    lengths.py     each record's number of tokens, without decoding
-    pipeline.py    `chat`, which lines the ops up
+    steps.py         the ops before and after those, and the padding of a batch
+    image_tokens.py  each image's number of tokens, from its stored size
+    lengths.py       each record's number of tokens, without decoding
+    pipeline.py      `chat`, which lines the ops up
 
 Neither transformers nor PyTorch is imported, and no code from a model's repository is run.
 """

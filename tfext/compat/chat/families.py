@@ -7,17 +7,13 @@ To support another family, write a function that makes its `Family` from its set
 import dataclasses
 from collections.abc import Callable, Mapping
 
-import numpy as np
 import tensorflow as tf
 
-from tfext import ops
 from tfext.common import arguments
-from tfext.common.datasets import Dataset
 from tfext.compat.pretrained import common, transformers
 from tfext.compat.pretrained.files import ModelFiles
 from tfext.compat.pretrained.patches import Qwen2VLProcessor
 from tfext.compat.pretrained.processor import ImageProcessor
-from tfext.engine.context import Context
 
 # In the order in which transformers looks for the name of the processor.
 _CONFIG_FILES = (
@@ -53,24 +49,6 @@ class Family:
         """Returns the tokens of each image whose size decides that, from its grid of patches."""
         assert isinstance(self.processor, Qwen2VLProcessor)
         return tf.reduce_prod(grids, axis=-1) // self.processor.merge_size**2
-
-    def count_tokens(self, sizes: np.ndarray) -> np.ndarray:
-        """Returns the tokens of each image, from the (height, width) that it is stored in."""
-        if self.tokens_per_image or not len(sizes):
-            return np.full(len(sizes), self.tokens_per_image or 0, np.int64)
-        assert isinstance(self.processor, Qwen2VLProcessor)
-        resizes, patch_size = self.processor.geometry_ops(), self.processor.patch_size
-
-        @tf.autograph.experimental.do_not_convert
-        def count(size: tf.Tensor) -> tf.Tensor:
-            for resize in resizes:
-                assert isinstance(resize, ops.ResizeToPixels)
-                size = resize.target_size(size, Context(native=True))
-            return self.count_tokens_in_grids(size // patch_size)
-
-        distinct, indices = np.unique(sizes.astype(np.int32), axis=0, return_inverse=True)
-        counts = Dataset.from_tensor_slices(distinct).map(count).batch(len(distinct))
-        return counts.get_single_element().numpy().astype(np.int64)[indices.ravel()]
 
 
 def find_family(files: ModelFiles, tokens: Mapping[str, str]) -> Family | None:

@@ -13,9 +13,11 @@ import tensorflow as tf
 
 from tfext.common import cache, progress
 from tfext.compat.chat import steps
+from tfext.compat.chat.image_tokens import count_image_tokens
 from tfext.compat.chat.model import ChatModel
 from tfext.engine.checks import Checks
 from tfext.engine.fields import Example, Field
+from tfext.engine.steps import Step
 from tfext.ops.turns import ChatError
 from tfext.sources.chats import BOTH_IMAGE_KEYS, IMAGE_KEYS
 from tfext.sources.list_sizes import list_sizes, map_records
@@ -28,10 +30,13 @@ _FAILED = -1  # In place of the number of places for images.
 _ROWS_AT_ONCE = 1024
 
 
-def measure_lengths(model: ChatModel, source: Source, skips: bool) -> np.ndarray:
+def measure_lengths(
+    model: ChatModel, augment: Sequence[Step], source: Source, skips: bool
+) -> np.ndarray:
     """Returns each record's number of tokens. A bad record raises, or with `skips` gets 0."""
     if isinstance(source, Mix):
-        return np.concatenate([measure_lengths(model, part, skips) for part in source.sources])
+        parts = [measure_lengths(model, augment, part, skips) for part in source.sources]
+        return np.concatenate(parts)
     specs = stored_examples(source).element_spec
     chats, is_readable = _read_chats(source, specs)
     text = _count_text_tokens(model, chats)
@@ -41,7 +46,7 @@ def measure_lengths(model: ChatModel, source: Source, skips: bool) -> np.ndarray
         images = list_sizes(source, key)
         if model.family:
             records = np.repeat(np.arange(len(source)), images.counts)
-            np.add.at(lengths, records, model.family.count_tokens(images.sizes))
+            np.add.at(lengths, records, count_image_tokens(model.family, augment, images.sizes))
         num_images += images.counts
         num_columns += images.counts > 0
         is_readable &= images.ok

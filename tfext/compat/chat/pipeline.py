@@ -1,5 +1,6 @@
 """`tfext.chat`, and the pipeline that it returns."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Literal
@@ -13,9 +14,10 @@ from tfext.compat.chat.model import ChatModel
 from tfext.compat.chat.steps import SelectChat, TokenizeChat
 from tfext.compat.pretrained import transformers
 from tfext.engine.forms import Input, Output
-from tfext.engine.op import CollatingOp, Op
-from tfext.engine.pipeline import Pipeline
+from tfext.engine.op import CollatingOp
+from tfext.engine.pipeline import Pipeline, Steps, pipeline
 from tfext.engine.roles import Declaration
+from tfext.engine.steps import Step
 from tfext.engine.tracebacks import short_traceback
 from tfext.opening import find
 from tfext.opening.find import SourceLike, Split
@@ -24,7 +26,9 @@ from tfext.sources.sequence_chats import ChatForm
 from tfext.sources.source import Source
 
 
-def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "ChatPipeline":
+def chat(
+    model: str | os.PathLike[str], *, max_length: int | None = None, augment: Steps | None = None
+) -> "ChatPipeline":
     """Returns a pipeline from chats with images to the inputs and labels of a Hugging Face model.
 
     Each row has its turns under `messages` or `conversations`, and any number of images under
@@ -55,6 +59,8 @@ def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "Ch
       max_length: The most tokens that a row may have, including those of its images. A longer row
         is never cut: it is an error that names the row, and `on_error="skip"` leaves it out. By
         default there is no limit.
+      augment: A spec, or any steps that `tfext.pipeline` takes, such as "resize_long(448)". They
+        get each decoded image before the model's own resize. `lengths` takes them into account.
 
     Returns:
       A `ChatPipeline`, whose method `lengths` counts each record's tokens.
@@ -69,25 +75,35 @@ def chat(model: str | os.PathLike[str], *, max_length: int | None = None) -> "Ch
     if max_length is not None:
         max_length = arguments.integer("max_length", max_length, 1)
     opened = ChatModel(model)
-    image_ops: list[Op] = []
+    augment_steps = () if augment is None else pipeline(augment).steps
+    if augment_steps and not opened.family:
+        raise ValueError(f"augment works on images, but {opened.name} takes only text.")
+    image_ops: list[Step] = []
     if opened.family:
         try:
             parts = transformers.translate(opened.family.processor, False, labels=False)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{opened.name}: {error}") from None
-        image_ops = [parts.decode, *parts.geometry, *parts.inputs]
-    steps = (
+        image_ops = [parts.decode, *augment_steps, *parts.geometry, *parts.inputs]
+    steps: tuple[Step, ...] = (
         SelectChat(keeps_images=opened.family is not None),
         *(op for op in image_ops if not isinstance(op, CollatingOp)),
         TokenizeChat(opened, max_length),
         *(op for op in image_ops if isinstance(op, CollatingOp)),  # These end a pipeline.
     )
-    return ChatPipeline(steps, Declaration(), native=True, batched=False)
+    return ChatPipeline(steps, Declaration(), native=True, batched=False, augment=augment_steps)
 
 
 @tf_internals.never_convert
+@dataclasses.dataclass(frozen=True, repr=False)
 class ChatPipeline(Pipeline):
-    """The pipeline that `tfext.chat` returns. It can also tell how long each row will be."""
+    """The pipeline that `tfext.chat` returns. It can also tell how long each row will be.
+
+    Attributes:
+      augment: Those of its steps that were given as `augment`.
+    """
+
+    augment: tuple[Step, ...] = ()
 
     @short_traceback
     @tf.autograph.experimental.do_not_convert
@@ -108,8 +124,11 @@ class ChatPipeline(Pipeline):
         """Returns each record's number of tokens, including those of its images.
 
         No image is decoded: the lengths come from the text and from the images' headers. They are
-        cached until a chat, an image's file or the model's files change. They are those of the
-        stored images, so they do not hold if a step before this pipeline resizes or crops.
+        cached until a chat, an image's file or the model's files change.
+
+        Qwen's number of tokens depends on an image's size, so resize with `augment`, and not in a
+        step before this pipeline. A step in `augment` that may give any size, such as a random
+        scale or your own function, is then a ValueError.
 
         Args:
           source: Anything that `tfext.load` takes. A `Mix` gives those of its sources, in order.
@@ -134,7 +153,7 @@ class ChatPipeline(Pipeline):
             raise ValueError(f"lengths measures one split. Give split= one of {list(records)}.")
         (tokenize,) = (step for step in self.steps if isinstance(step, TokenizeChat))
         skips = on_error == "skip"
-        lengths = measure_lengths(tokenize.model, records, skips)
+        lengths = measure_lengths(tokenize.model, self.augment, records, skips)
         if skips and tokenize.max_length:
             lengths[lengths > tokenize.max_length] = 0  # A budget must not refuse a skipped row.
         return lengths
