@@ -150,7 +150,7 @@ class BatchTest(support.TestCase):
     @parameterized.parameters(
         "resize_long(84)|flip_lr|color_jitter(0.4)",
         "resize_small(112)|rotate((-10, 10))|randaug(2, 9)",
-        "inception_crop((56, 112))",
+        "inception_crop((56, 112))|resize(28, inkey='image', outkey='unused')",
     )
     def test_lengths_follow_augment(self, spec):
         path, pipeline = write_rows(map(as_row, CHATS)), tfext.chat(qwen(), augment=spec)

@@ -16,8 +16,9 @@ from tfext.engine import batch_or_clip, batches, fields, forms, standalone
 from tfext.engine.context import Context, RefusedDrawError
 from tfext.engine.fields import Example
 from tfext.engine.images import could_be_batch, find_images, image_ops
+from tfext.engine.moving import MIN_SIDE
 from tfext.engine.passes import FusingOp, GeometricOp, Phase
-from tfext.engine.roles import MIN_SIDE, ImageList, Mask
+from tfext.engine.roles import ImageList, Mask
 from tfext.engine.running import StepList, run
 from tfext.engine.seeds import SEED
 from tfext.engine.state import TraceState
@@ -99,8 +100,9 @@ def _refuse_batches_without_channels(images: Example) -> None:
         if second == third or (first is None and second is not None):
             raise ValueError(
                 f'"{key}" has shape {image.shape}, which could be a batch of grey images. If so, '
-                f"give them an axis of channels, as in x[..., None]. For one image with {third} "
-                "channels, give tfext.pipeline batched=False."
+                "give them an axis of channels, as in x[..., None]. If its channels come first, "
+                f"move them last. For one image with {third} channels, give tfext.pipeline "
+                "batched=False."
             )
 
 

@@ -19,14 +19,16 @@ from tfext.engine.alignment import check_nothing_is_left_behind
 from tfext.engine.checks import may_throw
 from tfext.engine.context import Context
 from tfext.engine.field_op import FieldOp, no_image_error
-from tfext.engine.fields import Example, MissingKeyError
-from tfext.engine.lazy_image import is_lazy, render
+from tfext.engine.fields import Example, Field, MissingKeyError
+from tfext.engine.lazy_image import LazyImage, is_lazy, render
 from tfext.engine.op import Op
 from tfext.engine.roles import Image, Mask, Role
 from tfext.kernels.view import View
 
 # These can take an image whose pixels are not rendered yet. Any other `move` gets a tensor.
 _LAZY_MOVES = (Role.move, Image.move, Mask.move)
+
+MIN_SIDE = 8  # Where a shape is ambiguous, a shorter axis is not taken for a height or a width.
 
 
 class Move(NamedTuple):
@@ -62,8 +64,11 @@ def start_view(op: Op, moves: Sequence[Move], example: Example, context: Context
     has_pixels = is_lazy(fields.get(example, key)) or context.state[key].is_nonempty
     for inkey, outkey, role in moves:
         if not context.state[inkey].is_checked:
+            field, subject = fields.get(example, inkey), f'{op}: "{inkey}"'
             with _naming_the_field(op, inkey):
-                role.check(fields.get(example, inkey), f'{op}: "{inkey}"', context)
+                role.check(field, subject, context)
+            if isinstance(role, Image):
+                _require_channels_last(field, subject, context)
         info = context.state[inkey]
         context.state = context.state.update(
             outkey,
@@ -141,6 +146,21 @@ def _common_size(
             ". Images and masks must be the same size.",
         )
     return first_key, first_size
+
+
+def _require_channels_last(image: Field, subject: str, context: Context) -> None:
+    """PyTorch's (3, 224, 224) would otherwise pass for three rows of pixels with 224 channels."""
+    pixels = LazyImage.of(image).source
+    if not isinstance(pixels, tf.Tensor) or (pixels.shape[-1] or MIN_SIDE) < MIN_SIDE:
+        return
+    shape = tf.shape(pixels)
+    has_few_rows = tf.reduce_any(tf.equal(shape[-3], [1, 3, 4]))
+    context.require(
+        ~(has_few_rows & (tf.reduce_min(shape[-2:]) >= MIN_SIDE)),
+        f"{subject} is ",
+        shape,
+        ", so its channels seem to come first. Move them last, as with np.moveaxis(x, -3, -1).",
+    )
 
 
 @contextlib.contextmanager

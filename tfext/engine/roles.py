@@ -22,8 +22,6 @@ from tfext.kernels.view import View
 if TYPE_CHECKING:
     from tfext.engine.context import Context
 
-MIN_SIDE = 8  # Where a shape is ambiguous, a shorter axis is not taken for a height or a width.
-
 
 @dataclasses.dataclass(frozen=True)
 class Role:
@@ -86,28 +84,14 @@ class Image(Role):
     and value ranges. The fields `image` and `prev_image` have this role by default. A random op
     draws once for all the images, masks and frames of an example, which must have the same size.
 
-    A geometric op refuses a shape such as (3, 224, 224), whose channels seem to come first: 1, 3 or
-    4, and then two axes of 8 or more.
+    A geometric op refuses a shape such as (3, 224, 224), whose channels seem to come first: an axis
+    of length 1, 3 or 4, followed by two of at least 8.
     """
 
     never_throws: ClassVar[bool] = True
 
     def size(self, field: Field) -> tf.Tensor:
         return _image_size(field)
-
-    def check(self, field: Field, subject: str, context: "Context") -> None:
-        pixels = LazyImage.of(field).source
-        if not isinstance(pixels, tf.Tensor) or (pixels.shape[-1] or MIN_SIDE) < MIN_SIDE:
-            return
-        shape = tf.shape(pixels)
-        has_few_rows = tf.reduce_any(tf.equal(shape[-3], [1, 3, 4]))
-        context.require(
-            ~(has_few_rows & (tf.reduce_min(shape[-2:]) >= MIN_SIDE)),
-            f"{subject} is ",
-            shape,
-            ", so its channels seem to come first. Move them last, as with "
-            "tf.transpose(image, [1, 2, 0]).",
-        )
 
     def move(self, field: Field, view: View, context: "Context") -> Field:
         image = LazyImage.of(field)

@@ -42,24 +42,22 @@ def _find_size_after(steps: Sequence[Step], size: tf.Tensor) -> tf.Tensor:
     for step in expand(steps):
         if isinstance(step, Pipeline):
             size = _find_size_after(step.steps, size)
+        elif isinstance(step, Op) and not step.may_move("image"):
+            continue
         elif isinstance(step, GeometricOp):
             context, whole = Context(native=True), View.whole(size)
             size = step.move_for_example({}, whole, context).size
             # A random op is fine if it keeps the size, as a flip does, or gives a fixed one.
             if context.draws and size is not whole.size and tf.get_static_value(size) is None:
                 raise _make_unknown_size_error(step)
-        elif not _keeps_size(step):
+        elif not isinstance(step, FusingOp):  # Those that are left, as randaug, keep the size.
             raise _make_unknown_size_error(step)
     return size
-
-
-def _keeps_size(step: Step) -> bool:
-    """Of the fusing ops, only the geometric ones change it. `randaug` moves pixels within it."""
-    return isinstance(step, FusingOp) or (isinstance(step, Op) and not step.may_move("image"))
 
 
 def _make_unknown_size_error(step: Step) -> ValueError:
     return ValueError(
         f"lengths cannot tell the size of an image after {name_of(step)}, and this model's number "
-        "of tokens depends on it. If that step keeps the size, call lengths on a chat without it."
+        "of tokens depends on it. If the final size is the same without that step, call lengths on "
+        "a second tfext.chat whose augment omits it."
     )

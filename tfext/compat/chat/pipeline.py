@@ -60,7 +60,8 @@ def chat(
         is never cut: it is an error that names the row, and `on_error="skip"` leaves it out. By
         default there is no limit.
       augment: A spec, or any steps that `tfext.pipeline` takes, such as "resize_long(448)". They
-        get each decoded image before the model's own resize. `lengths` takes them into account.
+        run after decoding and before the model's own resize, and `lengths` takes them into account.
+        Ops work on each image alone. A function gets the example, with all its images in `image`.
 
     Returns:
       A `ChatPipeline`, whose method `lengths` counts each record's tokens.
@@ -127,8 +128,8 @@ class ChatPipeline(Pipeline):
         cached until a chat, an image's file or the model's files change.
 
         Qwen's number of tokens depends on an image's size, so resize with `augment`, and not in a
-        step before this pipeline. A step in `augment` that may give any size, such as a random
-        scale or your own function, is then a ValueError.
+        step before this pipeline. For Qwen, `lengths` raises a ValueError if it cannot predict the
+        size after a step in `augment`, such as a random scale or your own function.
 
         Args:
           source: Anything that `tfext.load` takes. A `Mix` gives those of its sources, in order.
