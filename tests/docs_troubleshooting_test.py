@@ -126,7 +126,7 @@ CASES = [
     (
         'would leave "depth" behind',
         lambda: tfext.pipeline("flip_lr")({"image": IMAGE, "depth": IMAGE[..., 0]}),
-        lambda: tfext.pipeline("flip_lr", masks={"depth": 0})(
+        lambda: tfext.pipeline("flip_lr", roles={"depth": tfext.roles.Mask(fill=0)})(
             {"image": IMAGE, "depth": IMAGE[..., 0]}
         ),
     ),
