@@ -55,7 +55,7 @@ SPECS = [
 BATCH_SPECS = ["mixup(9)", "mixup(0, cutmix_alpha=9)"]
 
 # Matches the code in recipes.md that defines the detection specs.
-RECIPE_CODE = r"(?ms)^(def yolo.*?^late.*?$|resize = .*?^detr.*?$|jitter = .*?$)"
+RECIPE_CODE = r"(?ms)^(early = .*?^late.*?^\)$|resize = .*?^detr.*?$|jitter = .*?$)"
 # A caption for each of the variables that this code defines.
 RECIPE_TITLES = {
     "early": "YOLO",
@@ -153,8 +153,7 @@ def detection_tiles() -> list[sheet.Tile]:
     painter = Painter(source.class_names, source.roles)
     first_row, second_row = [], []
     for name, title in RECIPE_TITLES.items():
-        # Replace the end of the recipe, which lays out a batch for its model.
-        spec = recipes[name].partition("|convert_boxes")[0] + "|letterbox(320, 255)|pad_objects(20)"
+        spec = recipes[name] + "|letterbox(320, 255)|pad_objects(20)"
         spec = spec.replace("paste", "paste(1)") if name == "jitter" else f"drop('masks')|{spec}"
         examples = tfext.load(source, preprocess=spec, batch_size=4, seed=2).unbatch()
         first, second, *_ = (painter.tiles(example)[0] for example in examples.as_numpy_iterator())

@@ -12,12 +12,23 @@ RECIPES = "docs/recipes.md"
 
 
 class RecipesTest(manual.SamplesTestCase):
-    @parameterized.parameters(("vit", "image"), ("evaluation", "image"), ("simclr", "pair"))
+    @parameterized.parameters(
+        ("vit_evaluation", "image"), ("deit_evaluation", "image"), ("simclr", "pair")
+    )
     @support.slow
     def test_recipes(self, name, key):
         spec = manual.find_block(RECIPES, f"{name} = ").up_to("train = ").run()[name]
         batches = tfext.load("samples/photos", preprocess=spec, batch_size=2)
         self.assertEqual(next(iter(batches))[key].shape[-3:], (224, 224, 3))
+
+    @support.slow
+    def test_yolos_last_epochs_follow_its_first(self):
+        block = manual.find_block(RECIPES, "early = ").replace("epochs=90", "epochs=1")
+        names = block.replace("epochs=10", "epochs=1").run()
+        first, last = names["first"], names["last"]
+        joined = [batch["boxes"] for batch in first.concatenate(last)]
+        self.assertLen(joined, len(names["source"]))  # Two epochs, in batches of two.
+        self.assertSame(joined, [batch["boxes"] for batch in [*first, *last]])
 
     @support.slow
     def test_true_boxes_through_the_recipe_score_an_ap_of_1(self):
