@@ -60,13 +60,13 @@ class FrameworkPagesTest(PageTestCase):
 
 
 class ReadmeTest(support.TestCase):
-    def test_its_speeds_are_those_of_the_performance_page(self):
+    def test_its_speeds_are_those_of_the_benchmarks_page(self):
         def speeds(page):
             """Returns the first word of each row's peer, first epoch and later epochs."""
             row = r"(?m)^\|[^|]+\| (\S+)[^|]*\| ([\d.]+x)[^|]*\| (\S+)[^|]*\|$"
             return re.findall(row, manual.read(page))
 
-        ours, measured = speeds("README.md"), speeds("docs/performance.md")
+        ours, measured = speeds("README.md"), speeds("docs/benchmarks.md")
         self.assertNotEmpty(ours)
         self.assertContainsSubset(ours, measured)
 

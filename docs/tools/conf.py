@@ -19,7 +19,7 @@ NAVIGATION = {
     "Loading data": ["concepts", "sources", "inspecting", "datasets", "storage", "loading"],
     "Preprocessing": ["ops", "maps", "numpy", "recipes"],
     "Models and frameworks": ["keras", "pytorch", "jax", "models", "detectors", "chat", "step"],
-    "Going further": ["scaling", "performance", "migrating", "troubleshooting"],
+    "Going further": ["scaling", "performance", "benchmarks", "migrating", "troubleshooting"],
     "Reference": [
         "reference/README",
         "reference/tfext",
