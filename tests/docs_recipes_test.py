@@ -13,7 +13,10 @@ RECIPES = "docs/recipes.md"
 
 class RecipesTest(manual.SamplesTestCase):
     @parameterized.parameters(
-        ("vit_evaluation", "image"), ("deit_evaluation", "image"), ("simclr", "pair")
+        ("vit", "image"),
+        ("vit_evaluation", "image"),
+        ("deit_evaluation", "image"),
+        ("simclr", "pair"),
     )
     @support.slow
     def test_recipes(self, name, key):
